@@ -1,0 +1,183 @@
+mod builder;
+mod claim;
+mod completion;
+mod job;
+mod keeper;
+mod key;
+mod once;
+mod terms;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca_core::__private::{ClaimReply, KeyAction, OwnerToken, Reply, Request, micros};
+use tokio::sync::{Semaphore, TryAcquireError, oneshot};
+use tokio_util::task::TaskTracker;
+
+pub use self::builder::IdempotencyBuilder;
+pub use self::claim::{Claim, Mark};
+pub use self::completion::Completion;
+pub use self::job::{Job, Started};
+use self::keeper::{Grant, Keeper};
+pub use self::key::Key;
+pub use self::once::Once;
+pub use self::terms::{OnUnknown, Terms};
+use crate::error::{overloaded, wrong_reply};
+use crate::link::Link;
+use crate::observer::{Attributes, Observers};
+use crate::{Error, Event, EventKind, KeyState, Observer, Store};
+
+/// Runs work once for each key, across all processes on a store. It fails closed: without the store, nothing runs.
+/// Clones share everything.
+///
+/// [`run_once`](Self::run_once) is the usual way in, [`claim`](Self::claim) the manual one, and
+/// [`start_job`](Self::start_job) keeps a business identity to one job at a time.
+#[derive(Clone)]
+pub struct Idempotency(Arc<Inner>);
+
+struct Inner {
+    link: Arc<Link>,
+    terms: Terms,
+    room: Arc<Semaphore>,
+    keepers: TaskTracker,
+    observers: Observers,
+}
+
+/// The answer of [`Idempotency::claim`].
+#[derive(Debug)]
+#[must_use]
+pub enum Claimed {
+    /// The work is this caller's to do.
+    New(Claim),
+    /// The work was done, with this result.
+    Replay(Vec<u8>),
+}
+
+impl Idempotency {
+    /// Keeps results for 24 hours, under a lease of 30 seconds.
+    pub fn new(store: impl Store) -> Self {
+        Self::builder(store).finish()
+    }
+
+    /// The same with other settings.
+    pub fn builder(store: impl Store) -> IdempotencyBuilder {
+        IdempotencyBuilder::new(Box::new(store))
+    }
+
+    /// Claims the key, or gives its result.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::KeyReused`], [`Error::InProgress`], [`Error::OutcomeUnknown`], [`Error::TooLargeToReplay`], or the
+    /// store's error.
+    pub async fn claim(&self, key: &Key) -> Result<Claimed, Error> {
+        self.claim_on(&self.0.terms, key, None).await
+    }
+
+    /// What the store holds for the key. The fingerprint does not matter here.
+    ///
+    /// # Errors
+    ///
+    /// The store failed.
+    pub async fn inspect(&self, key: &Key) -> Result<KeyState, Error> {
+        self.operate(key, KeyAction::Inspect).await
+    }
+
+    /// Gives a key whose outcome is unknown its result, because the effect turned out to have happened. For
+    /// [`run_once`](Self::run_once) the result is JSON.
+    ///
+    /// # Errors
+    ///
+    /// The key's outcome is not unknown, or the store failed.
+    pub async fn resolve(&self, key: &Key, result: &[u8]) -> Result<(), Error> {
+        self.resolve_on(&self.0.terms, key, result).await
+    }
+
+    /// Makes the key new again, so that its work can run once more. Returns what it held.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InProgress`] while an attempt runs, or the store's error.
+    pub async fn forget(&self, key: &Key) -> Result<KeyState, Error> {
+        match self.operate(key, KeyAction::Forget).await? {
+            KeyState::Running { .. } => Err(Error::InProgress),
+            before => Ok(before),
+        }
+    }
+
+    /// For shutdown: refuses new claims from now on, and waits up to `patience` until running work has ended and been
+    /// recorded. Returns how many attempts have not.
+    pub async fn drain(&self, patience: Duration) -> usize {
+        self.0.room.close();
+        self.0.keepers.close();
+        let _ = tokio::time::timeout(patience, self.0.keepers.wait()).await;
+        self.0.keepers.len()
+    }
+
+    async fn ask(&self, key: &Key, terms: Terms, job: String) -> Grant {
+        // Taken before the room, so that a drain cannot miss a claim that it did not refuse.
+        let tracked = self.0.keepers.token();
+        let room = self.0.room.clone().try_acquire_owned().map_err(|error| match error {
+            TryAcquireError::Closed => overloaded("this process is shutting down"),
+            TryAcquireError::NoPermits => overloaded("too many idempotent operations are running: see `max_running`"),
+        })?;
+        let keeper =
+            Keeper { inner: self.0.clone(), key: *key, terms, owner: OwnerToken(uuid::Uuid::new_v4().into_bytes()) };
+        let (sender, grant) = oneshot::channel();
+        tokio::spawn(async move {
+            keeper.run(job, sender).await;
+            drop((room, tracked));
+        });
+        grant.await.unwrap_or_else(|_| Err(claim::runtime_gone()))
+    }
+
+    async fn operate(&self, key: &Key, action: KeyAction) -> Result<KeyState, Error> {
+        match self.0.link.call(Request::Key(&key.name, &action)).await? {
+            Reply::State(state) => Ok(state),
+            _ => Err(wrong_reply().into()),
+        }
+    }
+}
+
+/// The same under a rule's own terms. Not part of the API.
+#[doc(hidden)]
+impl Idempotency {
+    pub async fn claim_on(&self, terms: &Terms, key: &Key, caller: Option<&dyn Attributes>) -> Result<Claimed, Error> {
+        let (kind, claimed) = match self.ask(key, terms.clone(), String::new()).await? {
+            Ok(claim) if claim.attempt() == 1 => (EventKind::Claimed, Claimed::New(claim)),
+            Ok(claim) => (EventKind::TookOver, Claimed::New(claim)),
+            Err(ClaimReply::Replay(result)) => (EventKind::Replayed, Claimed::Replay(result)),
+            Err(other) => return Err(refusal(&other)),
+        };
+        self.0.observers.observe(&Event::new(kind, terms.rule.as_deref(), caller));
+        Ok(claimed)
+    }
+
+    pub async fn resolve_on(&self, terms: &Terms, key: &Key, result: &[u8]) -> Result<(), Error> {
+        let action = KeyAction::Resolve { result: terms.keepable(Some(result)), retention: micros(terms.retention) };
+        match self.operate(key, action).await? {
+            KeyState::Unknown { .. } => Ok(()),
+            KeyState::Running { .. } => Err(Error::InProgress),
+            KeyState::Absent => Err(Error::invalid("there is no such key to resolve")),
+            _ => Err(Error::invalid("the key is done, and nothing changes its result")),
+        }
+    }
+}
+
+impl fmt::Debug for Idempotency {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Idempotency").field("terms", &self.0.terms).finish_non_exhaustive()
+    }
+}
+
+fn refusal(reply: &ClaimReply) -> Error {
+    match reply {
+        ClaimReply::InProgress { .. } => Error::InProgress,
+        ClaimReply::Mismatch => Error::KeyReused,
+        ClaimReply::Unknown => Error::OutcomeUnknown,
+        ClaimReply::TooLarge => Error::TooLargeToReplay,
+        ClaimReply::Retired => Error::Lost,
+        ClaimReply::Claimed { .. } | ClaimReply::Replay(_) => wrong_reply().into(),
+    }
+}

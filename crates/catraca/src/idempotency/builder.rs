@@ -1,0 +1,110 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
+
+use super::{Idempotency, Inner, OnUnknown, Terms};
+use crate::link::Link;
+use crate::observer::Observers;
+use crate::{Error, Observer, Store};
+
+/// The settings of an [`Idempotency`].
+///
+/// ```
+/// use std::time::Duration;
+/// use catraca_store_memory::{Idempotency, MemoryStore, OnUnknown};
+///
+/// let keys = Idempotency::builder(MemoryStore::new())
+///     .retention(Duration::from_secs(30 * 86_400))
+///     .on_unknown(OnUnknown::Hold)
+///     .build()?;
+/// # Ok::<(), catraca::Error>(())
+/// ```
+#[must_use]
+pub struct IdempotencyBuilder {
+    store: Box<dyn Store>,
+    terms: Terms,
+    deadline: Duration,
+    max_running: usize,
+    observers: Observers,
+}
+
+impl IdempotencyBuilder {
+    pub(super) fn new(store: Box<dyn Store>) -> Self {
+        let deadline = Duration::from_secs(2);
+        Self { store, terms: Terms::default(), deadline, max_running: 10_000, observers: Observers::default() }
+    }
+
+    /// How long a result is kept after it was recorded. The default is 24 hours.
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.terms.retention = retention;
+        self
+    }
+
+    /// How long a dead process keeps its keys from others. The default is 30 seconds.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.terms.lease = lease;
+        self
+    }
+
+    /// How long a heartbeat keeps renewing one attempt's lease. The default is an hour.
+    pub fn max_run(mut self, max_run: Duration) -> Self {
+        self.terms.max_run = max_run;
+        self
+    }
+
+    /// The default is to take over.
+    pub fn on_unknown(mut self, on_unknown: OnUnknown) -> Self {
+        self.terms.on_unknown = on_unknown;
+        self
+    }
+
+    /// The largest result that is kept, in bytes. The default is 1 MiB, and the most is 16 MiB.
+    pub fn max_result(mut self, bytes: usize) -> Self {
+        self.terms.max_result = bytes;
+        self
+    }
+
+    /// The most claims and jobs at one time. Further ones are refused as overload. The default is 10,000.
+    pub fn max_running(self, max_running: usize) -> Self {
+        Self { max_running, ..self }
+    }
+
+    /// How long one store call may take. The default is 2 seconds.
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
+    }
+
+    /// Adds an observer.
+    pub fn observer(mut self, observer: impl Observer) -> Self {
+        self.observers.add(observer);
+        self
+    }
+
+    /// # Errors
+    ///
+    /// A setting is out of range.
+    pub fn build(self) -> Result<Idempotency, Error> {
+        self.terms.validate().map_err(|(_, error)| error)?;
+        Link::check_deadline(self.deadline)?;
+        Ok(self.finish())
+    }
+
+    pub(super) fn finish(self) -> Idempotency {
+        Idempotency(Arc::new(Inner {
+            link: Link::new(self.store, self.deadline),
+            terms: self.terms,
+            room: Arc::new(Semaphore::new(self.max_running.min(Semaphore::MAX_PERMITS))),
+            keepers: TaskTracker::new(),
+            observers: self.observers,
+        }))
+    }
+}
+
+impl fmt::Debug for IdempotencyBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("IdempotencyBuilder").field("terms", &self.terms).finish_non_exhaustive()
+    }
+}

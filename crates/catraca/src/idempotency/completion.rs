@@ -1,0 +1,90 @@
+//! Completion inside the application's transaction, as far as it is the same for every database.
+
+use std::fmt;
+
+use catraca_core::__private::{KeyAction, Reply, Request, Settled};
+use catraca_core::{BoundOp, CellKey, Namespace, Op, Write};
+use tokio::sync::oneshot;
+
+use super::claim::tell;
+use super::keeper::Ending;
+use super::{Claim, Mark};
+use crate::{Error, Timestamp};
+
+/// A result that is ready to commit with the application's transaction, which makes the effect happen exactly once.
+///
+/// Hand it, with the transaction, to `commit` on the SQLite or Postgres store. That is the only way to get the result
+/// back, so a forgotten commit does not compile. Dropping it leaves the outcome unknown.
+#[must_use = "pass it, with the transaction, to the store's `commit`"]
+pub struct Completion<T> {
+    claim: Claim,
+    action: KeyAction,
+    keeper: oneshot::Sender<Ending>,
+    result: T,
+}
+
+#[doc(hidden)]
+impl Claim {
+    pub fn completion_of<T>(&self, bytes: Option<&[u8]>, result: T) -> Result<Completion<T>, Error> {
+        let (action, keeper) = (self.0.terms.complete(self.0.owner, bytes), self.take_keeper(Mark::Uncommitted)?);
+        Ok(Completion { claim: self.share(), action, keeper, result })
+    }
+}
+
+/// For the stores. Not part of the API.
+#[doc(hidden)]
+impl<T> Completion<T> {
+    fn bind(&self, namespace: &Namespace) -> BoundOp {
+        Op::new(Request::Key(&self.claim.0.key.name, &self.action), None).bind(namespace)
+    }
+
+    /// The record that the transaction must lock and load.
+    pub fn record_key(&self, namespace: &Namespace) -> CellKey {
+        self.bind(namespace).keys()[0]
+    }
+
+    /// The write that completes `record`, if this attempt still owns it.
+    pub fn fence(&self, namespace: &Namespace, record: Option<&[u8]>, now: Timestamp) -> Result<Write, Error> {
+        let attempt = &self.claim.0;
+        // Within the first lease nobody can have taken the record over and removed it.
+        if record.is_none() && attempt.started.elapsed() < attempt.terms.lease {
+            return Err(Self::other_database());
+        }
+        let (outcome, mut writes) = self.bind(namespace).apply(|_| record, now)?;
+        writes.pop().filter(|_| outcome.0 == Reply::Settled(Settled::Applied)).ok_or(Error::Lost)
+    }
+
+    pub fn other_database() -> Error {
+        Error::invalid(
+            "the transaction cannot see this claim: begin it after the claim, on the database that holds the \
+             idempotency keys, and commit it through the store that made the claim",
+        )
+    }
+
+    pub fn committed(self) -> T {
+        self.claim.0.state.lock().mark = Mark::Ended;
+        drop(tell(self.keeper, None));
+        self.result
+    }
+
+    /// Takes the attempt back at once. That waits for the record's lock, so its answer also settles a commit whose
+    /// outcome was unknown: the future gives the result if the transaction did commit, and else `cause`.
+    pub fn failed(self, cause: Error) -> impl Future<Output = Result<T, Error>> {
+        let attempt = &self.claim.0;
+        attempt.state.lock().mark = Mark::Ended;
+        let (released, result) = (tell(self.keeper, Some(attempt.terms.release(attempt.owner, true))), self.result);
+        async move {
+            match (released.await, cause) {
+                (Ok(Settled::Completed), Error::Store(_)) => Ok(result),
+                (Ok(Settled::Lost), Error::Store(_)) => Err(Error::Lost),
+                (_, cause) => Err(cause),
+            }
+        }
+    }
+}
+
+impl<T> fmt::Debug for Completion<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Completion").field("key", &self.claim.0.key).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,73 @@
+use std::time::Duration;
+
+use catraca_core::__private::ClaimReply;
+
+use super::{Claim, Idempotency, Key, OnUnknown, Terms, refusal};
+use crate::{Error, Subject};
+
+const MAX_ID_BYTES: usize = 1024;
+
+/// The answer of [`Idempotency::start_job`].
+#[derive(Debug)]
+#[must_use]
+pub enum Started {
+    /// No job was running, and this one is now.
+    New(Job),
+    /// The id of the job that is running.
+    Running(String),
+}
+
+/// The one running job of a business identity. It ends when finished or dropped, or one lease after its process dies.
+#[derive(Debug)]
+pub struct Job(Claim);
+
+impl Job {
+    /// Ends the job, and waits until the next one can start.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Lost`] if the lease had lapsed and another job began, or the store's error.
+    pub async fn finish(self) -> Result<(), Error> {
+        self.0.withdraw().await
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        drop(self.0.withdraw());
+    }
+}
+
+impl Idempotency {
+    /// Starts a job called `id`, unless one runs for `identity` already, in any process on this store.
+    ///
+    /// ```
+    /// use catraca_store_memory::{Idempotency, MemoryStore, Started};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), catraca::Error> {
+    /// let jobs = Idempotency::new(MemoryStore::new());
+    /// let first = jobs.start_job(&["acme", "export"], "job-1").await?;
+    /// let second = jobs.start_job(&["acme", "export"], "job-2").await?;
+    /// assert!(matches!(second, Started::Running(id) if id == "job-1"));
+    /// if let Started::New(job) = first {
+    ///     job.finish().await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The id is above 1,024 bytes, or the store failed.
+    pub async fn start_job<'a>(&self, identity: impl Into<Subject<'a>>, id: &str) -> Result<Started, Error> {
+        if id.len() > MAX_ID_BYTES {
+            return Err(Error::invalid(format!("a job's id can be at most {MAX_ID_BYTES} bytes")));
+        }
+        let key = Key::of_kind("job", identity.into().parts().iter().copied());
+        let terms = Terms { retention: Duration::ZERO, on_unknown: OnUnknown::TakeOver, ..self.0.terms.clone() };
+        match self.ask(&key, terms, id.to_owned()).await? {
+            Ok(claim) => Ok(Started::New(Job(claim))),
+            Err(ClaimReply::InProgress { job }) => Ok(Started::Running(job)),
+            Err(other) => Err(refusal(&other)),
+        }
+    }
+}

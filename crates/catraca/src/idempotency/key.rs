@@ -1,0 +1,50 @@
+use std::fmt;
+
+use catraca_core::__private::{Digest, digest};
+
+use crate::Subject;
+
+/// An idempotency key within its scope, and the fingerprint of the request that carries it. It holds digests only,
+/// so a key of any length or content is fine.
+///
+/// ```
+/// use catraca::Key;
+///
+/// let key = Key::new(&["acme", "live"], "order-7").fingerprint(br#"{"amount":5}"#);
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct Key {
+    pub(super) name: Digest,
+    pub(super) fingerprint: Digest,
+}
+
+impl Key {
+    /// `scope` says whose key it is. Equal keys of different scopes are unrelated.
+    pub fn new<'a>(scope: impl Into<Subject<'a>>, key: &str) -> Self {
+        let scope = scope.into();
+        Self::of_kind("key", scope.parts().iter().copied().chain([key]))
+    }
+
+    /// What the request asks for. The same key with another fingerprint is [`KeyReused`](crate::Error::KeyReused).
+    pub fn fingerprint(self, request: impl AsRef<[u8]>) -> Self {
+        Self { fingerprint: digest("fingerprint", [request.as_ref()]), ..self }
+    }
+
+    /// Keys of different kinds never meet.
+    #[doc(hidden)]
+    pub fn of_kind<'a>(kind: &'a str, parts: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { name: digest(kind, parts.into_iter().map(str::as_bytes)), fingerprint: Digest::default() }
+    }
+
+    pub(super) fn downstream(&self) -> String {
+        let digest = digest("downstream", [&self.name[..], &self.fingerprint[..]]);
+        uuid::Builder::from_custom_bytes(std::array::from_fn(|index| digest[index])).into_uuid().to_string()
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Key({:08x}..)", u32::from_be_bytes(std::array::from_fn(|index| self.name[index])))
+    }
+}

@@ -1,0 +1,82 @@
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::claim::runtime_gone;
+use super::{Claim, Claimed, Idempotency, Key, Mark};
+use crate::Error;
+
+/// The result of [`Idempotency::run_once`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Once<T> {
+    /// What the work returned, now or earlier.
+    pub value: T,
+    /// Whether it was earlier.
+    pub replayed: bool,
+}
+
+impl Idempotency {
+    /// Runs `work` unless the key has a result already, and keeps its result as JSON.
+    ///
+    /// `Ok` is final, so a business refusal belongs inside it. `Err` is a platform failure: the outcome is unknown,
+    /// and by default the next call runs again. The work runs in a task of its own, and is finished and recorded
+    /// even if this future is dropped. It may also end the claim itself, by releasing it or committing its
+    /// [completion](Claim::completion).
+    ///
+    /// ```
+    /// use catraca_store_memory::{Error, Idempotency, Key, MemoryStore};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Error> {
+    /// let keys = Idempotency::new(MemoryStore::new());
+    /// for delivery in 0..2 {
+    ///     let once = keys
+    ///         .run_once(&Key::new("imports", "message-41"), |_claim| async {
+    ///             let refusal: Result<u64, String> = Err("no such customer".into());
+    ///             Ok::<_, Error>(refusal)
+    ///         })
+    ///         .await?;
+    ///     assert_eq!(once.replayed, delivery > 0);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The work's own error, or one of [`claim`](Self::claim)'s.
+    pub async fn run_once<T, E, F>(&self, key: &Key, work: impl FnOnce(Claim) -> F) -> Result<Once<T>, E>
+    where
+        T: Serialize + DeserializeOwned + Send + 'static,
+        E: From<Error> + Send + 'static,
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        let claim = match self.claim(key).await? {
+            Claimed::New(claim) => claim,
+            Claimed::Replay(json) => {
+                let unreadable = |error| Error::invalid(format!("the key's result is not of this type: {error}"));
+                return Ok(Once { value: serde_json::from_slice(&json).map_err(unreadable)?, replayed: true });
+            }
+        };
+        let work = work(claim.share());
+        match tokio::spawn(async move { record(claim, work.await).await }).await {
+            Ok(result) => result.map(|value| Once { value, replayed: false }),
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Err(_) => Err(Error::from(runtime_gone()).into()),
+        }
+    }
+}
+
+/// The caller gets the result even if recording fails, since the effect has happened. The observer hears of it.
+async fn record<T: Serialize, E: From<Error>>(claim: Claim, result: Result<T, E>) -> Result<T, E> {
+    match (claim.mark(), result) {
+        (Mark::Uncommitted, Ok(_)) => Err(Error::invalid("a completion was made but never committed").into()),
+        (Mark::Uncommitted | Mark::Ended, result) => result,
+        (_, Ok(value)) => {
+            let _ = claim.finish(serde_json::to_vec(&value).ok().as_deref()).await;
+            Ok(value)
+        }
+        (_, Err(error)) => {
+            let _ = claim.abandon().await;
+            Err(error)
+        }
+    }
+}

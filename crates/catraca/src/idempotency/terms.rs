@@ -1,0 +1,78 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca_core::__private::{KeyAction, MAX_PERIOD, MAX_RESULT_BYTES, OwnerToken, micros};
+
+use super::Key;
+use crate::Error;
+
+/// What happens to a key after an attempt whose outcome is unknown: it failed, panicked or lost its process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnUnknown {
+    /// The next attempt runs. The effect happens at least once, and exactly once with a
+    /// [`Completion`](crate::Completion).
+    #[default]
+    TakeOver,
+    /// The key is refused until an operator resolves it or its retention ends. The effect happens at most once.
+    Hold,
+}
+
+/// The settings that may differ from one key to the next.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct Terms {
+    pub rule: Option<Arc<str>>,
+    pub retention: Duration,
+    pub lease: Duration,
+    pub max_run: Duration,
+    pub on_unknown: OnUnknown,
+    pub max_result: usize,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self {
+            rule: None,
+            retention: Duration::from_secs(86_400),
+            lease: Duration::from_secs(30),
+            max_run: Duration::from_secs(3600),
+            on_unknown: OnUnknown::TakeOver,
+            max_result: 1 << 20,
+        }
+    }
+}
+
+impl Terms {
+    /// Names the setting that is out of range.
+    pub fn validate(&self) -> Result<(), (&'static str, Error)> {
+        for (name, length) in [("retention", self.retention), ("lease", self.lease), ("max_run", self.max_run)] {
+            if !(Duration::from_millis(1)..=MAX_PERIOD).contains(&length) {
+                return Err((name, Error::invalid(format!("`{name}` must be from 1 ms to 10 years, not {length:?}"))));
+            }
+        }
+        if self.max_result > MAX_RESULT_BYTES {
+            return Err(("max_result", Error::invalid("`max_result` can be at most 16 MiB")));
+        }
+        Ok(())
+    }
+
+    pub(super) fn claim(&self, key: &Key, owner: OwnerToken, job: String) -> KeyAction {
+        // A heartbeat does not write the record, so the record must outlive the longest run from the start.
+        let keep = micros(self.retention.max(self.max_run + self.lease));
+        let hold = self.on_unknown == OnUnknown::Hold;
+        KeyAction::Claim { owner, fingerprint: key.fingerprint, lease: micros(self.lease), keep, hold, job }
+    }
+
+    pub(super) fn keepable(&self, result: Option<&[u8]>) -> Option<Arc<[u8]>> {
+        result.filter(|result| result.len() <= self.max_result).map(Arc::from)
+    }
+
+    pub(super) fn complete(&self, owner: OwnerToken, result: Option<&[u8]>) -> KeyAction {
+        KeyAction::Complete { owner, result: self.keepable(result), retention: micros(self.retention) }
+    }
+
+    pub(super) fn release(&self, owner: OwnerToken, undo: bool) -> KeyAction {
+        KeyAction::Release { owner, lease: micros(self.lease), undo }
+    }
+}

@@ -1,0 +1,56 @@
+//! Rate limits and idempotency keys that mean the same on every store.
+//!
+//! Each store crate re-exports all of this, so an application depends on its store alone. `catraca-axum` and
+//! `catraca-actix` add HTTP.
+//!
+//! ```
+//! use catraca_store_memory::{Error, Idempotency, Key, Limit, Limiter, MemoryStore, Quota};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Error> {
+//! let store = MemoryStore::new();
+//!
+//! let limiter = Limiter::new(store.clone());
+//! let emails = Limit::new("emails", Quota::per_hour(1))?;
+//! assert!(limiter.check(emails.of("acme")).await?.is_allowed());
+//! assert!(!limiter.check(emails.of("acme")).await?.is_allowed());
+//!
+//! let keys = Idempotency::new(store);
+//! let key = Key::new("acme", "order-7");
+//! let first = keys.run_once(&key, |_| async { Ok::<_, Error>(500 - 5) }).await?;
+//! let again = keys.run_once(&key, |_| async { Ok::<_, Error>(495 - 5) }).await?;
+//! assert_eq!((first.value, again.value, again.replayed), (495, 495, true));
+//! # Ok(()) }
+//! ```
+//!
+//! The features `tracing` and `metrics` add ready [`Observer`]s.
+
+mod batch;
+mod error;
+mod idempotency;
+mod limiter;
+mod link;
+mod observer;
+
+pub use catraca_core::{
+    Clock, Decision, KeyState, LimitStatus, ManualClock, Store, StoreError, StoreErrorKind, Subject, SystemClock,
+    Timestamp, Verdict,
+};
+pub use error::Error;
+pub use idempotency::{
+    Claim, Claimed, Completion, Idempotency, IdempotencyBuilder, Job, Key, OnUnknown, Once, Started,
+};
+pub use limiter::{Charge, Limit, Limiter, LimiterBuilder, OnStoreFailure, Quota, Receipt};
+#[cfg(feature = "metrics")]
+pub use observer::MetricsObserver;
+#[cfg(feature = "tracing")]
+pub use observer::TracingObserver;
+pub use observer::{Event, EventKind, Observer};
+
+/// What Catraca's own crates share. It is not part of the API, and changes in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::batch::{Answer, Backend, Batcher, Loaded, Round, SWEEP_ROWS, Swept};
+    pub use crate::idempotency::{Mark, Terms};
+    pub use crate::limiter::{MAX_LIMITS, MAX_SUBJECT_BYTES};
+    pub use crate::observer::{Attributes, Observers};
+}

@@ -1,0 +1,263 @@
+mod builder;
+mod counters;
+mod denials;
+mod limit;
+mod outage;
+mod quota;
+mod receipt;
+mod schedule;
+
+use std::fmt;
+use std::sync::Arc;
+
+use catraca_core::__private::{CounterAction, Span};
+
+pub use self::builder::LimiterBuilder;
+use self::counters::{Counters, Mode};
+pub use self::limit::{Charge, Limit, OnStoreFailure};
+pub use self::quota::Quota;
+pub use self::receipt::Receipt;
+use crate::observer::{Attributes, Observers};
+use crate::{Decision, Error, Event, EventKind, Observer, Store, Verdict};
+
+/// The most limits in one check.
+#[doc(hidden)]
+pub const MAX_LIMITS: usize = 16;
+/// The most bytes in all parts of a subject.
+#[doc(hidden)]
+pub const MAX_SUBJECT_BYTES: usize = 8192;
+
+/// Decides limits on a store. Clones share everything.
+///
+/// ```
+/// use catraca_store_memory::{Limit, Limiter, MemoryStore, Quota};
+///
+/// # #[tokio::main] async fn main() -> Result<(), catraca::Error> {
+/// let limiter = Limiter::new(MemoryStore::new());
+/// let per_user = Limit::new("user", Quota::per_minute(1))?;
+/// let overall = Limit::new("overall", Quota::per_minute(10))?;
+///
+/// let both = [per_user.of("u1"), overall.of(())];
+/// assert!(limiter.check(both).await?.is_allowed());
+///
+/// // The refusal spends nothing of the overall limit.
+/// let refused = limiter.check(both).await?;
+/// assert!(refused.retry_after().is_some());
+/// assert_eq!(refused.limits()[1].remaining(), 9);
+/// # Ok(()) }
+/// ```
+///
+/// Every method takes one [`Charge`] or up to 16, and fails with [`Error::Invalid`] if there are more, if two name one
+/// counter, or if a subject is above 8,192 bytes.
+#[derive(Clone)]
+pub struct Limiter(Arc<Inner>);
+
+struct Inner {
+    counters: Counters,
+    fallback: Option<Counters>,
+    observers: Observers,
+}
+
+impl Limiter {
+    /// A limiter with the default settings.
+    pub fn new(store: impl Store) -> Self {
+        Self::builder(store).finish()
+    }
+
+    /// A limiter with other settings.
+    pub fn builder(store: impl Store) -> LimiterBuilder {
+        LimiterBuilder::new(Box::new(store))
+    }
+
+    /// Spends all the charges, or none.
+    ///
+    /// # Errors
+    ///
+    /// The store is overloaded or unreadable, or it is down and a limit [fails closed](OnStoreFailure).
+    #[inline]
+    pub async fn check<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<Decision, Error> {
+        let mut decision = Decision::empty();
+        if self.check_now(charges.as_ref(), None, &mut decision) {
+            return Ok(decision);
+        }
+        // Boxed, so that a check that needs no I/O does not carry the state of one that does.
+        Box::pin(self.check_later(charges.as_ref(), None)).await.map(|(decision, _)| decision)
+    }
+
+    /// Like [`check`](Self::check), with a receipt for whatever was charged.
+    ///
+    /// ```
+    /// # use catraca_store_memory::{Limit, Limiter, MemoryStore, Quota};
+    /// # #[tokio::main] async fn main() -> Result<(), catraca::Error> {
+    /// # let limiter = Limiter::new(MemoryStore::new());
+    /// let failures = Limit::new("login", Quota::per_hour(5))?;
+    /// let (decision, receipt) = limiter.check_with_receipt(failures.of("u1")).await?;
+    /// # let password_is_right = true;
+    /// if decision.is_allowed() && password_is_right {
+    ///     limiter.refund(receipt).await?;
+    /// }
+    /// assert_eq!(limiter.peek(failures.of("u1")).await?.limits()[0].remaining(), 5);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`check`](Self::check).
+    pub async fn check_with_receipt<'a>(
+        &self,
+        charges: impl AsRef<[Charge<'a>]>,
+    ) -> Result<(Decision, Receipt), Error> {
+        self.check_for(charges.as_ref(), None).await
+    }
+
+    /// Waits until the charges fit, and spends them. A cost that can never fit returns at once, as its decision.
+    /// Waiters are not served in order.
+    ///
+    /// # Errors
+    ///
+    /// As for [`check`](Self::check).
+    pub async fn wait<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<Decision, Error> {
+        loop {
+            let decision = self.check(charges.as_ref()).await?;
+            match decision.retry_after() {
+                Some(wait) => tokio::time::sleep(wait).await,
+                None => return Ok(decision),
+            }
+        }
+    }
+
+    /// Says whether the charges would fit, and what is left without them. It writes nothing.
+    ///
+    /// # Errors
+    ///
+    /// The store failed. A peek never fails open.
+    pub async fn peek<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<Decision, Error> {
+        Ok(self.0.counters.decide(validate(charges.as_ref())?, Mode::Peek).await?)
+    }
+
+    /// Forgets what these subjects have spent, and voids their receipts.
+    ///
+    /// # Errors
+    ///
+    /// The store failed.
+    pub async fn reset<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<(), Error> {
+        let charges = validate(charges.as_ref())?;
+        if let Some(fallback) = &self.0.fallback {
+            fallback.adjust(charges, CounterAction::Reset).await?;
+        }
+        Ok(self.0.counters.adjust(charges, CounterAction::Reset).await?)
+    }
+
+    /// Gives back what the receipt's check charged, or less, and never more. Under GCRA only the latest charge can
+    /// come back.
+    ///
+    /// # Errors
+    ///
+    /// The store failed, and the charge may stand.
+    pub async fn refund(&self, receipt: Receipt) -> Result<(), Error> {
+        let counters = if receipt.local { self.0.fallback.as_ref() } else { Some(&self.0.counters) };
+        let Some(counters) = counters.filter(|_| !receipt.items.is_empty()) else { return Ok(()) };
+        let items = &receipt.items;
+        let parts: Vec<Vec<&str>> =
+            items.iter().map(|item| item.subject.iter().map(String::as_str).collect()).collect();
+        let charges: Vec<_> =
+            items.iter().zip(&parts).map(|(item, parts)| item.limit.of(&parts[..]).cost(item.cost)).collect();
+        let result =
+            counters.adjust(&charges, CounterAction::Refund(items.iter().map(|item| item.stamp).collect())).await;
+        if let Err(error) = &result {
+            self.0.observers.observe(&Event::new(EventKind::StoreFailed, None, None).with_error(error));
+        }
+        Ok(result?)
+    }
+}
+
+/// The two halves of a check, with the caller that events name. Not part of the API.
+#[doc(hidden)]
+impl Limiter {
+    /// Tries the store before any timer, breaker or cache. `false` means that nothing was done.
+    #[inline]
+    pub fn check_now(&self, charges: &[Charge<'_>], caller: Option<&dyn Attributes>, decision: &mut Decision) -> bool {
+        let counters = &self.0.counters;
+        let decided = if let [charge] = charges
+            && let Some(rate) = charge.limit.steady_rate()
+        {
+            charge.subject_bytes() <= MAX_SUBJECT_BYTES
+                && counters.link.store.check_now(&[charge.ask(rate)], Span::ALWAYS, decision)
+        } else {
+            validate(charges).is_ok() && counters.check_now(charges, decision)
+        };
+        if decided && !self.0.observers.is_empty() {
+            self.report(charges, decision, caller);
+        }
+        decided
+    }
+
+    /// Also says whether the main store failed, so that any charge went to the fallback.
+    pub async fn check_later(
+        &self,
+        charges: &[Charge<'_>],
+        caller: Option<&dyn Attributes>,
+    ) -> Result<(Decision, bool), Error> {
+        let (decision, local) = match self.0.counters.decide(validate(charges)?, Mode::Spend).await {
+            Ok(decision) => (decision, false),
+            Err(error) => (Box::pin(self.0.decide_without_store(charges, error, caller)).await?, true),
+        };
+        self.report(charges, &decision, caller);
+        Ok((decision, local))
+    }
+
+    pub async fn check_for(
+        &self,
+        charges: &[Charge<'_>],
+        caller: Option<&dyn Attributes>,
+    ) -> Result<(Decision, Receipt), Error> {
+        let (mut decision, mut local) = (Decision::empty(), false);
+        if !self.check_now(charges, caller, &mut decision) {
+            (decision, local) = Box::pin(self.check_later(charges, caller)).await?;
+        }
+        let receipt = Receipt::new(charges, &decision, local);
+        Ok((decision, receipt))
+    }
+
+    fn report(&self, charges: &[Charge<'_>], decision: &Decision, caller: Option<&dyn Attributes>) {
+        if decision.evicted() > 0 {
+            self.0.observers.observe(&Event::new(EventKind::Evicted, None, None));
+        }
+        for (charge, status) in charges.iter().zip(decision.limits()) {
+            let kind = match status.verdict() {
+                Verdict::Allowed if decision.is_allowed() => EventKind::Allowed,
+                Verdict::Denied | Verdict::NeverFits if status.is_shadow() => EventKind::ShadowDenied,
+                Verdict::Denied | Verdict::NeverFits => EventKind::Denied,
+                _ => continue,
+            };
+            self.0.observers.observe(&Event::new(kind, Some(charge.limit.name()), caller).with_status(status));
+        }
+    }
+}
+
+impl fmt::Debug for Limiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Limiter").finish_non_exhaustive()
+    }
+}
+
+fn validate<'c, 'a>(charges: &'c [Charge<'a>]) -> Result<&'c [Charge<'a>], Error> {
+    if charges.len() > MAX_LIMITS {
+        return Err(Error::invalid(format!("a check takes at most {MAX_LIMITS} limits, not {}", charges.len())));
+    }
+    for (index, charge) in charges.iter().enumerate() {
+        let name = charge.limit.name();
+        if charge.subject_bytes() > MAX_SUBJECT_BYTES {
+            return Err(Error::invalid(format!("the subject of limit {name:?} is above {MAX_SUBJECT_BYTES} bytes")));
+        }
+        if charges[..index]
+            .iter()
+            .any(|other| other.limit.name() == name && other.subject.parts() == charge.subject.parts())
+        {
+            return Err(Error::invalid(format!(
+                "one check charges a subject of {name:?} twice: add the costs instead"
+            )));
+        }
+    }
+    Ok(charges)
+}

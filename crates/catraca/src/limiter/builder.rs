@@ -1,0 +1,82 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::counters::Counters;
+use super::{Inner, Limiter};
+use crate::link::Link;
+use crate::observer::Observers;
+use crate::{Error, Observer, Store};
+
+/// The settings of a [`Limiter`].
+///
+/// ```
+/// use std::time::Duration;
+/// use catraca_store_memory::{Limiter, MemoryStore};
+///
+/// # let shared_store = MemoryStore::new();
+/// let limiter = Limiter::builder(shared_store)
+///     .deadline(Duration::from_millis(100))
+///     .fallback(MemoryStore::new())
+///     .build()?;
+/// # Ok::<(), catraca::Error>(())
+/// ```
+#[must_use]
+pub struct LimiterBuilder {
+    store: Box<dyn Store>,
+    fallback: Option<Box<dyn Store>>,
+    deadline: Duration,
+    cache_denials: bool,
+    observers: Observers,
+}
+
+impl LimiterBuilder {
+    pub(super) fn new(store: Box<dyn Store>) -> Self {
+        let deadline = Duration::from_millis(500);
+        Self { store, fallback: None, deadline, cache_denials: true, observers: Observers::default() }
+    }
+
+    /// How long one store call may take. The default is 500 ms.
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
+    }
+
+    /// The store for limits with [`OnStoreFailure::Local`](crate::OnStoreFailure::Local).
+    pub fn fallback(self, store: impl Store) -> Self {
+        Self { fallback: Some(Box::new(store)), ..self }
+    }
+
+    /// Whether a denied check is denied again without asking the store, for a second at most. A reset or refund
+    /// through another limiter can take that long to show. It is on by default.
+    pub fn cache_denials(self, cache_denials: bool) -> Self {
+        Self { cache_denials, ..self }
+    }
+
+    /// Adds an observer.
+    pub fn observer(mut self, observer: impl Observer) -> Self {
+        self.observers.add(observer);
+        self
+    }
+
+    /// # Errors
+    ///
+    /// The deadline is zero or above an hour.
+    pub fn build(self) -> Result<Limiter, Error> {
+        Link::check_deadline(self.deadline)?;
+        Ok(self.finish())
+    }
+
+    pub(super) fn finish(self) -> Limiter {
+        Limiter(Arc::new(Inner {
+            counters: Counters::new(self.store, self.deadline, self.cache_denials, false),
+            fallback: self.fallback.map(|store| Counters::new(store, self.deadline, false, true)),
+            observers: self.observers,
+        }))
+    }
+}
+
+impl fmt::Debug for LimiterBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LimiterBuilder").field("deadline", &self.deadline).finish_non_exhaustive()
+    }
+}

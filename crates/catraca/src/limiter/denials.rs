@@ -1,0 +1,84 @@
+//! A cache of recent denials, so that a flood costs the store one call a second.
+//!
+//! It serves only the very same check: a higher cost would be refused too, but needs a longer wait than the one kept.
+
+use std::hash::{Hash, Hasher};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use catraca_core::__private::{Ask, micros};
+use siphasher::sip128::{Hasher128, SipHasher13};
+use tokio::time::Instant;
+
+use crate::{Decision, Timestamp, Verdict};
+
+const LONGEST: Duration = Duration::from_secs(1);
+const CAPACITY: u64 = 16_384;
+const VERSIONS: usize = 256;
+
+pub(super) struct Denials {
+    secret: [u8; 16],
+    /// Made at the first denial, so that a store that answers without I/O never pays for it.
+    cache: OnceLock<moka::sync::Cache<u128, Denial>>,
+    /// Part of each cache key. A reset or refund moves its counter's version on, which orphans what was cached.
+    versions: [AtomicU64; VERSIONS],
+}
+
+#[derive(Clone)]
+struct Denial {
+    decision: Decision,
+    asked: (Instant, Timestamp),
+}
+
+impl Denials {
+    pub fn new() -> Self {
+        let versions = std::array::from_fn(|_| 0.into());
+        Self { secret: uuid::Uuid::new_v4().into_bytes(), cache: OnceLock::new(), versions }
+    }
+
+    fn counter(&self, ask: &Ask<'_>) -> (u128, &AtomicU64) {
+        let mut hasher = SipHasher13::new_with_key(&self.secret);
+        (ask.rule.id, ask.subject.parts()).hash(&mut hasher);
+        let hash = hasher.finish128().as_u128();
+        (hash, &self.versions[hash as usize % VERSIONS])
+    }
+
+    pub fn key(&self, asks: &[Ask<'_>]) -> u128 {
+        let mut hasher = SipHasher13::new_with_key(&self.secret);
+        for ask in asks {
+            let (counter, version) = self.counter(ask);
+            hasher.write_u128(counter);
+            (version.load(Relaxed), ask.demand).hash(&mut hasher);
+        }
+        hasher.finish128().as_u128()
+    }
+
+    pub fn invalidate(&self, asks: &[Ask<'_>]) {
+        for ask in asks {
+            self.counter(ask).1.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// `now` is the injected clock's time, if there is one.
+    pub fn get(&self, key: u128, now: Option<Timestamp>) -> Option<Decision> {
+        let Denial { decision, asked } = self.cache.get()?.get(&key)?;
+        let (real_age, wait) = (asked.0.elapsed(), decision.retry_after()?);
+        let age = now.map_or(real_age, |now| now.since(asked.1));
+        let refusing = decision.limits().iter().filter(|limit| limit.verdict() == Verdict::Denied);
+        let unchanged = refusing.map(|limit| limit.next_unit_after()).fold(wait, Duration::min);
+        if real_age >= LONGEST || age >= unchanged.min(LONGEST) || now.is_some_and(|now| now < asked.1) {
+            return None;
+        }
+        let aged = decision.limits().iter().map(|limit| {
+            limit.revised(limit.verdict(), limit.level().map_waits(|wait| wait.saturating_sub(micros(age))))
+        });
+        Some(Decision::of(decision.decided_at() + age, aged))
+    }
+
+    /// Ages count from the answer, so that no wait that is served is too short.
+    pub fn insert(&self, key: u128, decision: &Decision) {
+        let cache = self.cache.get_or_init(|| moka::sync::Cache::new(CAPACITY));
+        cache.insert(key, Denial { decision: decision.clone(), asked: (Instant::now(), decision.decided_at()) });
+    }
+}

@@ -1,0 +1,161 @@
+use std::sync::Arc;
+
+use catraca_core::__private::{Ask, Demand, Rate, RuleName, Span};
+
+use super::schedule::Schedule;
+use crate::{Error, Quota, Subject, Timestamp};
+
+/// A named quota. A counter belongs to the name and the subject, never to the quota, so limits of one name share
+/// their usage and a change of plan keeps it.
+///
+/// ```
+/// use catraca::{Limit, OnStoreFailure, Quota};
+///
+/// let standard = Limit::new("api", Quota::per_minute(120))?.on_store_failure(OnStoreFailure::Closed);
+/// let growth = standard.with_quota(Quota::per_minute(300))?;
+/// let charge = growth.of("acme").cost(5);
+/// # Ok::<(), catraca::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Limit {
+    name: Arc<RuleName>,
+    schedule: Schedule,
+    change: Option<(Timestamp, Schedule)>,
+    shadow: bool,
+    on_store_failure: OnStoreFailure,
+}
+
+/// What a limit does while its store is down. Overload and corrupt data are always errors.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnStoreFailure {
+    /// The check passes as [`Verdict::Unchecked`](crate::Verdict::Unchecked).
+    #[default]
+    Open,
+    /// The check is an error.
+    Closed,
+    /// The [fallback store](crate::LimiterBuilder::fallback) decides, with a share of the quota.
+    Local {
+        /// This process's share, from 1 to 100. It is rounded up to a whole unit.
+        percent: u8,
+    },
+}
+
+impl Limit {
+    /// # Errors
+    ///
+    /// The quota is out of range, or its settings contradict each other.
+    pub fn new(name: &str, quota: Quota) -> Result<Self, Error> {
+        let (name, schedule) = (Arc::new(RuleName::new(name)), quota.schedule()?);
+        Ok(Self { name, schedule, change: None, shadow: false, on_store_failure: OnStoreFailure::Open })
+    }
+
+    /// The same limit under another quota, and without any dated change.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Limit::new`].
+    pub fn with_quota(&self, quota: Quota) -> Result<Self, Error> {
+        Ok(Self { name: self.name.clone(), schedule: quota.schedule()?, change: None, ..*self })
+    }
+
+    /// Puts `quota` in force from `time` on the store's clock.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Limit::new`].
+    pub fn change_at(self, time: impl Into<Timestamp>, quota: Quota) -> Result<Self, Error> {
+        Ok(Self { change: Some((time.into(), quota.schedule()?)), ..self })
+    }
+
+    /// In shadow, a limit is counted and reported but refuses nothing.
+    pub fn shadow(self, shadow: bool) -> Self {
+        Self { shadow, ..self }
+    }
+
+    /// The default is to fail open.
+    pub fn on_store_failure(self, on_store_failure: OnStoreFailure) -> Self {
+        Self { on_store_failure, ..self }
+    }
+
+    /// The name, which is part of each counter's key.
+    pub fn name(&self) -> &str {
+        &self.name.text
+    }
+
+    /// One unit of this limit for `subject`.
+    #[inline]
+    pub fn of<'a>(&'a self, subject: impl Into<Subject<'a>>) -> Charge<'a> {
+        Charge { limit: self, subject: subject.into(), cost: 1 }
+    }
+
+    #[doc(hidden)]
+    pub fn rate_at(&self, now: Timestamp) -> (Rate, Span) {
+        let (schedule, span) = match &self.change {
+            None => return self.schedule.at(now),
+            Some((time, _)) if now < *time => (&self.schedule, Span { until: time.as_unix_micros(), ..Span::ALWAYS }),
+            Some((time, later)) => (later, Span { from: time.as_unix_micros(), ..Span::ALWAYS }),
+        };
+        let (rate, valid) = schedule.at(now);
+        (rate, valid.intersect(span))
+    }
+
+    /// The rate, if it does not depend on the time.
+    #[inline]
+    pub(super) fn steady_rate(&self) -> Option<Rate> {
+        match (&self.schedule, &self.change) {
+            (Schedule::Steady(rate), None) => Some(*rate),
+            _ => None,
+        }
+    }
+
+    pub(super) fn changes_at(&self) -> Option<Timestamp> {
+        self.change.as_ref().map(|(time, _)| *time).filter(|_| !self.shadow)
+    }
+
+    /// A shadow limit must not fail a check, whatever it was told.
+    pub(super) fn failure_mode(&self) -> OnStoreFailure {
+        if self.shadow { OnStoreFailure::Open } else { self.on_store_failure }
+    }
+
+    pub(super) fn is_shadow(&self) -> bool {
+        self.shadow
+    }
+}
+
+/// A cost against one subject's counter, made by [`Limit::of`]. A [`Limiter`](crate::Limiter) takes one, or an array,
+/// slice or `Vec` of them.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Charge<'a> {
+    pub(super) limit: &'a Limit,
+    pub(super) subject: Subject<'a>,
+    pub(super) cost: u64,
+}
+
+impl<'a> Charge<'a> {
+    /// Spends `cost` units instead of one. A cost of 0 always passes.
+    #[inline]
+    pub fn cost(self, cost: u64) -> Self {
+        Self { cost, ..self }
+    }
+
+    #[inline]
+    pub(super) fn ask(&self, rate: Rate) -> Ask<'a> {
+        let demand = Demand { rate, cost: self.cost, shadow: self.limit.shadow };
+        Ask { rule: &self.limit.name, subject: self.subject, demand }
+    }
+
+    #[inline]
+    pub(super) fn subject_bytes(&self) -> usize {
+        self.subject.parts().iter().map(|part| part.len().max(1)).sum()
+    }
+}
+
+impl<'a> AsRef<[Charge<'a>]> for Charge<'a> {
+    #[inline]
+    fn as_ref(&self) -> &[Self] {
+        std::slice::from_ref(self)
+    }
+}

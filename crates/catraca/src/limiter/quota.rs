@@ -1,0 +1,206 @@
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca_core::__private::{MAX_DEBT_NANOS, MAX_LIMIT, MAX_PERIOD, Rate, micros};
+use jiff::SignedDuration;
+
+use super::schedule::{CalendarUnit, Schedule};
+use crate::Error;
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+/// How much may be spent in how long, and by which algorithm. [`Limit::new`](crate::Limit::new) validates it.
+///
+/// ```
+/// use catraca::Quota;
+///
+/// let sliding = Quota::per_minute(120);
+/// let paced = Quota::per_second(10).gcra().burst(50);
+/// let on_the_hour = Quota::per_hour(1000).fixed();
+/// let daily = Quota::per_day(10).time_zone("America/Sao_Paulo");
+/// assert_eq!("120/1m".parse::<Quota>()?, sliding);
+/// # Ok::<(), catraca::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Quota {
+    count: u64,
+    period: Period,
+    algorithm: Option<Algorithm>,
+    burst: Option<u64>,
+    time_zone: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Period {
+    Length(Duration),
+    Month,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Algorithm {
+    Sliding,
+    Gcra,
+    Fixed,
+}
+
+impl Quota {
+    /// A sliding window: no span of `period` admits more than `count`.
+    pub const fn new(count: u64, period: Duration) -> Self {
+        Self::of(count, Period::Length(period))
+    }
+
+    const fn of(count: u64, period: Period) -> Self {
+        Self { count, period, algorithm: None, burst: None, time_zone: None }
+    }
+
+    /// `count` in any one second.
+    pub const fn per_second(count: u64) -> Self {
+        Self::new(count, Duration::from_secs(1))
+    }
+
+    /// `count` in any 60 seconds.
+    pub const fn per_minute(count: u64) -> Self {
+        Self::new(count, Duration::from_secs(60))
+    }
+
+    /// `count` in any 60 minutes.
+    pub const fn per_hour(count: u64) -> Self {
+        Self::new(count, Duration::from_secs(3600))
+    }
+
+    /// `count` in any 24 hours or, with a [time zone](Self::time_zone), in each calendar day.
+    pub const fn per_day(count: u64) -> Self {
+        Self::new(count, DAY)
+    }
+
+    /// `count` in each calendar month, in UTC unless a [time zone](Self::time_zone) is given.
+    pub const fn per_month(count: u64) -> Self {
+        Self::of(count, Period::Month)
+    }
+
+    /// A sliding window, which is the default.
+    pub fn sliding(self) -> Self {
+        Self { algorithm: Some(Algorithm::Sliding), ..self }
+    }
+
+    /// Even pacing: a unit comes back every `period / count`, and up to the [burst](Self::burst) can be saved.
+    pub fn gcra(self) -> Self {
+        Self { algorithm: Some(Algorithm::Gcra), ..self }
+    }
+
+    /// The most that GCRA admits at once. The default is the count. It implies [`gcra`](Self::gcra).
+    pub fn burst(self, burst: u64) -> Self {
+        Self { burst: Some(burst), ..self }
+    }
+
+    /// A count that starts again at each multiple of the period since the Unix epoch.
+    pub fn fixed(self) -> Self {
+        Self { algorithm: Some(Algorithm::Fixed), ..self }
+    }
+
+    /// A count that starts again each calendar day or month in this IANA time zone.
+    pub fn time_zone(self, name: &str) -> Self {
+        Self { time_zone: Some(name.into()), ..self }
+    }
+
+    /// The units in one period.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// The period, or `None` for a calendar month.
+    pub fn period(&self) -> Option<Duration> {
+        match self.period {
+            Period::Length(length) => Some(length),
+            Period::Month => None,
+        }
+    }
+
+    pub(super) fn schedule(&self) -> Result<Schedule, Error> {
+        let limit = self.count;
+        if limit.max(self.burst.unwrap_or(0)) > MAX_LIMIT {
+            return Err(Error::invalid(format!("a quota's count and burst can be at most {MAX_LIMIT}")));
+        }
+        let calendar = self.time_zone.is_some() || self.period == Period::Month;
+        let implied = match (calendar, self.burst) {
+            (true, _) => Algorithm::Fixed,
+            (false, Some(_)) => Algorithm::Gcra,
+            (false, None) => Algorithm::Sliding,
+        };
+        let algorithm = self.algorithm.unwrap_or(implied);
+        if self.burst.is_some() && algorithm != Algorithm::Gcra {
+            return Err(Error::invalid("only a GCRA quota has a burst"));
+        }
+        if calendar && algorithm != Algorithm::Fixed {
+            return Err(Error::invalid(
+                "a quota by month or in a time zone is a fixed window: name no other algorithm",
+            ));
+        }
+
+        let zone = self.time_zone.as_deref();
+        let period = match self.period {
+            Period::Month => return Schedule::calendar(limit, CalendarUnit::Month, zone),
+            Period::Length(DAY) if calendar => return Schedule::calendar(limit, CalendarUnit::Day, zone),
+            Period::Length(_) if calendar => return Err(Error::invalid("a time zone needs a quota per day or month")),
+            Period::Length(period) if (Duration::from_micros(1)..=MAX_PERIOD).contains(&period) => period,
+            Period::Length(period) => {
+                return Err(Error::invalid(format!("a period must be from 1 microsecond to 10 years, not {period:?}")));
+            }
+        };
+        let window = micros(period + Duration::from_nanos(999));
+        Ok(Schedule::Steady(match algorithm {
+            Algorithm::Gcra if limit > 0 => self.paced(period)?,
+            Algorithm::Sliding | Algorithm::Gcra => Rate::Sliding { limit, window },
+            Algorithm::Fixed => Rate::Fixed { limit, window },
+        }))
+    }
+
+    fn paced(&self, period: Duration) -> Result<Rate, Error> {
+        let (nanos, burst) = (period.as_nanos() as u64, self.burst.unwrap_or(self.count));
+        let (interval, lost) = (nanos / self.count, nanos % self.count);
+        if lost > nanos / 1001 {
+            return Err(Error::invalid("GCRA cannot keep within 0.1% of so high a rate: use a sliding window"));
+        }
+        if interval.saturating_mul(burst.max(1)) > MAX_DEBT_NANOS {
+            return Err(Error::invalid("a GCRA burst must come back within 100 days: use a sliding window"));
+        }
+        Ok(Rate::Gcra { burst, interval })
+    }
+}
+
+/// Reads a count and a period, such as `120/1m`, `120 / minute`, `5 per 15 min`, `1_000/day` or `10000/month`.
+impl FromStr for Quota {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let bad = |why| Error::invalid(format!("cannot read the quota {text:?}: {why}; write it like \"120/1m\""));
+        let lower = text.to_lowercase();
+        let halves = lower.split_once('/').or_else(|| lower.split_once(" per "));
+        let (count, period) = halves.ok_or_else(|| bad("it needs a count and a period"))?;
+        let count = count.trim().replace('_', "").parse().map_err(|_| bad("the count is not a whole number"))?;
+        if text.trim_end().strip_suffix('M').is_some_and(|rest| !rest.ends_with(char::is_alphabetic)) {
+            return Err(bad("`M` could be minutes or months"));
+        }
+        let period = period.trim();
+        let period = if period.starts_with(char::is_alphabetic) { format!("1{period}") } else { period.to_owned() };
+        let span: jiff::Span = period.parse().map_err(|_| bad("the period is not a length of time"))?;
+        if span.fieldwise() == jiff::Span::new().months(1) {
+            return Ok(Self::per_month(count));
+        }
+        let length =
+            Self::length_of(span).ok_or_else(|| bad("give one month, or a period in weeks or shorter units"))?;
+        Ok(Self::new(count, length))
+    }
+}
+
+/// Not part of the API.
+#[doc(hidden)]
+impl Quota {
+    /// Counts a day as 24 hours, and refuses months, years and the past.
+    pub fn length_of(span: jiff::Span) -> Option<Duration> {
+        let length: SignedDuration = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;
+        length.try_into().ok()
+    }
+}

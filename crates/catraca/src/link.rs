@@ -1,0 +1,104 @@
+//! The way to a store: a deadline on every call, and a breaker that keeps a dead store from adding that deadline to
+//! every request.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use catraca_core::__private::{Ask, CounterAction, Demand, Rate, Reply, Request, RuleName, Span};
+use catraca_core::{Op, Store, StoreError, StoreErrorKind};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::Error;
+
+/// A store that queues calls knows whether it is slow or overloaded, so it gets to say so first.
+const GRACE: Duration = Duration::from_millis(20);
+const PROBE_PAUSE: Duration = Duration::from_millis(100);
+/// One refused or dropped connection is routine: the next call reconnects.
+const FAILURES_TO_OPEN: u32 = 3;
+
+pub(crate) struct Link {
+    pub store: Box<dyn Store>,
+    deadline: Duration,
+    open: AtomicBool,
+    answers: AtomicU64,
+    failures_in_a_row: AtomicU32,
+}
+
+impl Link {
+    pub fn new(store: Box<dyn Store>, deadline: Duration) -> Arc<Self> {
+        Arc::new(Self { store, deadline, open: false.into(), answers: 0.into(), failures_in_a_row: 0.into() })
+    }
+
+    pub fn check_deadline(deadline: Duration) -> Result<(), Error> {
+        if deadline.is_zero() || deadline > Duration::from_secs(3600) {
+            return Err(Error::invalid(format!("a deadline must be above zero and at most an hour, not {deadline:?}")));
+        }
+        Ok(())
+    }
+
+    /// Fails at once while the breaker is open.
+    pub async fn call(self: &Arc<Self>, request: Request<'_>) -> Result<Reply, StoreError> {
+        if self.open.load(Relaxed) {
+            return Err(StoreError::new(StoreErrorKind::Unavailable, "the store is down, and is being probed"));
+        }
+        let answers = self.answers.load(Relaxed);
+        let result = self.insist(request).await;
+        if let Err(error) = &result
+            && error.kind().is_outage()
+        {
+            // While other calls are answered, only a part of the store is down.
+            let silent = error.kind() == StoreErrorKind::Timeout && self.answers.load(Relaxed) == answers;
+            let failures = self.failures_in_a_row.fetch_add(1, Relaxed).saturating_add(1);
+            let refusing = error.kind() != StoreErrorKind::Timeout && failures >= FAILURES_TO_OPEN;
+            if (silent || refusing) && !self.open.swap(true, Relaxed) {
+                tokio::spawn(OpenBreaker(Arc::downgrade(self)).probe_until_answered());
+            }
+        }
+        result
+    }
+
+    /// Calls the store whatever the breaker says.
+    pub async fn insist(&self, request: Request<'_>) -> Result<Reply, StoreError> {
+        let deadline = Instant::now() + self.deadline;
+        let op = Op::new(request, Some(deadline.into_std()));
+        let Ok(result) = timeout_at(deadline + GRACE, self.store.execute(&op)).await else {
+            let message = format!("the store did not answer within {:?}", self.deadline);
+            return Err(StoreError::new(StoreErrorKind::Timeout, message).with_possible_write());
+        };
+        if result.is_ok() {
+            self.answers.fetch_add(1, Relaxed);
+            self.failures_in_a_row.store(0, Relaxed);
+        }
+        result.map(|outcome| outcome.0)
+    }
+}
+
+/// The breaker is open for as long as this lives, so it cannot stay open after its runtime has gone.
+struct OpenBreaker(Weak<Link>);
+
+impl OpenBreaker {
+    /// The probe writes, since a store may serve only reads, and moves over subjects, since a cluster may be partly up.
+    async fn probe_until_answered(self) {
+        let rule = RuleName::new("catraca:probe");
+        let demand = Demand { rate: Rate::Fixed { limit: 1 << 40, window: 1_000_000 }, cost: 1, shadow: false };
+        for round in 0u64.. {
+            sleep(PROBE_PAUSE).await;
+            let Some(link) = self.0.upgrade() else { return };
+            let subject = round.to_string();
+            let asks = [Ask { rule: &rule, subject: (&subject).into(), demand }];
+            let result = link.insist(Request::Counters(&asks, &CounterAction::Check { valid: Span::ALWAYS })).await;
+            if !result.is_err_and(|error| error.kind().is_outage()) {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for OpenBreaker {
+    fn drop(&mut self) {
+        if let Some(link) = self.0.upgrade() {
+            link.open.store(false, Relaxed);
+        }
+    }
+}

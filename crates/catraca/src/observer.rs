@@ -1,0 +1,213 @@
+#[cfg(feature = "metrics")]
+mod metrics;
+#[cfg(feature = "tracing")]
+mod tracing;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+#[cfg(feature = "metrics")]
+pub use self::metrics::MetricsObserver;
+#[cfg(feature = "tracing")]
+pub use self::tracing::TracingObserver;
+use crate::{LimitStatus, StoreError};
+
+/// Hears of everything that Catraca decides. It is called on the request's path, so it must not block.
+///
+/// ```
+/// use catraca_store_memory::{Event, EventKind, Limiter, MemoryStore};
+///
+/// let limiter = Limiter::builder(MemoryStore::new())
+///     .observer(|event: &Event<'_>| {
+///         if event.kind() == EventKind::Denied {
+///             eprintln!("denied by {:?}", event.rule());
+///         }
+///     })
+///     .build()?;
+/// # Ok::<(), catraca::Error>(())
+/// ```
+pub trait Observer: Send + Sync + 'static {
+    /// Called once for each event.
+    fn observe(&self, event: &Event<'_>);
+}
+
+impl<F: Fn(&Event<'_>) + Send + Sync + 'static> Observer for F {
+    fn observe(&self, event: &Event<'_>) {
+        self(event);
+    }
+}
+
+/// What happened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// A limit was charged.
+    Allowed,
+    /// A limit had too little left, or can never fit the cost.
+    Denied,
+    /// A shadow rule would have refused.
+    ShadowDenied,
+    /// A store call failed.
+    StoreFailed,
+    /// A limit let a check pass uncounted, because the store is down.
+    FailedOpen,
+    /// A limit was decided on the fallback store.
+    FellBack,
+    /// A full memory store dropped live counters, which had spent less than half their limits.
+    Evicted,
+    /// A key's first attempt began.
+    Claimed,
+    /// A later attempt began, after an unknown outcome.
+    TookOver,
+    /// A kept result was given again.
+    Replayed,
+    /// An attempt ended with its outcome unknown.
+    Abandoned,
+    /// An attempt's result was not recorded: it was taken over, its record was gone, or the store stayed down.
+    Lost,
+    /// An HTTP request's caller is known, and its limits come next.
+    Identified,
+    /// An HTTP request was refused, by Catraca or by the application.
+    Refused,
+}
+
+impl EventKind {
+    /// A name in snake case, for labels and logs.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Allowed => "allowed",
+            Self::Denied => "denied",
+            Self::ShadowDenied => "shadow_denied",
+            Self::StoreFailed => "store_failed",
+            Self::FailedOpen => "failed_open",
+            Self::FellBack => "fell_back",
+            Self::Evicted => "evicted",
+            Self::Claimed => "claimed",
+            Self::TookOver => "took_over",
+            Self::Replayed => "replayed",
+            Self::Abandoned => "abandoned",
+            Self::Lost => "lost",
+            Self::Identified => "identified",
+            Self::Refused => "refused",
+        }
+    }
+}
+
+/// One thing that happened, with what is known about it. Its `Debug` output holds no attribute or subject.
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    kind: EventKind,
+    rule: Option<&'a str>,
+    status: Option<&'a LimitStatus>,
+    error: Option<&'a StoreError>,
+    code: Option<&'a str>,
+    message: Option<&'a str>,
+    retry_after: Option<Duration>,
+    attributes: Option<&'a dyn Attributes>,
+}
+
+/// The caller behind an event.
+#[doc(hidden)]
+pub trait Attributes: Sync {
+    fn attribute(&self, name: &str) -> Option<&str>;
+}
+
+impl<'a> Event<'a> {
+    /// What happened.
+    pub fn kind(&self) -> EventKind {
+        self.kind
+    }
+
+    /// The name of the limit or rule concerned.
+    pub fn rule(&self) -> Option<&'a str> {
+        self.rule
+    }
+
+    /// The limit's state, for `Allowed`, `Denied` and `ShadowDenied`.
+    pub fn status(&self) -> Option<&'a LimitStatus> {
+        self.status
+    }
+
+    /// The store's error, for `StoreFailed`, `FailedOpen` and `FellBack`.
+    pub fn error(&self) -> Option<&'a StoreError> {
+        self.error
+    }
+
+    /// The refusal's code, for `Refused`.
+    pub fn code(&self) -> Option<&'a str> {
+        self.code
+    }
+
+    /// The refusal's message, for `Refused`.
+    pub fn message(&self) -> Option<&'a str> {
+        self.message
+    }
+
+    /// The wait that the caller was told, for `Refused`.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    /// Under HTTP, once the caller is known: one of its attributes, such as `account`, or the request's `method` or
+    /// `path`. These may be secrets, and are not fit for labels.
+    pub fn attribute(&self, name: &str) -> Option<&'a str> {
+        self.attributes?.attribute(name)
+    }
+}
+
+/// Not part of the API.
+#[doc(hidden)]
+impl<'a> Event<'a> {
+    pub fn new(kind: EventKind, rule: Option<&'a str>, attributes: Option<&'a dyn Attributes>) -> Self {
+        Self { kind, rule, attributes, status: None, error: None, code: None, message: None, retry_after: None }
+    }
+
+    pub fn with_refusal(self, code: &'a str, message: &'a str, retry_after: Option<Duration>) -> Self {
+        Self { code: Some(code), message: Some(message), retry_after, ..self }
+    }
+
+    pub(crate) fn with_status(self, status: &'a LimitStatus) -> Self {
+        Self { status: Some(status), ..self }
+    }
+
+    pub(crate) fn with_error(self, error: &'a StoreError) -> Self {
+        Self { error: Some(error), ..self }
+    }
+}
+
+impl fmt::Debug for Event<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kind, rule, code, error, .. } = self;
+        let mut event = f.debug_struct("Event");
+        event.field("kind", kind).field("rule", rule).field("code", code).field("error", error).finish_non_exhaustive()
+    }
+}
+
+/// Every observer that was added.
+#[doc(hidden)]
+#[derive(Clone, Default)]
+pub struct Observers(Vec<Arc<dyn Observer>>);
+
+impl Observers {
+    pub fn add(&mut self, observer: impl Observer) {
+        self.0.push(Arc::new(observer));
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Observer for Observers {
+    fn observe(&self, event: &Event<'_>) {
+        self.0.iter().for_each(|observer| observer.observe(event));
+    }
+}
+
+impl fmt::Debug for Observers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Observers").field(&self.0.len()).finish()
+    }
+}

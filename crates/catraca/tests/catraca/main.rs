@@ -1,0 +1,6 @@
+//! What `Limiter` and `Idempotency` add to a store. Time is Tokio's, and paused.
+
+mod attempts;
+mod outages;
+mod quotas;
+mod rig;

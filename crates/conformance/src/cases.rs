@@ -1,0 +1,103 @@
+//! The list of cases, and how one is run.
+
+mod adjustments;
+mod algorithms;
+mod checks;
+mod keys;
+mod owners;
+mod quota_changes;
+
+use std::sync::Arc;
+
+use catraca::{ManualClock, Store};
+
+use crate::rig::Rig;
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __with_cases {
+    ($then:path, $first:tt) => {
+        $then! { $first
+            algorithms:
+                sliding_window_refuses_across_a_minute_boundary
+                sliding_window_gives_units_back_in_order
+                long_log_gives_a_unit_back_at_most_one_slice_late
+                gcra_paces_after_its_burst
+                gcra_keeps_fractions_of_a_microsecond
+                fixed_window_starts_again_on_the_boundary
+                calendar_days_of_23_and_25_hours_have_one_quota_each
+                calendar_month_ends_after_31_january
+                idle_key_has_its_burst_and_no_more
+                clock_that_steps_back_grants_nothing;
+            checks:
+                advertised_wait_is_exact_and_retrying_does_not_lengthen_it
+                refused_check_spends_no_other_limit
+                wait_is_the_longest_of_all_limits
+                cost_above_the_limit_never_fits
+                extreme_costs_and_quotas_get_answers
+                rules_and_subjects_have_separate_counters
+                shadow_limit_is_counted_and_refuses_nothing
+                simultaneous_checks_admit_exactly_the_limit
+                simultaneous_checks_in_opposite_orders_are_all_or_nothing;
+            quota_changes:
+                changed_plan_keeps_the_usage
+                changed_algorithm_keeps_the_usage
+                wait_allows_for_a_dated_cut
+                wait_ends_at_a_dated_raise;
+            adjustments:
+                peek_spends_nothing
+                reset_restores_the_limit_and_voids_receipts
+                refund_gives_back_its_own_charge
+                refund_of_an_expired_charge_gives_nothing
+                gcra_refunds_only_the_latest_charge;
+            keys:
+                finished_key_replays_its_bytes
+                mismatch_is_reported_before_in_progress
+                scopes_keep_equal_keys_apart
+                released_key_is_free_for_any_request
+                abandoned_key_is_taken_over_with_the_next_attempt
+                held_key_waits_for_an_operator
+                result_too_large_to_keep_never_runs_again
+                key_is_new_at_the_instant_retention_ends
+                simultaneous_claims_run_once
+                one_job_runs_for_an_identity
+                flood_evicts_no_record;
+            owners:
+                lease_lapses_at_its_instant_unless_renewed
+                owner_may_finish_after_its_lease_if_nobody_took_over
+                deposed_owner_changes_nothing
+                repeated_commands_have_the_same_outcome
+                late_duplicate_of_a_claim_is_harmless
+                nothing_changes_a_done_record
+                completing_a_record_that_is_gone_is_lost
+                withdrawn_attempt_leaves_an_earlier_outcome_unknown;
+        }
+    };
+}
+
+macro_rules! dispatch {
+    ({} $($module:ident: $($case:ident)*;)*) => {
+        #[doc(hidden)]
+        pub const NAMES: &[&str] = &[$($(stringify!($case),)*)*];
+
+        async fn dispatch(name: &str, rig: Rig) {
+            match name {
+                $($(stringify!($case) => Box::pin($module::$case(rig)).await,)*)*
+                _ => panic!("there is no case {name}"),
+            }
+        }
+    };
+}
+
+__with_cases!(dispatch, {});
+
+/// Runs one case, and panics if the store fails it.
+#[doc(hidden)]
+pub fn run<S: Store>(name: &str, open: impl AsyncFnOnce(ManualClock) -> S) {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build().unwrap();
+    runtime.block_on(async {
+        let clock = ManualClock::new();
+        let store = Arc::new(open(clock.clone()).await);
+        dispatch(name, Rig::new(clock, store)).await;
+    });
+}

@@ -1,0 +1,155 @@
+//! Idempotency keys, as an application uses them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use catraca::{Claim, Claimed, Error, Idempotency, Key, KeyState, OnUnknown, Quota, Started};
+
+use crate::rig::{Rig, TICK, limit, secs};
+
+fn key() -> Key {
+    Key::new("acme", "1").fingerprint("pay 5")
+}
+
+async fn claim(keys: &Idempotency, key: Key) -> Claim {
+    match keys.claim(&key).await {
+        Ok(Claimed::New(claim)) => claim,
+        other => panic!("wanted a new claim, got {other:?}"),
+    }
+}
+
+async fn replay(keys: &Idempotency, key: Key) -> Vec<u8> {
+    match keys.claim(&key).await {
+        Ok(Claimed::Replay(result)) => result,
+        other => panic!("wanted a replay, got {other:?}"),
+    }
+}
+
+pub async fn finished_key_replays_its_bytes(rig: Rig) {
+    let keys = rig.keys().build().unwrap();
+    for length in [0, 1, 256, 1 << 20] {
+        let (key, result) =
+            (Key::new("acme", &length.to_string()), (0..length).map(|byte| byte as u8).collect::<Vec<_>>());
+        claim(&keys, key).await.complete(&result).await.unwrap();
+        assert!(replay(&keys, key).await == result, "{length} bytes");
+    }
+}
+
+pub async fn mismatch_is_reported_before_in_progress(rig: Rig) {
+    let (keys, other) = (rig.keys().build().unwrap(), key().fingerprint("pay 6"));
+    let running = claim(&keys, key()).await;
+    assert!(matches!(keys.claim(&other).await, Err(Error::KeyReused)));
+    assert!(matches!(keys.claim(&key()).await, Err(Error::InProgress)));
+    running.complete(b"paid").await.unwrap();
+    assert!(matches!(keys.claim(&other).await, Err(Error::KeyReused)));
+}
+
+pub async fn scopes_keep_equal_keys_apart(rig: Rig) {
+    let keys = rig.keys().build().unwrap();
+    let all =
+        [Key::new("a", "1"), Key::new("b", "1"), Key::new(&["a", ""], "1"), Key::new((), "a1"), Key::new("a1", "")];
+    for (index, key) in (0..).zip(all) {
+        claim(&keys, key).await.complete(&[index]).await.unwrap();
+    }
+    for (index, key) in (0..).zip(all) {
+        assert_eq!(replay(&keys, key).await, [index]);
+    }
+}
+
+pub async fn released_key_is_free_for_any_request(rig: Rig) {
+    let keys = rig.keys().build().unwrap();
+    claim(&keys, key()).await.release().await.unwrap();
+    assert_eq!(keys.inspect(&key()).await.unwrap(), KeyState::Absent);
+    assert_eq!(claim(&keys, key().fingerprint("pay 6")).await.attempt(), 1);
+}
+
+pub async fn abandoned_key_is_taken_over_with_the_next_attempt(rig: Rig) {
+    let keys = rig.keys().build().unwrap();
+    let first = claim(&keys, key()).await;
+    let downstream_key = first.downstream_key();
+    first.abandon().await.unwrap();
+    assert!(matches!(keys.claim(&key().fingerprint("pay 6")).await, Err(Error::KeyReused)));
+    let second = claim(&keys, key()).await;
+    assert_eq!((second.attempt(), second.downstream_key()), (2, downstream_key));
+}
+
+pub async fn held_key_waits_for_an_operator(rig: Rig) {
+    let keys = rig.keys().on_unknown(OnUnknown::Hold).build().unwrap();
+    let running = claim(&keys, key()).await;
+    assert!(matches!(keys.resolve(&key(), b"early").await, Err(Error::InProgress)));
+    assert!(matches!(keys.forget(&key()).await, Err(Error::InProgress)));
+    rig.clock.advance(secs(3600));
+    assert!(matches!(keys.claim(&key()).await, Err(Error::OutcomeUnknown)));
+    assert!(matches!(keys.inspect(&key()).await, Ok(KeyState::Unknown { attempt: 1, .. })));
+
+    keys.resolve(&key(), b"it was paid").await.unwrap();
+    assert!(matches!(running.complete(b"late").await, Err(Error::Lost)));
+    assert!(matches!(keys.resolve(&key(), b"again").await, Err(Error::Invalid(_))));
+    assert_eq!(replay(&keys, key()).await, b"it was paid");
+
+    assert!(matches!(keys.forget(&key()).await, Ok(KeyState::Done { .. })));
+    claim(&keys, key()).await.abandon().await.unwrap();
+    rig.clock.advance(secs(86_400));
+    assert_eq!(claim(&keys, key()).await.attempt(), 1);
+}
+
+pub async fn result_too_large_to_keep_never_runs_again(rig: Rig) {
+    let keys = rig.keys().max_result(4).build().unwrap();
+    claim(&keys, key()).await.complete(b"12345").await.unwrap();
+    rig.clock.advance(secs(7200));
+    assert!(matches!(keys.claim(&key()).await, Err(Error::TooLargeToReplay)));
+}
+
+pub async fn key_is_new_at_the_instant_retention_ends(rig: Rig) {
+    let keys = rig.keys().retention(secs(30 * 86_400)).build().unwrap();
+    let running = claim(&keys, key()).await;
+    rig.clock.advance(secs(5));
+    running.complete(b"paid").await.unwrap();
+    rig.clock.advance(secs(30 * 86_400) - TICK);
+    assert_eq!(replay(&keys, key()).await, b"paid");
+    rig.clock.advance(TICK);
+    assert_eq!(claim(&keys, key().fingerprint("pay 6")).await.attempt(), 1);
+}
+
+pub async fn simultaneous_claims_run_once(rig: Rig) {
+    let (keys, runs) = (rig.keys().build().unwrap(), Arc::new(AtomicU32::new(0)));
+    let answers = rig.together(160, |_, index| {
+        let (keys, runs) = (keys.clone(), runs.clone());
+        async move {
+            let key = Key::new("acme", &(index / 16).to_string());
+            let once = keys.run_once(&key, |_| async move { Ok(runs.fetch_add(1, Ordering::SeqCst)) }).await;
+            match once {
+                Err(Error::InProgress) => None,
+                once => Some((index / 16, once.unwrap().value)),
+            }
+        }
+    });
+    let distinct: std::collections::HashSet<_> = answers.await.into_iter().flatten().collect();
+    assert_eq!((runs.load(Ordering::SeqCst), distinct.len()), (10, 10));
+}
+
+pub async fn one_job_runs_for_an_identity(rig: Rig) {
+    let jobs = rig.keys().build().unwrap();
+    let Started::New(first) = jobs.start_job("car", "job-1").await.unwrap() else { panic!("no job was running") };
+    assert!(matches!(jobs.start_job("car", "job-2").await, Ok(Started::Running(id)) if id == "job-1"));
+    assert!(matches!(jobs.start_job("van", "job-3").await, Ok(Started::New(_))));
+    first.finish().await.unwrap();
+    assert!(matches!(jobs.start_job("car", "job-4").await, Ok(Started::New(_))));
+}
+
+pub async fn flood_evicts_no_record(rig: Rig) {
+    let keys = rig.keys().build().unwrap();
+    claim(&keys, key()).await.complete(b"paid").await.unwrap();
+    let flood = rig.together(50, |rig, task| {
+        let (keys, api) = (keys.clone(), limit("api", Quota::per_hour(1)));
+        async move {
+            for name in (0..20).map(|index| format!("{task}.{index}")) {
+                // A full store may refuse any of these.
+                let _ = rig.limiter.check(api.of(&name)).await;
+                let _ = keys.run_once(&Key::new("flood", &name), |_| async { Ok::<_, Error>(()) }).await;
+            }
+        }
+    });
+    flood.await;
+    assert_eq!(replay(&keys, key()).await, b"paid");
+}

@@ -1,0 +1,73 @@
+//! What each case is given.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca::{
+    Charge, Decision, Idempotency, IdempotencyBuilder, Limit, Limiter, ManualClock, OnStoreFailure, Quota, Store,
+};
+use futures_util::future::join_all;
+
+/// The suite judges answers, not speed.
+const DEADLINE: Duration = Duration::from_secs(20);
+
+#[derive(Clone)]
+pub(crate) struct Rig {
+    pub clock: ManualClock,
+    pub store: Arc<dyn Store>,
+    pub limiter: Limiter,
+}
+
+impl Rig {
+    pub fn new(clock: ManualClock, store: Arc<dyn Store>) -> Self {
+        let limiter = Limiter::builder(store.clone()).deadline(DEADLINE).cache_denials(false).build().unwrap();
+        Self { clock, store, limiter }
+    }
+
+    pub fn keys(&self) -> IdempotencyBuilder {
+        Idempotency::builder(self.store.clone()).deadline(DEADLINE)
+    }
+
+    pub async fn check<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Decision {
+        self.limiter.check(charges).await.unwrap()
+    }
+
+    /// How many of `tries` checks in a row are allowed.
+    pub async fn admitted(&self, charge: Charge<'_>, tries: u32) -> u32 {
+        let mut admitted = 0;
+        for _ in 0..tries {
+            admitted += u32::from(self.check(charge).await.is_allowed());
+        }
+        admitted
+    }
+
+    pub async fn remaining(&self, charge: Charge<'_>) -> u64 {
+        self.limiter.peek(charge).await.unwrap().limits()[0].remaining()
+    }
+
+    /// Runs `count` tasks at once, on several threads.
+    pub async fn together<T: Send + 'static, F>(&self, count: usize, task: impl Fn(Self, usize) -> F) -> Vec<T>
+    where
+        F: Future<Output = T> + Send + 'static,
+    {
+        let tasks = (0..count).map(|index| tokio::spawn(task(self.clone(), index)));
+        join_all(tasks).await.into_iter().map(Result::unwrap).collect()
+    }
+}
+
+/// Fails closed, so that no failure of the store passes for an answer.
+pub(crate) fn limit(name: &str, quota: Quota) -> Limit {
+    Limit::new(name, quota).unwrap().on_store_failure(OnStoreFailure::Closed)
+}
+
+/// `count` a minute under each algorithm, each with a counter of its own.
+pub(crate) fn each_algorithm(count: u64) -> [Limit; 3] {
+    let quota = || Quota::per_minute(count);
+    [limit("sliding", quota()), limit("gcra", quota().gcra()), limit("fixed", quota().fixed())]
+}
+
+pub(crate) const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+pub(crate) const TICK: Duration = Duration::from_micros(1);

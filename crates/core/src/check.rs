@@ -1,0 +1,82 @@
+//! Several limits decided together: all are charged, or none.
+
+use crate::counter::Counter;
+use crate::rate::Rate;
+use crate::{Decision, LimitStatus, Timestamp, Verdict};
+
+/// What a check asks of one counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(hidden)]
+pub struct Demand {
+    pub rate: Rate,
+    pub cost: u64,
+    /// Counted and reported, but never the reason for a refusal.
+    pub shadow: bool,
+}
+
+/// The stretch of the store's time in which an operation's rates hold. Calendars and dated changes end it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
+pub struct Span {
+    pub from: u64,
+    pub until: u64,
+}
+
+impl Span {
+    pub const ALWAYS: Self = Self { from: 0, until: 1 << 53 };
+
+    pub fn contains(self, now: Timestamp) -> bool {
+        (self.from..self.until).contains(&now.0)
+    }
+
+    pub fn intersect(self, other: Self) -> Self {
+        Self { from: self.from.max(other.from), until: self.until.min(other.until) }
+    }
+}
+
+/// Decides `demands` against their counters, and with `spend` charges them if every enforced one fits.
+#[doc(hidden)]
+pub fn check(demands: &[Demand], counters: &mut [Option<Counter>], spend: bool, now: Timestamp, out: &mut Decision) {
+    out.start(now);
+    for (demand, counter) in demands.iter().zip(&*counters) {
+        out.push(read(demand, counter, now));
+    }
+    if spend && out.verdict() == Verdict::Allowed {
+        for ((demand, counter), status) in demands.iter().zip(counters).zip(out.limits_mut()) {
+            if let Some(charged) = try_charge(demand, counter, now) {
+                *status = charged;
+            }
+        }
+    }
+}
+
+/// The same as [`check`] with one demand and `spend`, in one pass.
+#[inline(always)]
+#[doc(hidden)]
+pub fn check_one(demand: &Demand, counter: &mut Option<Counter>, now: Timestamp, out: &mut Decision) {
+    out.start(now);
+    match try_charge(demand, counter, now) {
+        Some(status) => out.push(status),
+        None => out.push(read(demand, counter, now)),
+    }
+}
+
+fn read(demand: &Demand, counter: &Option<Counter>, now: Timestamp) -> LimitStatus {
+    let limit = demand.rate.limit();
+    let level = Counter::level(counter, demand.rate, demand.cost, now);
+    let verdict = match demand.cost {
+        cost if cost <= level.remaining => Verdict::Allowed,
+        cost if cost <= limit => Verdict::Denied,
+        _ => Verdict::NeverFits,
+    };
+    LimitStatus::new(demand, verdict, level, None)
+}
+
+#[inline(always)]
+fn try_charge(demand: &Demand, counter: &mut Option<Counter>, now: Timestamp) -> Option<LimitStatus> {
+    if demand.cost == 0 || demand.cost > demand.rate.limit() {
+        return None;
+    }
+    let (level, stamp) = Counter::try_charge(counter, demand.rate, demand.cost, now)?;
+    Some(LimitStatus::new(demand, Verdict::Allowed, level, Some(stamp)))
+}

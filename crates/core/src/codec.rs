@@ -1,0 +1,60 @@
+//! The stored format: a version byte, then bincode with fixed-size little-endian integers, which Lua can splice.
+
+use bincode::config::{self, Config};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{StoreError, StoreErrorKind};
+
+const VERSION: u8 = 1;
+
+/// The largest result that a record can hold.
+#[doc(hidden)]
+pub const MAX_RESULT_BYTES: usize = 16 << 20;
+const MAX_CELL_BYTES: usize = MAX_RESULT_BYTES + 1024;
+
+fn format() -> impl Config {
+    config::legacy().with_limit::<MAX_CELL_BYTES>()
+}
+
+#[doc(hidden)]
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(96);
+    bytes.push(VERSION);
+    bincode::serde::encode_into_std_write(value, &mut bytes, format()).expect("plain data encodes into a Vec");
+    bytes
+}
+
+#[doc(hidden)]
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StoreError> {
+    match bytes {
+        [VERSION, body @ ..] => match bincode::serde::decode_from_slice(body, format()) {
+            Ok((value, read)) if read == body.len() => Ok(value),
+            Ok(_) => Err(corrupt()),
+            Err(error) => Err(corrupt().with_source(error)),
+        },
+        [] => Err(corrupt()),
+        [version, ..] => Err(StoreError::new(
+            StoreErrorKind::Unsupported,
+            format!("a stored cell has format version {version}, and this release reads {VERSION}: upgrade Catraca"),
+        )),
+    }
+}
+
+pub(crate) fn corrupt() -> StoreError {
+    StoreError::new(StoreErrorKind::Corrupt, "a stored cell is corrupt: reset the limit or forget the key")
+}
+
+/// Seven bytes hold every time and cost, and keep a full log under 2 KB.
+pub(crate) mod u56 {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(value: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+        (*value as u32, (value >> 32) as u16, (value >> 48) as u8).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+        let (low, middle, high) = <(u32, u16, u8)>::deserialize(deserializer)?;
+        Ok(u64::from(low) | u64::from(middle) << 32 | u64::from(high) << 48)
+    }
+}

@@ -1,0 +1,77 @@
+use std::error::Error;
+use std::sync::Arc;
+
+/// Why a store could not answer.
+///
+/// ```
+/// # use catraca_core::{StoreError, StoreErrorKind};
+/// let cause = std::io::Error::other("connection reset");
+/// let error = StoreError::new(StoreErrorKind::Unavailable, "the commit got no reply")
+///     .with_source(cause)
+///     .with_possible_write();
+/// assert!(error.may_have_written());
+/// ```
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct StoreError {
+    kind: StoreErrorKind,
+    may_have_written: bool,
+    message: Arc<str>,
+    source: Option<Arc<dyn Error + Send + Sync>>,
+}
+
+/// The kinds of [`StoreError`]. Only an [outage](Self::is_outage) lets a limit fail open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum StoreErrorKind {
+    /// The store cannot be reached.
+    Unavailable,
+    /// The store made no progress before the deadline.
+    Timeout,
+    /// The URL, path, credentials, rights or server settings are wrong.
+    Misconfigured,
+    /// The store works, but is full or has more calls than it can serve.
+    Overloaded,
+    /// A stored cell cannot be read.
+    Corrupt,
+    /// The operation, the cell's version or the schema is newer than this code.
+    Unsupported,
+}
+
+impl StoreErrorKind {
+    /// Whether the store as a whole is out of use. Callers can cause the other kinds, so those never fail open.
+    pub fn is_outage(self) -> bool {
+        matches!(self, Self::Unavailable | Self::Timeout | Self::Misconfigured)
+    }
+}
+
+impl StoreError {
+    /// An error after which nothing was written. The message must hold no secret.
+    pub fn new(kind: StoreErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, may_have_written: false, message: message.into().into(), source: None }
+    }
+
+    /// Adds the driver's own error.
+    #[must_use]
+    pub fn with_source(mut self, source: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        self.source = Some(source.into().into());
+        self
+    }
+
+    /// Says that the write was sent, and its outcome is unknown.
+    #[must_use]
+    pub fn with_possible_write(mut self) -> Self {
+        self.may_have_written = true;
+        self
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> StoreErrorKind {
+        self.kind
+    }
+
+    /// Whether the operation may have taken effect all the same.
+    pub fn may_have_written(&self) -> bool {
+        self.may_have_written
+    }
+}

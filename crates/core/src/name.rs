@@ -1,0 +1,149 @@
+//! How counters and keys are named. Only digests of length-prefixed parts reach a shared store, so no secret is
+//! stored in clear and no text can run into its neighbour.
+
+use std::fmt;
+
+/// Who or what is counted: one text, several parts, or `()` for everyone together.
+///
+/// ```
+/// # use catraca_core::Subject;
+/// let account = Subject::from("acme");
+/// let account_and_product = Subject::from(&["acme", "p1"]);
+/// let everyone = Subject::from(());
+/// ```
+///
+/// On Redis Cluster the first part chooses the slot, so put the tenant first.
+#[derive(Clone, Copy)]
+pub struct Subject<'a>(Parts<'a>);
+
+#[derive(Clone, Copy)]
+enum Parts<'a> {
+    One(&'a str),
+    Many(&'a [&'a str]),
+}
+
+impl<'a> Subject<'a> {
+    /// The parts, in order.
+    #[inline]
+    pub fn parts(&self) -> &[&'a str] {
+        match &self.0 {
+            Parts::One(part) => std::slice::from_ref(part),
+            Parts::Many(parts) => parts,
+        }
+    }
+}
+
+/// Shows no part, since one may be an API key.
+impl fmt::Debug for Subject<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subject").field("parts", &self.parts().len()).finish_non_exhaustive()
+    }
+}
+
+impl<'a> From<&'a str> for Subject<'a> {
+    #[inline]
+    fn from(part: &'a str) -> Self {
+        Self(Parts::One(part))
+    }
+}
+
+impl<'a> From<&'a String> for Subject<'a> {
+    #[inline]
+    fn from(part: &'a String) -> Self {
+        Self(Parts::One(part))
+    }
+}
+
+impl<'a> From<&'a [&'a str]> for Subject<'a> {
+    #[inline]
+    fn from(parts: &'a [&'a str]) -> Self {
+        Self(Parts::Many(parts))
+    }
+}
+
+impl<'a, const N: usize> From<&'a [&'a str; N]> for Subject<'a> {
+    #[inline]
+    fn from(parts: &'a [&'a str; N]) -> Self {
+        Self(Parts::Many(parts))
+    }
+}
+
+impl From<()> for Subject<'_> {
+    fn from((): ()) -> Self {
+        Self(Parts::Many(&[]))
+    }
+}
+
+/// Separates the users of one server. Stores with equal namespaces share limits and keys, and others share nothing.
+/// Any text will do, and the default is the empty one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Namespace(String);
+
+impl Namespace {
+    /// A namespace of this name.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self(name.into())
+    }
+
+    pub(crate) fn cell<'a>(&'a self, kind: &'a str, parts: impl IntoIterator<Item = &'a [u8]>) -> CellKey {
+        let digest = digest(kind, std::iter::once(self.0.as_bytes()).chain(parts));
+        CellKey(std::array::from_fn(|index| digest[index]))
+    }
+}
+
+/// The address of one cell in a store. It displays as 32 hex digits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CellKey([u8; 16]);
+
+impl CellKey {
+    /// The digest, which is evenly spread.
+    pub fn as_bytes(&self) -> &[u8; 16] {
+        &self.0
+    }
+}
+
+impl From<[u8; 16]> for CellKey {
+    fn from(bytes: [u8; 16]) -> Self {
+        Self(bytes)
+    }
+}
+
+impl fmt::Display for CellKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+impl fmt::Debug for CellKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A limit's name, with a short digest of it for tables in memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[doc(hidden)]
+pub struct RuleName {
+    pub text: Box<str>,
+    pub id: u64,
+}
+
+impl RuleName {
+    pub fn new(text: &str) -> Self {
+        let digest = digest("rule", [text.as_bytes()]);
+        Self { text: text.into(), id: u64::from_le_bytes(std::array::from_fn(|index| digest[index])) }
+    }
+}
+
+#[doc(hidden)]
+pub type Digest = [u8; 32];
+
+/// BLAKE3 of `kind` and the parts, each after its length as four little-endian bytes.
+#[doc(hidden)]
+pub fn digest<'a>(kind: &'a str, parts: impl IntoIterator<Item = &'a [u8]>) -> Digest {
+    let mut hasher = blake3::Hasher::new();
+    for part in std::iter::once(kind.as_bytes()).chain(parts) {
+        hasher.update(&(part.len() as u32).to_le_bytes()).update(part);
+    }
+    hasher.finalize().into()
+}

@@ -1,0 +1,101 @@
+use std::time::Instant;
+
+use crate::bound_op::{BoundOp, Work};
+use crate::check::{Demand, Span};
+use crate::counter::Stamp;
+use crate::idempotency::{ClaimReply, KeyAction, Settled};
+use crate::name::{Digest, RuleName};
+use crate::{Decision, KeyState, Namespace, Subject, Timestamp};
+
+/// One atomic operation. It is opaque, so a store gains each new algorithm by updating this crate.
+#[derive(Debug)]
+pub struct Op<'a> {
+    request: Request<'a>,
+    deadline: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
+pub enum Request<'a> {
+    Counters(&'a [Ask<'a>], &'a CounterAction),
+    Key(&'a Digest, &'a KeyAction),
+}
+
+/// A counter's name, and what is asked of it.
+#[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
+pub struct Ask<'a> {
+    pub rule: &'a RuleName,
+    pub subject: Subject<'a>,
+    pub demand: Demand,
+}
+
+#[derive(Clone, Debug)]
+#[doc(hidden)]
+pub enum CounterAction {
+    Check {
+        valid: Span,
+    },
+    /// Reads the counters as they will be at `as_of`, if that is in the future.
+    Peek {
+        valid: Span,
+        as_of: Timestamp,
+    },
+    /// One stamp for each counter.
+    Refund(Vec<Stamp>),
+    Reset,
+}
+
+impl<'a> Op<'a> {
+    #[doc(hidden)]
+    pub fn new(request: Request<'a>, deadline: Option<Instant>) -> Self {
+        Self { request, deadline }
+    }
+
+    #[doc(hidden)]
+    pub fn request(&self) -> Request<'a> {
+        self.request
+    }
+
+    /// When the caller stops waiting. A store need not enforce it.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    /// Turns the operation's names into the keys of cells in `namespace`.
+    pub fn bind(&self, namespace: &Namespace) -> BoundOp {
+        match self.request {
+            Request::Counters(asks, action) => {
+                let keys = asks.iter().map(|ask| {
+                    let parts = std::iter::once(&*ask.rule.text).chain(ask.subject.parts().iter().copied());
+                    namespace.cell("counter", parts.map(str::as_bytes))
+                });
+                let demands = asks.iter().map(|ask| ask.demand).collect();
+                BoundOp::new(keys.collect(), Work::Counters(demands, action.clone()))
+            }
+            Request::Key(name, action) => {
+                let kinds = &["record", "lease"][..1 + usize::from(action.uses_lease())];
+                let keys = kinds.iter().map(|kind| namespace.cell(kind, [&name[..]]));
+                BoundOp::new(keys.collect(), Work::Key(action.clone()))
+            }
+        }
+    }
+}
+
+/// What an operation answered. A store returns it as [`BoundOp::apply`] made it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outcome(#[doc(hidden)] pub Reply);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "a decision is the common reply, and must not allocate")]
+#[doc(hidden)]
+pub enum Reply {
+    Decided(Decision),
+    /// The store's clock is outside the operation's [`Span`]. Nothing was done.
+    Outside(Timestamp),
+    Adjusted,
+    Claim(ClaimReply),
+    Settled(Settled),
+    /// The key as it was before the operation.
+    State(KeyState),
+}

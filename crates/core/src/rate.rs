@@ -1,0 +1,43 @@
+use std::time::Duration;
+
+// These bounds keep every number, and the sums that the algorithms form, below 2^53, where Lua is exact.
+
+/// The largest count of a quota.
+#[doc(hidden)]
+pub const MAX_LIMIT: u64 = 1_000_000_000_000_000;
+/// The longest window, retention or lease.
+#[doc(hidden)]
+pub const MAX_PERIOD: Duration = Duration::from_secs(3660 * 86_400);
+/// The longest time that a GCRA burst may take to come back: 100 days.
+#[doc(hidden)]
+pub const MAX_DEBT_NANOS: u64 = 100 * 86_400 * 1_000_000_000;
+
+/// A validated quota, as the algorithms take it. Times are in microseconds, and `interval` is in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(hidden)]
+pub enum Rate {
+    Sliding { limit: u64, window: u64 },
+    Gcra { burst: u64, interval: u64 },
+    Fixed { limit: u64, window: u64 },
+    Calendar { limit: u64, start: u64, end: u64 },
+}
+
+impl Rate {
+    /// The most that can be spent at once.
+    #[inline]
+    pub fn limit(self) -> u64 {
+        match self {
+            Self::Sliding { limit, .. } | Self::Fixed { limit, .. } | Self::Calendar { limit, .. } => limit,
+            Self::Gcra { burst, .. } => burst,
+        }
+    }
+
+    /// The time in which a whole limit comes back.
+    pub fn window(self) -> Duration {
+        match self {
+            Self::Sliding { window, .. } | Self::Fixed { window, .. } => Duration::from_micros(window),
+            Self::Calendar { start, end, .. } => Duration::from_micros(end - start),
+            Self::Gcra { burst, interval } => Duration::from_nanos(burst * interval),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The two cells of an idempotency key. A heartbeat writes only the lease and a completion only the record, so an
+//! application's transaction can complete a key, at any isolation level, while heartbeats run.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Timestamp;
+use crate::idempotency::OwnerToken;
+use crate::name::Digest;
+
+/// The most former owners that a lease remembers. It bounds the cell under a flood of claims and releases.
+const MAX_RETIRED: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub expires: u64,
+    pub fingerprint: Digest,
+    pub owner: OwnerToken,
+    pub attempt: u32,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Phase {
+    Running {
+        job: String,
+    },
+    Unknown,
+    TooLarge,
+    Done {
+        codec: u8,
+        #[serde(with = "serde_bytes")]
+        result: Vec<u8>,
+    },
+}
+
+impl Phase {
+    /// The one payload codec so far: the bytes as they are.
+    pub const PLAIN: u8 = 0;
+
+    pub fn finished(result: Option<&[u8]>) -> Self {
+        result.map_or(Self::TooLarge, |result| Self::Done { codec: Self::PLAIN, result: result.to_vec() })
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self, Self::Done { .. } | Self::TooLarge)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Lease {
+    pub owner: OwnerToken,
+    pub until: u64,
+    pub retired: Vec<Retired>,
+}
+
+/// A former owner, whose late or repeated commands must do nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Retired {
+    pub token: OwnerToken,
+    pub until: u64,
+    /// Whether it gave the key up itself, so that a repeated release gets the same answer.
+    pub released: bool,
+}
+
+impl Lease {
+    pub fn expires(&self) -> u64 {
+        self.retired.iter().map(|retired| retired.until).fold(self.until, u64::max)
+    }
+
+    pub fn retire(&mut self, retired: Retired) {
+        if self.retired.len() >= MAX_RETIRED {
+            self.retired.remove(0);
+        }
+        self.retired.push(retired);
+    }
+
+    pub fn find_retired(&self, token: OwnerToken) -> Option<&Retired> {
+        self.retired.iter().find(|retired| retired.token == token)
+    }
+}
+
+/// What a store holds for an idempotency key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeyState {
+    /// The key is new, released or past its retention.
+    Absent,
+    /// An owner holds the key.
+    #[non_exhaustive]
+    Running {
+        /// Counts from 1.
+        attempt: u32,
+        /// The time until the lease lapses, unless it is renewed.
+        lease_left: Duration,
+    },
+    /// An attempt failed or its lease lapsed, so the effect may have happened.
+    #[non_exhaustive]
+    Unknown {
+        /// The attempt whose outcome is unknown.
+        attempt: u32,
+        /// When the key becomes new again.
+        expires_at: Timestamp,
+    },
+    /// The work is done.
+    #[non_exhaustive]
+    Done {
+        /// The attempt that finished.
+        attempt: u32,
+        /// What retries get, or `None` if it was too large to keep.
+        result: Option<Vec<u8>>,
+        /// When the key becomes new again.
+        expires_at: Timestamp,
+    },
+}
+
+/// Not part of the API.
+#[doc(hidden)]
+impl KeyState {
+    pub fn running(attempt: u32, lease_left: u64) -> Self {
+        Self::Running { attempt, lease_left: Duration::from_micros(lease_left) }
+    }
+
+    pub fn unknown(attempt: u32, expires: u64) -> Self {
+        Self::Unknown { attempt, expires_at: Timestamp::from_unix_micros(expires) }
+    }
+
+    pub fn done(attempt: u32, expires: u64, result: Option<Vec<u8>>) -> Self {
+        Self::Done { attempt, result, expires_at: Timestamp::from_unix_micros(expires) }
+    }
+}

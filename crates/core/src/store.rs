@@ -1,0 +1,46 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::check::Span;
+use crate::op::Ask;
+use crate::{Clock, Decision, Op, Outcome, StoreError};
+
+/// Runs one operation atomically. The [front page](crate) has a whole store, and `catraca-conformance` tests one.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Locks the operation's keys, loads their cells, reads the clock, calls [`apply`](crate::BoundOp::apply) and
+    /// saves the writes, all or none.
+    ///
+    /// A store may first apply the operation to an unlocked, consistent read. An outcome with no writes stands.
+    /// Otherwise it locks and applies again. The future may be dropped at any point.
+    async fn execute(&self, op: &Op<'_>) -> Result<Outcome, StoreError>;
+
+    /// The clock that was injected into this store, if any, so that what is cached in front of it follows that clock.
+    fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
+        None
+    }
+
+    /// Decides a check into `decision` without I/O, or returns `false` having changed nothing. Not part of the API.
+    #[doc(hidden)]
+    #[inline]
+    fn check_now(&self, _asks: &[Ask<'_>], _valid: Span, _decision: &mut Decision) -> bool {
+        false
+    }
+}
+
+#[async_trait]
+impl<S: Store + ?Sized> Store for Arc<S> {
+    async fn execute(&self, op: &Op<'_>) -> Result<Outcome, StoreError> {
+        S::execute(self, op).await
+    }
+
+    fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
+        S::injected_clock(self)
+    }
+
+    #[inline]
+    fn check_now(&self, asks: &[Ask<'_>], valid: Span, decision: &mut Decision) -> bool {
+        S::check_now(self, asks, valid, decision)
+    }
+}

@@ -1,0 +1,1 @@
+//! Catraca's HTTP behaviour and policy file, free of any framework

@@ -1,0 +1,60 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca::Clock;
+
+use crate::MemoryStore;
+
+/// The settings of a [`MemoryStore`].
+///
+/// ```
+/// use catraca_store_memory::{ManualClock, MemoryStore};
+///
+/// let clock = ManualClock::new();
+/// let store = MemoryStore::builder().max_counters(100_000).clock(clock.clone()).build();
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct MemoryStoreBuilder {
+    pub(crate) max_counters: usize,
+    pub(crate) max_record_bytes: usize,
+    pub(crate) sweep_every: Duration,
+    pub(crate) clock: Option<Arc<dyn Clock>>,
+}
+
+impl MemoryStoreBuilder {
+    pub(crate) fn new() -> Self {
+        Self { max_counters: 2_000_000, max_record_bytes: 512 << 20, sweep_every: Duration::from_secs(1), clock: None }
+    }
+
+    /// The most counters. The default is 2,000,000. One takes about 85 bytes, and a sliding window's log up to 2 KB
+    /// more.
+    ///
+    /// A full store drops expired counters, then those that have spent least, and never one that has spent half its
+    /// limit or more. Past that, new subjects get an overload error. Each shard holds an equal part of the cap, so
+    /// dropping can begin a few percent below it.
+    pub fn max_counters(self, max_counters: usize) -> Self {
+        Self { max_counters, ..self }
+    }
+
+    /// The bytes of idempotency records from which new claims get an overload error. No record is ever dropped early,
+    /// and work that has begun is always recorded. The default is 512 MiB.
+    pub fn max_record_bytes(self, max_record_bytes: usize) -> Self {
+        Self { max_record_bytes, ..self }
+    }
+
+    /// How often expired data is looked for. The default is a second.
+    pub fn sweep_every(self, sweep_every: Duration) -> Self {
+        Self { sweep_every, ..self }
+    }
+
+    /// Takes the time from `clock`.
+    pub fn clock(self, clock: impl Clock) -> Self {
+        Self { clock: Some(Arc::new(clock)), ..self }
+    }
+
+    /// Makes the store, and starts the thread that sweeps it until it is dropped.
+    pub fn build(self) -> MemoryStore {
+        MemoryStore::start(self)
+    }
+}

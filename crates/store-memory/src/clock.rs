@@ -1,0 +1,46 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use catraca::{Clock, SystemClock, Timestamp};
+
+/// A smaller drift is left alone, or each correction would be a small step back.
+const MAX_DRIFT_MICROS: u64 = 50_000;
+
+/// The injected clock, or the processor's counter set by the wall clock, which is cheaper than asking the system.
+#[derive(Debug)]
+pub(crate) struct StoreClock {
+    pub injected: Option<Arc<dyn Clock>>,
+    counter: quanta::Clock,
+    start: u64,
+    start_on_wall: AtomicU64,
+}
+
+impl StoreClock {
+    pub fn new(injected: Option<Arc<dyn Clock>>) -> Self {
+        let counter = quanta::Clock::new();
+        Self { injected, start: counter.raw(), counter, start_on_wall: SystemClock.now().as_unix_micros().into() }
+    }
+
+    #[inline]
+    pub fn now(&self) -> Timestamp {
+        match &self.injected {
+            None => Timestamp::from_unix_micros(self.start_on_wall.load(Relaxed).wrapping_add(self.elapsed())),
+            Some(clock) => clock.now(),
+        }
+    }
+
+    #[inline]
+    fn elapsed(&self) -> u64 {
+        self.counter.delta_as_nanos(self.start, self.counter.raw()) / 1000
+    }
+
+    /// Follows the wall clock after drift, a correction or a suspend.
+    pub fn follow_wall(&self) {
+        let (before, wall, after) = (self.elapsed(), SystemClock.now().as_unix_micros(), self.elapsed());
+        let start = wall.wrapping_sub(after);
+        let interrupted = after.abs_diff(before) > 1000;
+        if !interrupted && start.abs_diff(self.start_on_wall.load(Relaxed)) > MAX_DRIFT_MICROS {
+            self.start_on_wall.store(start, Relaxed);
+        }
+    }
+}

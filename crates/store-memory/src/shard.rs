@@ -1,0 +1,120 @@
+//! One lock's share of the counters: a dense array, which is quick to sweep and can shrink, under a table of indexes.
+
+use std::time::Duration;
+
+use catraca::Timestamp;
+use catraca_core::__private::Counter;
+use hashbrown::HashTable;
+
+use crate::key::{CounterKey, Keys};
+
+/// How long a search that found nothing more to drop is believed.
+const SEARCH_HOLDS: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Default)]
+pub(crate) struct Shard {
+    index: HashTable<u32>,
+    entries: Vec<Entry>,
+    sweep_cursor: usize,
+    /// The entries before this place were not droppable at this time, so a flood need not search them again.
+    searched: (usize, Timestamp),
+}
+
+#[derive(Debug)]
+#[repr(align(64))]
+struct Entry {
+    key: CounterKey,
+    counter: Option<Counter>,
+}
+
+const _: () = assert!(size_of::<Entry>() == 64);
+
+impl Entry {
+    fn is_expired(&self, now: Timestamp) -> bool {
+        self.counter.as_ref().is_none_or(|counter| counter.expires_at() <= now)
+    }
+}
+
+impl Shard {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self, hash: u64, key: &CounterKey) -> Option<&mut Option<Counter>> {
+        let place = *self.index.find(hash, |place| self.entries[*place as usize].key == *key)?;
+        Some(&mut self.entries[place as usize].counter)
+    }
+
+    pub fn insert(&mut self, keys: &Keys, key: CounterKey, counter: Option<Counter>, cap: usize) {
+        let place = self.entries.len();
+        if place == self.entries.capacity() {
+            // Doubling would leave up to half of the largest allocation unused.
+            self.entries.reserve_exact((place / 4).max(4).min(cap.saturating_sub(place)));
+        }
+        self.entries.push(Entry { key, counter });
+        self.index.insert_unique(keys.hash(&key), place as u32, |place| keys.hash(&self.entries[*place as usize].key));
+    }
+
+    /// Puts the last entry in the gap.
+    fn remove(&mut self, keys: &Keys, place: usize) {
+        let removed = self.entries.swap_remove(place);
+        if let Ok(slot) = self.index.find_entry(keys.hash(&removed.key), |other| *other as usize == place) {
+            slot.remove();
+        }
+        let last = self.entries.len();
+        if let Some(moved) = self.entries.get(place)
+            && let Some(slot) = self.index.find_mut(keys.hash(&moved.key), |other| *other as usize == last)
+        {
+            *slot = place as u32;
+        }
+        self.searched.0 = self.searched.0.min(place);
+    }
+
+    pub fn forget_search(&mut self) {
+        self.searched.0 = 0;
+    }
+
+    /// Drops expired counters and then the least spent, until `needed` are gone, and some more so that the search is
+    /// rare. It spares the keys in `spared`. Returns how many live counters it dropped.
+    pub fn make_room(&mut self, keys: &Keys, needed: usize, spared: &[CounterKey], now: Timestamp) -> u32 {
+        let recent = (self.searched.1..self.searched.1 + SEARCH_HOLDS).contains(&now);
+        let start = if recent { self.searched.0 } else { 0 };
+        let (mut dropped, mut live) = (Vec::new(), Vec::new());
+        for (place, entry) in self.entries.iter().enumerate().skip(start).filter(|(_, it)| !spared.contains(&it.key)) {
+            if entry.is_expired(now) {
+                dropped.push(place);
+            } else if let Some(share) = entry.counter.as_ref().and_then(|counter| counter.share_below_half(now)) {
+                live.push((share, place));
+            }
+        }
+
+        let evicted = needed.max(self.len() / 64).saturating_sub(dropped.len()).min(live.len());
+        if evicted < live.len() {
+            live.select_nth_unstable(evicted);
+        }
+        dropped.extend(live[..evicted].iter().map(|(_, place)| place));
+        dropped.sort_unstable();
+        dropped.into_iter().rev().for_each(|place| self.remove(keys, place));
+        let searched = if evicted == live.len() { self.len() } else { 0 };
+        self.searched = (searched, if start > 0 { self.searched.1 } else { now });
+        evicted as u32
+    }
+
+    /// Looks at the next `steps` entries, and returns how many had expired.
+    pub fn sweep(&mut self, keys: &Keys, steps: usize, now: Timestamp) -> usize {
+        let before = self.len();
+        for _ in 0..steps.min(before) {
+            // Downwards, so that an entry that fills a gap has been looked at already.
+            self.sweep_cursor = self.sweep_cursor.min(self.len()).checked_sub(1).unwrap_or(self.len() - 1);
+            if self.entries[self.sweep_cursor].is_expired(now) {
+                self.remove(keys, self.sweep_cursor);
+            }
+        }
+        if self.len() < self.entries.capacity() / 4 || self.entries.is_empty() {
+            self.entries.shrink_to_fit();
+            self.index.shrink_to_fit(|place| keys.hash(&self.entries[*place as usize].key));
+        }
+        before - self.len()
+    }
+}

@@ -1,0 +1,113 @@
+use std::fmt;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use catraca::{Clock, Decision, Store, StoreError};
+use catraca_core::__private::{Ask, CounterAction, Reply, Request, Span};
+use catraca_core::{Namespace, Op, Outcome, async_trait};
+
+use crate::MemoryStoreBuilder;
+use crate::clock::StoreClock;
+use crate::counters::Counters;
+use crate::records::Records;
+
+/// A sharded table that cleans itself and has a cap. Clones share their data, and separate stores share nothing.
+///
+/// A check of up to four limits allocates nothing once their counters exist and their logs have grown, which takes a
+/// sliding window nine hits.
+#[derive(Clone)]
+pub struct MemoryStore(Arc<Tables>);
+
+struct Tables {
+    clock: StoreClock,
+    counters: Counters,
+    records: Records,
+    /// Dropping it ends the sweeping thread.
+    _alive: mpsc::Sender<()>,
+}
+
+impl MemoryStore {
+    /// A store with the default settings.
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// A store with other settings.
+    pub fn builder() -> MemoryStoreBuilder {
+        MemoryStoreBuilder::new()
+    }
+
+    /// The counters held now, which [`max_counters`](MemoryStoreBuilder::max_counters) caps.
+    pub fn counters(&self) -> usize {
+        self.0.counters.len()
+    }
+
+    /// The bytes of records held now, which [`max_record_bytes`](MemoryStoreBuilder::max_record_bytes) caps.
+    pub fn record_bytes(&self) -> usize {
+        self.0.records.bytes()
+    }
+
+    pub(crate) fn start(settings: MemoryStoreBuilder) -> Self {
+        let (alive, dropped) = mpsc::channel();
+        let tables = Arc::new(Tables {
+            clock: StoreClock::new(settings.clock),
+            counters: Counters::new(settings.max_counters),
+            records: Records::new(settings.max_record_bytes),
+            _alive: alive,
+        });
+        let (weak, pause) = (Arc::downgrade(&tables), settings.sweep_every.max(Duration::from_millis(1)));
+        // Without the thread the store still keeps to its caps, by dropping what has expired when it is full.
+        let _ = std::thread::Builder::new().name("catraca-sweep".into()).spawn(move || {
+            while dropped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout)
+                && let Some(tables) = weak.upgrade()
+            {
+                tables.clock.follow_wall();
+                tables.counters.sweep(&tables.clock);
+                tables.records.sweep(&tables.clock);
+            }
+        });
+        Self(tables)
+    }
+
+    #[inline(never)]
+    fn check_many(&self, asks: &[Ask<'_>], valid: Span, decision: &mut Decision) -> bool {
+        let Ok(Reply::Decided(decided)) = self.0.counters.apply(asks, &CounterAction::Check { valid }, &self.0.clock)
+        else {
+            return false;
+        };
+        *decision = decided;
+        true
+    }
+}
+
+#[async_trait]
+impl Store for MemoryStore {
+    async fn execute(&self, op: &Op<'_>) -> Result<Outcome, StoreError> {
+        match op.request() {
+            Request::Counters(asks, action) => self.0.counters.apply(asks, action, &self.0.clock).map(Outcome),
+            Request::Key(name, _) => self.0.records.apply(name, &op.bind(&Namespace::default()), &self.0.clock),
+        }
+    }
+
+    fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
+        self.0.clock.injected.clone()
+    }
+
+    fn check_now(&self, asks: &[Ask<'_>], valid: Span, decision: &mut Decision) -> bool {
+        matches!(asks, [ask] if self.0.counters.check_one(ask, valid, &self.0.clock, decision))
+            || self.check_many(asks, valid, decision)
+    }
+}
+
+impl Default for MemoryStore {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for MemoryStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryStore").field("clock", &self.0.clock.injected).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,1 @@
+//! Catraca's rate limits and idempotency keys on Postgres

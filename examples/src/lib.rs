@@ -1,0 +1,1 @@
+//! Example services, each a policy file and business handlers
