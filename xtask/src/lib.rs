@@ -1,1 +1,15 @@
-//! The chores of this workspace
+//! Disposable servers on loopback, for the chores and for the tests that break a server on purpose.
+
+mod postgres;
+mod process;
+mod programs;
+mod proxy;
+mod redis;
+mod shared;
+
+pub use postgres::{PgBouncer, Postgres};
+pub use process::{Process, eventually, free_port};
+pub use programs::install_missing;
+pub use proxy::Proxy;
+pub use redis::{Cluster, Redis};
+pub use shared::{Server, Servers};

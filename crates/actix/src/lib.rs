@@ -1,1 +1,31 @@
-//! Catraca's rate limits and idempotency keys as actix-web middleware
+//! Catraca's rate limits and idempotency keys as actix-web middleware.
+//!
+//! ```no_run
+//! use actix_web::{App, HttpServer, web};
+//! use catraca_actix::{Catraca, Quota};
+//! use catraca_store_memory::MemoryStore;
+//!
+//! #[actix_web::main]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     // Outside the closure, which runs once for each worker.
+//!     let gate = Catraca::builder(MemoryStore::new()).limit_by_ip(Quota::per_minute(120)).build()?;
+//!     let app = move || App::new().route("/", web::get().to(|| async { "hello\n" })).wrap(gate.layer());
+//!     HttpServer::new(app).bind("127.0.0.1:8080")?.run().await?;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! A policy's routes are whole paths, inside a scope too. Handlers can take `ReqData<Caller>`, `ReqData<Limits>` and a
+//! [`RequestClaim`]. On shutdown, call [`Gate::drain`] before stopping the server.
+
+mod convert;
+mod handler;
+mod layer;
+
+pub use catraca_http::*;
+pub use convert::Actix;
+pub use handler::{Committed, Rejection, RequestClaim};
+pub use layer::{CatracaLayer, CatracaService};
+
+/// The [`Gate`] for actix-web.
+pub type Catraca = Gate<Actix>;

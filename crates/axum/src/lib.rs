@@ -1,1 +1,35 @@
-//! Catraca's rate limits and idempotency keys as an axum layer
+//! Catraca's rate limits and idempotency keys as an axum layer.
+//!
+//! ```no_run
+//! use std::net::SocketAddr;
+//!
+//! use axum::{Router, routing::get};
+//! use catraca_axum::{Catraca, Quota};
+//! use catraca_store_memory::MemoryStore;
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let gate = Catraca::builder(MemoryStore::new()).limit_by_ip(Quota::per_minute(120)).build()?;
+//!     let app = Router::new().route("/", get(|| async { "hello\n" })).layer(gate.layer());
+//!
+//!     let listener = tokio::net::TcpListener::bind("127.0.0.1:8080").await?;
+//!     axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! A policy's routes are whole paths, inside `nest` too. Handlers can take `Extension<Caller>`, `Extension<Limits>`
+//! and a [`RequestClaim`]. The feature `axum-0_8`, on by default, names the version of axum.
+#![cfg(feature = "axum-0_8")]
+
+mod convert;
+mod handler;
+mod layer;
+
+pub use catraca_http::*;
+pub use convert::Axum;
+pub use handler::{Rejection, RequestClaim};
+pub use layer::{CatracaLayer, CatracaService};
+
+/// The [`Gate`] for axum.
+pub type Catraca = Gate<Axum>;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use catraca_core::__private::{Ask, CounterAction, Demand, Rate, Reply, Request, RuleName, Span};
 use catraca_core::{Op, Store, StoreError, StoreErrorKind};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::Error;
@@ -21,13 +22,16 @@ pub(crate) struct Link {
     pub store: Box<dyn Store>,
     deadline: Duration,
     open: AtomicBool,
+    /// What opened the breaker, which the calls that it refuses repeat.
+    cause: Mutex<String>,
     answers: AtomicU64,
     failures_in_a_row: AtomicU32,
 }
 
 impl Link {
     pub fn new(store: Box<dyn Store>, deadline: Duration) -> Arc<Self> {
-        Arc::new(Self { store, deadline, open: false.into(), answers: 0.into(), failures_in_a_row: 0.into() })
+        let (open, cause, answers, failures_in_a_row) = Default::default();
+        Arc::new(Self { store, deadline, open, cause, answers, failures_in_a_row })
     }
 
     pub fn check_deadline(deadline: Duration) -> Result<(), Error> {
@@ -40,7 +44,10 @@ impl Link {
     /// Fails at once while the breaker is open.
     pub async fn call(self: &Arc<Self>, request: Request<'_>) -> Result<Reply, StoreError> {
         if self.open.load(Relaxed) {
-            return Err(StoreError::new(StoreErrorKind::Unavailable, "the store is down, and is being probed"));
+            return Err(StoreError::new(
+                StoreErrorKind::Unavailable,
+                format!("the store is down: {}", self.cause.lock()),
+            ));
         }
         let answers = self.answers.load(Relaxed);
         let result = self.insist(request).await;
@@ -52,6 +59,7 @@ impl Link {
             let failures = self.failures_in_a_row.fetch_add(1, Relaxed).saturating_add(1);
             let refusing = error.kind() != StoreErrorKind::Timeout && failures >= FAILURES_TO_OPEN;
             if (silent || refusing) && !self.open.swap(true, Relaxed) {
+                *self.cause.lock() = error.to_string();
                 tokio::spawn(OpenBreaker(Arc::downgrade(self)).probe_until_answered());
             }
         }

@@ -149,8 +149,8 @@ impl<'a> Event<'a> {
         self.retry_after
     }
 
-    /// Under HTTP, once the caller is known: one of its attributes, such as `account`, or the request's `method` or
-    /// `path`. These may be secrets, and are not fit for labels.
+    /// Under HTTP: the request's `method`, `path`, `ip` or `header.NAME`, or an attribute of its caller, such as
+    /// `account`. These may be secrets, and are not fit for labels.
     pub fn attribute(&self, name: &str) -> Option<&'a str> {
         self.attributes?.attribute(name)
     }

@@ -6,15 +6,17 @@ use crate::check::{Demand, check};
 use crate::codec::{corrupt, decode, encode};
 use crate::counter::Counter;
 use crate::idempotency::{Cells, KeyAction};
-use crate::op::{CounterAction, Reply};
+use crate::name::{Digest, digest};
+use crate::op::{Ask, CounterAction, Op, Reply, Request};
 use crate::record::{Phase, Record};
 use crate::{CellKey, Decision, Outcome, StoreError, StoreErrorKind, Timestamp};
 
-/// An [`Op`](crate::Op) that knows its cells. It borrows nothing, so it can be queued or sent to another thread.
+/// An [`Op`] that knows its cells. It borrows nothing, so it can be queued or sent to another thread.
 #[derive(Clone, Debug)]
 pub struct BoundOp {
     keys: SmallVec<[CellKey; 2]>,
     work: Work,
+    groups: SmallVec<[u16; 4]>,
 }
 
 #[derive(Clone, Debug)]
@@ -59,7 +61,25 @@ impl Write {
 
 impl BoundOp {
     pub(crate) fn new(keys: SmallVec<[CellKey; 2]>, work: Work) -> Self {
-        Self { keys, work }
+        Self { keys, work, groups: SmallVec::new() }
+    }
+
+    /// Notes which of `op`'s cells must be on one node of a cluster: a tenant's counters, or a key's two cells.
+    #[doc(hidden)]
+    pub fn grouped(self, op: &Op<'_>) -> Self {
+        let group = |digest: &Digest| u16::from_be_bytes([digest[0], digest[1]]);
+        let tenant = |ask: &Ask<'_>| digest("group", ask.subject.parts().first().map(|part| part.as_bytes()));
+        let groups = match op.request() {
+            Request::Counters(asks, _) => asks.iter().map(|ask| group(&tenant(ask))).collect(),
+            Request::Key(name, _) => self.keys.iter().map(|_| group(name)).collect(),
+        };
+        Self { groups, ..self }
+    }
+
+    /// One for each key, after [`grouped`](Self::grouped).
+    #[doc(hidden)]
+    pub fn groups(&self) -> &[u16] {
+        &self.groups
     }
 
     #[doc(hidden)]

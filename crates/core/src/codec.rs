@@ -41,7 +41,8 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StoreError> {
     }
 }
 
-pub(crate) fn corrupt() -> StoreError {
+#[doc(hidden)]
+pub fn corrupt() -> StoreError {
     StoreError::new(StoreErrorKind::Corrupt, "a stored cell is corrupt: reset the limit or forget the key")
 }
 

@@ -1,1 +1,28 @@
-//! Catraca's rate limits and idempotency keys on Redis, Redis Cluster or Valkey
+//! Catraca on Redis 7 or later, Redis Cluster or Valkey, with TLS and ACL users. The store takes its time from the
+//! server, and an operation is at most one script call for each slot.
+//!
+//! ```no_run
+//! use catraca_store_redis::{Limit, Limiter, Quota, RedisStore};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), catraca_store_redis::Error> {
+//! let limiter = Limiter::new(RedisStore::connect("redis://localhost").await?);
+//! let api = Limit::new("api", Quota::per_minute(120))?;
+//! assert!(limiter.check(api.of("acme")).await?.is_allowed());
+//! # Ok(()) }
+//! ```
+//!
+//! Idempotency keys need `maxmemory-policy noeviction`, and are kept only as well as the server keeps the writes that
+//! it has acknowledged.
+
+mod builder;
+mod cluster;
+mod error;
+mod node;
+mod script;
+mod slots;
+mod store;
+mod wire;
+
+pub use builder::RedisStoreBuilder;
+pub use catraca::*;
+pub use store::RedisStore;

@@ -1,1 +1,27 @@
-//! Catraca's rate limits and idempotency keys in a SQLite file
+//! Catraca in a SQLite file, which several processes on one machine can share. Calls run off the async workers and
+//! share commits, and an idempotency record is on disk before it is acknowledged.
+//!
+//! ```
+//! use catraca_store_sqlite::{Limit, Limiter, Quota, SqliteStore};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), catraca_store_sqlite::Error> {
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let path = folder.path().join("app.db");
+//! let limiter = Limiter::new(SqliteStore::open(path).await?);
+//! let api = Limit::new("api", Quota::per_minute(120))?;
+//! assert!(limiter.check(api.of("acme")).await?.is_allowed());
+//! # Ok(()) }
+//! ```
+//!
+//! The file may be the application's own, and then [`SqliteStore::commit`] makes an effect happen exactly once.
+
+mod backend;
+mod builder;
+mod error;
+mod schema;
+mod store;
+
+pub use builder::SqliteStoreBuilder;
+pub use catraca::*;
+pub use rusqlite;
+pub use store::SqliteStore;

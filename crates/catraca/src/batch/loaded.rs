@@ -34,13 +34,14 @@ impl Loaded {
         self.cells.insert(key, Cell { value, locked, write: None });
     }
 
+    pub fn value(&self, key: CellKey) -> Option<&[u8]> {
+        let cell = self.cells.get(&key)?;
+        cell.write.as_ref().map_or(cell.value.as_deref(), Write::value)
+    }
+
     /// Applies `op` on top of those before it. It is blocked if it would write without holding all its locks.
     pub fn apply(&mut self, op: &BoundOp, now: Timestamp) -> Answer {
-        let load = |key: &CellKey| {
-            let cell = self.cells.get(key)?;
-            cell.write.as_ref().map_or(cell.value.as_deref(), Write::value)
-        };
-        let (outcome, writes) = match op.apply(load, now) {
+        let (outcome, writes) = match op.apply(|key| self.value(*key), now) {
             Ok(applied) => applied,
             Err(error) => return Some(Err(error)),
         };

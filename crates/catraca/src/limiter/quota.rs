@@ -195,6 +195,26 @@ impl FromStr for Quota {
     }
 }
 
+/// For people, such as `120/1m` or `10/day in America/Sao_Paulo`.
+impl std::fmt::Display for Quota {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.period {
+            Period::Month => write!(f, "{}/month", self.count),
+            Period::Length(DAY) => write!(f, "{}/day", self.count),
+            Period::Length(length) => {
+                write!(f, "{}/{:#}", self.count, SignedDuration::try_from(length).unwrap_or(SignedDuration::MAX))
+            }
+        }?;
+        match (&self.time_zone, self.burst, self.algorithm) {
+            (Some(zone), ..) => write!(f, " in {zone}"),
+            (_, Some(burst), _) => write!(f, " by GCRA with a burst of {burst}"),
+            (.., Some(Algorithm::Gcra)) => f.write_str(" by GCRA"),
+            (.., Some(Algorithm::Fixed)) => f.write_str(" in fixed windows"),
+            _ => Ok(()),
+        }
+    }
+}
+
 /// Not part of the API.
 #[doc(hidden)]
 impl Quota {

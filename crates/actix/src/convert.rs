@@ -1,0 +1,159 @@
+//! actix's requests and responses, as the driver sees them. actix has its own version of the `http` types.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::pin::Pin;
+
+use actix_web::body::{BodyStream, MessageBody};
+use actix_web::dev::{Payload, ServiceRequest};
+use actix_web::error::PayloadError;
+use actix_web::http::{StatusCode, header};
+use actix_web::{HttpMessage, HttpRequest, HttpResponse};
+use catraca_http::__adapter::{Bytes, Download, Framework, Half, Head, HeaderValues, Reply, http};
+use catraca_http::{Gate, Refusal};
+use futures_util::stream::{self, LocalBoxStream};
+use futures_util::{Stream, StreamExt};
+
+use crate::CatracaLayer;
+
+/// Marks a [`Gate`] as actix-web's.
+#[derive(Debug)]
+pub enum Actix {}
+
+#[derive(Debug)]
+pub struct Incoming(pub(crate) ServiceRequest);
+
+/// An inner `Err` or a panic loses the request, and a clone of it held meanwhile would make routing panic.
+#[derive(Debug)]
+pub struct Outgoing {
+    pub(crate) request: Option<HttpRequest>,
+    pub(crate) response: HttpResponse,
+}
+
+impl Head for Incoming {
+    fn method(&self) -> &str {
+        self.0.method().as_str()
+    }
+
+    /// actix routes on the percent-decoded path.
+    fn path(&self) -> &str {
+        self.0.match_info().get_ref().path()
+    }
+
+    fn query(&self) -> Option<&str> {
+        self.0.uri().query()
+    }
+
+    fn header_values(&self, name: &str) -> HeaderValues<'_> {
+        self.0.headers().get_all(name).map(header::HeaderValue::as_bytes).collect()
+    }
+
+    fn headers(&self) -> http::HeaderMap {
+        export(self.0.headers())
+    }
+
+    fn peer(&self) -> Option<IpAddr> {
+        self.0.peer_addr().map(|peer| peer.ip())
+    }
+
+    fn route(&self) -> Option<Cow<'_, str>> {
+        self.0.resource_map().match_pattern(self.path()).map(Into::into)
+    }
+}
+
+impl Framework for Actix {
+    type Layer = CatracaLayer;
+    type Request = Incoming;
+    type Response = Outgoing;
+    type Error = PayloadError;
+    type RequestBody = Payload;
+    type ResponseBody = LocalBoxStream<'static, std::io::Result<Bytes>>;
+
+    const NO_PEER: &str = "bind the server to a TCP address, or in a test set `TestRequest::peer_addr`";
+
+    fn layer(gate: Gate<Self>, half: Half) -> CatracaLayer {
+        CatracaLayer { gate, half }
+    }
+
+    fn take_request_body(request: &mut Incoming) -> Payload {
+        request.0.take_payload()
+    }
+
+    fn put_request_body(request: &mut Incoming, read: Bytes, rest: Option<Payload>) {
+        let body = stream::iter([Ok(read)]).chain(stream::iter(rest).flatten());
+        request.0.set_payload(Payload::from(Box::pin(body) as Pin<Box<dyn Stream<Item = _>>>));
+    }
+
+    fn insert<T: Clone + Send + Sync + 'static>(request: &mut Incoming, value: T) {
+        request.0.extensions_mut().insert(value);
+    }
+
+    fn get<T: Clone + Send + Sync + 'static>(request: &Incoming) -> Option<T> {
+        request.0.extensions().get().cloned()
+    }
+
+    fn reply(request: Option<Incoming>, reply: Reply) -> Outgoing {
+        let request = request.map(|request| request.0.into_parts().0);
+        Self::replace(Outgoing { request, response: HttpResponse::new(StatusCode::OK) }, reply)
+    }
+
+    fn replace(Outgoing { request, mut response }: Outgoing, reply: Reply) -> Outgoing {
+        let (parts, body) = reply.into_parts();
+        *response.status_mut() =
+            StatusCode::from_u16(parts.status.as_u16()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        for name in parts.headers.keys().map(http::HeaderName::as_str).chain(["content-length", "content-encoding"]) {
+            response.headers_mut().remove(name);
+        }
+        for (name, value) in parts.headers.iter().filter_map(|(name, value)| import(name, value)) {
+            response.headers_mut().append(name, value);
+        }
+        Outgoing { request, response: response.set_body(body).map_into_boxed_body() }
+    }
+
+    fn status(outgoing: &Outgoing) -> u16 {
+        outgoing.response.status().as_u16()
+    }
+
+    fn headers(outgoing: &Outgoing) -> http::HeaderMap {
+        export(outgoing.response.headers())
+    }
+
+    fn set_header(outgoing: &mut Outgoing, name: &'static http::HeaderName, value: http::HeaderValue) {
+        if let Some((name, value)) = import(name, &value) {
+            outgoing.response.headers_mut().insert(name, value);
+        }
+    }
+
+    fn take_refusal(outgoing: &mut Outgoing) -> Option<Refusal> {
+        outgoing.response.extensions_mut().remove()
+    }
+
+    fn take_response_body(Outgoing { request, response }: Outgoing) -> (Outgoing, Self::ResponseBody) {
+        let (response, mut body) = response.into_parts();
+        let stream = stream::poll_fn(move |context| {
+            Pin::new(&mut body).poll_next(context).map_err(|error| std::io::Error::other(error.to_string()))
+        });
+        (Outgoing { request, response: response.map_into_boxed_body() }, Box::pin(stream))
+    }
+
+    fn put_response_body(Outgoing { request, response }: Outgoing, body: Download) -> Outgoing {
+        let body = match body {
+            Download::Whole(bytes) => bytes.boxed(),
+            Download::Stream(mut chunks) => {
+                BodyStream::new(stream::poll_fn(move |context| chunks.poll_recv(context))).boxed()
+            }
+        };
+        Outgoing { request, response: response.set_body(body) }
+    }
+}
+
+fn export(headers: &header::HeaderMap) -> http::HeaderMap {
+    let convert = |(name, value): (&header::HeaderName, &header::HeaderValue)| {
+        Some((name.as_str().parse::<http::HeaderName>().ok()?, value.as_bytes().try_into().ok()?))
+    };
+    headers.iter().filter_map(convert).collect()
+}
+
+fn import(name: &http::HeaderName, value: &http::HeaderValue) -> Option<(header::HeaderName, header::HeaderValue)> {
+    Some((name.as_str().parse().ok()?, value.as_bytes().try_into().ok()?))
+}

@@ -1,0 +1,106 @@
+//! What a handler takes and returns.
+
+use std::fmt;
+use std::future::{Ready, ready};
+use std::ops::Deref;
+
+use actix_web::dev::Payload;
+use actix_web::http::StatusCode;
+use actix_web::{FromRequest, HttpMessage, HttpRequest, HttpResponse, ResponseError};
+use catraca_http::__adapter::Framework;
+use catraca_http::{ClaimHandle, Completion, Error, Refusal};
+
+use crate::Actix;
+use crate::convert::Outgoing;
+
+/// A [`Refusal`] as a handler's error. The layer renders it like its own, and `?` makes one from a `Refusal` or an
+/// [`Error`].
+///
+/// ```
+/// use catraca_actix::{Refusal, Rejection};
+///
+/// async fn charge() -> Result<&'static str, Rejection> {
+///     Err(Refusal::new(402, "no_credit", "the balance is too low"))?
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Rejection(Refusal);
+
+impl<E: Into<Refusal>> From<E> for Rejection {
+    fn from(refusal: E) -> Self {
+        Self(refusal.into())
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl ResponseError for Rejection {
+    fn status_code(&self) -> StatusCode {
+        StatusCode::from_u16(self.0.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        let mut response = Actix::reply(None, self.0.to_problem()).response;
+        response.extensions_mut().insert(self.0.clone());
+        response
+    }
+}
+
+/// Extracts the claim on the request's idempotency key. Where the key is optional, take an `Option` of it.
+///
+/// ```
+/// use catraca_actix::RequestClaim;
+///
+/// async fn charge(claim: RequestClaim) -> String {
+///     format!("attempt {}, passed on as {}", claim.attempt(), claim.downstream_key())
+/// }
+/// ```
+#[derive(Debug)]
+pub struct RequestClaim(ClaimHandle);
+
+impl RequestClaim {
+    /// Prepares `response` to be committed with the application's own transaction, by the store's `commit`.
+    ///
+    /// An `HttpResponse` cannot leave its thread, so the completion holds a [`Committed`], which can go into
+    /// `web::block` and is a `Responder`.
+    ///
+    /// # Errors
+    ///
+    /// The response is a stream, or the key was completed already.
+    pub fn completion(self, response: HttpResponse) -> Result<Completion<Committed>, Error> {
+        self.0.completion::<Actix, _>(Outgoing { request: None, response }, Committed)
+    }
+}
+
+/// A response that was committed with the application's transaction. Return it from the handler.
+#[derive(Debug)]
+pub struct Committed(catraca_http::__adapter::Reply);
+
+impl actix_web::Responder for Committed {
+    type Body = actix_web::body::BoxBody;
+
+    fn respond_to(self, _: &HttpRequest) -> HttpResponse {
+        Actix::reply(None, self.0).response
+    }
+}
+
+impl Deref for RequestClaim {
+    type Target = ClaimHandle;
+
+    fn deref(&self) -> &ClaimHandle {
+        &self.0
+    }
+}
+
+impl FromRequest for RequestClaim {
+    type Error = Rejection;
+    type Future = Ready<Result<Self, Rejection>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        ready(request.extensions().get().cloned().map(Self).ok_or_else(|| ClaimHandle::missing().into()))
+    }
+}

@@ -1,0 +1,86 @@
+//! What a handler takes and returns.
+
+use std::convert::Infallible;
+use std::ops::Deref;
+
+use axum::body::Body;
+use axum::extract::{FromRequestParts, OptionalFromRequestParts};
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use catraca_http::{ClaimHandle, Completion, Error, Refusal};
+
+use crate::Axum;
+
+/// A [`Refusal`] as a handler's error. The layer renders it like its own, and `?` makes one from a `Refusal` or an
+/// [`Error`].
+///
+/// ```
+/// use catraca_axum::{Refusal, Rejection};
+///
+/// async fn charge() -> Result<&'static str, Rejection> {
+///     Err(Refusal::new(402, "no_credit", "the balance is too low"))?
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Rejection(Refusal);
+
+impl<E: Into<Refusal>> From<E> for Rejection {
+    fn from(refusal: E) -> Self {
+        Self(refusal.into())
+    }
+}
+
+impl IntoResponse for Rejection {
+    fn into_response(self) -> Response {
+        let mut response = self.0.to_problem().map(Body::from);
+        response.extensions_mut().insert(self.0);
+        response
+    }
+}
+
+/// Extracts the claim on the request's idempotency key. Where the key is optional, take an `Option` of it.
+///
+/// ```
+/// use catraca_axum::RequestClaim;
+///
+/// async fn charge(claim: RequestClaim) -> String {
+///     format!("attempt {}, passed on as {}", claim.attempt(), claim.downstream_key())
+/// }
+/// ```
+#[derive(Debug)]
+pub struct RequestClaim(ClaimHandle);
+
+impl RequestClaim {
+    /// Prepares `response` to be committed with the application's own transaction, by the store's `commit`.
+    ///
+    /// # Errors
+    ///
+    /// The response is a stream, or the key was completed already.
+    pub fn completion(self, response: impl IntoResponse) -> Result<Completion<Response>, Error> {
+        self.0.completion::<Axum, _>(response.into_response(), |reply| reply.map(Body::from))
+    }
+}
+
+impl Deref for RequestClaim {
+    type Target = ClaimHandle;
+
+    fn deref(&self) -> &ClaimHandle {
+        &self.0
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for RequestClaim {
+    type Rejection = Rejection;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Rejection> {
+        Ok(Self(parts.extensions.get().cloned().ok_or_else(ClaimHandle::missing)?))
+    }
+}
+
+impl<S: Sync> OptionalFromRequestParts<S> for RequestClaim {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Option<Self>, Infallible> {
+        Ok(parts.extensions.get().cloned().map(Self))
+    }
+}

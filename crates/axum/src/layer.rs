@@ -1,0 +1,71 @@
+use std::convert::Infallible;
+use std::task::{Context, Poll};
+
+use axum::extract::Request;
+use axum::response::Response;
+use catraca_http::__adapter::{Half, Next, Work, serve};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Map};
+use tower::{Layer, Service};
+
+use crate::convert::Incoming;
+use crate::{Axum, Catraca};
+
+/// What [`Gate::layer`](crate::Gate::layer) returns. It holds no state of its own, so it can wrap any number of routes.
+#[derive(Clone, Debug)]
+pub struct CatracaLayer {
+    pub(crate) gate: Catraca,
+    pub(crate) half: Half,
+}
+
+/// A service behind a [`CatracaLayer`].
+#[derive(Clone, Debug)]
+pub struct CatracaService<S> {
+    layer: CatracaLayer,
+    inner: S,
+}
+
+impl<S> Layer<S> for CatracaLayer {
+    type Service = CatracaService<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        CatracaService { layer: self.clone(), inner }
+    }
+}
+
+impl<S> Service<Request> for CatracaService<S>
+where
+    S: Service<Request, Response = Response, Error = Infallible, Future: Send> + Clone + Send + 'static,
+{
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        self.inner.poll_ready(context)
+    }
+
+    fn call(&mut self, request: Request) -> Self::Future {
+        // The request goes to the service that was polled ready, and a clone stays.
+        let clone = self.inner.clone();
+        let ready = Ready(std::mem::replace(&mut self.inner, clone));
+        Box::pin(serve(self.layer.gate.clone(), self.layer.half, Incoming(request), ready).map(Ok))
+    }
+}
+
+struct Ready<S>(S);
+
+impl<S> Next<Axum> for Ready<S>
+where
+    S: Service<Request, Response = Response, Error = Infallible, Future: Send> + Send + 'static,
+{
+    type Future = Map<S::Future, fn(Result<Response, Infallible>) -> Response>;
+
+    fn call(mut self, request: Incoming) -> Self::Future {
+        self.0.call(request.0).map(|Ok(response)| response)
+    }
+
+    fn detach(work: Work<Axum, Self>) {
+        tokio::spawn(work.run());
+    }
+}

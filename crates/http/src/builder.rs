@@ -1,0 +1,182 @@
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use catraca::__private::Observers;
+use catraca::{Idempotency, Limiter, LimiterBuilder, Observer, Quota, Store};
+
+use crate::body::Budget;
+use crate::gate::{Hooks, Identify, Shared};
+use crate::rules::Rules;
+use crate::{Caller, Gate, LimitRule, Policy, PolicyError, Refusal, RequestHead};
+
+/// The parts of a gate that are code: its stores, its callbacks and its bounds. The rest is its [`Policy`].
+#[must_use]
+pub struct GateBuilder<F> {
+    limiter: LimiterBuilder,
+    key_store: Arc<dyn Store>,
+    policy: Policy,
+    by_ip: Option<Quota>,
+    hooks: Hooks,
+    observers: Observers,
+    key_deadline: Option<Duration>,
+    max_running: Option<usize>,
+    body_budget: usize,
+    framework: PhantomData<fn() -> F>,
+}
+
+impl<F> GateBuilder<F> {
+    pub(crate) fn new(store: impl Store) -> Self {
+        let store = Arc::new(store);
+        Self {
+            limiter: Limiter::builder(store.clone()),
+            key_store: store,
+            policy: Policy::new(),
+            by_ip: None,
+            hooks: Hooks::default(),
+            observers: Observers::default(),
+            key_deadline: None,
+            max_running: None,
+            body_budget: 256 << 20,
+            framework: PhantomData,
+        }
+    }
+
+    /// The policy to start with.
+    pub fn policy(self, policy: Policy) -> Self {
+        Self { policy, ..self }
+    }
+
+    /// Adds to that policy a limit called `ip`, by client address, on every path.
+    pub fn limit_by_ip(self, quota: Quota) -> Self {
+        Self { by_ip: Some(quota), ..self }
+    }
+
+    /// Says who is calling, or refuses them. It runs after the limits by IP, unless earlier middleware has put a
+    /// [`Caller`] into the request's extensions.
+    pub fn identify(
+        mut self,
+        identify: impl Fn(&RequestHead<'_>) -> Result<Caller, Refusal> + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.identify = Some(Identify::Now(Box::new(identify)));
+        self
+    }
+
+    /// The same for an application that must look the caller up. Take what is needed from the request first, then
+    /// return an `async move` block.
+    pub fn identify_async<Lookup>(
+        mut self,
+        identify: impl Fn(&RequestHead<'_>) -> Lookup + Send + Sync + 'static,
+    ) -> Self
+    where
+        Lookup: Future<Output = Result<Caller, Refusal>> + Send + 'static,
+    {
+        self.hooks.identify = Some(Identify::Later(Box::new(move |head| Box::pin(identify(head)))));
+        self
+    }
+
+    /// Supplies the attribute `unverified.NAME`, which limits can use before the caller is identified. Return one of a
+    /// few known values, or a client could make up a fresh counter for each request.
+    pub fn unverified<Value: Into<String>>(
+        mut self,
+        name: &str,
+        value: impl Fn(&RequestHead<'_>) -> Value + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.unverified.push((name.into(), Box::new(move |head| value(head).into())));
+        self
+    }
+
+    /// Replaces the RFC 9457 rendering of every refusal, the application's included. `Retry-After` and the limit headers
+    /// are added to whatever it returns.
+    ///
+    /// ```
+    /// # use catraca_axum::{Catraca, Quota};
+    /// # let builder = Catraca::builder(catraca_store_memory::MemoryStore::new());
+    /// builder.render(|refusal, request| {
+    ///     let request_id = request.header("x-request-id");
+    ///     refusal.to_json(&serde_json::json!({ "error": refusal.code(), "request_id": request_id }))
+    /// })
+    /// # ;
+    /// ```
+    pub fn render(
+        mut self,
+        render: impl Fn(&Refusal, &RequestHead<'_>) -> http::Response<Vec<u8>> + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.render = Some(Box::new(render));
+        self
+    }
+
+    /// Adds an observer.
+    pub fn observer(mut self, observer: impl Observer) -> Self {
+        self.observers.add(observer);
+        self
+    }
+
+    /// Keeps idempotency keys in another store than the limits.
+    pub fn key_store(self, store: impl Store) -> Self {
+        Self { key_store: Arc::new(store), ..self }
+    }
+
+    /// The store for limits with `on_store_failure = "local"`.
+    pub fn fallback(mut self, store: impl Store) -> Self {
+        self.hooks.has_fallback = true;
+        Self { limiter: self.limiter.fallback(store), ..self }
+    }
+
+    /// How long a store call for limits may take. The default is 500 ms.
+    pub fn limit_deadline(self, deadline: Duration) -> Self {
+        Self { limiter: self.limiter.deadline(deadline), ..self }
+    }
+
+    /// How long a store call for a key may take. The default is 2 seconds.
+    pub fn key_deadline(self, deadline: Duration) -> Self {
+        Self { key_deadline: Some(deadline), ..self }
+    }
+
+    /// See [`LimiterBuilder::cache_denials`].
+    pub fn cache_denials(self, cache_denials: bool) -> Self {
+        Self { limiter: self.limiter.cache_denials(cache_denials), ..self }
+    }
+
+    /// The most handlers with a key that run at one time. Further ones get 503. The default is 10,000.
+    pub fn max_running(self, max_running: usize) -> Self {
+        Self { max_running: Some(max_running), ..self }
+    }
+
+    /// The most bytes in all buffered request bodies together. Further ones get 503. The default is 256 MiB.
+    pub fn body_budget(self, body_budget: usize) -> Self {
+        Self { body_budget, ..self }
+    }
+
+    /// # Errors
+    ///
+    /// The policy is invalid or has no rules, or a setting is out of range.
+    pub fn build(self) -> Result<Gate<F>, PolicyError> {
+        let policy =
+            self.by_ip.into_iter().fold(self.policy, |policy, quota| policy.limit("ip", LimitRule::new(["ip"], quota)));
+        let (mut limiter, mut idempotency) = (self.limiter, Idempotency::builder(self.key_store));
+        if !self.observers.is_empty() {
+            (limiter, idempotency) =
+                (limiter.observer(self.observers.clone()), idempotency.observer(self.observers.clone()));
+        }
+        idempotency = self.key_deadline.into_iter().fold(idempotency, catraca::IdempotencyBuilder::deadline);
+        idempotency = self.max_running.into_iter().fold(idempotency, catraca::IdempotencyBuilder::max_running);
+        let shared = Shared {
+            rules: ArcSwap::from_pointee(Rules::new(&policy, Some(&self.hooks))?),
+            limiter: limiter.build().map_err(PolicyError::new)?,
+            idempotency: idempotency.build().map_err(PolicyError::new)?,
+            observers: self.observers,
+            budget: Arc::new(Budget(self.body_budget.into())),
+            hooks: self.hooks,
+        };
+        Ok(Gate(Arc::new(shared), PhantomData))
+    }
+}
+
+impl<F> fmt::Debug for GateBuilder<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GateBuilder").field("policy", &self.policy.spec).finish_non_exhaustive()
+    }
+}

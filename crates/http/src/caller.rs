@@ -1,0 +1,108 @@
+use std::fmt;
+use std::sync::Arc;
+
+use catraca::Quota;
+
+/// The attributes that a policy may use without declaring them.
+pub(crate) const BUILT_IN: [&str; 4] = ["account", "api_key", "environment", "plan"];
+
+/// Who is calling, as the application states it. Rules choose which attributes they count by.
+///
+/// Handlers find it among the request's extensions. An application that authenticates in its own middleware puts it
+/// there itself. Its `Debug` output shows no value.
+///
+/// ```
+/// use catraca_http::{Caller, Quota};
+///
+/// let caller = Caller::new().account("acme").plan("growth").with("region", "eu").quota("api", Quota::per_minute(900));
+/// assert_eq!(caller.get("region"), Some("eu"));
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Caller(Arc<Facts>);
+
+#[derive(Clone, Default)]
+struct Facts {
+    anonymous: bool,
+    attributes: Vec<(&'static str, String)>,
+    quotas: Vec<(String, Quota)>,
+    costs: Vec<(String, u64)>,
+}
+
+impl Caller {
+    /// A known caller. A rule that counts by an attribute that it lacks is an error.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A caller who has not signed in. Limits that count by an attribute that it lacks do not apply.
+    pub fn anonymous() -> Self {
+        Self(Arc::new(Facts { anonymous: true, ..Facts::default() }))
+    }
+
+    /// Sets `account`.
+    pub fn account(self, account: impl Into<String>) -> Self {
+        self.with("account", account)
+    }
+
+    /// Sets `api_key`. Stores get only a digest of it.
+    pub fn api_key(self, api_key: impl Into<String>) -> Self {
+        self.with("api_key", api_key)
+    }
+
+    /// Sets `environment`.
+    pub fn environment(self, environment: impl Into<String>) -> Self {
+        self.with("environment", environment)
+    }
+
+    /// Sets `plan`, which picks from a rule's `plans`.
+    pub fn plan(self, plan: impl Into<String>) -> Self {
+        self.with("plan", plan)
+    }
+
+    /// Sets any attribute. A policy that uses one of the application's own lists it under `attributes`.
+    pub fn with(mut self, name: &'static str, value: impl Into<String>) -> Self {
+        Arc::make_mut(&mut self.0).attributes.push((name, value.into()));
+        self
+    }
+
+    /// Gives this request its own quota under the limit `rule`, before any override or plan.
+    pub fn quota(mut self, rule: &str, quota: Quota) -> Self {
+        Arc::make_mut(&mut self.0).quotas.push((rule.into(), quota));
+        self
+    }
+
+    /// Gives this request its own cost under the limit `rule`.
+    pub fn cost(mut self, rule: &str, cost: u64) -> Self {
+        Arc::make_mut(&mut self.0).costs.push((rule.into(), cost));
+        self
+    }
+
+    /// An attribute's value.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        latest(&self.0.attributes, name).map(String::as_str)
+    }
+
+    pub(crate) fn is_anonymous(&self) -> bool {
+        self.0.anonymous
+    }
+
+    pub(crate) fn quota_for(&self, rule: &str) -> Option<&Quota> {
+        latest(&self.0.quotas, rule)
+    }
+
+    pub(crate) fn cost_for(&self, rule: &str) -> Option<u64> {
+        latest(&self.0.costs, rule).copied()
+    }
+}
+
+fn latest<'a, T>(pairs: &'a [(impl AsRef<str>, T)], name: &str) -> Option<&'a T> {
+    pairs.iter().rfind(|(other, _)| other.as_ref() == name).map(|(_, value)| value)
+}
+
+impl fmt::Debug for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Caller ")?;
+        f.debug_set().entries(self.0.attributes.iter().map(|(name, _)| name)).finish()
+    }
+}

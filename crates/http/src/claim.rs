@@ -1,0 +1,77 @@
+use std::sync::Arc;
+
+use catraca::__private::Mark;
+use catraca::{Claim, Completion, Error};
+use futures_util::{FutureExt, StreamExt};
+
+use crate::framework::{Framework, Reply};
+use crate::rules::KeyRule;
+use crate::{Refusal, RefusalKind, replay};
+
+/// A handler's view of the claim on its request's idempotency key. Each adapter's `RequestClaim` extracts it.
+#[derive(Debug)]
+pub struct ClaimHandle {
+    pub(crate) claim: Claim,
+    pub(crate) rule: Arc<KeyRule>,
+}
+
+impl ClaimHandle {
+    /// Counts from 1. Above 1, an earlier attempt may have had its effect.
+    pub fn attempt(&self) -> u32 {
+        self.claim.attempt()
+    }
+
+    /// An idempotency key to pass to a downstream provider, the same for every attempt.
+    pub fn downstream_key(&self) -> String {
+        self.claim.downstream_key()
+    }
+
+    /// Frees the key when the handler ends, whatever its status.
+    pub fn nothing_happened(&self) {
+        self.claim.set_mark(Mark::NothingHappened);
+    }
+
+    /// Keeps the response, whatever its status. If there is none, as after a panic, the work still never runs again.
+    pub fn effect_done(&self) {
+        self.claim.set_mark(Mark::EffectDone);
+    }
+}
+
+/// For the adapters. Not part of the API.
+#[doc(hidden)]
+impl ClaimHandle {
+    pub fn missing() -> Refusal {
+        let fix = "the handler needs a claim, but the request has none: cover its route with an idempotency rule with \
+                   `required = true`, or take an `Option` of the claim";
+        Refusal::of(RefusalKind::Misconfigured, fix)
+    }
+
+    pub fn completion<F: Framework, T>(
+        &self,
+        response: F::Response,
+        wrap: impl FnOnce(Reply) -> T,
+    ) -> Result<Completion<T>, Error> {
+        let (response, mut stream) = F::take_response_body(response);
+        let mut body = Vec::new();
+        loop {
+            match stream.next().now_or_never() {
+                Some(Some(Ok(chunk))) => body.extend_from_slice(&chunk),
+                Some(None) => break,
+                _ => {
+                    return Err(Error::Invalid("a response that commits with a transaction cannot be a stream".into()));
+                }
+            }
+        }
+        let mut reply = Reply::new(body);
+        *reply.status_mut() = F::status(&response).try_into().unwrap_or_default();
+        *reply.headers_mut() = F::headers(&response);
+        let stored = replay::store(reply.status().as_u16(), reply.headers(), reply.body(), &self.rule.omit_headers);
+        self.claim.completion_of(Some(&stored), wrap(reply))
+    }
+}
+
+impl Clone for ClaimHandle {
+    fn clone(&self) -> Self {
+        Self { claim: self.claim.share(), rule: self.rule.clone() }
+    }
+}

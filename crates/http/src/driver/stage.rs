@@ -1,0 +1,127 @@
+//! One stage's limits, decided together.
+
+use std::borrow::Cow;
+
+use catraca::{Charge, Decision, EventKind};
+use smallvec::SmallVec;
+
+use super::Visit;
+use crate::body::declared_length;
+use crate::framework::Framework;
+use crate::limits::Reading;
+use crate::rules::{Facts, RateRule, Tier};
+use crate::{Refusal, RefusalKind, Stage};
+
+type Few<T> = SmallVec<[T; 2]>;
+
+/// A rule that applies, with its quota and subject for this request.
+struct Due<'r, 'a> {
+    rule: &'r RateRule,
+    tier: Cow<'r, Tier>,
+    subject: Few<Cow<'a, str>>,
+    cost: u64,
+}
+
+impl<F: Framework> Visit<F> {
+    pub(super) async fn stage(&mut self, stage: Stage, request: &mut F::Request) -> Result<(), Refusal> {
+        let limited = !self.known.unlimited && self.rules.limits.iter().any(|rule| rule.stage == stage);
+        let mut fault = None;
+        if stage == Stage::Caller && !self.rules.caps.is_empty() {
+            fault = Box::pin(self.check_sizes(request)).await.err();
+        }
+        if limited {
+            if self
+                .rules
+                .limits
+                .iter()
+                .any(|rule| rule.reads_body && rule.stage == stage && rule.routes.matches(request))
+            {
+                Box::pin(self.read_body(request)).await;
+            }
+            self.charge(stage, request, &mut fault).await?;
+        }
+        fault.map_or(Ok(()), Err)
+    }
+
+    /// A request with a `fault` is still counted by the limits that can be decided, or malformed requests would be
+    /// free. One that can never fit spends nothing.
+    async fn charge(
+        &mut self,
+        stage: Stage,
+        request: &mut F::Request,
+        fault: &mut Option<Refusal>,
+    ) -> Result<(), Refusal> {
+        let mut dues = Few::new();
+        {
+            let facts = self.known.with::<F>(&self.gate.hooks, request);
+            for rule in self.rules.limits.iter().filter(|rule| rule.stage == stage && rule.routes.matches(request)) {
+                match due(rule, &facts) {
+                    Ok(due) => dues.extend(due),
+                    Err(_) if rule.shadow => self.report(EventKind::ShadowDenied, Some(&rule.name)),
+                    Err(refusal) => _ = fault.get_or_insert(refusal.by_rule(&rule.name)),
+                }
+            }
+        }
+        if dues.is_empty() {
+            return Ok(());
+        }
+        let subjects: Few<Few<&str>> =
+            dues.iter().map(|due| due.subject.iter().map(|part| &**part).collect()).collect();
+        let charges: Few<Charge<'_>> =
+            dues.iter().zip(&subjects).map(|(due, parts)| due.tier.limit.of(&parts[..]).cost(due.cost)).collect();
+
+        let (limiter, mut decision) = (&self.gate.limiter, Decision::empty());
+        let spends = fault.as_ref().is_none_or(|fault| fault.kind() != RefusalKind::NeverFits);
+        if !spends {
+            // Only for the headers, so a failure is no reason to say anything else.
+            decision = Box::pin(limiter.peek(&charges)).await.unwrap_or(decision);
+        } else if dues.iter().any(|due| !due.rule.refund_on.is_empty()) {
+            let receipt;
+            (decision, receipt) = Box::pin(limiter.check_for(&charges, Some(&self.known))).await?;
+            self.receipts.push(receipt);
+        } else if !limiter.check_now(&charges, Some(&self.known), &mut decision) {
+            decision = Box::pin(limiter.check_later(&charges, Some(&self.known))).await?.0;
+        }
+
+        let at = decision.decided_at();
+        for (due, status) in dues.iter().zip(decision.limits()) {
+            let window = due.tier.limit.rate_at(at).0.window();
+            self.limits.readings.push(Reading { rule: due.rule.name.clone(), status: *status, window, at });
+        }
+        if decision.is_allowed() || !spends { Ok(()) } else { self.limits.refusal().map_or(Ok(()), Err) }
+    }
+
+    async fn check_sizes(&mut self, request: &mut F::Request) -> Result<(), Refusal> {
+        let (rules, declared) = (self.rules.clone(), declared_length(request));
+        let caps: Few<_> = rules.caps.iter().filter(|cap| cap.routes.matches(request)).collect();
+        if caps.iter().any(|cap| cap.reads_body(declared)) {
+            self.read_body(request).await;
+        }
+        for cap in caps {
+            match cap.check(declared, self.known.body.as_ref().filter(|_| cap.reads_body(declared))) {
+                Ok(()) => {}
+                Err(_) if cap.shadow => self.report(EventKind::ShadowDenied, Some(&cap.name)),
+                Err(refusal) => return Err(refusal.by_rule(&cap.name)),
+            }
+        }
+        Ok(())
+    }
+
+    /// A refund that fails leaves the charge, and the observer hears of it.
+    pub(super) async fn refund(&mut self, status: u16) {
+        let refunds = |rule: &&RateRule| rule.refund_on.iter().any(|statuses| statuses.contains(&status));
+        for mut receipt in std::mem::take(&mut self.receipts) {
+            receipt.retain(|name| self.rules.limits.iter().filter(refunds).any(|rule| *rule.name == *name));
+            let _ = self.gate.limiter.refund(receipt).await;
+        }
+    }
+}
+
+#[inline]
+fn due<'r, 'a>(rule: &'r RateRule, facts: &impl Facts<'a>) -> Result<Option<Due<'r, 'a>>, Refusal> {
+    if rule.skips(facts) {
+        return Ok(None);
+    }
+    let Some(tier) = rule.choose(facts)?.0 else { return Ok(None) };
+    Ok(Some(Due { rule, tier, subject: rule.subject(facts)?, cost: rule.cost(facts) }))
+}

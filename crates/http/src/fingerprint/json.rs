@@ -1,0 +1,108 @@
+//! JSON without its spacing, escapes and member order. Numbers stay as written, and members of one name stay in order.
+//!
+//! serde checks the syntax, but cannot give a number's text, so the tokens are walked here.
+
+use serde::de::IgnoredAny;
+
+use crate::{Refusal, RefusalKind};
+
+const MAX_DEPTH: usize = 128;
+/// A longer object is replaced by its digest, so that a byte is copied a bounded number of times however deep it lies.
+const INLINE_BYTES: usize = 512;
+
+/// Where a member begins in the output, and where its name ends.
+#[derive(Clone, Copy)]
+struct Member {
+    start: usize,
+    name_end: usize,
+    end: usize,
+}
+
+/// `None` if the body is not JSON.
+pub(super) fn canonical(body: &[u8]) -> Result<Option<Vec<u8>>, Refusal> {
+    if !str::from_utf8(body).is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok()) {
+        return Ok(None);
+    }
+    let (mut out, mut scratch) = (Vec::with_capacity(body.len()), Vec::new());
+    // For each open container, where it begins in `out` and in `members`.
+    let (mut open, mut members) = (Vec::<(usize, usize)>::new(), Vec::<Member>::new());
+    let (mut rest, mut string_start) = (body, 0);
+    while let Some(&byte) = rest.first() {
+        let mut length = 1;
+        match byte {
+            b'{' | b'[' if open.len() == MAX_DEPTH => {
+                return Err(Refusal::of(
+                    RefusalKind::InvalidRequest,
+                    format!("the JSON is nested more than {MAX_DEPTH} deep"),
+                ));
+            }
+            b'{' | b'[' => {
+                out.push(byte);
+                open.push((out.len(), members.len()));
+            }
+            b'}' | b']' => {
+                let (start, first) = open.pop().unwrap_or_default();
+                if byte == b'}' {
+                    sort_members(&mut out, start, &mut members[first..], &mut scratch);
+                    members.truncate(first);
+                }
+                out.push(byte);
+            }
+            b':' => members.push(Member { start: string_start, name_end: out.len(), end: 0 }),
+            b'"' => {
+                let escaped;
+                (length, escaped) = string_length(rest);
+                string_start = out.len();
+                if !escaped {
+                    push_string(&mut out, &rest[1..length - 1]);
+                } else if let Ok(text) = serde_json::from_slice::<String>(&rest[..length]) {
+                    push_string(&mut out, text.as_bytes());
+                } else {
+                    return Ok(None);
+                }
+            }
+            b',' | b' ' | b'\t' | b'\r' | b'\n' => {}
+            _ => {
+                length = rest.iter().position(|byte| b",]} \t\r\n".contains(byte)).unwrap_or(rest.len());
+                out.extend_from_slice(&rest[..length]);
+                out.push(b',');
+            }
+        }
+        rest = &rest[length..];
+    }
+    Ok(Some(out))
+}
+
+/// The length of the string token at the start of `json`, and whether it has an escape.
+fn string_length(json: &[u8]) -> (usize, bool) {
+    let (mut index, mut escaped) = (1, false);
+    while json[index] != b'"' {
+        escaped |= json[index] == b'\\';
+        index += if json[index] == b'\\' { 2 } else { 1 };
+    }
+    (index + 1, escaped)
+}
+
+/// Ends it with a byte that UTF-8 never has.
+fn push_string(out: &mut Vec<u8>, text: &[u8]) {
+    out.push(b'"');
+    out.extend_from_slice(text);
+    out.push(0xff);
+}
+
+fn sort_members(out: &mut Vec<u8>, start: usize, members: &mut [Member], scratch: &mut Vec<u8>) {
+    let mut end = out.len();
+    for member in members.iter_mut().rev() {
+        (member.end, end) = (end, member.start);
+    }
+    members.sort_by(|a, b| out[a.start..a.name_end].cmp(&out[b.start..b.name_end]));
+    scratch.clear();
+    members.iter().for_each(|member| scratch.extend_from_slice(&out[member.start..member.end]));
+    out.truncate(start);
+    if scratch.len() <= INLINE_BYTES {
+        out.extend_from_slice(scratch);
+    } else {
+        out.push(b'#');
+        out.extend_from_slice(blake3::hash(scratch).as_bytes());
+    }
+}

@@ -1,0 +1,74 @@
+//! What an adapter provides. There is no `Send` bound here: the driver is `Send` exactly when the framework's types are.
+
+use bytes::Bytes;
+use futures_util::Stream;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use tokio::sync::mpsc;
+
+use crate::driver::Work;
+use crate::head::Head;
+use crate::{Gate, Refusal};
+
+/// A whole response of our own making.
+#[doc(hidden)]
+pub type Reply = http::Response<Vec<u8>>;
+
+/// Which stages a layer runs.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Half {
+    Both,
+    Outer,
+    Inner,
+}
+
+/// A response body on its way back from being recorded.
+#[doc(hidden)]
+#[derive(Debug)]
+pub enum Download {
+    Whole(Bytes),
+    Stream(mpsc::Receiver<std::io::Result<Bytes>>),
+}
+
+#[doc(hidden)]
+pub trait Framework: Sized + 'static {
+    type Layer;
+    type Request: Head;
+    type Response;
+    type Error;
+    type RequestBody: Stream<Item = Result<Bytes, Self::Error>> + Unpin;
+    type ResponseBody: Stream<Item = std::io::Result<Bytes>> + Unpin;
+
+    /// What to do about a request without a peer address.
+    const NO_PEER: &str;
+
+    fn layer(gate: Gate<Self>, half: Half) -> Self::Layer;
+
+    fn take_request_body(request: &mut Self::Request) -> Self::RequestBody;
+    /// Gives back what was read, followed by whatever was not.
+    fn put_request_body(request: &mut Self::Request, read: Bytes, rest: Option<Self::RequestBody>);
+    fn insert<T: Clone + Send + Sync + 'static>(request: &mut Self::Request, value: T);
+    fn get<T: Clone + Send + Sync + 'static>(request: &Self::Request) -> Option<T>;
+
+    /// `request` is `None` if the handler took it and never answered.
+    fn reply(request: Option<Self::Request>, reply: Reply) -> Self::Response;
+    /// Gives the response `reply`'s status and body, and its headers in place of any of the same names.
+    fn replace(response: Self::Response, reply: Reply) -> Self::Response;
+    fn status(response: &Self::Response) -> u16;
+    fn headers(response: &Self::Response) -> HeaderMap;
+    fn set_header(response: &mut Self::Response, name: &'static HeaderName, value: HeaderValue);
+    /// The refusal that the application raised, if the response is one.
+    fn take_refusal(response: &mut Self::Response) -> Option<Refusal>;
+    fn take_response_body(response: Self::Response) -> (Self::Response, Self::ResponseBody);
+    fn put_response_body(response: Self::Response, body: Download) -> Self::Response;
+}
+
+/// The service behind the layer.
+#[doc(hidden)]
+pub trait Next<F: Framework>: Sized {
+    type Future: Future<Output = F::Response>;
+
+    fn call(self, request: F::Request) -> Self::Future;
+    /// Spawns [`Work::run`].
+    fn detach(work: Work<F, Self>);
+}

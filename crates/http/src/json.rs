@@ -1,0 +1,64 @@
+//! Reading single fields of a JSON body. `serde_json::Value` would round numbers and keep one of two equal names, so
+//! a rule could see another value than the handler does.
+
+use std::fmt;
+
+use serde::Deserializer;
+use serde::de::{self, IgnoredAny, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+/// Why a field cannot be read, to follow its name in a sentence.
+pub(crate) type Unreadable = &'static str;
+
+fn field<'a>(body: &'a [u8], path: &[String]) -> Result<Option<&'a str>, Unreadable> {
+    let mut json = str::from_utf8(body).map_err(|_| "needs a body in UTF-8")?;
+    for name in path {
+        let mut reader = serde_json::Deserializer::from_str(json);
+        match reader.deserialize_map(Member(name)).and_then(|found| reader.end().map(|()| found)) {
+            Ok((_, 2..)) => return Err("comes more than once"),
+            Ok((Some(value), _)) if value.get() != "null" => json = value.get(),
+            Ok(_) => return Ok(None),
+            Err(_) => return Err("needs a JSON object around it"),
+        }
+    }
+    Ok(Some(json))
+}
+
+/// A string's content, or a number or boolean as it is written.
+pub(crate) fn text(body: &[u8], path: &[String]) -> Result<Option<String>, Unreadable> {
+    let read = |json: &str| match json.as_bytes().first() {
+        Some(b'"') => serde_json::from_str(json).map_err(|_| "is not valid Unicode"),
+        Some(b'{' | b'[') => Err("must be a string or a number"),
+        _ => Ok(json.to_owned()),
+    };
+    field(body, path)?.map(read).transpose()
+}
+
+/// The length of an array, and zero for anything else.
+pub(crate) fn length(body: &[u8], path: &[String]) -> Result<usize, Unreadable> {
+    let items = field(body, path)?.and_then(|json| serde_json::from_str::<Vec<IgnoredAny>>(json).ok());
+    Ok(items.map_or(0, |items| items.len()))
+}
+
+/// Finds the members of one name, and counts them.
+struct Member<'a>(&'a str);
+
+impl<'de> Visitor<'de> for Member<'_> {
+    type Value = (Option<&'de RawValue>, usize);
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let (mut found, mut count) = (None, 0);
+        while let Some(name) = map.next_key::<String>()? {
+            if name == self.0 {
+                (found, count) = (Some(map.next_value()?), count + 1);
+            } else {
+                map.next_value::<de::IgnoredAny>()?;
+            }
+        }
+        Ok((found, count))
+    }
+}

@@ -1,0 +1,140 @@
+//! The limits of all stages of a request, merged into one set of headers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca::{LimitStatus, Timestamp, Verdict};
+use http::{HeaderName, HeaderValue};
+use smallvec::SmallVec;
+
+use crate::{Dialect, Refusal, RefusalKind};
+
+static DRAFT_6: [HeaderName; 3] = [
+    HeaderName::from_static("ratelimit-limit"),
+    HeaderName::from_static("ratelimit-remaining"),
+    HeaderName::from_static("ratelimit-reset"),
+];
+static X_RATELIMIT: [HeaderName; 3] = [
+    HeaderName::from_static("x-ratelimit-limit"),
+    HeaderName::from_static("x-ratelimit-remaining"),
+    HeaderName::from_static("x-ratelimit-reset"),
+];
+static RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
+static RATELIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+
+/// The largest integer of a structured field.
+const MAX_INTEGER: u64 = 999_999_999_999_999;
+
+/// What each limit said about this request. Handlers find it among the request's extensions.
+///
+/// ```
+/// use axum::Extension;
+/// use catraca_axum::Limits;
+///
+/// async fn usage(Extension(limits): Extension<Limits>) -> String {
+///     limits.iter().map(|(rule, status)| format!("{rule}: {} left\n", status.remaining())).collect()
+/// }
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Limits {
+    pub(crate) readings: SmallVec<[Reading; 2]>,
+    /// Tells a gate that it has seen the request already.
+    pub(crate) gate: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Reading {
+    pub rule: Arc<str>,
+    pub status: LimitStatus,
+    pub window: Duration,
+    pub at: Timestamp,
+}
+
+impl Reading {
+    fn refuses(&self) -> bool {
+        matches!(self.status.verdict(), Verdict::Denied | Verdict::NeverFits)
+    }
+
+    fn gravity(&self) -> (bool, Duration) {
+        (self.status.verdict() == Verdict::NeverFits, self.status.retry_after())
+    }
+}
+
+impl Limits {
+    /// Each limit that applied, by name, shadow ones included.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &LimitStatus)> {
+        self.readings.iter().map(|reading| (&*reading.rule, &reading.status))
+    }
+
+    /// The limit of this name, if it applied.
+    pub fn get(&self, rule: &str) -> Option<&LimitStatus> {
+        self.iter().find(|(name, _)| *name == rule).map(|(_, status)| status)
+    }
+
+    /// Shadow limits and those that failed open have nothing to tell a caller.
+    fn shown(&self) -> impl Iterator<Item = &Reading> {
+        self.readings.iter().filter(|it| !it.status.is_shadow() && it.status.verdict() != Verdict::Unchecked)
+    }
+
+    /// When a retry passes every stage that ran. An earlier stage may have spent its last unit on this request.
+    pub(crate) fn longest_wait(&self) -> Duration {
+        self.shown().map(|reading| reading.status.retry_after()).max().unwrap_or_default()
+    }
+
+    pub(crate) fn refusal(&self) -> Option<Refusal> {
+        let mut refusing: SmallVec<[_; 4]> = self.shown().filter(|reading| reading.refuses()).collect();
+        refusing.sort_by_key(|reading| std::cmp::Reverse(reading.gravity()));
+        let Reading { status, window, .. } = refusing.first()?;
+        let quota = format!("the limit of {} in {} seconds", status.limit(), whole_seconds(*window));
+        let refusal = match status.verdict() {
+            Verdict::NeverFits => Refusal::of(RefusalKind::NeverFits, format!("this request costs more than {quota}")),
+            _ => Refusal::of(RefusalKind::RateLimited, format!("{quota} is used up"))
+                .with_retry_after(self.longest_wait()),
+        };
+        Some(refusing.iter().fold(refusal, |refusal, reading| refusal.by_rule(&reading.rule)))
+    }
+
+    /// `retry_after` is what a 429 tells the caller.
+    pub(crate) fn write(
+        &self,
+        dialect: Dialect,
+        retry_after: Option<Duration>,
+        mut set: impl FnMut(&'static HeaderName, HeaderValue),
+    ) {
+        let refusing = self.shown().filter(|reading| reading.refuses()).max_by_key(|reading| reading.gravity());
+        let scarcest = |it: &&Reading| (it.status.remaining(), std::cmp::Reverse(it.status.next_unit_after()));
+        let Some(chosen) = refusing.or_else(|| self.shown().min_by_key(scarcest)) else { return };
+        let reset = |reading: &Reading| match retry_after {
+            Some(wait) if std::ptr::eq(reading, chosen) => wait,
+            _ if reading.status.verdict() == Verdict::Denied => reading.status.retry_after(),
+            _ => reading.status.next_unit_after(),
+        };
+        let (names, reset) = match dialect {
+            Dialect::None => return,
+            Dialect::Draft6 => (&DRAFT_6, whole_seconds(reset(chosen))),
+            Dialect::XRateLimit => (&X_RATELIMIT, (chosen.at + reset(chosen)).as_unix_micros().div_ceil(1_000_000)),
+            Dialect::Draft => {
+                set(&RATELIMIT_POLICY, self.list(|it| [('q', it.status.limit()), ('w', whole_seconds(it.window))]));
+                return set(
+                    &RATELIMIT,
+                    self.list(|it| [('r', it.status.remaining()), ('t', whole_seconds(reset(it)))]),
+                );
+            }
+        };
+        for (name, value) in names.iter().zip([chosen.status.limit(), chosen.status.remaining(), reset]) {
+            set(name, value.into());
+        }
+    }
+
+    fn list(&self, parameters: impl Fn(&Reading) -> [(char, u64); 2]) -> HeaderValue {
+        let item = |reading: &Reading| {
+            let parameters = parameters(reading).map(|(name, value)| format!(";{name}={}", value.min(MAX_INTEGER)));
+            format!("\"{}\"{}", reading.rule, parameters.concat())
+        };
+        self.shown().map(item).collect::<Vec<_>>().join(", ").try_into().expect("rule names are plain ASCII")
+    }
+}
+
+pub(crate) fn whole_seconds(wait: Duration) -> u64 {
+    wait.as_secs().saturating_add((wait.subsec_nanos() > 0).into())
+}

@@ -1,0 +1,221 @@
+//! Why a caller is refused, and how to unblock them.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use catraca::{Error, Key, LimitStatus, Quota, Timestamp};
+
+use crate::rules::{Facts, KeyRule, RateRule, Routes, Rules, Source};
+use crate::{Caller, Gate, Refusal, replay};
+
+/// Whom an operator asks about: the attributes that their requests have.
+///
+/// ```
+/// use catraca_http::{Caller, Inquiry};
+///
+/// let inquiry = Inquiry::new(Caller::new().account("acme")).ip([203, 0, 113, 9]).with("body.email", "a@example.com");
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Inquiry {
+    caller: Caller,
+    ip: Option<IpAddr>,
+    values: Vec<(String, String)>,
+}
+
+impl Inquiry {
+    /// About the caller that `identify` would return.
+    pub fn new(caller: Caller) -> Self {
+        Self { caller, ip: None, values: Vec::new() }
+    }
+
+    /// From this client address.
+    pub fn ip(self, ip: impl Into<IpAddr>) -> Self {
+        Self { ip: Some(ip.into().to_canonical()), ..self }
+    }
+
+    /// With an attribute of the request, named as in the policy: `header.…`, `path.…`, `body.…` or `unverified.…`.
+    pub fn with(mut self, attribute: &str, value: impl Into<String>) -> Self {
+        let is_header = attribute.starts_with("header.");
+        self.values.push((if is_header { attribute.to_ascii_lowercase() } else { attribute.into() }, value.into()));
+        self
+    }
+}
+
+impl fmt::Debug for Inquiry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Inquiry").field("caller", &self.caller).finish_non_exhaustive()
+    }
+}
+
+struct Stated<'a>(&'a Inquiry, &'a Rules);
+
+impl<'a> Facts<'a> for Stated<'a> {
+    fn ip(&self) -> Result<Option<IpAddr>, Refusal> {
+        Ok(self.0.ip)
+    }
+
+    fn caller(&self) -> Option<&'a Caller> {
+        Some(&self.0.caller)
+    }
+
+    fn value(&self, source: &Source, _: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
+        Ok(match source {
+            Source::Ip => self.0.ip.map(|ip| self.1.client_ip.subject(ip).as_str().to_owned().into()),
+            Source::Caller(name) => self.0.caller.get(name).map(Into::into),
+            _ => self.0.values.iter().rfind(|(name, _)| *name == source.to_string()).map(|(_, value)| value.into()),
+        })
+    }
+
+    fn required(&self, source: &Source, routes: &Routes) -> Result<Cow<'a, str>, Refusal> {
+        self.value(source, routes)?.ok_or_else(|| source.unreadable("is not in the inquiry"))
+    }
+}
+
+/// Where a caller's quota comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum QuotaSource {
+    /// The rule's `quota`.
+    Default,
+    /// The rule's entry for the caller's plan.
+    Plan,
+    /// The rule's override at this index, from 0.
+    Override(usize),
+    /// [`Caller::quota`].
+    Caller,
+}
+
+/// What one limit holds for a caller. It displays as a line for an operator.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The limit's name.
+    pub rule: String,
+    /// The quota in force, or `None` if the rule is off for this caller.
+    pub quota: Option<Quota>,
+    /// Where that comes from.
+    pub source: QuotaSource,
+    /// The date from which it has held, if a dated change brought it.
+    pub changed_at: Option<Timestamp>,
+    /// The usage, and what the next request would be told. `None` if the rule is off or an attribute is missing.
+    pub status: Option<LimitStatus>,
+    /// An attribute that the rule counts by and the inquiry does not give.
+    pub missing: Option<String>,
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(quota) = &self.quota else { return write!(f, "{}: off ({:?})", self.rule, self.source) };
+        write!(
+            f,
+            "{}: {quota} ({:?}{})",
+            self.rule,
+            self.source,
+            self.changed_at.map_or("", |_| ", after its dated change")
+        )?;
+        match (&self.status, &self.missing) {
+            (Some(status), _) => {
+                let (wait, shadow) = (crate::limits::whole_seconds(status.retry_after()), status.is_shadow());
+                write!(
+                    f,
+                    ", {} left, {:?}, wait {wait} s{}",
+                    status.remaining(),
+                    status.verdict(),
+                    if shadow { ", in shadow" } else { "" }
+                )
+            }
+            (None, missing) => write!(f, ", needs `{}`", missing.as_deref().unwrap_or_default()),
+        }
+    }
+}
+
+impl<F> Gate<F> {
+    /// Every limit of the policy, whatever its routes, as it stands for this caller. It spends nothing.
+    ///
+    /// # Errors
+    ///
+    /// The store failed.
+    pub async fn explain(&self, inquiry: &Inquiry) -> Result<Vec<Explanation>, Error> {
+        let rules = self.0.rules.load_full();
+        let (facts, mut explanations) = (Stated(inquiry, &rules), Vec::new());
+        for rule in &rules.limits {
+            let (tier, source) = rule.choose(&facts).map_err(invalid)?;
+            let missing =
+                rule.by.iter().find(|source| facts.required(source, &rule.routes).is_err()).map(Source::to_string);
+            let quota = tier.as_ref().map(|tier| tier.quota.clone());
+            let mut explanation =
+                Explanation { rule: rule.name.to_string(), quota, source, changed_at: None, status: None, missing };
+            if let (Some(tier), Ok(subject)) = (tier, rule.subject(&facts)) {
+                let subject: Vec<&str> = subject.iter().map(|part| &**part).collect();
+                let decision = self.0.limiter.peek(tier.limit.of(&subject[..]).cost(rule.cost(&facts))).await?;
+                explanation.status = decision.limits().first().copied();
+                if let Some((at, quota)) = tier.change.clone().filter(|(at, _)| *at <= decision.decided_at()) {
+                    (explanation.changed_at, explanation.quota) = (Some(at), Some(quota));
+                }
+            }
+            explanations.push(explanation);
+        }
+        Ok(explanations)
+    }
+
+    /// Forgets what this caller has spent of the limit `rule`. Other processes may deny them for one more second.
+    ///
+    /// # Errors
+    ///
+    /// There is no such limit, the inquiry lacks an attribute that it counts by, or the store failed.
+    pub async fn reset(&self, rule: &str, inquiry: &Inquiry) -> Result<(), Error> {
+        let rules = self.0.rules.load_full();
+        let rule: &RateRule = rules.limits.iter().find(|it| *it.name == *rule).ok_or_else(|| unknown("limit", rule))?;
+        let subject = rule.subject(&Stated(inquiry, &rules)).map_err(invalid)?;
+        self.0.limiter.reset(rule.template.of(&subject.iter().map(|part| &**part).collect::<Vec<_>>()[..])).await
+    }
+
+    /// The key that this caller sent as `key` under the idempotency rule `rule`, to
+    /// [inspect](catraca::Idempotency::inspect) or [forget](catraca::Idempotency::forget).
+    ///
+    /// # Errors
+    ///
+    /// There is no such rule, or the inquiry lacks an attribute of its scope.
+    pub fn key(&self, rule: &str, inquiry: &Inquiry, key: &str) -> Result<Key, Error> {
+        self.key_rule(rule)?.key(key, &Stated(inquiry, &self.0.rules.load())).map_err(invalid)
+    }
+
+    /// Gives a key whose outcome is unknown the response that retries will get, because its effect did happen.
+    ///
+    /// # Errors
+    ///
+    /// There is no such rule, the key's outcome is not unknown, or the store failed.
+    pub async fn resolve(
+        &self,
+        rule: &str,
+        key: &Key,
+        response: http::Response<impl AsRef<[u8]>>,
+    ) -> Result<(), Error> {
+        let rule = self.key_rule(rule)?;
+        let stored =
+            replay::store(response.status().as_u16(), response.headers(), response.body().as_ref(), &rule.omit_headers);
+        self.0.idempotency.resolve_on(&rule.terms, key, &stored).await
+    }
+
+    fn key_rule(&self, name: &str) -> Result<Arc<KeyRule>, Error> {
+        self.0
+            .rules
+            .load()
+            .keys
+            .iter()
+            .find(|rule| *rule.name == *name)
+            .cloned()
+            .ok_or_else(|| unknown("idempotency rule", name))
+    }
+}
+
+fn invalid(refusal: Refusal) -> Error {
+    Error::Invalid(refusal.to_string())
+}
+
+fn unknown(kind: &str, name: &str) -> Error {
+    Error::Invalid(format!("the policy has no {kind} called {name:?}"))
+}

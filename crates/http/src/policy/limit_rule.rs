@@ -1,0 +1,185 @@
+use std::collections::BTreeMap;
+
+use catraca::{OnStoreFailure, Quota, Timestamp};
+use serde::Deserialize;
+
+use super::condition::ConditionSpec;
+use super::file::{Moment, QuotaOrOff};
+use super::{Condition, texts};
+
+/// A rate limit: what it counts by, on which routes, and under which quota.
+///
+/// A request's quota is the first of: the [caller's own](crate::Caller::quota), the first matching override, the
+/// caller's plan, and the default.
+///
+/// ```
+/// use catraca_http::{LimitRule, OnStoreFailure, Quota};
+///
+/// let login = LimitRule::new(["ip", "body.email"], "5/15m".parse()?)
+///     .routes(["POST /login"])
+///     .refund_on(["2xx"])
+///     .on_store_failure(OnStoreFailure::Closed);
+/// # Ok::<(), catraca_http::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LimitRule(pub(super) LimitSpec);
+
+/// When a limit is decided. The limits of one stage are decided together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage {
+    /// Before the caller is identified, so that failed authentication counts.
+    Ip,
+    /// Once the caller is known.
+    Caller,
+    /// After the idempotency key is claimed, so that replays are free.
+    NewWork,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct LimitSpec {
+    pub by: Option<Vec<String>>,
+    pub quota: Option<QuotaOrOff>,
+    pub routes: Option<Vec<String>>,
+    pub except: Vec<String>,
+    pub algorithm: Option<Algorithm>,
+    pub burst: Option<u64>,
+    pub time_zone: Option<String>,
+    pub cost: Option<u64>,
+    pub plans: BTreeMap<String, QuotaOrOff>,
+    pub overrides: Vec<OverrideSpec>,
+    pub changes: Vec<ChangeSpec>,
+    pub stage: Option<StageName>,
+    pub shadow: bool,
+    pub refund_on: Vec<String>,
+    pub on_store_failure: FailureMode,
+    pub local_percent: Option<u8>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct OverrideSpec {
+    pub when: ConditionSpec,
+    pub quota: QuotaOrOff,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ChangeSpec {
+    pub at: Moment,
+    pub plan: Option<String>,
+    pub quota: QuotaOrOff,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Algorithm {
+    Sliding,
+    Gcra,
+    Fixed,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum StageName {
+    Ip,
+    Caller,
+    NewWork,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum FailureMode {
+    #[default]
+    Open,
+    Closed,
+    Local,
+}
+
+impl LimitRule {
+    /// Counts by these attributes on every route. With none, everyone shares one counter.
+    pub fn new<'a>(by: impl IntoIterator<Item = &'a str>, quota: Quota) -> Self {
+        Self(LimitSpec { by: Some(texts(by).collect()), quota: Some(QuotaOrOff(Some(quota))), ..LimitSpec::default() })
+    }
+
+    /// Applies only to these routes, such as `POST /orders/{id}`.
+    pub fn routes(mut self, routes: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.0.routes.get_or_insert_default().extend(texts(routes));
+        self
+    }
+
+    /// Does not apply to these routes.
+    pub fn except(mut self, routes: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.0.except.extend(texts(routes));
+        self
+    }
+
+    /// Replaces the default quota. With `None` only plans, overrides and callers' own quotas are limited.
+    pub fn quota(mut self, quota: impl Into<Option<Quota>>) -> Self {
+        self.0.quota = Some(QuotaOrOff(quota.into()));
+        self
+    }
+
+    /// The units that one request spends. The default is 1.
+    pub fn cost(mut self, cost: u64) -> Self {
+        self.0.cost = Some(cost);
+        self
+    }
+
+    /// The quota of callers on this plan, or `None` for no limit.
+    pub fn plan(mut self, plan: &str, quota: impl Into<Option<Quota>>) -> Self {
+        self.0.plans.insert(plan.into(), QuotaOrOff(quota.into()));
+        self
+    }
+
+    /// The quota of the requests that meet `condition`, or `None` for no limit.
+    pub fn override_when(mut self, condition: Condition, quota: impl Into<Option<Quota>>) -> Self {
+        self.0.overrides.push(OverrideSpec { when: condition.0, quota: QuotaOrOff(quota.into()) });
+        self
+    }
+
+    /// Replaces the default quota, or with `plan` that plan's, from `time` on the store's clock.
+    pub fn change_at(mut self, time: impl Into<Timestamp>, plan: Option<&str>, quota: Quota) -> Self {
+        self.0.changes.push(ChangeSpec {
+            at: Moment(time.into()),
+            plan: plan.map(Into::into),
+            quota: QuotaOrOff(Some(quota)),
+        });
+        self
+    }
+
+    /// The default is [`Stage::Ip`] for a rule that counts by `ip` or an unverified attribute and needs nothing of the
+    /// caller, and else [`Stage::Caller`].
+    pub fn stage(mut self, stage: Stage) -> Self {
+        self.0.stage = Some(match stage {
+            Stage::Ip => StageName::Ip,
+            Stage::Caller => StageName::Caller,
+            Stage::NewWork => StageName::NewWork,
+        });
+        self
+    }
+
+    /// In shadow, the rule is counted and reported, but refuses nothing and shows in no header.
+    pub fn shadow(mut self, shadow: bool) -> Self {
+        self.0.shadow = shadow;
+        self
+    }
+
+    /// Gives the charge back when the response has one of these statuses, such as `402` or `2xx`.
+    pub fn refund_on(mut self, statuses: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.0.refund_on.extend(texts(statuses));
+        self
+    }
+
+    /// The default is to fail open. Failing closed answers 503.
+    pub fn on_store_failure(mut self, mode: OnStoreFailure) -> Self {
+        (self.0.on_store_failure, self.0.local_percent) = match mode {
+            OnStoreFailure::Open => (FailureMode::Open, None),
+            OnStoreFailure::Local { percent } => (FailureMode::Local, Some(percent)),
+            _ => (FailureMode::Closed, None),
+        };
+        self
+    }
+}

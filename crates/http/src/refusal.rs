@@ -1,0 +1,215 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca::{Error, StoreErrorKind};
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use serde::Serialize;
+
+use crate::limits::whole_seconds;
+
+/// A request that gets an error instead of its handler's answer. The application can raise one too, and all are
+/// rendered by [one function](crate::GateBuilder::render).
+///
+/// ```
+/// use std::time::Duration;
+/// use catraca_http::Refusal;
+///
+/// let own = Refusal::new(402, "no_credit", "the balance is too low");
+/// let slow_down = Refusal::rate_limited(Duration::from_secs(5));
+/// assert_eq!(slow_down.to_problem().headers()["retry-after"], "5");
+/// ```
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", .0.message)]
+#[must_use]
+pub struct Refusal(Box<Parts>);
+
+#[derive(Clone, Debug)]
+struct Parts {
+    kind: RefusalKind,
+    status: StatusCode,
+    code: &'static str,
+    message: String,
+    retry_after: Option<Duration>,
+    rules: Vec<Arc<str>>,
+    headers: HeaderMap,
+}
+
+/// Why a request was refused, with the default status and code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RefusalKind {
+    /// 429 `rate_limited`, with `Retry-After`.
+    RateLimited,
+    /// 429 `never_fits`: the cost is above the limit, or an array is too long. Waiting cannot help.
+    NeverFits,
+    /// 400 `idempotency_key_missing`.
+    KeyMissing,
+    /// 400 `idempotency_key_invalid`: it is empty, comes twice or is outside the format.
+    KeyInvalid,
+    /// 422 `idempotency_key_reused`, with a different request.
+    KeyReused,
+    /// 409 `idempotency_in_progress`, with `Retry-After`.
+    InProgress,
+    /// 409 `idempotency_outcome_unknown`: the key is held for an operator.
+    OutcomeUnknown,
+    /// 409 `idempotency_not_replayable`: the work is done, but its response was not kept.
+    TooLargeToReplay,
+    /// 400 `invalid_request`: a header or field that a rule needs is missing or unreadable.
+    InvalidRequest,
+    /// 413 `body_too_large`.
+    BodyTooLarge,
+    /// 408 `body_timeout`.
+    BodyTimeout,
+    /// 503 `store_unavailable`, with `Retry-After`.
+    Unavailable,
+    /// 503 `overloaded`, with `Retry-After`.
+    Overloaded,
+    /// 500 `misconfigured`: the application's set-up is wrong, and the message names the fix.
+    Misconfigured,
+    /// 500 `internal_error`: the handler panicked, or stored data is unreadable.
+    Internal,
+    /// One that the application made with [`Refusal::new`].
+    Application,
+}
+
+impl Refusal {
+    /// A refusal of the application's own. A status outside 100 to 999 becomes 500.
+    pub fn new(status: u16, code: &'static str, message: impl Into<String>) -> Self {
+        Self::of(RefusalKind::Application, message).with_status(status).with_code(code)
+    }
+
+    /// A 429 like those of a limit.
+    pub fn rate_limited(retry_after: Duration) -> Self {
+        Self::of(RefusalKind::RateLimited, "too many requests").with_retry_after(retry_after)
+    }
+
+    #[doc(hidden)]
+    pub fn of(kind: RefusalKind, message: impl Into<String>) -> Self {
+        use RefusalKind::*;
+        let (status, code) = match kind {
+            RateLimited => (StatusCode::TOO_MANY_REQUESTS, "rate_limited"),
+            NeverFits => (StatusCode::TOO_MANY_REQUESTS, "never_fits"),
+            KeyMissing => (StatusCode::BAD_REQUEST, "idempotency_key_missing"),
+            KeyInvalid => (StatusCode::BAD_REQUEST, "idempotency_key_invalid"),
+            KeyReused => (StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused"),
+            InProgress => (StatusCode::CONFLICT, "idempotency_in_progress"),
+            OutcomeUnknown => (StatusCode::CONFLICT, "idempotency_outcome_unknown"),
+            TooLargeToReplay => (StatusCode::CONFLICT, "idempotency_not_replayable"),
+            InvalidRequest => (StatusCode::BAD_REQUEST, "invalid_request"),
+            BodyTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "body_too_large"),
+            BodyTimeout => (StatusCode::REQUEST_TIMEOUT, "body_timeout"),
+            Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "store_unavailable"),
+            Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
+            Misconfigured => (StatusCode::INTERNAL_SERVER_ERROR, "misconfigured"),
+            Internal | Application => (StatusCode::INTERNAL_SERVER_ERROR, "internal_error"),
+        };
+        let retry_after = matches!(kind, InProgress | Unavailable | Overloaded).then_some(Duration::from_secs(1));
+        let (message, rules, headers) = (message.into(), Vec::new(), HeaderMap::new());
+        Self(Box::new(Parts { kind, status, code, message, retry_after, rules, headers }))
+    }
+
+    /// Changes the status.
+    pub fn with_status(mut self, status: u16) -> Self {
+        self.0.status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        self
+    }
+
+    /// Changes the code.
+    pub fn with_code(mut self, code: &'static str) -> Self {
+        self.0.code = code;
+        self
+    }
+
+    /// Sets `Retry-After`, rounded up to whole seconds and at least 1.
+    pub fn with_retry_after(mut self, wait: Duration) -> Self {
+        self.0.retry_after = Some(Duration::from_secs(whole_seconds(wait).max(1)));
+        self
+    }
+
+    /// Adds a header, such as `WWW-Authenticate`.
+    pub fn with_header(mut self, name: HeaderName, value: HeaderValue) -> Self {
+        self.0.headers.append(name, value);
+        self
+    }
+
+    pub(crate) fn by_rule(mut self, rule: &Arc<str>) -> Self {
+        self.0.rules.push(rule.clone());
+        self
+    }
+
+    /// Why the request was refused.
+    pub fn kind(&self) -> RefusalKind {
+        self.0.kind
+    }
+
+    /// The HTTP status.
+    pub fn status(&self) -> u16 {
+        self.0.status.as_u16()
+    }
+
+    /// A stable name for programs.
+    pub fn code(&self) -> &'static str {
+        self.0.code
+    }
+
+    /// A sentence for people. For a limit it gives the count and the window in seconds.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// How long the caller should wait, if waiting helps.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    /// The names of the rules that refused, the one with the longest wait first.
+    pub fn rules(&self) -> impl Iterator<Item = &str> {
+        self.0.rules.iter().map(|rule| &**rule)
+    }
+
+    /// The default rendering: an RFC 9457 problem document with a `code` member.
+    pub fn to_problem(&self) -> http::Response<Vec<u8>> {
+        let Parts { status, code, message, .. } = &*self.0;
+        let title = status.canonical_reason().unwrap_or("Error");
+        let problem = serde_json::json!({ "type": "about:blank", "title": title, "status": status.as_u16(), "detail": message, "code": code });
+        let mut response = self.to_json(&problem);
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        response
+    }
+
+    /// A response with this refusal's status and headers, and `envelope` as its JSON body.
+    pub fn to_json(&self, envelope: &impl Serialize) -> http::Response<Vec<u8>> {
+        let mut response = http::Response::new(serde_json::to_vec(envelope).unwrap_or_default());
+        *response.status_mut() = self.0.status;
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        self.add_headers(response.headers_mut());
+        response
+    }
+
+    pub(crate) fn add_headers(&self, headers: &mut HeaderMap) {
+        headers.extend(self.0.headers.clone());
+        if let Some(wait) = self.0.retry_after {
+            headers.insert(RETRY_AFTER, wait.as_secs().into());
+        }
+    }
+}
+
+/// A store's own words stay out of the message, since they may name its host. The observer gets them.
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let (kind, message) = match &error {
+            Error::Store(error) if error.kind().is_outage() => (RefusalKind::Unavailable, "the store is unavailable"),
+            Error::Store(error) if error.kind() == StoreErrorKind::Overloaded => {
+                (RefusalKind::Overloaded, "the service is overloaded")
+            }
+            Error::Store(_) => (RefusalKind::Internal, "stored data cannot be read"),
+            Error::InProgress | Error::Lost => return Self::of(RefusalKind::InProgress, error.to_string()),
+            Error::KeyReused => return Self::of(RefusalKind::KeyReused, error.to_string()),
+            Error::OutcomeUnknown => return Self::of(RefusalKind::OutcomeUnknown, error.to_string()),
+            Error::TooLargeToReplay => return Self::of(RefusalKind::TooLargeToReplay, error.to_string()),
+            _ => return Self::of(RefusalKind::Misconfigured, error.to_string()),
+        };
+        Self::of(kind, message)
+    }
+}

@@ -1,0 +1,115 @@
+//! The attributes that a rule can name, and where their values come from.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::net::IpAddr;
+
+use http::HeaderName;
+
+use super::{Context, Routes, header_name};
+use crate::caller::BUILT_IN;
+use crate::policy::Fault;
+use crate::{Caller, Refusal, RefusalKind};
+
+/// The most bytes in one attribute's value. Eight of them fit in a subject.
+const MAX_VALUE_BYTES: usize = 1024;
+const MAX_ATTRIBUTES: usize = catraca::__private::MAX_SUBJECT_BYTES / MAX_VALUE_BYTES;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    Ip,
+    Caller(String),
+    Unverified(String),
+    Header(HeaderName),
+    Path(String),
+    Body(Vec<String>),
+}
+
+/// What is known about a request, or about the caller that an operator asks after.
+pub(crate) trait Facts<'a> {
+    fn ip(&self) -> Result<Option<IpAddr>, Refusal>;
+    fn caller(&self) -> Option<&'a Caller>;
+    fn value(&self, source: &Source, routes: &Routes) -> Result<Option<Cow<'a, str>>, Refusal>;
+
+    /// The value of an attribute that a counter or a scope is named by, where none must never mean "everyone".
+    fn required(&self, source: &Source, routes: &Routes) -> Result<Cow<'a, str>, Refusal> {
+        match self.value(source, routes)? {
+            Some(value) if value.len() > MAX_VALUE_BYTES => Err(source.unreadable("is longer than 1024 bytes")),
+            Some(value) if !value.is_empty() => Ok(value),
+            _ => Err(source.missing(self.caller().is_some())),
+        }
+    }
+}
+
+impl Source {
+    pub fn new(text: &str, routes: &Routes, context: &Context<'_>) -> Result<Self, Fault> {
+        let declared = |name| BUILT_IN.contains(&name) || context.attributes.iter().any(|other| other == name);
+        match text.split_once('.') {
+            None if text == "ip" => Ok(Self::Ip),
+            None if declared(text) => Ok(Self::Caller(text.into())),
+            Some(("header", name)) => header_name(name).map(Self::Header),
+            Some(("body", path)) => Self::field(path).map(Self::Body),
+            Some(("path", name)) if routes.all_have_parameter(name) => Ok(Self::Path(name.into())),
+            Some(("path", name)) => Err(format!("every route of the rule needs the parameter `{{{name}}}`").into()),
+            Some(("unverified", name)) if context.hooks.is_none_or(|hooks| hooks.unverified(name).is_some()) => {
+                Ok(Self::Unverified(name.into()))
+            }
+            Some(("unverified", name)) => Err(format!("nothing supplies `{text}`: call `unverified({name:?}, …)` on the builder").into()),
+            _ => Err(format!(
+                "unknown attribute {text:?}: use ip, {}, header.NAME, path.NAME, body.FIELD or unverified.NAME, or list \
+                 your own under `attributes`",
+                BUILT_IN.join(", ")
+            )
+            .into()),
+        }
+    }
+
+    pub fn list(texts: &[String], routes: &Routes, context: &Context<'_>) -> Result<Vec<Self>, Fault> {
+        if texts.len() > MAX_ATTRIBUTES {
+            return Err(format!("it can name at most {MAX_ATTRIBUTES} attributes").into());
+        }
+        super::each(texts, |text| Self::new(text, routes, context))
+    }
+
+    pub fn field(path: &str) -> Result<Vec<String>, Fault> {
+        let names: Vec<String> = path.split('.').map(Into::into).collect();
+        if names.iter().any(String::is_empty) {
+            Err(format!("{path:?} is not a field's name").into())
+        } else {
+            Ok(names)
+        }
+    }
+
+    pub fn unreadable(&self, why: &str) -> Refusal {
+        Refusal::of(RefusalKind::InvalidRequest, format!("`{self}` {why}"))
+    }
+
+    fn missing(&self, identified: bool) -> Refusal {
+        let fix = match self {
+            Self::Caller(_) if identified => {
+                "set it on the `Caller`, or return `Caller::anonymous()` to skip such limits"
+            }
+            Self::Caller(_) => {
+                "no caller was identified. Call `identify` on the builder, or have authentication insert a `Caller` \
+                 into the request's extensions before `inner_layer()` runs"
+            }
+            Self::Unverified(_) => "have its `unverified` function return a value for every request",
+            _ => return self.unreadable("is missing"),
+        };
+        Refusal::of(RefusalKind::Misconfigured, format!("a rule needs the attribute `{self}`: {fix}"))
+    }
+}
+
+/// As it is written in a policy. Key scopes are stored under these names.
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip => f.write_str("ip"),
+            Self::Caller(name) => f.write_str(name),
+            Self::Unverified(name) => write!(f, "unverified.{name}"),
+            Self::Header(name) => write!(f, "header.{name}"),
+            Self::Path(name) => write!(f, "path.{name}"),
+            Self::Body(path) => write!(f, "body.{}", path.join(".")),
+        }
+    }
+}

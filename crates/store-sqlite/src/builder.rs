@@ -1,0 +1,63 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca::__private::Batcher;
+use catraca::{Clock, StoreError, SystemClock};
+use catraca_core::Namespace;
+
+use crate::backend::Sqlite;
+use crate::error::{blocking, classify};
+use crate::store::Inner;
+use crate::{SqliteStore, schema};
+
+/// The settings of a [`SqliteStore`].
+///
+/// ```no_run
+/// # async fn open() -> Result<(), catraca_store_sqlite::StoreError> {
+/// let store = catraca_store_sqlite::SqliteStore::builder("app.db").namespace("billing").open().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SqliteStoreBuilder {
+    path: PathBuf,
+    namespace: Namespace,
+    sweep_every: Duration,
+    clock: Option<Arc<dyn Clock>>,
+}
+
+impl SqliteStoreBuilder {
+    pub(crate) fn new(path: PathBuf) -> Self {
+        Self { path, namespace: Namespace::default(), sweep_every: Duration::from_secs(1), clock: None }
+    }
+
+    /// Stores on one file with equal namespaces share limits and keys, and others share nothing.
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        Self { namespace: Namespace::new(namespace), ..self }
+    }
+
+    /// How often expired cells are looked for while there are few. The default is a second.
+    pub fn sweep_every(self, sweep_every: Duration) -> Self {
+        Self { sweep_every, ..self }
+    }
+
+    /// Takes the time from `clock`. It sweeps every namespace by that time, so give it a file of its own.
+    pub fn clock(self, clock: impl Clock) -> Self {
+        Self { clock: Some(Arc::new(clock)), ..self }
+    }
+
+    /// Creates the file and the store's tables if need be, and puts the file in WAL mode. The store works for as long
+    /// as the current Tokio runtime does.
+    ///
+    /// # Errors
+    ///
+    /// The file cannot be opened, is not a database, or has the schema of a newer release.
+    pub async fn open(self) -> Result<SqliteStore, StoreError> {
+        let connection = blocking(move || schema::open(&self.path)).await?;
+        let file = connection.path().unwrap_or_default().to_owned();
+        let backend = Sqlite::new(connection, self.clock.clone().unwrap_or(Arc::new(SystemClock))).map_err(classify)?;
+        let batcher = Batcher::start([backend], Some(self.sweep_every));
+        Ok(SqliteStore(Arc::new(Inner { file, namespace: self.namespace, clock: self.clock, batcher })))
+    }
+}

@@ -1,0 +1,54 @@
+//! Opening a file, which other processes may be doing at the same moment.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use catraca::{StoreError, StoreErrorKind};
+use rusqlite::{Connection, TransactionBehavior};
+
+use crate::error::{classify, is_busy};
+
+const VERSION: i64 = 1;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) fn open(path: &Path) -> Result<Connection, StoreError> {
+    let unopened = |error| {
+        let error = classify(error);
+        StoreError::new(error.kind(), format!("cannot open {}: {error}", path.display())).with_source(error)
+    };
+    let mut connection = Connection::open(path).map_err(unopened)?;
+    let started = Instant::now();
+    // Switching to WAL reports a busy file without waiting for it.
+    let (mode, version) = loop {
+        match prepare(&mut connection) {
+            Err(error) if is_busy(&error) && started.elapsed() < PATIENCE => {
+                std::thread::sleep(Duration::from_millis(5))
+            }
+            result => break result.map_err(unopened)?,
+        }
+    };
+    if mode != "wal" {
+        let message = format!("{path:?} is not a file that processes can share: give a path, or use the memory store");
+        return Err(StoreError::new(StoreErrorKind::Misconfigured, message));
+    }
+    if version != VERSION {
+        let message = format!(
+            "{} has Catraca's schema {version}, and this release reads {VERSION}: upgrade Catraca",
+            path.display()
+        );
+        return Err(StoreError::new(StoreErrorKind::Unsupported, message));
+    }
+    Ok(connection)
+}
+
+fn prepare(connection: &mut Connection) -> rusqlite::Result<(String, i64)> {
+    let mode = connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
+    if !connection.table_exists(None, "catraca_version")? {
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        if !transaction.table_exists(None, "catraca_version")? {
+            transaction.execute_batch(include_str!("sql/schema.sql"))?;
+        }
+        transaction.commit()?;
+    }
+    Ok((mode, connection.query_row("SELECT max(version) FROM catraca_version", [], |row| row.get(0))?))
+}

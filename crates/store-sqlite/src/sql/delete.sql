@@ -1,0 +1,1 @@
+DELETE FROM catraca_cells WHERE key = ?1

@@ -1,0 +1,1 @@
+SELECT value FROM catraca_cells WHERE key = ?1

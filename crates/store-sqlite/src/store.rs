@@ -1,0 +1,104 @@
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use catraca::__private::Batcher;
+use catraca::{Clock, Completion, Error, Store, StoreError, SystemClock};
+use catraca_core::{Namespace, Op, Outcome, async_trait};
+use rusqlite::Transaction;
+
+use crate::SqliteStoreBuilder;
+use crate::backend::{load, save};
+use crate::error::classify;
+
+/// Limits and keys in the tables `catraca_cells` and `catraca_version` of one file. Clones share a connection.
+#[derive(Clone)]
+pub struct SqliteStore(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub file: String,
+    pub namespace: Namespace,
+    pub clock: Option<Arc<dyn Clock>>,
+    pub batcher: Batcher,
+}
+
+impl SqliteStore {
+    /// Opens the file with the default settings.
+    ///
+    /// # Errors
+    ///
+    /// See [`SqliteStoreBuilder::open`].
+    pub async fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
+        Self::builder(path).open().await
+    }
+
+    /// The same with other settings.
+    pub fn builder(path: impl AsRef<Path>) -> SqliteStoreBuilder {
+        SqliteStoreBuilder::new(path.as_ref().to_owned())
+    }
+
+    /// Commits `transaction` together with the key's result, or neither, and gives the result back. It blocks, as
+    /// rusqlite does. Begin the transaction as `Immediate`, after the claim, and keep it short: SQLite has one writer,
+    /// so claims and heartbeats wait for it.
+    ///
+    /// ```
+    /// use catraca_store_sqlite::rusqlite::{Connection, TransactionBehavior};
+    /// use catraca_store_sqlite::{Claim, SqliteStore};
+    ///
+    /// fn pay(store: &SqliteStore, db: &mut Connection, claim: Claim) -> Result<i64, Box<dyn std::error::Error>> {
+    ///     let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    ///     transaction.execute("INSERT INTO payments (amount) VALUES (5)", [])?;
+    ///     let completion = claim.completion(transaction.last_insert_rowid())?;
+    ///     Ok(store.commit(transaction, completion)?)
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Lost`] after a takeover, [`Error::Invalid`] if the transaction is on another file, or SQLite's error.
+    /// A retry then gets the result, or runs the work again from a clean state.
+    pub fn commit<T>(&self, transaction: Transaction<'_>, completion: Completion<T>) -> Result<T, Error> {
+        match self.complete(transaction, &completion) {
+            Ok(()) => Ok(completion.committed()),
+            Err(error) => {
+                drop(completion.failed(error.clone()));
+                Err(error)
+            }
+        }
+    }
+
+    fn complete<T>(&self, transaction: Transaction<'_>, completion: &Completion<T>) -> Result<(), Error> {
+        let Inner { file, namespace, clock, .. } = &*self.0;
+        if transaction.path() != Some(file) {
+            return Err(Completion::<T>::other_database());
+        }
+        // Some errors roll a transaction back by themselves, and the result must not then commit alone.
+        if transaction.is_autocommit() {
+            return Err(Error::Invalid("the transaction was rolled back before its commit".into()));
+        }
+        let record = load(&transaction, completion.record_key(namespace)).map_err(classify)?;
+        let write = completion.fence(namespace, record.as_deref(), clock.as_deref().unwrap_or(&SystemClock).now())?;
+        save(&transaction, &write).map_err(classify)?;
+        Ok(transaction.commit().map_err(|error| classify(error).with_possible_write())?)
+    }
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn execute(&self, op: &Op<'_>) -> Result<Outcome, StoreError> {
+        self.0.batcher.call(op.bind(&self.0.namespace), op.deadline()).await
+    }
+
+    fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
+        self.0.clock.clone()
+    }
+}
+
+impl fmt::Debug for SqliteStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SqliteStore")
+            .field("file", &self.0.file)
+            .field("namespace", &self.0.namespace)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,77 @@
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use catraca_store_sqlite::rusqlite::TransactionBehavior;
+use catraca_store_sqlite::{Claim, Idempotency, Key, SqliteStore};
+
+use super::data::{self, Data};
+
+/// An item that has failed this often is rejected, or it would hold up every later batch.
+const MAX_FAILURES: u32 = 12;
+
+/// A durable queue that delivers each batch at least once. The library makes each item take effect once.
+#[derive(Debug)]
+pub struct Queue {
+    pub(super) data: Data,
+    store: SqliteStore,
+    keys: Idempotency,
+}
+
+impl Queue {
+    /// Opens the file, and starts on the batches that are in it. Each is delivered `deliveries` times.
+    pub async fn start(path: &Path, deliveries: usize) -> Result<Arc<Self>> {
+        let store = SqliteStore::builder(path).namespace("batch items").open().await?;
+        let keys = Idempotency::builder(store.clone())
+            .lease(Duration::from_secs(2))
+            .retention(Duration::from_secs(30 * 86_400));
+        let queue = Arc::new(Self { data: Data::open(path)?, store, keys: keys.build()? });
+        let worker = queue.clone();
+        tokio::spawn(async move {
+            loop {
+                if !worker.deliver_next(deliveries).await.unwrap_or(false) {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+            }
+        });
+        Ok(queue)
+    }
+
+    /// Returns whether there was a batch.
+    async fn deliver_next(self: &Arc<Self>, deliveries: usize) -> Result<bool> {
+        let Some((batch, owner, items)) = self.data.with(|db| data::next_batch(db)).await? else { return Ok(false) };
+        for (email, failures) in std::iter::repeat_n(data::items_of(&items), deliveries).flatten() {
+            let (key, mut backoff) = (Key::new(&batch, &email), Duration::from_millis(100));
+            let work = |claim| self.clone().upsert(claim, [batch.clone(), owner.clone(), email.clone()], failures);
+            while let Err(error) = self.keys.run_once(&key, work).await {
+                tracing::info!(%error, ?backoff, "an item will be retried");
+                tokio::time::sleep(backoff).await;
+                backoff = (backoff * 2).min(Duration::from_secs(10));
+            }
+        }
+        self.data.with(move |db| data::finish_batch(db, &batch)).await?;
+        Ok(true)
+    }
+
+    /// The contact, its result and the key's record commit together. A rejection is a result, and so is final.
+    async fn upsert(
+        self: Arc<Self>,
+        claim: Claim,
+        [batch, owner, email]: [String; 3],
+        failures: u64,
+    ) -> Result<String> {
+        let (store, attempt) = (self.store.clone(), claim.attempt());
+        let fails = email.contains('@') && u64::from(attempt) <= failures;
+        if fails && attempt <= MAX_FAILURES {
+            bail!("the platform failed, as the item asked");
+        }
+        let commit = self.data.with(move |db| -> Result<String> {
+            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let status = if fails { "rejected" } else { data::upsert_contact(&transaction, &owner, &email)? };
+            data::add_result(&transaction, &batch, &email, status, attempt)?;
+            Ok(store.commit(transaction, claim.completion(status.to_owned())?)?)
+        });
+        Ok(commit.await?)
+    }
+}

@@ -1,0 +1,84 @@
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use catraca::Store;
+use catraca_http::Policy;
+use catraca_store_memory::MemoryStore;
+use catraca_store_postgres::PostgresStore;
+use catraca_store_redis::RedisStore;
+use catraca_store_sqlite::SqliteStore;
+
+/// The flags of every example.
+#[derive(Clone, clap::Args)]
+#[command(about = None, long_about = None)]
+#[expect(missing_debug_implementations, reason = "the store's URL may hold a password")]
+pub struct Flags {
+    /// The address to serve on; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    pub listen: SocketAddr,
+    /// memory, sqlite:PATH, redis://…, redis+cluster://HOST:PORT,… or postgres://…
+    #[arg(long, value_name = "URL", default_value = "memory")]
+    pub store: String,
+    /// Processes with the same store and namespace share limits and keys
+    #[arg(long, value_name = "NAME", default_value = "")]
+    pub namespace: String,
+    /// A peer whose X-Forwarded-For counts; repeatable
+    #[arg(long, value_name = "CIDR")]
+    pub trusted_proxy: Vec<String>,
+    /// Replaces the built-in policy, and is read again on SIGHUP
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+}
+
+/// A store by its concrete type, which committing with a transaction needs.
+#[derive(Clone, Debug)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum OpenStore {
+    Memory(MemoryStore),
+    Sqlite(SqliteStore, PathBuf),
+    Redis(RedisStore),
+    Postgres(PostgresStore),
+}
+
+impl OpenStore {
+    /// Opens any URL that `--store` takes. A server may be down for now.
+    pub async fn open(url: &str, namespace: &str) -> Result<Self> {
+        Ok(match url.split_once(':').unwrap_or((url, "")) {
+            ("memory", "") => Self::Memory(MemoryStore::new()),
+            ("sqlite", path) => {
+                Self::Sqlite(SqliteStore::builder(path).namespace(namespace).open().await?, path.into())
+            }
+            ("postgres" | "postgresql", _) => {
+                Self::Postgres(PostgresStore::builder(url).namespace(namespace).start_when_down(true).connect().await?)
+            }
+            (scheme, _) if scheme.starts_with("redis") => {
+                Self::Redis(RedisStore::builder(url).namespace(namespace).start_when_down(true).connect().await?)
+            }
+            _ => bail!("--store takes memory, sqlite:PATH, redis://…, redis+cluster://… or postgres://…"),
+        })
+    }
+
+    /// The store, whichever it is.
+    pub fn any(&self) -> Arc<dyn Store> {
+        match self.clone() {
+            Self::Memory(store) => Arc::new(store),
+            Self::Sqlite(store, _) => Arc::new(store),
+            Self::Redis(store) => Arc::new(store),
+            Self::Postgres(store) => Arc::new(store),
+        }
+    }
+}
+
+impl Flags {
+    pub(crate) fn load_policy(&self, built_in: &str) -> Result<Policy> {
+        let policy = match &self.policy {
+            Some(path) => {
+                Policy::from_file(path).with_context(|| format!("cannot use the policy {}", path.display()))?
+            }
+            None => built_in.parse()?,
+        };
+        Ok(policy.trusted_proxies(&self.trusted_proxy))
+    }
+}

@@ -1,0 +1,113 @@
+//! Paid vehicle look-ups, the same under axum and actix.
+
+mod routes;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca_http::{Caller, GateBuilder, Idempotency, Refusal, RefusalKind, Started};
+use parking_lot::Mutex;
+pub use routes::{actix_routes, axum_routes};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::credential::{identify, is_test, owner};
+use crate::demo::{new_id, not_found, parse};
+use crate::wallet::{PRICE, Wallets};
+
+/// The built-in policy.
+pub const POLICY: &str = include_str!("../policies/lookups.toml");
+
+/// Adds authentication and the error envelope.
+pub fn gate<F>(builder: GateBuilder<F>) -> GateBuilder<F> {
+    builder
+        .unverified("environment", |request| {
+            if request.bearer_token().is_some_and(|it| it.starts_with("test.")) { "test" } else { "live" }
+        })
+        .identify(identify)
+        .render(|refusal, _| {
+            let code = match refusal.kind() {
+                RefusalKind::KeyInvalid => "IDEMPOTENCY_KEY_INVALIDA".into(),
+                _ => refusal.code().to_uppercase(),
+            };
+            refusal.to_json(
+                &json!({ "erro": refusal.message(), "codigo": code, "retryable": refusal.retry_after().is_some() }),
+            )
+        })
+}
+
+/// The business.
+#[derive(Debug)]
+pub struct Lookups {
+    jobs: Idempotency,
+    wallets: Wallets,
+    /// By owner and id.
+    statuses: Mutex<HashMap<(String, String), &'static str>>,
+}
+
+#[derive(Deserialize)]
+struct Order {
+    #[serde(default)]
+    servico: String,
+    placa: String,
+}
+
+impl Lookups {
+    /// `jobs` keeps a vehicle to one running look-up.
+    pub fn new(jobs: Idempotency) -> Arc<Self> {
+        Arc::new(Self { jobs, wallets: Wallets::default(), statuses: Mutex::default() })
+    }
+
+    /// Returns the body, and where the look-up is if it is new.
+    async fn create(self: Arc<Self>, caller: &Caller, body: &[u8]) -> Result<(Value, Option<String>), Refusal> {
+        let (order, owner, id) = (parse::<Order>(body)?, owner(caller), new_id("con"));
+        let describe = |id: &str, charged: u64, left: u64| {
+            let url = format!("/v1/consultas/{id}");
+            json!({ "id": id, "servico": order.servico, "status": "processando", "valor_cobrado": charged, "saldo_restante": left, "resultado_url": url })
+        };
+        // A caller who cannot pay may join a look-up, but must not give others one to join.
+        let affordable = self.wallets.balance(caller).saldo >= price(caller);
+        let job = loop {
+            match self
+                .jobs
+                .start_job(&[&*owner, &order.servico, &order.placa], if affordable { &id } else { "" })
+                .await?
+            {
+                Started::New(job) => break job,
+                Started::Running(id) if id.is_empty() => tokio::time::sleep(Duration::from_millis(10)).await,
+                Started::Running(id) => {
+                    let mut joined = describe(&id, 0, self.wallets.balance(caller).saldo);
+                    (joined["reaproveitada"], joined["mensagem"]) =
+                        (true.into(), "this look-up is already running".into());
+                    return Ok((joined, None));
+                }
+            }
+        };
+
+        let left = self.wallets.debit(caller, if affordable { price(caller) } else { u64::MAX })?;
+        let answer = (describe(&id, price(caller), left), Some(format!("/v1/consultas/{id}")));
+        self.statuses.lock().insert((owner.clone(), id.clone()), "processando");
+        tokio::spawn(async move {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            // If the store is down, the job ends with its lease.
+            let _ = job.finish().await;
+            self.statuses.lock().insert((owner, id), if order.placa == "ERR0000" { "erro" } else { "concluida" });
+        });
+        Ok(answer)
+    }
+
+    fn status(&self, caller: &Caller, id: &str) -> Result<Value, Refusal> {
+        let status = *self.statuses.lock().get(&(owner(caller), id.into())).ok_or_else(not_found)?;
+        Ok(json!({ "id": id, "status": status }))
+    }
+
+    fn fipe(&self, caller: &Caller) -> Result<Value, Refusal> {
+        let left = self.wallets.debit(caller, price(caller))?;
+        Ok(json!({ "id": new_id("fipe"), "valor_cobrado": price(caller), "saldo_restante": left }))
+    }
+}
+
+fn price(caller: &Caller) -> u64 {
+    if is_test(caller) { 0 } else { PRICE }
+}

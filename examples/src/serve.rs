@@ -1,0 +1,103 @@
+//! Starting, reloading and stopping a service.
+
+use std::net::{SocketAddr, TcpListener};
+use std::time::Duration;
+
+use actix_web::{App, HttpServer, web};
+use anyhow::{Context, Result};
+use catraca_http::{Gate, GateBuilder, Policy, TracingObserver};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::{Flags, OpenStore};
+
+/// Longer than the longest demo delay.
+const PATIENCE: Duration = Duration::from_secs(40);
+
+/// A gate on the store and under the policy that the flags name.
+#[derive(Debug)]
+pub struct Service<F> {
+    /// For the routes.
+    pub gate: Gate<F>,
+    /// For a service that commits with it.
+    pub store: OpenStore,
+    listen: SocketAddr,
+    stop_signals: [Signal; 2],
+}
+
+impl<F: 'static> Service<F> {
+    /// `builder` makes the service's gate, and `adjust` applies its own flags to each policy that is read.
+    pub async fn new(
+        flags: Flags,
+        built_in_policy: &'static str,
+        builder: impl FnOnce(std::sync::Arc<dyn catraca::Store>) -> GateBuilder<F>,
+        adjust: impl Fn(Policy) -> Policy + Send + 'static,
+    ) -> Result<Self> {
+        tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+        let policy = adjust(flags.load_policy(built_in_policy)?);
+        let store = OpenStore::open(&flags.store, &flags.namespace).await?;
+        let gate = builder(store.any()).policy(policy).observer(TracingObserver::new()).build()?;
+
+        let (listen, reloading, mut hangups) = (flags.listen, gate.clone(), signal(SignalKind::hangup())?);
+        tokio::spawn(async move {
+            while hangups.recv().await.is_some() {
+                match flags.load_policy(built_in_policy).and_then(|policy| Ok(reloading.set_policy(&adjust(policy))?)) {
+                    Ok(()) => tracing::info!("the policy was read again"),
+                    Err(error) => tracing::error!("the old policy stays in force: {error:#}"),
+                }
+            }
+        });
+        Ok(Self {
+            gate,
+            store,
+            listen,
+            stop_signals: [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?],
+        })
+    }
+
+    fn bind(&self) -> Result<TcpListener> {
+        let socket =
+            if self.listen.is_ipv4() { tokio::net::TcpSocket::new_v4() } else { tokio::net::TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(self.listen).with_context(|| format!("cannot listen on {}", self.listen))?;
+        let listener = socket.listen(4096)?.into_std()?;
+        println!("listening on http://{}", listener.local_addr()?);
+        Ok(listener)
+    }
+}
+
+async fn stopped([mut terminate, mut interrupt]: [Signal; 2]) {
+    tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+}
+
+impl Service<catraca_axum::Axum> {
+    /// Serves until SIGTERM, then lets running handlers finish and be recorded.
+    pub async fn serve(self, router: axum::Router) -> Result<()> {
+        let listener = tokio::net::TcpListener::from_std(self.bind()?)?;
+        let app = router.layer(self.gate.layer()).into_make_service_with_connect_info::<SocketAddr>();
+        axum::serve(listener, app).with_graceful_shutdown(stopped(self.stop_signals)).await?;
+        self.gate.drain(PATIENCE).await;
+        Ok(())
+    }
+}
+
+impl Service<catraca_actix::Actix> {
+    /// Serves until SIGTERM, then lets running handlers finish and be recorded.
+    pub async fn serve(self, routes: impl Fn(&mut web::ServiceConfig) + Clone + Send + 'static) -> Result<()> {
+        use actix_web::middleware::from_fn;
+        let gate = self.gate.clone();
+        let app = move || {
+            let app = App::new().app_data(web::PayloadConfig::new(2 << 20)).configure(routes.clone());
+            app.wrap(from_fn(crate::demo::actix_delay)).wrap(gate.layer()).wrap(from_fn(crate::tracking::request_id))
+        };
+        let server =
+            HttpServer::new(app).disable_signals().shutdown_timeout(PATIENCE.as_secs()).listen(self.bind()?)?.run();
+        let handle = server.handle();
+        tokio::spawn(async move {
+            stopped(self.stop_signals).await;
+            // Detached handlers live on the workers, so they are drained before the workers stop.
+            self.gate.drain(PATIENCE).await;
+            handle.stop(true).await;
+        });
+        Ok(server.await?)
+    }
+}

@@ -1,0 +1,69 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca_axum::{Caller, Clock, Event, EventKind, Observer, Timestamp};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::credential::owner;
+
+const WEEK: Duration = Duration::from_secs(7 * 86_400);
+const PRICED: [&str; 3] = ["/galerias", "/fichas", "/conferencias"];
+
+/// Whether an integrator's client behaves, worked out from the library's events.
+#[derive(Clone, Debug)]
+pub struct Steps {
+    clock: Arc<dyn Clock>,
+    seen: Arc<Mutex<Seen>>,
+}
+
+#[derive(Debug, Default)]
+struct Seen {
+    /// By owner, the latest priced call without a key, and the latest replay of one.
+    unkeyed: HashMap<String, Timestamp>,
+    replayed: HashMap<String, Timestamp>,
+    /// By API key, when the latest 429 said to come back, and whether the next call waited for that.
+    told: HashMap<String, (Timestamp, Option<bool>)>,
+}
+
+impl Steps {
+    /// Nothing seen yet.
+    pub fn new(clock: impl Clock) -> Self {
+        Self { clock: Arc::new(clock), seen: Arc::default() }
+    }
+
+    pub(super) fn of(&self, caller: &Caller) -> Value {
+        let (seen, owner) = (self.seen.lock(), owner(caller));
+        let lately = |times: &HashMap<_, _>| times.get(&owner).is_some_and(|time| self.clock.now().since(*time) < WEEK);
+        let waited = caller.get("api_key").and_then(|key| seen.told.get(key)?.1);
+        json!({ "IDEMPOTENCIA": lately(&seen.replayed) && !lately(&seen.unkeyed), "LIMITE_429": waited == Some(true) })
+    }
+}
+
+impl Observer for Steps {
+    fn observe(&self, event: &Event<'_>) {
+        let [Some(environment), Some(account), Some(key), Some(method), Some(path)] =
+            ["environment", "account", "api_key", "method", "path"].map(|name| event.attribute(name))
+        else {
+            return;
+        };
+        let (mut seen, now, owner) = (self.seen.lock(), self.clock.now(), format!("{environment}.{account}"));
+        let priced = method == "POST" && PRICED.contains(&path);
+        match (event.kind(), event.retry_after()) {
+            (EventKind::Identified, _) if path != "/etapas" => {
+                if priced && event.attribute("header.idempotency-key").is_none() {
+                    seen.unkeyed.insert(owner, now);
+                }
+                if let Some((back_at, waited @ None)) = seen.told.get_mut(key) {
+                    *waited = Some(now >= *back_at);
+                }
+            }
+            (EventKind::Replayed, _) if priced => _ = seen.replayed.insert(owner, now),
+            (EventKind::Refused, Some(wait)) if event.code() == Some("rate_limited") => {
+                _ = seen.told.insert(key.into(), (now + wait, None))
+            }
+            _ => {}
+        }
+    }
+}

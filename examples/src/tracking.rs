@@ -1,0 +1,72 @@
+//! Marketing events, under actix.
+
+use actix_web::body::MessageBody;
+use actix_web::dev::{ServiceRequest, ServiceResponse};
+use actix_web::http::header::{HeaderName, HeaderValue};
+use actix_web::middleware::Next;
+use actix_web::{HttpResponse, web};
+use catraca_actix::{Actix, Caller, GateBuilder, Refusal, RefusalKind, Rejection};
+use serde_json::{Value, json};
+
+use crate::credential::identify;
+use crate::demo::{new_id, not_found, parse};
+
+/// The built-in policy.
+pub const POLICY: &str = include_str!("../policies/tracking.toml");
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+/// Adds authentication and the error envelope.
+pub fn gate(builder: GateBuilder<Actix>) -> GateBuilder<Actix> {
+    builder
+        .identify(|request| match identify(request)? {
+            caller if caller.get("key_name") == Some("expired") => Err(Refusal::new(401, "expired_api_key", "this key has expired")),
+            caller => Ok(caller),
+        })
+        .render(|refusal, request| {
+            let (status, kind, code) = match (refusal.kind(), refusal.status()) {
+                (RefusalKind::KeyReused, _) | (_, 409) => (409, "validation_error", "idempotency_conflict"),
+                (_, 401) => (401, "authentication_error", refusal.code()),
+                (_, 403) => (403, "authorization_error", refusal.code()),
+                (_, 404) => (404, "not_found_error", "resource_not_found"),
+                (_, 429) => (429, "rate_limit_error", "rate_limit_exceeded"),
+                (_, status @ 500..) => (status, "api_error", "internal_error"),
+                _ if refusal.code() == "missing_parameter" => (400, "validation_error", refusal.code()),
+                (_, status) => (status, "validation_error", "invalid_parameter"),
+            };
+            let error = json!({ "type": kind, "code": code, "message": refusal.message(), "request_id": request.header("x-request-id") });
+            refusal.clone().with_status(status).to_json(&json!({ "error": error }))
+        })
+}
+
+/// Goes outside the gate, so that the envelope can read the id and a replay gets a new one.
+pub(crate) async fn request_id(
+    mut request: ServiceRequest,
+    next: Next<impl MessageBody>,
+) -> actix_web::Result<ServiceResponse<impl MessageBody>> {
+    let id = HeaderValue::try_from(new_id("req"))?;
+    request.headers_mut().insert(REQUEST_ID, id.clone());
+    let mut response = next.call(request).await?;
+    response.headers_mut().insert(REQUEST_ID, id);
+    Ok(response)
+}
+
+/// The routes.
+pub fn routes(config: &mut web::ServiceConfig) {
+    config
+        .route("/v3/fields", web::get().to(async || web::Json(json!({ "fields": ["name", "timestamp"] }))))
+        .route("/v3/query", web::post().to(async || web::Json(json!({ "rows": [] }))))
+        .route("/v3/tracking/events", web::post().to(create_event))
+        .route("/v3/tracking/containers/{id}/events", web::post().to(create_event))
+        .default_service(web::to(async || Err::<HttpResponse, Rejection>(not_found().into())));
+}
+
+async fn create_event(caller: web::ReqData<Caller>, body: web::Bytes) -> Result<HttpResponse, Rejection> {
+    if caller.get("key_name") == Some("readonly") {
+        Err(Refusal::new(403, "insufficient_scope", "this key cannot send events"))?;
+    }
+    match &parse::<Value>(&body)?["config"] {
+        Value::Null => Err(Refusal::new(400, "missing_parameter", "config is missing"))?,
+        config if config["name"].is_string() => Ok(HttpResponse::Created().json(json!({ "id": new_id("evt") }))),
+        _ => Err(Refusal::new(400, "invalid_parameter", "config.name must be a string"))?,
+    }
+}

@@ -1,0 +1,83 @@
+//! The servers that the tests share, each named by an environment variable.
+
+use std::any::Any;
+
+use anyhow::Result;
+
+use crate::{Cluster, PgBouncer, Postgres, Redis, install_missing};
+
+/// A shared server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Server {
+    Redis,
+    RedisTls,
+    Cluster,
+    Postgres,
+    PgBouncer,
+}
+
+impl Server {
+    /// All of them.
+    pub const ALL: [Self; 5] = [Self::Redis, Self::RedisTls, Self::Cluster, Self::Postgres, Self::PgBouncer];
+    /// Names the file of the certificate that [`Server::RedisTls`] has, if the system does not trust it.
+    pub const CERTIFICATE: &str = "CATRACA_TEST_REDIS_TLS_CERTIFICATE";
+
+    fn variable(self) -> &'static str {
+        match self {
+            Self::Redis => "CATRACA_TEST_REDIS",
+            Self::RedisTls => "CATRACA_TEST_REDIS_TLS",
+            Self::Cluster => "CATRACA_TEST_CLUSTER",
+            Self::Postgres => "CATRACA_TEST_POSTGRES",
+            Self::PgBouncer => "CATRACA_TEST_PGBOUNCER",
+        }
+    }
+
+    /// For a test. A missing server is a failure, never a skip.
+    pub fn url(self) -> String {
+        std::env::var(self.variable())
+            .unwrap_or_else(|_| panic!("{} is not set: run `cargo xtask test`", self.variable()))
+    }
+}
+
+/// Running servers, which stop when this is dropped.
+#[derive(Debug, Default)]
+pub struct Servers {
+    /// What to add to the tests' environment.
+    pub variables: Vec<(&'static str, String)>,
+    running: Vec<Box<dyn Any>>,
+}
+
+impl Servers {
+    /// Starts each of `wanted` that the environment does not name already.
+    pub fn start(wanted: &[Server]) -> Result<Self> {
+        let mut servers = Self::default();
+        for &server in wanted.iter().filter(|server| std::env::var_os(server.variable()).is_none()) {
+            install_missing(match server {
+                Server::Redis | Server::RedisTls | Server::Cluster => {
+                    &["redis-server", "redis-cli", "openssl", "pgrep"]
+                }
+                Server::Postgres => &["initdb", "openssl", "pgrep"],
+                Server::PgBouncer => &["initdb", "pgbouncer", "openssl", "pgrep"],
+            })?;
+            let (url, running): (_, Box<dyn Any>) = match server {
+                Server::Redis => Redis::start("").map(|redis| (redis.url(), Box::new(redis) as _))?,
+                Server::Cluster => Cluster::start(0).map(|cluster| (cluster.url(), Box::new(cluster) as _))?,
+                Server::Postgres => Postgres::start().map(|postgres| (postgres.url(), Box::new(postgres) as _))?,
+                Server::RedisTls => {
+                    let (redis, url, certificate) = Redis::start_with_tls()?;
+                    servers.variables.push((Server::CERTIFICATE, certificate.display().to_string()));
+                    (url, Box::new(redis))
+                }
+                Server::PgBouncer => {
+                    let postgres = Postgres::start()?;
+                    let bouncer = PgBouncer::start(&postgres)?;
+                    (bouncer.url(), Box::new((bouncer, postgres)))
+                }
+            };
+            servers.variables.push((server.variable(), url));
+            servers.running.push(running);
+        }
+        Ok(servers)
+    }
+}
