@@ -1,1 +1,126 @@
-//! Benchmarks, and the comparison with peers
+//! What the benchmarks and the measurements share.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use catraca::{Claimed, Idempotency, Key, Limit, OnStoreFailure, Quota, Store};
+use catraca_store_memory::MemoryStore;
+use catraca_store_postgres::PostgresStore;
+use catraca_store_redis::RedisStore;
+use catraca_store_sqlite::SqliteStore;
+
+/// With one unit back each second, no measurement uses this burst up and no counter expires during one.
+pub const BURST: u32 = 8_000_000;
+
+/// A limit that fails closed, so that no failure passes for a fast answer.
+pub fn limit(name: &str, quota: Quota) -> Limit {
+    Limit::new(name, quota).expect("the quota is valid").on_store_failure(OnStoreFailure::Closed)
+}
+
+/// A GCRA limit that always allows.
+pub fn roomy(name: &str) -> Limit {
+    limit(name, Quota::per_second(1).burst(BURST.into()))
+}
+
+/// Distinct keys of 14 bytes or so, in a random order that is the same each time.
+pub fn keys(count: usize) -> Vec<String> {
+    let mut numbers: Vec<_> = (0..count).collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut numbers);
+    numbers.into_iter().map(|number| format!("account-{number:06}")).collect()
+}
+
+/// Claims and completes a new key.
+pub async fn claim_and_complete(keys: &Idempotency, name: &str) {
+    let Ok(Claimed::New(claim)) = keys.claim(&Key::new("acme", name)).await else { panic!("the key is not new") };
+    claim.complete(&[b'x'; 200]).await.expect("the store works");
+}
+
+/// Calls per second of `callers` tasks that each call in a loop. Each call gets a random number.
+pub async fn throughput<F: Future<Output = ()> + Send>(
+    callers: u64,
+    length: Duration,
+    call: impl Fn(u64) -> F + Clone + Send + 'static,
+) -> f64 {
+    let started = Instant::now();
+    let tasks = (0..callers).map(|_| {
+        let call = call.clone();
+        tokio::spawn(async move {
+            let (mut random, mut calls) = (fastrand::Rng::new(), 0u64);
+            while started.elapsed() < length {
+                for _ in 0..4 {
+                    call(random.u64(..)).await;
+                }
+                calls += 4;
+            }
+            calls
+        })
+    });
+    let calls = futures_util::future::try_join_all(tasks).await.expect("no caller fails");
+    calls.iter().sum::<u64>() as f64 / started.elapsed().as_secs_f64()
+}
+
+/// Disposable servers, and a folder for SQLite.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Servers {
+    pub redis: xtask::Redis,
+    pub postgres: xtask::Postgres,
+    pub folder: tempfile::TempDir,
+}
+
+impl Servers {
+    /// The folder is under `target`, since a temporary one may be in memory, where a sync costs nothing.
+    pub fn start() -> Result<Self> {
+        xtask::install_missing(&["redis-server", "redis-cli", "initdb", "openssl", "pgrep"])?;
+        let target = concat!(env!("CARGO_MANIFEST_DIR"), "/../target");
+        std::fs::create_dir_all(target)?;
+        Ok(Self {
+            redis: xtask::Redis::start("")?,
+            postgres: xtask::Postgres::start()?,
+            folder: tempfile::tempdir_in(target)?,
+        })
+    }
+
+    /// Every store, with its default settings.
+    pub async fn stores(&self) -> Result<[(&'static str, Arc<dyn Store>); 4]> {
+        Ok([
+            ("memory", Arc::new(MemoryStore::new())),
+            ("redis", Arc::new(RedisStore::connect(&self.redis.url()).await?)),
+            ("sqlite", Arc::new(SqliteStore::open(self.folder.path().join("ours.db")).await?)),
+            ("postgres", Arc::new(PostgresStore::connect(&self.postgres.url()).await?)),
+        ])
+    }
+}
+
+/// The bytes of this process that are in memory.
+pub fn resident_bytes() -> f64 {
+    let output = std::process::Command::new("ps").args(["-o", "rss=", "-p", &std::process::id().to_string()]).output();
+    String::from_utf8_lossy(&output.expect("ps runs").stdout).trim().parse::<f64>().expect("ps prints a number")
+        * 1024.0
+}
+
+/// The value below which `share` of `samples` lie.
+pub fn quantile(samples: &mut [f64], share: f64) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[((samples.len() - 1) as f64 * share).round() as usize]
+}
+
+/// JSON and multipart bodies that grow with `scale`, each with its name and media type.
+pub fn bodies(scale: usize) -> [(&'static str, &'static str, bytes::Bytes); 3] {
+    let members = keys(scale * 100).iter().map(|name| format!("\"{name}\":[1.5,\"x\"]")).collect::<Vec<_>>().join(",");
+    let part = format!("--b\r\nContent-Disposition: form-data; name=\"a\"\r\n\r\n{}\r\n", "x".repeat(100));
+    [
+        ("bytes", "application/json", format!("{{\"a\":\"{}\"}}", "x".repeat(scale * 10_000)).into()),
+        ("members", "application/json", format!("{{{members}}}").into()),
+        ("parts", "multipart/form-data; boundary=b", (part.repeat(scale * 10) + "--b--").into()),
+    ]
+}
+
+/// The fingerprint of a `POST` with this body.
+pub fn fingerprint(media_type: &'static str, body: &bytes::Bytes) -> [u8; 32] {
+    let mut head =
+        catraca_axum::__adapter::Snapshot { method: "POST".into(), path: "/pay".into(), ..Default::default() };
+    head.headers.insert("content-type", axum::http::HeaderValue::from_static(media_type));
+    catraca_axum::__adapter::fingerprint(&head, body).expect("the body is within the limits")
+}

@@ -14,3 +14,18 @@ mod wallet;
 
 pub use flags::{Flags, OpenStore};
 pub use serve::Service;
+
+/// Compiles the Rust in the documentation.
+#[cfg(doctest)]
+mod documents {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../docs/idempotency.md")]
+    struct Idempotency;
+    #[doc = include_str!("../../docs/operations.md")]
+    struct Operations;
+    #[doc = include_str!("../../docs/recipes.md")]
+    struct Recipes;
+    #[doc = include_str!("../../docs/stores.md")]
+    struct Stores;
+}

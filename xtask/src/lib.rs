@@ -5,6 +5,7 @@ mod process;
 mod programs;
 mod proxy;
 mod redis;
+mod service;
 mod shared;
 
 pub use postgres::{PgBouncer, Postgres};
@@ -12,4 +13,5 @@ pub use process::{Process, eventually, free_port};
 pub use programs::install_missing;
 pub use proxy::Proxy;
 pub use redis::{Cluster, Redis};
+pub use service::Service;
 pub use shared::{Server, Servers};

@@ -20,6 +20,19 @@ enum Chore {
         /// The default is all
         stores: Vec<conformance::Store>,
     },
+    /// Measures Catraca beside its peers, and writes target/compare.json and the chart in docs/
+    Compare {
+        /// Only the rows whose names contain one of these, and then nothing is written
+        filters: Vec<String>,
+    },
+    /// Takes the other measurements: growth, latency, http, soak or stress
+    Measure { what: String },
+    /// Breaks servers and services under load, and audits what was admitted and executed
+    Chaos {
+        /// See `cargo xtask chaos -- --help`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Runs a command while disposable servers are up, with their URLs in the CATRACA_TEST_* variables
     WithServers {
         #[arg(required = true, trailing_var_arg = true)]
@@ -38,6 +51,15 @@ fn main() -> Result<()> {
         Chore::WithServers { command } => {
             let servers = Servers::start(&Server::ALL)?;
             Ok(shell.cmd(&command[0]).args(&command[1..]).envs(servers.variables.clone()).run()?)
+        }
+        Chore::Compare { filters } => {
+            Ok(cmd!(shell, "cargo run --release -p catraca-benches -- compare {filters...}").run()?)
+        }
+        Chore::Measure { what } => Ok(cmd!(shell, "cargo run --release -p catraca-benches -- {what}").run()?),
+        Chore::Chaos { arguments } => {
+            install_missing(&["redis-server", "redis-cli", "initdb", "openssl", "pgrep"])?;
+            cmd!(shell, "cargo build --workspace --all-features --bins").run()?;
+            Ok(cmd!(shell, "cargo run --quiet --all-features --bin chaos -- {arguments...}").run()?)
         }
         Chore::Lint => lint(&shell),
     }

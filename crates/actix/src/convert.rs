@@ -101,7 +101,11 @@ impl Framework for Actix {
         let (parts, body) = reply.into_parts();
         *response.status_mut() =
             StatusCode::from_u16(parts.status.as_u16()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        for name in parts.headers.keys().map(http::HeaderName::as_str).chain(["content-length", "content-encoding"]) {
+        for name in parts.headers.keys().map(http::HeaderName::as_str).chain([
+            "content-type",
+            "content-length",
+            "content-encoding",
+        ]) {
             response.headers_mut().remove(name);
         }
         for (name, value) in parts.headers.iter().filter_map(|(name, value)| import(name, value)) {

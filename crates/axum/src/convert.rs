@@ -105,8 +105,9 @@ impl Framework for Axum {
     fn replace(mut response: Response, reply: Reply) -> Response {
         let (parts, body) = reply.into_parts();
         *response.status_mut() = parts.status;
-        response.headers_mut().remove(header::CONTENT_LENGTH);
-        response.headers_mut().remove(header::CONTENT_ENCODING);
+        for name in [header::CONTENT_TYPE, header::CONTENT_LENGTH, header::CONTENT_ENCODING] {
+            response.headers_mut().remove(name);
+        }
         response.headers_mut().extend(parts.headers);
         response.map(|_| body.into())
     }

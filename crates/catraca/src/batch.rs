@@ -20,6 +20,7 @@ use self::lane::Lane;
 pub use self::loaded::Loaded;
 pub use self::sweep::{SWEEP_ROWS, Swept};
 use crate::error::overloaded;
+use crate::link::woke_late;
 
 const MAX_QUEUED: usize = 8192;
 /// For an operation that comes without a deadline.
@@ -64,7 +65,8 @@ struct Shared {
 #[derive(Debug, Default)]
 struct Queue {
     calls: VecDeque<(BoundOp, Call)>,
-    progressed: Option<Instant>,
+    /// When the first batch went out that has not been followed by any progress.
+    stalled_since: Option<Instant>,
     closed: bool,
 }
 
@@ -123,11 +125,13 @@ impl Drop for Batcher {
 }
 
 impl Shared {
-    /// A store that serves others while this call waits is overloaded, which must never look like an outage.
+    /// It is an outage only if the store itself has kept us waiting. If it serves others meanwhile, or this process is
+    /// too busy to keep time, that is overload, which must never fail open.
     fn too_late(&self, patience: Patience) -> StoreError {
-        // Progress just after the call came may be the last before the store went silent.
-        if self.queue.lock().progressed.is_some_and(|last| last + patience.length * 3 / 4 >= patience.deadline) {
-            overloaded("the store is serving other calls, and did not get to this one before its deadline")
+        let stalled =
+            self.queue.lock().stalled_since.is_some_and(|since| since + patience.length * 3 / 4 <= patience.deadline);
+        if !stalled || woke_late(patience.deadline, patience.length) {
+            overloaded("other calls kept this one from the store until its deadline")
         } else {
             StoreError::new(StoreErrorKind::Timeout, "the store made no progress before the deadline")
         }

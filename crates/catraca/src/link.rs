@@ -71,8 +71,13 @@ impl Link {
         let deadline = Instant::now() + self.deadline;
         let op = Op::new(request, Some(deadline.into_std()));
         let Ok(result) = timeout_at(deadline + GRACE, self.store.execute(&op)).await else {
-            let message = format!("the store did not answer within {:?}", self.deadline);
-            return Err(StoreError::new(StoreErrorKind::Timeout, message).with_possible_write());
+            let kind = if woke_late(deadline + GRACE, self.deadline) {
+                StoreErrorKind::Overloaded
+            } else {
+                StoreErrorKind::Timeout
+            };
+            return Err(StoreError::new(kind, format!("the store did not answer within {:?}", self.deadline))
+                .with_possible_write());
         };
         if result.is_ok() {
             self.answers.fetch_add(1, Relaxed);
@@ -80,6 +85,11 @@ impl Link {
         }
         result.map(|outcome| outcome.0)
     }
+}
+
+/// A timer that fires this late says that our own process is starved, and nothing about the store.
+pub(crate) fn woke_late(alarm: Instant, waited: Duration) -> bool {
+    alarm.elapsed() > (waited / 2).max(GRACE)
 }
 
 /// The breaker is open for as long as this lives, so it cannot stay open after its runtime has gone.

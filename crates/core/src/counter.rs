@@ -51,7 +51,7 @@ pub struct Level {
 
 impl Level {
     /// `wait` gives the time until some units fit. It is asked only about more than remain and at most `limit`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn from_waits(limit: u64, remaining: u64, cost: u64, full: u64, wait: impl Fn(u64) -> u64) -> Self {
         let retry = if cost > remaining && cost <= limit { wait(cost) } else { 0 };
         let next_unit = if remaining < limit { wait(remaining + 1) } else { 0 };

@@ -1,10 +1,9 @@
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
 use crate::Timestamp;
 use crate::check::Demand;
 use crate::counter::{Level, Stamp};
+use crate::statuses::Statuses;
 
 /// The result of a check, or of one limit in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,7 +26,7 @@ pub struct Decision {
     now: Timestamp,
     verdict: Verdict,
     evicted: u32,
-    limits: SmallVec<[LimitStatus; 4]>,
+    limits: Statuses,
 }
 
 impl Decision {
@@ -66,7 +65,7 @@ impl Decision {
 impl Decision {
     #[inline]
     pub fn empty() -> Self {
-        Self { now: Timestamp(0), verdict: Verdict::Allowed, evicted: 0, limits: SmallVec::new() }
+        Self { now: Timestamp(0), verdict: Verdict::Allowed, evicted: 0, limits: Statuses::None }
     }
 
     pub fn of(now: Timestamp, limits: impl IntoIterator<Item = LimitStatus>) -> Self {
@@ -78,7 +77,7 @@ impl Decision {
     #[inline]
     pub(crate) fn start(&mut self, now: Timestamp) {
         (self.now, self.verdict) = (now, Verdict::Allowed);
-        self.limits.clear();
+        self.limits = Statuses::None;
     }
 
     #[inline(always)]

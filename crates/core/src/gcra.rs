@@ -48,7 +48,7 @@ impl Gcra {
         self.debt.saturating_sub((burst - cost) * self.interval).div_ceil(1000)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn level(self, burst: u64, cost: u64) -> Level {
         let remaining = burst.saturating_sub(self.used());
         Level::from_waits(burst, remaining, cost, self.debt.div_ceil(1000), |units| self.wait(burst, units))

@@ -36,12 +36,14 @@ mod decision;
 mod error;
 mod fixed_window;
 mod gcra;
+mod hits;
 mod idempotency;
 mod name;
 mod op;
 mod rate;
 mod record;
 mod sliding_window;
+mod statuses;
 mod store;
 mod timestamp;
 

@@ -87,7 +87,6 @@ impl<'a> Op<'a> {
 pub struct Outcome(#[doc(hidden)] pub Reply);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::large_enum_variant, reason = "a decision is the common reply, and must not allocate")]
 #[doc(hidden)]
 pub enum Reply {
     Decided(Decision),

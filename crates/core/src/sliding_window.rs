@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use crate::counter::Level;
+use crate::hits::{Hit, Hits};
 use crate::rate::{MAX_LIMIT, MAX_PERIOD};
 use crate::timestamp::micros;
 
@@ -17,28 +18,24 @@ const EXACT: usize = 128;
 const CAPACITY: usize = EXACT + 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[repr(align(64))]
 pub(crate) struct Log {
     pub window: u64,
     pub total: u64,
-    hits: VecDeque<Hit>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Hit {
-    #[serde(with = "crate::codec::u56")]
-    at: u64,
-    #[serde(with = "crate::codec::u56")]
-    cost: u64,
+    hits: Hits,
 }
 
 impl Log {
     pub fn holding(units: u64, at: u64, window: u64) -> Self {
-        let hits = if units == 0 { VecDeque::new() } else { [Hit { at, cost: units }].into() };
+        let mut hits = Hits::default();
+        if units > 0 {
+            hits.push(Hit { at, cost: units }, 0);
+        }
         Self { window, total: units, hits }
     }
 
     /// How many hits have left the window at `now`, and the cost of those that have not.
-    #[inline]
+    #[inline(always)]
     fn split(&self, now: u64, window: u64) -> (usize, u64) {
         let (mut expired, mut used) = (0, self.total);
         while let Some(hit) = self.hits.get(expired).filter(|hit| hit.at + window <= now) {
@@ -48,15 +45,15 @@ impl Log {
         (expired, used)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn used(&self, now: u64, window: u64) -> u64 {
         self.split(now, window).1
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn level(&self, limit: u64, window: u64, cost: u64, now: u64) -> Level {
         let (expired, used) = self.split(now, window);
-        let full = self.hits.back().map_or(0, |hit| (hit.at + window).saturating_sub(now));
+        let full = self.hits.last().map_or(0, |hit| (hit.at + window).saturating_sub(now));
         Level::from_waits(limit, limit.saturating_sub(used), cost, full, |units| {
             let (mut index, mut freed) = (expired, 0);
             while let Some(hit) = self.hits.get(index) {
@@ -70,70 +67,49 @@ impl Log {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn charge(&mut self, limit: u64, cost: u64, now: u64) {
         let (expired, used) = self.split(now, self.window);
-        for _ in 0..expired {
-            self.hits.pop_front();
+        if expired > 0 {
+            self.hits.drop_oldest(expired);
         }
         self.total = used + cost;
 
-        let slice = self.window.div_ceil(EXACT as u64);
-        let crowded = self.hits.len() >= EXACT;
-        match self.hits.back_mut() {
-            Some(last) if last.at == now || crowded && last.at / slice == now / slice => {
-                *last = Hit { at: now, cost: last.cost + cost };
-            }
-            _ => {
-                if self.hits.len() == self.hits.capacity() {
-                    self.grow(limit);
-                }
-                self.hits.push_back(Hit { at: now, cost });
-                if crowded {
-                    self.merge(slice);
-                }
-            }
+        let (slice, crowded) = (self.window.div_ceil(EXACT as u64), self.hits.len() >= EXACT);
+        let (hit, most) = (Hit { at: now, cost }, (limit + 1).min(CAPACITY as u64) as usize);
+        match self.hits.last() {
+            Some(last) if last.at == now || crowded && last.at / slice == now / slice => self.hits.edit(most, |hits| {
+                hits.pop_back();
+                hits.push_back(Hit { at: now, cost: last.cost + cost });
+            }),
+            _ if crowded => self.hits.edit(most, |hits| {
+                hits.push_back(hit);
+                merge(hits, slice);
+            }),
+            _ => self.hits.push(hit, most),
         }
-    }
-
-    /// Two steps, so that an address seen once costs little and a busy one soon stops allocating.
-    #[cold]
-    fn grow(&mut self, limit: u64) {
-        let whole = if limit <= EXACT as u64 { limit as usize } else { CAPACITY };
-        let wanted = if self.hits.is_empty() { whole.min(8) } else { whole };
-        self.hits.reserve_exact(wanted.saturating_sub(self.hits.len()));
-    }
-
-    #[cold]
-    fn merge(&mut self, slice: u64) {
-        let hits = self.hits.make_contiguous();
-        let mut last = 0;
-        for next in 1..hits.len() {
-            if hits[next].at / slice == hits[last].at / slice {
-                hits[last] = Hit { at: hits[next].at, cost: hits[last].cost + hits[next].cost };
-            } else {
-                last += 1;
-                hits[last] = hits[next];
-            }
-        }
-        self.hits.truncate(last + 1);
     }
 
     /// Takes back a charge made `at`, unless it has left the window, where its entry may be gone.
     pub fn refund(&mut self, at: u64, cost: u64, now: u64) {
-        let index = self.hits.partition_point(|hit| hit.at < at);
-        if let Some(hit) = self.hits.get_mut(index).filter(|_| at + self.window > now) {
-            let given = cost.min(hit.cost);
-            hit.cost -= given;
-            self.total -= given;
-            if hit.cost == 0 {
-                self.hits.remove(index);
-            }
+        if at + self.window <= now {
+            return;
         }
+        self.hits.edit(0, |hits| {
+            let index = hits.partition_point(|hit| hit.at < at);
+            if let Some(hit) = hits.get_mut(index) {
+                let given = cost.min(hit.cost);
+                hit.cost -= given;
+                self.total -= given;
+                if hit.cost == 0 {
+                    hits.remove(index);
+                }
+            }
+        });
     }
 
     pub fn clear(&mut self) {
-        self.hits.clear();
+        self.hits.drop_oldest(self.hits.len());
         self.total = 0;
     }
 
@@ -143,4 +119,17 @@ impl Log {
             && self.total <= MAX_LIMIT
             && self.total == self.hits.iter().map(|hit| hit.cost).sum::<u64>()
     }
+}
+
+fn merge(queue: &mut VecDeque<Hit>, slice: u64) {
+    let (hits, mut last) = (queue.make_contiguous(), 0);
+    for next in 1..hits.len() {
+        if hits[next].at / slice == hits[last].at / slice {
+            hits[last] = Hit { at: hits[next].at, cost: hits[last].cost + hits[next].cost };
+        } else {
+            last += 1;
+            hits[last] = hits[next];
+        }
+    }
+    queue.truncate(last + 1);
 }

@@ -159,13 +159,15 @@ impl<F: Framework> Visit<F> {
     /// Runs the handler, and renders a refusal that it raised, whose kind is returned too.
     async fn handle(&mut self, mut request: F::Request, next: impl Next<F>) -> (F::Response, Option<RefusalKind>) {
         // Even if only a shadow rule read it, a body that was cut short must not reach the handler as a whole one.
-        if let Some(Err(refusal)) = self.known.body.take()
+        if let Err(refusal) = self.known.body()
             && refusal.kind() == RefusalKind::InvalidRequest
         {
             return (self.refuse(Some(request), refusal), Some(RefusalKind::InvalidRequest));
         }
         F::insert(&mut request, self.limits.clone());
         let mut response = next.call(request).await;
+        // The body's share of the budget is held until now, since the handler may have had a copy.
+        self.known.body = None;
         match F::take_refusal(&mut response) {
             None => (response, None),
             Some(refusal) => {

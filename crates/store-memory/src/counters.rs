@@ -28,7 +28,7 @@ struct Padded(Mutex<Shard>);
 impl Counters {
     pub fn new(max_counters: usize) -> Self {
         // Enough counters in each shard that they fill evenly, and few enough that growing one is a short pause.
-        let shards = 1 << (max_counters / 4096).clamp(1, 4096).ilog2();
+        let shards = 1 << (max_counters / 16_384).clamp(1, 4096).max((max_counters / 4096).min(64)).ilog2();
         let shard_cap = (max_counters / shards).min(u32::MAX as usize);
         Self { keys: Keys::new(), shards: (0..shards).map(|_| Padded::default()).collect(), shard_cap }
     }

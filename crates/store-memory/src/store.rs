@@ -14,8 +14,7 @@ use crate::records::Records;
 
 /// A sharded table that cleans itself and has a cap. Clones share their data, and separate stores share nothing.
 ///
-/// A check of up to four limits allocates nothing once their counters exist and their logs have grown, which takes a
-/// sliding window nine hits.
+/// A check allocates nothing once its counters exist and their logs have grown, which takes a sliding window 13 hits.
 #[derive(Clone)]
 pub struct MemoryStore(Arc<Tables>);
 

@@ -127,6 +127,6 @@ fn check_of_warm_keys_allocates_nothing() {
             }
         });
     };
-    assert!(allocation_counter::measure(|| run(9)).count_total > 0);
+    assert!(allocation_counter::measure(|| run(13)).count_total > 0);
     assert_eq!(allocation_counter::measure(|| run(1000)).count_total, 0);
 }

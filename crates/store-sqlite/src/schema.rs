@@ -43,12 +43,17 @@ pub(crate) fn open(path: &Path) -> Result<Connection, StoreError> {
 
 fn prepare(connection: &mut Connection) -> rusqlite::Result<(String, i64)> {
     let mode = connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
-    if !connection.table_exists(None, "catraca_version")? {
+    if !has_tables(connection)? {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        if !transaction.table_exists(None, "catraca_version")? {
+        if !has_tables(&transaction)? {
             transaction.execute_batch(include_str!("sql/schema.sql"))?;
         }
         transaction.commit()?;
     }
     Ok((mode, connection.query_row("SELECT max(version) FROM catraca_version", [], |row| row.get(0))?))
+}
+
+/// By a query, since the connection's cached schema would not show what another process has just made.
+fn has_tables(connection: &Connection) -> rusqlite::Result<bool> {
+    connection.query_row("SELECT count(*) FROM sqlite_schema WHERE name = 'catraca_version'", [], |row| row.get(0))
 }

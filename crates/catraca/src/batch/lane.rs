@@ -89,6 +89,7 @@ impl<B: Backend> Lane<B> {
 
     async fn serve(&mut self, ops: Vec<BoundOp>, calls: Vec<Call>) {
         let (started, ops) = (Instant::now(), Arc::new(ops));
+        self.shared.queue.lock().stalled_since.get_or_insert(started);
         let last_deadline = calls.iter().map(|call| call.patience.deadline).fold(started, Instant::max);
         let silent =
             |_| Err(StoreError::new(StoreErrorKind::Timeout, "the store did not answer").with_possible_write());
@@ -100,7 +101,7 @@ impl<B: Backend> Lane<B> {
         let now = Instant::now();
         self.round_trip = now - started;
         if !stalled {
-            self.shared.queue.lock().progressed = Some(now);
+            self.shared.queue.lock().stalled_since = None;
         }
         for ((op, call), answer) in ops.iter().zip(calls).zip(answers) {
             match answer {

@@ -67,6 +67,8 @@ impl Counters {
     }
 
     pub async fn decide(&self, charges: &[Charge<'_>], mode: Mode) -> Result<Decision, StoreError> {
+        // A cached denial or an open breaker answers without waiting, and a loop of those would starve the store's task.
+        tokio::task::coop::consume_budget().await;
         let cache = self.denials.as_ref().filter(|_| mode == Mode::Spend);
         let cache = cache.map(|denials| (denials, denials.key(&self.asks::<4>(charges, None).0)));
         let injected_now = || self.clock.as_ref().map(|clock| clock.now());
@@ -80,8 +82,14 @@ impl Counters {
             let then = self.ask_store(charges, Mode::Peek, Some(change)).await?;
             (decision, seen) = (across_change(charges, &decision, change, &then), change);
         }
-        if let (Some((denials, key)), Verdict::Denied) = (cache, decision.verdict()) {
-            denials.insert(key, &decision);
+        match (cache, decision.verdict()) {
+            (Some((denials, key)), Verdict::Denied) => denials.insert(key, &decision),
+            // A cached denial of another check may say that a limit which this one used up still has room.
+            (Some((denials, _)), Verdict::Allowed) => {
+                let used_up = charges.iter().zip(decision.limits()).filter(|(_, it)| !it.retry_after().is_zero());
+                used_up.for_each(|(charge, _)| denials.invalidate(&self.asks::<1>(&[*charge], None).0));
+            }
+            _ => {}
         }
         Ok(decision)
     }

@@ -21,7 +21,8 @@ pub(super) struct Denials {
     secret: [u8; 16],
     /// Made at the first denial, so that a store that answers without I/O never pays for it.
     cache: OnceLock<moka::sync::Cache<u128, Denial>>,
-    /// Part of each cache key. A reset or refund moves its counter's version on, which orphans what was cached.
+    /// Part of each cache key. Resetting, refunding or using up a counter moves its version on, which orphans what was
+    /// cached.
     versions: [AtomicU64; VERSIONS],
 }
 

@@ -82,3 +82,14 @@ async fn cached_denial_serves_the_same_check_for_a_second_with_a_true_wait() {
     limiter.reset(api.of("a")).await.unwrap();
     assert_eq!(wait(api.of("a").cost(2)).await, None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn cached_denial_ends_when_another_of_its_limits_is_used_up() {
+    let limiter = Limiter::new(Switched::new());
+    let (route, overall) = (limit("route", OnStoreFailure::Closed), Limit::new("all", Quota::per_hour(2)).unwrap());
+    let both = [route.of("a").cost(10), overall.of("a")];
+    assert!(limiter.check(both).await.unwrap().is_allowed());
+    assert_eq!(limiter.check(both).await.unwrap().retry_after(), Some(secs(60)));
+    assert!(limiter.check(overall.of("a")).await.unwrap().is_allowed());
+    assert_eq!(limiter.check(both).await.unwrap().retry_after(), Some(secs(3600)));
+}

@@ -93,8 +93,8 @@ fn children<'v, 'i>(value: &'v DeValue<'i>) -> Vec<(String, usize, &'v Spanned<D
 
 fn field_at(value: &DeValue<'_>, offset: usize) -> Option<String> {
     children(value).into_iter().find_map(|(name, start, inner)| match field_at(inner.get_ref(), offset) {
-        Some(rest) => Some(format!("{name}.{rest}")),
-        None => (start == offset || inner.span().contains(&offset)).then_some(name),
+        Some(rest) if start != offset || value.is_array() => Some(format!("{name}.{rest}")),
+        _ => (start == offset || inner.span().contains(&offset)).then_some(name),
     })
 }
 

@@ -3,7 +3,7 @@
 
 local SLIDING, GCRA, FIXED, CALENDAR = 0, 1, 2, 3
 local MAX_DEBT, MAX_LIMIT, MAX_PERIOD, MAX_TIME = 8640000000000000, 1e15, 316224000000000, 8e15
-local HIT, HIT_BYTES, EXACT = '<I7I7', 14, 128
+local COUNTER, HIT, HIT_BYTES, EXACT = '<BI8I4I4I8I8', '<I7I7', 14, 128
 
 local function decode_counter(bytes)
   if #bytes < 33 then return nil end
@@ -26,7 +26,7 @@ local function expiry(c)
 end
 
 local function save_counter(key, c)
-  local bytes = pack('<BI8I4I4I8I8', VERSION, c.at, c.generation % 2 ^ 32, c.kind, c.a, c.b)
+  local bytes = pack(COUNTER, VERSION, c.at, c.generation % 2 ^ 32, c.kind, c.a, c.b)
   save(key, c.kind == SLIDING and bytes .. pack('<I8', #c.hits / HIT_BYTES) .. c.hits or bytes, expiry(c))
 end
 

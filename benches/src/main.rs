@@ -1,0 +1,44 @@
+//! The measurements behind `cargo xtask compare` and `cargo xtask measure`.
+
+mod compare;
+mod growth;
+mod stress;
+mod wrk;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+enum Measurement {
+    /// Catraca beside its peers
+    Compare { filters: Vec<String> },
+    /// Time, pauses and bytes per key as the memory store grows
+    Growth,
+    /// A lone caller's latency, and bytes per key, on each store
+    Latency,
+    /// Five minutes of load on Postgres
+    Soak,
+    /// wrk against axum and actix, and the spread over a Redis Cluster
+    Http,
+    /// A dead store, a flood, ten million keys, and large bodies
+    Stress,
+    /// Prints the bytes per key of one table, in a process of its own
+    #[command(hide = true)]
+    Bytes { whose: String, keys: usize },
+}
+
+fn main() -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    match Measurement::parse() {
+        Measurement::Compare { filters } => compare::run(&runtime, &filters),
+        Measurement::Growth => growth::memory(),
+        Measurement::Latency => runtime.block_on(growth::latency()),
+        Measurement::Soak => runtime.block_on(growth::soak()),
+        Measurement::Http => runtime.block_on(wrk::run()),
+        Measurement::Stress => runtime.block_on(stress::run()),
+        Measurement::Bytes { whose, keys } => {
+            println!("{}", compare::memory::bytes_here(&whose, keys));
+            Ok(())
+        }
+    }
+}

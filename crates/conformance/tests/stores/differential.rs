@@ -1,0 +1,205 @@
+//! The same random operations and clock steps on every store, with every outcome equal to memory's.
+
+use std::cell::Cell;
+
+use catraca::{Clock, ManualClock, Store, Timestamp};
+use catraca_core::__private::*;
+use catraca_core::Op;
+use futures_util::future::join_all;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use xtask::Server;
+
+use crate::open;
+
+#[derive(Clone, Debug)]
+enum Step {
+    /// A demand for each of the first few counters.
+    Check(Vec<Demand>),
+    Peek(Vec<Demand>, u64),
+    Outside,
+    Refund(usize),
+    Reset,
+    Key(KeyAction),
+}
+
+/// A calendar's start is filled in when it is played, and its `end` is its length until then.
+fn rate() -> impl Strategy<Value = Rate> {
+    let (limit, window) = (|| 0..8u64, || prop_oneof![Just(1000u64), 1..3000u64]);
+    let large = (1..=MAX_LIMIT, 1..=micros(MAX_PERIOD), 1..MAX_DEBT_NANOS / 8);
+    prop_oneof![
+        3 => (limit(), window()).prop_map(|(limit, window)| Rate::Sliding { limit, window }),
+        3 => (limit(), prop_oneof![Just(333_333), 1..900_000u64]).prop_map(|(burst, interval)| Rate::Gcra { burst, interval }),
+        2 => (limit(), window()).prop_map(|(limit, window)| Rate::Fixed { limit, window }),
+        1 => (limit(), window()).prop_map(|(limit, end)| Rate::Calendar { limit, start: 0, end }),
+        1 => (large, 0..4u8).prop_map(|((limit, window, interval), kind)| match kind {
+            0 => Rate::Sliding { limit, window },
+            1 => Rate::Fixed { limit, window },
+            _ => Rate::Gcra { burst: (MAX_DEBT_NANOS / interval).min(MAX_LIMIT), interval },
+        }),
+    ]
+}
+
+/// Mostly under the rates that the case began with, so that usage builds up.
+fn counter_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
+    (rate(), rate(), rate()).prop_flat_map(|usual| {
+        let demand = |usual| {
+            let cost = prop_oneof![12 => 0..4u64, 1 => 0..MAX_LIMIT, 1 => Just(u64::MAX)];
+            (prop_oneof![5 => Just(usual), 1 => rate()], cost, prop::bool::weighted(0.15))
+                .prop_map(|(rate, cost, shadow)| Demand { rate, cost, shadow })
+        };
+        let demands = || {
+            ([demand(usual.0), demand(usual.1), demand(usual.2)], 1..4usize)
+                .prop_map(|(all, count)| all[..count].to_vec())
+        };
+        let step = prop_oneof![
+            16 => demands().prop_map(Step::Check),
+            3 => (demands(), 0..500u64).prop_map(|(demands, ahead)| Step::Peek(demands, ahead)),
+            4 => (0..4usize).prop_map(Step::Refund),
+            1 => prop_oneof![Just(Step::Reset), Just(Step::Outside)],
+        ];
+        vec((pause(), step), 60)
+    })
+}
+
+fn long_log_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
+    (130..500u64, 700..3000u64).prop_flat_map(|(limit, window)| {
+        let check =
+            move |cost| Step::Check(vec![Demand { rate: Rate::Sliding { limit, window }, cost, shadow: false }]);
+        vec((0..7i64, prop_oneof![20 => (1..3u64).prop_map(check), 1 => (0..200usize).prop_map(Step::Refund)]), 700)
+    })
+}
+
+fn key_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
+    let action = (0..12u8, 1..6u8, 0..8u8, any::<bool>(), 1..600u64, 1..4000u64).prop_map(
+        |(kind, owner, variant, flag, lease, keep)| {
+            let (owner, result) =
+                (OwnerToken([owner; 16]), (variant > 1).then(|| vec![owner; usize::from(variant) - 2].into()));
+            match kind {
+                0 => KeyAction::Renew { owner, lease },
+                1 | 2 => KeyAction::Complete { owner, result, retention: keep / 4 + 1 },
+                3 => KeyAction::Abandon { owner },
+                4 | 5 => KeyAction::Release { owner, lease, undo: flag },
+                6 if variant < 4 => KeyAction::Inspect,
+                6 if variant < 7 => KeyAction::Resolve { result: result.filter(|_| flag), retention: keep },
+                6 => KeyAction::Forget,
+                _ => KeyAction::Claim {
+                    owner,
+                    fingerprint: [variant / 7; 32],
+                    lease,
+                    keep,
+                    hold: variant == 0,
+                    job: "é".repeat(flag.into()),
+                },
+            }
+        },
+    );
+    vec((pause(), action.prop_map(Step::Key)), 60)
+}
+
+fn pause() -> impl Strategy<Value = i64> {
+    prop_oneof![6 => Just(0), 12 => 0..200i64, 1 => 0..4000i64, 1 => -1500..0i64]
+}
+
+async fn play(stores: &[(&str, Box<dyn Store>)], clock: &ManualClock, case: u32, steps: Vec<(i64, Step)>) {
+    let (rules, tenant) = (["a", "b", "c"].map(RuleName::new), format!("tenant {case}"));
+    let (key, mut receipts) = (digest("case", [tenant.as_bytes()]), Vec::<Vec<(usize, Demand, Stamp)>>::new());
+    for (index, (pause, step)) in steps.into_iter().enumerate() {
+        let now = clock.now().as_unix_micros().saturating_add_signed(pause);
+        clock.set(Timestamp::from_unix_micros(now));
+        let place = |demands: &[Demand], now: u64| -> Vec<_> {
+            let dated = |demand: &Demand| match demand.rate {
+                Rate::Calendar { limit, end, .. } => {
+                    Rate::Calendar { limit, start: now - now % end, end: now - now % end + end }
+                }
+                rate => rate,
+            };
+            demands.iter().map(|demand| Demand { rate: dated(demand), ..*demand }).enumerate().collect()
+        };
+        let any = [Demand { rate: Rate::Fixed { limit: 1, window: 1 }, cost: 1, shadow: false }; 2];
+        let (demands, action) = match &step {
+            Step::Check(demands) => (place(demands, now), CounterAction::Check { valid: Span::ALWAYS }),
+            Step::Peek(demands, ahead) => (
+                place(demands, now + ahead),
+                CounterAction::Peek { valid: Span::ALWAYS, as_of: Timestamp::from_unix_micros(now + ahead) },
+            ),
+            Step::Outside => (place(&any, now), CounterAction::Check { valid: Span { from: 0, until: now } }),
+            Step::Refund(_) if receipts.is_empty() => continue,
+            Step::Refund(back) => {
+                let receipt = receipts.remove(receipts.len() - 1 - back % receipts.len());
+                let (demands, stamps) =
+                    receipt.into_iter().map(|(rule, demand, stamp)| ((rule, demand), stamp)).unzip();
+                (demands, CounterAction::Refund(stamps))
+            }
+            Step::Reset | Step::Key(_) => (place(&any, now), CounterAction::Reset),
+        };
+        let asks: Vec<_> = demands
+            .iter()
+            .map(|&(rule, demand)| Ask { rule: &rules[rule], subject: (&tenant).into(), demand })
+            .collect();
+        let request =
+            if let Step::Key(action) = &step { Request::Key(&key, action) } else { Request::Counters(&asks, &action) };
+
+        let op = Op::new(request, None);
+        let outcomes = join_all(stores.iter().map(async |(_, store)| store.execute(&op).await.unwrap())).await;
+        for ((name, _), outcome) in stores.iter().zip(&outcomes) {
+            assert_eq!(outcome, &outcomes[0], "{name} differs from memory at step {index}: {step:?}");
+        }
+        if let Reply::Decided(decision) = &outcomes[0].0 {
+            let charged = demands
+                .iter()
+                .zip(decision.limits())
+                .filter_map(|(&(rule, demand), status)| Some((rule, demand, status.stamp()?)));
+            receipts.extend(Some(charged.collect::<Vec<_>>()).filter(|receipt| !receipt.is_empty()));
+        }
+    }
+}
+
+/// Redis has a port of the algorithms, so it gets many more cases than the stores that run core itself.
+fn compare(steps: impl Strategy<Value = Vec<(i64, Step)>>, cases: u32) {
+    let (runtime, clock) = (tokio::runtime::Runtime::new().unwrap(), ManualClock::new());
+    let stores: [(&str, Box<dyn Store>); 6] = runtime.block_on(async {
+        [
+            ("memory", Box::new(open::memory(clock.clone()).await) as Box<dyn Store>),
+            ("Redis", Box::new(open::redis(Server::Redis, clock.clone()).await)),
+            ("Cluster", Box::new(open::redis(Server::Cluster, clock.clone()).await)),
+            ("SQLite", Box::new(open::sqlite(clock.clone()).await)),
+            ("Postgres", Box::new(open::postgres(Server::Postgres, clock.clone()).await)),
+            ("PgBouncer", Box::new(open::postgres(Server::PgBouncer, clock.clone()).await)),
+        ]
+    });
+    let case = Cell::new(0);
+    for (stores, cases) in [(&stores[..], cases), (&stores[..2], cases * 15)] {
+        let config = Config {
+            cases,
+            rng_seed: RngSeed::Fixed(cases.into()),
+            failure_persistence: None,
+            max_shrink_iters: 0,
+            ..Config::default()
+        };
+        let result = TestRunner::new(config).run(&steps, |steps| {
+            runtime.block_on(play(stores, &clock, case.replace(case.get() + 1), steps));
+            Ok(())
+        });
+        assert!(result.is_ok(), "case {} differs", case.get());
+    }
+}
+
+#[test]
+#[ignore = "needs a server: run `cargo xtask test`"]
+fn every_store_decides_limits_as_memory_does() {
+    compare(counter_steps(), 20);
+}
+
+#[test]
+#[ignore = "needs a server: run `cargo xtask test`"]
+fn every_store_merges_a_long_log_as_memory_does() {
+    compare(long_log_steps(), 1);
+}
+
+#[test]
+#[ignore = "needs a server: run `cargo xtask test`"]
+fn every_store_moves_keys_as_memory_does() {
+    compare(key_steps(), 20);
+}

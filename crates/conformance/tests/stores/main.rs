@@ -1,0 +1,40 @@
+//! Our own stores: the suite, their agreement with each other, and what is particular to each.
+
+mod differential;
+mod open;
+mod postgres;
+mod redis;
+mod sqlite;
+mod suite;
+mod transactions;
+
+use std::time::Duration;
+
+use catraca::{Error, Idempotency, Key, Limit, OnStoreFailure, Once, Quota, StoreErrorKind};
+
+fn api() -> Limit {
+    Limit::new("api", Quota::per_hour(10)).unwrap().on_store_failure(OnStoreFailure::Closed)
+}
+
+/// Runs the key `name`, whose result is the number of the attempt that finished.
+async fn run(keys: &Idempotency, name: &str) -> Result<Once<u32>, Error> {
+    keys.run_once(&Key::new("acme", name), |claim| async move { Ok(claim.attempt()) }).await
+}
+
+#[track_caller]
+fn failure<T: std::fmt::Debug>(result: Result<T, impl Into<Error>>) -> (StoreErrorKind, String) {
+    match result.map_err(Into::into) {
+        Err(Error::Store(error)) => (error.kind(), format!("{error} {error:?}")),
+        other => panic!("wanted a store's error, got {other:?}"),
+    }
+}
+
+/// For what a real server does in its own time.
+async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
+    let polling = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(30), polling).await.unwrap_or_else(|_| panic!("never: {what}"));
+}

@@ -1,0 +1,23 @@
+//! `cargo xtask conformance` reads these modules' names.
+
+macro_rules! on_server {
+    ($($module:ident: $open:ident($server:ident)),*) => {$(
+        mod $module {
+            catraca_conformance::suite!(
+                #[ignore = "needs a server: run `cargo xtask test`"]
+                async |clock| crate::open::$open(xtask::Server::$server, clock).await
+            );
+        }
+    )*};
+}
+
+mod memory {
+    catraca_conformance::suite!(crate::open::memory);
+}
+
+mod sqlite {
+    catraca_conformance::suite!(crate::open::sqlite);
+}
+
+on_server!(redis: redis(Redis), tls: redis(RedisTls), cluster: redis(Cluster));
+on_server!(postgres: postgres(Postgres), pgbouncer: postgres(PgBouncer));

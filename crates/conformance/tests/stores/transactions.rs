@@ -1,0 +1,197 @@
+//! Completion inside the application's transaction.
+
+use std::time::Duration;
+
+use catraca::{Claim, Claimed, Error, Idempotency, Key, KeyState, ManualClock};
+use catraca_store_postgres::PostgresStore;
+use catraca_store_sqlite::SqliteStore;
+use catraca_store_sqlite::rusqlite::{Connection, TransactionBehavior};
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{AssertSqlSafe, PgPool};
+use xtask::{Postgres, Proxy, Server};
+
+use crate::{eventually, open, run};
+
+async fn claim(keys: &Idempotency, name: &str) -> Claim {
+    match keys.claim(&Key::new("acme", name)).await {
+        Ok(Claimed::New(claim)) => claim,
+        other => panic!("wanted a claim, got {other:?}"),
+    }
+}
+
+fn is_misuse<T>(result: Result<T, Error>, words: &str) -> bool {
+    matches!(result, Err(Error::Invalid(text)) if text.contains(words))
+}
+
+/// The application's side: one table, and one connection.
+enum App {
+    Sqlite(SqliteStore, std::path::PathBuf),
+    Postgres(PostgresStore, PgPool, String),
+}
+
+impl App {
+    async fn sqlite(clock: &ManualClock) -> Self {
+        let path = open::file();
+        Connection::open(&path).unwrap().execute_batch("CREATE TABLE payments (attempt)").unwrap();
+        Self::Sqlite(SqliteStore::builder(&path).clock(clock.clone()).open().await.unwrap(), path)
+    }
+
+    async fn postgres(store_url: &str, app_url: &str, clock: &ManualClock) -> Self {
+        let schema = open::unique();
+        let store = PostgresStore::builder(store_url).schema(&schema).clock(clock.clone()).connect().await.unwrap();
+        Postgres::sql_at(store_url, &format!("CREATE TABLE {schema}.payments (attempt int)")).unwrap();
+        let options = app_url.parse::<sqlx::postgres::PgConnectOptions>().unwrap().extra_float_digits(None);
+        Self::Postgres(store, PgPoolOptions::new().max_connections(1).connect_lazy_with(options), schema)
+    }
+
+    fn keys(&self) -> catraca::IdempotencyBuilder {
+        match self {
+            Self::Sqlite(store, _) => Idempotency::builder(store.clone()),
+            Self::Postgres(store, ..) => Idempotency::builder(store.clone()),
+        }
+    }
+
+    async fn pay(&self, claim: Claim) -> Result<u32, Error> {
+        self.pay_at("READ COMMITTED", claim, async {}).await
+    }
+
+    async fn pay_at(&self, level: &str, claim: Claim, meanwhile: impl Future<Output = ()>) -> Result<u32, Error> {
+        let attempt = claim.attempt();
+        match self {
+            Self::Sqlite(store, path) => {
+                let mut db = Connection::open(path).unwrap();
+                let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate).unwrap();
+                transaction.execute("INSERT INTO payments VALUES (?1)", [attempt]).unwrap();
+                store.commit(transaction, claim.completion(attempt)?)
+            }
+            Self::Postgres(store, pool, schema) => {
+                let mut transaction =
+                    pool.begin_with(AssertSqlSafe(format!("BEGIN ISOLATION LEVEL {level}"))).await.unwrap();
+                let insert = format!("INSERT INTO {schema}.payments VALUES ({attempt})");
+                sqlx::raw_sql(AssertSqlSafe(insert)).execute(&mut *transaction).await.unwrap();
+                meanwhile.await;
+                store.commit(transaction, claim.completion(attempt)?).await
+            }
+        }
+    }
+
+    /// The attempts whose rows were committed.
+    async fn payments(&self) -> Vec<i32> {
+        match self {
+            Self::Sqlite(_, path) => {
+                let db = Connection::open(path).unwrap();
+                db.prepare("SELECT * FROM payments")
+                    .unwrap()
+                    .query_map([], |row| row.get(0))
+                    .unwrap()
+                    .map(Result::unwrap)
+                    .collect()
+            }
+            Self::Postgres(_, pool, schema) => {
+                let rows = sqlx::raw_sql(AssertSqlSafe(format!("SELECT * FROM {schema}.payments")))
+                    .fetch_all(pool)
+                    .await
+                    .unwrap();
+                rows.iter().map(|row| sqlx::Row::get(row, 0)).collect()
+            }
+        }
+    }
+}
+
+async fn only_the_owner_commits(app: App, clock: ManualClock) {
+    let keys = app.keys().build().unwrap();
+    let deposed = claim(&keys, "k").await;
+    clock.advance(Duration::from_secs(30));
+    let (owner, again) = {
+        let owner = claim(&keys, "k").await;
+        (owner.share(), owner)
+    };
+    assert!(matches!(app.pay(deposed).await, Err(Error::Lost)));
+    assert_eq!(app.pay(owner).await.unwrap(), 2);
+    assert!(is_misuse(app.pay(again).await, "completed once"));
+    assert_eq!((run(&keys, "k").await.unwrap().value, app.payments().await), (2, vec![2]));
+
+    let elsewhere = Idempotency::new(catraca_store_memory::MemoryStore::new());
+    assert!(is_misuse(app.pay(claim(&elsewhere, "other").await).await, "cannot see this claim"));
+    eventually("the key is free", async || {
+        elsewhere.inspect(&Key::new("acme", "other")).await.unwrap() == KeyState::Absent
+    })
+    .await;
+    assert_eq!(app.payments().await, [2]);
+}
+
+#[tokio::test]
+async fn on_sqlite_only_the_owner_commits() {
+    let clock = ManualClock::new();
+    only_the_owner_commits(App::sqlite(&clock).await, clock).await;
+}
+
+#[tokio::test]
+async fn on_sqlite_a_transaction_on_another_file_is_refused() {
+    let (App::Sqlite(store, _), App::Sqlite(_, other)) =
+        (App::sqlite(&ManualClock::new()).await, App::sqlite(&ManualClock::new()).await)
+    else {
+        unreachable!()
+    };
+    let app = App::Sqlite(store, other);
+    assert!(is_misuse(app.pay(claim(&app.keys().build().unwrap(), "k").await).await, "cannot see this claim"));
+    assert!(app.payments().await.is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs a server: run `cargo xtask test`"]
+async fn on_postgres_and_through_pgbouncer_only_the_owner_commits() {
+    for url in [Server::Postgres.url(), Server::PgBouncer.url()] {
+        let clock = ManualClock::new();
+        only_the_owner_commits(App::postgres(&url, &url, &clock).await, clock).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a server: run `cargo xtask test`"]
+async fn on_postgres_every_isolation_level_survives_heartbeats_and_notices_a_takeover() {
+    for level in ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"] {
+        let (url, clock) = (Server::Postgres.url(), ManualClock::new());
+        let app = App::postgres(&url, &url, &clock).await;
+        let beating = app.keys().lease(Duration::from_millis(60)).build().unwrap();
+        let a_heartbeat = async {
+            clock.advance(Duration::from_secs(1));
+            eventually("a heartbeat", async || {
+                matches!(beating.inspect(&Key::new("acme", "k")).await, Ok(KeyState::Running { .. }))
+            })
+            .await;
+        };
+        assert_eq!(app.pay_at(level, claim(&beating, "k").await, a_heartbeat).await.unwrap(), 1, "{level}");
+
+        let keys = app.keys().build().unwrap();
+        let a_takeover = async {
+            clock.advance(Duration::from_secs(30));
+            assert_eq!(run(&keys, "late").await.unwrap().value, 2);
+        };
+        assert!(matches!(app.pay_at(level, claim(&keys, "late").await, a_takeover).await, Err(Error::Lost)), "{level}");
+        assert_eq!(app.payments().await, [1]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a server: run `cargo xtask test`"]
+async fn on_postgres_a_lost_reply_is_settled_and_another_database_is_refused() {
+    let server = Postgres::start().unwrap();
+    let proxy = Proxy::start(server.port).unwrap();
+    let through_proxy = server.url().replace(&server.port.to_string(), &proxy.port.to_string());
+    let app = App::postgres(&server.url(), &through_proxy, &ManualClock::new()).await;
+    let keys = app.keys().build().unwrap();
+    let lose =
+        |word: &'static [u8]| proxy.lose_replies(move |bytes| bytes.windows(word.len()).any(|part| part == word));
+
+    lose(b"SET value");
+    assert!(matches!(app.pay(claim(&keys, "k").await).await, Err(Error::Store(_))));
+    lose(b"COMMIT\0");
+    assert_eq!(app.pay(claim(&keys, "k").await).await.unwrap(), 1);
+    assert_eq!((run(&keys, "k").await.unwrap().replayed, app.payments().await, proxy.lost()), (true, vec![1], 2));
+
+    let App::Postgres(store, ..) = &app else { unreachable!() };
+    let other = PgPool::connect(&server.url().replace("/postgres?", "/template1?")).await.unwrap();
+    let completion = claim(&keys, "other").await.completion(1).unwrap();
+    assert!(is_misuse(store.commit(other.begin().await.unwrap(), completion).await, "cannot see this claim"));
+}

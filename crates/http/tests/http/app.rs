@@ -1,0 +1,381 @@
+//! A server under either framework, whose one handler does what the request's `x-do` header says.
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+pub use catraca_actix::Actix;
+pub use catraca_axum::Axum;
+use catraca_http::__adapter::Framework;
+use catraca_http::{Caller, ClaimHandle, Event, EventKind, Gate, GateBuilder, Limits, ManualClock, Refusal};
+use catraca_store_memory::MemoryStore;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use reqwest::header::HeaderMap;
+use reqwest::{Method, RequestBuilder};
+use tokio::sync::Semaphore;
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+pub struct Handler {
+    runs: AtomicU32,
+    /// A permit for each handler that has begun.
+    pub begun: Semaphore,
+    /// `wait` and `stream` each take a permit before they go on.
+    pub go_on: Semaphore,
+}
+
+enum Content {
+    Whole(Vec<u8>),
+    Stream(BoxStream<'static, std::io::Result<Bytes>>),
+}
+
+type Plan = (u16, Vec<(&'static str, String)>, Content);
+
+impl Handler {
+    async fn run(
+        self: Arc<Self>,
+        orders: String,
+        claim: Option<ClaimHandle>,
+        limits: Option<Limits>,
+        body: Bytes,
+    ) -> Result<Plan, Refusal> {
+        let run = self.runs.fetch_add(1, SeqCst) + 1;
+        self.begun.add_permits(1);
+        let (mut status, mut headers, mut content) = (201, Vec::new(), Content::Whole(format!("run {run}").into()));
+        for order in orders.split_whitespace() {
+            match order {
+                "wait" => self.go_on.acquire().await.unwrap().forget(),
+                "panic" => panic!("on purpose"),
+                "refuse" => return Err(Refusal::new(402, "no_credit", "the balance is too low")),
+                "slow-down" => return Err(Refusal::rate_limited(secs(5))),
+                "nothing-happened" => claim.as_ref().unwrap().nothing_happened(),
+                "effect-done" => claim.as_ref().unwrap().effect_done(),
+                "echo" => content = Content::Whole(body.to_vec()),
+                "attempt" => headers
+                    .extend(claim.iter().map(|it| ("x-attempt", format!("{} {}", it.attempt(), it.downstream_key())))),
+                "limits" => headers.extend(
+                    limits
+                        .iter()
+                        .flat_map(Limits::iter)
+                        .map(|(rule, it)| ("x-left", format!("{rule} {}", it.remaining()))),
+                ),
+                "headers" => {
+                    let all = [
+                        ("location", "/1"),
+                        ("link", "<a>, <b>"),
+                        ("link", "<c>"),
+                        ("content-encoding", "gzip"),
+                        ("x-trace", "1"),
+                    ];
+                    let own = [("set-cookie", "a=1"), ("x-request-id", "r1"), ("x-ratelimit-limit", "7")];
+                    headers.extend(all.into_iter().chain(own).map(|(name, value)| (name, value.to_owned())));
+                }
+                "stream" | "broken-stream" => {
+                    let (handler, broken, body) = (self.clone(), order != "stream", body.clone());
+                    let last = stream::once(async move {
+                        handler.go_on.acquire().await.unwrap().forget();
+                        if broken { Err(std::io::Error::other("on purpose")) } else { Ok(body) }
+                    });
+                    content = Content::Stream(stream::iter([Ok(format!("run {run} ").into())]).chain(last).boxed());
+                }
+                number => status = number.parse().unwrap(),
+            }
+        }
+        Ok((status, headers, content))
+    }
+}
+
+/// How the gate is mounted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mount {
+    Whole,
+    /// Around middleware that takes the account from `x-user`, and refuses a request without it.
+    Halves,
+    HalvesSwapped,
+    Twice,
+}
+
+pub trait Serve: Framework {
+    const HEAD_IS_GET: bool;
+    const DECODES_PATHS: bool;
+    fn serve(listener: TcpListener, gate: Gate<Self>, mount: Mount, handler: Arc<Handler>);
+}
+
+impl Serve for Axum {
+    const HEAD_IS_GET: bool = true;
+    const DECODES_PATHS: bool = false;
+
+    fn serve(listener: TcpListener, gate: Gate<Self>, mount: Mount, handler: Arc<Handler>) {
+        use axum::extract::{Extension, Request};
+        use axum::routing::{any, get, post};
+        use catraca_axum::{Rejection, RequestClaim};
+
+        let handle = move |claim: Option<RequestClaim>,
+                           limits: Option<Extension<Limits>>,
+                           headers: HeaderMap,
+                           body: Bytes| async move {
+            let orders = headers.get("x-do").map(|orders| orders.to_str().unwrap().to_owned()).unwrap_or_default();
+            let (status, headers, content) =
+                handler.run(orders, claim.as_deref().cloned(), limits.map(|it| it.0), body).await?;
+            let response = headers
+                .into_iter()
+                .fold(http::Response::builder().status(status), |it, (name, value)| it.header(name, value));
+            let body = match content {
+                Content::Whole(bytes) => bytes.into(),
+                Content::Stream(stream) => axum::body::Body::from_stream(stream),
+            };
+            Ok::<_, Rejection>(response.body(body).unwrap())
+        };
+        let authenticate = axum::middleware::map_request(async |mut request: Request| {
+            let user =
+                request.headers().get("x-user").ok_or(Refusal::new(401, "who", "who?"))?.to_str().unwrap().to_owned();
+            request.extensions_mut().insert(Caller::new().account(user));
+            Ok::<_, Rejection>(request)
+        });
+        let nested = axum::Router::new().route("/login", post(handle.clone())).route("/report", get(handle.clone()));
+        let app = axum::Router::new()
+            .nest("/v1", nested)
+            .route("/orders/search", any(handle.clone()))
+            .route("/orders/{id}", any(handle.clone()))
+            .route("/pay", any(handle))
+            .route("/needs-claim", post(async |_: RequestClaim| ""))
+            .route("/forgets-commit", post(async |claim: RequestClaim| drop(claim.completion(""))));
+        let app = match mount {
+            Mount::Whole => app.layer(gate.layer()),
+            Mount::Halves => app.layer(gate.inner_layer()).layer(authenticate).layer(gate.outer_layer()),
+            Mount::HalvesSwapped => app.layer(gate.outer_layer()).layer(gate.inner_layer()),
+            Mount::Twice => app.layer(gate.layer()).layer(gate.layer()),
+        };
+        let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+        tokio::spawn(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).into_future());
+    }
+}
+
+impl Serve for Actix {
+    const HEAD_IS_GET: bool = false;
+    const DECODES_PATHS: bool = true;
+
+    fn serve(listener: TcpListener, gate: Gate<Self>, mount: Mount, handler: Arc<Handler>) {
+        use actix_web::dev::ServiceRequest;
+        use actix_web::middleware::{Condition, Next, from_fn};
+        use actix_web::{App, HttpMessage, HttpRequest, HttpResponse, HttpServer, web};
+        use catraca_actix::{Rejection, RequestClaim};
+
+        let handle = move |claim: Option<RequestClaim>,
+                           limits: Option<web::ReqData<Limits>>,
+                           request: HttpRequest,
+                           body: Bytes| {
+            let orders =
+                request.headers().get("x-do").map(|orders| orders.to_str().unwrap().to_owned()).unwrap_or_default();
+            let running =
+                handler.clone().run(orders, claim.as_deref().cloned(), limits.map(web::ReqData::into_inner), body);
+            async move {
+                let (status, headers, content) = running.await?;
+                let mut response = HttpResponse::build(status.try_into().unwrap());
+                headers.into_iter().for_each(|header| _ = response.append_header(header));
+                Ok::<_, Rejection>(match content {
+                    Content::Whole(bytes) => response.body(bytes),
+                    Content::Stream(stream) => response.streaming(stream),
+                })
+            }
+        };
+        async fn authenticate<B>(
+            request: ServiceRequest,
+            next: Next<B>,
+        ) -> actix_web::Result<actix_web::dev::ServiceResponse<B>> {
+            let user = request.headers().get("x-user").ok_or(Rejection::from(Refusal::new(401, "who", "who?")))?;
+            request.extensions_mut().insert(Caller::new().account(user.to_str().unwrap()));
+            next.call(request).await
+        }
+        let app = move || {
+            let (inner, outer) = match mount {
+                Mount::Whole | Mount::Twice => (gate.layer(), gate.layer()),
+                Mount::Halves => (gate.inner_layer(), gate.outer_layer()),
+                Mount::HalvesSwapped => (gate.outer_layer(), gate.inner_layer()),
+            };
+            let forgets = async |claim: RequestClaim| {
+                claim.completion(HttpResponse::Ok().finish()).map(|_| "").map_err(Rejection::from)
+            };
+            App::new()
+                .service(
+                    web::scope("/v1")
+                        .route("/login", web::post().to(handle.clone()))
+                        .route("/report", web::get().to(handle.clone())),
+                )
+                .route("/orders/search", web::to(handle.clone()))
+                .route("/orders/{id}", web::to(handle.clone()))
+                .route("/pay", web::to(handle.clone()))
+                .route("/needs-claim", web::post().to(async |_: RequestClaim| ""))
+                .route("/forgets-commit", web::post().to(forgets))
+                .wrap(inner)
+                .wrap(Condition::new(mount == Mount::Halves, from_fn(authenticate)))
+                .wrap(Condition::new(mount != Mount::Whole, outer))
+        };
+        tokio::spawn(HttpServer::new(app).workers(4).disable_signals().listen(listener).unwrap().run());
+    }
+}
+
+pub struct Setup {
+    pub http2: bool,
+    pub mount: Mount,
+    pub clock: ManualClock,
+}
+
+pub struct App<F> {
+    pub gate: Gate<F>,
+    pub clock: ManualClock,
+    pub handler: Arc<Handler>,
+    pub address: SocketAddr,
+    events: Arc<Mutex<Vec<(EventKind, String)>>>,
+    http2: bool,
+}
+
+impl Setup {
+    pub fn new(http2: bool) -> Self {
+        Self { http2, mount: Mount::Whole, clock: ManualClock::new() }
+    }
+
+    pub fn start<F: Serve>(&self, policy: &str) -> App<F> {
+        self.start_with(policy, |builder| builder)
+    }
+
+    /// The caller is `acme`, unless the request has `Authorization: Bearer ACCOUNT[.PLAN]`.
+    pub fn start_with<F: Serve>(
+        &self,
+        policy: &str,
+        customize: impl FnOnce(GateBuilder<F>) -> GateBuilder<F>,
+    ) -> App<F> {
+        self.start_on(MemoryStore::builder().clock(self.clock.clone()).build(), policy, customize)
+    }
+
+    pub fn start_on<F: Serve>(
+        &self,
+        store: impl catraca::Store,
+        policy: &str,
+        customize: impl FnOnce(GateBuilder<F>) -> GateBuilder<F>,
+    ) -> App<F> {
+        let events = Arc::<Mutex<Vec<_>>>::default();
+        let heard = events.clone();
+        let builder = Gate::<F>::builder(store)
+            .policy(policy.parse().unwrap())
+            .observer(move |event: &Event<'_>| {
+                heard.lock().unwrap().push((event.kind(), event.rule().unwrap_or_default().to_owned()))
+            })
+            .identify(|request| match request.bearer_token().unwrap_or("acme") {
+                "stranger" => Err(Refusal::new(401, "unauthorized", "no such key")),
+                "anonymous" => Ok(Caller::anonymous()),
+                token => Ok(token
+                    .split_once('.')
+                    .map_or(Caller::new().account(token), |(account, plan)| Caller::new().account(account).plan(plan))),
+            });
+        let gate = customize(builder).build().unwrap();
+        let (listener, handler) = (
+            TcpListener::bind("127.0.0.1:0").unwrap(),
+            Arc::new(Handler { runs: 0.into(), begun: Semaphore::new(0), go_on: Semaphore::new(0) }),
+        );
+        listener.set_nonblocking(true).unwrap();
+        let address = listener.local_addr().unwrap();
+        F::serve(listener, gate.clone(), self.mount, handler.clone());
+        App { gate, clock: self.clock.clone(), handler, address, events, http2: self.http2 }
+    }
+}
+
+impl<F> App<F> {
+    /// Each request has a connection of its own, so that they spread over the workers and can hang up.
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let client = reqwest::Client::builder().no_proxy();
+        let client = if self.http2 { client.http2_prior_knowledge() } else { client };
+        client.build().unwrap().request(method, format!("http://{}{path}", self.address))
+    }
+
+    pub fn post(&self, path: &str) -> RequestBuilder {
+        self.request(Method::POST, path)
+    }
+
+    /// A `POST /pay` with a key, whose handler follows `orders`.
+    pub fn keyed(&self, key: &str, orders: &str) -> RequestBuilder {
+        self.post("/pay").header("idempotency-key", key).header("x-do", orders)
+    }
+
+    pub fn runs(&self) -> u32 {
+        self.handler.runs.load(SeqCst)
+    }
+
+    pub fn heard(&self, kind: EventKind, rule: &str) -> usize {
+        self.events.lock().unwrap().iter().filter(|event| event.0 == kind && event.1 == rule).count()
+    }
+
+    /// Retries for as long as the answer is "in progress".
+    pub async fn settled(&self, request: RequestBuilder) -> Answer {
+        loop {
+            match request.try_clone().unwrap().answer().await {
+                answer if answer.code() == "idempotency_in_progress" => {
+                    tokio::time::sleep(Duration::from_millis(5)).await
+                }
+                answer => return answer,
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Answer {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+pub trait Ask {
+    fn answer(self) -> impl Future<Output = Answer> + Send;
+}
+
+impl Ask for RequestBuilder {
+    async fn answer(self) -> Answer {
+        let response = self.send().await.unwrap();
+        Answer {
+            status: response.status().as_u16(),
+            headers: response.headers().clone(),
+            body: response.bytes().await.unwrap(),
+        }
+    }
+}
+
+impl Answer {
+    pub fn header(&self, name: &str) -> String {
+        self.headers.get_all(name).iter().map(|value| value.to_str().unwrap()).collect::<Vec<_>>().join(" | ")
+    }
+
+    pub fn member(&self, name: &str) -> String {
+        serde_json::from_slice::<serde_json::Value>(&self.body).unwrap_or_default()[name]
+            .as_str()
+            .unwrap_or_default()
+            .into()
+    }
+
+    pub fn code(&self) -> String {
+        self.member("code")
+    }
+
+    /// The status, then the limit, what remains, the reset and any `Retry-After`.
+    pub fn limits(&self) -> String {
+        let values =
+            ["ratelimit-limit", "ratelimit-remaining", "ratelimit-reset", "retry-after"].map(|name| self.header(name));
+        format!("{} {}", self.status, values.join(" ")).trim().into()
+    }
+
+    /// The status, then a refusal's code or the handler's text.
+    pub fn summary(&self) -> String {
+        format!(
+            "{} {}",
+            self.status,
+            Some(self.code())
+                .filter(|code| !code.is_empty())
+                .unwrap_or_else(|| String::from_utf8_lossy(&self.body).into())
+        )
+    }
+}

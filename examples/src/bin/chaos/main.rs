@@ -1,0 +1,77 @@
+//! Breaks real servers and services under load, on loopback, and audits what was admitted and executed.
+
+mod faults;
+mod ledger;
+mod workload;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+
+/// Breaks servers and services under load, and audits what was admitted and executed
+#[derive(Parser)]
+#[command(name = "cargo xtask chaos")]
+struct Arguments {
+    /// The default is all
+    scenarios: Vec<Scenario>,
+    /// Chooses the faults and the keys
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// The transfers of a ledger scenario
+    #[arg(long, default_value_t = 10_000)]
+    keys: usize,
+    /// The faults of a ledger scenario
+    #[arg(long, default_value_t = 200)]
+    faults: usize,
+    /// Moves the ledger's completion out of its transaction, so that the audit should fail
+    #[arg(long)]
+    commit_alone: bool,
+    /// The small disk of sqlite-full, once it is mounted
+    #[arg(long, hide = true)]
+    disk: Option<std::path::PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Scenario {
+    LedgerSqlite,
+    LedgerPostgres,
+    /// With every write synced to its log
+    RedisKilled,
+    /// With nothing on disk, which loses what it had
+    RedisWiped,
+    RedisFrozen,
+    RedisLostReplies,
+    RedisFull,
+    /// To a replica that is behind, which loses acknowledged writes
+    ClusterFailover,
+    ClusterResharded,
+    PostgresKilled,
+    PostgresFrozen,
+    PostgresLostReplies,
+    PostgresLockedRows,
+    SqliteLocked,
+    /// On a small tmpfs, which needs Linux's user namespaces
+    SqliteFull,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let scenarios = if arguments.scenarios.is_empty() { Scenario::value_variants() } else { &arguments.scenarios };
+    let mut failed = 0;
+    for &scenario in scenarios {
+        let name = scenario.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        let audit = match scenario {
+            Scenario::LedgerSqlite | Scenario::LedgerPostgres => {
+                ledger::run(&arguments, scenario == Scenario::LedgerPostgres).await
+            }
+            _ => faults::run(&arguments, scenario).await,
+        };
+        failed += usize::from(audit.is_err());
+        match audit {
+            Ok(report) => println!("ok   {name}: {report}"),
+            Err(error) => println!("FAIL {name}: {error:#}"),
+        }
+    }
+    ensure!(failed == 0, "{failed} of {} scenarios failed", scenarios.len());
+    Ok(())
+}

@@ -1,0 +1,32 @@
+//! Short runs of `cargo xtask chaos`.
+
+use std::process::Command;
+
+fn chaos(arguments: &str) -> (bool, String) {
+    let output = Command::new(env!("CARGO_BIN_EXE_chaos"))
+        .args(["--keys", "200", "--faults", "8"])
+        .args(arguments.split(' '))
+        .output()
+        .unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[test]
+#[ignore = "needs a server: run `cargo xtask test`"]
+fn ledger_charges_once_through_kills_freezes_and_restarts() {
+    let (passed, report) = chaos("ledger-sqlite ledger-postgres");
+    assert!(passed, "{report}");
+}
+
+#[test]
+fn audit_fails_when_completion_is_outside_the_transaction() {
+    let (passed, report) = chaos("ledger-sqlite --commit-alone");
+    assert!(!passed && report.contains("charged twice") && !report.contains(" 0 charged twice"), "{report}");
+}
+
+#[test]
+#[ignore = "needs a server: run `cargo xtask test`"]
+fn frozen_or_unheard_store_loses_nothing_and_a_wiped_one_shows_its_loss() {
+    let (passed, report) = chaos("redis-frozen postgres-lost-replies redis-wiped");
+    assert!(passed && report.matches(" 0 keys run twice").count() == 2, "{report}");
+}

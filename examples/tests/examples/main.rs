@@ -1,0 +1,41 @@
+//! The examples as they are run, their policy files in virtual time, and what the documentation claims.
+
+mod chaos;
+mod documents;
+mod observers;
+mod policies;
+mod processes;
+mod stored;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::ConnectInfo;
+use axum::http::{Request, Response};
+use catraca_axum::Catraca;
+use tower::Service;
+
+/// A `POST` from acme straight into `app`.
+async fn post(app: &Router, path: &str, key: Option<&str>, body: &str) -> Response<String> {
+    send(app, Request::post(path), key, body).await
+}
+
+async fn send(app: &Router, request: axum::http::request::Builder, key: Option<&str>, body: &str) -> Response<String> {
+    let request =
+        request.header("authorization", "Bearer live.standard.acme.k1").header("content-type", "application/json");
+    let request = key.into_iter().fold(request, |request, key| request.header("idempotency-key", key));
+    let request = request
+        .extension(ConnectInfo(std::net::SocketAddr::from(([127, 0, 0, 1], 1))))
+        .body(Body::from(body.to_owned()));
+    let (parts, body) = app.clone().call(request.unwrap()).await.unwrap().into_parts();
+    Response::from_parts(
+        parts,
+        String::from_utf8(axum::body::to_bytes(body, usize::MAX).await.unwrap().into()).unwrap(),
+    )
+}
+
+/// `policy` in front of a handler that answers everything with a new id.
+fn behind(policy: &str, store: impl catraca::Store) -> Router {
+    let gate =
+        catraca_examples::lookups::gate(Catraca::builder(store)).policy(policy.parse().unwrap()).build().unwrap();
+    Router::new().fallback(async || uuid::Uuid::new_v4().to_string()).layer(gate.layer())
+}
