@@ -5,7 +5,7 @@ use actix_web::body::MessageBody;
 use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform, forward_ready};
 use actix_web::error::InternalError;
 use actix_web::{Error, HttpResponse};
-use catraca_http::__adapter::{Half, Next, Work, serve};
+use catraca_http::__adapter::{Half, Next, Visit, Work};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
@@ -55,7 +55,14 @@ where
     forward_ready!(inner);
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
-        let served = serve(self.layer.gate.clone(), self.layer.half, Incoming(request), Inner(self.inner.clone()));
+        let (layer, inner, mut request) = (self.layer.clone(), Inner(self.inner.clone()), Incoming(request));
+        let served = async move {
+            let mut visit = Visit::new(&layer.gate, layer.half);
+            match visit.begin(&mut request) {
+                true => visit.end(inner.call(request).await),
+                false => Box::pin(visit.resume(request, inner)).await,
+            }
+        };
         Box::pin(served.map(|Outgoing { request, response }| match request {
             Some(request) => Ok(ServiceResponse::new(request, response)),
             None => {

@@ -1,11 +1,12 @@
 use std::convert::Infallible;
+use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use axum::extract::Request;
 use axum::response::Response;
-use catraca_http::__adapter::{Half, Next, Work, serve};
+use catraca_http::__adapter::{Half, Next, Visit, Work};
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Map};
+use futures_util::future::{BoxFuture, Either, Map};
 use tower::{Layer, Service};
 
 use crate::convert::Incoming;
@@ -39,17 +40,40 @@ where
 {
     type Response = Response;
     type Error = Infallible;
-    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+    type Future = Either<Admitted<S::Future>, BoxFuture<'static, Result<Response, Infallible>>>;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
         self.inner.poll_ready(context)
     }
 
     fn call(&mut self, request: Request) -> Self::Future {
+        let (mut visit, mut request) = (Visit::new(&self.layer.gate, self.layer.half), Incoming(request));
+        if visit.begin(&mut request) {
+            return Either::Left(Admitted { handler: self.inner.call(request.0), visit });
+        }
         // The request goes to the service that was polled ready, and a clone stays.
         let clone = self.inner.clone();
         let ready = Ready(std::mem::replace(&mut self.inner, clone));
-        Box::pin(serve(self.layer.gate.clone(), self.layer.half, Incoming(request), ready).map(Ok))
+        Either::Right(Box::pin(visit.resume(request, ready).map(Ok)))
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// A request that was admitted without waiting.
+    #[derive(Debug)]
+    pub struct Admitted<F> {
+        #[pin]
+        handler: F,
+        visit: Visit<Axum>,
+    }
+}
+
+impl<F: Future<Output = Result<Response, Infallible>>> Future for Admitted<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        this.handler.poll(context).map_ok(|response| this.visit.end(response))
     }
 }
 

@@ -163,9 +163,11 @@ impl<F> GateBuilder<F> {
         }
         idempotency = self.key_deadline.into_iter().fold(idempotency, catraca::IdempotencyBuilder::deadline);
         idempotency = self.max_running.into_iter().fold(idempotency, catraca::IdempotencyBuilder::max_running);
+        let limiter = limiter.build().map_err(PolicyError::new)?;
         let shared = Shared {
             rules: ArcSwap::from_pointee(Rules::new(&policy, Some(&self.hooks))?),
-            limiter: limiter.build().map_err(PolicyError::new)?,
+            answers_at_once: limiter.check_now(&[], None, &mut catraca::Decision::empty()),
+            limiter,
             idempotency: idempotency.build().map_err(PolicyError::new)?,
             observers: self.observers,
             budget: Arc::new(Budget(self.body_budget.into())),

@@ -24,9 +24,16 @@ use crate::rules::Rules;
 use crate::{Caller, Gate, Limits, Refusal, RefusalKind, RequestHead, Stage};
 
 /// One request's way through the gate.
-struct Visit<F> {
+///
+/// It goes as far as it can without waiting, which on the memory store is often all the way. An adapter can then call
+/// the handler directly, with no boxed future and no clone of its service.
+#[doc(hidden)]
+pub struct Visit<F> {
     gate: Arc<Shared>,
     rules: Arc<Rules>,
+    half: Half,
+    /// What comes next, or the refusal that ended the way.
+    step: Result<Step, Refusal>,
     known: Known,
     limits: Limits,
     receipts: Vec<Receipt>,
@@ -37,6 +44,14 @@ struct Visit<F> {
     framework: PhantomData<fn() -> F>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Limits(Stage),
+    Identify,
+    Key,
+    Handler,
+}
+
 /// What the outer half leaves in the request for the inner one.
 #[derive(Clone)]
 struct Passage {
@@ -45,115 +60,147 @@ struct Passage {
     taken_over: Arc<AtomicBool>,
 }
 
-enum Admission {
-    /// This layer has nothing more to decide.
-    Through,
-    Unkeyed,
-    Keyed(Keyed),
-}
-
-#[doc(hidden)]
-pub async fn serve<F: Framework, N: Next<F>>(
-    gate: Gate<F>,
-    half: Half,
-    mut request: F::Request,
-    next: N,
-) -> F::Response {
-    let mut visit = Visit::<F>::new(gate.0);
-    let mut response = match visit.admit(half, &mut request).await {
-        Ok(Admission::Through) => visit.handle(request, next).await.0,
-        Ok(Admission::Unkeyed) => match visit.stage(Stage::NewWork, &mut request).await {
-            Ok(()) => visit.handle(request, next).await.0,
-            Err(refusal) => visit.refuse(Some(request), refusal),
-        },
-        Ok(Admission::Keyed(Keyed::Claimed(claim))) => {
-            return Box::pin(Work::detach(visit, claim, request, next)).await;
-        }
-        Ok(Admission::Keyed(Keyed::Replay(reply))) => F::reply(Some(request), reply),
-        Err(refusal) => visit.refuse(Some(request), refusal),
-    };
-    visit.finish(&mut response).await;
-    response
-}
-
 impl<F: Framework> Visit<F> {
-    fn new(gate: Arc<Shared>) -> Self {
+    #[inline]
+    pub fn new(gate: &Gate<F>, half: Half) -> Self {
+        let (gate, rules) = (gate.0.clone(), gate.0.rules.load_full());
         let limits = Limits { gate: Arc::as_ptr(&gate).addr(), ..Limits::default() };
-        let (rules, known) = (gate.rules.load_full(), Known::default());
+        let (known, receipts, retry_after, taken_over, framework) = Default::default();
         Self {
             gate,
             rules,
+            half,
+            step: Ok(Step::Identify),
             known,
             limits,
-            receipts: Vec::new(),
-            retry_after: None,
-            taken_over: None,
-            framework: PhantomData,
+            receipts,
+            retry_after,
+            taken_over,
+            framework,
         }
     }
 
-    async fn admit(&mut self, half: Half, request: &mut F::Request) -> Result<Admission, Refusal> {
+    /// If this returns `true`, call the handler and give its response to [`end`](Self::end). Otherwise call
+    /// [`resume`](Self::resume).
+    pub fn begin(&mut self, request: &mut F::Request) -> bool {
+        self.step = self.enter(request).and_then(|step| self.advance(step, request));
+        let admitted = matches!(self.step, Ok(Step::Handler));
+        if admitted {
+            F::insert(request, self.limits.clone());
+        }
+        admitted
+    }
+
+    pub fn end(&mut self, mut response: F::Response) -> F::Response {
+        if let Some(refusal) = F::take_refusal(&mut response) {
+            response = F::replace(response, self.render(refusal));
+        }
+        self.write_headers(&mut response);
+        response
+    }
+
+    pub async fn resume<N: Next<F>>(mut self, mut request: F::Request, next: N) -> F::Response {
+        let mut step = self.step.clone();
+        let mut response = loop {
+            let now = match step {
+                Ok(now) => now,
+                Err(refusal) => break self.refuse(Some(request), refusal),
+            };
+            let done = match now {
+                Step::Limits(stage) => self.stage(stage, &mut request).await,
+                Step::Identify => self.identify(&mut request).await,
+                Step::Key => match Box::pin(self.claim(&mut request)).await {
+                    Ok(Some(Keyed::Claimed(claim))) => return Box::pin(Work::detach(self, claim, request, next)).await,
+                    Ok(Some(Keyed::Replay(reply))) => break F::reply(Some(request), reply),
+                    unkeyed => unkeyed.map(drop),
+                },
+                Step::Handler => break self.handle(request, next).await.0,
+            };
+            step = done.and_then(|()| self.advance(self.after(now), &mut request));
+        };
+        self.finish(&mut response).await;
+        response
+    }
+
+    fn after(&self, step: Step) -> Step {
+        match step {
+            Step::Limits(Stage::Ip) if self.half != Half::Outer => Step::Identify,
+            Step::Identify => Step::Limits(Stage::Caller),
+            Step::Limits(Stage::Caller) => Step::Key,
+            Step::Key => Step::Limits(Stage::NewWork),
+            Step::Limits(_) | Step::Handler => Step::Handler,
+        }
+    }
+
+    /// Takes the steps that need no waiting, and returns the first that does.
+    fn advance(&mut self, mut step: Step, request: &mut F::Request) -> Result<Step, Refusal> {
+        while match step {
+            Step::Limits(stage) => self.stage_now(stage, request)?,
+            Step::Identify => self.identify_now(request)?,
+            Step::Key => !self.rules.keys.iter().any(|rule| rule.covers(request)),
+            Step::Handler => false,
+        } {
+            step = self.after(step);
+        }
+        Ok(step)
+    }
+
+    /// Joins the two halves, applies exemptions, and returns the first step.
+    fn enter(&mut self, request: &mut F::Request) -> Result<Step, Refusal> {
         // An envelope and an observer may ask about the request after the handler has taken it.
         if self.gate.hooks.render.is_some() || !self.gate.observers.is_empty() {
             self.known.snapshot = Some(Box::new(Snapshot::of(request)));
         }
         let earlier = F::get::<Limits>(request).filter(|earlier| earlier.gate == self.limits.gate);
-        let misplaced = |fix| Err(Refusal::of(RefusalKind::Misconfigured, fix));
-        let exempt = match (half, earlier) {
+        let misplaced = |fix| Refusal::of(RefusalKind::Misconfigured, fix);
+        let twice = || misplaced("the request passes one gate twice: use `layer()`, or each half once");
+        let exempt = match (self.half, earlier) {
             (Half::Inner, Some(earlier)) => {
-                match F::get::<Passage>(request).filter(|it| !it.taken_over.swap(true, Relaxed)) {
-                    Some(passage) => {
-                        (self.rules, self.limits) = (passage.rules, earlier);
-                        passage.exempt
-                    }
-                    None => return misplaced("the request passes one gate twice: use `layer()`, or each half once"),
-                }
+                let passage =
+                    F::get::<Passage>(request).filter(|it| !it.taken_over.swap(true, Relaxed)).ok_or_else(twice)?;
+                (self.rules, self.limits) = (passage.rules, earlier);
+                passage.exempt
             }
             (Half::Inner, None) => {
-                return misplaced(
-                    "`inner_layer()` ran before `outer_layer()`: add the outer one last, so that it runs first",
-                );
+                return Err(misplaced("`inner_layer()` ran before `outer_layer()`: put the outer one outside it"));
             }
-            (_, Some(_)) => return misplaced("the request passes one gate twice: use `layer()`, or each half once"),
+            (_, Some(_)) => return Err(twice()),
             (_, None) => self.rules.exempt_routes.iter().any(|route| route.matches(request)),
         };
-        if half == Half::Outer {
+        if self.half == Half::Outer {
             let taken_over = self.taken_over.insert(Arc::default()).clone();
             F::insert(request, Passage { rules: self.rules.clone(), exempt, taken_over });
         }
         if exempt {
-            return Ok(Admission::Through);
+            return Ok(Step::Handler);
         }
-
         self.known.locate::<F>(&self.rules, request)?;
-        if half != Half::Inner {
-            self.stage(Stage::Ip, request).await?;
+        Ok(if self.half == Half::Inner { Step::Identify } else { Step::Limits(Stage::Ip) })
+    }
+
+    /// `false` if the caller has to be looked up.
+    fn identify_now(&mut self, request: &mut F::Request) -> Result<bool, Refusal> {
+        match (F::get::<Caller>(request), &self.gate.hooks.identify) {
+            (Some(caller), _) => self.identified(caller, request),
+            (None, Some(Identify::Now(identify))) => self.identified(identify(&RequestHead(request))?, request),
+            (None, Some(Identify::Later(_))) => return Ok(false),
+            (None, None) => {}
         }
-        if half == Half::Outer {
-            return Ok(Admission::Through);
-        }
-        self.identify(request).await?;
-        self.stage(Stage::Caller, request).await?;
-        if self.rules.keys.is_empty() {
-            return Ok(Admission::Unkeyed);
-        }
-        Ok(Box::pin(self.claim(request)).await?.map_or(Admission::Unkeyed, Admission::Keyed))
+        Ok(true)
     }
 
     async fn identify(&mut self, request: &mut F::Request) -> Result<(), Refusal> {
-        let caller = match (F::get::<Caller>(request), &self.gate.hooks.identify) {
-            (Some(caller), _) => caller,
-            (None, Some(Identify::Now(identify))) => identify(&RequestHead(request))?,
-            (None, Some(Identify::Later(identify))) => {
-                let lookup = identify(&RequestHead(request));
-                lookup.await?
-            }
-            (None, None) => return Ok(()),
-        };
+        if let Some(Identify::Later(identify)) = &self.gate.hooks.identify {
+            let lookup = identify(&RequestHead(request));
+            self.identified(lookup.await?, request);
+        }
+        Ok(())
+    }
+
+    fn identified(&mut self, caller: Caller, request: &mut F::Request) {
         F::insert(request, caller.clone());
         self.known.caller = Some(caller);
         self.report(EventKind::Identified, None);
-        Ok(())
     }
 
     /// Runs the handler, and renders a refusal that it raised, whose kind is returned too.
@@ -201,6 +248,10 @@ impl<F: Framework> Visit<F> {
         if !self.receipts.is_empty() {
             Box::pin(self.refund(F::status(response))).await;
         }
+        self.write_headers(response);
+    }
+
+    fn write_headers(&self, response: &mut F::Response) {
         if !self.taken_over.as_ref().is_some_and(|taken_over| taken_over.load(Relaxed)) {
             self.limits.write(self.rules.dialect, self.retry_after, |name, value| F::set_header(response, name, value));
         }
@@ -208,5 +259,11 @@ impl<F: Framework> Visit<F> {
 
     fn report(&self, kind: EventKind, rule: Option<&str>) {
         self.gate.observers.observe(&Event::new(kind, rule, Some(&self.known)));
+    }
+}
+
+impl<F> std::fmt::Debug for Visit<F> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Visit").field("limits", &self.limits).finish_non_exhaustive()
     }
 }

@@ -61,7 +61,7 @@ pub mod __adapter {
     pub use http;
 
     pub use crate::client_ip::{ClientIp, ForwardingHeader};
-    pub use crate::driver::{Work, serve};
+    pub use crate::driver::{Visit, Work};
     pub use crate::fingerprint::fingerprint;
     pub use crate::framework::{Download, Framework, Half, Next, Reply};
     pub use crate::head::{Head, HeaderValues, Snapshot};

@@ -37,7 +37,7 @@ const MAX_INTEGER: u64 = 999_999_999_999_999;
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Limits {
-    pub(crate) readings: SmallVec<[Reading; 2]>,
+    pub(crate) readings: SmallVec<[Reading; 1]>,
     /// Tells a gate that it has seen the request already.
     pub(crate) gate: usize,
 }
@@ -122,7 +122,8 @@ impl Limits {
             }
         };
         for (name, value) in names.iter().zip([chosen.status.limit(), chosen.status.remaining(), reset]) {
-            set(name, value.into());
+            // One allocation, where `HeaderValue::from` makes two.
+            set(name, HeaderValue::from_str(itoa::Buffer::new().format(value)).expect("digits are a valid value"));
         }
     }
 

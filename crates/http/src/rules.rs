@@ -16,7 +16,7 @@ use ipnet::IpNet;
 
 pub use self::key::KeyFormat;
 pub(crate) use self::key::KeyRule;
-pub(crate) use self::limit::{RateRule, Tier};
+pub(crate) use self::limit::{RateRule, TierRef};
 pub(crate) use self::matcher::Matcher;
 pub(crate) use self::route::{Route, Routes};
 pub(crate) use self::size::CapRule;

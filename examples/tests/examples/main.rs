@@ -1,6 +1,7 @@
 //! The examples as they are run, their policy files in virtual time, and what the documentation claims.
 
 mod chaos;
+mod client;
 mod documents;
 mod observers;
 mod policies;

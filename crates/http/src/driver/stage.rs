@@ -9,20 +9,59 @@ use super::Visit;
 use crate::body::declared_length;
 use crate::framework::Framework;
 use crate::limits::Reading;
-use crate::rules::{Facts, RateRule, Tier};
-use crate::{Refusal, RefusalKind, Stage};
+use crate::rules::{Facts, RateRule, TierRef};
+use crate::{Limits, Refusal, RefusalKind, Stage};
 
 type Few<T> = SmallVec<[T; 2]>;
 
 /// A rule that applies, with its quota and subject for this request.
 struct Due<'r, 'a> {
     rule: &'r RateRule,
-    tier: Cow<'r, Tier>,
+    tier: TierRef<'r>,
     subject: Few<Cow<'a, str>>,
     cost: u64,
 }
 
 impl<F: Framework> Visit<F> {
+    /// Decides the stage if that needs no waiting and meets no fault. `false` means that nothing was done.
+    pub(super) fn stage_now(&mut self, stage: Stage, request: &F::Request) -> Result<bool, Refusal> {
+        if stage == Stage::Caller && self.rules.caps.iter().any(|cap| cap.routes.matches(request)) {
+            return Ok(false);
+        }
+        let (facts, mut dues) = (self.known.with::<F>(&self.gate.hooks, request), Few::new());
+        for rule in self
+            .rules
+            .limits
+            .iter()
+            .filter(|rule| rule.stage == stage && !self.known.unlimited && rule.routes.matches(request))
+        {
+            if !self.gate.answers_at_once || rule.reads_body || !rule.refund_on.is_empty() {
+                return Ok(false);
+            }
+            match due(rule, &facts) {
+                Ok(Some(due)) => dues.push(due),
+                Ok(None) => {}
+                Err(_) => return Ok(false),
+            }
+        }
+        if dues.is_empty() {
+            return Ok(true);
+        }
+        let (limiter, mut decision) = (&self.gate.limiter, Decision::empty());
+        let decided = match &dues[..] {
+            [due] if due.subject.len() == 1 => limiter.check_now(
+                &[due.tier.limit.of(&*due.subject[0]).cost(due.cost)],
+                Some(&self.known),
+                &mut decision,
+            ),
+            _ => limiter.check_now(&charges(&dues, &subjects(&dues)), Some(&self.known), &mut decision),
+        };
+        if decided {
+            note(&mut self.limits, &dues, &decision)?;
+        }
+        Ok(decided)
+    }
+
     pub(super) async fn stage(&mut self, stage: Stage, request: &mut F::Request) -> Result<(), Refusal> {
         let limited = !self.known.unlimited && self.rules.limits.iter().any(|rule| rule.stage == stage);
         let mut fault = None;
@@ -65,10 +104,8 @@ impl<F: Framework> Visit<F> {
         if dues.is_empty() {
             return Ok(());
         }
-        let subjects: Few<Few<&str>> =
-            dues.iter().map(|due| due.subject.iter().map(|part| &**part).collect()).collect();
-        let charges: Few<Charge<'_>> =
-            dues.iter().zip(&subjects).map(|(due, parts)| due.tier.limit.of(&parts[..]).cost(due.cost)).collect();
+        let subjects = subjects(&dues);
+        let charges = charges(&dues, &subjects);
 
         let (limiter, mut decision) = (&self.gate.limiter, Decision::empty());
         let spends = fault.as_ref().is_none_or(|fault| fault.kind() != RefusalKind::NeverFits);
@@ -83,12 +120,7 @@ impl<F: Framework> Visit<F> {
             decision = Box::pin(limiter.check_later(&charges, Some(&self.known))).await?.0;
         }
 
-        let at = decision.decided_at();
-        for (due, status) in dues.iter().zip(decision.limits()) {
-            let window = due.tier.limit.rate_at(at).0.window();
-            self.limits.readings.push(Reading { rule: due.rule.name.clone(), status: *status, window, at });
-        }
-        if decision.is_allowed() || !spends { Ok(()) } else { self.limits.refusal().map_or(Ok(()), Err) }
+        note(&mut self.limits, &dues, &decision).or_else(|refusal| if spends { Err(refusal) } else { Ok(()) })
     }
 
     async fn check_sizes(&mut self, request: &mut F::Request) -> Result<(), Refusal> {
@@ -124,4 +156,23 @@ fn due<'r, 'a>(rule: &'r RateRule, facts: &impl Facts<'a>) -> Result<Option<Due<
     }
     let Some(tier) = rule.choose(facts)?.0 else { return Ok(None) };
     Ok(Some(Due { rule, tier, subject: rule.subject(facts)?, cost: rule.cost(facts) }))
+}
+
+fn subjects<'d>(dues: &'d [Due<'_, '_>]) -> Few<Few<&'d str>> {
+    dues.iter().map(|due| due.subject.iter().map(|part| &**part).collect()).collect()
+}
+
+fn charges<'d>(dues: &'d [Due<'_, '_>], subjects: &'d [Few<&str>]) -> Few<Charge<'d>> {
+    dues.iter().zip(subjects).map(|(due, parts)| due.tier.limit.of(&parts[..]).cost(due.cost)).collect()
+}
+
+/// Adds the decision to the request's limits, and returns any refusal.
+#[inline]
+fn note(limits: &mut Limits, dues: &[Due<'_, '_>], decision: &Decision) -> Result<(), Refusal> {
+    let at = decision.decided_at();
+    for (due, status) in dues.iter().zip(decision.limits()) {
+        let window = due.tier.limit.rate_at(at).0.window();
+        limits.readings.push(Reading { rule: due.rule.name.clone(), status: *status, window, at });
+    }
+    if decision.is_allowed() { Ok(()) } else { limits.refusal().map_or(Ok(()), Err) }
 }

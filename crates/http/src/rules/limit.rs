@@ -38,7 +38,24 @@ pub(crate) struct Tier {
 }
 
 /// The quota that a request gets, or `None` for no limit, and why.
-pub(crate) type Chosen<'r> = (Option<Cow<'r, Tier>>, QuotaSource);
+pub(crate) type Chosen<'r> = (Option<TierRef<'r>>, QuotaSource);
+
+/// Like a `Cow`, but small, since it is moved on every request.
+pub(crate) enum TierRef<'r> {
+    Rule(&'r Tier),
+    Caller(Box<Tier>),
+}
+
+impl std::ops::Deref for TierRef<'_> {
+    type Target = Tier;
+
+    fn deref(&self) -> &Tier {
+        match self {
+            Self::Rule(tier) => tier,
+            Self::Caller(tier) => tier,
+        }
+    }
+}
 
 impl RateRule {
     pub fn new(name: Arc<str>, spec: &LimitSpec, context: &Context<'_>) -> Result<Self, Fault> {
@@ -109,14 +126,14 @@ impl RateRule {
         let caller = facts.caller();
         if let Some(quota) = caller.and_then(|caller| caller.quota_for(&self.name)) {
             let tier = Tier { limit: self.template.with_quota(quota.clone())?, quota: quota.clone(), change: None };
-            return Ok((Some(Cow::Owned(tier)), QuotaSource::Caller));
+            return Ok((Some(TierRef::Caller(Box::new(tier))), QuotaSource::Caller));
         }
         let plan = || self.plans.get(caller?.get("plan")?);
         let (tier, source) = match self.conditions.first(facts, &self.routes)? {
             Some(index) => (&self.overrides[index], QuotaSource::Override(index)),
             None => plan().map_or((&self.default, QuotaSource::Default), |tier| (tier, QuotaSource::Plan)),
         };
-        Ok((tier.as_ref().map(Cow::Borrowed), source))
+        Ok((tier.as_ref().map(TierRef::Rule), source))
     }
 
     #[inline]

@@ -1,0 +1,236 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use catraca::{Limit, Limiter, Quota};
+use http::{Extensions, HeaderName, HeaderValue, StatusCode};
+use reqwest::{Request, Response, ResponseBuilderExt};
+use reqwest_middleware::{Error, Middleware, Next};
+use tokio::time::sleep;
+
+use crate::pauses::{Pauses, Sender};
+use crate::{Attempt, GaveUp, Outcome, Retries, told};
+
+/// Middleware for `reqwest-middleware` 0.5 that keys, paces and retries requests. Clones share their pauses.
+///
+/// An unsafe request keeps the caller's own key, or gets a new one, on every attempt. Its response is read whole, so
+/// that one that is cut off is retried too.
+#[derive(Clone)]
+#[must_use]
+pub struct Courier {
+    retries: Retries,
+    key_header: HeaderName,
+    credential_header: HeaderName,
+    generate_keys: bool,
+    pace: Option<(Limiter, Limit)>,
+    pauses: Arc<Pauses>,
+}
+
+/// How a request went. It is among the extensions of each response.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    key: Option<String>,
+    attempts: u32,
+    replayed: bool,
+}
+
+impl Delivery {
+    /// The idempotency key of every attempt.
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+
+    /// How many times the request was sent.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// Whether the server marked its answer as a replay, by `Idempotent-Replayed` or `X-Idempotent-Replayed`.
+    pub fn is_replay(&self) -> bool {
+        self.replayed
+    }
+}
+
+/// The error inside `reqwest_middleware::Error::Middleware` when retrying is given up. The effect may have happened, so
+/// try again later with the same key.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}{}", status.map(|status| format!("; the last answer was {status}")).unwrap_or_default())]
+#[non_exhaustive]
+pub struct Undelivered {
+    /// Which bound was reached.
+    pub reason: GaveUp,
+    /// The key and the attempts.
+    pub delivery: Delivery,
+    /// The last attempt's status, if it had an answer.
+    pub status: Option<StatusCode>,
+    source: Option<Error>,
+}
+
+impl Courier {
+    /// The default [`Retries`], keys in `Idempotency-Key`, and no pacing.
+    pub fn new() -> Self {
+        Self {
+            retries: Retries::new(),
+            key_header: HeaderName::from_static("idempotency-key"),
+            credential_header: http::header::AUTHORIZATION,
+            generate_keys: true,
+            pace: None,
+            pauses: Arc::default(),
+        }
+    }
+
+    /// Other bounds, or a test for "in progress".
+    pub fn retries(self, retries: Retries) -> Self {
+        Self { retries, ..self }
+    }
+
+    /// The header that holds the idempotency key.
+    pub fn key_header(self, key_header: HeaderName) -> Self {
+        Self { key_header, ..self }
+    }
+
+    /// The header by which requests share pauses and pacing. The default is `Authorization`.
+    pub fn credential_header(self, credential_header: HeaderName) -> Self {
+        Self { credential_header, ..self }
+    }
+
+    /// Whether an unsafe request without a key gets a new one, which is the default. Turn it off for an API that
+    /// ignores keys, where a retry would be a second charge.
+    pub fn generate_keys(self, generate_keys: bool) -> Self {
+        Self { generate_keys, ..self }
+    }
+
+    /// Holds each attempt back until `quota` allows it. Workers whose limiters share a store share one budget for each
+    /// origin and credential.
+    ///
+    /// Requests arrive with uneven delays, so the pace is a sliding window that is longer than the quota's period by
+    /// 1/64 and 250 ms.
+    ///
+    /// # Errors
+    ///
+    /// The quota is zero or out of range.
+    pub fn pace(self, limiter: Limiter, quota: Quota) -> Result<Self, catraca::Error> {
+        if quota.count() == 0 {
+            return Err(catraca::Error::Invalid("a pace of 0 would send nothing".into()));
+        }
+        let stretched = quota.period().map(|period| period.saturating_add(period / 64 + Duration::from_millis(250)));
+        let quota = stretched.map(|period| Quota::new(quota.count(), period)).unwrap_or(quota);
+        Ok(Self { pace: Some((limiter, Limit::new("catraca:pace", quota)?)), ..self })
+    }
+
+    /// Waits out any pause, and then for a place in the pace.
+    async fn take_turn(&self, sender: &Sender, attempt: &mut Attempt) -> Result<Result<(), GaveUp>, catraca::Error> {
+        loop {
+            while let Some(left) = self.pauses.left(sender) {
+                match self.retries.wait(attempt, Some(left), fastrand::u32(..)) {
+                    Ok(wait) => (*attempt, ()) = (attempt.delayed(wait), sleep(wait).await),
+                    Err(reason) => return Ok(Err(reason)),
+                }
+            }
+            let Some((limiter, limit)) = &self.pace else { return Ok(Ok(())) };
+            match limiter.check(limit.of(&[&*sender[0], &*sender[1]])).await?.retry_after() {
+                Some(wait) => sleep(wait).await,
+                None => return Ok(Ok(())),
+            }
+        }
+    }
+}
+
+#[async_trait::async_trait]
+impl Middleware for Courier {
+    async fn handle(
+        &self,
+        mut request: Request,
+        extensions: &mut Extensions,
+        next: Next<'_>,
+    ) -> Result<Response, Error> {
+        let unsafe_method = !request.method().is_safe();
+        if unsafe_method && self.generate_keys && !request.headers().contains_key(&self.key_header) {
+            let key = HeaderValue::try_from(uuid::Uuid::new_v4().to_string()).map_err(Error::middleware)?;
+            request.headers_mut().insert(&self.key_header, key);
+        }
+        let text =
+            |name| request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+        let sender = [request.url().origin().ascii_serialization(), text(&self.credential_header).unwrap_or_default()];
+        let mut delivery = Delivery { key: text(&self.key_header), attempts: 0, replayed: false };
+        let (mut attempt, keyed) = (Attempt::first(request.method()), unsafe_method && delivery.key.is_some());
+        attempt = if keyed { attempt.with_key() } else { attempt };
+        let give_up =
+            |reason, delivery, status, source| Err(Error::middleware(Undelivered { reason, delivery, status, source }));
+
+        loop {
+            if let Err(reason) = self.take_turn(&sender, &mut attempt).await.map_err(Error::middleware)? {
+                return give_up(reason, delivery, None, None);
+            }
+            let spare = request.try_clone();
+            (attempt, delivery.attempts) =
+                (if spare.is_some() { attempt } else { attempt.with_stream() }, attempt.number());
+            let result = async { examine(next.clone().run(request, extensions).await?, keyed).await }.await;
+            let outcome = match &result {
+                Ok((_, seen)) => Outcome::Answered(seen),
+                Err(Error::Reqwest(error)) if error.is_connect() => Outcome::NotSent,
+                Err(Error::Reqwest(error)) if !error.is_builder() && !error.is_redirect() => Outcome::Lost,
+                Err(_) => return result.map(|(response, _)| response),
+            };
+            let (now, status) = (SystemTime::now(), result.as_ref().ok().map(|(_, seen)| seen.status()));
+            let decided = self.retries.decide(&attempt, outcome, now, fastrand::u32(..));
+
+            // A wait past the bound pauses nobody: it is often one route's daily limit, and other routes still work.
+            if let (Ok((_, seen)), Some(StatusCode::TOO_MANY_REQUESTS)) = (&result, status)
+                && !matches!(decided, Err(GaveUp::Wait(_)))
+                && let Some(pause) = told::wait(seen.headers(), true, now).or(decided.unwrap_or_default())
+            {
+                self.pauses.extend(&sender, pause);
+            }
+            match (decided, spare) {
+                (Err(reason), _) => return give_up(reason, delivery, status, result.err()),
+                (Ok(Some(wait)), Some(spare)) => {
+                    drop(result);
+                    sleep(wait).await;
+                    (request, attempt) = (spare, attempt.next(wait));
+                }
+                _ => {
+                    let (mut response, seen) = result?;
+                    let mut marks = ["idempotent-replayed", "x-idempotent-replayed"]
+                        .into_iter()
+                        .filter_map(|name| seen.headers().get(name));
+                    delivery.replayed = marks.any(|mark| mark == "true");
+                    response.extensions_mut().insert(delivery);
+                    return Ok(response);
+                }
+            }
+        }
+    }
+}
+
+/// The response for the caller, and what the decision needs to see of it.
+async fn examine(mut response: Response, keyed: bool) -> Result<(Response, http::Response<Vec<u8>>), Error> {
+    let mut seen = http::Response::new(Vec::new());
+    (*seen.status_mut(), *seen.headers_mut()) = (response.status(), response.headers().clone());
+    if keyed || response.status() == StatusCode::CONFLICT {
+        let (builder, extensions) =
+            (http::Response::builder().url(response.url().clone()), std::mem::take(response.extensions_mut()));
+        let builder = builder.status(response.status()).version(response.version());
+        let body = response.bytes().await?;
+        if seen.status() == StatusCode::CONFLICT {
+            *seen.body_mut() = body.to_vec();
+        }
+        let mut whole = builder.body(body).map_err(Error::middleware)?;
+        *whole.headers_mut() = seen.headers().clone();
+        whole.extensions_mut().extend(extensions);
+        response = whole.into();
+    }
+    Ok((response, seen))
+}
+
+impl Default for Courier {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Courier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Courier").field("retries", &self.retries).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,192 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use http::{HeaderMap, Method, StatusCode};
+
+use crate::told;
+
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+
+type InProgress = dyn Fn(&HeaderMap, &[u8]) -> bool + Send + Sync;
+
+/// Whether and when to try again.
+///
+/// ```
+/// use std::time::{Duration, SystemTime};
+/// use catraca_client::{Attempt, Outcome, Retries};
+///
+/// let response = http::Response::builder().status(429).header("retry-after", "5").body(Vec::new())?;
+/// let attempt = Attempt::first(&http::Method::POST).with_key();
+/// let wait = Retries::new().decide(&attempt, Outcome::Answered(&response), SystemTime::now(), 7)?;
+/// assert!(wait >= Some(Duration::from_secs(5)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Retries {
+    max_attempts: u32,
+    max_wait: Duration,
+    first_backoff: Duration,
+    in_progress: Option<Arc<InProgress>>,
+}
+
+/// One try at a request.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Attempt {
+    number: u32,
+    waited: Duration,
+    harmless_twice: bool,
+    can_resend: bool,
+}
+
+/// What came of an [`Attempt`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Outcome<'a> {
+    /// There is a response. Its body matters only for a 409.
+    Answered(&'a http::Response<Vec<u8>>),
+    /// No connection was made, so the request cannot have arrived.
+    NotSent,
+    /// It timed out or lost its connection, so it may have arrived.
+    Lost,
+}
+
+/// Why a request that could have been retried was not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum GaveUp {
+    /// Every attempt was used.
+    #[error("gave up after {0} attempts")]
+    Attempts(u32),
+    /// The next wait, which is this long, would pass the bound on the total.
+    #[error("gave up, since waiting {0:?} more would pass the bound on the total wait")]
+    Wait(Duration),
+}
+
+impl Attempt {
+    /// The first try at a request with this method, no key, and a body that can be sent again.
+    pub fn first(method: &Method) -> Self {
+        Self { number: 1, waited: Duration::ZERO, harmless_twice: method.is_safe(), can_resend: true }
+    }
+
+    /// The request has an idempotency key.
+    pub fn with_key(self) -> Self {
+        Self { harmless_twice: true, ..self }
+    }
+
+    /// Its body is a stream, which cannot be sent again.
+    pub fn with_stream(self) -> Self {
+        Self { can_resend: false, ..self }
+    }
+
+    /// The try that follows this one after `wait`.
+    pub fn next(self, wait: Duration) -> Self {
+        Self { number: self.number.saturating_add(1), ..self.delayed(wait) }
+    }
+
+    /// Counts from 1.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    pub(crate) fn delayed(self, wait: Duration) -> Self {
+        Self { waited: self.waited.saturating_add(wait), ..self }
+    }
+}
+
+impl Retries {
+    /// Ten attempts and two minutes of waiting at most, with backoff from 200 ms.
+    pub fn new() -> Self {
+        Self {
+            max_attempts: 10,
+            max_wait: Duration::from_secs(120),
+            first_backoff: Duration::from_millis(200),
+            in_progress: None,
+        }
+    }
+
+    /// The most attempts, the first included.
+    pub fn max_attempts(self, max_attempts: u32) -> Self {
+        Self { max_attempts, ..self }
+    }
+
+    /// The most that all waits of one request add up to.
+    pub fn max_wait(self, max_wait: Duration) -> Self {
+        Self { max_wait, ..self }
+    }
+
+    /// The first backoff, which doubles with each attempt up to 30 seconds. Each is a random half to the whole of that.
+    pub fn first_backoff(self, first_backoff: Duration) -> Self {
+        Self { first_backoff, ..self }
+    }
+
+    /// Tells from its headers and body whether a 409 without `Retry-After` means "still in progress".
+    pub fn in_progress(self, test: impl Fn(&HeaderMap, &[u8]) -> bool + Send + Sync + 'static) -> Self {
+        Self { in_progress: Some(Arc::new(test)), ..self }
+    }
+
+    /// The wait before the next attempt, or `None` if the outcome is final. It is what the server said plus the
+    /// backoff, in which `random`, any number, is the jitter.
+    ///
+    /// # Errors
+    ///
+    /// The attempts or the total wait would pass their bounds.
+    pub fn decide(
+        &self,
+        attempt: &Attempt,
+        outcome: Outcome<'_>,
+        now: SystemTime,
+        random: u32,
+    ) -> Result<Option<Duration>, GaveUp> {
+        let (retryable, told) = match outcome {
+            Outcome::NotSent => (true, None),
+            Outcome::Lost => (attempt.harmless_twice, None),
+            Outcome::Answered(response) => {
+                let limited = response.status() == StatusCode::TOO_MANY_REQUESTS;
+                let in_progress = || {
+                    response.headers().contains_key("retry-after")
+                        || self.in_progress.as_ref().is_some_and(|test| test(response.headers(), response.body()))
+                };
+                let passing =
+                    matches!(response.status().as_u16(), 502..=504) || response.status() == 409 && in_progress();
+                // A 429 says that nothing ran. The others may come after the effect.
+                (limited || passing && attempt.harmless_twice, told::wait(response.headers(), limited, now))
+            }
+        };
+        if !retryable || !attempt.can_resend {
+            return Ok(None);
+        }
+        if attempt.number >= self.max_attempts {
+            return Err(GaveUp::Attempts(attempt.number));
+        }
+        self.wait(attempt, told, random).map(Some)
+    }
+
+    /// The backoff is cut short where what the server said just fits the bound.
+    pub(crate) fn wait(&self, attempt: &Attempt, told: Option<Duration>, random: u32) -> Result<Duration, GaveUp> {
+        let ceiling = self.first_backoff.saturating_mul(2u32.saturating_pow(attempt.number - 1)).min(LONGEST_BACKOFF);
+        let (backoff, left) =
+            (ceiling / 2 + ceiling / 2 * random / u32::MAX, self.max_wait.saturating_sub(attempt.waited));
+        match told.unwrap_or(backoff) {
+            least if least > left => Err(GaveUp::Wait(least)),
+            _ => Ok(told.unwrap_or_default().saturating_add(backoff).min(left)),
+        }
+    }
+}
+
+impl Default for Retries {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Retries {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Retries")
+            .field("max_attempts", &self.max_attempts)
+            .field("max_wait", &self.max_wait)
+            .finish_non_exhaustive()
+    }
+}
