@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Duration;
 
-use catraca::{Decision, Limiter, ManualClock, Quota, Timestamp};
+use catraca::{LimitStatus, Limiter, ManualClock, Quota, Timestamp, Verdict};
 use catraca_benches::{bodies, fingerprint, keys, limit};
 use catraca_core::__private::{Demand, Rate, check_one};
 use catraca_store_memory::MemoryStore;
@@ -20,16 +20,12 @@ fn algorithms(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("algorithm");
     for (name, rate) in rates {
         group.bench_function(name, |bencher| {
-            let (mut counter, mut decision, mut now) = (None, Decision::empty(), 0);
+            let demand = Demand { rate, cost: 1, shadow: false };
+            let (mut counter, mut status, mut now) = (None, LimitStatus::unchecked(&demand), 0);
             bencher.iter(|| {
                 now += 500_000;
-                check_one(
-                    black_box(&Demand { rate, cost: 1, shadow: false }),
-                    &mut counter,
-                    Timestamp::from_unix_micros(now),
-                    &mut decision,
-                );
-                assert!(decision.is_allowed());
+                check_one(black_box(&demand), &mut counter, Timestamp::from_unix_micros(now), &mut status);
+                assert_eq!(black_box(&status).verdict(), Verdict::Allowed);
             });
         });
     }

@@ -31,7 +31,7 @@ impl Redis {
         let pem = folder.path().join("cert.pem");
         let tls = format!("--tls-port {port} --tls-cert-file cert.pem --tls-key-file key.pem --tls-auth-clients no");
         let redis = Self::start_in(folder, &tls)?;
-        redis.command("ACL SETUSER app on >s3cret ~catraca:* +eval +evalsha +get +set +del +time +info")?;
+        redis.command("ACL SETUSER app on >s3cret ~catraca:* +eval +evalsha +get +mget +set +del +time +info")?;
         Ok((redis, format!("rediss://app:s3cret@127.0.0.1:{port}"), pem))
     }
 

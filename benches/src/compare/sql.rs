@@ -51,7 +51,8 @@ impl Writer {
     fn start(servers: &Servers, synchronous: &str) -> Result<&'static Self> {
         let db = Connection::open(servers.folder.path().join(format!("peer-{synchronous}.db")))?;
         db.execute_batch(&format!(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = {synchronous}; PRAGMA cache_size = -16000"
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = {synchronous}; PRAGMA cache_size = -16000;
+             PRAGMA wal_autocheckpoint = 4000"
         ))?;
         db.execute_batch(&format!(include_str!("peer.sql"), options = "WITHOUT ROWID"))?;
         let (jobs, mut queue) = mpsc::unbounded_channel::<Job>();

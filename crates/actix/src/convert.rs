@@ -122,8 +122,8 @@ impl Framework for Actix {
         export(outgoing.response.headers())
     }
 
-    fn set_header(outgoing: &mut Outgoing, name: &'static http::HeaderName, value: http::HeaderValue) {
-        if let Some((name, value)) = import(name, &value) {
+    fn set_header(outgoing: &mut Outgoing, name: http::HeaderName, value: http::HeaderValue) {
+        if let Some((name, value)) = import(&name, &value) {
             outgoing.response.headers_mut().insert(name, value);
         }
     }

@@ -120,10 +120,12 @@ impl Framework for Axum {
         response.headers().clone()
     }
 
-    fn set_header(response: &mut Response, name: &'static HeaderName, value: HeaderValue) {
+    #[inline(always)]
+    fn set_header(response: &mut Response, name: HeaderName, value: HeaderValue) {
         response.headers_mut().insert(name, value);
     }
 
+    #[inline]
     fn take_refusal(response: &mut Response) -> Option<Refusal> {
         response.extensions_mut().remove()
     }

@@ -1,4 +1,5 @@
 use std::convert::Infallible;
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -6,7 +7,7 @@ use axum::extract::Request;
 use axum::response::Response;
 use catraca_http::__adapter::{Half, Next, Visit, Work};
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Either, Map};
+use futures_util::future::{BoxFuture, Map};
 use tower::{Layer, Service};
 
 use crate::convert::Incoming;
@@ -40,7 +41,7 @@ where
 {
     type Response = Response;
     type Error = Infallible;
-    type Future = Either<Admitted<S::Future>, BoxFuture<'static, Result<Response, Infallible>>>;
+    type Future = ResponseFuture<S::Future>;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
         self.inner.poll_ready(context)
@@ -49,31 +50,45 @@ where
     fn call(&mut self, request: Request) -> Self::Future {
         let (mut visit, mut request) = (Visit::new(&self.layer.gate, self.layer.half), Incoming(request));
         if visit.begin(&mut request) {
-            return Either::Left(Admitted { handler: self.inner.call(request.0), visit });
+            return ResponseFuture { state: State::Admitted { handler: self.inner.call(request.0), visit } };
         }
         // The request goes to the service that was polled ready, and a clone stays.
         let clone = self.inner.clone();
         let ready = Ready(std::mem::replace(&mut self.inner, clone));
-        Either::Right(Box::pin(visit.resume(request, ready).map(Ok)))
+        ResponseFuture { state: State::Waiting { rest: Box::pin(visit.resume(request, ready)) } }
     }
 }
 
 pin_project_lite::pin_project! {
-    /// A request that was admitted without waiting.
-    #[derive(Debug)]
-    pub struct Admitted<F> {
+    /// The future of a [`CatracaService`].
+    pub struct ResponseFuture<F> {
         #[pin]
-        handler: F,
-        visit: Visit<Axum>,
+        state: State<F>,
     }
 }
 
-impl<F: Future<Output = Result<Response, Infallible>>> Future for Admitted<F> {
+pin_project_lite::pin_project! {
+    #[project = Projected]
+    enum State<F> {
+        Admitted { #[pin] handler: F, visit: Box<Visit<Axum>> },
+        Waiting { rest: BoxFuture<'static, Response> },
+    }
+}
+
+impl<F> fmt::Debug for ResponseFuture<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}
+
+impl<F: Future<Output = Result<Response, Infallible>>> Future for ResponseFuture<F> {
     type Output = F::Output;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
-        let this = self.project();
-        this.handler.poll(context).map_ok(|response| this.visit.end(response))
+        match self.project().state.project() {
+            Projected::Admitted { handler, visit } => handler.poll(context).map_ok(|response| visit.end(response)),
+            Projected::Waiting { rest } => rest.as_mut().poll(context).map(Ok),
+        }
     }
 }
 

@@ -29,7 +29,7 @@ mod layer;
 pub use catraca_http::*;
 pub use convert::Axum;
 pub use handler::{Rejection, RequestClaim};
-pub use layer::{CatracaLayer, CatracaService};
+pub use layer::{CatracaLayer, CatracaService, ResponseFuture};
 
 /// The [`Gate`] for axum.
 pub type Catraca = Gate<Axum>;

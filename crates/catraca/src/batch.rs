@@ -60,6 +60,7 @@ pub struct Batcher(Arc<Shared>);
 struct Shared {
     queue: Mutex<Queue>,
     wake: Notify,
+    lanes: usize,
 }
 
 #[derive(Debug, Default)]
@@ -67,6 +68,8 @@ struct Queue {
     calls: VecDeque<(BoundOp, Call)>,
     /// When the first batch went out that has not been followed by any progress.
     stalled_since: Option<Instant>,
+    /// The calls that all lanes have sent.
+    in_flight: usize,
     closed: bool,
 }
 
@@ -84,8 +87,8 @@ struct Patience {
 
 impl Batcher {
     /// Spawns a task for each backend. The first also sweeps, if `sweep_every` is given.
-    pub fn start<B: Backend>(backends: impl IntoIterator<Item = B>, mut sweep_every: Option<Duration>) -> Self {
-        let shared = Arc::new(Shared::default());
+    pub fn start<B: Backend, const N: usize>(backends: [B; N], mut sweep_every: Option<Duration>) -> Self {
+        let shared = Arc::new(Shared { lanes: N, ..Shared::default() });
         for backend in backends {
             tokio::spawn(Lane::new(shared.clone(), backend, sweep_every.take()).run());
         }
@@ -109,7 +112,8 @@ impl Batcher {
             queue.calls.len() == 1
         };
         if first {
-            self.0.wake.notify_one();
+            // The lane that ran last, whose connection and memory are warm.
+            self.0.wake.notify_last();
         }
         match timeout_at(deadline, answer).await {
             Ok(answer) => answer.unwrap_or_else(|_| Err(stopped().with_possible_write())),

@@ -1,4 +1,5 @@
 mod builder;
+mod check;
 mod counters;
 mod denials;
 mod limit;
@@ -10,15 +11,16 @@ mod schedule;
 use std::fmt;
 use std::sync::Arc;
 
-use catraca_core::__private::{CounterAction, Span};
+use catraca_core::__private::CounterAction;
 
 pub use self::builder::LimiterBuilder;
+use self::check::Check;
 use self::counters::{Counters, Mode};
 pub use self::limit::{Charge, Limit, OnStoreFailure};
 pub use self::quota::Quota;
 pub use self::receipt::Receipt;
 use crate::observer::{Attributes, Observers};
-use crate::{Decision, Error, Event, EventKind, Observer, Store, Verdict};
+use crate::{Decision, Error, Event, EventKind, LimitStatus, Observer, Store, Verdict};
 
 /// The most limits in one check.
 #[doc(hidden)]
@@ -74,14 +76,11 @@ impl Limiter {
     /// # Errors
     ///
     /// The store is overloaded or unreadable, or it is down and a limit [fails closed](OnStoreFailure).
-    #[inline]
-    pub async fn check<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<Decision, Error> {
-        let mut decision = Decision::empty();
-        if self.check_now(charges.as_ref(), None, &mut decision) {
-            return Ok(decision);
-        }
-        // Boxed, so that a check that needs no I/O does not carry the state of one that does.
-        Box::pin(self.check_later(charges.as_ref(), None)).await.map(|(decision, _)| decision)
+    #[inline(always)]
+    pub fn check<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> impl Future<Output = Result<Decision, Error>> {
+        Check::new(self, charges, async |limiter: &Self, charges| {
+            limiter.check_later(charges.as_ref(), None).await.map(|(decision, _)| decision)
+        })
     }
 
     /// Like [`check`](Self::check), with a receipt for whatever was charged.
@@ -174,22 +173,33 @@ impl Limiter {
 /// The two halves of a check, with the caller that events name. Not part of the API.
 #[doc(hidden)]
 impl Limiter {
-    /// Tries the store before any timer, breaker or cache. `false` means that nothing was done.
-    #[inline]
-    pub fn check_now(&self, charges: &[Charge<'_>], caller: Option<&dyn Attributes>, decision: &mut Decision) -> bool {
-        let counters = &self.0.counters;
-        let decided = if let [charge] = charges
-            && let Some(rate) = charge.limit.steady_rate()
-        {
-            charge.subject_bytes() <= MAX_SUBJECT_BYTES
-                && counters.link.store.check_now(&[charge.ask(rate)], Span::ALWAYS, decision)
-        } else {
-            validate(charges).is_ok() && counters.check_now(charges, decision)
-        };
-        if decided && !self.0.observers.is_empty() {
-            self.report(charges, decision, caller);
+    /// Tries the store before any timer, breaker or cache. `None` means that nothing was done.
+    #[inline(always)]
+    pub fn check_now(&self, charges: &[Charge<'_>], caller: Option<&dyn Attributes>) -> Option<Decision> {
+        self.check_unobserved_now(charges).or_else(|| self.check_and_report_now(charges, caller))
+    }
+
+    #[inline(always)]
+    fn check_unobserved_now(&self, charges: &[Charge<'_>]) -> Option<Decision> {
+        match charges {
+            [charge] if self.0.observers.is_empty() => self.check_one_now(charge),
+            _ => None,
         }
-        decided
+    }
+
+    #[inline(always)]
+    fn check_one_now(&self, charge: &Charge<'_>) -> Option<Decision> {
+        let ask = charge.ask(charge.limit.steady_rate().filter(|_| charge.subject_bytes() <= MAX_SUBJECT_BYTES)?);
+        let mut status = LimitStatus::unchecked(&ask.demand);
+        let now = self.0.counters.link.store.check_one_now(&ask, &mut status)?;
+        Some(Decision::of_one(now, &ask.demand, &status))
+    }
+
+    fn check_and_report_now(&self, charges: &[Charge<'_>], caller: Option<&dyn Attributes>) -> Option<Decision> {
+        let one = if let [charge] = charges { self.check_one_now(charge) } else { None };
+        let decision = one.or_else(|| self.0.counters.check_now(validate(charges).ok()?))?;
+        self.report(charges, &decision, caller);
+        Some(decision)
     }
 
     /// Also says whether the main store failed, so that any charge went to the fallback.
@@ -211,10 +221,10 @@ impl Limiter {
         charges: &[Charge<'_>],
         caller: Option<&dyn Attributes>,
     ) -> Result<(Decision, Receipt), Error> {
-        let (mut decision, mut local) = (Decision::empty(), false);
-        if !self.check_now(charges, caller, &mut decision) {
-            (decision, local) = Box::pin(self.check_later(charges, caller)).await?;
-        }
+        let (decision, local) = match self.check_now(charges, caller) {
+            Some(decision) => (decision, false),
+            None => Box::pin(self.check_later(charges, caller)).await?,
+        };
         let receipt = Receipt::new(charges, &decision, local);
         Ok((decision, receipt))
     }

@@ -104,7 +104,7 @@ impl OpenBreaker {
             sleep(PROBE_PAUSE).await;
             let Some(link) = self.0.upgrade() else { return };
             let subject = round.to_string();
-            let asks = [Ask { rule: &rule, subject: (&subject).into(), demand }];
+            let asks = [Ask { rule: &rule, subject: &[&subject], demand }];
             let result = link.insist(Request::Counters(&asks, &CounterAction::Check { valid: Span::ALWAYS })).await;
             if !result.is_err_and(|error| error.kind().is_outage()) {
                 return;

@@ -68,9 +68,12 @@ impl BoundOp {
     #[doc(hidden)]
     pub fn grouped(self, op: &Op<'_>) -> Self {
         let group = |digest: &Digest| u16::from_be_bytes([digest[0], digest[1]]);
-        let tenant = |ask: &Ask<'_>| digest("group", ask.subject.parts().first().map(|part| part.as_bytes()));
+        let tenant = |ask: &Ask<'_>| digest("group", ask.subject.first().map(|part| part.as_bytes()));
         let groups = match op.request() {
-            Request::Counters(asks, _) => asks.iter().map(|ask| group(&tenant(ask))).collect(),
+            Request::Counters(asks, _) => {
+                let of_tenant = asks.chunk_by(|one, next| one.subject.first() == next.subject.first());
+                of_tenant.flat_map(|asks| std::iter::repeat_n(group(&tenant(&asks[0])), asks.len())).collect()
+            }
             Request::Key(name, _) => self.keys.iter().map(|_| group(name)).collect(),
         };
         Self { groups, ..self }

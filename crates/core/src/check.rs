@@ -50,15 +50,27 @@ pub fn check(demands: &[Demand], counters: &mut [Option<Counter>], spend: bool, 
     }
 }
 
-/// The same as [`check`] with one demand and `spend`, in one pass.
+/// The same as [`check`] with one demand and `spend`. A warm counter that allows takes one pass.
 #[inline(always)]
 #[doc(hidden)]
-pub fn check_one(demand: &Demand, counter: &mut Option<Counter>, now: Timestamp, out: &mut Decision) {
-    out.start(now);
-    match try_charge(demand, counter, now) {
-        Some(status) => out.push(status),
-        None => out.push(read(demand, counter, now)),
+pub fn check_one(demand: &Demand, counter: &mut Option<Counter>, now: Timestamp, out: &mut LimitStatus) {
+    // Apart, so that the warm path's numbers stay in registers.
+    #[inline(never)]
+    fn otherwise(demand: &Demand, counter: &mut Option<Counter>, now: Timestamp, out: &mut LimitStatus) {
+        *out = try_charge(demand, counter, now).unwrap_or_else(|| read(demand, counter, now));
     }
+    match counter.as_mut().and_then(|counter| counter.try_charge_again(demand.rate, demand.cost, now)) {
+        Some((level, stamp)) => *out = LimitStatus::new(demand, Verdict::Allowed, level, Some(stamp)),
+        None => otherwise(demand, counter, now, out),
+    }
+}
+
+/// What `demand` was told, given the counter as its charge left it.
+#[doc(hidden)]
+pub fn just_charged(demand: &Demand, counter: Counter) -> LimitStatus {
+    let stamp = counter.stamp();
+    let level = Counter::level(&Some(counter), demand.rate, demand.cost, Timestamp(stamp.at));
+    LimitStatus::new(demand, Verdict::Allowed, level, Some(stamp))
 }
 
 fn read(demand: &Demand, counter: &Option<Counter>, now: Timestamp) -> LimitStatus {
@@ -72,11 +84,7 @@ fn read(demand: &Demand, counter: &Option<Counter>, now: Timestamp) -> LimitStat
     LimitStatus::new(demand, verdict, level, None)
 }
 
-#[inline(always)]
 fn try_charge(demand: &Demand, counter: &mut Option<Counter>, now: Timestamp) -> Option<LimitStatus> {
-    if demand.cost == 0 || demand.cost > demand.rate.limit() {
-        return None;
-    }
     let (level, stamp) = Counter::try_charge(counter, demand.rate, demand.cost, now)?;
     Some(LimitStatus::new(demand, Verdict::Allowed, level, Some(stamp)))
 }

@@ -58,7 +58,7 @@ impl Level {
         Self { remaining, retry, next_unit, full }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn map_waits(self, map: impl Fn(u64) -> u64) -> Self {
         let map = |wait| if wait == 0 { 0 } else { map(wait) };
         Self { remaining: self.remaining, retry: map(self.retry), next_unit: map(self.next_unit), full: map(self.full) }
@@ -131,27 +131,44 @@ impl Counter {
         }
     }
 
-    /// Spends `cost`, which is from 1 to the limit, if it fits. If it does not, the counter is left as it was.
-    #[inline(always)]
+    /// Spends `cost` if it fits and is not zero. Otherwise the counter is left as it was.
     pub(crate) fn try_charge(slot: &mut Option<Self>, rate: Rate, cost: u64, now: Timestamp) -> Option<(Level, Stamp)> {
-        if let Some(counter) = slot.as_mut().filter(|counter| counter.follows(rate)) {
-            if counter.expires_at() <= now {
-                counter.restart(rate, now);
-            }
-            return counter.spend(rate, cost, now.0);
-        }
-        Self::try_charge_anew(slot, rate, cost, now)
-    }
-
-    #[cold]
-    fn try_charge_anew(slot: &mut Option<Self>, rate: Rate, cost: u64, now: Timestamp) -> Option<(Level, Stamp)> {
         let mut counter = match slot {
+            _ if !rate.can_charge(cost) => return None,
+            Some(counter) if counter.follows(rate) => return counter.try_charge_again(rate, cost, now),
             Some(counter) if counter.expires_at() > now => counter.converted(rate),
             _ => Self::holding(0, now.0, 0, now.0 as u32, rate),
         };
         let charged = counter.spend(rate, cost, now.0)?;
         *slot = Some(counter);
         Some(charged)
+    }
+
+    /// The same, but also `None` if the counter is of another algorithm.
+    #[inline(always)]
+    pub(crate) fn try_charge_again(&mut self, rate: Rate, cost: u64, now: Timestamp) -> Option<(Level, Stamp)> {
+        // Each arm names its algorithm again, and so compiles to code for that one alone.
+        match (&self.usage, rate) {
+            (Usage::Gcra(_), Rate::Gcra { burst, interval }) => {
+                self.renew_and_spend(Rate::Gcra { burst, interval }, cost, now)
+            }
+            (Usage::Sliding(_), Rate::Sliding { limit, window }) => {
+                self.renew_and_spend(Rate::Sliding { limit, window }, cost, now)
+            }
+            _ if self.follows(rate) => self.renew_and_spend(rate, cost, now),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn renew_and_spend(&mut self, rate: Rate, cost: u64, now: Timestamp) -> Option<(Level, Stamp)> {
+        if !rate.can_charge(cost) {
+            return None;
+        }
+        if self.expires_at() <= now {
+            self.restart(rate, now);
+        }
+        self.spend(rate, cost, now.0)
     }
 
     #[inline]
@@ -180,13 +197,8 @@ impl Counter {
         let mut voids_receipts = false;
         let level = match (&mut self.usage, rate) {
             (Usage::Sliding(log), Rate::Sliding { window, .. }) => {
-                if log.used(now, window) + cost > limit {
-                    return None;
-                }
                 voids_receipts = log.window != window;
-                log.window = window;
-                log.charge(limit, cost, now);
-                log.level(limit, window, cost, now)
+                log.try_charge(limit, window, cost, now)?
             }
             (Usage::Gcra(gcra), Rate::Gcra { interval, .. }) => {
                 let paid = gcra.after(now - self.at, interval);
@@ -211,7 +223,13 @@ impl Counter {
         self.generation = self.generation.wrapping_add(voids_receipts.into());
         self.limit = limit.try_into().unwrap_or(u32::MAX);
         let level = if now == clock { level } else { level.map_waits(|wait| wait + (now - clock)) };
-        Some((level, Stamp { at: now, generation: self.generation }))
+        Some((level, self.stamp()))
+    }
+
+    /// Names the latest charge.
+    #[inline]
+    pub(crate) fn stamp(&self) -> Stamp {
+        Stamp { at: self.at, generation: self.generation }
     }
 
     /// Gives back as much of a charge as is safe. Returns whether the counter needs saving.
@@ -259,6 +277,7 @@ impl Counter {
 }
 
 /// The fixed window that holds `now`, for the rates that have one.
+#[inline(always)]
 fn bounds(rate: Rate, now: u64) -> Option<(u64, u64)> {
     match rate {
         Rate::Fixed { window, .. } => Some(aligned(now, window)),

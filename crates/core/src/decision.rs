@@ -68,6 +68,14 @@ impl Decision {
         Self { now: Timestamp(0), verdict: Verdict::Allowed, evicted: 0, limits: Statuses::None }
     }
 
+    /// Takes `status` field by field, so that a caller loads only those that it looks at.
+    #[inline(always)]
+    pub fn of_one(now: Timestamp, demand: &Demand, status: &LimitStatus) -> Self {
+        let limit = LimitStatus { limit: demand.rate.limit(), shadow: demand.shadow, ..*status };
+        let verdict = if limit.shadow { Verdict::Allowed } else { limit.verdict };
+        Self { now, verdict, evicted: 0, limits: Statuses::One(limit) }
+    }
+
     pub fn of(now: Timestamp, limits: impl IntoIterator<Item = LimitStatus>) -> Self {
         let mut decision = Self { now, ..Self::empty() };
         limits.into_iter().for_each(|limit| decision.push(limit));
@@ -107,7 +115,10 @@ impl Decision {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LimitStatus {
     limit: u64,
-    level: Level,
+    remaining: u64,
+    retry: u64,
+    next_unit: u64,
+    full: u64,
     charged_at: u64,
     generation: u32,
     charged: bool,
@@ -133,22 +144,22 @@ impl LimitStatus {
 
     /// What can still be spent now.
     pub fn remaining(&self) -> u64 {
-        self.level.remaining
+        self.remaining
     }
 
     /// The time until the same cost fits, after any charge. Zero if it fits now, or never will.
     pub fn retry_after(&self) -> Duration {
-        Duration::from_micros(self.level.retry)
+        Duration::from_micros(self.retry)
     }
 
     /// The time until [`remaining`](Self::remaining) grows. Zero if nothing is spent.
     pub fn next_unit_after(&self) -> Duration {
-        Duration::from_micros(self.level.next_unit)
+        Duration::from_micros(self.next_unit)
     }
 
     /// The time until the whole limit is back.
     pub fn full_after(&self) -> Duration {
-        Duration::from_micros(self.level.full)
+        Duration::from_micros(self.full)
     }
 }
 
@@ -159,7 +170,25 @@ impl LimitStatus {
     pub fn new(demand: &Demand, verdict: Verdict, level: Level, stamp: Option<Stamp>) -> Self {
         let Stamp { at: charged_at, generation } = stamp.unwrap_or_default();
         let (limit, shadow) = (demand.rate.limit(), demand.shadow);
-        Self { limit, level, charged_at, generation, charged: stamp.is_some(), verdict, shadow }
+        let Level { remaining, retry, next_unit, full } = level;
+        Self {
+            limit,
+            remaining,
+            retry,
+            next_unit,
+            full,
+            charged_at,
+            generation,
+            charged: stamp.is_some(),
+            verdict,
+            shadow,
+        }
+    }
+
+    /// For a store to overwrite.
+    #[inline(always)]
+    pub fn unchecked(demand: &Demand) -> Self {
+        Self::new(demand, Verdict::Unchecked, Level::default(), None)
     }
 
     pub fn stamp(&self) -> Option<Stamp> {
@@ -167,10 +196,11 @@ impl LimitStatus {
     }
 
     pub fn level(&self) -> Level {
-        self.level
+        Level { remaining: self.remaining, retry: self.retry, next_unit: self.next_unit, full: self.full }
     }
 
     pub fn revised(self, verdict: Verdict, level: Level) -> Self {
-        Self { verdict, level, ..self }
+        let Level { remaining, retry, next_unit, full } = level;
+        Self { verdict, remaining, retry, next_unit, full, ..self }
     }
 }

@@ -12,6 +12,7 @@ pub(crate) struct FixedWindow {
 
 impl FixedWindow {
     /// What a count last charged `at` is worth in the window `start..end` of the store's clock.
+    #[inline(always)]
     pub fn within(self, at: u64, (start, end): (u64, u64)) -> Self {
         if at < start {
             Self { used: 0, end }
@@ -23,6 +24,7 @@ impl FixedWindow {
         }
     }
 
+    #[inline(always)]
     pub fn level(self, limit: u64, cost: u64, now: u64) -> Level {
         let remaining = limit.saturating_sub(self.used);
         let full = if self.used == 0 { 0 } else { self.end - now };
@@ -31,6 +33,7 @@ impl FixedWindow {
 }
 
 /// The window of this length, aligned to the epoch, that holds `now`.
+#[inline]
 pub(crate) fn aligned(now: u64, window: u64) -> (u64, u64) {
     let start = now - now % window;
     (start, start + window)

@@ -32,6 +32,7 @@ impl Gcra {
         debt.min(MAX_DEBT_NANOS.into()) as u64
     }
 
+    #[inline]
     pub fn used(self) -> u64 {
         self.debt.div_ceil(self.interval)
     }
@@ -39,22 +40,28 @@ impl Gcra {
     /// Never zero, so that a reset counter outlasts the instant at which its receipts could match.
     #[inline]
     pub fn lifetime(self) -> u64 {
-        self.debt.div_ceil(1000).max(1)
+        whole_micros(self.debt).max(1)
     }
 
     /// Microseconds until `cost`, which is at most `burst`, fits.
     #[inline]
     pub fn wait(self, burst: u64, cost: u64) -> u64 {
-        self.debt.saturating_sub((burst - cost) * self.interval).div_ceil(1000)
+        whole_micros(self.debt.saturating_sub((burst - cost) * self.interval))
     }
 
     #[inline(always)]
     pub fn level(self, burst: u64, cost: u64) -> Level {
         let remaining = burst.saturating_sub(self.used());
-        Level::from_waits(burst, remaining, cost, self.debt.div_ceil(1000), |units| self.wait(burst, units))
+        Level::from_waits(burst, remaining, cost, whole_micros(self.debt), |units| self.wait(burst, units))
     }
 
     pub fn is_valid(self) -> bool {
         self.debt <= MAX_DEBT_NANOS && (1..=MAX_DEBT_NANOS).contains(&self.interval)
     }
+}
+
+#[inline(always)]
+#[expect(clippy::manual_div_ceil, reason = "a debt is too small to overflow, and this takes half the instructions")]
+fn whole_micros(nanos: u64) -> u64 {
+    (nanos + 999) / 1000
 }

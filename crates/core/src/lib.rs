@@ -62,7 +62,7 @@ pub use timestamp::Timestamp;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::bound_op::Work;
-    pub use crate::check::{Demand, Span, check, check_one};
+    pub use crate::check::{Demand, Span, check, check_one, just_charged};
     pub use crate::codec::{MAX_RESULT_BYTES, corrupt, decode, encode};
     pub use crate::counter::{Counter, Level, Stamp};
     pub use crate::idempotency::{ClaimReply, KeyAction, OwnerToken, Settled};

@@ -5,7 +5,7 @@ use crate::check::{Demand, Span};
 use crate::counter::Stamp;
 use crate::idempotency::{ClaimReply, KeyAction, Settled};
 use crate::name::{Digest, RuleName};
-use crate::{Decision, KeyState, Namespace, Subject, Timestamp};
+use crate::{Decision, KeyState, Namespace, Timestamp};
 
 /// One atomic operation. It is opaque, so a store gains each new algorithm by updating this crate.
 #[derive(Debug)]
@@ -26,7 +26,7 @@ pub enum Request<'a> {
 #[doc(hidden)]
 pub struct Ask<'a> {
     pub rule: &'a RuleName,
-    pub subject: Subject<'a>,
+    pub subject: &'a [&'a str],
     pub demand: Demand,
 }
 
@@ -67,7 +67,7 @@ impl<'a> Op<'a> {
         match self.request {
             Request::Counters(asks, action) => {
                 let keys = asks.iter().map(|ask| {
-                    let parts = std::iter::once(&*ask.rule.text).chain(ask.subject.parts().iter().copied());
+                    let parts = std::iter::once(&*ask.rule.text).chain(ask.subject.iter().copied());
                     namespace.cell("counter", parts.map(str::as_bytes))
                 });
                 let demands = asks.iter().map(|ask| ask.demand).collect();

@@ -32,6 +32,11 @@ impl Rate {
         }
     }
 
+    #[inline]
+    pub(crate) fn can_charge(self, cost: u64) -> bool {
+        (1..=self.limit()).contains(&cost)
+    }
+
     /// The time in which a whole limit comes back.
     pub fn window(self) -> Duration {
         match self {

@@ -52,28 +52,49 @@ impl Log {
 
     #[inline(always)]
     pub fn level(&self, limit: u64, window: u64, cost: u64, now: u64) -> Level {
-        let (expired, used) = self.split(now, window);
         let full = self.hits.last().map_or(0, |hit| (hit.at + window).saturating_sub(now));
-        Level::from_waits(limit, limit.saturating_sub(used), cost, full, |units| {
-            let (mut index, mut freed) = (expired, 0);
-            while let Some(hit) = self.hits.get(index) {
-                freed += hit.cost;
-                if used - freed + units <= limit {
-                    return hit.at + window - now;
-                }
-                index += 1;
-            }
-            full
-        })
+        self.level_from(self.split(now, window), full, (limit, window), cost, now)
     }
 
     #[inline(always)]
-    pub fn charge(&mut self, limit: u64, cost: u64, now: u64) {
-        let (expired, used) = self.split(now, self.window);
+    fn level_from(
+        &self,
+        (expired, used): (usize, u64),
+        full: u64,
+        (limit, window): (u64, u64),
+        cost: u64,
+        now: u64,
+    ) -> Level {
+        Level::from_waits(
+            limit,
+            limit.saturating_sub(used),
+            cost,
+            full,
+            #[inline(always)]
+            |units| {
+                let (mut index, mut freed) = (expired, 0);
+                while let Some(hit) = self.hits.get(index) {
+                    freed += hit.cost;
+                    if used - freed + units <= limit {
+                        return hit.at + window - now;
+                    }
+                    index += 1;
+                }
+                full
+            },
+        )
+    }
+
+    #[inline(always)]
+    pub fn try_charge(&mut self, limit: u64, window: u64, cost: u64, now: u64) -> Option<Level> {
+        let (expired, used) = self.split(now, window);
+        if used + cost > limit {
+            return None;
+        }
         if expired > 0 {
             self.hits.drop_oldest(expired);
         }
-        self.total = used + cost;
+        (self.window, self.total) = (window, used + cost);
 
         let (slice, crowded) = (self.window.div_ceil(EXACT as u64), self.hits.len() >= EXACT);
         let (hit, most) = (Hit { at: now, cost }, (limit + 1).min(CAPACITY as u64) as usize);
@@ -88,6 +109,7 @@ impl Log {
             }),
             _ => self.hits.push(hit, most),
         }
+        Some(self.level_from((0, self.total), window, (limit, window), cost, now))
     }
 
     /// Takes back a charge made `at`, unless it has left the window, where its entry may be gone.

@@ -42,15 +42,21 @@ impl Buffer {
 }
 
 impl Drop for Buffer {
-    #[inline(never)]
+    /// Passes no reference on, which would keep every decision out of registers.
+    #[inline(always)]
     fn drop(&mut self) {
-        self.0.clear();
-        let _ = SPARES.try_with(|spares| {
-            if spares.borrow().len() < SPARE_BUFFERS {
-                spares.borrow_mut().push(std::mem::take(&mut self.0));
-            }
-        });
+        recycle(std::mem::take(&mut self.0));
     }
+}
+
+#[inline(never)]
+fn recycle(mut statuses: Vec<LimitStatus>) {
+    statuses.clear();
+    let _ = SPARES.try_with(|spares| {
+        if spares.borrow().len() < SPARE_BUFFERS {
+            spares.borrow_mut().push(statuses);
+        }
+    });
 }
 
 impl Deref for Statuses {

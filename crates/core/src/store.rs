@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use crate::check::Span;
 use crate::op::Ask;
-use crate::{Clock, Decision, Op, Outcome, StoreError};
+use crate::{Clock, Decision, LimitStatus, Op, Outcome, StoreError, Timestamp};
 
 /// Runs one operation atomically. The [front page](crate) has a whole store, and `catraca-conformance` tests one.
 #[async_trait]
@@ -21,11 +21,17 @@ pub trait Store: Send + Sync + 'static {
         None
     }
 
-    /// Decides a check into `decision` without I/O, or returns `false` having changed nothing. Not part of the API.
+    /// Decides a check without I/O, or returns `None` having changed nothing. Not part of the API.
+    #[doc(hidden)]
+    fn check_now(&self, _asks: &[Ask<'_>], _valid: Span) -> Option<Decision> {
+        None
+    }
+
+    /// The same for the commonest check, of one limit under a rate that always holds. It returns the store's time.
     #[doc(hidden)]
     #[inline]
-    fn check_now(&self, _asks: &[Ask<'_>], _valid: Span, _decision: &mut Decision) -> bool {
-        false
+    fn check_one_now(&self, _ask: &Ask<'_>, _status: &mut LimitStatus) -> Option<Timestamp> {
+        None
     }
 }
 
@@ -39,8 +45,12 @@ impl<S: Store + ?Sized> Store for Arc<S> {
         S::injected_clock(self)
     }
 
+    fn check_now(&self, asks: &[Ask<'_>], valid: Span) -> Option<Decision> {
+        S::check_now(self, asks, valid)
+    }
+
     #[inline]
-    fn check_now(&self, asks: &[Ask<'_>], valid: Span, decision: &mut Decision) -> bool {
-        S::check_now(self, asks, valid, decision)
+    fn check_one_now(&self, ask: &Ask<'_>, status: &mut LimitStatus) -> Option<Timestamp> {
+        S::check_one_now(self, ask, status)
     }
 }

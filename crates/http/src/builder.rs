@@ -166,7 +166,7 @@ impl<F> GateBuilder<F> {
         let limiter = limiter.build().map_err(PolicyError::new)?;
         let shared = Shared {
             rules: ArcSwap::from_pointee(Rules::new(&policy, Some(&self.hooks))?),
-            answers_at_once: limiter.check_now(&[], None, &mut catraca::Decision::empty()),
+            answers_at_once: limiter.check_now(&[], None).is_some(),
             limiter,
             idempotency: idempotency.build().map_err(PolicyError::new)?,
             observers: self.observers,

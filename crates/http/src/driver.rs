@@ -61,12 +61,13 @@ struct Passage {
 }
 
 impl<F: Framework> Visit<F> {
+    /// Boxed, since a framework moves a service's future several times.
     #[inline]
-    pub fn new(gate: &Gate<F>, half: Half) -> Self {
+    pub fn new(gate: &Gate<F>, half: Half) -> Box<Self> {
         let (gate, rules) = (gate.0.clone(), gate.0.rules.load_full());
         let limits = Limits { gate: Arc::as_ptr(&gate).addr(), ..Limits::default() };
         let (known, receipts, retry_after, taken_over, framework) = Default::default();
-        Self {
+        Box::new(Self {
             gate,
             rules,
             half,
@@ -77,7 +78,7 @@ impl<F: Framework> Visit<F> {
             retry_after,
             taken_over,
             framework,
-        }
+        })
     }
 
     /// If this returns `true`, call the handler and give its response to [`end`](Self::end). Otherwise call
@@ -99,7 +100,7 @@ impl<F: Framework> Visit<F> {
         response
     }
 
-    pub async fn resume<N: Next<F>>(mut self, mut request: F::Request, next: N) -> F::Response {
+    pub async fn resume<N: Next<F>>(mut self: Box<Self>, mut request: F::Request, next: N) -> F::Response {
         let mut step = self.step.clone();
         let mut response = loop {
             let now = match step {

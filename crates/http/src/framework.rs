@@ -56,7 +56,7 @@ pub trait Framework: Sized + 'static {
     fn replace(response: Self::Response, reply: Reply) -> Self::Response;
     fn status(response: &Self::Response) -> u16;
     fn headers(response: &Self::Response) -> HeaderMap;
-    fn set_header(response: &mut Self::Response, name: &'static HeaderName, value: HeaderValue);
+    fn set_header(response: &mut Self::Response, name: HeaderName, value: HeaderValue);
     /// The refusal that the application raised, if the response is one.
     fn take_refusal(response: &mut Self::Response) -> Option<Refusal>;
     fn take_response_body(response: Self::Response) -> (Self::Response, Self::ResponseBody);

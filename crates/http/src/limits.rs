@@ -1,26 +1,27 @@
 //! The limits of all stages of a request, merged into one set of headers.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use catraca::{LimitStatus, Timestamp, Verdict};
+use catraca::{Decision, Limit, LimitStatus, Timestamp, Verdict};
 use http::{HeaderName, HeaderValue};
 use smallvec::SmallVec;
 
+use crate::rules::RateRule;
 use crate::{Dialect, Refusal, RefusalKind};
 
-static DRAFT_6: [HeaderName; 3] = [
+const DRAFT_6: [HeaderName; 3] = [
     HeaderName::from_static("ratelimit-limit"),
     HeaderName::from_static("ratelimit-remaining"),
     HeaderName::from_static("ratelimit-reset"),
 ];
-static X_RATELIMIT: [HeaderName; 3] = [
+const X_RATELIMIT: [HeaderName; 3] = [
     HeaderName::from_static("x-ratelimit-limit"),
     HeaderName::from_static("x-ratelimit-remaining"),
     HeaderName::from_static("x-ratelimit-reset"),
 ];
-static RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
-static RATELIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
+const RATELIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 
 /// The largest integer of a structured field.
 const MAX_INTEGER: u64 = 999_999_999_999_999;
@@ -71,6 +72,21 @@ impl Limits {
         self.iter().find(|(name, _)| *name == rule).map(|(_, status)| status)
     }
 
+    /// Adds a stage's decision on these limits, and returns any refusal.
+    #[inline(always)]
+    pub(crate) fn note<'r>(
+        &mut self,
+        limits: impl IntoIterator<Item = (&'r RateRule, &'r Limit)>,
+        decision: &Decision,
+    ) -> Result<(), Refusal> {
+        let at = decision.decided_at();
+        for ((rule, limit), status) in limits.into_iter().zip(decision.limits()) {
+            let window = limit.rate_at(at).0.window();
+            self.readings.push(Reading { rule: rule.name.clone(), status: *status, window, at });
+        }
+        if decision.is_allowed() { Ok(()) } else { self.refusal().map_or(Ok(()), Err) }
+    }
+
     /// Shadow limits and those that failed open have nothing to tell a caller.
     fn shown(&self) -> impl Iterator<Item = &Reading> {
         self.readings.iter().filter(|it| !it.status.is_shadow() && it.status.verdict() != Verdict::Unchecked)
@@ -95,11 +111,12 @@ impl Limits {
     }
 
     /// `retry_after` is what a 429 tells the caller.
+    #[inline]
     pub(crate) fn write(
         &self,
         dialect: Dialect,
         retry_after: Option<Duration>,
-        mut set: impl FnMut(&'static HeaderName, HeaderValue),
+        mut set: impl FnMut(HeaderName, HeaderValue),
     ) {
         let refusing = self.shown().filter(|reading| reading.refuses()).max_by_key(|reading| reading.gravity());
         let scarcest = |it: &&Reading| (it.status.remaining(), std::cmp::Reverse(it.status.next_unit_after()));
@@ -111,20 +128,15 @@ impl Limits {
         };
         let (names, reset) = match dialect {
             Dialect::None => return,
-            Dialect::Draft6 => (&DRAFT_6, whole_seconds(reset(chosen))),
-            Dialect::XRateLimit => (&X_RATELIMIT, (chosen.at + reset(chosen)).as_unix_micros().div_ceil(1_000_000)),
+            Dialect::Draft6 => (DRAFT_6, whole_seconds(reset(chosen))),
+            Dialect::XRateLimit => (X_RATELIMIT, (chosen.at + reset(chosen)).as_unix_micros().div_ceil(1_000_000)),
             Dialect::Draft => {
-                set(&RATELIMIT_POLICY, self.list(|it| [('q', it.status.limit()), ('w', whole_seconds(it.window))]));
-                return set(
-                    &RATELIMIT,
-                    self.list(|it| [('r', it.status.remaining()), ('t', whole_seconds(reset(it)))]),
-                );
+                set(RATELIMIT_POLICY, self.list(|it| [('q', it.status.limit()), ('w', whole_seconds(it.window))]));
+                return set(RATELIMIT, self.list(|it| [('r', it.status.remaining()), ('t', whole_seconds(reset(it)))]));
             }
         };
-        for (name, value) in names.iter().zip([chosen.status.limit(), chosen.status.remaining(), reset]) {
-            // One allocation, where `HeaderValue::from` makes two.
-            set(name, HeaderValue::from_str(itoa::Buffer::new().format(value)).expect("digits are a valid value"));
-        }
+        let values = [number(chosen.status.limit()), number(chosen.status.remaining()), number(reset)];
+        names.into_iter().zip(values).for_each(|(name, value)| set(name, value));
     }
 
     fn list(&self, parameters: impl Fn(&Reading) -> [(char, u64); 2]) -> HeaderValue {
@@ -133,6 +145,16 @@ impl Limits {
             format!("\"{}\"{}", reading.rule, parameters.concat())
         };
         self.shown().map(item).collect::<Vec<_>>().join(", ").try_into().expect("rule names are plain ASCII")
+    }
+}
+
+/// Allocates once, where `HeaderValue::from` does twice, and not at all for the usual figures.
+#[inline]
+fn number(value: u64) -> HeaderValue {
+    static SMALL: LazyLock<String> = LazyLock::new(|| (0..10_000).map(|value| format!("{value:4}")).collect());
+    match usize::try_from(value) {
+        Ok(small @ ..10_000) => HeaderValue::from_static(SMALL[small * 4..][..4].trim_ascii_start()),
+        _ => HeaderValue::from_str(itoa::Buffer::new().format(value)).expect("digits are a valid value"),
     }
 }
 

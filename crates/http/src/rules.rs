@@ -23,6 +23,7 @@ pub(crate) use self::size::CapRule;
 pub(crate) use self::source::{Facts, Source};
 use crate::client_ip::{ClientIp, ForwardingHeader};
 use crate::gate::Hooks;
+use crate::head::Head;
 use crate::policy::{Fault, Within};
 use crate::{Dialect, Policy, PolicyError, Stage};
 
@@ -50,6 +51,12 @@ pub(crate) struct Context<'a> {
 impl Rules {
     pub fn new(policy: &Policy, hooks: Option<&Hooks>) -> Result<Self, PolicyError> {
         Self::validate(policy, hooks).map_err(|fault| policy.locate(fault))
+    }
+
+    /// The limits of `stage` whose routes cover the request.
+    #[inline]
+    pub fn limits_on<'r>(&'r self, stage: Stage, head: &dyn Head) -> impl Iterator<Item = &'r RateRule> {
+        self.limits.iter().filter(move |rule| rule.stage == stage && rule.routes.matches(head))
     }
 
     fn validate(Policy { spec, .. }: &Policy, hooks: Option<&Hooks>) -> Result<Self, Fault> {

@@ -27,8 +27,8 @@ impl MemoryStoreBuilder {
         Self { max_counters: 2_000_000, max_record_bytes: 512 << 20, sweep_every: Duration::from_secs(1), clock: None }
     }
 
-    /// The most counters. The default is 2,000,000. One takes about 85 bytes, and a sliding window's log up to 2 KB
-    /// more.
+    /// The most counters. The default is 2,000,000, and the table ends at 268 million. One takes about 100 bytes, and
+    /// a sliding window's log up to 2 KB more.
     ///
     /// A full store drops expired counters, then those that have spent least, and never one that has spent half its
     /// limit or more. Past that, new subjects get an overload error. Each shard holds an equal part of the cap, so

@@ -1,12 +1,13 @@
 //! The sharded table of decoded counters.
 
-use catraca::{Decision, StoreError, StoreErrorKind, Verdict};
-use catraca_core::__private::{Ask, Counter, CounterAction, Demand, Reply, Span, check_one};
-use parking_lot::Mutex;
+use catraca::{LimitStatus, StoreError, StoreErrorKind, Timestamp, Verdict};
+use catraca_core::__private::{Ask, Counter, CounterAction, Demand, Reply, check_one};
+
 use smallvec::SmallVec;
 
 use crate::clock::StoreClock;
 use crate::key::{CounterKey, Keys};
+use crate::lock::Lock;
 use crate::shard::Shard;
 
 const SWEEP_STEP: usize = 256;
@@ -16,21 +17,16 @@ type Few<T> = SmallVec<[T; catraca::__private::MAX_LIMITS]>;
 #[derive(Debug)]
 pub(crate) struct Counters {
     keys: Keys,
-    shards: Box<[Padded]>,
+    shards: Box<[Lock<Shard>]>,
     shard_cap: usize,
 }
-
-/// Keeps two threads' locks off one cache line.
-#[derive(Debug, Default)]
-#[repr(align(128))]
-struct Padded(Mutex<Shard>);
 
 impl Counters {
     pub fn new(max_counters: usize) -> Self {
         // Enough counters in each shard that they fill evenly, and few enough that growing one is a short pause.
         let shards = 1 << (max_counters / 16_384).clamp(1, 4096).max((max_counters / 4096).min(64)).ilog2();
-        let shard_cap = (max_counters / shards).min(u32::MAX as usize);
-        Self { keys: Keys::new(), shards: (0..shards).map(|_| Padded::default()).collect(), shard_cap }
+        let shard_cap = (max_counters / shards).min(u16::MAX.into());
+        Self { keys: Keys::new(), shards: (0..shards).map(|_| Lock::default()).collect(), shard_cap }
     }
 
     /// From the middle of the hash, since the shard's table uses both ends.
@@ -40,26 +36,38 @@ impl Counters {
     }
 
     pub fn len(&self) -> usize {
-        self.shards.iter().map(|shard| shard.0.lock().len()).sum()
+        self.shards.iter().map(|shard| shard.lock().len()).sum()
     }
 
-    /// The common case: one limit, and a counter that exists or has room. `false` means that nothing was done.
+    /// The common case: one limit, and a counter that exists or has room. `None` means that nothing was done.
     #[inline(always)]
-    pub fn check_one(&self, ask: &Ask<'_>, valid: Span, clock: &StoreClock, decision: &mut Decision) -> bool {
-        let key = self.keys.of(ask);
+    pub fn check_one(&self, ask: &Ask<'_>, clock: &StoreClock, status: &mut LimitStatus) -> Option<Timestamp> {
+        // The time is read before the lock, which is safe for a counter that exists: its own time never runs back.
+        let (now, key) = (clock.now(), self.keys.of(ask));
         let hash = self.keys.hash(&key);
-        let mut shard = self.shards[self.shard_of(hash)].0.lock();
-        let has_room = shard.len() < self.shard_cap;
-        let (mut new, counter) = (None, shard.get(hash, &key));
-        let now = clock.now();
-        if !valid.contains(now) || counter.is_none() && !has_room {
-            return false;
+        let mut shard = self.shards[self.shard_of(hash)].lock();
+        match shard.get(hash, &key) {
+            Some(counter) => check_one(&ask.demand, counter, now, status),
+            None => return self.check_new(&mut shard, ask, clock, status),
         }
-        check_one(&ask.demand, counter.unwrap_or(&mut new), now, decision);
-        if new.is_some() {
-            shard.insert(&self.keys, key, new, self.shard_cap);
+        Some(now)
+    }
+
+    /// Reads the clock again, since the subject's last counter may have been swept meanwhile.
+    #[inline(never)]
+    fn check_new(
+        &self,
+        shard: &mut Shard,
+        ask: &Ask<'_>,
+        clock: &StoreClock,
+        status: &mut LimitStatus,
+    ) -> Option<Timestamp> {
+        let (mut counter, now) = (None, (shard.len() < self.shard_cap).then(|| clock.now())?);
+        check_one(&ask.demand, &mut counter, now, status);
+        if counter.is_some() {
+            shard.insert(&self.keys, self.keys.of(ask), counter, self.shard_cap);
         }
-        true
+        Some(now)
     }
 
     pub fn apply(&self, asks: &[Ask<'_>], action: &CounterAction, clock: &StoreClock) -> Result<Reply, StoreError> {
@@ -71,7 +79,7 @@ impl Counters {
         let mut order: Few<usize> = hashes.iter().map(|hash| self.shard_of(*hash)).collect();
         order.sort_unstable();
         order.dedup();
-        let mut shards: Few<_> = order.iter().map(|shard| self.shards[*shard].0.lock()).collect();
+        let mut shards: Few<_> = order.iter().map(|shard| self.shards[*shard].lock()).collect();
         let homes: Few<usize> =
             hashes.iter().map(|hash| order.partition_point(|it| *it < self.shard_of(*hash))).collect();
         let now = clock.now();
@@ -129,17 +137,16 @@ impl Counters {
         }
     }
 
-    /// Looks at a sixteenth of each shard, and goes on for as long as that pays. Each step holds one lock briefly.
+    /// Looks at a sixteenth of each shard, and goes on for as long as that pays. It takes a step in each shard in
+    /// turn, so that a check waits for one step at most.
     pub fn sweep(&self, clock: &StoreClock) {
-        for Padded(shard) in &self.shards {
-            let mut due = shard.lock().len() / 16;
-            loop {
+        let mut unfinished: Vec<_> = self.shards.iter().map(|shard| (shard, shard.lock().len() / 16)).collect();
+        while !unfinished.is_empty() {
+            unfinished.retain_mut(|(shard, due)| {
                 let expired = shard.lock().sweep(&self.keys, SWEEP_STEP, clock.now());
-                due = due.saturating_sub(SWEEP_STEP);
-                if due == 0 && expired < SWEEP_STEP / 8 {
-                    break;
-                }
-            }
+                *due = due.saturating_sub(SWEEP_STEP);
+                *due > 0 || expired >= SWEEP_STEP / 8
+            });
         }
     }
 }

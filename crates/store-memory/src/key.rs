@@ -1,4 +1,4 @@
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash};
 
 use catraca_core::__private::Ask;
 use siphasher::sip128::{Hasher128, SipHasher13};
@@ -26,7 +26,7 @@ impl Keys {
 
     #[inline(always)]
     pub fn of(&self, ask: &Ask<'_>) -> CounterKey {
-        let subject = match ask.subject.parts() {
+        let subject = match ask.subject {
             [part] if part.len() < 16 => pack(part.as_bytes()),
             parts => self.digest(parts),
         };
@@ -42,10 +42,7 @@ impl Keys {
 
     #[inline(always)]
     pub fn hash(&self, key: &CounterKey) -> u64 {
-        let mut hasher = self.table.build_hasher();
-        hasher.write_u128(u128::from(key.subject[0]) | u128::from(key.subject[1]) << 64);
-        hasher.write_u64(key.rule);
-        hasher.finish()
+        self.table.hash_one(u128::from(key.subject[0] ^ key.rule) | u128::from(key.subject[1]) << 64)
     }
 }
 

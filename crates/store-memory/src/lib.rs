@@ -18,6 +18,7 @@ mod builder;
 mod clock;
 mod counters;
 mod key;
+mod lock;
 mod records;
 mod shard;
 mod store;

@@ -1,5 +1,6 @@
 //! One lock's share of the counters: a dense array, which is quick to sweep and can shrink, under a table of indexes.
 
+use std::hint::black_box;
 use std::time::Duration;
 
 use catraca::Timestamp;
@@ -13,7 +14,8 @@ const SEARCH_HOLDS: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Default)]
 pub(crate) struct Shard {
-    index: HashTable<u32>,
+    /// Two bytes for each entry, so that the indexes of a million keys stay in the cache.
+    index: HashTable<u16>,
     entries: Vec<Entry>,
     sweep_cursor: usize,
     /// The entries before this place were not droppable at this time, so a flood need not search them again.
@@ -42,6 +44,8 @@ impl Shard {
 
     #[inline(always)]
     pub fn get(&mut self, hash: u64, key: &CounterKey) -> Option<&mut Option<Counter>> {
+        // A search reads a tag, then an index, then an entry. This fetches the index's line while the tag's is on its way.
+        black_box(self.index.get_bucket(hash as usize & (self.index.num_buckets() - 1)).copied());
         let place = *self.index.find(hash, |place| self.entries[*place as usize].key == *key)?;
         Some(&mut self.entries[place as usize].counter)
     }
@@ -53,7 +57,7 @@ impl Shard {
             self.entries.reserve_exact((place / 4).max(4).min(cap.saturating_sub(place)));
         }
         self.entries.push(Entry { key, counter });
-        self.index.insert_unique(keys.hash(&key), place as u32, |place| keys.hash(&self.entries[*place as usize].key));
+        self.index.insert_unique(keys.hash(&key), place as u16, |place| keys.hash(&self.entries[*place as usize].key));
     }
 
     /// Puts the last entry in the gap.
@@ -66,7 +70,7 @@ impl Shard {
         if let Some(moved) = self.entries.get(place)
             && let Some(slot) = self.index.find_mut(keys.hash(&moved.key), |other| *other as usize == last)
         {
-            *slot = place as u32;
+            *slot = place as u16;
         }
         self.searched.0 = self.searched.0.min(place);
     }

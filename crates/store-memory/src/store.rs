@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use catraca::{Clock, Decision, Store, StoreError};
+use catraca::{Clock, Decision, LimitStatus, Store, StoreError, Timestamp};
 use catraca_core::__private::{Ask, CounterAction, Reply, Request, Span};
 use catraca_core::{Namespace, Op, Outcome, async_trait};
 
@@ -68,16 +68,6 @@ impl MemoryStore {
         });
         Self(tables)
     }
-
-    #[inline(never)]
-    fn check_many(&self, asks: &[Ask<'_>], valid: Span, decision: &mut Decision) -> bool {
-        let Ok(Reply::Decided(decided)) = self.0.counters.apply(asks, &CounterAction::Check { valid }, &self.0.clock)
-        else {
-            return false;
-        };
-        *decision = decided;
-        true
-    }
 }
 
 #[async_trait]
@@ -93,9 +83,15 @@ impl Store for MemoryStore {
         self.0.clock.injected.clone()
     }
 
-    fn check_now(&self, asks: &[Ask<'_>], valid: Span, decision: &mut Decision) -> bool {
-        matches!(asks, [ask] if self.0.counters.check_one(ask, valid, &self.0.clock, decision))
-            || self.check_many(asks, valid, decision)
+    fn check_now(&self, asks: &[Ask<'_>], valid: Span) -> Option<Decision> {
+        match self.0.counters.apply(asks, &CounterAction::Check { valid }, &self.0.clock) {
+            Ok(Reply::Decided(decision)) => Some(decision),
+            _ => None,
+        }
+    }
+
+    fn check_one_now(&self, ask: &Ask<'_>, status: &mut LimitStatus) -> Option<Timestamp> {
+        self.0.counters.check_one(ask, &self.0.clock, status)
     }
 }
 

@@ -1,4 +1,4 @@
-//! A batch as one transaction of two round trips: lock and load, then save and commit.
+//! The store's connection, and how its batches get their locks.
 //!
 //! Waiting for locks keeps processes fair on a hot key. Once a wait times out, batches skip locked rows for a while,
 //! so that one stuck row stalls only its own calls.
@@ -6,34 +6,31 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca::__private::{Answer, Backend, Loaded, Round, Swept};
+use catraca::__private::{Answer, Backend, Round, Swept};
 use catraca::StoreError;
 use catraca_core::{BoundOp, CellKey};
 use sqlx::{PgConnection, Row};
 use tokio::time::Instant;
 
-use crate::database::{Database, array, cell_key, run};
+use crate::database::{Database, cell_key, run};
 use crate::error::{classify, is_lock_failure};
+use crate::transaction::{Failure, Locking, transact};
 
 const SKIP_FOR: Duration = Duration::from_secs(1);
-/// Keeps a batch of large results far below the server's limit on one message.
-const STATEMENT_BYTES: usize = 8 << 20;
+/// After this many batches in a row without a new cell, the next is expected to have none.
+const WARM_AFTER: u8 = 8;
 
 pub(crate) struct Postgres {
     database: Arc<Database>,
     /// Taken while in use, so that a cancelled or failed transaction goes with its connection.
     connection: Option<PgConnection>,
     skip_until: Option<Instant>,
-}
-
-enum Failure {
-    Locking(sqlx::Error),
-    Saving(sqlx::Error),
+    warm_batches: u8,
 }
 
 impl Postgres {
     pub fn new(database: Arc<Database>, connection: Option<PgConnection>) -> Self {
-        Self { database, connection, skip_until: None }
+        Self { database, connection, skip_until: None, warm_batches: 0 }
     }
 
     /// `None` if a lock timed out.
@@ -43,8 +40,16 @@ impl Postgres {
                 Some(connection) => (connection, true),
                 None => (self.database.connect().await?, false),
             };
-            let answers = match transact(&self.database, &mut connection, ops, skip_locked).await {
-                Ok(answers) => Some(answers),
+            let locking = match self.warm_batches {
+                _ if skip_locked => Locking::Skipping,
+                WARM_AFTER.. => Locking::Existing,
+                _ => Locking::Creating,
+            };
+            let answers = match transact(&self.database, &mut connection, ops, locking).await {
+                Ok((answers, was_warm)) => {
+                    self.warm_batches = if was_warm { self.warm_batches.saturating_add(1) } else { 0 };
+                    Some(answers)
+                }
                 Err(Failure::Locking(error)) if is_lock_failure(&error) => {
                     run(&mut connection, "ROLLBACK".into()).await.map_err(classify)?;
                     None
@@ -101,43 +106,4 @@ impl Backend for Postgres {
         self.connection = Some(connection);
         Ok(swept)
     }
-}
-
-async fn transact(
-    database: &Database,
-    connection: &mut PgConnection,
-    ops: &[BoundOp],
-    skip_locked: bool,
-) -> Result<Vec<Answer>, Failure> {
-    let mut loaded = Loaded::for_ops(ops);
-    let (cells, keys) = (database.table("cells"), array(loaded.keys().map(|key| key.to_string())));
-    let (lock_timeout, skip) = if skip_locked { ("2ms", "SKIP LOCKED") } else { ("50ms", "") };
-    let mut sql = format!(
-        include_str!("sql/lock.sql"),
-        cells = cells,
-        keys = keys,
-        lock_timeout = lock_timeout,
-        skip_locked = skip
-    );
-    if skip_locked {
-        sql += &format!(include_str!("sql/read.sql"), cells = cells, keys = keys);
-    }
-    if ops.iter().any(BoundOp::needs_durability) {
-        sql += include_str!("sql/durable.sql");
-    }
-    let now = database.load(connection, sql, &mut loaded).await.map_err(Failure::Locking)?;
-    let answers = ops.iter().map(|op| loaded.apply(op, now)).collect();
-
-    let (mut writes, mut bytes) = (Vec::new(), 0);
-    for write in loaded.writes() {
-        if bytes > STATEMENT_BYTES {
-            run(connection, database.save_sql(&writes)).await.map_err(Failure::Saving)?;
-            (writes, bytes) = (Vec::new(), 0);
-        }
-        bytes += write.value().map_or(0, <[u8]>::len);
-        writes.push(write);
-    }
-    let end = if writes.is_empty() { "ROLLBACK".into() } else { database.save_sql(&writes) + "COMMIT" };
-    run(connection, end).await.map_err(Failure::Saving)?;
-    Ok(answers)
 }

@@ -20,6 +20,7 @@ mod commit;
 mod database;
 mod error;
 mod store;
+mod transaction;
 
 pub use builder::PostgresStoreBuilder;
 pub use catraca::*;

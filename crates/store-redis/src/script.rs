@@ -17,15 +17,23 @@ pub(crate) enum Script {
 }
 
 macro_rules! lua {
-    ($first_line:literal, $($file:literal),+) => {
-        concat!($first_line, include_str!("lua/prelude.lua"), $(include_str!($file),)+ include_str!("lua/batch.lua"))
+    ($first_line:literal, $($part:expr),+) => {
+        concat!($first_line, include_str!("lua/prelude.lua"), $($part,)+ include_str!("lua/batch.lua"))
     };
 }
 
 const SOURCES: [&str; 3] = [
-    lua!("", "lua/counter.lua", "lua/check.lua"),
-    lua!("", "lua/key.lua"),
-    lua!("#!lua flags=allow-oom\n", "lua/key.lua"),
+    lua!(
+        "",
+        include_str!("lua/pace.lua"),
+        "function define_general()\n",
+        include_str!("lua/load.lua"),
+        include_str!("lua/counter.lua"),
+        include_str!("lua/check.lua"),
+        "end\n"
+    ),
+    lua!("", include_str!("lua/load.lua"), include_str!("lua/key.lua")),
+    lua!("#!lua flags=allow-oom\n", include_str!("lua/load.lua"), include_str!("lua/key.lua")),
 ];
 static HASHES: LazyLock<[String; 3]> =
     LazyLock::new(|| SOURCES.map(|source| redis::Script::new(source).get_hash().into()));

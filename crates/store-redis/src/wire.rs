@@ -1,11 +1,10 @@
 //! Operations and replies as the scripts pack them. Only the names of keys are stored, so the rest may change freely.
 
-use std::io::Write;
-
 use bytes::{Buf, BufMut};
 use catraca::{Decision, KeyState, LimitStatus, StoreError, StoreErrorKind, Timestamp, Verdict};
 use catraca_core::__private::{
     ClaimReply, CounterAction, Demand, KeyAction, Level, OwnerToken, Rate, Reply, Settled, Span, Stamp, Work, corrupt,
+    decode, just_charged,
 };
 use catraca_core::BoundOp;
 use smallvec::SmallVec;
@@ -13,12 +12,14 @@ use smallvec::SmallVec;
 use crate::error::from_script;
 use crate::script::Script;
 
+const GCRA_CELL_BYTES: usize = 33;
+
 /// `catraca:{GROUP}DIGEST` in hex. The braces choose the slot, and no user's text gets near them.
 pub(crate) type KeyName = [u8; 46];
 
 fn key_name(group: u16, digest: &[u8; 16]) -> KeyName {
-    let mut name = [0; 46];
-    let _ = write!(&mut name[..14], "catraca:{{{group:04x}}}");
+    let mut name = *b"catraca:{0000}00000000000000000000000000000000";
+    let _ = hex::encode_to_slice(group.to_be_bytes(), &mut name[9..13]);
     let _ = hex::encode_to_slice(digest, &mut name[14..]);
     name
 }
@@ -143,6 +144,13 @@ impl Call {
             }
             1 => return take(body).map(|[now]| Reply::Outside(Timestamp::from_unix_micros(now))),
             2 => return Some(Reply::Adjusted),
+            10 if body.len() == GCRA_CELL_BYTES * self.demands.len() => {
+                let cells = body.chunks(GCRA_CELL_BYTES).zip(&self.demands);
+                let limits = cells.map(|(cell, demand)| Some(just_charged(demand, decode(cell).ok()?)));
+                let limits = limits.collect::<Option<SmallVec<[_; 4]>>>()?;
+                let now = Timestamp::from_unix_micros(limits.first()?.stamp()?.at);
+                return Some(Reply::Decided(Decision::of(now, limits)));
+            }
             _ => {}
         }
         let (code, [attempt, time]) = (body.try_get_u8().ok()?, take(body)?);

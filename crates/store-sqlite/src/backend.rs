@@ -5,13 +5,18 @@ use std::time::Duration;
 
 use catraca::__private::{Answer, Backend, Loaded, Round, SWEEP_ROWS, Swept};
 use catraca::{Clock, StoreError};
-use catraca_core::{BoundOp, CellKey, Write};
+use catraca_core::{BoundOp, CellKey};
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
+use rusqlite::{Connection, TransactionBehavior};
 
+use crate::checkpoint::{Checkpointer, LOG_PAGES};
 use crate::error::{blocking, classify, is_busy};
+use crate::rows::Rows;
 
-pub(crate) struct Sqlite(Arc<Mutex<Session>>);
+pub(crate) struct Sqlite {
+    session: Arc<Mutex<Session>>,
+    checkpointer: Checkpointer,
+}
 
 struct Session {
     connection: Connection,
@@ -20,7 +25,7 @@ struct Session {
 }
 
 impl Sqlite {
-    pub fn new(mut connection: Connection, clock: Arc<dyn Clock>) -> rusqlite::Result<Self> {
+    pub fn new([mut connection, second]: [Connection; 2], clock: Arc<dyn Clock>) -> rusqlite::Result<Self> {
         // SQLite's own handler backs off so far that a busy neighbour would starve us. After about 10 ms the batch
         // goes on without the lock.
         connection.busy_handler(Some(|tries| {
@@ -28,18 +33,21 @@ impl Sqlite {
             tries < 40
         }))?;
         connection.pragma_update(None, "cache_size", -16_000)?;
-        Ok(Self(Arc::new(Mutex::new(Session { connection, clock, durable: None }))))
+        connection.pragma_update(None, "wal_autocheckpoint", LOG_PAGES as i64)?;
+        let checkpointer = Checkpointer::new(second);
+        Ok(Self { session: Arc::new(Mutex::new(Session { connection, clock, durable: None })), checkpointer })
     }
 }
 
 impl Backend for Sqlite {
     async fn run(&mut self, ops: &Arc<Vec<BoundOp>>) -> Result<Round, StoreError> {
-        let (session, ops) = (self.0.clone(), ops.clone());
+        self.checkpointer.note(ops.len());
+        let (session, ops) = (self.session.clone(), ops.clone());
         blocking(move || session.lock().run(&ops)).await
     }
 
     async fn sweep(&mut self, cursor: CellKey) -> Result<Swept, StoreError> {
-        let session = self.0.clone();
+        let session = self.session.clone();
         blocking(move || session.lock().sweep(cursor).map_err(classify)).await
     }
 }
@@ -62,13 +70,13 @@ impl Session {
         // A deferred transaction that turns into a writer fails at once, whatever the busy handler says.
         let behavior = if writing { TransactionBehavior::Immediate } else { TransactionBehavior::Deferred };
         let transaction = self.connection.transaction_with_behavior(behavior)?;
-        let mut cells = Loaded::for_ops(ops);
+        let (mut cells, mut rows) = (Loaded::for_ops(ops), Rows::new(&transaction)?);
         for key in cells.keys().collect::<Vec<_>>() {
-            cells.set(key, load(&transaction, key)?, writing);
+            cells.set(key, rows.load(key)?, writing);
         }
         let now = self.clock.now();
         let answers = ops.iter().map(|op| cells.apply(op, now)).collect();
-        cells.writes().try_for_each(|write| save(&transaction, write))?;
+        rows.save(cells.writes())?;
         transaction.commit()?;
         Ok(answers)
     }
@@ -93,21 +101,4 @@ impl Session {
         }
         Ok(Swept { seen, deleted, last: last.map(CellKey::from) })
     }
-}
-
-pub(crate) fn load(connection: &Connection, key: CellKey) -> rusqlite::Result<Option<Vec<u8>>> {
-    // A value of another type reads as empty, which is corrupt for its own call alone.
-    let bytes = |row: &rusqlite::Row<'_>| Ok(row.get_ref(0)?.as_bytes().unwrap_or_default().to_vec());
-    connection.prepare_cached(include_str!("sql/load.sql"))?.query_row([key.as_bytes()], bytes).optional()
-}
-
-pub(crate) fn save(connection: &Connection, write: &Write) -> rusqlite::Result<()> {
-    let (key, expires_at) = (write.key(), write.expires_at().as_unix_micros() as i64);
-    match write.value() {
-        Some(value) => {
-            connection.prepare_cached(include_str!("sql/put.sql"))?.execute((key.as_bytes(), value, expires_at))
-        }
-        None => connection.prepare_cached(include_str!("sql/delete.sql"))?.execute([key.as_bytes()]),
-    }
-    .map(drop)
 }

@@ -54,9 +54,10 @@ impl SqliteStoreBuilder {
     ///
     /// The file cannot be opened, is not a database, or has the schema of a newer release.
     pub async fn open(self) -> Result<SqliteStore, StoreError> {
-        let connection = blocking(move || schema::open(&self.path)).await?;
-        let file = connection.path().unwrap_or_default().to_owned();
-        let backend = Sqlite::new(connection, self.clock.clone().unwrap_or(Arc::new(SystemClock))).map_err(classify)?;
+        let connections = blocking(move || Ok([schema::open(&self.path)?, schema::open(&self.path)?])).await?;
+        let file = connections[0].path().unwrap_or_default().to_owned();
+        let backend =
+            Sqlite::new(connections, self.clock.clone().unwrap_or(Arc::new(SystemClock))).map_err(classify)?;
         let batcher = Batcher::start([backend], Some(self.sweep_every));
         Ok(SqliteStore(Arc::new(Inner { file, namespace: self.namespace, clock: self.clock, batcher })))
     }

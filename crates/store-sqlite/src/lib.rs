@@ -17,7 +17,9 @@
 
 mod backend;
 mod builder;
+mod checkpoint;
 mod error;
+mod rows;
 mod schema;
 mod store;
 

@@ -8,10 +8,10 @@ use catraca_core::{Namespace, Op, Outcome, async_trait};
 use rusqlite::Transaction;
 
 use crate::SqliteStoreBuilder;
-use crate::backend::{load, save};
 use crate::error::classify;
+use crate::rows::Rows;
 
-/// Limits and keys in the tables `catraca_cells` and `catraca_version` of one file. Clones share a connection.
+/// Limits and keys in the tables `catraca_cells` and `catraca_version` of one file. Clones share their connections.
 #[derive(Clone)]
 pub struct SqliteStore(pub(crate) Arc<Inner>);
 
@@ -76,9 +76,10 @@ impl SqliteStore {
         if transaction.is_autocommit() {
             return Err(Error::Invalid("the transaction was rolled back before its commit".into()));
         }
-        let record = load(&transaction, completion.record_key(namespace)).map_err(classify)?;
+        let mut rows = Rows::new(&transaction).map_err(classify)?;
+        let record = rows.load(completion.record_key(namespace)).map_err(classify)?;
         let write = completion.fence(namespace, record.as_deref(), clock.as_deref().unwrap_or(&SystemClock).now())?;
-        save(&transaction, &write).map_err(classify)?;
+        rows.save([&write]).map_err(classify)?;
         Ok(transaction.commit().map_err(|error| classify(error).with_possible_write())?)
     }
 }

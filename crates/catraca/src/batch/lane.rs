@@ -11,6 +11,8 @@ use super::{Backend, Call, Round, Shared};
 use crate::error::overloaded;
 
 const MAX_BATCH: usize = 256;
+const MIN_SHARE: usize = 8;
+const MAX_YIELDS: usize = 16;
 /// Calls that wait for locks go along with every batch, so there must not be many.
 const MAX_BLOCKED: usize = 256;
 const BLOCKED_PAUSE: Duration = Duration::from_millis(2);
@@ -38,12 +40,33 @@ impl<B: Backend> Lane<B> {
 
     pub async fn run(mut self) {
         while let Some((ops, calls)) = self.next_batch().await {
-            if !ops.is_empty() {
+            let answered = ops.len();
+            if answered > 0 {
+                self.shared.queue.lock().in_flight += answered;
                 self.serve(ops, calls).await;
+                self.shared.queue.lock().in_flight -= answered;
+            }
+            if answered > 1 {
+                self.let_callers_return(answered).await;
             }
             if let Some(sweeper) = self.sweeper.as_mut().filter(|sweeper| sweeper.due <= Instant::now()) {
                 let swept = timeout(OVERTIME * 4, self.backend.sweep(sweeper.cursor)).await;
                 sweeper.advance(swept.ok().and_then(Result::ok));
+            }
+        }
+    }
+
+    /// Callers that were just answered often call again at once, as a completion follows a claim. Letting them run first
+    /// makes one batch of what would be a tiny one and a large one.
+    async fn let_callers_return(&mut self, answered: usize) {
+        let queued = || self.shared.queue.lock().calls.len();
+        let mut seen = queued();
+        let enough = (seen + answered).min(MAX_BATCH);
+        for _ in 0..MAX_YIELDS {
+            tokio::task::yield_now().await;
+            let before = std::mem::replace(&mut seen, queued());
+            if seen >= enough || seen <= before {
+                break;
             }
         }
     }
@@ -68,7 +91,9 @@ impl<B: Backend> Lane<B> {
             if queue.closed {
                 return None;
             }
-            let count = queue.calls.len().min(MAX_BATCH);
+            // Lanes overlap only if each leaves the others their share.
+            let share = (queue.calls.len() + queue.in_flight).div_ceil(self.shared.lanes).clamp(MIN_SHARE, MAX_BATCH);
+            let count = queue.calls.len().min(share);
             waiting.extend(queue.calls.drain(..count));
             if !queue.calls.is_empty() {
                 self.shared.wake.notify_one();

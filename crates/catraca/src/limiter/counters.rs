@@ -43,7 +43,7 @@ impl Counters {
         self.clock.as_ref().map_or_else(|| Timestamp::from_unix_micros(ours()), |clock| clock.now())
     }
 
-    fn asks<'a, const N: usize>(&self, charges: &[Charge<'a>], mut now: Option<Timestamp>) -> (Asks<'a, N>, Span) {
+    fn asks<'a, const N: usize>(&self, charges: &'a [Charge<'_>], mut now: Option<Timestamp>) -> (Asks<'a, N>, Span) {
         let (mut asks, mut valid) = (Asks::new(), Span::ALWAYS);
         for charge in charges {
             let rate = charge.limit.steady_rate().unwrap_or_else(|| {
@@ -60,10 +60,9 @@ impl Counters {
     }
 
     /// Decides without I/O, if the store can and no dated change bears on the wait.
-    pub fn check_now(&self, charges: &[Charge<'_>], decision: &mut Decision) -> bool {
+    pub fn check_now(&self, charges: &[Charge<'_>]) -> Option<Decision> {
         let (asks, valid) = self.asks::<MAX_LIMITS>(charges, None);
-        self.link.store.check_now(&asks, valid, decision)
-            && next_change(charges, decision, decision.decided_at()).is_none()
+        self.link.store.check_now(&asks, valid).filter(|it| next_change(charges, it, it.decided_at()).is_none())
     }
 
     pub async fn decide(&self, charges: &[Charge<'_>], mode: Mode) -> Result<Decision, StoreError> {

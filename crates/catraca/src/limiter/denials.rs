@@ -40,7 +40,7 @@ impl Denials {
 
     fn counter(&self, ask: &Ask<'_>) -> (u128, &AtomicU64) {
         let mut hasher = SipHasher13::new_with_key(&self.secret);
-        (ask.rule.id, ask.subject.parts()).hash(&mut hasher);
+        (ask.rule.id, ask.subject).hash(&mut hasher);
         let hash = hasher.finish128().as_u128();
         (hash, &self.versions[hash as usize % VERSIONS])
     }

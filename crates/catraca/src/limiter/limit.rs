@@ -91,7 +91,12 @@ impl Limit {
     }
 
     #[doc(hidden)]
+    #[inline]
     pub fn rate_at(&self, now: Timestamp) -> (Rate, Span) {
+        self.steady_rate().map_or_else(|| self.scheduled_rate_at(now), |rate| (rate, Span::ALWAYS))
+    }
+
+    fn scheduled_rate_at(&self, now: Timestamp) -> (Rate, Span) {
         let (schedule, span) = match &self.change {
             None => return self.schedule.at(now),
             Some((time, _)) if now < *time => (&self.schedule, Span { until: time.as_unix_micros(), ..Span::ALWAYS }),
@@ -142,9 +147,9 @@ impl<'a> Charge<'a> {
     }
 
     #[inline]
-    pub(super) fn ask(&self, rate: Rate) -> Ask<'a> {
+    pub(super) fn ask(&self, rate: Rate) -> Ask<'_> {
         let demand = Demand { rate, cost: self.cost, shadow: self.limit.shadow };
-        Ask { rule: &self.limit.name, subject: self.subject, demand }
+        Ask { rule: &self.limit.name, subject: self.subject.parts(), demand }
     }
 
     #[inline]

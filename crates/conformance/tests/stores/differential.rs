@@ -134,10 +134,9 @@ async fn play(stores: &[(&str, Box<dyn Store>)], clock: &ManualClock, case: u32,
             }
             Step::Reset | Step::Key(_) => (place(&any, now), CounterAction::Reset),
         };
-        let asks: Vec<_> = demands
-            .iter()
-            .map(|&(rule, demand)| Ask { rule: &rules[rule], subject: (&tenant).into(), demand })
-            .collect();
+        let subject = [tenant.as_str()];
+        let asks: Vec<_> =
+            demands.iter().map(|&(rule, demand)| Ask { rule: &rules[rule], subject: &subject, demand }).collect();
         let request =
             if let Step::Key(action) = &step { Request::Key(&key, action) } else { Request::Counters(&asks, &action) };
 

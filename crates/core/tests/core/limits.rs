@@ -2,7 +2,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use catraca_core::__private::{Counter, Demand, Rate, check, check_one, micros};
-use catraca_core::{Decision, Timestamp, Verdict};
+use catraca_core::{Decision, LimitStatus, Timestamp, Verdict};
 use governor::clock::{Clock, FakeRelativeClock};
 use proptest::collection::vec;
 use proptest::option::weighted;
@@ -51,10 +51,10 @@ proptest! {
         for (forward, back, rate, cost) in steps {
             now = now + forward - back;
             let (demand, now) = (Demand { rate, cost, shadow: false }, Timestamp::from_unix_micros(now));
-            let (mut first, mut second) = (Decision::empty(), Decision::empty());
+            let (mut first, mut second) = (LimitStatus::unchecked(&demand), Decision::empty());
             check_one(&demand, &mut one, now, &mut first);
             check(&[demand], &mut general, true, now, &mut second);
-            prop_assert_eq!((first, &one), (second, &general[0]));
+            prop_assert_eq!((Decision::of_one(now, &demand, &first), &one), (second, &general[0]));
         }
     }
 
@@ -98,10 +98,11 @@ proptest! {
 
 /// Units admitted per period to a caller who takes each as soon as it is told that it can.
 fn long_run(rate: Rate, period: u64, periods: u64) -> f64 {
-    let (mut counter, mut decision, mut now, mut admitted) = (None, Decision::empty(), START, 0u64);
     let demand = Demand { rate, cost: 1, shadow: false };
+    let (mut counter, mut status, mut now, mut admitted) = (None, LimitStatus::unchecked(&demand), START, 0u64);
     while now < START + period * periods {
-        check_one(&demand, &mut counter, Timestamp::from_unix_micros(now), &mut decision);
+        check_one(&demand, &mut counter, Timestamp::from_unix_micros(now), &mut status);
+        let decision = Decision::of_one(Timestamp::from_unix_micros(now), &demand, &status);
         admitted += u64::from(decision.is_allowed());
         now += decision.retry_after().map_or(1, micros);
     }

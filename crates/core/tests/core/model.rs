@@ -26,7 +26,7 @@ impl Cells {
     pub fn counters(&mut self, demands: &[(Rate, u64)], action: CounterAction, now: u64) -> Result<Reply, StoreError> {
         let rules: Vec<_> = (0..demands.len()).map(|index| RuleName::new(&format!("rule{index}"))).collect();
         let ask =
-            |(rule, &(rate, cost))| Ask { rule, subject: "acme".into(), demand: Demand { rate, cost, shadow: false } };
+            |(rule, &(rate, cost))| Ask { rule, subject: &["acme"], demand: Demand { rate, cost, shadow: false } };
         self.run(Request::Counters(&rules.iter().zip(demands).map(ask).collect::<Vec<_>>(), &action), now)
     }
 

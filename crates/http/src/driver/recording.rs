@@ -16,7 +16,7 @@ use crate::{ClaimHandle, Refusal, RefusalKind, Stage, replay};
 
 #[doc(hidden)]
 pub struct Work<F: Framework, N> {
-    visit: Visit<F>,
+    visit: Box<Visit<F>>,
     handle: ClaimHandle,
     request: F::Request,
     next: N,
@@ -24,7 +24,7 @@ pub struct Work<F: Framework, N> {
 }
 
 impl<F: Framework, N: Next<F>> Work<F, N> {
-    pub(super) async fn detach(visit: Visit<F>, handle: ClaimHandle, request: F::Request, next: N) -> F::Response {
+    pub(super) async fn detach(visit: Box<Visit<F>>, handle: ClaimHandle, request: F::Request, next: N) -> F::Response {
         let (client, response) = oneshot::channel();
         N::detach(Self { visit, handle, request, next, client });
         let stopped = |_| F::reply(None, Refusal::of(RefusalKind::Unavailable, "the server is stopping").to_problem());

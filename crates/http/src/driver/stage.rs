@@ -2,15 +2,14 @@
 
 use std::borrow::Cow;
 
-use catraca::{Charge, Decision, EventKind};
+use catraca::{Charge, Decision, EventKind, Limit};
 use smallvec::SmallVec;
 
 use super::Visit;
 use crate::body::declared_length;
 use crate::framework::Framework;
-use crate::limits::Reading;
 use crate::rules::{Facts, RateRule, TierRef};
-use crate::{Limits, Refusal, RefusalKind, Stage};
+use crate::{Refusal, RefusalKind, Stage};
 
 type Few<T> = SmallVec<[T; 2]>;
 
@@ -24,42 +23,38 @@ struct Due<'r, 'a> {
 
 impl<F: Framework> Visit<F> {
     /// Decides the stage if that needs no waiting and meets no fault. `false` means that nothing was done.
+    #[inline]
     pub(super) fn stage_now(&mut self, stage: Stage, request: &F::Request) -> Result<bool, Refusal> {
         if stage == Stage::Caller && self.rules.caps.iter().any(|cap| cap.routes.matches(request)) {
             return Ok(false);
         }
-        let (facts, mut dues) = (self.known.with::<F>(&self.gate.hooks, request), Few::new());
-        for rule in self
-            .rules
-            .limits
-            .iter()
-            .filter(|rule| rule.stage == stage && !self.known.unlimited && rule.routes.matches(request))
+        let mut rules = self.rules.limits_on(stage, request).filter(|_| !self.known.unlimited);
+        let Some(first) = rules.next() else { return Ok(true) };
+        let (facts, limiter) = (self.known.with::<F>(&self.gate.hooks, request), &self.gate.limiter);
+        let waits = |rule: &RateRule| !self.gate.answers_at_once || rule.reads_body || !rule.refund_on.is_empty();
+
+        // One limit with one quota, by one attribute, needs no lists.
+        let second = rules.next();
+        if let (None, false, Some(limit), [by]) = (second, waits(first), first.sole_limit(&facts), &first.by[..])
+            && let Ok(subject) = facts.required(by, &first.routes)
         {
-            if !self.gate.answers_at_once || rule.reads_body || !rule.refund_on.is_empty() {
-                return Ok(false);
-            }
-            match due(rule, &facts) {
-                Ok(Some(due)) => dues.push(due),
-                Ok(None) => {}
-                Err(_) => return Ok(false),
+            let charge = limit.of(&*subject).cost(first.cost(&facts));
+            let Some(decision) = limiter.check_now(&[charge], Some(&self.known)) else { return Ok(false) };
+            return self.limits.note([(first, limit)], &decision).map(|()| true);
+        }
+
+        let mut dues = Few::new();
+        for rule in [first].into_iter().chain(second).chain(rules) {
+            match (!waits(rule)).then(|| due(rule, &facts)) {
+                Some(Ok(due)) => dues.extend(due),
+                _ => return Ok(false),
             }
         }
         if dues.is_empty() {
             return Ok(true);
         }
-        let (limiter, mut decision) = (&self.gate.limiter, Decision::empty());
-        let decided = match &dues[..] {
-            [due] if due.subject.len() == 1 => limiter.check_now(
-                &[due.tier.limit.of(&*due.subject[0]).cost(due.cost)],
-                Some(&self.known),
-                &mut decision,
-            ),
-            _ => limiter.check_now(&charges(&dues, &subjects(&dues)), Some(&self.known), &mut decision),
-        };
-        if decided {
-            note(&mut self.limits, &dues, &decision)?;
-        }
-        Ok(decided)
+        let decision = limiter.check_now(&charges(&dues, &subjects(&dues)), Some(&self.known));
+        decision.map_or(Ok(false), |decision| self.limits.note(limits(&dues), &decision).map(|()| true))
     }
 
     pub(super) async fn stage(&mut self, stage: Stage, request: &mut F::Request) -> Result<(), Refusal> {
@@ -69,12 +64,7 @@ impl<F: Framework> Visit<F> {
             fault = Box::pin(self.check_sizes(request)).await.err();
         }
         if limited {
-            if self
-                .rules
-                .limits
-                .iter()
-                .any(|rule| rule.reads_body && rule.stage == stage && rule.routes.matches(request))
-            {
+            if self.rules.limits_on(stage, request).any(|rule| rule.reads_body) {
                 Box::pin(self.read_body(request)).await;
             }
             self.charge(stage, request, &mut fault).await?;
@@ -93,7 +83,7 @@ impl<F: Framework> Visit<F> {
         let mut dues = Few::new();
         {
             let facts = self.known.with::<F>(&self.gate.hooks, request);
-            for rule in self.rules.limits.iter().filter(|rule| rule.stage == stage && rule.routes.matches(request)) {
+            for rule in self.rules.limits_on(stage, request) {
                 match due(rule, &facts) {
                     Ok(due) => dues.extend(due),
                     Err(_) if rule.shadow => self.report(EventKind::ShadowDenied, Some(&rule.name)),
@@ -116,11 +106,13 @@ impl<F: Framework> Visit<F> {
             let receipt;
             (decision, receipt) = Box::pin(limiter.check_for(&charges, Some(&self.known))).await?;
             self.receipts.push(receipt);
-        } else if !limiter.check_now(&charges, Some(&self.known), &mut decision) {
+        } else if let Some(at_once) = limiter.check_now(&charges, Some(&self.known)) {
+            decision = at_once;
+        } else {
             decision = Box::pin(limiter.check_later(&charges, Some(&self.known))).await?.0;
         }
 
-        note(&mut self.limits, &dues, &decision).or_else(|refusal| if spends { Err(refusal) } else { Ok(()) })
+        self.limits.note(limits(&dues), &decision).or_else(|refusal| if spends { Err(refusal) } else { Ok(()) })
     }
 
     async fn check_sizes(&mut self, request: &mut F::Request) -> Result<(), Refusal> {
@@ -166,13 +158,6 @@ fn charges<'d>(dues: &'d [Due<'_, '_>], subjects: &'d [Few<&str>]) -> Few<Charge
     dues.iter().zip(subjects).map(|(due, parts)| due.tier.limit.of(&parts[..]).cost(due.cost)).collect()
 }
 
-/// Adds the decision to the request's limits, and returns any refusal.
-#[inline]
-fn note(limits: &mut Limits, dues: &[Due<'_, '_>], decision: &Decision) -> Result<(), Refusal> {
-    let at = decision.decided_at();
-    for (due, status) in dues.iter().zip(decision.limits()) {
-        let window = due.tier.limit.rate_at(at).0.window();
-        limits.readings.push(Reading { rule: due.rule.name.clone(), status: *status, window, at });
-    }
-    if decision.is_allowed() { Ok(()) } else { limits.refusal().map_or(Ok(()), Err) }
+fn limits<'d>(dues: &'d [Due<'_, '_>]) -> impl Iterator<Item = (&'d RateRule, &'d Limit)> {
+    dues.iter().map(|due| (due.rule, &due.tier.limit))
 }

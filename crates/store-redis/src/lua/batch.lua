@@ -1,6 +1,6 @@
 
 -- Runs each operation by itself, so that one that fails does not fail its neighbours.
-local replies, first = {}, 0
+local replies, first = { nil }, 0
 for index = 2, #ARGV do
   local request = ARGV[index]
   local ok, reply = pcall(apply, request, first)

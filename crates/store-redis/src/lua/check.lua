@@ -1,9 +1,5 @@
 -- The operations on counters: check.rs, and their part of bound_op.rs.
 
-local CHECK, PEEK, REFUND, RESET = 0, 1, 2, 3
-local ALLOWED, DENIED, NEVER_FITS = 0, 1, 2
-local HEADER, DEMAND, DEMAND_BYTES, STATUS = '<BBBddd', '<BBdddd', 34, '<BBdddddd'
-
 local function shifted(time, by, most)
   return time > 0 and min(time + by, most) or 0
 end
@@ -39,38 +35,8 @@ local function decide(demands, spend, time)
   return reply
 end
 
--- The commonest check, at a third of the cost since it makes no table: every limit is GCRA under the interval that its
--- counter has, and allows. For anything else it writes nothing and returns nil.
-local debts, cells = {}, {}
-local function pace(request, first, count, place)
-  local reply = pack('<Bd', DECIDED, clock)
-  for index = 1, count do
-    local kind, _, burst, interval, _, cost = unpack(DEMAND, request, place + (index - 1) * DEMAND_BYTES)
-    if kind ~= GCRA or cost == 0 or cost > burst then return nil end
-    local bytes, debt, generation = call('GET', KEYS[first + index]), 0, clock % 2 ^ 32
-    if bytes then
-      if #bytes ~= 33 then return nil end
-      local version, at, stored_generation, stored_kind, a, b = unpack(COUNTER, bytes)
-      if version ~= VERSION or stored_kind ~= GCRA or b ~= interval or at > clock or a > MAX_DEBT then return nil end
-      debt = a - (clock - at) * 1000
-      if debt > 0 or at == clock then generation = stored_generation else debt = 0 end
-    end
-    local spare = (burst - cost) * interval - debt
-    if spare < 0 then return nil end
-    debt = debt + cost * interval
-    debts[index], cells[index] = debt, pack(COUNTER, VERSION, clock, generation, GCRA, debt, interval)
-    local short, part = cost * interval - spare, spare % interval
-    reply = reply .. pack(STATUS, ALLOWED, 1, (spare - part) / interval, short > 0 and ceil(short / 1000) or 0,
-      ceil((interval - part) / 1000), ceil(debt / 1000), clock, generation)
-  end
-  for index = 1, count do save(KEYS[first + index], cells[index], clock + debts[index] / 1000) end
-  return reply
-end
-
-local function apply(request, first)
+return function(request, first)
   local keys, action, count, from, till, as_of, place = unpack(HEADER, request)
-  local paced = action == CHECK and clock >= from and clock < till and pace(request, first, count, place)
-  if paced then return paced end
   local demands, time = {}, max(clock, as_of)
   for index = 1, count do
     local kind, shadow, limit, x, y, cost = unpack(DEMAND, request, place + (index - 1) * DEMAND_BYTES)

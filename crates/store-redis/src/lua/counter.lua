@@ -1,10 +1,6 @@
 -- One counter: counter.rs and the three algorithms. `a` and `b` are the window and total of a log, the debt and
 -- interval of GCRA, or the count and end of a fixed window. A log's hits stay packed, and are spliced.
 
-local SLIDING, GCRA, FIXED, CALENDAR = 0, 1, 2, 3
-local MAX_DEBT, MAX_LIMIT, MAX_PERIOD, MAX_TIME = 8640000000000000, 1e15, 316224000000000, 8e15
-local COUNTER, HIT, HIT_BYTES, EXACT = '<BI8I4I4I8I8', '<I7I7', 14, 128
-
 local function decode_counter(bytes)
   if #bytes < 33 then return nil end
   local at, generation, kind, a, b = unpack('<I8I4I4I8I8', bytes, 2)

@@ -3,7 +3,7 @@
 --
 -- ARGV[1] holds the settings, and each later argument one operation, as wire.rs packs them.
 
-local pack, unpack, call = struct.pack, struct.unpack, redis.call
+local spread, pack, unpack, call = unpack, struct.pack, struct.unpack, redis.call
 local ceil, floor, min, max, sub = math.ceil, math.floor, math.min, math.max, string.sub
 
 local DECIDED, OUTSIDE, ADJUSTED, CLAIM, SETTLED, STATE, CORRUPT, NEWER, EVICTING, FAILED = 0, 1, 2, 3, 4, 5, 6, 7, 8, 9
@@ -11,24 +11,35 @@ local VERSION = 1
 
 local clock, may_evict = unpack('<dB', ARGV[1])
 -- Expiry is a field of each cell. A TTL only frees the space, and under an injected clock it must not come first.
-local shortest_ttl = 86400000
+local shortest_ttl = 86400
 if clock < 0 then
   local time = call('TIME')
-  clock, shortest_ttl = time[1] * 1000000 + time[2], 0
+  clock, shortest_ttl = time[1] * 1000000 + time[2], 1
 end
 
--- Returns the key's cell, or nil and why it cannot be read.
-local function load(key, decode)
-  local bytes = call('GET', key)
-  if not bytes then return nil end
-  local version = string.byte(bytes)
-  if version ~= VERSION then return nil, version and NEWER or CORRUPT end
-  local cell, fault = decode(bytes)
-  if cell then return cell end
-  return nil, fault or CORRUPT
+-- One command reads every key. Each value serves once, since the reader may write. MGET gives nothing for a key of
+-- another type, so what it did not find is asked for again.
+local fetched, ttls
+if #KEYS > 2 then
+  fetched, ttls = {}, {}
+  local values = call('MGET', spread(KEYS))
+  for index = 1, #values do fetched[KEYS[index]] = values[index] end
+end
+local function get(key)
+  local bytes = fetched and fetched[key]
+  if not bytes then return call('GET', key) end
+  fetched[key] = false
+  return bytes
 end
 
 local function save(key, bytes, expires)
-  call('SET', key, bytes, 'PX', string.format('%d', max(ceil((expires - clock) / 1000) + 1000, shortest_ttl)))
+  local seconds = (expires - clock) / 1000000 + 2
+  seconds = seconds - seconds % 1
+  local ttl = ttls and ttls[seconds]
+  if not ttl then
+    ttl = string.format('%d', max(seconds, shortest_ttl))
+    if ttls then ttls[seconds] = ttl end
+  end
+  call('SET', key, bytes, 'EX', ttl)
 end
 

@@ -1,1 +1,1 @@
-DELETE FROM catraca_cells WHERE key = ?1
+DELETE FROM catraca_cells WHERE rowid = ?1

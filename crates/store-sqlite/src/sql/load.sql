@@ -1,1 +1,1 @@
-SELECT value FROM catraca_cells WHERE key = ?1
+SELECT rowid, value FROM catraca_cells WHERE key = ?1

@@ -1,0 +1,11 @@
+-- Returns the key's cell, or nil and why it cannot be read.
+local function load(key, decode)
+  local bytes = get(key)
+  if not bytes then return nil end
+  local version = string.byte(bytes)
+  if version ~= VERSION then return nil, version and NEWER or CORRUPT end
+  local cell, fault = decode(bytes)
+  if cell then return cell end
+  return nil, fault or CORRUPT
+end
+
