@@ -43,7 +43,8 @@ impl Table<'_> {
             return;
         }
         let round = |index: usize| {
-            if index.is_multiple_of(2) { (ours(), peer()) } else { (|peer, ours| (ours, peer))(peer(), ours()) }
+            let peer_first = (index % 2 == 1).then(&mut peer);
+            (ours(), peer_first.unwrap_or_else(&mut peer))
         };
         // The first round only warms up.
         let rounds: Vec<_> = (0..=ROUNDS).map(round).collect();

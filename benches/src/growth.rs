@@ -123,7 +123,7 @@ pub async fn soak() -> Result<()> {
     println!("| Minute | Checks a second | Table and index | Heap-only updates |\n|--:|--:|--:|--:|");
     for minute in 1..=5 {
         let check = move |random| async move {
-            assert!(limiter.check(api.of(&names[random as usize % names.len()])).await.unwrap().is_allowed())
+            assert!(limiter.check(api.of(&names[random as usize % names.len()])).await.unwrap().is_allowed());
         };
         let rate = throughput(64, Duration::from_secs(60), check).await;
         let survey = "SELECT pg_size_pretty(pg_total_relation_size(relid)) || ' | ' || round(100.0 * n_tup_hot_upd / n_tup_upd, 1) || '%' \

@@ -143,7 +143,7 @@ async fn outage(name: &str, store: Arc<dyn Store>) -> Result<()> {
     let (address, client) = (listener.local_addr()?, leak(reqwest::Client::builder().no_proxy().build()?));
     tokio::spawn(axum::serve(listener, app).into_future());
     let request = move |path: &'static str| async move {
-        assert_eq!(client.get(format!("http://{address}{path}")).send().await.unwrap().status(), 200)
+        assert_eq!(client.get(format!("http://{address}{path}")).send().await.unwrap().status(), 200);
     };
     let mut ratios = Vec::new();
     for _ in 0..8 {

@@ -86,7 +86,7 @@ async fn cluster() -> Result<()> {
     let (cluster, names, api) = (xtask::Cluster::start(0)?, leak(keys(10_000)), leak(roomy("api")));
     let limiter = leak(Limiter::new(RedisStore::connect(&cluster.url()).await?));
     let check = move |random| async move {
-        assert!(limiter.check(api.of(&names[random as usize % names.len()])).await.unwrap().is_allowed())
+        assert!(limiter.check(api.of(&names[random as usize % names.len()])).await.unwrap().is_allowed());
     };
     println!(
         "\nRedis Cluster, 64 callers, 10,000 tenants: {:.0} checks a second.",

@@ -20,6 +20,8 @@ pub use serve::Service;
 mod documents {
     #[doc = include_str!("../../README.md")]
     struct Readme;
+    #[doc = include_str!("../../docs/client.md")]
+    struct Client;
     #[doc = include_str!("../../docs/idempotency.md")]
     struct Idempotency;
     #[doc = include_str!("../../docs/operations.md")]
@@ -28,4 +30,6 @@ mod documents {
     struct Recipes;
     #[doc = include_str!("../../docs/stores.md")]
     struct Stores;
+    #[doc = include_str!("../../docs/tower-governor.md")]
+    struct TowerGovernor;
 }

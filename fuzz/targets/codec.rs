@@ -9,7 +9,10 @@ use catraca_core::__private::{CounterAction, KeyAction, OwnerToken, Rate, Span, 
 use catraca_core::StoreErrorKind;
 use model::{Cells, START};
 
-libfuzzer_sys::fuzz_target!(|input: (u8, u8, u32, Vec<(u8, u8)>, Option<&[u8]>)| {
+/// Places in a cell, each with the byte to put there.
+type Damage = Vec<(u8, u8)>;
+
+libfuzzer_sys::fuzz_target!(|input: (u8, u8, u32, Damage, Option<&[u8]>)| {
     let (before, after, pause, damage, replacement) = input;
     let rates = [
         Rate::Sliding { limit: 9, window: 1000 },

@@ -1,6 +1,7 @@
 //! `cargo xtask`: every chore of this workspace.
 
 mod conformance;
+mod lint;
 
 use anyhow::Result;
 use clap::Parser;
@@ -38,8 +39,12 @@ enum Chore {
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<String>,
     },
-    /// Checks formatting, clippy and the API documentation
+    /// Checks style and docs, each crate alone and with each feature, the way dependencies point, and the fuzz targets
     Lint,
+    /// Checks that nothing in the API of a revision has broken since
+    Semver { revision: String },
+    /// Packages every published crate into target/package, and builds each from its package
+    Package,
 }
 
 fn main() -> Result<()> {
@@ -61,7 +66,12 @@ fn main() -> Result<()> {
             cmd!(shell, "cargo build --workspace --all-features --bins").run()?;
             Ok(cmd!(shell, "cargo run --quiet --all-features --bin chaos -- {arguments...}").run()?)
         }
-        Chore::Lint => lint(&shell),
+        Chore::Lint => lint::run(&shell),
+        Chore::Semver { revision } => semver(&shell, &revision),
+        Chore::Package => {
+            let unpublished = ["xtask", "catraca-examples", "catraca-benches"].map(|name| format!("--exclude={name}"));
+            Ok(cmd!(shell, "cargo package --workspace --locked {unpublished...}").run()?)
+        }
     }
 }
 
@@ -74,10 +84,11 @@ fn test(shell: &Shell, filters: &[String]) -> Result<()> {
     Ok(tests.envs(servers.variables.clone()).run()?)
 }
 
-fn lint(shell: &Shell) -> Result<()> {
-    cmd!(shell, "cargo fmt --all --check").run()?;
-    cmd!(shell, "cargo clippy --workspace --all-targets --all-features --locked -- -D warnings").run()?;
-    Ok(cmd!(shell, "cargo doc --workspace --lib --all-features --no-deps --locked")
-        .env("RUSTDOCFLAGS", "-D warnings")
-        .run()?)
+fn semver(shell: &Shell, revision: &str) -> Result<()> {
+    if cmd!(shell, "cargo semver-checks --version").quiet().ignore_stderr().read().is_err() {
+        eprintln!("Missing: cargo-semver-checks. Installing it with cargo.");
+        cmd!(shell, "cargo install --locked cargo-semver-checks").run()?;
+    }
+    // No version number allows a break.
+    Ok(cmd!(shell, "cargo semver-checks --workspace --release-type minor --baseline-rev {revision}").run()?)
 }

@@ -50,7 +50,7 @@ fn time(limiter: impl Pass, names: &[String], warm: usize, passes: usize, thread
     };
     let (orders, started) = ((0..threads).map(shuffled).collect::<Vec<_>>(), Instant::now());
     std::thread::scope(|scope| {
-        orders.iter().for_each(|order| _ = scope.spawn(|| (0..passes).for_each(|_| limiter.pass(order))))
+        orders.iter().for_each(|order| _ = scope.spawn(|| (0..passes).for_each(|_| limiter.pass(order))));
     });
     started.elapsed().as_nanos() as f64 / (names.len() * passes * threads as usize) as f64
 }

@@ -34,10 +34,10 @@ pub(super) fn rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
     }
 
     let ours = move |random| async move {
-        assert!(limiter.check([a, b, c].map(|it| it.of(pick(names, random)))).await.unwrap().is_allowed())
+        assert!(limiter.check([a, b, c].map(|it| it.of(pick(names, random)))).await.unwrap().is_allowed());
     };
     let three = move |random| async move {
-        assert_eq!(tokio::join!(theirs("a", random), theirs("b", random), theirs("c", random)), (true, true, true))
+        assert_eq!(tokio::join!(theirs("a", random), theirs("b", random), theirs("c", random)), (true, true, true));
     };
     table.load("redis-three-limits", 1.5, 64, ours, three);
 

@@ -94,7 +94,7 @@ pub(super) fn postgres_rows(table: &mut Table<'_>, servers: &Servers) -> Result<
             sqlx::postgres::PgPoolOptions::new().max_connections(16).test_before_acquire(false).connect(&url),
         )?);
     let change_one = move |query: sqlx::query::Query<'static, _, _>| async move {
-        assert_eq!(query.execute(pool).await.unwrap().rows_affected(), 1)
+        assert_eq!(query.execute(pool).await.unwrap().rows_affected(), 1);
     };
 
     for (name, target, names) in [("postgres-64", 3.0, &names[..]), ("postgres-hot", 8.0, &names[..1])] {

@@ -22,7 +22,7 @@ pub(crate) fn open(path: &Path) -> Result<Connection, StoreError> {
     let (mode, version) = loop {
         match prepare(&mut connection) {
             Err(error) if is_busy(&error) && started.elapsed() < PATIENCE => {
-                std::thread::sleep(Duration::from_millis(5))
+                std::thread::sleep(Duration::from_millis(5));
             }
             result => break result.map_err(unopened)?,
         }

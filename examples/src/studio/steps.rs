@@ -61,7 +61,7 @@ impl Observer for Steps {
             }
             (EventKind::Replayed, _) if priced => _ = seen.replayed.insert(owner, now),
             (EventKind::Refused, Some(wait)) if event.code() == Some("rate_limited") => {
-                _ = seen.told.insert(key.into(), (now + wait, None))
+                _ = seen.told.insert(key.into(), (now + wait, None));
             }
             _ => {}
         }

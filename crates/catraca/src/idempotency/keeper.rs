@@ -114,7 +114,7 @@ impl Keeper {
                 Err(_) => self.terms.lease / 10,
             };
         }
-        std::future::pending().await
+        std::future::pending::<()>().await;
     }
 
     async fn send(&self, action: &KeyAction) -> Result<Settled, StoreError> {

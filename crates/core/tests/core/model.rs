@@ -128,7 +128,7 @@ pub fn play_key(steps: &[(u64, u8, u8)], hold: bool) {
             }
             (Reply::Claim(ClaimReply::Replay(result)), _) => assert_eq!(Some(result[0]), done),
             (Reply::Settled(Settled::Applied), KeyAction::Release { .. }) if is_holder && done.is_none() => {
-                holder = None
+                holder = None;
             }
             (Reply::Settled(Settled::Applied), KeyAction::Release { .. }) => assert!(!is_holder, "released when done"),
             (Reply::Settled(Settled::Applied), action) => {

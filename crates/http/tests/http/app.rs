@@ -264,7 +264,7 @@ impl Setup {
         let builder = Gate::<F>::builder(store)
             .policy(policy.parse().unwrap())
             .observer(move |event: &Event<'_>| {
-                heard.lock().unwrap().push((event.kind(), event.rule().unwrap_or_default().to_owned()))
+                heard.lock().unwrap().push((event.kind(), event.rule().unwrap_or_default().to_owned()));
             })
             .identify(|request| match request.bearer_token().unwrap_or("acme") {
                 "stranger" => Err(Refusal::new(401, "unauthorized", "no such key")),
@@ -315,7 +315,7 @@ impl<F> App<F> {
         loop {
             match request.try_clone().unwrap().answer().await {
                 answer if answer.code() == "idempotency_in_progress" => {
-                    tokio::time::sleep(Duration::from_millis(5)).await
+                    tokio::time::sleep(Duration::from_millis(5)).await;
                 }
                 answer => return answer,
             }

@@ -50,7 +50,7 @@ impl Callers {
         };
         match (response.status().as_u16(), response.json::<Value>().await) {
             (201, Ok(body)) => {
-                self.answers.lock().entry(key.into()).or_default().push(body["id"].as_str().context("an id")?.into())
+                self.answers.lock().entry(key.into()).or_default().push(body["id"].as_str().context("an id")?.into());
             }
             (409 | 503, _) | (_, Err(_)) => return Ok(false),
             (status, Ok(body)) => bail!("key {key} got {status} {body}"),
