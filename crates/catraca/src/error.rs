@@ -19,9 +19,9 @@ pub enum Error {
     /// An earlier attempt may have taken effect, and the key is held for an operator.
     #[error("the outcome of an earlier attempt with this idempotency key is unknown")]
     OutcomeUnknown,
-    /// The work is done, but its result could not be kept.
-    #[error("the work for this idempotency key is done, but its result was too large to keep")]
-    TooLargeToReplay,
+    /// The work is done, but its result could not be kept, as when it is too large.
+    #[error("the work for this idempotency key is done, but its result could not be kept")]
+    NotReplayable,
     /// Another attempt took the key over, so this one's result does not count.
     #[error("another attempt took this idempotency key over")]
     Lost,

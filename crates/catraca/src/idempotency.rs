@@ -69,7 +69,7 @@ impl Idempotency {
     ///
     /// # Errors
     ///
-    /// [`Error::KeyReused`], [`Error::InProgress`], [`Error::OutcomeUnknown`], [`Error::TooLargeToReplay`], or the
+    /// [`Error::KeyReused`], [`Error::InProgress`], [`Error::OutcomeUnknown`], [`Error::NotReplayable`], or the
     /// store's error.
     pub async fn claim(&self, key: &Key) -> Result<Claimed, Error> {
         self.claim_on(&self.0.terms, key, None).await
@@ -176,7 +176,7 @@ fn refusal(reply: &ClaimReply) -> Error {
         ClaimReply::InProgress { .. } => Error::InProgress,
         ClaimReply::Mismatch => Error::KeyReused,
         ClaimReply::Unknown => Error::OutcomeUnknown,
-        ClaimReply::TooLarge => Error::TooLargeToReplay,
+        ClaimReply::TooLarge => Error::NotReplayable,
         ClaimReply::Retired => Error::Lost,
         ClaimReply::Claimed { .. } | ClaimReply::Replay(_) => wrong_reply().into(),
     }

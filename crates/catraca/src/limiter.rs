@@ -20,7 +20,7 @@ pub use self::limit::{Charge, Limit, OnStoreFailure};
 pub use self::quota::Quota;
 pub use self::receipt::Receipt;
 use crate::observer::{Attributes, Observers};
-use crate::{Decision, Error, Event, EventKind, LimitStatus, Observer, Store, Verdict};
+use crate::{Decision, Error, Event, EventKind, LimitStatus, Observer, Store, Timestamp, Verdict};
 
 /// The most limits in one check.
 #[doc(hidden)]
@@ -154,8 +154,13 @@ impl Limiter {
     ///
     /// The store failed, and the charge may stand.
     pub async fn refund(&self, receipt: Receipt) -> Result<(), Error> {
+        self.give_back(&receipt, false).await.map(drop)
+    }
+
+    /// With `peek`, also says where that leaves the receipt's limits.
+    async fn give_back(&self, receipt: &Receipt, peek: bool) -> Result<Decision, Error> {
         let counters = if receipt.local { self.0.fallback.as_ref() } else { Some(&self.0.counters) };
-        let Some(counters) = counters.filter(|_| !receipt.items.is_empty()) else { return Ok(()) };
+        let Some(counters) = counters.filter(|_| !receipt.items.is_empty()) else { return Ok(Decision::empty()) };
         let items = &receipt.items;
         let parts: Vec<Vec<&str>> =
             items.iter().map(|item| item.subject.iter().map(String::as_str).collect()).collect();
@@ -166,7 +171,8 @@ impl Limiter {
         if let Err(error) = &result {
             self.0.observers.observe(&Event::new(EventKind::StoreFailed, None, None).with_error(error));
         }
-        Ok(result?)
+        result?;
+        Ok(if peek { counters.decide(&charges, Mode::Peek).await? } else { Decision::empty() })
     }
 }
 
@@ -227,6 +233,12 @@ impl Limiter {
         };
         let receipt = Receipt::new(charges, &decision, local);
         Ok((decision, receipt))
+    }
+
+    pub async fn refund_and_peek(&self, receipt: Receipt) -> Result<Vec<(Limit, LimitStatus, Timestamp)>, Error> {
+        let left = self.give_back(&receipt, true).await?;
+        let limits = receipt.items.into_iter().zip(left.limits());
+        Ok(limits.map(|(item, status)| (item.limit, *status, left.decided_at())).collect())
     }
 
     fn report(&self, charges: &[Charge<'_>], decision: &Decision, caller: Option<&dyn Attributes>) {

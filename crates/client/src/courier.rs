@@ -103,8 +103,7 @@ impl Courier {
     /// Holds each attempt back until `quota` allows it. Workers whose limiters share a store share one budget for each
     /// origin and credential.
     ///
-    /// Requests arrive with uneven delays, so the pace is a sliding window that is longer than the quota's period by
-    /// 1/64 and 250 ms.
+    /// Requests arrive with uneven delays, so the pace's period is longer than the quota's by 1/64 and 250 ms.
     ///
     /// # Errors
     ///
@@ -113,8 +112,7 @@ impl Courier {
         if quota.count() == 0 {
             return Err(catraca::Error::Invalid("a pace of 0 would send nothing".into()));
         }
-        let stretched = quota.period().map(|period| period.saturating_add(period / 64 + Duration::from_millis(250)));
-        let quota = stretched.map(|period| Quota::new(quota.count(), period)).unwrap_or(quota);
+        let quota = quota.stretched(|period| period.saturating_add(period / 64 + Duration::from_millis(250)));
         Ok(Self { pace: Some((limiter, Limit::new("catraca:pace", quota)?)), ..self })
     }
 
@@ -159,10 +157,12 @@ impl Middleware for Courier {
             |reason, delivery, status, source| Err(Error::middleware(Undelivered { reason, delivery, status, source }));
 
         loop {
-            if let Err(reason) = self.take_turn(&sender, &mut attempt).await.map_err(Error::middleware)? {
-                return give_up(reason, delivery, None, None);
+            match self.take_turn(&sender, &mut attempt).await {
+                Ok(Ok(())) => {}
+                Ok(Err(reason)) => return give_up(reason, delivery, None, None),
+                Err(error) => return give_up(GaveUp::Pace, delivery, None, Some(Error::middleware(error))),
             }
-            let spare = request.try_clone();
+            let (spare, url) = (request.try_clone(), request.url().clone());
             (attempt, delivery.attempts) =
                 (if spare.is_some() { attempt } else { attempt.with_stream() }, attempt.number());
             let result = async { examine(next.clone().run(request, extensions).await?, keyed).await }.await;
@@ -172,13 +172,19 @@ impl Middleware for Courier {
                 Err(Error::Reqwest(error)) if !error.is_builder() && !error.is_redirect() => Outcome::Lost,
                 Err(_) => return result.map(|(response, _)| response),
             };
+            // After a redirect, a 429 or a failed connection is the second request's, and the first has run.
+            let last_url = result.as_ref().map_or_else(Error::url, |(response, _)| Some(response.url()));
+            if unsafe_method && !keyed && last_url.is_some_and(|last| *last != url) {
+                attempt = attempt.with_stream();
+            }
             let (now, status) = (SystemTime::now(), result.as_ref().ok().map(|(_, seen)| seen.status()));
             let decided = self.retries.decide(&attempt, outcome, now, fastrand::u32(..));
 
             // A wait past the bound pauses nobody: it is often one route's daily limit, and other routes still work.
             if let (Ok((_, seen)), Some(StatusCode::TOO_MANY_REQUESTS)) = (&result, status)
-                && !matches!(decided, Err(GaveUp::Wait(_)))
+                && !told::never_fits(seen.body())
                 && let Some(pause) = told::wait(seen.headers(), true, now).or(decided.unwrap_or_default())
+                && self.retries.would_wait(pause)
             {
                 self.pauses.extend(&sender, pause);
             }
@@ -207,12 +213,13 @@ impl Middleware for Courier {
 async fn examine(mut response: Response, keyed: bool) -> Result<(Response, http::Response<Vec<u8>>), Error> {
     let mut seen = http::Response::new(Vec::new());
     (*seen.status_mut(), *seen.headers_mut()) = (response.status(), response.headers().clone());
-    if keyed || response.status() == StatusCode::CONFLICT {
+    let body_matters = matches!(response.status(), StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS);
+    if keyed || body_matters {
         let (builder, extensions) =
             (http::Response::builder().url(response.url().clone()), std::mem::take(response.extensions_mut()));
         let builder = builder.status(response.status()).version(response.version());
         let body = response.bytes().await?;
-        if seen.status() == StatusCode::CONFLICT {
+        if body_matters {
             *seen.body_mut() = body.to_vec();
         }
         let mut whole = builder.body(body).map_err(Error::middleware)?;

@@ -45,7 +45,7 @@ pub struct Attempt {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Outcome<'a> {
-    /// There is a response. Its body matters only for a 409.
+    /// There is a response. Its body matters only for a 409 or a 429.
     Answered(&'a http::Response<Vec<u8>>),
     /// No connection was made, so the request cannot have arrived.
     NotSent,
@@ -63,6 +63,9 @@ pub enum GaveUp {
     /// The next wait, which is this long, would pass the bound on the total.
     #[error("gave up, since waiting {0:?} more would pass the bound on the total wait")]
     Wait(Duration),
+    /// The limiter that paces requests failed, and the error's source says why.
+    #[error("gave up, since the pace cannot be checked")]
+    Pace,
 }
 
 impl Attempt {
@@ -152,7 +155,10 @@ impl Retries {
                 let passing =
                     matches!(response.status().as_u16(), 502..=504) || response.status() == 409 && in_progress();
                 // A 429 says that nothing ran. The others may come after the effect.
-                (limited || passing && attempt.harmless_twice, told::wait(response.headers(), limited, now))
+                (
+                    limited && !told::never_fits(response.body()) || passing && attempt.harmless_twice,
+                    told::wait(response.headers(), limited, now),
+                )
             }
         };
         if !retryable || !attempt.can_resend {
@@ -162,6 +168,11 @@ impl Retries {
             return Err(GaveUp::Attempts(attempt.number));
         }
         self.wait(attempt, told, random).map(Some)
+    }
+
+    #[cfg(feature = "reqwest-0_13")]
+    pub(crate) fn would_wait(&self, wait: Duration) -> bool {
+        wait <= self.max_wait
     }
 
     /// The backoff is cut short where what the server said just fits the bound.

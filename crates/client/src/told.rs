@@ -24,6 +24,11 @@ pub(crate) fn wait(headers: &HeaderMap, limited: bool, now: SystemTime) -> Optio
     retry_after.or(resets.max().filter(|_| limited))
 }
 
+/// Whether a problem document says that no wait can help, as Catraca's does for a cost above the limit.
+pub(crate) fn never_fits(body: &[u8]) -> bool {
+    serde_json::from_slice::<serde_json::Value>(body).is_ok_and(|problem| problem["code"] == "never_fits")
+}
+
 /// Digits of any length: a number too large to hold is still a wait.
 fn seconds(text: &str) -> Option<Duration> {
     let is_number = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());

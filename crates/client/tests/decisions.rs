@@ -31,6 +31,13 @@ fn keyed() -> Attempt {
 }
 
 #[test]
+fn cost_that_never_fits_is_final() {
+    let response = http::Response::builder().status(429).header("ratelimit-reset", "5");
+    let response = response.body(br#"{"code":"never_fits","status":429}"#.to_vec()).unwrap();
+    assert_eq!(Retries::new().decide(&keyed(), Outcome::Answered(&response), SystemTime::UNIX_EPOCH, 0), Ok(None));
+}
+
+#[test]
 fn wait_is_what_any_dialect_says_plus_the_backoff() {
     let cases: [(&[(&str, &str)], u64); 12] = [
         (&[("retry-after", "7"), ("ratelimit-reset", "50")], 7),

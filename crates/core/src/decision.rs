@@ -42,7 +42,7 @@ impl Decision {
         matches!(self.verdict, Verdict::Allowed | Verdict::Unchecked)
     }
 
-    /// After [`Verdict::Denied`], the wait that is enough if nothing else is charged meanwhile.
+    /// After [`Verdict::Denied`], the wait until time has given back enough, if nothing else is charged meanwhile.
     pub fn retry_after(&self) -> Option<Duration> {
         let enforced = self.limits.iter().filter(|limit| !limit.shadow);
         enforced.map(LimitStatus::retry_after).max().filter(|_| self.verdict == Verdict::Denied)

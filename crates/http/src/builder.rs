@@ -9,8 +9,7 @@ use catraca::{Idempotency, Limiter, LimiterBuilder, Observer, Quota, Store};
 
 use crate::body::Budget;
 use crate::gate::{Hooks, Identify, Shared};
-use crate::rules::Rules;
-use crate::{Caller, Gate, LimitRule, Policy, PolicyError, Refusal, RequestHead};
+use crate::{Caller, Gate, Policy, PolicyError, Refusal, RequestHead};
 
 /// The parts of a gate that are code: its stores, its callbacks and its bounds. The rest is its [`Policy`].
 #[must_use]
@@ -18,7 +17,7 @@ pub struct GateBuilder<F> {
     limiter: LimiterBuilder,
     key_store: Arc<dyn Store>,
     policy: Policy,
-    by_ip: Option<Quota>,
+
     hooks: Hooks,
     observers: Observers,
     key_deadline: Option<Duration>,
@@ -34,7 +33,7 @@ impl<F> GateBuilder<F> {
             limiter: Limiter::builder(store.clone()),
             key_store: store,
             policy: Policy::new(),
-            by_ip: None,
+
             hooks: Hooks::default(),
             observers: Observers::default(),
             key_deadline: None,
@@ -49,9 +48,10 @@ impl<F> GateBuilder<F> {
         Self { policy, ..self }
     }
 
-    /// Adds to that policy a limit called `ip`, by client address, on every path.
-    pub fn limit_by_ip(self, quota: Quota) -> Self {
-        Self { by_ip: Some(quota), ..self }
+    /// Adds to that policy, and to each later one, a limit called `ip`, by client address, on every path.
+    pub fn limit_by_ip(mut self, quota: Quota) -> Self {
+        self.hooks.by_ip = Some(quota);
+        self
     }
 
     /// Says who is calling, or refuses them. It runs after the limits by IP, unless earlier middleware has put a
@@ -154,8 +154,6 @@ impl<F> GateBuilder<F> {
     ///
     /// The policy is invalid or has no rules, or a setting is out of range.
     pub fn build(self) -> Result<Gate<F>, PolicyError> {
-        let policy =
-            self.by_ip.into_iter().fold(self.policy, |policy, quota| policy.limit("ip", LimitRule::new(["ip"], quota)));
         let (mut limiter, mut idempotency) = (self.limiter, Idempotency::builder(self.key_store));
         if !self.observers.is_empty() {
             (limiter, idempotency) =
@@ -165,7 +163,7 @@ impl<F> GateBuilder<F> {
         idempotency = self.max_running.into_iter().fold(idempotency, catraca::IdempotencyBuilder::max_running);
         let limiter = limiter.build().map_err(PolicyError::new)?;
         let shared = Shared {
-            rules: ArcSwap::from_pointee(Rules::new(&policy, Some(&self.hooks))?),
+            rules: ArcSwap::from_pointee(self.hooks.rules(&self.policy)?),
             answers_at_once: limiter.check_now(&[], None).is_some(),
             limiter,
             idempotency: idempotency.build().map_err(PolicyError::new)?,

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use catraca::__private::Observers;
-use catraca::{Idempotency, Limiter, Store};
+use catraca::{Idempotency, Limiter, Quota, Store};
 use futures_util::future::BoxFuture;
 
 use crate::body::Budget;
 use crate::framework::{Framework, Half, Reply};
 use crate::rules::Rules;
-use crate::{Caller, GateBuilder, Policy, PolicyError, Refusal, RequestHead};
+use crate::{Caller, GateBuilder, LimitRule, Policy, PolicyError, Refusal, RequestHead};
 
 /// A policy in force on a store. Each adapter names it `Catraca`, for its framework.
 ///
@@ -45,9 +45,14 @@ pub(crate) struct Hooks {
     pub unverified: Vec<(String, Hook<String>)>,
     pub render: Option<Render>,
     pub has_fallback: bool,
+    pub by_ip: Option<Quota>,
 }
 
 impl Hooks {
+    pub fn rules(&self, policy: &Policy) -> Result<Rules, PolicyError> {
+        let with_ip = self.by_ip.clone().map(|quota| policy.clone().limit("ip", LimitRule::new(["ip"], quota)));
+        Rules::new(with_ip.as_ref().unwrap_or(policy), Some(self))
+    }
     pub fn unverified(&self, name: &str) -> Option<&Hook<String>> {
         self.unverified.iter().find(|(other, _)| other == name).map(|(_, hook)| hook)
     }
@@ -84,7 +89,7 @@ impl<F> Gate<F> {
     ///
     /// The policy is invalid, and the old one stays in force.
     pub fn set_policy(&self, policy: &Policy) -> Result<(), PolicyError> {
-        self.0.rules.store(Arc::new(Rules::new(policy, Some(&self.0.hooks))?));
+        self.0.rules.store(Arc::new(self.0.hooks.rules(policy)?));
         Ok(())
     }
 

@@ -87,6 +87,12 @@ impl Limits {
         if decision.is_allowed() { Ok(()) } else { self.refusal().map_or(Ok(()), Err) }
     }
 
+    pub(crate) fn revise(&mut self, rule: &str, status: LimitStatus, at: Timestamp) {
+        for reading in self.readings.iter_mut().filter(|reading| *reading.rule == *rule) {
+            (reading.status, reading.at) = (status, at);
+        }
+    }
+
     /// Shadow limits and those that failed open have nothing to tell a caller.
     fn shown(&self) -> impl Iterator<Item = &Reading> {
         self.readings.iter().filter(|it| !it.status.is_shadow() && it.status.verdict() != Verdict::Unchecked)
@@ -130,7 +136,7 @@ impl Limits {
             Dialect::None => return,
             Dialect::Draft6 => (DRAFT_6, whole_seconds(reset(chosen))),
             Dialect::XRateLimit => (X_RATELIMIT, (chosen.at + reset(chosen)).as_unix_micros().div_ceil(1_000_000)),
-            Dialect::Draft => {
+            Dialect::Draft8 => {
                 set(RATELIMIT_POLICY, self.list(|it| [('q', it.status.limit()), ('w', whole_seconds(it.window))]));
                 return set(RATELIMIT, self.list(|it| [('r', it.status.remaining()), ('t', whole_seconds(reset(it)))]));
             }

@@ -70,7 +70,7 @@ pub enum Dialect {
     /// `X-RateLimit-Limit`, `X-RateLimit-Remaining` and `X-RateLimit-Reset` in Unix time.
     XRateLimit,
     /// The `RateLimit` and `RateLimit-Policy` lists of IETF drafts 8 and later, with an item for each limit.
-    Draft,
+    Draft8,
     /// None. A 429 still has `Retry-After`.
     None,
 }

@@ -54,7 +54,7 @@ pub enum RefusalKind {
     /// 409 `idempotency_outcome_unknown`: the key is held for an operator.
     OutcomeUnknown,
     /// 409 `idempotency_not_replayable`: the work is done, but its response was not kept.
-    TooLargeToReplay,
+    NotReplayable,
     /// 400 `invalid_request`: a header or field that a rule needs is missing or unreadable.
     InvalidRequest,
     /// 413 `body_too_large`.
@@ -95,7 +95,7 @@ impl Refusal {
             KeyReused => (StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused"),
             InProgress => (StatusCode::CONFLICT, "idempotency_in_progress"),
             OutcomeUnknown => (StatusCode::CONFLICT, "idempotency_outcome_unknown"),
-            TooLargeToReplay => (StatusCode::CONFLICT, "idempotency_not_replayable"),
+            NotReplayable => (StatusCode::CONFLICT, "idempotency_not_replayable"),
             InvalidRequest => (StatusCode::BAD_REQUEST, "invalid_request"),
             BodyTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "body_too_large"),
             BodyTimeout => (StatusCode::REQUEST_TIMEOUT, "body_timeout"),
@@ -148,7 +148,7 @@ impl Refusal {
         self.0.status.as_u16()
     }
 
-    /// A stable name for programs.
+    /// A stable name for programs. It is static, so that it is fit for a metric's label.
     pub fn code(&self) -> &'static str {
         self.0.code
     }
@@ -207,7 +207,7 @@ impl From<Error> for Refusal {
             Error::InProgress | Error::Lost => return Self::of(RefusalKind::InProgress, error.to_string()),
             Error::KeyReused => return Self::of(RefusalKind::KeyReused, error.to_string()),
             Error::OutcomeUnknown => return Self::of(RefusalKind::OutcomeUnknown, error.to_string()),
-            Error::TooLargeToReplay => return Self::of(RefusalKind::TooLargeToReplay, error.to_string()),
+            Error::NotReplayable => return Self::of(RefusalKind::NotReplayable, error.to_string()),
             _ => return Self::of(RefusalKind::Misconfigured, error.to_string()),
         };
         Self::of(kind, message)

@@ -142,6 +142,45 @@ async fn workers_that_share_a_pace_never_see_a_429() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn pace_keeps_a_quotas_burst() {
+    let studio = InProcess::new();
+    let limiter = Limiter::new(MemoryStore::builder().clock(studio.clock).build());
+    let client = studio.client(Courier::new().pace(limiter, Quota::per_minute(30).burst(2)).unwrap());
+    join_all((0..4).map(|_| balance(&client, TOKEN))).await;
+    assert_eq!(*studio.answers.lock().unwrap(), [(0, 200), (0, 200), (2, 200), (4, 200)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn wait_past_the_bound_pauses_nobody_even_on_the_last_attempt() {
+    let studio = InProcess::new();
+    let client = studio.client(Courier::new().retries(Retries::new().max_attempts(1).max_wait(Duration::from_secs(2))));
+    let forced = client.get("http://127.0.0.1/saldo").bearer_auth(TOKEN).header("x-sellume-teste", "forcar-429");
+    assert!(forced.send().await.is_err());
+    assert_eq!(balance(&client, TOKEN).await, 200);
+}
+
+#[tokio::test]
+async fn request_without_a_key_is_not_sent_again_after_its_redirect_is_refused() {
+    use axum::routing::{get, post};
+
+    let posts = Arc::new(Mutex::new(0));
+    let counted = posts.clone();
+    let pay = async move || {
+        *counted.lock().unwrap() += 1;
+        axum::response::Redirect::to("/receipt")
+    };
+    let limited = async || axum::http::StatusCode::TOO_MANY_REQUESTS;
+    let app = axum::Router::new().route("/pay", post(pay)).route("/receipt", get(limited));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/pay", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, app).into_future());
+
+    let retries = Retries::new().first_backoff(Duration::from_millis(1));
+    let response = client(Courier::new().generate_keys(false).retries(retries)).build().post(url).send().await;
+    assert_eq!((response.unwrap().status().as_u16(), *posts.lock().unwrap()), (429, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_429_pauses_every_task_with_that_credential() {
     let studio = InProcess::new();
     let client = studio.client(Courier::new());

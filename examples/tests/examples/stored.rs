@@ -9,7 +9,7 @@ use xtask::Postgres;
 
 use crate::{behind, post};
 
-const POLICY: &str = "headers = 'draft'
+const POLICY: &str = "headers = 'draft-8'
     limit.sliding = { by = ['ip'], quota = '9/1m' }
     limit.gcra = { by = ['account', 'environment'], quota = '9/1m', algorithm = 'gcra' }
     limit.monthly = { by = [], quota = '9/month' }

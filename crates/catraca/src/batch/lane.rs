@@ -50,7 +50,11 @@ impl<B: Backend> Lane<B> {
                 self.let_callers_return(answered).await;
             }
             if let Some(sweeper) = self.sweeper.as_mut().filter(|sweeper| sweeper.due <= Instant::now()) {
+                // Calls wait behind a sweep, so one that hangs must count as the store's silence.
+                let began = Instant::now();
+                self.shared.queue.lock().stalled_since.get_or_insert(began);
                 let swept = timeout(OVERTIME * 4, self.backend.sweep(sweeper.cursor)).await;
+                self.shared.queue.lock().stalled_since.take_if(|since| *since == began && swept.is_ok());
                 sweeper.advance(swept.ok().and_then(Result::ok));
             }
         }

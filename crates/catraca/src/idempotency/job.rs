@@ -18,6 +18,7 @@ pub enum Started {
 }
 
 /// The one running job of a business identity. It ends when finished or dropped, or one lease after its process dies.
+/// A job that outlasts [`max_run`](crate::IdempotencyBuilder::max_run), an hour by default, no longer keeps others out.
 #[derive(Debug)]
 pub struct Job(Claim);
 

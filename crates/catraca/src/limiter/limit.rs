@@ -37,7 +37,7 @@ pub enum OnStoreFailure {
     Closed,
     /// The [fallback store](crate::LimiterBuilder::fallback) decides, with a share of the quota.
     Local {
-        /// This process's share, from 1 to 100. It is rounded up to a whole unit.
+        /// This process's share, from 1 to 100, or else the nearer of those. It is rounded up to a whole unit.
         percent: u8,
     },
 }

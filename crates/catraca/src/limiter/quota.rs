@@ -110,7 +110,7 @@ impl Quota {
         self.count
     }
 
-    /// The period, or `None` for a calendar month.
+    /// The period, or `None` if it has no fixed length, as a calendar month has not.
     pub fn period(&self) -> Option<Duration> {
         match self.period {
             Period::Length(length) => Some(length),
@@ -218,6 +218,18 @@ impl std::fmt::Display for Quota {
 /// Not part of the API.
 #[doc(hidden)]
 impl Quota {
+    /// The same count and burst over a longer period. A fixed window would lose its alignment, so it becomes a sliding
+    /// one, and a calendar's stays as it is.
+    pub fn stretched(self, longer: impl FnOnce(Duration) -> Duration) -> Self {
+        match (self.period, &self.time_zone) {
+            (Period::Length(length), None) => {
+                let algorithm = self.algorithm.filter(|algorithm| *algorithm != Algorithm::Fixed);
+                Self { period: Period::Length(longer(length)), algorithm, ..self }
+            }
+            _ => self,
+        }
+    }
+
     /// Counts a day as 24 hours, and refuses months, years and the past.
     pub fn length_of(span: jiff::Span) -> Option<Duration> {
         let length: SignedDuration = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;

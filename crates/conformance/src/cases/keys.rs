@@ -97,7 +97,7 @@ pub async fn result_too_large_to_keep_never_runs_again(rig: Rig) {
     let keys = rig.keys().max_result(4).build().unwrap();
     claim(&keys, key()).await.complete(b"12345").await.unwrap();
     rig.clock.advance(secs(7200));
-    assert!(matches!(keys.claim(&key()).await, Err(Error::TooLargeToReplay)));
+    assert!(matches!(keys.claim(&key()).await, Err(Error::NotReplayable)));
 }
 
 pub async fn key_is_new_at_the_instant_retention_ends(rig: Rig) {

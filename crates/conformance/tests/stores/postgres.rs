@@ -14,6 +14,17 @@ fn sql(sql: &str) -> String {
 
 #[tokio::test]
 #[ignore = "needs a server: run `cargo xtask test`"]
+async fn silent_server_is_an_outage_even_if_the_sweep_meets_it_first() {
+    let server = Postgres::start().unwrap();
+    let store = PostgresStore::builder(&server.url()).sweep_every(Duration::from_millis(1)).connect().await.unwrap();
+    server.process.as_ref().unwrap().signal("STOP");
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    let open = catraca::Limit::new("api", catraca::Quota::per_hour(1)).unwrap();
+    assert_eq!(Limiter::new(store).check(open.of("acme")).await.unwrap().verdict(), catraca::Verdict::Unchecked);
+}
+
+#[tokio::test]
+#[ignore = "needs a server: run `cargo xtask test`"]
 async fn service_runs_over_tls_without_ddl_rights_and_bad_settings_are_clear_errors() {
     let server = Postgres::start().unwrap();
     let admin = |sql| Postgres::sql_at(&server.url(), sql).unwrap();

@@ -52,7 +52,7 @@ impl<F: Framework, N: Next<F>> Work<F, N> {
         let is_ours = raised.is_some_and(|kind| kind != RefusalKind::Application);
         let kept = status < 400 || handle.rule.keep_everything && !is_ours && !matches!(status, 401 | 429);
 
-        let mut stream = None;
+        let (mut stream, limit) = (None, handle.claim.max_result());
         match handle.claim.mark() {
             Mark::Uncommitted if status < 400 => {
                 let fix = "the handler made a completion, but never passed it to the store's `commit`";
@@ -61,14 +61,15 @@ impl<F: Framework, N: Next<F>> Work<F, N> {
             Mark::Uncommitted | Mark::Ended => {}
             Mark::NothingHappened => drop(handle.claim.share().release().await),
             Mark::EffectDone if !answered || is_ours => drop(handle.claim.finish(None).await),
-            Mark::None if !kept && status < 500 => drop(handle.claim.share().release().await),
+            // A 408 is what timeout middleware answers once it has cut a handler short.
+            Mark::None if !kept && status < 500 && status != 408 => drop(handle.claim.withdraw().await),
             Mark::None if !kept => drop(handle.claim.share().abandon().await),
             Mark::None | Mark::EffectDone => (response, stream) = Recording::<F>::start(handle, response).await,
         }
         visit.finish(&mut response).await;
         drop((client.send(response), visit));
         if let Some((recording, sender)) = stream {
-            recording.relay(sender).await;
+            recording.relay(sender, limit).await;
         }
     }
 }
@@ -112,31 +113,34 @@ impl<F: Framework> Recording<F> {
         (F::put_response_body(response, Download::Stream(receiver)), Some((recording, sender)))
     }
 
-    /// Passes the stream on as it comes, and reads it to its end even if the client has gone.
-    async fn relay(mut self, client: Chunks) {
-        let mut next = Some(Ok(Bytes::from(std::mem::take(&mut self.body))));
-        loop {
-            match next {
-                None => return self.end(true).await,
-                Some(Err(error)) => {
-                    self.end(false).await;
-                    return drop(client.send(Err(error)).await);
+    /// Passes the stream on as it comes. Until its end is recorded it is read ahead of the client, who may be slow or gone.
+    async fn relay(mut self, client: Chunks, limit: usize) {
+        let (mut sent, mut ended) = (0, None);
+        while ended.is_none() && self.body.len() <= limit {
+            tokio::select! {
+                biased;
+                Ok(room) = client.reserve(), if sent < self.body.len() => {
+                    room.send(Ok(Bytes::copy_from_slice(&self.body[sent..])));
+                    sent = self.body.len();
                 }
-                Some(Ok(chunk)) => {
-                    if let Some(handle) = &self.handle {
-                        self.body.extend_from_slice(&chunk);
-                        if self.body.len() > handle.claim.max_result() {
-                            self.end(true).await;
-                            self.body = Vec::new();
-                        }
-                    }
-                    let delivered = chunk.is_empty() || client.send(Ok(chunk)).await.is_ok();
-                    if !delivered && self.handle.is_none() {
-                        return;
-                    }
-                }
+                next = self.next() => match next {
+                    Some(Ok(chunk)) => self.body.extend_from_slice(&chunk),
+                    other => ended = Some(other),
+                },
             }
-            next = self.next().await;
+        }
+        self.end(!matches!(ended, Some(Some(Err(_))))).await;
+
+        let mut next = Some(Ok(Bytes::from(std::mem::take(&mut self.body)).slice(sent..)));
+        while let Some(chunk) = next {
+            let (failed, empty) = (chunk.is_err(), chunk.as_ref().is_ok_and(Bytes::is_empty));
+            if !empty && client.send(chunk).await.is_err() || failed {
+                return;
+            }
+            next = match ended.take() {
+                Some(last) => last,
+                None => self.next().await,
+            };
         }
     }
 

@@ -136,7 +136,9 @@ impl<F: Framework> Visit<F> {
         let refunds = |rule: &&RateRule| rule.refund_on.iter().any(|statuses| statuses.contains(&status));
         for mut receipt in std::mem::take(&mut self.receipts) {
             receipt.retain(|name| self.rules.limits.iter().filter(refunds).any(|rule| *rule.name == *name));
-            let _ = self.gate.limiter.refund(receipt).await;
+            for (rule, status, at) in self.gate.limiter.refund_and_peek(receipt).await.unwrap_or_default() {
+                self.limits.revise(rule.name(), status, at);
+            }
         }
     }
 }

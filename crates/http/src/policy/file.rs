@@ -174,8 +174,8 @@ pub(super) fn dialect<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Dial
     match String::deserialize(deserializer)?.to_ascii_lowercase().as_str() {
         "draft-6" => Ok(Dialect::Draft6),
         "x-ratelimit" => Ok(Dialect::XRateLimit),
-        "draft" => Ok(Dialect::Draft),
+        "draft-8" => Ok(Dialect::Draft8),
         "none" => Ok(Dialect::None),
-        other => Err(D::Error::unknown_variant(other, &["draft-6", "x-ratelimit", "draft", "none"])),
+        other => Err(D::Error::unknown_variant(other, &["draft-6", "x-ratelimit", "draft-8", "none"])),
     }
 }

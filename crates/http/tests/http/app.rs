@@ -83,6 +83,13 @@ impl Handler {
                     });
                     content = Content::Stream(stream::iter([Ok(format!("run {run} ").into())]).chain(last).boxed());
                 }
+                "long-stream" => {
+                    let chunks = stream::iter(0..240).then(async |_| {
+                        tokio::task::yield_now().await;
+                        Ok(vec![b'x'; 1 << 16].into())
+                    });
+                    content = Content::Stream(chunks.boxed());
+                }
                 number => status = number.parse().unwrap(),
             }
         }

@@ -12,6 +12,7 @@ crate::everywhere!(
     status_and_the_handlers_word_decide_what_is_kept,
     keep_everything_still_frees_the_key_before_the_handler,
     unknown_outcome_is_taken_over_or_held,
+    refused_takeover_forgets_no_unknown_outcome,
     limit_on_new_work_spares_replays_and_frees_the_key,
     full_store_keeps_its_records_and_refuses_new_keys,
     misused_claim_is_an_error_that_names_the_fix,
@@ -83,6 +84,14 @@ async fn bad_key_is_never_ignored_and_a_safe_method_is<F: Serve>(setup: Setup) {
     }
 }
 
+async fn refused_takeover_forgets_no_unknown_outcome<F: Serve>(setup: Setup) {
+    let app = setup.start::<F>(POLICY);
+    for status in [500, 401] {
+        assert_eq!(app.keyed("k", &status.to_string()).answer().await.status, status);
+    }
+    assert!(app.keyed("k", "attempt").answer().await.header("x-attempt").starts_with("2 "));
+}
+
 /// Sends each `orders` under a key of its own, and then a plain retry.
 async fn retries<F: Serve>(setup: &Setup, settings: &str, cases: &[(&str, u16, &str)]) {
     for (orders, status, retry) in cases {
@@ -98,6 +107,7 @@ async fn status_and_the_handlers_word_decide_what_is_kept<F: Serve>(setup: Setup
         ("300", 300, "300 run 1"),
         ("404", 404, "201 run 2"),
         ("refuse", 402, "201 run 2"),
+        ("408", 408, held),
         ("500", 500, held),
         ("panic", 500, held),
         ("nothing-happened 500", 500, "201 run 2"),

@@ -83,7 +83,7 @@ async fn each_dialect_tells_the_same_story<F: Serve>(setup: Setup) {
         ["201", "429    10"]
     );
 
-    let draft = setup.start::<F>(&format!("headers = 'draft'\n{rules}"));
+    let draft = setup.start::<F>(&format!("headers = 'draft-8'\n{rules}"));
     for status in [201, 429] {
         let answer = draft.post("/pay").answer().await;
         let items = |name, parameters: [&str; 2]| -> Vec<_> {
@@ -193,7 +193,9 @@ async fn status_refunds_its_own_rule_alone<F: Serve>(setup: Setup) {
     {
         assert_eq!(login(email, status).await, wanted);
     }
-    assert_eq!([login("b", 200).await, login("b", 200).await, login("b", 200).await], [200, 200, 429]);
+    let refunded = app.post("/v1/login").json(&json!({ "email": "b" })).answer().await;
+    assert_eq!(refunded.limits(), "201 6 1 60");
+    assert_eq!([login("b", 200).await, login("b", 200).await], [200, 429]);
 }
 
 struct Failing(StoreErrorKind);

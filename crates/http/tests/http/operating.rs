@@ -5,6 +5,7 @@ use crate::app::{Ask, Serve, Setup, secs};
 crate::everywhere!(
     operator_sees_why_and_resets,
     operator_resolves_or_forgets_a_held_key,
+    limit_by_ip_outlasts_a_swap,
     swapped_policy_keeps_usage_and_records
 );
 
@@ -47,6 +48,14 @@ async fn operator_resolves_or_forgets_a_held_key<F: Serve>(setup: Setup) {
     assert_eq!(app.keyed("k", "").answer().await.summary(), "201 it was paid");
     app.gate.idempotency().forget(&key).await.unwrap();
     assert_eq!(app.keyed("k", "").answer().await.summary(), "201 run 2");
+}
+
+async fn limit_by_ip_outlasts_a_swap<F: Serve>(setup: Setup) {
+    let policy = "idempotency.all = { scope = [] }";
+    let app = setup.start_with::<F>(policy, |builder| builder.limit_by_ip(Quota::per_minute(1)));
+    assert_eq!(app.post("/pay").answer().await.status, 201);
+    app.gate.set_policy(&policy.parse().unwrap()).unwrap();
+    assert_eq!(app.post("/pay").answer().await.status, 429);
 }
 
 async fn swapped_policy_keeps_usage_and_records<F: Serve>(setup: Setup) {

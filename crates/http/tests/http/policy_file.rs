@@ -28,7 +28,7 @@ fn file_reads_the_same_however_it_was_saved() {
 
 #[test]
 fn file_with_no_rules_is_refused() {
-    for text in ["", "# nothing yet\n", "headers = 'draft'\n[limit]\n"] {
+    for text in ["", "# nothing yet\n", "headers = 'draft-8'\n[limit]\n"] {
         assert!(text.parse::<Policy>().unwrap_err().to_string().contains("no rules"), "{text:?}");
     }
 }
@@ -80,7 +80,7 @@ fn fault_is_refused_with_its_line_field_and_cause() {
 
 #[test]
 fn code_says_all_that_a_file_can() {
-    let file = "exempt = ['/up']\nattributes = ['region']\nheaders = 'draft'\nshadow = true\ntrusted_proxies = ['::1']
+    let file = "exempt = ['/up']\nattributes = ['region']\nheaders = 'draft-8'\nshadow = true\ntrusted_proxies = ['::1']
         forwarding_header = 'Forwarded'\nipv6_prefix = 64\nmax_buffered_body = '1 kB'\nbody_timeout = '5s'
         [limit.a]\nby = ['region']\nquota = 'off'\nroutes = ['/a']\nexcept = ['/b']\ncost = 2\nplans = { p = '1/1m' }
         overrides = [{ when = { account = ['x'] }, quota = 'off' }]\nchanges = [{ at = 1970-01-01T00:00:00Z, plan = 'p', quota = '2/1m' }]
@@ -124,7 +124,7 @@ fn code_says_all_that_a_file_can() {
     let code = Policy::new()
         .exempt(["/up"])
         .attributes(["region"])
-        .headers(Dialect::Draft)
+        .headers(Dialect::Draft8)
         .shadow(true)
         .trusted_proxies(["::1"]);
     let code = code.forwarding_header("Forwarded").ipv6_prefix(64).max_buffered_body(1000).body_timeout(five);

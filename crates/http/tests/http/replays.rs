@@ -6,6 +6,7 @@ const POLICY: &str = "limit.api = { by = [], quota = '100/1m' }
 crate::everywhere!(
     replay_has_the_same_bytes_and_the_answers_own_headers,
     stream_arrives_as_it_comes_and_is_recorded_even_if_its_client_leaves,
+    stream_is_recorded_while_its_client_does_not_read,
     broken_stream_is_never_replayed,
     oversized_response_reaches_its_first_caller_and_never_runs_again,
 );
@@ -44,6 +45,13 @@ async fn stream_arrives_as_it_comes_and_is_recorded_even_if_its_client_leaves<F:
         }
         assert_eq!(app.settled(app.keyed(&key, "")).await.summary(), format!("201 run {run} ends"));
     }
+}
+
+async fn stream_is_recorded_while_its_client_does_not_read<F: Serve>(setup: Setup) {
+    let app = setup.start::<F>("idempotency.all = { scope = [], max_result = '16 MiB' }");
+    let unread = app.keyed("k", "long-stream").send().await.unwrap();
+    assert_eq!(app.settled(app.keyed("k", "")).await.body.len(), 240 << 16);
+    assert_eq!((unread.bytes().await.unwrap().len(), app.runs()), (240 << 16, 1));
 }
 
 async fn broken_stream_is_never_replayed<F: Serve>(setup: Setup) {
