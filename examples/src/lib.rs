@@ -9,6 +9,7 @@ pub mod tracking;
 mod credential;
 mod demo;
 mod flags;
+mod request_id;
 mod serve;
 mod wallet;
 

@@ -87,7 +87,7 @@ impl Service<catraca_actix::Actix> {
         let gate = self.gate.clone();
         let app = move || {
             let app = App::new().app_data(web::PayloadConfig::new(2 << 20)).configure(routes.clone());
-            app.wrap(from_fn(crate::demo::actix_delay)).wrap(gate.layer()).wrap(from_fn(crate::tracking::request_id))
+            app.wrap(from_fn(crate::demo::actix_delay)).wrap(gate.layer()).wrap(from_fn(crate::request_id::assign))
         };
         let server =
             HttpServer::new(app).disable_signals().shutdown_timeout(PATIENCE.as_secs()).listen(self.bind()?)?.run();

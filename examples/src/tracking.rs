@@ -1,9 +1,5 @@
 //! Marketing events, under actix.
 
-use actix_web::body::MessageBody;
-use actix_web::dev::{ServiceRequest, ServiceResponse};
-use actix_web::http::header::{HeaderName, HeaderValue};
-use actix_web::middleware::Next;
 use actix_web::{HttpResponse, web};
 use catraca_actix::{Actix, Caller, GateBuilder, Refusal, RefusalKind, Rejection};
 use serde_json::{Value, json};
@@ -13,7 +9,6 @@ use crate::demo::{new_id, not_found, parse};
 
 /// The built-in policy.
 pub const POLICY: &str = include_str!("../policies/tracking.toml");
-const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 /// Adds authentication and the error envelope.
 pub fn gate(builder: GateBuilder<Actix>) -> GateBuilder<Actix> {
@@ -36,18 +31,6 @@ pub fn gate(builder: GateBuilder<Actix>) -> GateBuilder<Actix> {
             let error = json!({ "type": kind, "code": code, "message": refusal.message(), "request_id": request.header("x-request-id") });
             refusal.clone().with_status(status).to_json(&json!({ "error": error }))
         })
-}
-
-/// Goes outside the gate, so that the envelope can read the id and a replay gets a new one.
-pub(crate) async fn request_id(
-    mut request: ServiceRequest,
-    next: Next<impl MessageBody>,
-) -> actix_web::Result<ServiceResponse<impl MessageBody>> {
-    let id = HeaderValue::try_from(new_id("req"))?;
-    request.headers_mut().insert(REQUEST_ID, id.clone());
-    let mut response = next.call(request).await?;
-    response.headers_mut().insert(REQUEST_ID, id);
-    Ok(response)
 }
 
 /// The routes.

@@ -269,7 +269,7 @@ impl Counter {
     pub(crate) fn is_valid(&self) -> bool {
         self.at <= Timestamp::MAX.0
             && match &self.usage {
-                Usage::Sliding(log) => log.is_valid(),
+                Usage::Sliding(log) => log.is_valid(self.at),
                 Usage::Gcra(gcra) => gcra.is_valid(),
                 Usage::Fixed(fixed) => fixed.used <= MAX_LIMIT && (self.at + 1..1 << 53).contains(&fixed.end),
             }

@@ -135,9 +135,10 @@ impl Log {
         self.total = 0;
     }
 
-    pub fn is_valid(&self) -> bool {
+    pub fn is_valid(&self, latest_charge: u64) -> bool {
         (1..=micros(MAX_PERIOD)).contains(&self.window)
             && self.hits.len() < CAPACITY
+            && self.hits.iter().map(|hit| hit.at).chain([latest_charge]).is_sorted()
             && self.total <= MAX_LIMIT
             && self.total == self.hits.iter().map(|hit| hit.cost).sum::<u64>()
     }

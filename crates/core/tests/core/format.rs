@@ -75,6 +75,18 @@ fn newer_or_corrupt_cell_is_an_error_and_never_absent() {
     }
 }
 
+#[test]
+fn log_with_hits_out_of_order_or_after_its_latest_charge_is_corrupt() {
+    // The low byte of the second hit's time.
+    for byte in [0x00, 0xff] {
+        let mut cells = Cells::default();
+        assert!(cells.check(&RATES[..1], START + 1).is_allowed() && cells.check(&RATES[..1], START + 2).is_allowed());
+        cells.0.values_mut().for_each(|cell| cell[41 + 14] = byte);
+        let checked = cells.counters(&RATES[..1], CounterAction::Check { valid: Span::ALWAYS }, START + 3);
+        assert_eq!(checked.unwrap_err().kind(), StoreErrorKind::Corrupt);
+    }
+}
+
 proptest! {
     #![proptest_config(crate::seeded(2000))]
 
