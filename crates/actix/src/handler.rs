@@ -101,6 +101,7 @@ impl FromRequest for RequestClaim {
     type Future = Ready<Result<Self, Rejection>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        ready(request.extensions().get().cloned().map(Self).ok_or_else(|| ClaimHandle::missing().into()))
+        let extensions = request.extensions();
+        ready(extensions.get().cloned().map(Self).ok_or_else(|| ClaimHandle::missing(extensions.get()).into()))
     }
 }

@@ -73,7 +73,7 @@ impl<S: Sync> FromRequestParts<S> for RequestClaim {
     type Rejection = Rejection;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Rejection> {
-        Ok(Self(parts.extensions.get().cloned().ok_or_else(ClaimHandle::missing)?))
+        Ok(Self(parts.extensions.get().cloned().ok_or_else(|| ClaimHandle::missing(parts.extensions.get()))?))
     }
 }
 

@@ -10,6 +10,9 @@ pub enum Error {
     /// A setting or an argument is out of range, or the API was used wrongly. The text names the fix.
     #[error("{0}")]
     Invalid(String),
+    /// A cost is above its limit, so [waiting](crate::Limiter::wait) cannot help.
+    #[error("the cost is above the limit itself, so waiting cannot help")]
+    NeverFits,
     /// An earlier attempt with this key is still running. Try again soon.
     #[error("an earlier attempt with this idempotency key is still running")]
     InProgress,

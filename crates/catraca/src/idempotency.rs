@@ -144,6 +144,11 @@ impl Idempotency {
 #[doc(hidden)]
 impl Idempotency {
     pub async fn claim_on(&self, terms: &Terms, key: &Key, caller: Option<&dyn Attributes>) -> Result<Claimed, Error> {
+        if key.is_empty {
+            return Err(Error::invalid(
+                "an idempotency key cannot be empty, or all work without one would run only once",
+            ));
+        }
         let (kind, claimed) = match self.ask(key, terms.clone(), String::new()).await? {
             Ok(claim) if claim.attempt() == 1 => (EventKind::Claimed, Claimed::New(claim)),
             Ok(claim) => (EventKind::TookOver, Claimed::New(claim)),

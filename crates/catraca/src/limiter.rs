@@ -109,18 +109,18 @@ impl Limiter {
         self.check_for(charges.as_ref(), None).await
     }
 
-    /// Waits until the charges fit, and spends them. A cost that can never fit returns at once, as its decision.
-    /// Waiters are not served in order.
+    /// Waits until the charges fit, and spends them. Waiters are not served in order.
     ///
     /// # Errors
     ///
-    /// As for [`check`](Self::check).
-    pub async fn wait<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<Decision, Error> {
+    /// [`Error::NeverFits`] at once for a cost above its limit, and else as for [`check`](Self::check).
+    pub async fn wait<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<(), Error> {
         loop {
             let decision = self.check(charges.as_ref()).await?;
             match decision.retry_after() {
                 Some(wait) => tokio::time::sleep(wait).await,
-                None => return Ok(decision),
+                None if decision.is_allowed() => return Ok(()),
+                None => return Err(Error::NeverFits),
             }
         }
     }

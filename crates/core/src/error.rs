@@ -1,4 +1,5 @@
 use std::error::Error;
+use std::fmt;
 use std::sync::Arc;
 
 /// Why a store could not answer.
@@ -11,13 +12,21 @@ use std::sync::Arc;
 ///     .with_possible_write();
 /// assert!(error.may_have_written());
 /// ```
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[error("{message}")]
 pub struct StoreError {
     kind: StoreErrorKind,
     may_have_written: bool,
     message: Arc<str>,
     source: Option<Arc<dyn Error + Send + Sync>>,
+}
+
+/// One line, since this is what `main` prints.
+impl fmt::Debug for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let written = if self.may_have_written { ", and may have written" } else { "" };
+        write!(f, "{} ({:?}{written})", self.message, self.kind)
+    }
 }
 
 /// The kinds of [`StoreError`]. Only an [outage](Self::is_outage) lets a limit fail open.

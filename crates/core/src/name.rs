@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-/// Who or what is counted: one text, several parts, or `()` for everyone together.
+/// Who or what is counted: one text, several parts, or `()` for everyone together. A number goes as its text.
 ///
 /// ```
 /// # use catraca_core::Subject;

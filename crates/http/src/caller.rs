@@ -8,8 +8,8 @@ pub(crate) const BUILT_IN: [&str; 4] = ["account", "api_key", "environment", "pl
 
 /// Who is calling, as the application states it. Rules choose which attributes they count by.
 ///
-/// Handlers find it among the request's extensions. An application that authenticates in its own middleware puts it
-/// there itself. Its `Debug` output shows no value.
+/// Handlers take it as `Extension<Caller>` under axum, or `ReqData<Caller>` under actix. An application that authenticates
+/// in its own middleware puts it into the request's extensions itself. Its `Debug` output shows no value.
 ///
 /// ```
 /// use catraca_http::{Caller, Quota};
@@ -72,7 +72,7 @@ impl Caller {
         self
     }
 
-    /// Gives this request its own cost under the limit `rule`.
+    /// Gives this request its own cost under the limit `rule`. Like a quota, it is ignored if the policy has no such limit.
     pub fn cost(mut self, rule: &str, cost: u64) -> Self {
         Arc::make_mut(&mut self.0).costs.push((rule.into(), cost));
         self

@@ -6,7 +6,7 @@ use futures_util::{FutureExt, StreamExt};
 
 use crate::framework::{Framework, Reply};
 use crate::rules::KeyRule;
-use crate::{Refusal, RefusalKind, replay};
+use crate::{Limits, Refusal, RefusalKind, replay};
 
 /// A handler's view of the claim on its request's idempotency key. Each adapter's `RequestClaim` extracts it.
 #[derive(Debug)]
@@ -40,9 +40,15 @@ impl ClaimHandle {
 /// For the adapters. Not part of the API.
 #[doc(hidden)]
 impl ClaimHandle {
-    pub fn missing() -> Refusal {
-        let fix = "the handler needs a claim, but the request has none: cover its route with an idempotency rule with \
-                   `required = true`, or take an `Option` of the claim";
+    /// For a handler that needs a claim, given what the gate left in the request.
+    pub fn missing(limits: Option<&Limits>) -> Refusal {
+        let fix = match limits.map(|limits| limits.lacks_key) {
+            Some(true) => return Refusal::of(RefusalKind::KeyMissing, "this request needs an idempotency key"),
+            Some(false) => {
+                "the handler needs a claim: cover its route with an idempotency rule, or take an `Option` of it"
+            }
+            None => "the handler needs a claim, but the request passed no gate: add `layer()` around its route",
+        };
         Refusal::of(RefusalKind::Misconfigured, fix)
     }
 

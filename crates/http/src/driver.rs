@@ -41,6 +41,8 @@ pub struct Visit<F> {
     retry_after: Option<Duration>,
     /// Set by the inner half, which then writes the headers for both.
     taken_over: Option<Arc<AtomicBool>>,
+    /// This is the outer half, and an idempotency rule names the request's route.
+    needs_inner_half: bool,
     framework: PhantomData<fn() -> F>,
 }
 
@@ -77,6 +79,7 @@ impl<F: Framework> Visit<F> {
             receipts,
             retry_after,
             taken_over,
+            needs_inner_half: false,
             framework,
         })
     }
@@ -93,7 +96,7 @@ impl<F: Framework> Visit<F> {
     }
 
     pub fn end(&mut self, mut response: F::Response) -> F::Response {
-        if let Some(refusal) = F::take_refusal(&mut response) {
+        if let Some(refusal) = self.refusal_in(&mut response) {
             response = F::replace(response, self.render(refusal));
         }
         self.write_headers(&mut response);
@@ -171,6 +174,8 @@ impl<F: Framework> Visit<F> {
         if self.half == Half::Outer {
             let taken_over = self.taken_over.insert(Arc::default()).clone();
             F::insert(request, Passage { rules: self.rules.clone(), exempt, taken_over });
+            self.needs_inner_half =
+                !exempt && self.rules.keys.iter().any(|it| !it.routes.is_any() && it.covers(request));
         }
         if exempt {
             return Ok(Step::Handler);
@@ -216,13 +221,26 @@ impl<F: Framework> Visit<F> {
         let mut response = next.call(request).await;
         // The body's share of the budget is held until now, since the handler may have had a copy.
         self.known.body = None;
-        match F::take_refusal(&mut response) {
+        match self.refusal_in(&mut response) {
             None => (response, None),
             Some(refusal) => {
                 let kind = refusal.kind();
                 (F::replace(response, self.render(refusal)), Some(kind))
             }
         }
+    }
+
+    /// What the handler raised, or a success that had none of the protection that the policy gives its route.
+    fn refusal_in(&self, response: &mut F::Response) -> Option<Refusal> {
+        if self.needs_inner_half && !self.was_taken_over() && (200..300).contains(&F::status(response)) {
+            let fix = "the handler ran without its idempotency rule: add `inner_layer()` around its route";
+            return Some(Refusal::of(RefusalKind::Misconfigured, fix));
+        }
+        F::take_refusal(response)
+    }
+
+    fn was_taken_over(&self) -> bool {
+        self.taken_over.as_ref().is_some_and(|taken_over| taken_over.load(Relaxed))
     }
 
     fn refuse(&mut self, request: Option<F::Request>, refusal: Refusal) -> F::Response {
@@ -253,7 +271,7 @@ impl<F: Framework> Visit<F> {
     }
 
     fn write_headers(&self, response: &mut F::Response) {
-        if !self.taken_over.as_ref().is_some_and(|taken_over| taken_over.load(Relaxed)) {
+        if !self.was_taken_over() {
             self.limits.write(self.rules.dialect, self.retry_after, |name, value| F::set_header(response, name, value));
         }
     }

@@ -41,6 +41,8 @@ pub struct Limits {
     pub(crate) readings: SmallVec<[Reading; 1]>,
     /// Tells a gate that it has seen the request already.
     pub(crate) gate: usize,
+    /// An idempotency rule covers the request, which came without its optional key.
+    pub(crate) lacks_key: bool,
 }
 
 #[derive(Clone, Debug)]

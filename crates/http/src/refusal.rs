@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::limits::whole_seconds;
 
 /// A request that gets an error instead of its handler's answer. The application can raise one too, and all are
-/// rendered by [one function](crate::GateBuilder::render).
+/// rendered by [one function](crate::GateBuilder::render). A handler returns one as its adapter's `Rejection`.
 ///
 /// ```
 /// use std::time::Duration;
@@ -205,6 +205,7 @@ impl From<Error> for Refusal {
             }
             Error::Store(_) => (RefusalKind::Internal, "stored data cannot be read"),
             Error::InProgress | Error::Lost => return Self::of(RefusalKind::InProgress, error.to_string()),
+            Error::NeverFits => return Self::of(RefusalKind::NeverFits, error.to_string()),
             Error::KeyReused => return Self::of(RefusalKind::KeyReused, error.to_string()),
             Error::OutcomeUnknown => return Self::of(RefusalKind::OutcomeUnknown, error.to_string()),
             Error::NotReplayable => return Self::of(RefusalKind::NotReplayable, error.to_string()),

@@ -5,7 +5,7 @@ use catraca_core::__private::{Digest, digest};
 use crate::Subject;
 
 /// An idempotency key within its scope, and the fingerprint of the request that carries it. It holds digests only,
-/// so a key of any length or content is fine.
+/// so a key of any length or content is fine, except an empty one: claiming that is an error.
 ///
 /// ```
 /// use catraca::Key;
@@ -17,13 +17,14 @@ use crate::Subject;
 pub struct Key {
     pub(super) name: Digest,
     pub(super) fingerprint: Digest,
+    pub(super) is_empty: bool,
 }
 
 impl Key {
     /// `scope` says whose key it is. Equal keys of different scopes are unrelated.
     pub fn new<'a>(scope: impl Into<Subject<'a>>, key: &str) -> Self {
         let scope = scope.into();
-        Self::of_kind("key", scope.parts().iter().copied().chain([key]))
+        Self { is_empty: key.is_empty(), ..Self::of_kind("key", scope.parts().iter().copied().chain([key])) }
     }
 
     /// What the request asks for. The same key with another fingerprint is [`KeyReused`](crate::Error::KeyReused).
@@ -34,7 +35,11 @@ impl Key {
     /// Keys of different kinds never meet.
     #[doc(hidden)]
     pub fn of_kind<'a>(kind: &'a str, parts: impl IntoIterator<Item = &'a str>) -> Self {
-        Self { name: digest(kind, parts.into_iter().map(str::as_bytes)), fingerprint: Digest::default() }
+        Self {
+            name: digest(kind, parts.into_iter().map(str::as_bytes)),
+            fingerprint: Digest::default(),
+            is_empty: false,
+        }
     }
 
     pub(super) fn downstream(&self) -> String {

@@ -23,6 +23,9 @@ impl Idempotency {
     /// even if this future is dropped. It may also end the claim itself, by releasing it or committing its
     /// [completion](Claim::completion).
     ///
+    /// Being a task, the work owns what it uses, as in `async move`. Name its error type, which must be `Send`: your own,
+    /// or `Box<dyn Error + Send + Sync>`.
+    ///
     /// ```
     /// use catraca_store_memory::{Error, Idempotency, Key, MemoryStore};
     ///

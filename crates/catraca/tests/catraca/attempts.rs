@@ -106,3 +106,9 @@ async fn work_may_free_its_key_but_not_drop_its_completion() {
     let forgotten = keys.run_once(&Key::new("acme", "other"), |claim| async { claim.completion(1).map(|_| 1) }).await;
     assert!(matches!(forgotten, Err(Error::Invalid(text)) if text.contains("never committed")));
 }
+
+#[tokio::test]
+async fn empty_key_is_an_error() {
+    let keys = Idempotency::new(catraca_store_memory::MemoryStore::new());
+    assert!(matches!(keys.claim(&Key::new("mail", "")).await, Err(Error::Invalid(text)) if text.contains("empty")));
+}

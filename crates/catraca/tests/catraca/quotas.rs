@@ -72,7 +72,7 @@ async fn waiting_takes_just_as_long_as_the_quota_needs() {
     let (limiter, started) = (Limiter::new(Switched::new()), Instant::now());
     let api = Limit::new("api", Quota::per_minute(2)).unwrap();
     for _ in 0..7 {
-        assert!(limiter.wait(api.of("a")).await.unwrap().is_allowed());
+        limiter.wait(api.of("a")).await.unwrap();
     }
     assert_eq!(started.elapsed(), secs(180));
 }

@@ -37,7 +37,8 @@ pub async fn wait_is_the_longest_of_all_limits(rig: Rig) {
 
 pub async fn cost_above_the_limit_never_fits(rig: Rig) {
     for (api, none) in each_algorithm(10).iter().zip(&each_algorithm(0)) {
-        let decision = rig.limiter.wait(api.of("a").cost(11)).await.unwrap();
+        assert!(matches!(rig.limiter.wait(api.of("a").cost(11)).await, Err(catraca::Error::NeverFits)));
+        let decision = rig.limiter.check(api.of("a").cost(11)).await.unwrap();
         assert_eq!((decision.verdict(), decision.retry_after()), (Verdict::NeverFits, None));
         assert_eq!(rig.check(none.of("a")).await.verdict(), Verdict::NeverFits);
         assert!(rig.check(api.of("a").cost(10)).await.is_allowed());

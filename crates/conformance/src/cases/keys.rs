@@ -46,8 +46,13 @@ pub async fn mismatch_is_reported_before_in_progress(rig: Rig) {
 
 pub async fn scopes_keep_equal_keys_apart(rig: Rig) {
     let keys = rig.keys().build().unwrap();
-    let all =
-        [Key::new("a", "1"), Key::new("b", "1"), Key::new(&["a", ""], "1"), Key::new((), "a1"), Key::new("a1", "")];
+    let all = [
+        Key::new("a", "1"),
+        Key::new("b", "1"),
+        Key::new(&["a", ""], "1"),
+        Key::new((), "a1"),
+        Key::new(&["", "a"], "1"),
+    ];
     for (index, key) in (0..).zip(all) {
         claim(&keys, key).await.complete(&[index]).await.unwrap();
     }

@@ -38,7 +38,10 @@ impl<F: Framework> Visit<F> {
     }
 
     async fn claim_under(&mut self, rule: &Arc<KeyRule>, request: &mut F::Request) -> Result<Option<Keyed>, Refusal> {
-        let Some(text) = rule.read(&self.known.with::<F>(&self.gate.hooks, request))? else { return Ok(None) };
+        let Some(text) = rule.read(&self.known.with::<F>(&self.gate.hooks, request))? else {
+            self.limits.lacks_key = true;
+            return Ok(None);
+        };
         if rule.reads_body() {
             self.read_body(request).await;
         }

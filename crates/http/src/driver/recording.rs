@@ -55,7 +55,7 @@ impl<F: Framework, N: Next<F>> Work<F, N> {
         let (mut stream, limit) = (None, handle.claim.max_result());
         match handle.claim.mark() {
             Mark::Uncommitted if status < 400 => {
-                let fix = "the handler made a completion, but never passed it to the store's `commit`";
+                let fix = "the handler made a completion, but never passed it to the store's `commit`: a retry will run it again";
                 response = F::replace(response, visit.render(Refusal::of(RefusalKind::Misconfigured, fix)));
             }
             Mark::Uncommitted | Mark::Ended => {}

@@ -36,7 +36,7 @@ pub(crate) trait Facts<'a> {
         match self.value(source, routes)? {
             Some(value) if value.len() > MAX_VALUE_BYTES => Err(source.unreadable("is longer than 1024 bytes")),
             Some(value) if !value.is_empty() => Ok(value),
-            _ => Err(source.missing(self.caller().is_some())),
+            _ => Err(source.missing(self.caller())),
         }
     }
 }
@@ -84,9 +84,12 @@ impl Source {
         Refusal::of(RefusalKind::InvalidRequest, format!("`{self}` {why}"))
     }
 
-    fn missing(&self, identified: bool) -> Refusal {
+    fn missing(&self, caller: Option<&Caller>) -> Refusal {
         let fix = match self {
-            Self::Caller(_) if identified => {
+            Self::Caller(_) if caller.is_some_and(Caller::is_anonymous) => {
+                return self.unreadable("is needed for this request, and the caller has not signed in");
+            }
+            Self::Caller(_) if caller.is_some() => {
                 "set it on the `Caller`, or return `Caller::anonymous()` to skip such limits"
             }
             Self::Caller(_) => {

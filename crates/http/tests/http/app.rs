@@ -104,6 +104,7 @@ pub enum Mount {
     /// Around middleware that takes the account from `x-user`, and refuses a request without it.
     Halves,
     HalvesSwapped,
+    OuterAlone,
     Twice,
 }
 
@@ -156,6 +157,7 @@ impl Serve for Axum {
             Mount::Whole => app.layer(gate.layer()),
             Mount::Halves => app.layer(gate.inner_layer()).layer(authenticate).layer(gate.outer_layer()),
             Mount::HalvesSwapped => app.layer(gate.outer_layer()).layer(gate.inner_layer()),
+            Mount::OuterAlone => app.layer(gate.outer_layer()),
             Mount::Twice => app.layer(gate.layer()).layer(gate.layer()),
         };
         let listener = tokio::net::TcpListener::from_std(listener).unwrap();
@@ -203,7 +205,7 @@ impl Serve for Actix {
             let (inner, outer) = match mount {
                 Mount::Whole | Mount::Twice => (gate.layer(), gate.layer()),
                 Mount::Halves => (gate.inner_layer(), gate.outer_layer()),
-                Mount::HalvesSwapped => (gate.outer_layer(), gate.inner_layer()),
+                Mount::HalvesSwapped | Mount::OuterAlone => (gate.outer_layer(), gate.inner_layer()),
             };
             let forgets = async |claim: RequestClaim| {
                 claim.completion(HttpResponse::Ok().finish()).map(|_| "").map_err(Rejection::from)
@@ -221,7 +223,7 @@ impl Serve for Actix {
                 .route("/forgets-commit", web::post().to(forgets))
                 .wrap(inner)
                 .wrap(Condition::new(mount == Mount::Halves, from_fn(authenticate)))
-                .wrap(Condition::new(mount != Mount::Whole, outer))
+                .wrap(Condition::new(!matches!(mount, Mount::Whole | Mount::OuterAlone), outer))
         };
         tokio::spawn(HttpServer::new(app).workers(4).disable_signals().listen(listener).unwrap().run());
     }

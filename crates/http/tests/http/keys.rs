@@ -1,7 +1,7 @@
 use catraca_store_memory::MemoryStore;
 use reqwest::Method;
 
-use crate::app::{Ask, Serve, Setup, secs};
+use crate::app::{Ask, Mount, Serve, Setup, secs};
 
 pub const POLICY: &str = "idempotency.all = { scope = ['account'] }";
 
@@ -175,8 +175,14 @@ async fn full_store_keeps_its_records_and_refuses_new_keys<F: Serve>(setup: Setu
 
 async fn misused_claim_is_an_error_that_names_the_fix<F: Serve>(setup: Setup) {
     let app = setup.start::<F>(POLICY);
+    assert_eq!(app.post("/needs-claim").answer().await.summary(), "400 idempotency_key_missing");
+    assert_eq!(app.keyed("k", "").bearer_auth("anonymous").answer().await.summary(), "400 invalid_request");
+    let other = "idempotency.pay = { routes = ['POST /pay'], scope = [] }";
+    let (uncovered, half) = (setup.start::<F>(other), Setup { mount: Mount::OuterAlone, ..setup }.start::<F>(other));
+    assert_eq!(half.post("/orders/1").answer().await.status, 201);
     let cases = [
-        (app.post("/needs-claim"), "required = true"),
+        (uncovered.post("/needs-claim"), "cover its route"),
+        (half.keyed("k", ""), "`inner_layer()`"),
         (app.post("/forgets-commit").header("idempotency-key", "k"), "`commit`"),
     ];
     for (request, fix) in cases {
