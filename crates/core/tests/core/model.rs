@@ -49,7 +49,7 @@ pub type Step = (u64, u64, Option<usize>);
 pub fn play_limit(rate: Rate, steps: &[Step]) {
     let (mut cells, mut now) = (Cells::default(), START);
     let (mut hits, mut receipts) = (Vec::<(u64, u64)>::new(), Vec::<LimitStatus>::new());
-    let mut refunded = false;
+    let (mut refunded, mut too_late) = (false, Vec::new());
     for &(pause, cost, refund) in steps {
         now += pause;
         let before = cells.clone();
@@ -61,7 +61,9 @@ pub fn play_limit(rate: Rate, steps: &[Step]) {
                 hits.push((now, cost));
                 receipts.push(decision.limits()[0]);
             }
-            Verdict::Denied if exact => assert!(!fits(rate, &hits, cost, now, lateness(rate)), "refused too soon"),
+            Verdict::Denied if exact => {
+                assert!(!fits(rate, &[&hits[..], &too_late].concat(), cost, now, lateness(rate)), "refused too soon");
+            }
             verdict => assert_eq!(verdict == Verdict::NeverFits, cost > rate.limit()),
         }
         if let Some(wait) = decision.retry_after().map(micros) {
@@ -70,7 +72,11 @@ pub fn play_limit(rate: Rate, steps: &[Step]) {
             assert!(cells.clone().check(&[(rate, cost)], now + wait).is_allowed(), "the wait is too short");
         }
         if let Some(index) = refund.filter(|_| !hits.is_empty()).map(|back| hits.len() - 1 - back % hits.len()) {
-            let (cost, stamp) = (hits.remove(index).1, receipts.remove(index).stamp().unwrap());
+            let ((at, cost), stamp) = (hits.remove(index), receipts.remove(index).stamp().unwrap());
+            // Past its window a hit is not refunded, and a merged log may hold it a little longer.
+            if matches!(rate, Rate::Sliding { window, .. } if at + window <= now) {
+                too_late.push((at, cost));
+            }
             cells.counters(&[(rate, cost)], CounterAction::Refund(vec![stamp]), now).unwrap();
             refunded = true;
         }
