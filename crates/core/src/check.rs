@@ -60,7 +60,7 @@ pub fn check_one(demand: &Demand, counter: &mut Option<Counter>, now: Timestamp,
         *out = try_charge(demand, counter, now).unwrap_or_else(|| read(demand, counter, now));
     }
     match counter.as_mut().and_then(|counter| counter.try_charge_again(demand.rate, demand.cost, now)) {
-        Some((level, stamp)) => *out = LimitStatus::new(demand, Verdict::Allowed, level, Some(stamp)),
+        Some((level, stamp)) => *out = LimitStatus::lazy(demand, Verdict::Allowed, level, Some(stamp)),
         None => otherwise(demand, counter, now, out),
     }
 }
@@ -86,5 +86,5 @@ fn read(demand: &Demand, counter: &Option<Counter>, now: Timestamp) -> LimitStat
 
 fn try_charge(demand: &Demand, counter: &mut Option<Counter>, now: Timestamp) -> Option<LimitStatus> {
     let (level, stamp) = Counter::try_charge(counter, demand.rate, demand.cost, now)?;
-    Some(LimitStatus::new(demand, Verdict::Allowed, level, Some(stamp)))
+    Some(LimitStatus::new(demand, Verdict::Allowed, level.get(), Some(stamp)))
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::Timestamp;
 use crate::fixed_window::{FixedWindow, aligned};
 use crate::gcra::Gcra;
+use crate::level::{LazyLevel, Level};
 use crate::rate::{MAX_LIMIT, Rate};
 use crate::sliding_window::Log;
 
@@ -37,32 +38,6 @@ enum Usage {
 pub struct Stamp {
     pub at: u64,
     pub generation: u32,
-}
-
-/// What is left of a limit, and the microseconds until a cost fits, until one more unit is back and until all are.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[doc(hidden)]
-pub struct Level {
-    pub remaining: u64,
-    pub retry: u64,
-    pub next_unit: u64,
-    pub full: u64,
-}
-
-impl Level {
-    /// `wait` gives the time until some units fit. It is asked only about more than remain and at most `limit`.
-    #[inline(always)]
-    pub(crate) fn from_waits(limit: u64, remaining: u64, cost: u64, full: u64, wait: impl Fn(u64) -> u64) -> Self {
-        let retry = if cost > remaining && cost <= limit { wait(cost) } else { 0 };
-        let next_unit = if remaining < limit { wait(remaining + 1) } else { 0 };
-        Self { remaining, retry, next_unit, full }
-    }
-
-    #[inline(always)]
-    pub fn map_waits(self, map: impl Fn(u64) -> u64) -> Self {
-        let map = |wait| if wait == 0 { 0 } else { map(wait) };
-        Self { remaining: self.remaining, retry: map(self.retry), next_unit: map(self.next_unit), full: map(self.full) }
-    }
 }
 
 impl Counter {
@@ -132,7 +107,12 @@ impl Counter {
     }
 
     /// Spends `cost` if it fits and is not zero. Otherwise the counter is left as it was.
-    pub(crate) fn try_charge(slot: &mut Option<Self>, rate: Rate, cost: u64, now: Timestamp) -> Option<(Level, Stamp)> {
+    pub(crate) fn try_charge(
+        slot: &mut Option<Self>,
+        rate: Rate,
+        cost: u64,
+        now: Timestamp,
+    ) -> Option<(LazyLevel, Stamp)> {
         let mut counter = match slot {
             _ if !rate.can_charge(cost) => return None,
             Some(counter) if counter.follows(rate) => return counter.try_charge_again(rate, cost, now),
@@ -146,7 +126,7 @@ impl Counter {
 
     /// The same, but also `None` if the counter is of another algorithm.
     #[inline(always)]
-    pub(crate) fn try_charge_again(&mut self, rate: Rate, cost: u64, now: Timestamp) -> Option<(Level, Stamp)> {
+    pub(crate) fn try_charge_again(&mut self, rate: Rate, cost: u64, now: Timestamp) -> Option<(LazyLevel, Stamp)> {
         // Each arm names its algorithm again, and so compiles to code for that one alone.
         match (&self.usage, rate) {
             (Usage::Gcra(_), Rate::Gcra { burst, interval }) => {
@@ -161,7 +141,7 @@ impl Counter {
     }
 
     #[inline(always)]
-    fn renew_and_spend(&mut self, rate: Rate, cost: u64, now: Timestamp) -> Option<(Level, Stamp)> {
+    fn renew_and_spend(&mut self, rate: Rate, cost: u64, now: Timestamp) -> Option<(LazyLevel, Stamp)> {
         if !rate.can_charge(cost) {
             return None;
         }
@@ -192,13 +172,13 @@ impl Counter {
     }
 
     #[inline(always)]
-    fn spend(&mut self, rate: Rate, cost: u64, clock: u64) -> Option<(Level, Stamp)> {
+    fn spend(&mut self, rate: Rate, cost: u64, clock: u64) -> Option<(LazyLevel, Stamp)> {
         let (now, limit) = (clock.max(self.at), rate.limit());
         let mut voids_receipts = false;
         let level = match (&mut self.usage, rate) {
             (Usage::Sliding(log), Rate::Sliding { window, .. }) => {
                 voids_receipts = log.window != window;
-                log.try_charge(limit, window, cost, now)?
+                LazyLevel::Known(log.try_charge(limit, window, cost, now)?)
             }
             (Usage::Gcra(gcra), Rate::Gcra { interval, .. }) => {
                 let paid = gcra.after(now - self.at, interval);
@@ -206,7 +186,7 @@ impl Counter {
                     return None;
                 }
                 *gcra = Gcra { debt: paid.debt + cost * interval, interval };
-                gcra.level(limit, cost)
+                LazyLevel::Gcra { gcra: *gcra, burst: limit, cost }
             }
             (Usage::Fixed(fixed), _) => {
                 let current = fixed.within(self.at, bounds(rate, clock)?);
@@ -215,14 +195,14 @@ impl Counter {
                 }
                 voids_receipts = current.used < fixed.used;
                 *fixed = FixedWindow { used: current.used + cost, ..current };
-                fixed.level(limit, cost, now)
+                LazyLevel::Known(fixed.level(limit, cost, now))
             }
             _ => return None,
         };
         self.at = now;
         self.generation = self.generation.wrapping_add(voids_receipts.into());
         self.limit = limit.try_into().unwrap_or(u32::MAX);
-        let level = if now == clock { level } else { level.map_waits(|wait| wait + (now - clock)) };
+        let level = if now == clock { level } else { level.delayed(now - clock) };
         Some((level, self.stamp()))
     }
 

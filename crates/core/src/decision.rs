@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use crate::Timestamp;
 use crate::check::Demand;
-use crate::counter::{Level, Stamp};
+use crate::counter::Stamp;
+use crate::level::{LazyLevel, Level};
 use crate::statuses::Statuses;
 
 /// The result of a check, or of one limit in it.
@@ -115,10 +116,7 @@ impl Decision {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LimitStatus {
     limit: u64,
-    remaining: u64,
-    retry: u64,
-    next_unit: u64,
-    full: u64,
+    level: LazyLevel,
     charged_at: u64,
     generation: u32,
     charged: bool,
@@ -144,22 +142,22 @@ impl LimitStatus {
 
     /// What can still be spent now.
     pub fn remaining(&self) -> u64 {
-        self.remaining
+        self.level().remaining
     }
 
     /// The time until the same cost fits, after any charge. Zero if it fits now, or never will.
     pub fn retry_after(&self) -> Duration {
-        Duration::from_micros(self.retry)
+        Duration::from_micros(self.level().retry)
     }
 
     /// The time until [`remaining`](Self::remaining) grows. Zero if nothing is spent.
     pub fn next_unit_after(&self) -> Duration {
-        Duration::from_micros(self.next_unit)
+        Duration::from_micros(self.level().next_unit)
     }
 
     /// The time until the whole limit is back.
     pub fn full_after(&self) -> Duration {
-        Duration::from_micros(self.full)
+        Duration::from_micros(self.level().full)
     }
 }
 
@@ -168,21 +166,14 @@ impl LimitStatus {
 impl LimitStatus {
     #[inline(always)]
     pub fn new(demand: &Demand, verdict: Verdict, level: Level, stamp: Option<Stamp>) -> Self {
+        Self::lazy(demand, verdict, LazyLevel::Known(level), stamp)
+    }
+
+    #[inline(always)]
+    pub(crate) fn lazy(demand: &Demand, verdict: Verdict, level: LazyLevel, stamp: Option<Stamp>) -> Self {
         let Stamp { at: charged_at, generation } = stamp.unwrap_or_default();
         let (limit, shadow) = (demand.rate.limit(), demand.shadow);
-        let Level { remaining, retry, next_unit, full } = level;
-        Self {
-            limit,
-            remaining,
-            retry,
-            next_unit,
-            full,
-            charged_at,
-            generation,
-            charged: stamp.is_some(),
-            verdict,
-            shadow,
-        }
+        Self { limit, level, charged_at, generation, charged: stamp.is_some(), verdict, shadow }
     }
 
     /// For a store to overwrite.
@@ -195,12 +186,13 @@ impl LimitStatus {
         self.charged.then_some(Stamp { at: self.charged_at, generation: self.generation })
     }
 
+    #[inline]
     pub fn level(&self) -> Level {
-        Level { remaining: self.remaining, retry: self.retry, next_unit: self.next_unit, full: self.full }
+        self.level.get()
     }
 
+    #[inline]
     pub fn revised(self, verdict: Verdict, level: Level) -> Self {
-        let Level { remaining, retry, next_unit, full } = level;
-        Self { verdict, remaining, retry, next_unit, full, ..self }
+        Self { verdict, level: LazyLevel::Known(level), ..self }
     }
 }

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::counter::Level;
+use crate::level::Level;
 use crate::rate::MAX_DEBT_NANOS;
 
 /// The debt at the counter's latest charge, and the interval under which it was run up.

@@ -1,15 +1,24 @@
 //! A sliding window's hits, oldest first.
 //!
-//! It is a queue laid out for the cache. With many keys, touching a log's buffer is a miss that costs more than the
-//! rest of a check, so the oldest hit is copied here, and the latest ones wait here and go to the buffer together.
+//! With many keys, touching a log's buffer is a miss that costs more than the rest of a check. So the hits are packed
+//! into words, the latest words wait here and go to the buffer together, and the times at both ends are kept here too.
+//!
+//! A hit of cost 1 that comes within 35 minutes of the one before is one word: the low 31 bits of its time. Any other
+//! is wide: its time and its cost in four words of 31 bits, each with the top bit set.
 
 use std::collections::VecDeque;
 
+use serde::ser::SerializeSeq;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+/// The most hits that are kept apart. A longer log merges them, which makes them wide.
+pub(crate) const EXACT: usize = 128;
 const FRESH: usize = 12;
+const WIDE: u32 = 1 << 31;
+const WIDE_WORDS: usize = 4;
+const LOW_BITS: u64 = (WIDE - 1) as u64;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Hit {
     #[serde(with = "crate::codec::u56")]
     pub at: u64,
@@ -17,89 +26,144 @@ pub(crate) struct Hit {
     pub cost: u64,
 }
 
+impl Hit {
+    fn to_wide(self) -> [u32; WIDE_WORDS] {
+        [self.at, self.at >> 31, self.cost, self.cost >> 31].map(|bits| bits as u32 | WIDE)
+    }
+
+    fn from_wide(words: [u32; WIDE_WORDS]) -> Self {
+        let [at, at_high, cost, cost_high] = words.map(|word| u64::from(word) & LOW_BITS);
+        Self { at: at | at_high << 31, cost: cost | cost_high << 31 }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Hits {
-    settled: VecDeque<Hit>,
-    /// The first of `settled`, if it has any.
-    oldest: Hit,
-    /// The hits after those, each of cost 1, as their times after `base`.
+    settled: VecDeque<u32>,
+    /// The words after the settled ones.
     fresh: [u32; FRESH],
     fresh_count: u8,
-    base: u64,
+    len: u32,
+    /// The times of the first hit and of the last, which mean nothing while there is none.
+    ends: (u64, u64),
 }
 
 impl Hits {
     #[inline]
     pub fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    /// The times of the first hit and of the last.
+    #[inline(always)]
+    pub fn ends(&self) -> Option<(u64, u64)> {
+        (self.len > 0).then_some(self.ends)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Hit> {
+        self.walk().map(|(_, hit)| hit)
+    }
+
+    /// Each hit, with the index of its first word.
+    fn walk(&self) -> impl Iterator<Item = (usize, Hit)> {
+        let (mut next, mut at) = (0, self.ends.0);
+        (0..self.len).map(move |_| {
+            let (index, word) = (next, self.word(next));
+            let (hit, words) = match word & WIDE {
+                0 => (Hit { at: at + (u64::from(word).wrapping_sub(at) & LOW_BITS), cost: 1 }, 1),
+                _ => (self.wide_hit(index), WIDE_WORDS),
+            };
+            (next, at) = (index + words, hit.at);
+            (index, hit)
+        })
+    }
+
+    #[inline]
+    fn word(&self, index: usize) -> u32 {
+        self.settled.get(index).copied().unwrap_or_else(|| self.fresh[index - self.settled.len()])
+    }
+
+    fn wide_hit(&self, index: usize) -> Hit {
+        Hit::from_wide(std::array::from_fn(|offset| self.word(index + offset)))
+    }
+
+    #[inline]
+    fn words(&self) -> usize {
         self.settled.len() + usize::from(self.fresh_count)
     }
 
-    #[inline(always)]
-    pub fn get(&self, index: usize) -> Option<Hit> {
-        match index.checked_sub(self.settled.len()) {
-            None if index == 0 => Some(self.oldest),
-            None => self.settled.get(index).copied(),
-            Some(index) => {
-                self.fresh.get(index).filter(|_| index < self.fresh_count.into()).map(|after| self.fresh_hit(*after))
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn fresh_hit(&self, after: u32) -> Hit {
-        Hit { at: self.base + u64::from(after), cost: 1 }
-    }
-
-    #[inline(always)]
-    pub fn last(&self) -> Option<Hit> {
-        self.get(self.len().checked_sub(1)?)
-    }
-
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = Hit> {
-        (0..self.len()).map(|index| self.get(index).unwrap_or_default())
-    }
-
-    /// `most` is the length that the log can reach, for when the buffer has to grow.
+    /// `most` is the number of hits that the log can reach, for when the buffer has to grow.
     #[inline(always)]
     pub fn push(&mut self, hit: Hit, most: usize) {
-        if hit.cost != 1 {
-            return self.edit(most, |hits| hits.push_back(hit));
+        if self.len == 0 {
+            self.ends = (hit.at, hit.at);
         }
-        if usize::from(self.fresh_count) == FRESH
-            || self.fresh_count > 0 && hit.at.wrapping_sub(self.base) > u32::MAX.into()
-        {
-            self.edit(most, |_| {});
+        if hit.cost == 1 && hit.at.wrapping_sub(self.ends.1) <= LOW_BITS {
+            self.push_word(hit.at as u32 & !WIDE, most);
+        } else {
+            self.push_wide(hit, most);
         }
-        if self.fresh_count == 0 {
-            self.base = hit.at;
+        (self.len, self.ends.1) = (self.len + 1, hit.at);
+    }
+
+    #[inline(never)]
+    fn push_wide(&mut self, hit: Hit, most: usize) {
+        hit.to_wide().into_iter().for_each(|word| self.push_word(word, most));
+    }
+
+    #[inline(always)]
+    fn push_word(&mut self, word: u32, most: usize) {
+        if usize::from(self.fresh_count) >= FRESH {
+            self.settle(most);
         }
-        self.fresh[usize::from(self.fresh_count)] = (hit.at - self.base) as u32;
+        self.fresh[usize::from(self.fresh_count)] = word;
         self.fresh_count += 1;
     }
 
-    pub fn drop_oldest(&mut self, count: usize) {
-        let settled = count.min(self.settled.len());
-        self.settled.drain(..settled);
-        self.oldest = self.settled.front().copied().unwrap_or_default();
-        if count > settled {
-            self.fresh.copy_within(count - settled.., 0);
-            self.fresh_count -= (count - settled) as u8;
+    /// The buffer grows to a word for each hit while none is wide or likely to be, and else to all that it can need.
+    #[inline(never)]
+    fn settle(&mut self, most: usize) {
+        let needed = self.words();
+        if needed > self.settled.capacity() {
+            let room = if needed <= self.len() && most <= EXACT { most } else { most * WIDE_WORDS };
+            self.settled.reserve_exact(room.max(needed) - self.settled.len());
         }
+        self.settled.extend(&self.fresh[..std::mem::take(&mut self.fresh_count).into()]);
     }
 
-    /// Changes the hits as one plain queue, which has room for one more.
-    #[inline(never)]
-    pub fn edit(&mut self, most: usize, change: impl FnOnce(&mut VecDeque<Hit>)) {
-        // Two steps, so that a subject seen a few times costs little and a busy one soon stops allocating.
-        let needed = self.len() + 1;
-        if needed > self.settled.capacity() {
-            self.settled.reserve_exact(if needed <= 4 { 4 } else { needed.max(most) } - self.settled.len());
+    /// Adds `hit`'s cost to the last hit, which must exist and takes its time.
+    pub fn join_last(&mut self, hit: Hit, most: usize) {
+        let end = self.words();
+        let (kept, cost) = match self.word(end - 1) & WIDE {
+            0 => (end - 1, 1),
+            _ => (end - WIDE_WORDS, self.wide_hit(end - WIDE_WORDS).cost),
+        };
+        self.fresh_count = kept.saturating_sub(self.settled.len()) as u8;
+        self.settled.truncate(kept);
+        self.len -= 1;
+        self.push(Hit { at: hit.at, cost: cost + hit.cost }, most);
+    }
+
+    pub fn drop_oldest(&mut self, count: usize) {
+        let Some((words, first)) = self.walk().nth(count) else { return self.clear() };
+        let settled = words.min(self.settled.len());
+        self.settled.drain(..settled);
+        if words > settled {
+            self.fresh.copy_within(words - settled.., 0);
+            self.fresh_count -= (words - settled) as u8;
         }
-        for index in 0..usize::from(std::mem::take(&mut self.fresh_count)) {
-            self.settled.push_back(self.fresh_hit(self.fresh[index]));
-        }
-        change(&mut self.settled);
-        self.oldest = self.settled.front().copied().unwrap_or_default();
+        (self.len, self.ends.0) = (self.len - count as u32, first.at);
+    }
+
+    pub fn clear(&mut self) {
+        self.settled.clear();
+        (self.fresh_count, self.len) = (0, 0);
+    }
+
+    /// Puts `hits` in place of the present ones.
+    pub fn replace(&mut self, hits: &[Hit], most: usize) {
+        self.clear();
+        hits.iter().for_each(|hit| self.push(*hit, most.max(hits.len())));
     }
 }
 
@@ -113,13 +177,57 @@ impl Eq for Hits {}
 
 impl Serialize for Hits {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.iter())
+        let mut sequence = serializer.serialize_seq(Some(self.len()))?;
+        self.iter().try_for_each(|hit| sequence.serialize_element(&hit))?;
+        sequence.end()
     }
 }
 
 impl<'de> Deserialize<'de> for Hits {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let settled = VecDeque::<Hit>::deserialize(deserializer)?;
-        Ok(Self { oldest: settled.front().copied().unwrap_or_default(), settled, ..Self::default() })
+        let mut hits = Self::default();
+        hits.replace(&Vec::deserialize(deserializer)?, 0);
+        Ok(hits)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::{Hit, Hits, LOW_BITS};
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn packed_hits_read_as_a_plain_list(steps in prop::collection::vec((
+            0..12usize,
+            prop_oneof![4 => 0..1000u64, 2 => LOW_BITS - 2..LOW_BITS + 3, 1 => 0..1u64 << 40],
+            prop_oneof![4 => Just(1), 1 => 2..1u64 << 45],
+        ), 0..200)) {
+            let (mut packed, mut plain, mut at) = (Hits::default(), Vec::<Hit>::new(), 1 << 50);
+            for (action, pause, cost) in steps {
+                at += pause;
+                match (action, plain.last_mut()) {
+                    (0, _) => {
+                        let count = (pause as usize % 8).min(plain.len());
+                        packed.drop_oldest(count);
+                        plain.drain(..count);
+                    }
+                    (1 | 2, Some(last)) => {
+                        packed.join_last(Hit { at, cost }, 20);
+                        *last = Hit { at, cost: last.cost + cost };
+                    }
+                    _ => {
+                        packed.push(Hit { at, cost }, 20);
+                        plain.push(Hit { at, cost });
+                    }
+                }
+                prop_assert_eq!(&packed.iter().collect::<Vec<_>>(), &plain);
+                prop_assert_eq!(packed.ends(), plain.first().zip(plain.last()).map(|(first, last)| (first.at, last.at)));
+            }
+        }
     }
 }

@@ -38,6 +38,7 @@ mod fixed_window;
 mod gcra;
 mod hits;
 mod idempotency;
+mod level;
 mod name;
 mod op;
 mod rate;
@@ -64,8 +65,9 @@ pub mod __private {
     pub use crate::bound_op::Work;
     pub use crate::check::{Demand, Span, check, check_one, just_charged};
     pub use crate::codec::{MAX_RESULT_BYTES, corrupt, decode, encode};
-    pub use crate::counter::{Counter, Level, Stamp};
+    pub use crate::counter::{Counter, Stamp};
     pub use crate::idempotency::{ClaimReply, KeyAction, OwnerToken, Settled};
+    pub use crate::level::Level;
     pub use crate::name::{Digest, RuleName, digest};
     pub use crate::op::{Ask, CounterAction, Reply, Request};
     pub use crate::rate::{MAX_DEBT_NANOS, MAX_LIMIT, MAX_PERIOD, Rate};

@@ -4,18 +4,18 @@
 //! and expire with the latest of them, so a unit comes back at most one slice late and the log stays under 2 KB.
 //! The slices are fixed because merging with the previous hit would chain, and never expire.
 
-use std::collections::VecDeque;
-
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
-use crate::counter::Level;
-use crate::hits::{Hit, Hits};
+use crate::hits::{EXACT, Hit, Hits};
+use crate::level::Level;
 use crate::rate::{MAX_LIMIT, MAX_PERIOD};
 use crate::timestamp::micros;
 
-const EXACT: usize = 128;
 /// A window touches 129 slices, and one more hit is added before a merge.
 const CAPACITY: usize = EXACT + 2;
+
+type Unpacked = SmallVec<[Hit; CAPACITY]>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(align(64))]
@@ -35,103 +35,89 @@ impl Log {
     }
 
     /// How many hits have left the window at `now`, and the cost of those that have not.
-    #[inline(always)]
     fn split(&self, now: u64, window: u64) -> (usize, u64) {
-        let (mut expired, mut used) = (0, self.total);
-        while let Some(hit) = self.hits.get(expired).filter(|hit| hit.at + window <= now) {
-            used -= hit.cost;
-            expired += 1;
-        }
-        (expired, used)
+        let expired = self.hits.iter().take_while(|hit| hit.at + window <= now);
+        expired.fold((0, self.total), |(count, used), hit| (count + 1, used - hit.cost))
     }
 
-    #[inline(always)]
     pub fn used(&self, now: u64, window: u64) -> u64 {
         self.split(now, window).1
     }
 
-    #[inline(always)]
     pub fn level(&self, limit: u64, window: u64, cost: u64, now: u64) -> Level {
-        let full = self.hits.last().map_or(0, |hit| (hit.at + window).saturating_sub(now));
-        self.level_from(self.split(now, window), full, (limit, window), cost, now)
-    }
-
-    #[inline(always)]
-    fn level_from(
-        &self,
-        (expired, used): (usize, u64),
-        full: u64,
-        (limit, window): (u64, u64),
-        cost: u64,
-        now: u64,
-    ) -> Level {
-        Level::from_waits(
-            limit,
-            limit.saturating_sub(used),
-            cost,
-            full,
-            #[inline(always)]
-            |units| {
-                let (mut index, mut freed) = (expired, 0);
-                while let Some(hit) = self.hits.get(index) {
-                    freed += hit.cost;
-                    if used - freed + units <= limit {
-                        return hit.at + window - now;
-                    }
-                    index += 1;
-                }
-                full
-            },
-        )
+        let full = self.hits.ends().map_or(0, |(_, last)| (last + window).saturating_sub(now));
+        Level::from_waits(limit, limit.saturating_sub(self.used(now, window)), cost, full, |units| {
+            let mut left = self.total;
+            let makes_room = |hit: &Hit| {
+                left -= hit.cost;
+                left + units <= limit
+            };
+            self.hits.iter().find(makes_room).map_or(full, |hit| hit.at + window - now)
+        })
     }
 
     #[inline(always)]
     pub fn try_charge(&mut self, limit: u64, window: u64, cost: u64, now: u64) -> Option<Level> {
-        let (expired, used) = self.split(now, window);
+        let any_expired = self.hits.ends().is_some_and(|(first, _)| first + window <= now);
+        let (expired, used) = if any_expired { self.split(now, window) } else { (0, self.total) };
         if used + cost > limit {
             return None;
         }
-        if expired > 0 {
+        if any_expired {
             self.hits.drop_oldest(expired);
         }
         (self.window, self.total) = (window, used + cost);
 
-        let (slice, crowded) = (self.window.div_ceil(EXACT as u64), self.hits.len() >= EXACT);
         let (hit, most) = (Hit { at: now, cost }, (limit + 1).min(CAPACITY as u64) as usize);
-        match self.hits.last() {
-            Some(last) if last.at == now || crowded && last.at / slice == now / slice => self.hits.edit(most, |hits| {
-                hits.pop_back();
-                hits.push_back(Hit { at: now, cost: last.cost + cost });
-            }),
-            _ if crowded => self.hits.edit(most, |hits| {
-                hits.push_back(hit);
-                merge(hits, slice);
-            }),
+        match self.hits.ends() {
+            Some((_, last)) if last == now || self.hits.len() >= EXACT => self.merge(hit, last, most),
             _ => self.hits.push(hit, most),
         }
-        Some(self.level_from((0, self.total), window, (limit, window), cost, now))
+
+        // While the same cost fits again, the first hit alone decides the waits.
+        Some(match self.hits.ends().filter(|_| self.total + cost <= limit) {
+            Some((first, _)) => {
+                Level { remaining: limit - self.total, retry: 0, next_unit: first + window - now, full: window }
+            }
+            None => self.level(limit, window, cost, now),
+        })
+    }
+
+    /// Adds a hit that shares its instant with the `last`, or that finds the log crowded.
+    #[inline(never)]
+    fn merge(&mut self, hit: Hit, last: u64, most: usize) {
+        let slice = self.window.div_ceil(EXACT as u64);
+        if last / slice == hit.at / slice {
+            return self.hits.join_last(hit, most);
+        }
+        let mut hits: Unpacked = self.hits.iter().chain([hit]).collect();
+        hits.dedup_by(|later, earlier| {
+            let same_slice = later.at / slice == earlier.at / slice;
+            if same_slice {
+                *earlier = Hit { at: later.at, cost: earlier.cost + later.cost };
+            }
+            same_slice
+        });
+        self.hits.replace(&hits, most);
     }
 
     /// Takes back a charge made `at`, unless it has left the window, where its entry may be gone.
     pub fn refund(&mut self, at: u64, cost: u64, now: u64) {
-        if at + self.window <= now {
-            return;
-        }
-        self.hits.edit(0, |hits| {
-            let index = hits.partition_point(|hit| hit.at < at);
-            if let Some(hit) = hits.get_mut(index) {
-                let given = cost.min(hit.cost);
-                hit.cost -= given;
-                self.total -= given;
-                if hit.cost == 0 {
-                    hits.remove(index);
-                }
+        let mut hits: Unpacked = self.hits.iter().collect();
+        let index = hits.partition_point(|hit| hit.at < at);
+        if let Some(hit) = hits.get_mut(index).filter(|_| at + self.window > now) {
+            let given = cost.min(hit.cost);
+            hit.cost -= given;
+            self.total -= given;
+            if hit.cost == 0 {
+                hits.remove(index);
             }
-        });
+            self.hits.replace(&hits, 0);
+        }
     }
 
     pub fn clear(&mut self) {
-        self.hits.drop_oldest(self.hits.len());
+        self.hits.clear();
         self.total = 0;
     }
 
@@ -142,17 +128,4 @@ impl Log {
             && self.total <= MAX_LIMIT
             && self.total == self.hits.iter().map(|hit| hit.cost).sum::<u64>()
     }
-}
-
-fn merge(queue: &mut VecDeque<Hit>, slice: u64) {
-    let (hits, mut last) = (queue.make_contiguous(), 0);
-    for next in 1..hits.len() {
-        if hits[next].at / slice == hits[last].at / slice {
-            hits[last] = Hit { at: hits[next].at, cost: hits[last].cost + hits[next].cost };
-        } else {
-            last += 1;
-            hits[last] = hits[next];
-        }
-    }
-    queue.truncate(last + 1);
 }

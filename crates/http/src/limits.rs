@@ -84,7 +84,9 @@ impl Limits {
         let at = decision.decided_at();
         for ((rule, limit), status) in limits.into_iter().zip(decision.limits()) {
             let window = limit.rate_at(at).0.window();
-            self.readings.push(Reading { rule: rule.name.clone(), status: *status, window, at });
+            // The headers read the level several times, so it is worked out once.
+            let status = status.revised(status.verdict(), status.level());
+            self.readings.push(Reading { rule: rule.name.clone(), status, window, at });
         }
         if decision.is_allowed() { Ok(()) } else { self.refusal().map_or(Ok(()), Err) }
     }

@@ -28,7 +28,7 @@ impl MemoryStoreBuilder {
     }
 
     /// The most counters. The default is 2,000,000, and the table ends at 268 million. One takes about 100 bytes, and
-    /// a sliding window's log up to 2 KB more.
+    /// a sliding window's log from 128 bytes to about 2 KB more.
     ///
     /// A full store drops expired counters, then those that have spent least, and never one that has spent half its
     /// limit or more. Past that, new subjects get an overload error. Each shard holds an equal part of the cap, so

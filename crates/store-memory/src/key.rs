@@ -35,8 +35,13 @@ impl Keys {
 
     fn digest(&self, parts: &[&str]) -> [u64; 2] {
         let mut hasher = SipHasher13::new_with_key(&self.secret);
-        parts.iter().for_each(|part| part.hash(&mut hasher));
-        let (low, high) = hasher.finish128().as_u64();
+        // Each of several parts ends in a byte that no text has, so they never hash as one part does.
+        let (low, high) = if let [part] = parts {
+            hasher.hash(part.as_bytes()).as_u64()
+        } else {
+            parts.iter().for_each(|part| part.hash(&mut hasher));
+            hasher.finish128().as_u64()
+        };
         [low, high | 1 << 63]
     }
 

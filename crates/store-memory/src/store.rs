@@ -15,6 +15,7 @@ use crate::records::Records;
 /// A sharded table that cleans itself and has a cap. Clones share their data, and separate stores share nothing.
 ///
 /// A check allocates nothing once its counters exist and their logs have grown, which takes a sliding window 13 hits.
+/// A log of single units grows once more if a hit then costs more, or shares its microsecond with another.
 #[derive(Clone)]
 pub struct MemoryStore(Arc<Tables>);
 

@@ -16,6 +16,19 @@ pub(super) struct Check<'l, C, M, F> {
 /// Nothing is pinned in place.
 impl<C, M, F> Unpin for Check<'_, C, M, F> {}
 
+/// The compiler's own would hold all of `F`'s, and be too large to inline.
+impl<C, M, F> Drop for Check<'_, C, M, F> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cold]
+        #[inline(never)]
+        fn discard<F>(_later: Pin<Box<F>>) {}
+        if let Some(later) = self.later.take() {
+            discard(later);
+        }
+    }
+}
+
 impl<'l, 'a, C, M, F> Check<'l, C, M, F>
 where
     C: AsRef<[Charge<'a>]>,
@@ -28,6 +41,7 @@ where
     }
 
     /// Writing to `out` in place of returning a decision lets the caller keep its own in registers.
+    #[cold]
     #[inline(never)]
     fn poll_into(&mut self, out: &mut Decision, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
         if let Some((charges, later)) = self.unasked.take() {

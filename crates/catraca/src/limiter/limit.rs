@@ -154,7 +154,10 @@ impl<'a> Charge<'a> {
 
     #[inline]
     pub(super) fn subject_bytes(&self) -> usize {
-        self.subject.parts().iter().map(|part| part.len().max(1)).sum()
+        match self.subject.parts() {
+            [part] => part.len(),
+            parts => parts.iter().map(|part| part.len().max(1)).sum(),
+        }
     }
 }
 
