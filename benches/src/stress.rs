@@ -73,13 +73,17 @@ fn fingerprints() {
 }
 
 /// Offers ten times what the store can serve, or as much as this machine can make, for five seconds. The limit fails
-/// open, so a flood that passed for an outage would show as admissions.
+/// open, so a flood that passed for an outage would show as admissions. A check has eight limits, since two cores cannot
+/// offer ten times the checks of one limit that a store serves.
 async fn flood(name: &str, store: Arc<dyn Store>) -> Result<()> {
     const SUBJECTS: usize = 1000;
     let (names, limiter) = (leak(keys(SUBJECTS)), leak(Limiter::builder(store).cache_denials(false).build()?));
+    let daily = |name: String| Limit::new(&name, Quota::per_day(20)).expect("the quota is valid");
     let [probe, api] =
-        ["probe", "flooded"].map(|name| leak(Limit::new(name, Quota::per_day(20)).expect("the quota is valid")));
-    let check = move |limit: &'static Limit, random: u64| limiter.check(limit.of(&names[random as usize % SUBJECTS]));
+        ["probe", "flooded"].map(|name| leak(std::array::from_fn(|index| daily(format!("{name}{index}")))));
+    let check = move |limits: &'static [Limit; 8], random: u64| {
+        limiter.check(limits.each_ref().map(|limit| limit.of(&names[random as usize % SUBJECTS])))
+    };
     let capacity =
         throughput(256, Duration::from_secs(2), move |random| async move { drop(check(probe, random).await) }).await;
 

@@ -5,6 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use catraca::Limiter;
 use catraca_axum::__adapter::Framework;
 use catraca_axum::Gate;
@@ -27,8 +28,8 @@ pub async fn run() -> Result<()> {
     let addresses = [listeners[0].local_addr()?, listeners[1].local_addr()?];
     let [for_axum, for_actix] = listeners;
 
-    // One thread each, which leaves the other core to wrk.
-    let hello = || axum::routing::post(async || "hello");
+    // One thread each, which leaves the other core to wrk. The handlers read the body, or actix would close the connection.
+    let hello = || axum::routing::post(async |_: Bytes| "hello");
     let app = axum::Router::new()
         .route("/limited", hello())
         .route("/keyed", hello())
@@ -47,7 +48,7 @@ pub async fn run() -> Result<()> {
     });
     let gate = gate::<catraca_actix::Actix>()?;
     let app = move || {
-        let hello = |path| actix_web::web::resource(path).post(async || "hello");
+        let hello = |path| actix_web::web::resource(path).post(async |_: Bytes| "hello");
         actix_web::App::new()
             .service(hello("/bare"))
             .service(hello("/limited").wrap(gate.layer()))
