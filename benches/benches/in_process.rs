@@ -13,18 +13,45 @@ use futures_util::FutureExt;
 /// 120 a minute, asked for just as fast as it comes back.
 fn algorithms(criterion: &mut Criterion) {
     let rates = [
-        ("sliding", Rate::Sliding { limit: 120, window: 60_000_000 }),
-        ("gcra", Rate::Gcra { burst: 120, interval: 500_000_000 }),
-        ("fixed", Rate::Fixed { limit: 120, window: 60_000_000 }),
+        (
+            "sliding",
+            Rate::Sliding {
+                limit: 120,
+                window: 60_000_000,
+            },
+        ),
+        (
+            "gcra",
+            Rate::Gcra {
+                burst: 120,
+                interval: 500_000_000,
+            },
+        ),
+        (
+            "fixed",
+            Rate::Fixed {
+                limit: 120,
+                window: 60_000_000,
+            },
+        ),
     ];
     let mut group = criterion.benchmark_group("algorithm");
     for (name, rate) in rates {
         group.bench_function(name, |bencher| {
-            let demand = Demand { rate, cost: 1, shadow: false };
+            let demand = Demand {
+                rate,
+                cost: 1,
+                shadow: false,
+            };
             let (mut counter, mut status, mut now) = (None, LimitStatus::unchecked(&demand), 0);
             bencher.iter(|| {
                 now += 500_000;
-                check_one(black_box(&demand), &mut counter, Timestamp::from_unix_micros(now), &mut status);
+                check_one(
+                    black_box(&demand),
+                    &mut counter,
+                    Timestamp::from_unix_micros(now),
+                    &mut status,
+                );
                 assert_eq!(black_box(&status).verdict(), Verdict::Allowed);
             });
         });
@@ -45,28 +72,54 @@ fn algorithms(criterion: &mut Criterion) {
 fn memory_store(criterion: &mut Criterion) {
     let (names, quota) = (keys(10_000), || Quota::per_second(100_000_000));
     let mut group = criterion.benchmark_group("memory, 10000 keys");
-    for (name, quota) in [("sliding", quota()), ("gcra", quota().gcra()), ("fixed", quota().fixed())] {
-        let (limiter, api, mut names) = (Limiter::new(MemoryStore::new()), limit("api", quota), names.iter().cycle());
-        let mut check = || limiter.check(api.of(names.next().unwrap())).now_or_never().unwrap().unwrap().is_allowed();
+    for (name, quota) in [
+        ("sliding", quota()),
+        ("gcra", quota().gcra()),
+        ("fixed", quota().fixed()),
+    ] {
+        let (limiter, api, mut names) = (
+            Limiter::new(MemoryStore::new()),
+            limit("api", quota),
+            names.iter().cycle(),
+        );
+        let mut check = || {
+            limiter
+                .check(api.of(names.next().unwrap()))
+                .now_or_never()
+                .unwrap()
+                .unwrap()
+                .is_allowed()
+        };
         group.bench_function(name, |bencher| bencher.iter(|| assert!(check())));
     }
     let (peer, mut names) = (
         governor::RateLimiter::keyed(governor::Quota::per_second(100_000_000.try_into().unwrap())),
         names.iter().cycle(),
     );
-    group.bench_function("governor", |bencher| bencher.iter(|| assert!(peer.check_key(names.next().unwrap()).is_ok())));
+    group.bench_function("governor", |bencher| {
+        bencher.iter(|| assert!(peer.check_key(names.next().unwrap()).is_ok()))
+    });
     group.finish();
 
     let mut group = criterion.benchmark_group("memory, one full sliding window");
     for count in [10, 1000, 1_000_000] {
         let clock = ManualClock::new();
-        let (limiter, api) =
-            (Limiter::new(MemoryStore::builder().clock(clock.clone()).build()), limit("api", Quota::per_minute(count)));
+        let (limiter, api) = (
+            Limiter::new(MemoryStore::builder().clock(clock.clone()).build()),
+            limit("api", Quota::per_minute(count)),
+        );
         let check = || {
             clock.advance(Duration::from_secs(61) / count as u32);
-            limiter.check(api.of("acme")).now_or_never().unwrap().unwrap().is_allowed()
+            limiter
+                .check(api.of("acme"))
+                .now_or_never()
+                .unwrap()
+                .unwrap()
+                .is_allowed()
         };
-        group.bench_function(format!("limit of {count}"), |bencher| bencher.iter(|| assert!(check())));
+        group.bench_function(format!("limit of {count}"), |bencher| {
+            bencher.iter(|| assert!(check()))
+        });
     }
 }
 
@@ -75,7 +128,9 @@ fn fingerprints(criterion: &mut Criterion) {
     for scale in [10, 100] {
         for (name, media_type, body) in bodies(scale) {
             group.throughput(Throughput::Bytes(body.len() as u64));
-            group.bench_function(format!("{name} x{scale}"), |bencher| bencher.iter(|| fingerprint(media_type, &body)));
+            group.bench_function(format!("{name} x{scale}"), |bencher| {
+                bencher.iter(|| fingerprint(media_type, &body))
+            });
         }
     }
 }

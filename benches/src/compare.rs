@@ -48,23 +48,42 @@ impl Table<'_> {
         };
         // The first round only warms up.
         let rounds: Vec<_> = (0..=ROUNDS).map(round).collect();
-        let median = |of: fn(&(f64, f64)) -> f64| quantile(&mut rounds[1..].iter().map(of).collect::<Vec<_>>(), 0.5);
-        let (ours, peer, ratio) = (median(|it| it.0), median(|it| it.1), median(|it| it.1 / it.0));
-        let verdict =
-            target.map_or("|".into(), |target| format!("{target}{} |", if ratio < target { ", missed" } else { "" }));
+        let median = |of: fn(&(f64, f64)) -> f64| {
+            quantile(&mut rounds[1..].iter().map(of).collect::<Vec<_>>(), 0.5)
+        };
+        let (ours, peer, ratio) = (
+            median(|it| it.0),
+            median(|it| it.1),
+            median(|it| it.1 / it.0),
+        );
+        let verdict = target.map_or("|".into(), |target| {
+            format!("{target}{} |", if ratio < target { ", missed" } else { "" })
+        });
         println!("| `{name}` | {ours:.1} {unit} | {peer:.1} {unit} | {ratio:.2} | {verdict}");
-        self.rows.push(Row { name, ratio, target });
+        self.rows.push(Row {
+            name,
+            ratio,
+            target,
+        });
     }
 
     /// A row of microseconds a call, with `callers` calling at once.
-    fn load<A, B>(&mut self, name: &'static str, target: f64, callers: u64, ours: impl Call<A>, peer: impl Call<B>)
-    where
+    fn load<A, B>(
+        &mut self,
+        name: &'static str,
+        target: f64,
+        callers: u64,
+        ours: impl Call<A>,
+        peer: impl Call<B>,
+    ) where
         A: Future<Output = ()> + Send,
         B: Future<Output = ()> + Send,
     {
         let (runtime, length) = (self.runtime, std::time::Duration::from_millis(800));
-        let ours = || 1e6 / runtime.block_on(catraca_benches::throughput(callers, length, ours.clone()));
-        let peer = || 1e6 / runtime.block_on(catraca_benches::throughput(callers, length, peer.clone()));
+        let ours =
+            || 1e6 / runtime.block_on(catraca_benches::throughput(callers, length, ours.clone()));
+        let peer =
+            || 1e6 / runtime.block_on(catraca_benches::throughput(callers, length, peer.clone()));
         self.row(name, Some(target), "µs", ours, peer);
     }
 }
@@ -82,11 +101,19 @@ fn pick(names: &[String], random: u64) -> &str {
 }
 
 pub fn run(runtime: &Runtime, filters: &[String]) -> Result<()> {
-    let mut table = Table { runtime, filters, rows: Vec::new() };
+    let mut table = Table {
+        runtime,
+        filters,
+        rows: Vec::new(),
+    };
     println!("| Row | Catraca | Peer | Ratio | Target |\n|---|--:|--:|--:|--:|");
     memory::rows(&mut table);
     http::rows(&mut table)?;
-    if filters.is_empty() || filters.iter().any(|filter| !filter.starts_with("memory") && !filter.starts_with("axum")) {
+    if filters.is_empty()
+        || filters
+            .iter()
+            .any(|filter| !filter.starts_with("memory") && !filter.starts_with("axum"))
+    {
         let servers = Servers::start()?;
         redis::rows(&mut table, &servers)?;
         sql::sqlite_rows(&mut table, &servers)?;
@@ -95,8 +122,13 @@ pub fn run(runtime: &Runtime, filters: &[String]) -> Result<()> {
     if filters.is_empty() {
         let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
         let targeted = table.rows.iter().filter(|row| row.target.is_some());
-        let ratios: serde_json::Map<_, _> = targeted.map(|row| (row.name.to_owned(), row.ratio.into())).collect();
-        std::fs::write(root.join("target/compare.json"), serde_json::to_string_pretty(&ratios)?)?;
+        let ratios: serde_json::Map<_, _> = targeted
+            .map(|row| (row.name.to_owned(), row.ratio.into()))
+            .collect();
+        std::fs::write(
+            root.join("target/compare.json"),
+            serde_json::to_string_pretty(&ratios)?,
+        )?;
         std::fs::write(root.join("docs/compare.svg"), chart::draw(&table.rows))?;
     }
     Ok(())

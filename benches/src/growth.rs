@@ -15,7 +15,11 @@ use crate::compare::memory::bytes;
 
 /// The p99 and the worst of these nanoseconds, in microseconds.
 fn tail(mut samples: Vec<f64>) -> String {
-    format!("{:.1} µs, {:.0} µs", quantile(&mut samples, 0.99) / 1e3, quantile(&mut samples, 1.0) / 1e3)
+    format!(
+        "{:.1} µs, {:.0} µs",
+        quantile(&mut samples, 0.99) / 1e3,
+        quantile(&mut samples, 1.0) / 1e3
+    )
 }
 
 pub fn memory() -> Result<()> {
@@ -24,9 +28,21 @@ pub fn memory() -> Result<()> {
     );
     for count in [10_000, 1_000_000, 10_000_000] {
         let (clock, mut names, api) = (ManualClock::new(), keys(count), roomy("api"));
-        let store = MemoryStore::builder().max_counters((count * 2).max(2_000_000)).clock(clock.clone()).build();
+        let store = MemoryStore::builder()
+            .max_counters((count * 2).max(2_000_000))
+            .clock(clock.clone())
+            .build();
         let limiter = Limiter::new(store.clone());
-        let check = |name: &String| assert!(limiter.check(api.of(name)).now_or_never().unwrap().unwrap().is_allowed());
+        let check = |name: &String| {
+            assert!(
+                limiter
+                    .check(api.of(name))
+                    .now_or_never()
+                    .unwrap()
+                    .unwrap()
+                    .is_allowed()
+            )
+        };
         let timed = |name: &String| {
             let started = Instant::now();
             check(name);
@@ -35,7 +51,10 @@ pub fn memory() -> Result<()> {
         let growing = tail(names.iter().map(timed).collect());
 
         fastrand::shuffle(&mut names);
-        let (names, started) = (names.iter().take(2_000_000).cloned().collect::<Vec<_>>(), Instant::now());
+        let (names, started) = (
+            names.iter().take(2_000_000).cloned().collect::<Vec<_>>(),
+            Instant::now(),
+        );
         names.iter().cycle().take(2_000_000).for_each(check);
         let each = started.elapsed().as_nanos() / 2_000_000;
 
@@ -68,14 +87,20 @@ pub async fn latency() -> Result<()> {
                 .unwrap_or("0")
                 .trim()
                 .parse()?,
-            "postgres" => {
-                Postgres::sql_at(&servers.postgres.url(), "SELECT pg_total_relation_size('catraca_cells')")?.parse()?
-            }
+            "postgres" => Postgres::sql_at(
+                &servers.postgres.url(),
+                "SELECT pg_total_relation_size('catraca_cells')",
+            )?
+            .parse()?,
             "sqlite" => {
-                let db = catraca_store_sqlite::rusqlite::Connection::open(servers.folder.path().join("ours.db"))?;
-                db.query_row("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size", [], |row| {
-                    row.get(0)
-                })?
+                let db = catraca_store_sqlite::rusqlite::Connection::open(
+                    servers.folder.path().join("ours.db"),
+                )?;
+                db.query_row(
+                    "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size",
+                    [],
+                    |row| row.get(0),
+                )?
             }
             _ => catraca_benches::resident_bytes(),
         })
@@ -104,10 +129,18 @@ pub async fn latency() -> Result<()> {
                 samples
             })
             .await?;
-            cells.push(format!("{:.1} µs, {:.1} µs", quantile(&mut samples, 0.5), quantile(&mut samples, 0.99)));
+            cells.push(format!(
+                "{:.1} µs, {:.1} µs",
+                quantile(&mut samples, 0.5),
+                quantile(&mut samples, 0.99)
+            ));
             sizes.push(size(name)?);
         }
-        cells.extend(sizes.windows(2).map(|pair| format!("{:.0}", (pair[1] - pair[0]) / COUNT as f64)));
+        cells.extend(
+            sizes
+                .windows(2)
+                .map(|pair| format!("{:.0}", (pair[1] - pair[0]) / COUNT as f64)),
+        );
         println!("| {name} | {} |", cells.join(" | "));
     }
     Ok(())
@@ -120,15 +153,26 @@ pub async fn soak() -> Result<()> {
             .deadline(Duration::from_secs(5))
             .build()?,
     );
-    println!("| Minute | Checks a second | Table and index | Heap-only updates |\n|--:|--:|--:|--:|");
+    println!(
+        "| Minute | Checks a second | Table and index | Heap-only updates |\n|--:|--:|--:|--:|"
+    );
     for minute in 1..=5 {
         let check = move |random| async move {
-            assert!(limiter.check(api.of(&names[random as usize % names.len()])).await.unwrap().is_allowed());
+            assert!(
+                limiter
+                    .check(api.of(&names[random as usize % names.len()]))
+                    .await
+                    .unwrap()
+                    .is_allowed()
+            );
         };
         let rate = throughput(64, Duration::from_secs(60), check).await;
         let survey = "SELECT pg_size_pretty(pg_total_relation_size(relid)) || ' | ' || round(100.0 * n_tup_hot_upd / n_tup_upd, 1) || '%' \
                       FROM pg_stat_user_tables WHERE relname = 'catraca_cells'";
-        println!("| {minute} | {rate:.0} | {} |", Postgres::sql_at(&servers.postgres.url(), survey)?);
+        println!(
+            "| {minute} | {rate:.0} | {} |",
+            Postgres::sql_at(&servers.postgres.url(), survey)?
+        );
     }
     Ok(())
 }

@@ -15,7 +15,9 @@ pub const BURST: u32 = 8_000_000;
 
 /// A limit that fails closed, so that no failure passes for a fast answer.
 pub fn limit(name: &str, quota: Quota) -> Limit {
-    Limit::new(name, quota).expect("the quota is valid").on_store_failure(OnStoreFailure::Closed)
+    Limit::new(name, quota)
+        .expect("the quota is valid")
+        .on_store_failure(OnStoreFailure::Closed)
 }
 
 /// A GCRA limit that always allows.
@@ -27,12 +29,17 @@ pub fn roomy(name: &str) -> Limit {
 pub fn keys(count: usize) -> Vec<String> {
     let mut numbers: Vec<_> = (0..count).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut numbers);
-    numbers.into_iter().map(|number| format!("account-{number:06}")).collect()
+    numbers
+        .into_iter()
+        .map(|number| format!("account-{number:06}"))
+        .collect()
 }
 
 /// Claims and completes a new key.
 pub async fn claim_and_complete(keys: &Idempotency, name: &str) {
-    let Ok(Claimed::New(claim)) = keys.claim(&Key::new("acme", name)).await else { panic!("the key is not new") };
+    let Ok(Claimed::New(claim)) = keys.claim(&Key::new("acme", name)).await else {
+        panic!("the key is not new")
+    };
     claim.complete(&[b'x'; 200]).await.expect("the store works");
 }
 
@@ -56,7 +63,9 @@ pub async fn throughput<F: Future<Output = ()> + Send>(
             calls
         })
     });
-    let calls = futures_util::future::try_join_all(tasks).await.expect("no caller fails");
+    let calls = futures_util::future::try_join_all(tasks)
+        .await
+        .expect("no caller fails");
     calls.iter().sum::<u64>() as f64 / started.elapsed().as_secs_f64()
 }
 
@@ -86,17 +95,31 @@ impl Servers {
     pub async fn stores(&self) -> Result<[(&'static str, Arc<dyn Store>); 4]> {
         Ok([
             ("memory", Arc::new(MemoryStore::new())),
-            ("redis", Arc::new(RedisStore::connect(&self.redis.url()).await?)),
-            ("sqlite", Arc::new(SqliteStore::open(self.folder.path().join("ours.db")).await?)),
-            ("postgres", Arc::new(PostgresStore::connect(&self.postgres.url()).await?)),
+            (
+                "redis",
+                Arc::new(RedisStore::connect(&self.redis.url()).await?),
+            ),
+            (
+                "sqlite",
+                Arc::new(SqliteStore::open(self.folder.path().join("ours.db")).await?),
+            ),
+            (
+                "postgres",
+                Arc::new(PostgresStore::connect(&self.postgres.url()).await?),
+            ),
         ])
     }
 }
 
 /// The bytes of this process that are in memory.
 pub fn resident_bytes() -> f64 {
-    let output = std::process::Command::new("ps").args(["-o", "rss=", "-p", &std::process::id().to_string()]).output();
-    String::from_utf8_lossy(&output.expect("ps runs").stdout).trim().parse::<f64>().expect("ps prints a number")
+    let output = std::process::Command::new("ps")
+        .args(["-o", "rss=", "-p", &std::process::id().to_string()])
+        .output();
+    String::from_utf8_lossy(&output.expect("ps runs").stdout)
+        .trim()
+        .parse::<f64>()
+        .expect("ps prints a number")
         * 1024.0
 }
 
@@ -108,19 +131,44 @@ pub fn quantile(samples: &mut [f64], share: f64) -> f64 {
 
 /// JSON and multipart bodies that grow with `scale`, each with its name and media type.
 pub fn bodies(scale: usize) -> [(&'static str, &'static str, bytes::Bytes); 3] {
-    let members = keys(scale * 100).iter().map(|name| format!("\"{name}\":[1.5,\"x\"]")).collect::<Vec<_>>().join(",");
-    let part = format!("--b\r\nContent-Disposition: form-data; name=\"a\"\r\n\r\n{}\r\n", "x".repeat(100));
+    let members = keys(scale * 100)
+        .iter()
+        .map(|name| format!("\"{name}\":[1.5,\"x\"]"))
+        .collect::<Vec<_>>()
+        .join(",");
+    let part = format!(
+        "--b\r\nContent-Disposition: form-data; name=\"a\"\r\n\r\n{}\r\n",
+        "x".repeat(100)
+    );
     [
-        ("bytes", "application/json", format!("{{\"a\":\"{}\"}}", "x".repeat(scale * 10_000)).into()),
-        ("members", "application/json", format!("{{{members}}}").into()),
-        ("parts", "multipart/form-data; boundary=b", (part.repeat(scale * 10) + "--b--").into()),
+        (
+            "bytes",
+            "application/json",
+            format!("{{\"a\":\"{}\"}}", "x".repeat(scale * 10_000)).into(),
+        ),
+        (
+            "members",
+            "application/json",
+            format!("{{{members}}}").into(),
+        ),
+        (
+            "parts",
+            "multipart/form-data; boundary=b",
+            (part.repeat(scale * 10) + "--b--").into(),
+        ),
     ]
 }
 
 /// The fingerprint of a `POST` with this body.
 pub fn fingerprint(media_type: &'static str, body: &bytes::Bytes) -> [u8; 32] {
-    let mut head =
-        catraca_axum::__adapter::Snapshot { method: "POST".into(), path: "/pay".into(), ..Default::default() };
-    head.headers.insert("content-type", axum::http::HeaderValue::from_static(media_type));
+    let mut head = catraca_axum::__adapter::Snapshot {
+        method: "POST".into(),
+        path: "/pay".into(),
+        ..Default::default()
+    };
+    head.headers.insert(
+        "content-type",
+        axum::http::HeaderValue::from_static(media_type),
+    );
     catraca_axum::__adapter::fingerprint(&head, body).expect("the body is within the limits")
 }

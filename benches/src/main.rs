@@ -28,7 +28,10 @@ enum Measurement {
 }
 
 fn main() -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()?;
     match Measurement::parse() {
         Measurement::Compare { filters } => compare::run(&runtime, &filters),
         Measurement::Growth => growth::memory(),

@@ -8,7 +8,9 @@ use anyhow::{Result, ensure};
 use axum::{Router, routing::get};
 use catraca::{Error, Idempotency, Key, Limit, Limiter, Quota, Store, StoreErrorKind, Verdict};
 use catraca_axum::{Catraca, LimitRule, Policy};
-use catraca_benches::{Servers, bodies, fingerprint, keys, limit, quantile, resident_bytes, throughput};
+use catraca_benches::{
+    Servers, bodies, fingerprint, keys, limit, quantile, resident_bytes, throughput,
+};
 use catraca_store_memory::MemoryStore;
 
 use crate::compare::leak;
@@ -21,7 +23,12 @@ pub async fn run() -> Result<()> {
     for (name, store) in &stores[1..] {
         flood(name, store.clone()).await?;
     }
-    servers.redis.process.iter().chain(&servers.postgres.process).for_each(|server| server.signal("STOP"));
+    servers
+        .redis
+        .process
+        .iter()
+        .chain(&servers.postgres.process)
+        .for_each(|server| server.signal("STOP"));
     outage("silent Redis", stores[1].1.clone()).await?;
     outage("silent Postgres", stores[3].1.clone()).await?;
     servers.redis.process = None;
@@ -32,16 +39,37 @@ pub async fn run() -> Result<()> {
 
 async fn capped() -> Result<()> {
     const CAP: usize = 500_000;
-    let (store, api) = (MemoryStore::builder().max_counters(CAP).build(), limit("api", Quota::per_hour(10).gcra()));
-    let (limiter, records, before) = (Limiter::new(store.clone()), Idempotency::new(store.clone()), resident_bytes());
-    let run = async |name: &str| records.run_once(&Key::new("acme", name), |_| async { Ok::<_, Error>(()) }).await;
-    ensure!(limiter.check(api.of("drained").cost(10)).await?.is_allowed());
+    let (store, api) = (
+        MemoryStore::builder().max_counters(CAP).build(),
+        limit("api", Quota::per_hour(10).gcra()),
+    );
+    let (limiter, records, before) = (
+        Limiter::new(store.clone()),
+        Idempotency::new(store.clone()),
+        resident_bytes(),
+    );
+    let run = async |name: &str| {
+        records
+            .run_once(&Key::new("acme", name), |_| async { Ok::<_, Error>(()) })
+            .await
+    };
+    ensure!(
+        limiter
+            .check(api.of("drained").cost(10))
+            .await?
+            .is_allowed()
+    );
     for name in keys(1000) {
         run(&name).await?;
     }
     let (mut sizes, mut most) = (Vec::new(), 0);
     for number in 1..=10_000_000 {
-        ensure!(limiter.check(api.of(&number.to_string())).await?.is_allowed());
+        ensure!(
+            limiter
+                .check(api.of(&number.to_string()))
+                .await?
+                .is_allowed()
+        );
         if number % 1_000_000 == 0 {
             sizes.push(((resident_bytes() - before) / 1e6).round());
             most = most.max(store.counters());
@@ -51,7 +79,9 @@ async fn capped() -> Result<()> {
     for name in keys(1000) {
         ensure!(run(&name).await?.replayed);
     }
-    println!("Ten million keys under a cap of {CAP}: at most {most} held; MB after each million: {sizes:?}.");
+    println!(
+        "Ten million keys under a cap of {CAP}: at most {most} held; MB after each million: {sizes:?}."
+    );
     println!("The drained key is still drained, and all 1000 records replay.");
     Ok(())
 }
@@ -63,7 +93,12 @@ fn fingerprints() {
             std::hint::black_box(fingerprint(media_type, body));
             started.elapsed().as_secs_f64()
         };
-        let ratio = quantile(&mut (0..51).map(|_| time(&large) / time(&small)).collect::<Vec<_>>(), 0.5);
+        let ratio = quantile(
+            &mut (0..51)
+                .map(|_| time(&large) / time(&small))
+                .collect::<Vec<_>>(),
+            0.5,
+        );
         println!(
             "Fingerprint of ten times the {name}, {} to {} bytes: {ratio:.1} times as long.",
             small.len(),
@@ -77,15 +112,24 @@ fn fingerprints() {
 /// offer ten times the checks of one limit that a store serves.
 async fn flood(name: &str, store: Arc<dyn Store>) -> Result<()> {
     const SUBJECTS: usize = 1000;
-    let (names, limiter) = (leak(keys(SUBJECTS)), leak(Limiter::builder(store).cache_denials(false).build()?));
+    let (names, limiter) = (
+        leak(keys(SUBJECTS)),
+        leak(Limiter::builder(store).cache_denials(false).build()?),
+    );
     let daily = |name: String| Limit::new(&name, Quota::per_day(20)).expect("the quota is valid");
-    let [probe, api] =
-        ["probe", "flooded"].map(|name| leak(std::array::from_fn(|index| daily(format!("{name}{index}")))));
+    let [probe, api] = ["probe", "flooded"]
+        .map(|name| leak(std::array::from_fn(|index| daily(format!("{name}{index}")))));
     let check = move |limits: &'static [Limit; 8], random: u64| {
-        limiter.check(limits.each_ref().map(|limit| limit.of(&names[random as usize % SUBJECTS])))
+        limiter.check(
+            limits
+                .each_ref()
+                .map(|limit| limit.of(&names[random as usize % SUBJECTS])),
+        )
     };
-    let capacity =
-        throughput(256, Duration::from_secs(2), move |random| async move { drop(check(probe, random).await) }).await;
+    let capacity = throughput(256, Duration::from_secs(2), move |random| async move {
+        drop(check(probe, random).await)
+    })
+    .await;
 
     let ([offered, admitted, overloaded, unchecked], started, mut sizes) =
         (leak([0; 4].map(AtomicU64::new)), Instant::now(), Vec::new());
@@ -98,7 +142,9 @@ async fn flood(name: &str, store: Arc<dyn Store>) -> Result<()> {
                     match check(api, number).await {
                         Ok(decision) if decision.verdict() == Verdict::Unchecked => unchecked,
                         Ok(decision) if decision.is_allowed() => admitted,
-                        Err(Error::Store(error)) if error.kind() == StoreErrorKind::Overloaded => overloaded,
+                        Err(Error::Store(error)) if error.kind() == StoreErrorKind::Overloaded => {
+                            overloaded
+                        }
                         _ => return,
                     }
                     .fetch_add(1, Relaxed);
@@ -122,9 +168,15 @@ async fn flood(name: &str, store: Arc<dyn Store>) -> Result<()> {
     let (ended, mut streak, mut normal) = (Instant::now(), 0, Duration::ZERO);
     while streak < 20 && ended.elapsed() < Duration::from_secs(10) {
         let asked = Instant::now();
-        let fine = check(probe, 0).await.is_ok_and(|it| it.verdict() != Verdict::Unchecked)
+        let fine = check(probe, 0)
+            .await
+            .is_ok_and(|it| it.verdict() != Verdict::Unchecked)
             && asked.elapsed() < Duration::from_millis(20);
-        (streak, normal) = if fine { (streak + 1, normal) } else { (0, ended.elapsed()) };
+        (streak, normal) = if fine {
+            (streak + 1, normal)
+        } else {
+            (0, ended.elapsed())
+        };
     }
     let [offered, admitted, overloaded, unchecked] =
         [offered, admitted, overloaded, unchecked].map(|count| count.load(Relaxed));
@@ -134,26 +186,47 @@ async fn flood(name: &str, store: Arc<dyn Store>) -> Result<()> {
         offered as f64 / 5.0 / capacity,
         SUBJECTS * 20,
     );
-    ensure!(admitted + unchecked <= SUBJECTS as u64 * 20, "more than the limit was admitted");
+    ensure!(
+        admitted + unchecked <= SUBJECTS as u64 * 20,
+        "more than the limit was admitted"
+    );
     Ok(())
 }
 
 /// Requests over loopback with the breaker open, beside requests with no layer at all.
 async fn outage(name: &str, store: Arc<dyn Store>) -> Result<()> {
-    let gate =
-        Catraca::builder(store).policy(Policy::new().limit("api", LimitRule::new([], Quota::per_hour(1)))).build()?;
-    let app = Router::new().route("/limited", get(async || "")).layer(gate.layer()).route("/bare", get(async || ""));
+    let gate = Catraca::builder(store)
+        .policy(Policy::new().limit("api", LimitRule::new([], Quota::per_hour(1))))
+        .build()?;
+    let app = Router::new()
+        .route("/limited", get(async || ""))
+        .layer(gate.layer())
+        .route("/bare", get(async || ""));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-    let (address, client) = (listener.local_addr()?, leak(reqwest::Client::builder().no_proxy().build()?));
+    let (address, client) = (
+        listener.local_addr()?,
+        leak(reqwest::Client::builder().no_proxy().build()?),
+    );
     tokio::spawn(axum::serve(listener, app).into_future());
     let request = move |path: &'static str| async move {
-        assert_eq!(client.get(format!("http://{address}{path}")).send().await.unwrap().status(), 200);
+        assert_eq!(
+            client
+                .get(format!("http://{address}{path}"))
+                .send()
+                .await
+                .unwrap()
+                .status(),
+            200
+        );
     };
     let mut ratios = Vec::new();
     for _ in 0..8 {
         let rate = |path| throughput(8, Duration::from_millis(250), move |_| request(path));
         ratios.push(rate("/limited").await / rate("/bare").await);
     }
-    println!("With a {name}, requests run at {:.2} of their rate with no layer.", quantile(&mut ratios[1..], 0.5));
+    println!(
+        "With a {name}, requests run at {:.2} of their rate with no layer.",
+        quantile(&mut ratios[1..], 0.5)
+    );
     Ok(())
 }

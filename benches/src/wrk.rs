@@ -19,12 +19,19 @@ const POLICY: &str = "limit.ip = { by = ['ip'], quota = '100000000/1m' }
     idempotency.keys = { routes = ['POST /keyed'], scope = [], required = true }";
 
 fn gate<F: Framework>() -> Result<Gate<F>> {
-    Ok(Gate::builder(MemoryStore::builder().max_record_bytes(4 << 30).build()).policy(POLICY.parse()?).build()?)
+    Ok(
+        Gate::builder(MemoryStore::builder().max_record_bytes(4 << 30).build())
+            .policy(POLICY.parse()?)
+            .build()?,
+    )
 }
 
 pub async fn run() -> Result<()> {
     xtask::install_missing(&["wrk", "redis-server", "redis-cli", "pgrep"])?;
-    let listeners = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
+    let listeners = [
+        TcpListener::bind("127.0.0.1:0")?,
+        TcpListener::bind("127.0.0.1:0")?,
+    ];
     let addresses = [listeners[0].local_addr()?, listeners[1].local_addr()?];
     let [for_axum, for_actix] = listeners;
 
@@ -36,7 +43,9 @@ pub async fn run() -> Result<()> {
         .layer(gate::<catraca_axum::Axum>()?.layer())
         .route("/bare", hello());
     for_axum.set_nonblocking(true)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     std::thread::spawn(move || {
         runtime.block_on(async {
             axum::serve(
@@ -54,26 +63,42 @@ pub async fn run() -> Result<()> {
             .service(hello("/limited").wrap(gate.layer()))
             .service(hello("/keyed").wrap(gate.layer()))
     };
-    tokio::spawn(actix_web::HttpServer::new(app).workers(1).disable_signals().listen(for_actix)?.run());
+    tokio::spawn(
+        actix_web::HttpServer::new(app)
+            .workers(1)
+            .disable_signals()
+            .listen(for_actix)?
+            .run(),
+    );
 
     println!("| Requests a second | Bare | Limited | Limited, with a new key |\n|---|--:|--:|--:|");
     for (name, address) in ["axum", "actix"].into_iter().zip(addresses) {
         let mut rates = [Vec::new(), Vec::new(), Vec::new()];
         for _ in 0..3 {
             for (rates, path) in rates.iter_mut().zip(["bare", "limited", "keyed"]) {
-                rates.push(tokio::task::block_in_place(|| wrk(&format!("http://{address}/{path}")))?);
+                rates.push(tokio::task::block_in_place(|| {
+                    wrk(&format!("http://{address}/{path}"))
+                })?);
             }
         }
         let [bare, limited, keyed] = rates.map(|mut rates| quantile(&mut rates, 0.5));
-        println!("| {name} | {bare:.0} | {limited:.0} ({:.2}) | {keyed:.0} ({:.2}) |", limited / bare, keyed / bare);
+        println!(
+            "| {name} | {bare:.0} | {limited:.0} ({:.2}) | {keyed:.0} ({:.2}) |",
+            limited / bare,
+            keyed / bare
+        );
     }
     cluster().await
 }
 
 fn wrk(url: &str) -> Result<f64> {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/src/keys.lua");
-    let report =
-        String::from_utf8(Command::new("wrk").args(["-t1", "-c64", "-d2s", "-s", script, url]).output()?.stdout)?;
+    let report = String::from_utf8(
+        Command::new("wrk")
+            .args(["-t1", "-c64", "-d2s", "-s", script, url])
+            .output()?
+            .stdout,
+    )?;
     ensure!(!report.contains("Non-2xx"), "{report}");
     Ok(report
         .lines()
@@ -84,10 +109,20 @@ fn wrk(url: &str) -> Result<f64> {
 }
 
 async fn cluster() -> Result<()> {
-    let (cluster, names, api) = (xtask::Cluster::start(0)?, leak(keys(10_000)), leak(roomy("api")));
+    let (cluster, names, api) = (
+        xtask::Cluster::start(0)?,
+        leak(keys(10_000)),
+        leak(roomy("api")),
+    );
     let limiter = leak(Limiter::new(RedisStore::connect(&cluster.url()).await?));
     let check = move |random| async move {
-        assert!(limiter.check(api.of(&names[random as usize % names.len()])).await.unwrap().is_allowed());
+        assert!(
+            limiter
+                .check(api.of(&names[random as usize % names.len()]))
+                .await
+                .unwrap()
+                .is_allowed()
+        );
     };
     println!(
         "\nRedis Cluster, 64 callers, 10,000 tenants: {:.0} checks a second.",
@@ -100,9 +135,14 @@ async fn cluster() -> Result<()> {
                 .and_then(|(_, rest)| rest.split([',', '\r']).next()?.parse::<f64>().ok())
                 .context(name)
         };
-        let (calls, seconds) =
-            (number("cmdstat_evalsha:calls=")?, number("used_cpu_sys:")? + number("used_cpu_user:")?);
-        println!("A node took {calls} calls, at {:.1} µs of its processor each.", seconds * 1e6 / calls);
+        let (calls, seconds) = (
+            number("cmdstat_evalsha:calls=")?,
+            number("used_cpu_sys:")? + number("used_cpu_user:")?,
+        );
+        println!(
+            "A node took {calls} calls, at {:.1} µs of its processor each.",
+            seconds * 1e6 / calls
+        );
     }
     Ok(())
 }

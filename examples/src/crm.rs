@@ -56,7 +56,10 @@ struct Batch {
 pub fn routes(queue: Arc<Queue>) -> Router {
     Router::new()
         .route("/crm/contacts", get(count_contacts).post(create_contact))
-        .route("/crm/events", post(async || (StatusCode::CREATED, Json(json!({ "id": new_id("evt") })))))
+        .route(
+            "/crm/events",
+            post(async || (StatusCode::CREATED, Json(json!({ "id": new_id("evt") })))),
+        )
         .route("/crm/contacts/batch/upsert", post(accept_batch))
         .route("/crm/batches/{id}", get(show_batch))
         .fallback(async || Rejection::from(not_found()))
@@ -65,13 +68,20 @@ pub fn routes(queue: Arc<Queue>) -> Router {
 }
 
 async fn count_contacts(queue: App, who: Who) -> Answer {
-    let total = queue.data.with(move |db| data::count_contacts(db, &owner(&who))).await?;
+    let total = queue
+        .data
+        .with(move |db| data::count_contacts(db, &owner(&who)))
+        .await?;
     Ok((StatusCode::OK, Json(json!({ "total": total }))))
 }
 
 async fn create_contact(queue: App, who: Who, body: Bytes) -> Answer {
     let Contact { email } = parse(&body)?;
-    match queue.data.with(move |db| data::upsert_contact(db, &owner(&who), &email)).await? {
+    match queue
+        .data
+        .with(move |db| data::upsert_contact(db, &owner(&who), &email))
+        .await?
+    {
         "rejected" => Err(Refusal::new(400, "invalid_request", "email needs an @"))?,
         status => Ok((StatusCode::CREATED, Json(json!({ "status": status })))),
     }
@@ -79,12 +89,19 @@ async fn create_contact(queue: App, who: Who, body: Bytes) -> Answer {
 
 async fn accept_batch(queue: App, who: Who, body: Bytes) -> Answer {
     let (Batch { items }, id, now) = (parse(&body)?, new_id("bat"), jiff::Timestamp::now());
-    let answer = json!({ "batchId": id, "accepted": items.len(), "receivedAt": format!("{now:.3}") });
-    queue.data.with(move |db| data::add_batch(db, &id, &owner(&who), &items.into())).await?;
+    let answer =
+        json!({ "batchId": id, "accepted": items.len(), "receivedAt": format!("{now:.3}") });
+    queue
+        .data
+        .with(move |db| data::add_batch(db, &id, &owner(&who), &items.into()))
+        .await?;
     Ok((StatusCode::ACCEPTED, Json(answer)))
 }
 
 async fn show_batch(queue: App, who: Who, Path(id): Path<String>) -> Answer {
-    let batch = queue.data.with(move |db| data::describe_batch(db, &id, &owner(&who))).await?;
+    let batch = queue
+        .data
+        .with(move |db| data::describe_batch(db, &id, &owner(&who)))
+        .await?;
     Ok((StatusCode::OK, Json(batch.ok_or_else(not_found)?)))
 }

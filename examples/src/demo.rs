@@ -15,7 +15,8 @@ pub fn new_id(prefix: &str) -> String {
 }
 
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
-    serde_json::from_slice(body).map_err(|error| Refusal::new(400, "invalid_request", error.to_string()))
+    serde_json::from_slice(body)
+        .map_err(|error| Refusal::new(400, "invalid_request", error.to_string()))
 }
 
 pub fn not_found() -> Refusal {
@@ -24,7 +25,8 @@ pub fn not_found() -> Refusal {
 
 pub fn database_down(error: impl std::fmt::Display) -> Refusal {
     tracing::warn!(%error, "the application's database failed");
-    Refusal::new(503, "database_unavailable", "the database is unavailable").with_retry_after(Duration::from_secs(1))
+    Refusal::new(503, "database_unavailable", "the database is unavailable")
+        .with_retry_after(Duration::from_secs(1))
 }
 
 fn millis(value: Option<&[u8]>) -> Duration {
@@ -43,8 +45,15 @@ pub async fn pause(duration: Duration) {
 }
 
 /// `X-Demo-Delay-Ms` makes a POST wait after its effect.
-pub async fn axum_delay(request: axum::extract::Request, next: axum::middleware::Next) -> axum::response::Response {
-    let delay = if request.method() == "POST" { duration(request.headers(), DELAY) } else { Duration::ZERO };
+pub async fn axum_delay(
+    request: axum::extract::Request,
+    next: axum::middleware::Next,
+) -> axum::response::Response {
+    let delay = if request.method() == "POST" {
+        duration(request.headers(), DELAY)
+    } else {
+        Duration::ZERO
+    };
     let response = next.run(request).await;
     pause(delay).await;
     response
@@ -54,8 +63,13 @@ pub async fn actix_delay(
     request: ServiceRequest,
     next: actix_web::middleware::Next<impl MessageBody>,
 ) -> actix_web::Result<ServiceResponse<impl MessageBody>> {
-    let delay =
-        millis(request.headers().get(DELAY).filter(|_| request.method() == "POST").map(|value| value.as_bytes()));
+    let delay = millis(
+        request
+            .headers()
+            .get(DELAY)
+            .filter(|_| request.method() == "POST")
+            .map(|value| value.as_bytes()),
+    );
     let response = next.call(request).await;
     pause(delay).await;
     response

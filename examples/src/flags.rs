@@ -13,7 +13,10 @@ use catraca_store_sqlite::SqliteStore;
 /// The flags of every example.
 #[derive(Clone, clap::Args)]
 #[command(about = None, long_about = None)]
-#[expect(missing_debug_implementations, reason = "the store's URL may hold a password")]
+#[expect(
+    missing_debug_implementations,
+    reason = "the store's URL may hold a password"
+)]
 pub struct Flags {
     /// The address to serve on; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
@@ -47,16 +50,30 @@ impl OpenStore {
     pub async fn open(url: &str, namespace: &str) -> Result<Self> {
         Ok(match url.split_once(':').unwrap_or((url, "")) {
             ("memory", "") => Self::Memory(MemoryStore::new()),
-            ("sqlite", path) => {
-                Self::Sqlite(SqliteStore::builder(path).namespace(namespace).open().await?, path.into())
-            }
-            ("postgres" | "postgresql", _) => {
-                Self::Postgres(PostgresStore::builder(url).namespace(namespace).start_when_down(true).connect().await?)
-            }
-            (scheme, _) if scheme.starts_with("redis") => {
-                Self::Redis(RedisStore::builder(url).namespace(namespace).start_when_down(true).connect().await?)
-            }
-            _ => bail!("--store takes memory, sqlite:PATH, redis://…, redis+cluster://… or postgres://…"),
+            ("sqlite", path) => Self::Sqlite(
+                SqliteStore::builder(path)
+                    .namespace(namespace)
+                    .open()
+                    .await?,
+                path.into(),
+            ),
+            ("postgres" | "postgresql", _) => Self::Postgres(
+                PostgresStore::builder(url)
+                    .namespace(namespace)
+                    .start_when_down(true)
+                    .connect()
+                    .await?,
+            ),
+            (scheme, _) if scheme.starts_with("redis") => Self::Redis(
+                RedisStore::builder(url)
+                    .namespace(namespace)
+                    .start_when_down(true)
+                    .connect()
+                    .await?,
+            ),
+            _ => bail!(
+                "--store takes memory, sqlite:PATH, redis://…, redis+cluster://… or postgres://…"
+            ),
         })
     }
 
@@ -74,9 +91,8 @@ impl OpenStore {
 impl Flags {
     pub(crate) fn load_policy(&self, built_in: &str) -> Result<Policy> {
         let policy = match &self.policy {
-            Some(path) => {
-                Policy::from_file(path).with_context(|| format!("cannot use the policy {}", path.display()))?
-            }
+            Some(path) => Policy::from_file(path)
+                .with_context(|| format!("cannot use the policy {}", path.display()))?,
             None => built_in.parse()?,
         };
         Ok(policy.trusted_proxies(&self.trusted_proxy))

@@ -75,11 +75,20 @@ impl Trouble {
 pub fn routes(flags: &Flags, store: OpenStore, isolation: Isolation) -> anyhow::Result<Router> {
     let books = match store {
         OpenStore::Sqlite(store, path) => Books::Sqlite(sqlite::Books::open(store, path)?),
-        OpenStore::Postgres(store) => Books::Postgres(postgres::Books::open(store, &flags.store, isolation)?),
-        _ => bail!("ledger commits with its store, so it needs --store sqlite:PATH or postgres://…"),
+        OpenStore::Postgres(store) => {
+            Books::Postgres(postgres::Books::open(store, &flags.store, isolation)?)
+        }
+        _ => {
+            bail!("ledger commits with its store, so it needs --store sqlite:PATH or postgres://…")
+        }
     };
-    let ledger = Arc::new(Ledger { namespace: flags.namespace.clone(), books });
-    Ok(Router::new().route("/transfers", post(transfer).get(count)).with_state(ledger))
+    let ledger = Arc::new(Ledger {
+        namespace: flags.namespace.clone(),
+        books,
+    });
+    Ok(Router::new()
+        .route("/transfers", post(transfer).get(count))
+        .with_state(ledger))
 }
 
 async fn transfer(
@@ -90,10 +99,17 @@ async fn transfer(
     body: Bytes,
 ) -> Result<Response, Rejection> {
     let owner = format!("{}/{}", ledger.namespace, owner(&who));
-    let transfer = Transfer { id: demo::new_id("tr"), owner, ..demo::parse(&body)? };
+    let transfer = Transfer {
+        id: demo::new_id("tr"),
+        owner,
+        ..demo::parse(&body)?
+    };
     let trouble = Trouble {
         hold: demo::duration(&headers, "x-demo-hold-ms"),
-        crash: headers.get("x-demo-crash").and_then(|point| point.to_str().ok()).map(Into::into),
+        crash: headers
+            .get("x-demo-crash")
+            .and_then(|point| point.to_str().ok())
+            .map(Into::into),
         commit_alone: headers.contains_key("x-demo-commit-alone"),
     };
     demo::pause(demo::duration(&headers, demo::DELAY)).await;

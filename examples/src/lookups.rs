@@ -56,11 +56,19 @@ struct Order {
 impl Lookups {
     /// `jobs` keeps a vehicle to one running look-up.
     pub fn new(jobs: Idempotency) -> Arc<Self> {
-        Arc::new(Self { jobs, wallets: Wallets::default(), statuses: Mutex::default() })
+        Arc::new(Self {
+            jobs,
+            wallets: Wallets::default(),
+            statuses: Mutex::default(),
+        })
     }
 
     /// Returns the body, and where the look-up is if it is new.
-    async fn create(self: Arc<Self>, caller: &Caller, body: &[u8]) -> Result<(Value, Option<String>), Refusal> {
+    async fn create(
+        self: Arc<Self>,
+        caller: &Caller,
+        body: &[u8],
+    ) -> Result<(Value, Option<String>), Refusal> {
         let (order, owner, id) = (parse::<Order>(body)?, owner(caller), new_id("con"));
         let describe = |id: &str, charged: u64, left: u64| {
             let url = format!("/v1/consultas/{id}");
@@ -71,11 +79,16 @@ impl Lookups {
         let job = loop {
             match self
                 .jobs
-                .start_job(&[&*owner, &order.servico, &order.placa], if affordable { &id } else { "" })
+                .start_job(
+                    &[&*owner, &order.servico, &order.placa],
+                    if affordable { &id } else { "" },
+                )
                 .await?
             {
                 Started::New(job) => break job,
-                Started::Running(id) if id.is_empty() => tokio::time::sleep(Duration::from_millis(10)).await,
+                Started::Running(id) if id.is_empty() => {
+                    tokio::time::sleep(Duration::from_millis(10)).await
+                }
                 Started::Running(id) => {
                     let mut joined = describe(&id, 0, self.wallets.balance(caller).saldo);
                     (joined["reaproveitada"], joined["mensagem"]) =
@@ -85,20 +98,38 @@ impl Lookups {
             }
         };
 
-        let left = self.wallets.debit(caller, if affordable { price(caller) } else { u64::MAX })?;
-        let answer = (describe(&id, price(caller), left), Some(format!("/v1/consultas/{id}")));
-        self.statuses.lock().insert((owner.clone(), id.clone()), "processando");
+        let left = self
+            .wallets
+            .debit(caller, if affordable { price(caller) } else { u64::MAX })?;
+        let answer = (
+            describe(&id, price(caller), left),
+            Some(format!("/v1/consultas/{id}")),
+        );
+        self.statuses
+            .lock()
+            .insert((owner.clone(), id.clone()), "processando");
         tokio::spawn(async move {
             tokio::time::sleep(Duration::from_secs(2)).await;
             // If the store is down, the job ends with its lease.
             let _ = job.finish().await;
-            self.statuses.lock().insert((owner, id), if order.placa == "ERR0000" { "erro" } else { "concluida" });
+            self.statuses.lock().insert(
+                (owner, id),
+                if order.placa == "ERR0000" {
+                    "erro"
+                } else {
+                    "concluida"
+                },
+            );
         });
         Ok(answer)
     }
 
     fn status(&self, caller: &Caller, id: &str) -> Result<Value, Refusal> {
-        let status = *self.statuses.lock().get(&(owner(caller), id.into())).ok_or_else(not_found)?;
+        let status = *self
+            .statuses
+            .lock()
+            .get(&(owner(caller), id.into()))
+            .ok_or_else(not_found)?;
         Ok(json!({ "id": id, "status": status }))
     }
 

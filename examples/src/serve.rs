@@ -32,15 +32,24 @@ impl<F: 'static> Service<F> {
         builder: impl FnOnce(std::sync::Arc<dyn catraca::Store>) -> GateBuilder<F>,
         adjust: impl Fn(Policy) -> Policy + Send + 'static,
     ) -> Result<Self> {
-        tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+        tracing_subscriber::fmt()
+            .with_writer(std::io::stderr)
+            .init();
         let policy = adjust(flags.load_policy(built_in_policy)?);
         let store = OpenStore::open(&flags.store, &flags.namespace).await?;
-        let gate = builder(store.any()).policy(policy).observer(TracingObserver::new()).build()?;
+        let gate = builder(store.any())
+            .policy(policy)
+            .observer(TracingObserver::new())
+            .build()?;
 
-        let (listen, reloading, mut hangups) = (flags.listen, gate.clone(), signal(SignalKind::hangup())?);
+        let (listen, reloading, mut hangups) =
+            (flags.listen, gate.clone(), signal(SignalKind::hangup())?);
         tokio::spawn(async move {
             while hangups.recv().await.is_some() {
-                match flags.load_policy(built_in_policy).and_then(|policy| Ok(reloading.set_policy(&adjust(policy))?)) {
+                match flags
+                    .load_policy(built_in_policy)
+                    .and_then(|policy| Ok(reloading.set_policy(&adjust(policy))?))
+                {
                     Ok(()) => tracing::info!("the policy was read again"),
                     Err(error) => tracing::error!("the old policy stays in force: {error:#}"),
                 }
@@ -50,15 +59,23 @@ impl<F: 'static> Service<F> {
             gate,
             store,
             listen,
-            stop_signals: [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?],
+            stop_signals: [
+                signal(SignalKind::terminate())?,
+                signal(SignalKind::interrupt())?,
+            ],
         })
     }
 
     fn bind(&self) -> Result<TcpListener> {
-        let socket =
-            if self.listen.is_ipv4() { tokio::net::TcpSocket::new_v4() } else { tokio::net::TcpSocket::new_v6() }?;
+        let socket = if self.listen.is_ipv4() {
+            tokio::net::TcpSocket::new_v4()
+        } else {
+            tokio::net::TcpSocket::new_v6()
+        }?;
         socket.set_reuseaddr(true)?;
-        socket.bind(self.listen).with_context(|| format!("cannot listen on {}", self.listen))?;
+        socket
+            .bind(self.listen)
+            .with_context(|| format!("cannot listen on {}", self.listen))?;
         let listener = socket.listen(4096)?.into_std()?;
         println!("listening on http://{}", listener.local_addr()?);
         Ok(listener)
@@ -73,8 +90,12 @@ impl Service<catraca_axum::Axum> {
     /// Serves until SIGTERM, then lets running handlers finish and be recorded.
     pub async fn serve(self, router: axum::Router) -> Result<()> {
         let listener = tokio::net::TcpListener::from_std(self.bind()?)?;
-        let app = router.layer(self.gate.layer()).into_make_service_with_connect_info::<SocketAddr>();
-        axum::serve(listener, app).with_graceful_shutdown(stopped(self.stop_signals)).await?;
+        let app = router
+            .layer(self.gate.layer())
+            .into_make_service_with_connect_info::<SocketAddr>();
+        axum::serve(listener, app)
+            .with_graceful_shutdown(stopped(self.stop_signals))
+            .await?;
         self.gate.drain(PATIENCE).await;
         Ok(())
     }
@@ -82,15 +103,25 @@ impl Service<catraca_axum::Axum> {
 
 impl Service<catraca_actix::Actix> {
     /// Serves until SIGTERM, then lets running handlers finish and be recorded.
-    pub async fn serve(self, routes: impl Fn(&mut web::ServiceConfig) + Clone + Send + 'static) -> Result<()> {
+    pub async fn serve(
+        self,
+        routes: impl Fn(&mut web::ServiceConfig) + Clone + Send + 'static,
+    ) -> Result<()> {
         use actix_web::middleware::from_fn;
         let gate = self.gate.clone();
         let app = move || {
-            let app = App::new().app_data(web::PayloadConfig::new(2 << 20)).configure(routes.clone());
-            app.wrap(from_fn(crate::demo::actix_delay)).wrap(gate.layer()).wrap(from_fn(crate::request_id::assign))
+            let app = App::new()
+                .app_data(web::PayloadConfig::new(2 << 20))
+                .configure(routes.clone());
+            app.wrap(from_fn(crate::demo::actix_delay))
+                .wrap(gate.layer())
+                .wrap(from_fn(crate::request_id::assign))
         };
-        let server =
-            HttpServer::new(app).disable_signals().shutdown_timeout(PATIENCE.as_secs()).listen(self.bind()?)?.run();
+        let server = HttpServer::new(app)
+            .disable_signals()
+            .shutdown_timeout(PATIENCE.as_secs())
+            .listen(self.bind()?)?
+            .run();
         let handle = server.handle();
         tokio::spawn(async move {
             stopped(self.stop_signals).await;

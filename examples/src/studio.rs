@@ -29,18 +29,25 @@ const MAX_PHOTO_BYTES: usize = 15 << 20;
 
 /// Adds authentication, the contract's codes, and the observer behind `/etapas`.
 pub fn gate(builder: GateBuilder<Axum>, steps: Steps) -> GateBuilder<Axum> {
-    builder.identify(identify).observer(steps).render(|refusal, _| {
-        let (status, code) = match refusal.kind() {
-            RefusalKind::KeyMissing => (400, "IDEMPOTENCY_KEY_REQUIRED"),
-            RefusalKind::KeyInvalid => (400, "IDEMPOTENCY_KEY_INVALID"),
-            RefusalKind::KeyReused => (409, "IDEMPOTENCY_KEY_REUSED"),
-            RefusalKind::InProgress => (409, "IDEMPOTENCY_IN_PROGRESS"),
-            RefusalKind::RateLimited => (429, "TOO_MANY_REQUESTS"),
-            RefusalKind::Unavailable | RefusalKind::Overloaded => (503, "SERVICE_UNAVAILABLE"),
-            _ => (refusal.status(), refusal.code()),
-        };
-        refusal.clone().with_status(status).with_code(code).to_problem()
-    })
+    builder
+        .identify(identify)
+        .observer(steps)
+        .render(|refusal, _| {
+            let (status, code) = match refusal.kind() {
+                RefusalKind::KeyMissing => (400, "IDEMPOTENCY_KEY_REQUIRED"),
+                RefusalKind::KeyInvalid => (400, "IDEMPOTENCY_KEY_INVALID"),
+                RefusalKind::KeyReused => (409, "IDEMPOTENCY_KEY_REUSED"),
+                RefusalKind::InProgress => (409, "IDEMPOTENCY_IN_PROGRESS"),
+                RefusalKind::RateLimited => (429, "TOO_MANY_REQUESTS"),
+                RefusalKind::Unavailable | RefusalKind::Overloaded => (503, "SERVICE_UNAVAILABLE"),
+                _ => (refusal.status(), refusal.code()),
+            };
+            refusal
+                .clone()
+                .with_status(status)
+                .with_code(code)
+                .to_problem()
+        })
 }
 
 #[derive(Default)]
@@ -56,18 +63,35 @@ type Created = Result<(StatusCode, Json<Value>), Rejection>;
 
 /// The routes.
 pub fn routes(steps: Steps) -> Router {
-    let set_balance =
-        async |app: App, who: Who, body: Bytes| app.wallets.set(&who, &body).map(Json).map_err(Rejection::from);
+    let set_balance = async |app: App, who: Who, body: Bytes| {
+        app.wallets
+            .set(&who, &body)
+            .map(Json)
+            .map_err(Rejection::from)
+    };
     Router::new()
-        .route("/galerias", post(async |app: App, who: Who, body: Bytes| created(&buy(&app, &who, &body, "gal")?)))
-        .route("/conferencias", post(async |app: App, who: Who, body: Bytes| created(&buy(&app, &who, &body, "conf")?)))
+        .route(
+            "/galerias",
+            post(async |app: App, who: Who, body: Bytes| created(&buy(&app, &who, &body, "gal")?)),
+        )
+        .route(
+            "/conferencias",
+            post(async |app: App, who: Who, body: Bytes| created(&buy(&app, &who, &body, "conf")?)),
+        )
         .route("/fichas", post(create_ficha))
         .route("/fichas/{id}/fotos", post(add_photo))
         .route(
             "/contas",
-            post(async |body: Bytes| parse::<IgnoredAny>(&body).map_err(Into::into).and(created(&new_id("conta")))),
+            post(async |body: Bytes| {
+                parse::<IgnoredAny>(&body)
+                    .map_err(Into::into)
+                    .and(created(&new_id("conta")))
+            }),
         )
-        .route("/saldo", get(async |app: App, who: Who| Json(app.wallets.balance(&who))).put(set_balance))
+        .route(
+            "/saldo",
+            get(async |app: App, who: Who| Json(app.wallets.balance(&who))).put(set_balance),
+        )
         .route("/etapas", get(async move |who: Who| Json(steps.of(&who))))
         .fallback(async || Rejection::from(not_found()))
         // The policy's size rules are the limit.
@@ -94,13 +118,37 @@ async fn create_ficha(app: App, who: Who, body: Bytes) -> Created {
 }
 
 async fn add_photo(app: App, who: Who, Path(ficha): Path<String>, mut form: Multipart) -> Created {
-    let unreadable = || Refusal::new(400, "invalid_request", "send one file as multipart/form-data");
-    let file = form.next_field().await.ok().flatten().ok_or_else(unreadable)?;
+    let unreadable = || {
+        Refusal::new(
+            400,
+            "invalid_request",
+            "send one file as multipart/form-data",
+        )
+    };
+    let file = form
+        .next_field()
+        .await
+        .ok()
+        .flatten()
+        .ok_or_else(unreadable)?;
     if file.bytes().await.map_err(|_| unreadable())?.len() > MAX_PHOTO_BYTES {
-        Err(Refusal::new(413, "body_too_large", "a photo is at most 15 MB"))?;
+        Err(Refusal::new(
+            413,
+            "body_too_large",
+            "a photo is at most 15 MB",
+        ))?;
     }
-    match app.photos.lock().get_mut(&(owner(&who), ficha)).ok_or_else(not_found)? {
-        20.. => Err(Refusal::new(422, "too_many_photos", "a ficha has at most 20 photos"))?,
+    match app
+        .photos
+        .lock()
+        .get_mut(&(owner(&who), ficha))
+        .ok_or_else(not_found)?
+    {
+        20.. => Err(Refusal::new(
+            422,
+            "too_many_photos",
+            "a ficha has at most 20 photos",
+        ))?,
         count => *count += 1,
     }
     created(&new_id("foto"))
@@ -109,7 +157,10 @@ async fn add_photo(app: App, who: Who, Path(ficha): Path<String>, mut form: Mult
 /// Lets an integrator rehearse a 429 in the sandbox.
 async fn force_429(who: Option<Who>, request: Request, next: Next) -> Result<Response, Rejection> {
     if who.is_some_and(|who| is_test(&who))
-        && request.headers().get("x-sellume-teste").is_some_and(|it| it == "forcar-429")
+        && request
+            .headers()
+            .get("x-sellume-teste")
+            .is_some_and(|it| it == "forcar-429")
     {
         Err(Refusal::rate_limited(Duration::from_secs(5)))?;
     }

@@ -36,20 +36,44 @@ pub fn gate(builder: GateBuilder<Actix>) -> GateBuilder<Actix> {
 /// The routes.
 pub fn routes(config: &mut web::ServiceConfig) {
     config
-        .route("/v3/fields", web::get().to(async || web::Json(json!({ "fields": ["name", "timestamp"] }))))
-        .route("/v3/query", web::post().to(async || web::Json(json!({ "rows": [] }))))
+        .route(
+            "/v3/fields",
+            web::get().to(async || web::Json(json!({ "fields": ["name", "timestamp"] }))),
+        )
+        .route(
+            "/v3/query",
+            web::post().to(async || web::Json(json!({ "rows": [] }))),
+        )
         .route("/v3/tracking/events", web::post().to(create_event))
-        .route("/v3/tracking/containers/{id}/events", web::post().to(create_event))
-        .default_service(web::to(async || Err::<HttpResponse, Rejection>(not_found().into())));
+        .route(
+            "/v3/tracking/containers/{id}/events",
+            web::post().to(create_event),
+        )
+        .default_service(web::to(async || {
+            Err::<HttpResponse, Rejection>(not_found().into())
+        }));
 }
 
-async fn create_event(caller: web::ReqData<Caller>, body: web::Bytes) -> Result<HttpResponse, Rejection> {
+async fn create_event(
+    caller: web::ReqData<Caller>,
+    body: web::Bytes,
+) -> Result<HttpResponse, Rejection> {
     if caller.get("key_name") == Some("readonly") {
-        Err(Refusal::new(403, "insufficient_scope", "this key cannot send events"))?;
+        Err(Refusal::new(
+            403,
+            "insufficient_scope",
+            "this key cannot send events",
+        ))?;
     }
     match &parse::<Value>(&body)?["config"] {
         Value::Null => Err(Refusal::new(400, "missing_parameter", "config is missing"))?,
-        config if config["name"].is_string() => Ok(HttpResponse::Created().json(json!({ "id": new_id("evt") }))),
-        _ => Err(Refusal::new(400, "invalid_parameter", "config.name must be a string"))?,
+        config if config["name"].is_string() => {
+            Ok(HttpResponse::Created().json(json!({ "id": new_id("evt") })))
+        }
+        _ => Err(Refusal::new(
+            400,
+            "invalid_parameter",
+            "config.name must be a string",
+        ))?,
     }
 }

@@ -21,11 +21,15 @@ pub struct Balance {
 
 impl Wallets {
     fn of(&self, caller: &Caller) -> MappedMutexGuard<'_, u64> {
-        MutexGuard::map(self.0.lock(), |wallets| wallets.entry(owner(caller)).or_insert(500))
+        MutexGuard::map(self.0.lock(), |wallets| {
+            wallets.entry(owner(caller)).or_insert(500)
+        })
     }
 
     pub fn balance(&self, caller: &Caller) -> Balance {
-        Balance { saldo: *self.of(caller) }
+        Balance {
+            saldo: *self.of(caller),
+        }
     }
 
     pub fn set(&self, caller: &Caller, body: &[u8]) -> Result<Balance, Refusal> {

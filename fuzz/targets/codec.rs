@@ -15,37 +15,89 @@ type Damage = Vec<(u8, u8)>;
 libfuzzer_sys::fuzz_target!(|input: (u8, u8, u32, Damage, Option<&[u8]>)| {
     let (before, after, pause, damage, replacement) = input;
     let rates = [
-        Rate::Sliding { limit: 9, window: 1000 },
-        Rate::Gcra { burst: 9, interval: 77_777 },
-        Rate::Fixed { limit: 9, window: 1000 },
+        Rate::Sliding {
+            limit: 9,
+            window: 1000,
+        },
+        Rate::Gcra {
+            burst: 9,
+            interval: 77_777,
+        },
+        Rate::Fixed {
+            limit: 9,
+            window: 1000,
+        },
     ];
     let run = |cells: &mut Cells, choice: u8, now| {
-        let (demands, owner) = ([(rates[usize::from(choice / 8 % 3)], 2)], OwnerToken([choice / 64; 16]));
-        let stamp = Stamp { at: START, generation: START as u32 };
+        let (demands, owner) = (
+            [(rates[usize::from(choice / 8 % 3)], 2)],
+            OwnerToken([choice / 64; 16]),
+        );
+        let stamp = Stamp {
+            at: START,
+            generation: START as u32,
+        };
         match choice % 8 {
-            0 | 1 => cells.counters(&demands, CounterAction::Check { valid: Span::ALWAYS }, now),
-            2 => cells.counters(&demands, CounterAction::Refund(vec![stamp]), now),
-            3 => cells.key(
-                &KeyAction::Claim { owner, fingerprint: [0; 32], lease: 9, keep: 999, hold: false, job: "j".into() },
+            0 | 1 => cells.counters(
+                &demands,
+                CounterAction::Check {
+                    valid: Span::ALWAYS,
+                },
                 now,
             ),
-            4 => cells.key(&KeyAction::Complete { owner, result: Some([1, 2].into()), retention: 999 }, now),
-            5 => cells.key(&KeyAction::Release { owner, lease: 9, undo: true }, now),
+            2 => cells.counters(&demands, CounterAction::Refund(vec![stamp]), now),
+            3 => cells.key(
+                &KeyAction::Claim {
+                    owner,
+                    fingerprint: [0; 32],
+                    lease: 9,
+                    keep: 999,
+                    hold: false,
+                    job: "j".into(),
+                },
+                now,
+            ),
+            4 => cells.key(
+                &KeyAction::Complete {
+                    owner,
+                    result: Some([1, 2].into()),
+                    retention: 999,
+                },
+                now,
+            ),
+            5 => cells.key(
+                &KeyAction::Release {
+                    owner,
+                    lease: 9,
+                    undo: true,
+                },
+                now,
+            ),
             6 => cells.key(&KeyAction::Renew { owner, lease: 9 }, now),
             _ => cells.key(&KeyAction::Inspect, now),
         }
     };
     let mut cells = Cells::default();
-    for (choice, now) in [(before & !7, START), (before & !7, START + 1), (3, START), (before, START + 2)] {
+    for (choice, now) in [
+        (before & !7, START),
+        (before & !7, START + 1),
+        (3, START),
+        (before, START + 2),
+    ] {
         run(&mut cells, choice, now).unwrap();
     }
     for cell in cells.0.values_mut() {
         let length = cell.len();
-        damage.iter().for_each(|&(place, byte)| cell[usize::from(place) % length] = byte);
+        damage
+            .iter()
+            .for_each(|&(place, byte)| cell[usize::from(place) % length] = byte);
         *cell = replacement.map_or(cell.clone(), <[u8]>::to_vec);
     }
     match run(&mut cells, after, START + u64::from(pause)) {
         Ok(_) => drop(run(&mut cells, after, START + u64::from(pause)).unwrap()),
-        Err(error) => assert!(matches!(error.kind(), StoreErrorKind::Corrupt | StoreErrorKind::Unsupported)),
+        Err(error) => assert!(matches!(
+            error.kind(),
+            StoreErrorKind::Corrupt | StoreErrorKind::Unsupported
+        )),
     }
 });

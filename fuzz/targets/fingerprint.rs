@@ -6,7 +6,8 @@ use serde_json::Value;
 
 fn of(media_type: &str, body: &[u8]) -> Option<[u8; 32]> {
     let mut head = Snapshot::default();
-    head.headers.insert("content-type", media_type.parse().ok()?);
+    head.headers
+        .insert("content-type", media_type.parse().ok()?);
     fingerprint(&head, &body.to_vec().into()).ok()
 }
 
@@ -29,20 +30,31 @@ fn spaced(json: &[u8]) -> Vec<u8> {
         } else {
             out.push(byte)
         }
-        (quoted, escaped) = (quoted ^ (byte == b'"' && !escaped), byte == b'\\' && !escaped);
+        (quoted, escaped) = (
+            quoted ^ (byte == b'"' && !escaped),
+            byte == b'\\' && !escaped,
+        );
     }
     out
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (one, other) = input.split_at(input.iter().position(|byte| *byte == 0).unwrap_or(0));
-    let (other, json) = (other.get(1..).unwrap_or_default(), |body: &[u8]| of("application/json", body));
+    let (other, json) = (other.get(1..).unwrap_or_default(), |body: &[u8]| {
+        of("application/json", body)
+    });
     let matched = json(one).is_some() && json(one) == json(other);
-    match (serde_json::from_slice::<Value>(one), serde_json::from_slice::<Value>(other)) {
+    match (
+        serde_json::from_slice::<Value>(one),
+        serde_json::from_slice::<Value>(other),
+    ) {
         (Ok(first), second) => {
             assert!(!matched || second.is_ok_and(|second| second == first));
             assert_eq!(json(one), json(&spaced(one)));
-            let (plain, pretty) = (serde_json::to_vec(&first).unwrap(), serde_json::to_vec_pretty(&first).unwrap());
+            let (plain, pretty) = (
+                serde_json::to_vec(&first).unwrap(),
+                serde_json::to_vec_pretty(&first).unwrap(),
+            );
             assert_eq!(json(&plain), json(&pretty));
         }
         (Err(_), second) => assert!(!matched || second.is_err()),

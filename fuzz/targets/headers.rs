@@ -5,25 +5,51 @@ use catraca_http::__adapter::{ClientIp, ForwardingHeader, KeyFormat, Snapshot, h
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let client = |header, name: &'static str, added: &str| {
-        let mut head = Snapshot { peer: Some([10, 0, 0, 1].into()), ..Snapshot::default() };
-        head.headers.insert(name, http::HeaderValue::from_bytes(&[input, added.as_bytes()].concat()).ok()?);
-        ClientIp { trusted: vec!["10.0.0.0/8".parse().unwrap()], header, ipv6_prefix: 56 }.of(&head)
+        let mut head = Snapshot {
+            peer: Some([10, 0, 0, 1].into()),
+            ..Snapshot::default()
+        };
+        head.headers.insert(
+            name,
+            http::HeaderValue::from_bytes(&[input, added.as_bytes()].concat()).ok()?,
+        );
+        ClientIp {
+            trusted: vec!["10.0.0.0/8".parse().unwrap()],
+            header,
+            ipv6_prefix: 56,
+        }
+        .of(&head)
     };
     let headers = [
-        (ForwardingHeader::XForwardedFor, "x-forwarded-for", ", 1.2.3.4:5, 10.0.0.2"),
-        (ForwardingHeader::Forwarded, "forwarded", ", for=\"1.2.3.4:5\";proto=https, for=10.0.0.2"),
+        (
+            ForwardingHeader::XForwardedFor,
+            "x-forwarded-for",
+            ", 1.2.3.4:5, 10.0.0.2",
+        ),
+        (
+            ForwardingHeader::Forwarded,
+            "forwarded",
+            ", for=\"1.2.3.4:5\";proto=https, for=10.0.0.2",
+        ),
     ];
     for (header, name, added) in headers {
-        assert!(client(header.clone(), name, added).is_none_or(|address| address.to_string() == "1.2.3.4"));
+        assert!(
+            client(header.clone(), name, added)
+                .is_none_or(|address| address.to_string() == "1.2.3.4")
+        );
         client(header, name, "");
     }
 
-    let Ok(text) = str::from_utf8(input) else { return };
+    let Ok(text) = str::from_utf8(input) else {
+        return;
+    };
     let format = KeyFormat::new(2..=9, Some("a-z\\\"ç -")).unwrap();
     if let Ok(key) = format.read(text, true) {
         assert!(
             (2..=9).contains(&key.chars().count())
-                && key.chars().all(|c| c.is_ascii_lowercase() || "\\\"ç -".contains(c))
+                && key
+                    .chars()
+                    .all(|c| c.is_ascii_lowercase() || "\\\"ç -".contains(c))
         );
         let quoted = format!("\"{}\"", key.replace('\\', "\\\\").replace('"', "\\\""));
         assert!(!key.is_ascii() || format.read(&quoted, true).is_ok_and(|again| again == key));

@@ -33,16 +33,34 @@ impl Store {
 }
 
 pub fn run(shell: &Shell, stores: &[Store]) -> Result<()> {
-    let stores = if stores.is_empty() { Store::value_variants() } else { stores };
-    let names: Vec<_> =
-        stores.iter().filter_map(Store::to_possible_value).map(|value| value.get_name().to_owned()).collect();
+    let stores = if stores.is_empty() {
+        Store::value_variants()
+    } else {
+        stores
+    };
+    let names: Vec<_> = stores
+        .iter()
+        .filter_map(Store::to_possible_value)
+        .map(|value| value.get_name().to_owned())
+        .collect();
     let servers = Servers::start(&stores.iter().filter_map(Store::server).collect::<Vec<_>>())?;
-    let filters = names.iter().map(|name| format!("suite::{name}::conformance::"));
-    let tests = cmd!(shell, "cargo test --workspace --all-features --test stores -- --include-ignored {filters...}");
-    let report = tests.envs(servers.variables.clone()).ignore_status().read()?;
+    let filters = names
+        .iter()
+        .map(|name| format!("suite::{name}::conformance::"));
+    let tests = cmd!(
+        shell,
+        "cargo test --workspace --all-features --test stores -- --include-ignored {filters...}"
+    );
+    let report = tests
+        .envs(servers.variables.clone())
+        .ignore_status()
+        .read()?;
 
     let mut cases = BTreeMap::<&str, BTreeMap<&str, &str>>::new();
-    for (test, result) in report.lines().filter_map(|line| line.strip_prefix("test suite::")?.split_once(" ... ")) {
+    for (test, result) in report
+        .lines()
+        .filter_map(|line| line.strip_prefix("test suite::")?.split_once(" ... "))
+    {
         if let Some((store, case)) = test.split_once("::conformance::") {
             cases.entry(case).or_default().insert(store, result);
         }
@@ -55,12 +73,17 @@ pub fn run(shell: &Shell, stores: &[Store]) -> Result<()> {
     print("case", names.iter().map(String::as_str).collect());
     let mut failed = 0;
     for (case, results) in &cases {
-        let results: Vec<_> =
-            names.iter().map(|name| results.get(name.as_str()).copied().unwrap_or("missing")).collect();
+        let results: Vec<_> = names
+            .iter()
+            .map(|name| results.get(name.as_str()).copied().unwrap_or("missing"))
+            .collect();
         failed += results.iter().filter(|result| **result != "ok").count();
         print(case, results);
     }
-    println!("{} passed, {failed} failed", cases.len() * names.len() - failed);
+    println!(
+        "{} passed, {failed} failed",
+        cases.len() * names.len() - failed
+    );
     ensure!(
         failed == 0 && !cases.is_empty(),
         "the suite did not pass:\n{}",

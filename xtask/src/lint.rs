@@ -26,40 +26,83 @@ pub fn run(shell: &Shell) -> Result<()> {
     for manifest in ["Cargo.toml", "fuzz/Cargo.toml"] {
         cmd!(shell, "cargo fmt --manifest-path {manifest} --all --check").run()?;
     }
-    cmd!(shell, "cargo clippy --workspace --all-targets --all-features --locked -- -D warnings").run()?;
-    let docs = cmd!(shell, "cargo doc --workspace --lib --all-features --no-deps --locked");
+    cmd!(
+        shell,
+        "cargo clippy --workspace --all-targets --all-features --locked -- -D warnings"
+    )
+    .run()?;
+    let docs = cmd!(
+        shell,
+        "cargo doc --workspace --lib --all-features --no-deps --locked"
+    );
     docs.env("RUSTDOCFLAGS", "-D warnings").run()?;
 
     for (name, features) in published(shell)? {
         check_dependencies(shell, &name)?;
         for feature in features.iter().map(String::as_str).chain([""]) {
-            let alone = ["--package", &name, "--no-default-features", "--features", feature];
-            cmd!(shell, "cargo clippy --quiet --locked {alone...} -- -D warnings").run()?;
+            let alone = [
+                "--package",
+                &name,
+                "--no-default-features",
+                "--features",
+                feature,
+            ];
+            cmd!(
+                shell,
+                "cargo clippy --quiet --locked {alone...} -- -D warnings"
+            )
+            .run()?;
         }
     }
 
-    let fuzz = ["--manifest-path", "fuzz/Cargo.toml", "--target-dir", "target", "--locked"];
+    let fuzz = [
+        "--manifest-path",
+        "fuzz/Cargo.toml",
+        "--target-dir",
+        "target",
+        "--locked",
+    ];
     cmd!(shell, "cargo clippy {fuzz...} -- -D warnings").run()?;
     Ok(cmd!(shell, "cargo build {fuzz...}").run()?)
 }
 
 /// Each crate that users get, with its features.
 fn published(shell: &Shell) -> Result<Vec<(String, Vec<String>)>> {
-    let metadata: Value = cmd!(shell, "cargo metadata --no-deps --format-version 1").read()?.parse()?;
+    let metadata: Value = cmd!(shell, "cargo metadata --no-deps --format-version 1")
+        .read()?
+        .parse()?;
     let describe = |package: &Value| {
-        let features = package["features"].as_object()?.keys().filter(|feature| *feature != "default");
-        Some((package["name"].as_str()?.to_owned(), features.cloned().collect()))
+        let features = package["features"]
+            .as_object()?
+            .keys()
+            .filter(|feature| *feature != "default");
+        Some((
+            package["name"].as_str()?.to_owned(),
+            features.cloned().collect(),
+        ))
     };
-    let packages = metadata["packages"].as_array().context("cargo lists no packages")?;
-    let crates = packages.iter().filter(|package| package["publish"].is_null()).map(describe);
-    crates.collect::<Option<_>>().context("a package has no name or features")
+    let packages = metadata["packages"]
+        .as_array()
+        .context("cargo lists no packages")?;
+    let crates = packages
+        .iter()
+        .filter(|package| package["publish"].is_null())
+        .map(describe);
+    crates
+        .collect::<Option<_>>()
+        .context("a package has no name or features")
 }
 
 fn check_dependencies(shell: &Shell, name: &str) -> Result<()> {
-    let tree =
-        cmd!(shell, "cargo tree --locked --package {name} --all-features --edges no-dev --prefix none").read()?;
+    let tree = cmd!(
+        shell,
+        "cargo tree --locked --package {name} --all-features --edges no-dev --prefix none"
+    )
+    .read()?;
     for dependency in tree.lines().filter_map(|line| line.split(' ').next()) {
-        let strays = CONFINED.iter().any(|(confined, home)| *confined == dependency && !name.contains(home));
+        let strays = CONFINED
+            .iter()
+            .any(|(confined, home)| *confined == dependency && !name.contains(home));
         let is_http_in_store = name.contains("store") && dependency == "catraca-http";
         let is_runtime_in_core = name == "catraca-core" && RUNTIMES.contains(&dependency);
         ensure!(

@@ -55,21 +55,34 @@ fn main() -> Result<()> {
         Chore::Conformance { stores } => conformance::run(&shell, &stores),
         Chore::WithServers { command } => {
             let servers = Servers::start(&Server::ALL)?;
-            Ok(shell.cmd(&command[0]).args(&command[1..]).envs(servers.variables.clone()).run()?)
+            Ok(shell
+                .cmd(&command[0])
+                .args(&command[1..])
+                .envs(servers.variables.clone())
+                .run()?)
         }
-        Chore::Compare { filters } => {
-            Ok(cmd!(shell, "cargo run --release -p catraca-benches -- compare {filters...}").run()?)
+        Chore::Compare { filters } => Ok(cmd!(
+            shell,
+            "cargo run --release -p catraca-benches -- compare {filters...}"
+        )
+        .run()?),
+        Chore::Measure { what } => {
+            Ok(cmd!(shell, "cargo run --release -p catraca-benches -- {what}").run()?)
         }
-        Chore::Measure { what } => Ok(cmd!(shell, "cargo run --release -p catraca-benches -- {what}").run()?),
         Chore::Chaos { arguments } => {
             install_missing(&["redis-server", "redis-cli", "initdb", "openssl", "pgrep"])?;
             cmd!(shell, "cargo build --workspace --all-features --bins").run()?;
-            Ok(cmd!(shell, "cargo run --quiet --all-features --bin chaos -- {arguments...}").run()?)
+            Ok(cmd!(
+                shell,
+                "cargo run --quiet --all-features --bin chaos -- {arguments...}"
+            )
+            .run()?)
         }
         Chore::Lint => lint::run(&shell),
         Chore::Semver { revision } => semver(&shell, &revision),
         Chore::Package => {
-            let unpublished = ["xtask", "catraca-examples", "catraca-benches"].map(|name| format!("--exclude={name}"));
+            let unpublished = ["xtask", "catraca-examples", "catraca-benches"]
+                .map(|name| format!("--exclude={name}"));
             Ok(cmd!(shell, "cargo package --workspace --locked {unpublished...}").run()?)
         }
     }
@@ -79,16 +92,27 @@ fn test(shell: &Shell, filters: &[String]) -> Result<()> {
     // Tests that break a server start their own, even if the shared ones are elsewhere.
     install_missing(&["redis-server", "redis-cli", "initdb", "openssl", "pgrep"])?;
     let servers = Servers::start(&Server::ALL)?;
-    let tests =
-        cmd!(shell, "cargo test --workspace --all-features --locked --no-fail-fast -- --include-ignored {filters...}");
+    let tests = cmd!(
+        shell,
+        "cargo test --workspace --all-features --locked --no-fail-fast -- --include-ignored {filters...}"
+    );
     Ok(tests.envs(servers.variables.clone()).run()?)
 }
 
 fn semver(shell: &Shell, revision: &str) -> Result<()> {
-    if cmd!(shell, "cargo semver-checks --version").quiet().ignore_stderr().read().is_err() {
+    if cmd!(shell, "cargo semver-checks --version")
+        .quiet()
+        .ignore_stderr()
+        .read()
+        .is_err()
+    {
         eprintln!("Missing: cargo-semver-checks. Installing it with cargo.");
         cmd!(shell, "cargo install --locked cargo-semver-checks").run()?;
     }
     // No version number allows a break.
-    Ok(cmd!(shell, "cargo semver-checks --workspace --release-type minor --baseline-rev {revision}").run()?)
+    Ok(cmd!(
+        shell,
+        "cargo semver-checks --workspace --release-type minor --baseline-rev {revision}"
+    )
+    .run()?)
 }

@@ -4,7 +4,9 @@ use std::process::Command;
 use anyhow::Result;
 use tempfile::TempDir;
 
-use crate::process::{Process, certificate, free_port, output, serve, unprivileged, unprivileged_folder};
+use crate::process::{
+    Process, certificate, free_port, output, serve, unprivileged, unprivileged_folder,
+};
 use crate::programs::find;
 
 /// A Postgres server with TLS on offer and default durability. The user `postgres` needs no password, and others do.
@@ -36,14 +38,21 @@ impl Postgres {
             "host all postgres all trust\nhost all all all scram-sha-256\n",
         )?;
         certificate(&folder.path().join("data"))?;
-        let mut postgres = Self { process: None, port: free_port()?, folder };
+        let mut postgres = Self {
+            process: None,
+            port: free_port()?,
+            folder,
+        };
         postgres.restart()?;
         Ok(postgres)
     }
 
     /// Stops it without a checkpoint, so that the next start has to recover.
     pub fn crash(&mut self) {
-        self.process.take().into_iter().for_each(|process| process.stop("QUIT"));
+        self.process
+            .take()
+            .into_iter()
+            .for_each(|process| process.stop("QUIT"));
     }
 
     /// Crashes it if it runs, and starts it again on the same port.
@@ -64,7 +73,9 @@ impl Postgres {
             "--ssl=on",
         ]);
         command.args(["--ssl-cert-file=cert.pem", "--ssl-key-file=key.pem"]);
-        self.process = Some(serve(&mut command, self.folder.path(), || Self::sql_at(&self.url(), "SELECT").is_ok())?);
+        self.process = Some(serve(&mut command, self.folder.path(), || {
+            Self::sql_at(&self.url(), "SELECT").is_ok()
+        })?);
         Ok(())
     }
 
@@ -109,9 +120,14 @@ impl PgBouncer {
         );
         std::fs::write(folder.path().join("pgbouncer.ini"), settings)?;
         let mut command = unprivileged(find("pgbouncer")?, folder.path());
-        let process =
-            serve(command.arg("pgbouncer.ini"), folder.path(), || Postgres::sql_at(&url(port), "SELECT").is_ok())?;
-        Ok(Self { _process: process, port, _folder: folder })
+        let process = serve(command.arg("pgbouncer.ini"), folder.path(), || {
+            Postgres::sql_at(&url(port), "SELECT").is_ok()
+        })?;
+        Ok(Self {
+            _process: process,
+            port,
+            _folder: folder,
+        })
     }
 
     /// Its URL.

@@ -32,15 +32,22 @@ impl Process {
             "read _; kill -QUIT -$0; kill -CONT -$0; sleep 0.2; kill -KILL -$0",
             &child.id().to_string(),
         ]);
-        let watchdog =
-            watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()?;
+        let watchdog = watchdog
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()?;
         Ok(Self { child, watchdog })
     }
 
     /// Sends a signal, such as `STOP`, to the process and its children, which Postgres puts in groups of their own.
     pub fn signal(&self, name: &str) {
         let script = format!("kill -{name} $0 $(pgrep -P $0)");
-        let _ = Command::new("sh").args(["-c", &script, &self.child.id().to_string()]).stderr(Stdio::null()).status();
+        let _ = Command::new("sh")
+            .args(["-c", &script, &self.child.id().to_string()])
+            .stderr(Stdio::null())
+            .status();
     }
 
     /// The process itself.
@@ -52,7 +59,9 @@ impl Process {
     pub fn stop(mut self, signal: &str) {
         self.signal("CONT");
         self.signal(signal);
-        let _ = eventually("the process ends", || self.child.try_wait().is_ok_and(|status| status.is_some()));
+        let _ = eventually("the process ends", || {
+            self.child.try_wait().is_ok_and(|status| status.is_some())
+        });
     }
 }
 
@@ -81,12 +90,18 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) -> Result<()> {
 pub fn free_port() -> Result<u16> {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let start = std::process::id().wrapping_mul(7919) % 20_000;
-    let mut ports = (0..1000).map(|_| 10_000 + ((start + TAKEN.fetch_add(1, Ordering::SeqCst)) % 20_000) as u16);
-    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).context("no port is free")
+    let mut ports = (0..1000)
+        .map(|_| 10_000 + ((start + TAKEN.fetch_add(1, Ordering::SeqCst)) % 20_000) as u16);
+    ports
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .context("no port is free")
 }
 
 pub(crate) fn is_root() -> bool {
-    Command::new("id").arg("-u").output().is_ok_and(|output| output.stdout == b"0\n")
+    Command::new("id")
+        .arg("-u")
+        .output()
+        .is_ok_and(|output| output.stdout == b"0\n")
 }
 
 /// A command that runs in `folder`, as an ordinary user if we are root.
@@ -109,25 +124,41 @@ pub(crate) fn unprivileged_folder() -> Result<TempDir> {
 
 /// Runs to the end, and returns what it printed.
 pub(crate) fn output(command: &mut Command) -> Result<String> {
-    let output = command.stdin(Stdio::null()).output().with_context(|| format!("cannot run {command:?}"))?;
+    let output = command
+        .stdin(Stdio::null())
+        .output()
+        .with_context(|| format!("cannot run {command:?}"))?;
     let text = String::from_utf8_lossy(&output.stdout).trim().to_owned();
     if !output.status.success() {
-        bail!("{command:?} failed: {text} {}", String::from_utf8_lossy(&output.stderr));
+        bail!(
+            "{command:?} failed: {text} {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
     }
     Ok(text)
 }
 
 /// Starts a server that logs into `folder`, and waits until it is `ready`.
-pub(crate) fn serve(command: &mut Command, folder: &Path, ready: impl Fn() -> bool) -> Result<Process> {
+pub(crate) fn serve(
+    command: &mut Command,
+    folder: &Path,
+    ready: impl Fn() -> bool,
+) -> Result<Process> {
     let log = std::fs::File::create(folder.join("log"))?;
     let mut process = Process::spawn(command.stdout(log.try_clone()?).stderr(log))?;
     let mut ended = false;
     let started = eventually("the server is ready", || {
-        ended = process.child.try_wait().is_ok_and(|status| status.is_some());
+        ended = process
+            .child
+            .try_wait()
+            .is_ok_and(|status| status.is_some());
         ended || ready()
     });
     if started.is_err() || ended {
-        bail!("{command:?} did not start:\n{}", std::fs::read_to_string(folder.join("log"))?);
+        bail!(
+            "{command:?} did not start:\n{}",
+            std::fs::read_to_string(folder.join("log"))?
+        );
     }
     Ok(process)
 }
@@ -136,5 +167,8 @@ pub(crate) fn serve(command: &mut Command, folder: &Path, ready: impl Fn() -> bo
 pub(crate) fn certificate(folder: &Path) -> Result<()> {
     let arguments = "req -x509 -newkey rsa:2048 -nodes -days 2 -keyout key.pem -out cert.pem -subj /CN=localhost \
                      -addext subjectAltName=IP:127.0.0.1,DNS:localhost -addext basicConstraints=critical,CA:FALSE";
-    output(unprivileged(crate::programs::find("openssl")?, folder).args(arguments.split_whitespace())).map(drop)
+    output(
+        unprivileged(crate::programs::find("openssl")?, folder).args(arguments.split_whitespace()),
+    )
+    .map(drop)
 }

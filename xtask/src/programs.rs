@@ -20,30 +20,56 @@ const PACKAGES: [(&str, [&str; 3]); 7] = [
 
 /// Debian keeps Postgres's programs off the path, and PgBouncer off an ordinary user's.
 pub(crate) fn find(program: &str) -> Result<PathBuf> {
-    let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let versions = std::fs::read_dir("/usr/lib/postgresql")
+        .into_iter()
+        .flatten()
+        .flatten();
     let mut postgres: Vec<_> = versions.map(|version| version.path().join("bin")).collect();
     postgres.sort_by(|a, b| b.cmp(a));
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut folders = postgres.into_iter().chain(std::env::split_paths(&path)).chain(["/usr/sbin".into()]);
+    let mut folders = postgres
+        .into_iter()
+        .chain(std::env::split_paths(&path))
+        .chain(["/usr/sbin".into()]);
     let found = folders.find_map(|folder| Some(folder.join(program)).filter(|file| file.is_file()));
     found.with_context(|| format!("{program} is not installed: `cargo xtask test` installs it"))
 }
 
 /// Says which of `programs` are missing, and installs them with the machine's package manager.
 pub fn install_missing(programs: &[&str]) -> Result<()> {
-    let missing: Vec<_> =
-        PACKAGES.iter().filter(|(program, _)| programs.contains(program) && find(program).is_err()).collect();
+    let missing: Vec<_> = PACKAGES
+        .iter()
+        .filter(|(program, _)| programs.contains(program) && find(program).is_err())
+        .collect();
     if missing.is_empty() {
         return Ok(());
     }
-    let names = missing.iter().map(|(program, _)| *program).collect::<Vec<_>>().join(", ");
-    let manager = ["apt-get", "dnf", "brew"].into_iter().enumerate().find(|(_, manager)| find(manager).is_ok());
-    let (column, manager) = manager.with_context(|| format!("install {names}, and run this again"))?;
-    let packages: Vec<_> = missing.iter().map(|(_, packages)| packages[column]).collect();
-    eprintln!("Missing: {names}. Installing {} with {manager}.", packages.join(", "));
+    let names = missing
+        .iter()
+        .map(|(program, _)| *program)
+        .collect::<Vec<_>>()
+        .join(", ");
+    let manager = ["apt-get", "dnf", "brew"]
+        .into_iter()
+        .enumerate()
+        .find(|(_, manager)| find(manager).is_ok());
+    let (column, manager) =
+        manager.with_context(|| format!("install {names}, and run this again"))?;
+    let packages: Vec<_> = missing
+        .iter()
+        .map(|(_, packages)| packages[column])
+        .collect();
+    eprintln!(
+        "Missing: {names}. Installing {} with {manager}.",
+        packages.join(", ")
+    );
 
     let run = |arguments: &[&str]| {
-        let mut command = Command::new(if is_root() || manager == "brew" { "env" } else { "sudo" });
+        let mut command = Command::new(if is_root() || manager == "brew" {
+            "env"
+        } else {
+            "sudo"
+        });
         command
             .args(["DEBIAN_FRONTEND=noninteractive", manager])
             .args(arguments)
@@ -54,7 +80,11 @@ pub fn install_missing(programs: &[&str]) -> Result<()> {
         // One unreachable source makes this fail, though the packages may be found all the same.
         run(&["update", "-qq"]);
     }
-    let install: &[&str] = if manager == "brew" { &["install"] } else { &["install", "-y", "-q"] };
+    let install: &[&str] = if manager == "brew" {
+        &["install"]
+    } else {
+        &["install", "-y", "-q"]
+    };
     ensure!(
         run(&[install, &packages].concat()),
         "cannot install them: run `{manager} install {}` with the rights for it",

@@ -29,11 +29,18 @@ impl Proxy {
         let listener = TcpListener::bind("127.0.0.1:0")?;
         let proxy = Self {
             port: listener.local_addr()?.port(),
-            shared: Arc::new(Shared { target: target.into(), ..Shared::default() }),
+            shared: Arc::new(Shared {
+                target: target.into(),
+                ..Shared::default()
+            }),
         };
         let shared = proxy.shared.clone();
         std::thread::spawn(move || {
-            for client in listener.incoming().flatten().take_while(|_| !shared.closed.load(SeqCst)) {
+            for client in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !shared.closed.load(SeqCst))
+            {
                 let _ = relay(client, &shared);
             }
         });
@@ -65,7 +72,9 @@ impl Drop for Proxy {
 
 impl std::fmt::Debug for Shared {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Shared").field("target", &self.target).finish_non_exhaustive()
+        f.debug_struct("Shared")
+            .field("target", &self.target)
+            .finish_non_exhaustive()
     }
 }
 
@@ -74,7 +83,15 @@ fn relay(client: TcpStream, shared: &Arc<Shared>) -> std::io::Result<()> {
     let doomed = Arc::new(AtomicBool::new(false));
     let (upward, dooms, downward) = (shared.clone(), doomed.clone(), shared.clone());
     pump(client.try_clone()?, server.try_clone()?, move |bytes| {
-        dooms.fetch_or(upward.loses.lock().unwrap().as_mut().is_some_and(|rule| rule(bytes)), SeqCst);
+        dooms.fetch_or(
+            upward
+                .loses
+                .lock()
+                .unwrap()
+                .as_mut()
+                .is_some_and(|rule| rule(bytes)),
+            SeqCst,
+        );
         true
     });
     pump(server, client, move |_| {

@@ -4,7 +4,9 @@ use std::process::Command;
 use anyhow::Result;
 use tempfile::TempDir;
 
-use crate::process::{Process, certificate, eventually, free_port, output, serve, unprivileged_folder};
+use crate::process::{
+    Process, certificate, eventually, free_port, output, serve, unprivileged_folder,
+};
 use crate::programs::find;
 
 /// A Redis server that keeps nothing on disk, unless its options say so.
@@ -29,15 +31,24 @@ impl Redis {
         let (folder, port) = (unprivileged_folder()?, free_port()?);
         certificate(folder.path())?;
         let pem = folder.path().join("cert.pem");
-        let tls = format!("--tls-port {port} --tls-cert-file cert.pem --tls-key-file key.pem --tls-auth-clients no");
+        let tls = format!(
+            "--tls-port {port} --tls-cert-file cert.pem --tls-key-file key.pem --tls-auth-clients no"
+        );
         let redis = Self::start_in(folder, &tls)?;
-        redis.command("ACL SETUSER app on >s3cret ~catraca:* +eval +evalsha +get +mget +set +del +time +info")?;
+        redis.command(
+            "ACL SETUSER app on >s3cret ~catraca:* +eval +evalsha +get +mget +set +del +time +info",
+        )?;
         Ok((redis, format!("rediss://app:s3cret@127.0.0.1:{port}"), pem))
     }
 
     fn start_in(folder: TempDir, options: &str) -> Result<Self> {
         let options = options.split_whitespace().map(Into::into).collect();
-        let mut redis = Self { process: None, port: free_port()?, options, folder };
+        let mut redis = Self {
+            process: None,
+            port: free_port()?,
+            options,
+            folder,
+        };
         redis.restart()?;
         Ok(redis)
     }
@@ -54,8 +65,15 @@ impl Redis {
             "--port",
             &self.port.to_string(),
         ]);
-        let ready = || self.command("PING").is_ok_and(|reply| !reply.contains("LOADING"));
-        self.process = Some(serve(command.args(&self.options), self.folder.path(), ready)?);
+        let ready = || {
+            self.command("PING")
+                .is_ok_and(|reply| !reply.contains("LOADING"))
+        };
+        self.process = Some(serve(
+            command.args(&self.options),
+            self.folder.path(),
+            ready,
+        )?);
         Ok(())
     }
 
@@ -66,7 +84,11 @@ impl Redis {
 
     /// Runs `redis-cli` with these words.
     pub fn command(&self, words: &str) -> Result<String> {
-        output(Command::new(find("redis-cli")?).args(["-p", &self.port.to_string()]).args(words.split_whitespace()))
+        output(
+            Command::new(find("redis-cli")?)
+                .args(["-p", &self.port.to_string()])
+                .args(words.split_whitespace()),
+        )
     }
 }
 
@@ -81,22 +103,36 @@ impl Cluster {
     /// Starts one with `replicas` for each primary.
     pub fn start(replicas: usize) -> Result<Self> {
         let timeout = if replicas > 0 { 1000 } else { 15_000 };
-        let options = format!("--cluster-enabled yes --cluster-node-timeout {timeout} --repl-diskless-sync-delay 0");
+        let options = format!(
+            "--cluster-enabled yes --cluster-node-timeout {timeout} --repl-diskless-sync-delay 0"
+        );
         let start = |_| Redis::start(&format!("{options} --cluster-port {}", free_port()?));
-        let cluster = Self { nodes: (0..3 * (replicas + 1)).map(start).collect::<Result<_>>()? };
-        let addresses = cluster.addresses().join(" ");
-        cluster.nodes[0]
-            .command(&format!("--cluster create {addresses} --cluster-replicas {replicas} --cluster-yes"))?;
-        let says = |node: &Redis, command, text| node.command(command).is_ok_and(|reply| reply.contains(text));
-        let is_ready = |node| {
-            says(node, "CLUSTER INFO", "cluster_state:ok") && !says(node, "INFO replication", "link_status:down")
+        let cluster = Self {
+            nodes: (0..3 * (replicas + 1)).map(start).collect::<Result<_>>()?,
         };
-        eventually("the cluster has formed", || cluster.nodes.iter().all(is_ready))?;
+        let addresses = cluster.addresses().join(" ");
+        cluster.nodes[0].command(&format!(
+            "--cluster create {addresses} --cluster-replicas {replicas} --cluster-yes"
+        ))?;
+        let says = |node: &Redis, command, text| {
+            node.command(command)
+                .is_ok_and(|reply| reply.contains(text))
+        };
+        let is_ready = |node| {
+            says(node, "CLUSTER INFO", "cluster_state:ok")
+                && !says(node, "INFO replication", "link_status:down")
+        };
+        eventually("the cluster has formed", || {
+            cluster.nodes.iter().all(is_ready)
+        })?;
         Ok(cluster)
     }
 
     fn addresses(&self) -> Vec<String> {
-        self.nodes.iter().map(|node| format!("127.0.0.1:{}", node.port)).collect()
+        self.nodes
+            .iter()
+            .map(|node| format!("127.0.0.1:{}", node.port))
+            .collect()
     }
 
     /// Its URL.

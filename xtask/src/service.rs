@@ -17,10 +17,21 @@ pub struct Service {
 impl Service {
     /// Runs `command` on a free port, and waits until it listens.
     pub fn start(command: &mut Command) -> Result<Self> {
-        let mut process = Process::spawn(command.args(["--listen", "127.0.0.1:0"]).stdout(Stdio::piped()))?;
+        let mut process = Process::spawn(
+            command
+                .args(["--listen", "127.0.0.1:0"])
+                .stdout(Stdio::piped()),
+        )?;
         let mut line = String::new();
-        BufReader::new(process.child().stdout.take().context("stdout is piped")?).read_line(&mut line)?;
-        let url = line.trim().strip_prefix("listening on ").with_context(|| format!("{command:?} did not start"))?;
-        Ok(Self { url: url.into(), process })
+        BufReader::new(process.child().stdout.take().context("stdout is piped")?)
+            .read_line(&mut line)?;
+        let url = line
+            .trim()
+            .strip_prefix("listening on ")
+            .with_context(|| format!("{command:?} did not start"))?;
+        Ok(Self {
+            url: url.into(),
+            process,
+        })
     }
 }

@@ -19,7 +19,13 @@ pub enum Server {
 
 impl Server {
     /// All of them.
-    pub const ALL: [Self; 5] = [Self::Redis, Self::RedisTls, Self::Cluster, Self::Postgres, Self::PgBouncer];
+    pub const ALL: [Self; 5] = [
+        Self::Redis,
+        Self::RedisTls,
+        Self::Cluster,
+        Self::Postgres,
+        Self::PgBouncer,
+    ];
     /// Names the file of the certificate that [`Server::RedisTls`] has, if the system does not trust it.
     pub const CERTIFICATE: &str = "CATRACA_TEST_REDIS_TLS_CERTIFICATE";
 
@@ -52,7 +58,10 @@ impl Servers {
     /// Starts each of `wanted` that the environment does not name already.
     pub fn start(wanted: &[Server]) -> Result<Self> {
         let mut servers = Self::default();
-        for &server in wanted.iter().filter(|server| std::env::var_os(server.variable()).is_none()) {
+        for &server in wanted
+            .iter()
+            .filter(|server| std::env::var_os(server.variable()).is_none())
+        {
             install_missing(match server {
                 Server::Redis | Server::RedisTls | Server::Cluster => {
                     &["redis-server", "redis-cli", "openssl", "pgrep"]
@@ -61,12 +70,20 @@ impl Servers {
                 Server::PgBouncer => &["initdb", "pgbouncer", "openssl", "pgrep"],
             })?;
             let (url, running): (_, Box<dyn Any>) = match server {
-                Server::Redis => Redis::start("").map(|redis| (redis.url(), Box::new(redis) as _))?,
-                Server::Cluster => Cluster::start(0).map(|cluster| (cluster.url(), Box::new(cluster) as _))?,
-                Server::Postgres => Postgres::start().map(|postgres| (postgres.url(), Box::new(postgres) as _))?,
+                Server::Redis => {
+                    Redis::start("").map(|redis| (redis.url(), Box::new(redis) as _))?
+                }
+                Server::Cluster => {
+                    Cluster::start(0).map(|cluster| (cluster.url(), Box::new(cluster) as _))?
+                }
+                Server::Postgres => {
+                    Postgres::start().map(|postgres| (postgres.url(), Box::new(postgres) as _))?
+                }
                 Server::RedisTls => {
                     let (redis, url, certificate) = Redis::start_with_tls()?;
-                    servers.variables.push((Server::CERTIFICATE, certificate.display().to_string()));
+                    servers
+                        .variables
+                        .push((Server::CERTIFICATE, certificate.display().to_string()));
                     (url, Box::new(redis))
                 }
                 Server::PgBouncer => {

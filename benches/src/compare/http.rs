@@ -25,7 +25,10 @@ async fn time(mut app: Router, header: &str) -> f64 {
         let mut request = Request::new(Body::empty());
         request
             .extensions_mut()
-            .insert(ConnectInfo(SocketAddr::from(([10, 0, random.u8(..100), random.u8(..100)], 443))));
+            .insert(ConnectInfo(SocketAddr::from((
+                [10, 0, random.u8(..100), random.u8(..100)],
+                443,
+            ))));
         let Ok(response) = app.call(request).await;
         assert!(response.status() == 200 && response.headers().contains_key(header));
     }
@@ -34,7 +37,9 @@ async fn time(mut app: Router, header: &str) -> f64 {
 
 pub(super) fn rows(table: &mut Table<'_>) -> Result<()> {
     let routes = || Router::new().route("/", get(async || "hello"));
-    let gate = Catraca::builder(MemoryStore::new()).limit_by_ip(Quota::per_second(1).burst(BURST.into())).build()?;
+    let gate = Catraca::builder(MemoryStore::new())
+        .limit_by_ip(Quota::per_second(1).burst(BURST.into()))
+        .build()?;
     let config = GovernorConfigBuilder::default()
         .per_second(1)
         .burst_size(BURST)
@@ -42,11 +47,17 @@ pub(super) fn rows(table: &mut Table<'_>) -> Result<()> {
         .finish()
         .context("a valid quota")?;
     // `with_state` is what serving a router does first.
-    let [bare, ours, peer] = [routes(), routes().layer(gate.layer()), routes().layer(GovernorLayer::new(config))]
-        .map(|app| app.with_state(()));
+    let [bare, ours, peer] = [
+        routes(),
+        routes().layer(gate.layer()),
+        routes().layer(GovernorLayer::new(config)),
+    ]
+    .map(|app| app.with_state(()));
     let runtime = table.runtime;
     let added = |app: &Router, header| {
-        runtime.block_on(async { time(app.clone(), header).await - time(bare.clone(), "content-type").await })
+        runtime.block_on(async {
+            time(app.clone(), header).await - time(bare.clone(), "content-type").await
+        })
     };
     table.row(
         "axum-overhead",

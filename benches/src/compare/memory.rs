@@ -19,7 +19,12 @@ impl Pass for (Limiter, Limit) {
     fn pass(&self, names: &[String]) {
         let checks = async {
             for name in names {
-                assert!(self.0.check(self.1.of(name)).await.is_ok_and(|decision| decision.is_allowed()));
+                assert!(
+                    self.0
+                        .check(self.1.of(name))
+                        .await
+                        .is_ok_and(|decision| decision.is_allowed())
+                );
             }
         };
         checks.now_or_never().expect("the memory store never waits");
@@ -28,7 +33,9 @@ impl Pass for (Limiter, Limit) {
 
 impl Pass for governor::DefaultKeyedRateLimiter<String> {
     fn pass(&self, names: &[String]) {
-        names.iter().for_each(|name| assert!(self.check_key(name).is_ok()));
+        names
+            .iter()
+            .for_each(|name| assert!(self.check_key(name).is_ok()));
     }
 }
 
@@ -37,7 +44,9 @@ fn ours(limit: Limit) -> (Limiter, Limit) {
 }
 
 fn roomy_peer() -> governor::DefaultKeyedRateLimiter<String> {
-    RateLimiter::keyed(governor::Quota::per_second(1.try_into().unwrap()).allow_burst(BURST.try_into().unwrap()))
+    RateLimiter::keyed(
+        governor::Quota::per_second(1.try_into().unwrap()).allow_burst(BURST.try_into().unwrap()),
+    )
 }
 
 /// Nanoseconds a check. The keys are put in by `warm` passes in another order, and each thread then has its own order.
@@ -48,17 +57,33 @@ fn time(limiter: impl Pass, names: &[String], warm: usize, passes: usize, thread
         fastrand::Rng::with_seed(seed).shuffle(&mut order);
         order.into_iter().cloned().collect::<Vec<_>>()
     };
-    let (orders, started) = ((0..threads).map(shuffled).collect::<Vec<_>>(), Instant::now());
+    let (orders, started) = (
+        (0..threads).map(shuffled).collect::<Vec<_>>(),
+        Instant::now(),
+    );
     std::thread::scope(|scope| {
-        orders.iter().for_each(|order| _ = scope.spawn(|| (0..passes).for_each(|_| limiter.pass(order))));
+        orders
+            .iter()
+            .for_each(|order| _ = scope.spawn(|| (0..passes).for_each(|_| limiter.pass(order))));
     });
     started.elapsed().as_nanos() as f64 / (names.len() * passes * threads as usize) as f64
 }
 
 pub(super) fn rows(table: &mut Table<'_>) {
-    let uuids = |count| keys(count).iter().map(|name| format!("{name}-4000-8000-0123456789a")).collect();
+    let uuids = |count| {
+        keys(count)
+            .iter()
+            .map(|name| format!("{name}-4000-8000-0123456789a"))
+            .collect()
+    };
     let cases: [(_, _, Vec<String>, _, _); 5] = [
-        ("memory-gcra-1", Some(1.0), vec![keys(1).remove(0); 100], 20_000, 1),
+        (
+            "memory-gcra-1",
+            Some(1.0),
+            vec![keys(1).remove(0); 100],
+            20_000,
+            1,
+        ),
         ("memory-gcra-10k", Some(1.1), keys(10_000), 200, 1),
         ("memory-gcra-1m", Some(1.4), keys(1_000_000), 2, 1),
         ("memory-gcra-threads", Some(1.1), keys(10_000), 200, 2),
@@ -75,24 +100,54 @@ pub(super) fn rows(table: &mut Table<'_>) {
     }
 
     let names = keys(10_000);
-    let sliding = || time(ours(limit("api", Quota::per_minute(120))), &names, 10, 110, 1);
-    let peer = || time(RateLimiter::keyed(governor::Quota::per_minute(120.try_into().unwrap())), &names, 10, 110, 1);
+    let sliding = || {
+        time(
+            ours(limit("api", Quota::per_minute(120))),
+            &names,
+            10,
+            110,
+            1,
+        )
+    };
+    let peer = || {
+        time(
+            RateLimiter::keyed(governor::Quota::per_minute(120.try_into().unwrap())),
+            &names,
+            10,
+            110,
+            1,
+        )
+    };
     table.row("memory-sliding-10k", Some(0.7), "ns", sliding, peer);
-    table.row("memory-bytes", Some(1.0), "B", || bytes("gcra", 1_000_000), || bytes("governor", 1_000_000));
+    table.row(
+        "memory-bytes",
+        Some(1.0),
+        "B",
+        || bytes("gcra", 1_000_000),
+        || bytes("governor", 1_000_000),
+    );
 }
 
 /// Resident bytes for each key, in a new process, where no freed memory is lying about.
 pub fn bytes(whose: &str, keys: usize) -> f64 {
-    let output =
-        std::process::Command::new(std::env::current_exe().unwrap()).args(["bytes", whose, &keys.to_string()]).output();
-    String::from_utf8(output.unwrap().stdout).unwrap().trim().parse().unwrap()
+    let output = std::process::Command::new(std::env::current_exe().unwrap())
+        .args(["bytes", whose, &keys.to_string()])
+        .output();
+    String::from_utf8(output.unwrap().stdout)
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap()
 }
 
 pub fn bytes_here(whose: &str, count: usize) -> f64 {
     // Slow enough that no counter expires before it is measured.
     let (names, quota) = (keys(count), Quota::per_hour(10));
-    let store =
-        if count > 1_500_000 { MemoryStore::builder().max_counters(count * 2).build() } else { MemoryStore::new() };
+    let store = if count > 1_500_000 {
+        MemoryStore::builder().max_counters(count * 2).build()
+    } else {
+        MemoryStore::new()
+    };
     let limiter: Box<dyn Pass> = match whose {
         "governor" => Box::new(roomy_peer()),
         "gcra" => Box::new((Limiter::new(store), limit("api", quota.gcra()))),

@@ -45,7 +45,11 @@ impl Head for Incoming {
     }
 
     fn header_values(&self, name: &str) -> HeaderValues<'_> {
-        self.0.headers().get_all(name).map(header::HeaderValue::as_bytes).collect()
+        self.0
+            .headers()
+            .get_all(name)
+            .map(header::HeaderValue::as_bytes)
+            .collect()
     }
 
     fn headers(&self) -> http::HeaderMap {
@@ -57,7 +61,10 @@ impl Head for Incoming {
     }
 
     fn route(&self) -> Option<Cow<'_, str>> {
-        self.0.resource_map().match_pattern(self.path()).map(Into::into)
+        self.0
+            .resource_map()
+            .match_pattern(self.path())
+            .map(Into::into)
     }
 }
 
@@ -69,7 +76,8 @@ impl Framework for Actix {
     type RequestBody = Payload;
     type ResponseBody = LocalBoxStream<'static, std::io::Result<Bytes>>;
 
-    const NO_PEER: &str = "bind the server to a TCP address, or in a test set `TestRequest::peer_addr`";
+    const NO_PEER: &str =
+        "bind the server to a TCP address, or in a test set `TestRequest::peer_addr`";
 
     fn layer(gate: Gate<Self>, half: Half) -> CatracaLayer {
         CatracaLayer { gate, half }
@@ -81,7 +89,9 @@ impl Framework for Actix {
 
     fn put_request_body(request: &mut Incoming, read: Bytes, rest: Option<Payload>) {
         let body = stream::iter([Ok(read)]).chain(stream::iter(rest).flatten());
-        request.0.set_payload(Payload::from(Box::pin(body) as Pin<Box<dyn Stream<Item = _>>>));
+        request.0.set_payload(Payload::from(
+            Box::pin(body) as Pin<Box<dyn Stream<Item = _>>>
+        ));
     }
 
     fn insert<T: Clone + Send + Sync + 'static>(request: &mut Incoming, value: T) {
@@ -94,13 +104,25 @@ impl Framework for Actix {
 
     fn reply(request: Option<Incoming>, reply: Reply) -> Outgoing {
         let request = request.map(|request| request.0.into_parts().0);
-        Self::replace(Outgoing { request, response: HttpResponse::new(StatusCode::OK) }, reply)
+        Self::replace(
+            Outgoing {
+                request,
+                response: HttpResponse::new(StatusCode::OK),
+            },
+            reply,
+        )
     }
 
-    fn replace(Outgoing { request, mut response }: Outgoing, reply: Reply) -> Outgoing {
+    fn replace(
+        Outgoing {
+            request,
+            mut response,
+        }: Outgoing,
+        reply: Reply,
+    ) -> Outgoing {
         let (parts, body) = reply.into_parts();
-        *response.status_mut() =
-            StatusCode::from_u16(parts.status.as_u16()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        *response.status_mut() = StatusCode::from_u16(parts.status.as_u16())
+            .unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         for name in parts.headers.keys().map(http::HeaderName::as_str).chain([
             "content-type",
             "content-length",
@@ -108,10 +130,17 @@ impl Framework for Actix {
         ]) {
             response.headers_mut().remove(name);
         }
-        for (name, value) in parts.headers.iter().filter_map(|(name, value)| import(name, value)) {
+        for (name, value) in parts
+            .headers
+            .iter()
+            .filter_map(|(name, value)| import(name, value))
+        {
             response.headers_mut().append(name, value);
         }
-        Outgoing { request, response: response.set_body(body).map_into_boxed_body() }
+        Outgoing {
+            request,
+            response: response.set_body(body).map_into_boxed_body(),
+        }
     }
 
     fn status(outgoing: &Outgoing) -> u16 {
@@ -132,12 +161,22 @@ impl Framework for Actix {
         outgoing.response.extensions_mut().remove()
     }
 
-    fn take_response_body(Outgoing { request, response }: Outgoing) -> (Outgoing, Self::ResponseBody) {
+    fn take_response_body(
+        Outgoing { request, response }: Outgoing,
+    ) -> (Outgoing, Self::ResponseBody) {
         let (response, mut body) = response.into_parts();
         let stream = stream::poll_fn(move |context| {
-            Pin::new(&mut body).poll_next(context).map_err(|error| std::io::Error::other(error.to_string()))
+            Pin::new(&mut body)
+                .poll_next(context)
+                .map_err(|error| std::io::Error::other(error.to_string()))
         });
-        (Outgoing { request, response: response.map_into_boxed_body() }, Box::pin(stream))
+        (
+            Outgoing {
+                request,
+                response: response.map_into_boxed_body(),
+            },
+            Box::pin(stream),
+        )
     }
 
     fn put_response_body(Outgoing { request, response }: Outgoing, body: Download) -> Outgoing {
@@ -147,17 +186,29 @@ impl Framework for Actix {
                 BodyStream::new(stream::poll_fn(move |context| chunks.poll_recv(context))).boxed()
             }
         };
-        Outgoing { request, response: response.set_body(body) }
+        Outgoing {
+            request,
+            response: response.set_body(body),
+        }
     }
 }
 
 fn export(headers: &header::HeaderMap) -> http::HeaderMap {
     let convert = |(name, value): (&header::HeaderName, &header::HeaderValue)| {
-        Some((name.as_str().parse::<http::HeaderName>().ok()?, value.as_bytes().try_into().ok()?))
+        Some((
+            name.as_str().parse::<http::HeaderName>().ok()?,
+            value.as_bytes().try_into().ok()?,
+        ))
     };
     headers.iter().filter_map(convert).collect()
 }
 
-fn import(name: &http::HeaderName, value: &http::HeaderValue) -> Option<(header::HeaderName, header::HeaderValue)> {
-    Some((name.as_str().parse().ok()?, value.as_bytes().try_into().ok()?))
+fn import(
+    name: &http::HeaderName,
+    value: &http::HeaderValue,
+) -> Option<(header::HeaderName, header::HeaderValue)> {
+    Some((
+        name.as_str().parse().ok()?,
+        value.as_bytes().try_into().ok()?,
+    ))
 }

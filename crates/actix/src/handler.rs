@@ -72,7 +72,13 @@ impl RequestClaim {
     ///
     /// The response is a stream, or the key was completed already.
     pub fn completion(self, response: HttpResponse) -> Result<Completion<Committed>, Error> {
-        self.0.completion::<Actix, _>(Outgoing { request: None, response }, Committed)
+        self.0.completion::<Actix, _>(
+            Outgoing {
+                request: None,
+                response,
+            },
+            Committed,
+        )
     }
 }
 
@@ -102,6 +108,12 @@ impl FromRequest for RequestClaim {
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
         let extensions = request.extensions();
-        ready(extensions.get().cloned().map(Self).ok_or_else(|| ClaimHandle::missing(extensions.get()).into()))
+        ready(
+            extensions
+                .get()
+                .cloned()
+                .map(Self)
+                .ok_or_else(|| ClaimHandle::missing(extensions.get()).into()),
+        )
     }
 }

@@ -39,7 +39,10 @@ where
     type Future = Ready<Result<CatracaService<S>, ()>>;
 
     fn new_transform(&self, inner: S) -> Self::Future {
-        ready(Ok(CatracaService { layer: self.clone(), inner: Rc::new(inner) }))
+        ready(Ok(CatracaService {
+            layer: self.clone(),
+            inner: Rc::new(inner),
+        }))
     }
 }
 
@@ -55,7 +58,11 @@ where
     forward_ready!(inner);
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
-        let (layer, inner, mut request) = (self.layer.clone(), Inner(self.inner.clone()), Incoming(request));
+        let (layer, inner, mut request) = (
+            self.layer.clone(),
+            Inner(self.inner.clone()),
+            Incoming(request),
+        );
         let served = async move {
             let mut visit = Visit::new(&layer.gate, layer.half);
             match visit.begin(&mut request) {
@@ -66,7 +73,9 @@ where
         Box::pin(served.map(|Outgoing { request, response }| match request {
             Some(request) => Ok(ServiceResponse::new(request, response)),
             None => {
-                let cause = response.error().map_or_else(|| response.status().to_string(), Error::to_string);
+                let cause = response
+                    .error()
+                    .map_or_else(|| response.status().to_string(), Error::to_string);
                 Err(InternalError::from_response(cause, response).into())
             }
         }))
@@ -86,9 +95,15 @@ where
         Box::pin(self.0.call(request.0).map(|result| match result {
             Ok(response) => {
                 let (request, response) = response.map_into_boxed_body().into_parts();
-                Outgoing { request: Some(request), response }
+                Outgoing {
+                    request: Some(request),
+                    response,
+                }
             }
-            Err(error) => Outgoing { request: None, response: HttpResponse::from_error(error) },
+            Err(error) => Outgoing {
+                request: None,
+                response: HttpResponse::from_error(error),
+            },
         }))
     }
 

@@ -25,7 +25,10 @@ pub struct Incoming(pub(crate) Request);
 impl Incoming {
     /// Inside `nest`, the request's own URI has lost its prefix.
     fn uri(&self) -> &Uri {
-        self.0.extensions().get::<OriginalUri>().map_or(self.0.uri(), |original| &original.0)
+        self.0
+            .extensions()
+            .get::<OriginalUri>()
+            .map_or(self.0.uri(), |original| &original.0)
     }
 }
 
@@ -43,7 +46,12 @@ impl Head for Incoming {
     }
 
     fn header_values(&self, name: &str) -> HeaderValues<'_> {
-        self.0.headers().get_all(name).iter().map(HeaderValue::as_bytes).collect()
+        self.0
+            .headers()
+            .get_all(name)
+            .iter()
+            .map(HeaderValue::as_bytes)
+            .collect()
     }
 
     fn headers(&self) -> HeaderMap {
@@ -52,12 +60,22 @@ impl Head for Incoming {
 
     fn peer(&self) -> Option<IpAddr> {
         let extensions = self.0.extensions();
-        let mocked = || extensions.get::<MockConnectInfo<SocketAddr>>().map(|peer| peer.0.ip());
-        extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip()).or_else(mocked)
+        let mocked = || {
+            extensions
+                .get::<MockConnectInfo<SocketAddr>>()
+                .map(|peer| peer.0.ip())
+        };
+        extensions
+            .get::<ConnectInfo<SocketAddr>>()
+            .map(|peer| peer.ip())
+            .or_else(mocked)
     }
 
     fn route(&self) -> Option<Cow<'_, str>> {
-        self.0.extensions().get::<MatchedPath>().map(|path| path.as_str().into())
+        self.0
+            .extensions()
+            .get::<MatchedPath>()
+            .map(|path| path.as_str().into())
     }
 
     fn routes_head_to_get(&self) -> bool {
@@ -73,7 +91,8 @@ impl Framework for Axum {
     type RequestBody = BodyDataStream;
     type ResponseBody = MapErr<BodyDataStream, fn(axum::Error) -> std::io::Error>;
 
-    const NO_PEER: &str = "serve the router with `into_make_service_with_connect_info::<SocketAddr>()`";
+    const NO_PEER: &str =
+        "serve the router with `into_make_service_with_connect_info::<SocketAddr>()`";
 
     fn layer(gate: Gate<Self>, half: Half) -> CatracaLayer {
         CatracaLayer { gate, half }
@@ -105,7 +124,11 @@ impl Framework for Axum {
     fn replace(mut response: Response, reply: Reply) -> Response {
         let (parts, body) = reply.into_parts();
         *response.status_mut() = parts.status;
-        for name in [header::CONTENT_TYPE, header::CONTENT_LENGTH, header::CONTENT_ENCODING] {
+        for name in [
+            header::CONTENT_TYPE,
+            header::CONTENT_LENGTH,
+            header::CONTENT_ENCODING,
+        ] {
             response.headers_mut().remove(name);
         }
         response.headers_mut().extend(parts.headers);

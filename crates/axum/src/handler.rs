@@ -57,7 +57,8 @@ impl RequestClaim {
     ///
     /// The response is a stream, or the key was completed already.
     pub fn completion(self, response: impl IntoResponse) -> Result<Completion<Response>, Error> {
-        self.0.completion::<Axum, _>(response.into_response(), |reply| reply.map(Body::from))
+        self.0
+            .completion::<Axum, _>(response.into_response(), |reply| reply.map(Body::from))
     }
 }
 
@@ -73,7 +74,9 @@ impl<S: Sync> FromRequestParts<S> for RequestClaim {
     type Rejection = Rejection;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Rejection> {
-        Ok(Self(parts.extensions.get().cloned().ok_or_else(|| ClaimHandle::missing(parts.extensions.get()))?))
+        Ok(Self(parts.extensions.get().cloned().ok_or_else(|| {
+            ClaimHandle::missing(parts.extensions.get())
+        })?))
     }
 }
 

@@ -31,13 +31,19 @@ impl<S> Layer<S> for CatracaLayer {
     type Service = CatracaService<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        CatracaService { layer: self.clone(), inner }
+        CatracaService {
+            layer: self.clone(),
+            inner,
+        }
     }
 }
 
 impl<S> Service<Request> for CatracaService<S>
 where
-    S: Service<Request, Response = Response, Error = Infallible, Future: Send> + Clone + Send + 'static,
+    S: Service<Request, Response = Response, Error = Infallible, Future: Send>
+        + Clone
+        + Send
+        + 'static,
 {
     type Response = Response;
     type Error = Infallible;
@@ -48,14 +54,26 @@ where
     }
 
     fn call(&mut self, request: Request) -> Self::Future {
-        let (mut visit, mut request) = (Visit::new(&self.layer.gate, self.layer.half), Incoming(request));
+        let (mut visit, mut request) = (
+            Visit::new(&self.layer.gate, self.layer.half),
+            Incoming(request),
+        );
         if visit.begin(&mut request) {
-            return ResponseFuture { state: State::Admitted { handler: self.inner.call(request.0), visit } };
+            return ResponseFuture {
+                state: State::Admitted {
+                    handler: self.inner.call(request.0),
+                    visit,
+                },
+            };
         }
         // The request goes to the service that was polled ready, and a clone stays.
         let clone = self.inner.clone();
         let ready = Ready(std::mem::replace(&mut self.inner, clone));
-        ResponseFuture { state: State::Waiting { rest: Box::pin(visit.resume(request, ready)) } }
+        ResponseFuture {
+            state: State::Waiting {
+                rest: Box::pin(visit.resume(request, ready)),
+            },
+        }
     }
 }
 
@@ -86,7 +104,9 @@ impl<F: Future<Output = Result<Response, Infallible>>> Future for ResponseFuture
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         match self.project().state.project() {
-            Projected::Admitted { handler, visit } => handler.poll(context).map_ok(|response| visit.end(response)),
+            Projected::Admitted { handler, visit } => {
+                handler.poll(context).map_ok(|response| visit.end(response))
+            }
             Projected::Waiting { rest } => rest.as_mut().poll(context).map(Ok),
         }
     }

@@ -43,10 +43,16 @@ pub struct Round {
 #[doc(hidden)]
 pub trait Backend: Send + 'static {
     /// Runs the operations in order.
-    fn run(&mut self, ops: &Arc<Vec<BoundOp>>) -> impl Future<Output = Result<Round, StoreError>> + Send;
+    fn run(
+        &mut self,
+        ops: &Arc<Vec<BoundOp>>,
+    ) -> impl Future<Output = Result<Round, StoreError>> + Send;
 
     /// Deletes the expired ones among the next [`SWEEP_ROWS`] cells after `cursor`.
-    fn sweep(&mut self, _cursor: CellKey) -> impl Future<Output = Result<Swept, StoreError>> + Send {
+    fn sweep(
+        &mut self,
+        _cursor: CellKey,
+    ) -> impl Future<Output = Result<Swept, StoreError>> + Send {
         async { Ok(Swept::default()) }
     }
 }
@@ -87,18 +93,31 @@ struct Patience {
 
 impl Batcher {
     /// Spawns a task for each backend. The first also sweeps, if `sweep_every` is given.
-    pub fn start<B: Backend, const N: usize>(backends: [B; N], mut sweep_every: Option<Duration>) -> Self {
-        let shared = Arc::new(Shared { lanes: N, ..Shared::default() });
+    pub fn start<B: Backend, const N: usize>(
+        backends: [B; N],
+        mut sweep_every: Option<Duration>,
+    ) -> Self {
+        let shared = Arc::new(Shared {
+            lanes: N,
+            ..Shared::default()
+        });
         for backend in backends {
             tokio::spawn(Lane::new(shared.clone(), backend, sweep_every.take()).run());
         }
         Self(shared)
     }
 
-    pub async fn call(&self, op: BoundOp, deadline: Option<std::time::Instant>) -> Result<Outcome, StoreError> {
+    pub async fn call(
+        &self,
+        op: BoundOp,
+        deadline: Option<std::time::Instant>,
+    ) -> Result<Outcome, StoreError> {
         let now = Instant::now();
         let deadline = deadline.map_or(now + LONGEST_WAIT, Instant::from_std);
-        let patience = Patience { deadline, length: deadline - now };
+        let patience = Patience {
+            deadline,
+            length: deadline - now,
+        };
         let (reply, answer) = oneshot::channel();
         let first = {
             let mut queue = self.0.queue.lock();
@@ -106,7 +125,9 @@ impl Batcher {
                 return Err(stopped());
             }
             if queue.calls.len() >= MAX_QUEUED {
-                return Err(overloaded(format!("{MAX_QUEUED} calls are already waiting for the store")));
+                return Err(overloaded(format!(
+                    "{MAX_QUEUED} calls are already waiting for the store"
+                )));
             }
             queue.calls.push_back((op, Call { patience, reply }));
             queue.calls.len() == 1
@@ -132,12 +153,18 @@ impl Shared {
     /// It is an outage only if the store itself has kept us waiting. If it serves others meanwhile, or this process is
     /// too busy to keep time, that is overload, which must never fail open.
     fn too_late(&self, patience: Patience) -> StoreError {
-        let stalled =
-            self.queue.lock().stalled_since.is_some_and(|since| since + patience.length * 3 / 4 <= patience.deadline);
+        let stalled = self
+            .queue
+            .lock()
+            .stalled_since
+            .is_some_and(|since| since + patience.length * 3 / 4 <= patience.deadline);
         if !stalled || woke_late(patience.deadline, patience.length) {
             overloaded("other calls kept this one from the store until its deadline")
         } else {
-            StoreError::new(StoreErrorKind::Timeout, "the store made no progress before the deadline")
+            StoreError::new(
+                StoreErrorKind::Timeout,
+                "the store made no progress before the deadline",
+            )
         }
     }
 
@@ -150,5 +177,8 @@ impl Shared {
 }
 
 fn stopped() -> StoreError {
-    StoreError::new(StoreErrorKind::Unavailable, "the runtime on which the store was opened has stopped")
+    StoreError::new(
+        StoreErrorKind::Unavailable,
+        "the runtime on which the store was opened has stopped",
+    )
 }

@@ -41,5 +41,8 @@ pub(crate) fn overloaded(message: impl Into<String>) -> StoreError {
 }
 
 pub(crate) fn wrong_reply() -> StoreError {
-    StoreError::new(StoreErrorKind::Unsupported, "the store answered with the outcome of another operation")
+    StoreError::new(
+        StoreErrorKind::Unsupported,
+        "the store answered with the outcome of another operation",
+    )
 }

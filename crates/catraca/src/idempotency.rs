@@ -118,12 +118,23 @@ impl Idempotency {
     async fn ask(&self, key: &Key, terms: Terms, job: String) -> Grant {
         // Taken before the room, so that a drain cannot miss a claim that it did not refuse.
         let tracked = self.0.keepers.token();
-        let room = self.0.room.clone().try_acquire_owned().map_err(|error| match error {
-            TryAcquireError::Closed => overloaded("this process is shutting down"),
-            TryAcquireError::NoPermits => overloaded("too many idempotent operations are running: see `max_running`"),
-        })?;
-        let keeper =
-            Keeper { inner: self.0.clone(), key: *key, terms, owner: OwnerToken(uuid::Uuid::new_v4().into_bytes()) };
+        let room = self
+            .0
+            .room
+            .clone()
+            .try_acquire_owned()
+            .map_err(|error| match error {
+                TryAcquireError::Closed => overloaded("this process is shutting down"),
+                TryAcquireError::NoPermits => {
+                    overloaded("too many idempotent operations are running: see `max_running`")
+                }
+            })?;
+        let keeper = Keeper {
+            inner: self.0.clone(),
+            key: *key,
+            terms,
+            owner: OwnerToken(uuid::Uuid::new_v4().into_bytes()),
+        };
         let (sender, grant) = oneshot::channel();
         tokio::spawn(async move {
             keeper.run(job, sender).await;
@@ -143,7 +154,12 @@ impl Idempotency {
 /// The same under a rule's own terms. Not part of the API.
 #[doc(hidden)]
 impl Idempotency {
-    pub async fn claim_on(&self, terms: &Terms, key: &Key, caller: Option<&dyn Attributes>) -> Result<Claimed, Error> {
+    pub async fn claim_on(
+        &self,
+        terms: &Terms,
+        key: &Key,
+        caller: Option<&dyn Attributes>,
+    ) -> Result<Claimed, Error> {
         if key.is_empty {
             return Err(Error::invalid(
                 "an idempotency key cannot be empty, or all work without one would run only once",
@@ -155,24 +171,33 @@ impl Idempotency {
             Err(ClaimReply::Replay(result)) => (EventKind::Replayed, Claimed::Replay(result)),
             Err(other) => return Err(refusal(&other)),
         };
-        self.0.observers.observe(&Event::new(kind, terms.rule.as_deref(), caller));
+        self.0
+            .observers
+            .observe(&Event::new(kind, terms.rule.as_deref(), caller));
         Ok(claimed)
     }
 
     pub async fn resolve_on(&self, terms: &Terms, key: &Key, result: &[u8]) -> Result<(), Error> {
-        let action = KeyAction::Resolve { result: terms.keepable(Some(result)), retention: micros(terms.retention) };
+        let action = KeyAction::Resolve {
+            result: terms.keepable(Some(result)),
+            retention: micros(terms.retention),
+        };
         match self.operate(key, action).await? {
             KeyState::Unknown { .. } => Ok(()),
             KeyState::Running { .. } => Err(Error::InProgress),
             KeyState::Absent => Err(Error::invalid("there is no such key to resolve")),
-            _ => Err(Error::invalid("the key is done, and nothing changes its result")),
+            _ => Err(Error::invalid(
+                "the key is done, and nothing changes its result",
+            )),
         }
     }
 }
 
 impl fmt::Debug for Idempotency {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Idempotency").field("terms", &self.0.terms).finish_non_exhaustive()
+        f.debug_struct("Idempotency")
+            .field("terms", &self.0.terms)
+            .finish_non_exhaustive()
     }
 }
 

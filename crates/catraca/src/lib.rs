@@ -32,8 +32,8 @@ mod link;
 mod observer;
 
 pub use catraca_core::{
-    Clock, Decision, KeyState, LimitStatus, ManualClock, Store, StoreError, StoreErrorKind, Subject, SystemClock,
-    Timestamp, Verdict,
+    Clock, Decision, KeyState, LimitStatus, ManualClock, Store, StoreError, StoreErrorKind,
+    Subject, SystemClock, Timestamp, Verdict,
 };
 pub use error::Error;
 pub use idempotency::{

@@ -77,9 +77,15 @@ impl Limiter {
     ///
     /// The store is overloaded or unreadable, or it is down and a limit [fails closed](OnStoreFailure).
     #[inline(always)]
-    pub fn check<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> impl Future<Output = Result<Decision, Error>> {
+    pub fn check<'a>(
+        &self,
+        charges: impl AsRef<[Charge<'a>]>,
+    ) -> impl Future<Output = Result<Decision, Error>> {
         Check::new(self, charges, async |limiter: &Self, charges| {
-            limiter.check_later(charges.as_ref(), None).await.map(|(decision, _)| decision)
+            limiter
+                .check_later(charges.as_ref(), None)
+                .await
+                .map(|(decision, _)| decision)
         })
     }
 
@@ -131,7 +137,11 @@ impl Limiter {
     ///
     /// The store failed. A peek never fails open.
     pub async fn peek<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<Decision, Error> {
-        Ok(self.0.counters.decide(validate(charges.as_ref())?, Mode::Peek).await?)
+        Ok(self
+            .0
+            .counters
+            .decide(validate(charges.as_ref())?, Mode::Peek)
+            .await?)
     }
 
     /// Forgets what these subjects have spent, and voids their receipts.
@@ -144,7 +154,11 @@ impl Limiter {
         if let Some(fallback) = &self.0.fallback {
             fallback.adjust(charges, CounterAction::Reset).await?;
         }
-        Ok(self.0.counters.adjust(charges, CounterAction::Reset).await?)
+        Ok(self
+            .0
+            .counters
+            .adjust(charges, CounterAction::Reset)
+            .await?)
     }
 
     /// Gives back what the receipt's check charged, or less, and never more. Under GCRA only the latest charge can
@@ -159,20 +173,41 @@ impl Limiter {
 
     /// With `peek`, also says where that leaves the receipt's limits.
     async fn give_back(&self, receipt: &Receipt, peek: bool) -> Result<Decision, Error> {
-        let counters = if receipt.local { self.0.fallback.as_ref() } else { Some(&self.0.counters) };
-        let Some(counters) = counters.filter(|_| !receipt.items.is_empty()) else { return Ok(Decision::empty()) };
+        let counters = if receipt.local {
+            self.0.fallback.as_ref()
+        } else {
+            Some(&self.0.counters)
+        };
+        let Some(counters) = counters.filter(|_| !receipt.items.is_empty()) else {
+            return Ok(Decision::empty());
+        };
         let items = &receipt.items;
-        let parts: Vec<Vec<&str>> =
-            items.iter().map(|item| item.subject.iter().map(String::as_str).collect()).collect();
-        let charges: Vec<_> =
-            items.iter().zip(&parts).map(|(item, parts)| item.limit.of(&parts[..]).cost(item.cost)).collect();
-        let result =
-            counters.adjust(&charges, CounterAction::Refund(items.iter().map(|item| item.stamp).collect())).await;
+        let parts: Vec<Vec<&str>> = items
+            .iter()
+            .map(|item| item.subject.iter().map(String::as_str).collect())
+            .collect();
+        let charges: Vec<_> = items
+            .iter()
+            .zip(&parts)
+            .map(|(item, parts)| item.limit.of(&parts[..]).cost(item.cost))
+            .collect();
+        let result = counters
+            .adjust(
+                &charges,
+                CounterAction::Refund(items.iter().map(|item| item.stamp).collect()),
+            )
+            .await;
         if let Err(error) = &result {
-            self.0.observers.observe(&Event::new(EventKind::StoreFailed, None, None).with_error(error));
+            self.0
+                .observers
+                .observe(&Event::new(EventKind::StoreFailed, None, None).with_error(error));
         }
         result?;
-        Ok(if peek { counters.decide(&charges, Mode::Peek).await? } else { Decision::empty() })
+        Ok(if peek {
+            counters.decide(&charges, Mode::Peek).await?
+        } else {
+            Decision::empty()
+        })
     }
 }
 
@@ -181,8 +216,13 @@ impl Limiter {
 impl Limiter {
     /// Tries the store before any timer, breaker or cache. `None` means that nothing was done.
     #[inline(always)]
-    pub fn check_now(&self, charges: &[Charge<'_>], caller: Option<&dyn Attributes>) -> Option<Decision> {
-        self.check_unobserved_now(charges).or_else(|| self.check_and_report_now(charges, caller))
+    pub fn check_now(
+        &self,
+        charges: &[Charge<'_>],
+        caller: Option<&dyn Attributes>,
+    ) -> Option<Decision> {
+        self.check_unobserved_now(charges)
+            .or_else(|| self.check_and_report_now(charges, caller))
     }
 
     #[inline(always)]
@@ -195,14 +235,32 @@ impl Limiter {
 
     #[inline(always)]
     fn check_one_now(&self, charge: &Charge<'_>) -> Option<Decision> {
-        let ask = charge.ask(charge.limit.steady_rate().filter(|_| charge.subject_bytes() <= MAX_SUBJECT_BYTES)?);
+        let ask = charge.ask(
+            charge
+                .limit
+                .steady_rate()
+                .filter(|_| charge.subject_bytes() <= MAX_SUBJECT_BYTES)?,
+        );
         let mut status = LimitStatus::unchecked(&ask.demand);
-        let now = self.0.counters.link.store.check_one_now(&ask, &mut status)?;
+        let now = self
+            .0
+            .counters
+            .link
+            .store
+            .check_one_now(&ask, &mut status)?;
         Some(Decision::of_one(now, &ask.demand, &status))
     }
 
-    fn check_and_report_now(&self, charges: &[Charge<'_>], caller: Option<&dyn Attributes>) -> Option<Decision> {
-        let one = if let [charge] = charges { self.check_one_now(charge) } else { None };
+    fn check_and_report_now(
+        &self,
+        charges: &[Charge<'_>],
+        caller: Option<&dyn Attributes>,
+    ) -> Option<Decision> {
+        let one = if let [charge] = charges {
+            self.check_one_now(charge)
+        } else {
+            None
+        };
         let decision = one.or_else(|| self.0.counters.check_now(validate(charges).ok()?))?;
         self.report(charges, &decision, caller);
         Some(decision)
@@ -214,9 +272,17 @@ impl Limiter {
         charges: &[Charge<'_>],
         caller: Option<&dyn Attributes>,
     ) -> Result<(Decision, bool), Error> {
-        let (decision, local) = match self.0.counters.decide(validate(charges)?, Mode::Spend).await {
+        let (decision, local) = match self
+            .0
+            .counters
+            .decide(validate(charges)?, Mode::Spend)
+            .await
+        {
             Ok(decision) => (decision, false),
-            Err(error) => (Box::pin(self.0.decide_without_store(charges, error, caller)).await?, true),
+            Err(error) => (
+                Box::pin(self.0.decide_without_store(charges, error, caller)).await?,
+                true,
+            ),
         };
         self.report(charges, &decision, caller);
         Ok((decision, local))
@@ -235,24 +301,35 @@ impl Limiter {
         Ok((decision, receipt))
     }
 
-    pub async fn refund_and_peek(&self, receipt: Receipt) -> Result<Vec<(Limit, LimitStatus, Timestamp)>, Error> {
+    pub async fn refund_and_peek(
+        &self,
+        receipt: Receipt,
+    ) -> Result<Vec<(Limit, LimitStatus, Timestamp)>, Error> {
         let left = self.give_back(&receipt, true).await?;
         let limits = receipt.items.into_iter().zip(left.limits());
-        Ok(limits.map(|(item, status)| (item.limit, *status, left.decided_at())).collect())
+        Ok(limits
+            .map(|(item, status)| (item.limit, *status, left.decided_at()))
+            .collect())
     }
 
     fn report(&self, charges: &[Charge<'_>], decision: &Decision, caller: Option<&dyn Attributes>) {
         if decision.evicted() > 0 {
-            self.0.observers.observe(&Event::new(EventKind::Evicted, None, None));
+            self.0
+                .observers
+                .observe(&Event::new(EventKind::Evicted, None, None));
         }
         for (charge, status) in charges.iter().zip(decision.limits()) {
             let kind = match status.verdict() {
                 Verdict::Allowed if decision.is_allowed() => EventKind::Allowed,
-                Verdict::Denied | Verdict::NeverFits if status.is_shadow() => EventKind::ShadowDenied,
+                Verdict::Denied | Verdict::NeverFits if status.is_shadow() => {
+                    EventKind::ShadowDenied
+                }
                 Verdict::Denied | Verdict::NeverFits => EventKind::Denied,
                 _ => continue,
             };
-            self.0.observers.observe(&Event::new(kind, Some(charge.limit.name()), caller).with_status(status));
+            self.0
+                .observers
+                .observe(&Event::new(kind, Some(charge.limit.name()), caller).with_status(status));
         }
     }
 }
@@ -265,17 +342,21 @@ impl fmt::Debug for Limiter {
 
 fn validate<'c, 'a>(charges: &'c [Charge<'a>]) -> Result<&'c [Charge<'a>], Error> {
     if charges.len() > MAX_LIMITS {
-        return Err(Error::invalid(format!("a check takes at most {MAX_LIMITS} limits, not {}", charges.len())));
+        return Err(Error::invalid(format!(
+            "a check takes at most {MAX_LIMITS} limits, not {}",
+            charges.len()
+        )));
     }
     for (index, charge) in charges.iter().enumerate() {
         let name = charge.limit.name();
         if charge.subject_bytes() > MAX_SUBJECT_BYTES {
-            return Err(Error::invalid(format!("the subject of limit {name:?} is above {MAX_SUBJECT_BYTES} bytes")));
+            return Err(Error::invalid(format!(
+                "the subject of limit {name:?} is above {MAX_SUBJECT_BYTES} bytes"
+            )));
         }
-        if charges[..index]
-            .iter()
-            .any(|other| other.limit.name() == name && other.subject.parts() == charge.subject.parts())
-        {
+        if charges[..index].iter().any(|other| {
+            other.limit.name() == name && other.subject.parts() == charge.subject.parts()
+        }) {
             return Err(Error::invalid(format!(
                 "one check charges a subject of {name:?} twice: add the costs instead"
             )));

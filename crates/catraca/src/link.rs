@@ -31,12 +31,21 @@ pub(crate) struct Link {
 impl Link {
     pub fn new(store: Box<dyn Store>, deadline: Duration) -> Arc<Self> {
         let (open, cause, answers, failures_in_a_row) = Default::default();
-        Arc::new(Self { store, deadline, open, cause, answers, failures_in_a_row })
+        Arc::new(Self {
+            store,
+            deadline,
+            open,
+            cause,
+            answers,
+            failures_in_a_row,
+        })
     }
 
     pub fn check_deadline(deadline: Duration) -> Result<(), Error> {
         if deadline.is_zero() || deadline > Duration::from_secs(3600) {
-            return Err(Error::invalid(format!("a deadline must be above zero and at most an hour, not {deadline:?}")));
+            return Err(Error::invalid(format!(
+                "a deadline must be above zero and at most an hour, not {deadline:?}"
+            )));
         }
         Ok(())
     }
@@ -55,8 +64,12 @@ impl Link {
             && error.kind().is_outage()
         {
             // While other calls are answered, only a part of the store is down.
-            let silent = error.kind() == StoreErrorKind::Timeout && self.answers.load(Relaxed) == answers;
-            let failures = self.failures_in_a_row.fetch_add(1, Relaxed).saturating_add(1);
+            let silent =
+                error.kind() == StoreErrorKind::Timeout && self.answers.load(Relaxed) == answers;
+            let failures = self
+                .failures_in_a_row
+                .fetch_add(1, Relaxed)
+                .saturating_add(1);
             let refusing = error.kind() != StoreErrorKind::Timeout && failures >= FAILURES_TO_OPEN;
             if (silent || refusing) && !self.open.swap(true, Relaxed) {
                 *self.cause.lock() = error.to_string();
@@ -76,8 +89,11 @@ impl Link {
             } else {
                 StoreErrorKind::Timeout
             };
-            return Err(StoreError::new(kind, format!("the store did not answer within {:?}", self.deadline))
-                .with_possible_write());
+            return Err(StoreError::new(
+                kind,
+                format!("the store did not answer within {:?}", self.deadline),
+            )
+            .with_possible_write());
         };
         if result.is_ok() {
             self.answers.fetch_add(1, Relaxed);
@@ -99,13 +115,31 @@ impl OpenBreaker {
     /// The probe writes, since a store may serve only reads, and moves over subjects, since a cluster may be partly up.
     async fn probe_until_answered(self) {
         let rule = RuleName::new("catraca:probe");
-        let demand = Demand { rate: Rate::Fixed { limit: 1 << 40, window: 1_000_000 }, cost: 1, shadow: false };
+        let demand = Demand {
+            rate: Rate::Fixed {
+                limit: 1 << 40,
+                window: 1_000_000,
+            },
+            cost: 1,
+            shadow: false,
+        };
         for round in 0u64.. {
             sleep(PROBE_PAUSE).await;
             let Some(link) = self.0.upgrade() else { return };
             let subject = round.to_string();
-            let asks = [Ask { rule: &rule, subject: &[&subject], demand }];
-            let result = link.insist(Request::Counters(&asks, &CounterAction::Check { valid: Span::ALWAYS })).await;
+            let asks = [Ask {
+                rule: &rule,
+                subject: &[&subject],
+                demand,
+            }];
+            let result = link
+                .insist(Request::Counters(
+                    &asks,
+                    &CounterAction::Check {
+                        valid: Span::ALWAYS,
+                    },
+                ))
+                .await;
             if !result.is_err_and(|error| error.kind().is_outage()) {
                 return;
             }

@@ -159,28 +159,68 @@ impl<'a> Event<'a> {
 /// Not part of the API.
 #[doc(hidden)]
 impl<'a> Event<'a> {
-    pub fn new(kind: EventKind, rule: Option<&'a str>, attributes: Option<&'a dyn Attributes>) -> Self {
-        Self { kind, rule, attributes, status: None, error: None, code: None, message: None, retry_after: None }
+    pub fn new(
+        kind: EventKind,
+        rule: Option<&'a str>,
+        attributes: Option<&'a dyn Attributes>,
+    ) -> Self {
+        Self {
+            kind,
+            rule,
+            attributes,
+            status: None,
+            error: None,
+            code: None,
+            message: None,
+            retry_after: None,
+        }
     }
 
-    pub fn with_refusal(self, code: &'a str, message: &'a str, retry_after: Option<Duration>) -> Self {
-        Self { code: Some(code), message: Some(message), retry_after, ..self }
+    pub fn with_refusal(
+        self,
+        code: &'a str,
+        message: &'a str,
+        retry_after: Option<Duration>,
+    ) -> Self {
+        Self {
+            code: Some(code),
+            message: Some(message),
+            retry_after,
+            ..self
+        }
     }
 
     pub(crate) fn with_status(self, status: &'a LimitStatus) -> Self {
-        Self { status: Some(status), ..self }
+        Self {
+            status: Some(status),
+            ..self
+        }
     }
 
     pub(crate) fn with_error(self, error: &'a StoreError) -> Self {
-        Self { error: Some(error), ..self }
+        Self {
+            error: Some(error),
+            ..self
+        }
     }
 }
 
 impl fmt::Debug for Event<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kind, rule, code, error, .. } = self;
+        let Self {
+            kind,
+            rule,
+            code,
+            error,
+            ..
+        } = self;
         let mut event = f.debug_struct("Event");
-        event.field("kind", kind).field("rule", rule).field("code", code).field("error", error).finish_non_exhaustive()
+        event
+            .field("kind", kind)
+            .field("rule", rule)
+            .field("code", code)
+            .field("error", error)
+            .finish_non_exhaustive()
     }
 }
 

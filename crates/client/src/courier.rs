@@ -91,13 +91,19 @@ impl Courier {
 
     /// The header by which requests share pauses and pacing. The default is `Authorization`.
     pub fn credential_header(self, credential_header: HeaderName) -> Self {
-        Self { credential_header, ..self }
+        Self {
+            credential_header,
+            ..self
+        }
     }
 
     /// Whether an unsafe request without a key gets a new one, which is the default. Turn it off for an API that
     /// ignores keys, where a retry would be a second charge.
     pub fn generate_keys(self, generate_keys: bool) -> Self {
-        Self { generate_keys, ..self }
+        Self {
+            generate_keys,
+            ..self
+        }
     }
 
     /// Holds each attempt back until `quota` allows it. Workers whose limiters share a store share one budget for each
@@ -110,14 +116,24 @@ impl Courier {
     /// The quota is zero or out of range.
     pub fn pace(self, limiter: Limiter, quota: Quota) -> Result<Self, catraca::Error> {
         if quota.count() == 0 {
-            return Err(catraca::Error::Invalid("a pace of 0 would send nothing".into()));
+            return Err(catraca::Error::Invalid(
+                "a pace of 0 would send nothing".into(),
+            ));
         }
-        let quota = quota.stretched(|period| period.saturating_add(period / 64 + Duration::from_millis(250)));
-        Ok(Self { pace: Some((limiter, Limit::new("catraca:pace", quota)?)), ..self })
+        let quota = quota
+            .stretched(|period| period.saturating_add(period / 64 + Duration::from_millis(250)));
+        Ok(Self {
+            pace: Some((limiter, Limit::new("catraca:pace", quota)?)),
+            ..self
+        })
     }
 
     /// Waits out any pause, and then for a place in the pace.
-    async fn take_turn(&self, sender: &Sender, attempt: &mut Attempt) -> Result<Result<(), GaveUp>, catraca::Error> {
+    async fn take_turn(
+        &self,
+        sender: &Sender,
+        attempt: &mut Attempt,
+    ) -> Result<Result<(), GaveUp>, catraca::Error> {
         loop {
             while let Some(left) = self.pauses.left(sender) {
                 match self.retries.wait(attempt, Some(left), fastrand::u32(..)) {
@@ -125,8 +141,14 @@ impl Courier {
                     Err(reason) => return Ok(Err(reason)),
                 }
             }
-            let Some((limiter, limit)) = &self.pace else { return Ok(Ok(())) };
-            match limiter.check(limit.of(&[&*sender[0], &*sender[1]])).await?.retry_after() {
+            let Some((limiter, limit)) = &self.pace else {
+                return Ok(Ok(()));
+            };
+            match limiter
+                .check(limit.of(&[&*sender[0], &*sender[1]]))
+                .await?
+                .retry_after()
+            {
                 Some(wait) => sleep(wait).await,
                 None => return Ok(Ok(())),
             }
@@ -143,47 +165,88 @@ impl Middleware for Courier {
         next: Next<'_>,
     ) -> Result<Response, Error> {
         let unsafe_method = !request.method().is_safe();
-        if unsafe_method && self.generate_keys && !request.headers().contains_key(&self.key_header) {
-            let key = HeaderValue::try_from(uuid::Uuid::new_v4().to_string()).map_err(Error::middleware)?;
+        if unsafe_method && self.generate_keys && !request.headers().contains_key(&self.key_header)
+        {
+            let key = HeaderValue::try_from(uuid::Uuid::new_v4().to_string())
+                .map_err(Error::middleware)?;
             request.headers_mut().insert(&self.key_header, key);
         }
-        let text =
-            |name| request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
-        let sender = [request.url().origin().ascii_serialization(), text(&self.credential_header).unwrap_or_default()];
-        let mut delivery = Delivery { key: text(&self.key_header), attempts: 0, replayed: false };
-        let (mut attempt, keyed) = (Attempt::first(request.method()), unsafe_method && delivery.key.is_some());
+        let text = |name| {
+            request
+                .headers()
+                .get(name)
+                .map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
+        };
+        let sender = [
+            request.url().origin().ascii_serialization(),
+            text(&self.credential_header).unwrap_or_default(),
+        ];
+        let mut delivery = Delivery {
+            key: text(&self.key_header),
+            attempts: 0,
+            replayed: false,
+        };
+        let (mut attempt, keyed) = (
+            Attempt::first(request.method()),
+            unsafe_method && delivery.key.is_some(),
+        );
         attempt = if keyed { attempt.with_key() } else { attempt };
-        let give_up =
-            |reason, delivery, status, source| Err(Error::middleware(Undelivered { reason, delivery, status, source }));
+        let give_up = |reason, delivery, status, source| {
+            Err(Error::middleware(Undelivered {
+                reason,
+                delivery,
+                status,
+                source,
+            }))
+        };
 
         loop {
             match self.take_turn(&sender, &mut attempt).await {
                 Ok(Ok(())) => {}
                 Ok(Err(reason)) => return give_up(reason, delivery, None, None),
-                Err(error) => return give_up(GaveUp::Pace, delivery, None, Some(Error::middleware(error))),
+                Err(error) => {
+                    return give_up(GaveUp::Pace, delivery, None, Some(Error::middleware(error)));
+                }
             }
             let (spare, url) = (request.try_clone(), request.url().clone());
-            (attempt, delivery.attempts) =
-                (if spare.is_some() { attempt } else { attempt.with_stream() }, attempt.number());
-            let result = async { examine(next.clone().run(request, extensions).await?, keyed).await }.await;
+            (attempt, delivery.attempts) = (
+                if spare.is_some() {
+                    attempt
+                } else {
+                    attempt.with_stream()
+                },
+                attempt.number(),
+            );
+            let result =
+                async { examine(next.clone().run(request, extensions).await?, keyed).await }.await;
             let outcome = match &result {
                 Ok((_, seen)) => Outcome::Answered(seen),
                 Err(Error::Reqwest(error)) if error.is_connect() => Outcome::NotSent,
-                Err(Error::Reqwest(error)) if !error.is_builder() && !error.is_redirect() => Outcome::Lost,
+                Err(Error::Reqwest(error)) if !error.is_builder() && !error.is_redirect() => {
+                    Outcome::Lost
+                }
                 Err(_) => return result.map(|(response, _)| response),
             };
             // After a redirect, a 429 or a failed connection is the second request's, and the first has run.
-            let last_url = result.as_ref().map_or_else(Error::url, |(response, _)| Some(response.url()));
+            let last_url = result
+                .as_ref()
+                .map_or_else(Error::url, |(response, _)| Some(response.url()));
             if unsafe_method && !keyed && last_url.is_some_and(|last| *last != url) {
                 attempt = attempt.with_stream();
             }
-            let (now, status) = (SystemTime::now(), result.as_ref().ok().map(|(_, seen)| seen.status()));
-            let decided = self.retries.decide(&attempt, outcome, now, fastrand::u32(..));
+            let (now, status) = (
+                SystemTime::now(),
+                result.as_ref().ok().map(|(_, seen)| seen.status()),
+            );
+            let decided = self
+                .retries
+                .decide(&attempt, outcome, now, fastrand::u32(..));
 
             // A wait past the bound pauses nobody: it is often one route's daily limit, and other routes still work.
             if let (Ok((_, seen)), Some(StatusCode::TOO_MANY_REQUESTS)) = (&result, status)
                 && !told::never_fits(seen.body())
-                && let Some(pause) = told::wait(seen.headers(), true, now).or(decided.unwrap_or_default())
+                && let Some(pause) =
+                    told::wait(seen.headers(), true, now).or(decided.unwrap_or_default())
                 && self.retries.would_wait(pause)
             {
                 self.pauses.extend(&sender, pause);
@@ -210,14 +273,24 @@ impl Middleware for Courier {
 }
 
 /// The response for the caller, and what the decision needs to see of it.
-async fn examine(mut response: Response, keyed: bool) -> Result<(Response, http::Response<Vec<u8>>), Error> {
+async fn examine(
+    mut response: Response,
+    keyed: bool,
+) -> Result<(Response, http::Response<Vec<u8>>), Error> {
     let mut seen = http::Response::new(Vec::new());
     (*seen.status_mut(), *seen.headers_mut()) = (response.status(), response.headers().clone());
-    let body_matters = matches!(response.status(), StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS);
+    let body_matters = matches!(
+        response.status(),
+        StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS
+    );
     if keyed || body_matters {
-        let (builder, extensions) =
-            (http::Response::builder().url(response.url().clone()), std::mem::take(response.extensions_mut()));
-        let builder = builder.status(response.status()).version(response.version());
+        let (builder, extensions) = (
+            http::Response::builder().url(response.url().clone()),
+            std::mem::take(response.extensions_mut()),
+        );
+        let builder = builder
+            .status(response.status())
+            .version(response.version());
         let body = response.bytes().await?;
         if body_matters {
             *seen.body_mut() = body.to_vec();
@@ -238,6 +311,8 @@ impl Default for Courier {
 
 impl fmt::Debug for Courier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Courier").field("retries", &self.retries).finish_non_exhaustive()
+        f.debug_struct("Courier")
+            .field("retries", &self.retries)
+            .finish_non_exhaustive()
     }
 }

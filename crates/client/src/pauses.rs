@@ -14,7 +14,9 @@ pub(crate) struct Pauses(Mutex<HashMap<Sender, (Instant, Duration)>>);
 impl Pauses {
     pub fn left(&self, sender: &Sender) -> Option<Duration> {
         let (since, length) = *self.0.lock().get(sender)?;
-        length.checked_sub(since.elapsed()).filter(|left| !left.is_zero())
+        length
+            .checked_sub(since.elapsed())
+            .filter(|left| !left.is_zero())
     }
 
     pub fn extend(&self, sender: &Sender, length: Duration) {
@@ -22,7 +24,12 @@ impl Pauses {
         if pauses.len() == pauses.capacity() {
             pauses.retain(|_, (since, length)| since.elapsed() < *length);
         }
-        let left = pauses.get(sender).map(|(since, length)| length.saturating_sub(since.elapsed()));
-        pauses.insert(sender.clone(), (Instant::now(), left.unwrap_or_default().max(length)));
+        let left = pauses
+            .get(sender)
+            .map(|(since, length)| length.saturating_sub(since.elapsed()));
+        pauses.insert(
+            sender.clone(),
+            (Instant::now(), left.unwrap_or_default().max(length)),
+        );
     }
 }

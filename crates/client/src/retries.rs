@@ -71,22 +71,36 @@ pub enum GaveUp {
 impl Attempt {
     /// The first try at a request with this method, no key, and a body that can be sent again.
     pub fn first(method: &Method) -> Self {
-        Self { number: 1, waited: Duration::ZERO, harmless_twice: method.is_safe(), can_resend: true }
+        Self {
+            number: 1,
+            waited: Duration::ZERO,
+            harmless_twice: method.is_safe(),
+            can_resend: true,
+        }
     }
 
     /// The request has an idempotency key.
     pub fn with_key(self) -> Self {
-        Self { harmless_twice: true, ..self }
+        Self {
+            harmless_twice: true,
+            ..self
+        }
     }
 
     /// Its body is a stream, which cannot be sent again.
     pub fn with_stream(self) -> Self {
-        Self { can_resend: false, ..self }
+        Self {
+            can_resend: false,
+            ..self
+        }
     }
 
     /// The try that follows this one after `wait`.
     pub fn next(self, wait: Duration) -> Self {
-        Self { number: self.number.saturating_add(1), ..self.delayed(wait) }
+        Self {
+            number: self.number.saturating_add(1),
+            ..self.delayed(wait)
+        }
     }
 
     /// Counts from 1.
@@ -95,7 +109,10 @@ impl Attempt {
     }
 
     pub(crate) fn delayed(self, wait: Duration) -> Self {
-        Self { waited: self.waited.saturating_add(wait), ..self }
+        Self {
+            waited: self.waited.saturating_add(wait),
+            ..self
+        }
     }
 }
 
@@ -112,7 +129,10 @@ impl Retries {
 
     /// The most attempts, the first included.
     pub fn max_attempts(self, max_attempts: u32) -> Self {
-        Self { max_attempts, ..self }
+        Self {
+            max_attempts,
+            ..self
+        }
     }
 
     /// The most that all waits of one request add up to.
@@ -122,12 +142,21 @@ impl Retries {
 
     /// The first backoff, which doubles with each attempt up to 30 seconds. Each is a random half to the whole of that.
     pub fn first_backoff(self, first_backoff: Duration) -> Self {
-        Self { first_backoff, ..self }
+        Self {
+            first_backoff,
+            ..self
+        }
     }
 
     /// Tells from its headers and body whether a 409 without `Retry-After` means "still in progress".
-    pub fn in_progress(self, test: impl Fn(&HeaderMap, &[u8]) -> bool + Send + Sync + 'static) -> Self {
-        Self { in_progress: Some(Arc::new(test)), ..self }
+    pub fn in_progress(
+        self,
+        test: impl Fn(&HeaderMap, &[u8]) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            in_progress: Some(Arc::new(test)),
+            ..self
+        }
     }
 
     /// The wait before the next attempt, or `None` if the outcome is final. It is what the server said plus the
@@ -150,13 +179,17 @@ impl Retries {
                 let limited = response.status() == StatusCode::TOO_MANY_REQUESTS;
                 let in_progress = || {
                     response.headers().contains_key("retry-after")
-                        || self.in_progress.as_ref().is_some_and(|test| test(response.headers(), response.body()))
+                        || self
+                            .in_progress
+                            .as_ref()
+                            .is_some_and(|test| test(response.headers(), response.body()))
                 };
-                let passing =
-                    matches!(response.status().as_u16(), 502..=504) || response.status() == 409 && in_progress();
+                let passing = matches!(response.status().as_u16(), 502..=504)
+                    || response.status() == 409 && in_progress();
                 // A 429 says that nothing ran. The others may come after the effect.
                 (
-                    limited && !told::never_fits(response.body()) || passing && attempt.harmless_twice,
+                    limited && !told::never_fits(response.body())
+                        || passing && attempt.harmless_twice,
                     told::wait(response.headers(), limited, now),
                 )
             }
@@ -176,10 +209,20 @@ impl Retries {
     }
 
     /// The backoff is cut short where what the server said just fits the bound.
-    pub(crate) fn wait(&self, attempt: &Attempt, told: Option<Duration>, random: u32) -> Result<Duration, GaveUp> {
-        let ceiling = self.first_backoff.saturating_mul(2u32.saturating_pow(attempt.number - 1)).min(LONGEST_BACKOFF);
-        let (backoff, left) =
-            (ceiling / 2 + ceiling / 2 * random / u32::MAX, self.max_wait.saturating_sub(attempt.waited));
+    pub(crate) fn wait(
+        &self,
+        attempt: &Attempt,
+        told: Option<Duration>,
+        random: u32,
+    ) -> Result<Duration, GaveUp> {
+        let ceiling = self
+            .first_backoff
+            .saturating_mul(2u32.saturating_pow(attempt.number - 1))
+            .min(LONGEST_BACKOFF);
+        let (backoff, left) = (
+            ceiling / 2 + ceiling / 2 * random / u32::MAX,
+            self.max_wait.saturating_sub(attempt.waited),
+        );
         match told.unwrap_or(backoff) {
             least if least > left => Err(GaveUp::Wait(least)),
             _ => Ok(told.unwrap_or_default().saturating_add(backoff).min(left)),

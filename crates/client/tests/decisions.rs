@@ -16,8 +16,10 @@ fn decide(
     status: u16,
     headers: &[(&str, &str)],
 ) -> Result<Option<Duration>, GaveUp> {
-    let response =
-        headers.iter().fold(http::Response::builder().status(status), |it, (name, value)| it.header(*name, *value));
+    let response = headers.iter().fold(
+        http::Response::builder().status(status),
+        |it, (name, value)| it.header(*name, *value),
+    );
     retries.decide(
         &attempt,
         Outcome::Answered(&response.body(b"busy".to_vec()).unwrap()),
@@ -32,9 +34,21 @@ fn keyed() -> Attempt {
 
 #[test]
 fn cost_that_never_fits_is_final() {
-    let response = http::Response::builder().status(429).header("ratelimit-reset", "5");
-    let response = response.body(br#"{"code":"never_fits","status":429}"#.to_vec()).unwrap();
-    assert_eq!(Retries::new().decide(&keyed(), Outcome::Answered(&response), SystemTime::UNIX_EPOCH, 0), Ok(None));
+    let response = http::Response::builder()
+        .status(429)
+        .header("ratelimit-reset", "5");
+    let response = response
+        .body(br#"{"code":"never_fits","status":429}"#.to_vec())
+        .unwrap();
+    assert_eq!(
+        Retries::new().decide(
+            &keyed(),
+            Outcome::Answered(&response),
+            SystemTime::UNIX_EPOCH,
+            0
+        ),
+        Ok(None)
+    );
 }
 
 #[test]
@@ -42,7 +56,13 @@ fn wait_is_what_any_dialect_says_plus_the_backoff() {
     let cases: [(&[(&str, &str)], u64); 12] = [
         (&[("retry-after", "7"), ("ratelimit-reset", "50")], 7),
         (&[("retry-after", "Tue, 01 Jan 2030 00:00:09 GMT")], 9),
-        (&[("retry-after", "Tue, 01 Jan 2030 00:00:09 GMT"), ("date", "Mon, 31 Dec 2029 23:59:50 GMT")], 19),
+        (
+            &[
+                ("retry-after", "Tue, 01 Jan 2030 00:00:09 GMT"),
+                ("date", "Mon, 31 Dec 2029 23:59:50 GMT"),
+            ],
+            19,
+        ),
         (&[("retry-after", "Sun, 06 Nov 1994 08:49:37 GMT")], 0),
         (&[("retry-after", "3"), ("retry-after", "8")], 8),
         (&[("retry-after", "soon")], 0),
@@ -50,7 +70,13 @@ fn wait_is_what_any_dialect_says_plus_the_backoff() {
         (&[("retry-after", "1.5"), ("ratelimit-reset", "4")], 4),
         (&[("x-ratelimit-reset", "1893456030")], 30),
         (&[("x-ratelimit-reset", "12")], 12),
-        (&[("ratelimit", r#""day";r=90;t=80000, "second";r=0;t=1, "minute";r=0;t=40"#)], 40),
+        (
+            &[(
+                "ratelimit",
+                r#""day";r=90;t=80000, "second";r=0;t=1, "minute";r=0;t=40"#,
+            )],
+            40,
+        ),
         (&[], 0),
     ];
     for (headers, told) in cases {
@@ -68,20 +94,47 @@ fn wait_is_what_any_dialect_says_plus_the_backoff() {
 
 #[test]
 fn only_passing_failures_are_retried_and_only_when_that_is_harmless() {
-    let (retries, unkeyed, get) = (Retries::new(), Attempt::first(&Method::POST), Attempt::first(&Method::GET));
+    let (retries, unkeyed, get) = (
+        Retries::new(),
+        Attempt::first(&Method::POST),
+        Attempt::first(&Method::GET),
+    );
     let retried = |attempt, headers: &[_]| {
-        (100..600).filter(|status| decide(&retries, attempt, *status, headers) != Ok(None)).collect::<Vec<_>>()
+        (100..600)
+            .filter(|status| decide(&retries, attempt, *status, headers) != Ok(None))
+            .collect::<Vec<_>>()
     };
     assert_eq!(retried(keyed(), &[]), [429, 502, 503, 504]);
-    assert_eq!(retried(keyed(), &[("retry-after", "1")]), [409, 429, 502, 503, 504]);
+    assert_eq!(
+        retried(keyed(), &[("retry-after", "1")]),
+        [409, 429, 502, 503, 504]
+    );
     assert_eq!(retried(get, &[]), [429, 502, 503, 504]);
     assert_eq!(retried(unkeyed, &[("retry-after", "1")]), [429]);
     assert_eq!(retried(keyed().with_stream(), &[]), [0; 0]);
-    assert!(decide(&Retries::new().in_progress(|_, body| body == b"busy"), keyed(), 409, &[]).unwrap().is_some());
+    assert!(
+        decide(
+            &Retries::new().in_progress(|_, body| body == b"busy"),
+            keyed(),
+            409,
+            &[]
+        )
+        .unwrap()
+        .is_some()
+    );
 
-    let again = |attempt, outcome| retries.decide(&attempt, outcome, SystemTime::now(), 0).unwrap().is_some();
+    let again = |attempt, outcome| {
+        retries
+            .decide(&attempt, outcome, SystemTime::now(), 0)
+            .unwrap()
+            .is_some()
+    };
     assert_eq!(
-        [again(unkeyed, Outcome::NotSent), again(unkeyed, Outcome::Lost), again(keyed(), Outcome::Lost)],
+        [
+            again(unkeyed, Outcome::NotSent),
+            again(unkeyed, Outcome::Lost),
+            again(keyed(), Outcome::Lost)
+        ],
         [true, false, true]
     );
 }
@@ -89,20 +142,39 @@ fn only_passing_failures_are_retried_and_only_when_that_is_harmless() {
 #[test]
 fn backoff_doubles_with_jitter_until_the_attempts_are_used() {
     let (retries, mut attempt) = (Retries::new(), keyed());
-    for ceiling in [200, 400, 800, 1600, 3200, 6400, 12_800, 25_600, 30_000].map(Duration::from_millis) {
-        let wait = |random| retries.decide(&attempt, Outcome::Lost, SystemTime::now(), random).unwrap().unwrap();
+    for ceiling in
+        [200, 400, 800, 1600, 3200, 6400, 12_800, 25_600, 30_000].map(Duration::from_millis)
+    {
+        let wait = |random| {
+            retries
+                .decide(&attempt, Outcome::Lost, SystemTime::now(), random)
+                .unwrap()
+                .unwrap()
+        };
         assert_eq!((wait(0), wait(u32::MAX)), (ceiling / 2, ceiling));
         attempt = attempt.next(ceiling);
     }
-    assert_eq!(decide(&retries, attempt, 503, &[]), Err(GaveUp::Attempts(10)));
+    assert_eq!(
+        decide(&retries, attempt, 503, &[]),
+        Err(GaveUp::Attempts(10))
+    );
 }
 
 #[test]
 fn wait_past_the_bound_is_an_error_at_once_however_large() {
     let told = |attempt, name, value| decide(&Retries::new(), attempt, 429, &[(name, value)]);
     assert_eq!(told(keyed(), "retry-after", "120"), Ok(Some(secs(120))));
-    assert_eq!(told(keyed().next(secs(100)), "retry-after", "21"), Err(GaveUp::Wait(secs(21))));
+    assert_eq!(
+        told(keyed().next(secs(100)), "retry-after", "21"),
+        Err(GaveUp::Wait(secs(21)))
+    );
     for name in ["retry-after", "ratelimit-reset", "x-ratelimit-reset"] {
-        assert!(matches!(told(keyed(), name, "99999999999999999999999999"), Err(GaveUp::Wait(_))), "{name}");
+        assert!(
+            matches!(
+                told(keyed(), name, "99999999999999999999999999"),
+                Err(GaveUp::Wait(_))
+            ),
+            "{name}"
+        );
     }
 }

@@ -94,7 +94,11 @@ __with_cases!(dispatch, {});
 /// Runs one case, and panics if the store fails it.
 #[doc(hidden)]
 pub fn run<S: Store>(name: &str, open: impl AsyncFnOnce(ManualClock) -> S) {
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(4)
+        .enable_all()
+        .build()
+        .unwrap();
     runtime.block_on(async {
         let clock = ManualClock::new();
         let store = Arc::new(open(clock.clone()).await);

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use catraca::{
-    Charge, Decision, Idempotency, IdempotencyBuilder, Limit, Limiter, ManualClock, OnStoreFailure, Quota, Store,
+    Charge, Decision, Idempotency, IdempotencyBuilder, Limit, Limiter, ManualClock, OnStoreFailure,
+    Quota, Store,
 };
 use futures_util::future::join_all;
 
@@ -20,8 +21,16 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub fn new(clock: ManualClock, store: Arc<dyn Store>) -> Self {
-        let limiter = Limiter::builder(store.clone()).deadline(DEADLINE).cache_denials(false).build().unwrap();
-        Self { clock, store, limiter }
+        let limiter = Limiter::builder(store.clone())
+            .deadline(DEADLINE)
+            .cache_denials(false)
+            .build()
+            .unwrap();
+        Self {
+            clock,
+            store,
+            limiter,
+        }
     }
 
     pub fn keys(&self) -> IdempotencyBuilder {
@@ -46,24 +55,38 @@ impl Rig {
     }
 
     /// Runs `count` tasks at once, on several threads.
-    pub async fn together<T: Send + 'static, F>(&self, count: usize, task: impl Fn(Self, usize) -> F) -> Vec<T>
+    pub async fn together<T: Send + 'static, F>(
+        &self,
+        count: usize,
+        task: impl Fn(Self, usize) -> F,
+    ) -> Vec<T>
     where
         F: Future<Output = T> + Send + 'static,
     {
         let tasks = (0..count).map(|index| tokio::spawn(task(self.clone(), index)));
-        join_all(tasks).await.into_iter().map(Result::unwrap).collect()
+        join_all(tasks)
+            .await
+            .into_iter()
+            .map(Result::unwrap)
+            .collect()
     }
 }
 
 /// Fails closed, so that no failure of the store passes for an answer.
 pub(crate) fn limit(name: &str, quota: Quota) -> Limit {
-    Limit::new(name, quota).unwrap().on_store_failure(OnStoreFailure::Closed)
+    Limit::new(name, quota)
+        .unwrap()
+        .on_store_failure(OnStoreFailure::Closed)
 }
 
 /// `count` a minute under each algorithm, each with a counter of its own.
 pub(crate) fn each_algorithm(count: u64) -> [Limit; 3] {
     let quota = || Quota::per_minute(count);
-    [limit("sliding", quota()), limit("gcra", quota().gcra()), limit("fixed", quota().fixed())]
+    [
+        limit("sliding", quota()),
+        limit("gcra", quota().gcra()),
+        limit("fixed", quota().fixed()),
+    ]
 }
 
 pub(crate) const fn secs(seconds: u64) -> Duration {

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use catraca_core::{CellKey, Clock, Namespace, Op, Outcome, Store, StoreError, Timestamp, async_trait};
+use catraca_core::{
+    CellKey, Clock, Namespace, Op, Outcome, Store, StoreError, Timestamp, async_trait,
+};
 use tokio::sync::Mutex;
 
 struct Cell {
@@ -35,7 +37,13 @@ impl<C: Clock> Store for MapStore<C> {
         // 4. Save every write, or none.
         for write in writes {
             match write.value() {
-                Some(value) => cells.insert(write.key(), Cell { value: value.into(), expires_at: write.expires_at() }),
+                Some(value) => cells.insert(
+                    write.key(),
+                    Cell {
+                        value: value.into(),
+                        expires_at: write.expires_at(),
+                    },
+                ),
                 None => cells.remove(&write.key()),
             };
         }
@@ -43,4 +51,8 @@ impl<C: Clock> Store for MapStore<C> {
     }
 }
 
-catraca_conformance::suite!(async |clock| MapStore { namespace: Namespace::default(), clock, cells: Mutex::default() });
+catraca_conformance::suite!(async |clock| MapStore {
+    namespace: Namespace::default(),
+    clock,
+    cells: Mutex::default()
+});

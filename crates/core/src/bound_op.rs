@@ -51,28 +51,44 @@ impl Write {
     }
 
     fn put(key: CellKey, cell: &impl serde::Serialize, expires: u64) -> Self {
-        Self { key, value: Some(encode(cell)), expires_at: Timestamp::from_unix_micros(expires) }
+        Self {
+            key,
+            value: Some(encode(cell)),
+            expires_at: Timestamp::from_unix_micros(expires),
+        }
     }
 
     fn delete(key: CellKey) -> Self {
-        Self { key, value: None, expires_at: Timestamp(0) }
+        Self {
+            key,
+            value: None,
+            expires_at: Timestamp(0),
+        }
     }
 }
 
 impl BoundOp {
     pub(crate) fn new(keys: SmallVec<[CellKey; 2]>, work: Work) -> Self {
-        Self { keys, work, groups: SmallVec::new() }
+        Self {
+            keys,
+            work,
+            groups: SmallVec::new(),
+        }
     }
 
     /// Notes which of `op`'s cells must be on one node of a cluster: a tenant's counters, or a key's two cells.
     #[doc(hidden)]
     pub fn grouped(self, op: &Op<'_>) -> Self {
         let group = |digest: &Digest| u16::from_be_bytes([digest[0], digest[1]]);
-        let tenant = |ask: &Ask<'_>| digest("group", ask.subject.first().map(|part| part.as_bytes()));
+        let tenant =
+            |ask: &Ask<'_>| digest("group", ask.subject.first().map(|part| part.as_bytes()));
         let groups = match op.request() {
             Request::Counters(asks, _) => {
-                let of_tenant = asks.chunk_by(|one, next| one.subject.first() == next.subject.first());
-                of_tenant.flat_map(|asks| std::iter::repeat_n(group(&tenant(&asks[0])), asks.len())).collect()
+                let of_tenant =
+                    asks.chunk_by(|one, next| one.subject.first() == next.subject.first());
+                of_tenant
+                    .flat_map(|asks| std::iter::repeat_n(group(&tenant(&asks[0])), asks.len()))
+                    .collect()
             }
             Request::Key(name, _) => self.keys.iter().map(|_| group(name)).collect(),
         };
@@ -113,7 +129,9 @@ impl BoundOp {
     ) -> Result<(Outcome, Vec<Write>), StoreError> {
         let mut writes = Vec::new();
         let reply = match &self.work {
-            Work::Counters(demands, action) => self.apply_to_counters(demands, action, load, now, &mut writes)?,
+            Work::Counters(demands, action) => {
+                self.apply_to_counters(demands, action, load, now, &mut writes)?
+            }
             Work::Key(action) => self.apply_to_key(action, load, now, &mut writes)?,
         };
         Ok((Outcome(reply), writes))
@@ -130,7 +148,12 @@ impl BoundOp {
         let mut counters = SmallVec::<[Option<Counter>; 4]>::new();
         for key in &self.keys {
             let counter = load(key).map(decode_counter).transpose();
-            counters.push(discard_corrupt(counter, matches!(action, CounterAction::Reset), *key, writes)?);
+            counters.push(discard_corrupt(
+                counter,
+                matches!(action, CounterAction::Reset),
+                *key,
+                writes,
+            )?);
         }
         let (reply, changed) = action.apply(demands, &mut counters, now);
         for ((key, counter), changed) in self.keys.iter().zip(&counters).zip(changed) {
@@ -153,7 +176,9 @@ impl BoundOp {
         let record = load(&record_key).map(decode_record).transpose();
         let record = discard_corrupt(record, forgetting, record_key, &mut Vec::new())?;
         let lease = match lease_key {
-            Some(key) => discard_corrupt(load(&key).map(decode).transpose(), forgetting, key, writes)?,
+            Some(key) => {
+                discard_corrupt(load(&key).map(decode).transpose(), forgetting, key, writes)?
+            }
             None => None,
         };
 
@@ -181,11 +206,20 @@ impl CounterAction {
         let (valid, spend, now) = match self {
             Self::Check { valid } => (valid, true, now),
             Self::Peek { valid, as_of } => (valid, false, now.max(*as_of)),
-            Self::Reset => return (Reply::Adjusted, counters.iter_mut().map(|it| Counter::reset(it, now)).collect()),
+            Self::Reset => {
+                return (
+                    Reply::Adjusted,
+                    counters
+                        .iter_mut()
+                        .map(|it| Counter::reset(it, now))
+                        .collect(),
+                );
+            }
             Self::Refund(stamps) => {
                 let refunds = counters.iter_mut().zip(stamps).zip(demands);
-                let changed =
-                    refunds.map(|((counter, stamp), demand)| Counter::refund(counter, *stamp, demand.cost, now));
+                let changed = refunds.map(|((counter, stamp), demand)| {
+                    Counter::refund(counter, *stamp, demand.cost, now)
+                });
                 return (Reply::Adjusted, changed.collect());
             }
         };
@@ -194,20 +228,31 @@ impl CounterAction {
         }
         let mut decision = Decision::empty();
         check(demands, counters, spend, now, &mut decision);
-        let changed = decision.limits().iter().map(|limit| limit.stamp().is_some()).collect();
+        let changed = decision
+            .limits()
+            .iter()
+            .map(|limit| limit.stamp().is_some())
+            .collect();
         (Reply::Decided(decision), changed)
     }
 }
 
 fn decode_counter(bytes: &[u8]) -> Result<Counter, StoreError> {
-    Some(decode(bytes)?).filter(Counter::is_valid).ok_or_else(corrupt)
+    Some(decode(bytes)?)
+        .filter(Counter::is_valid)
+        .ok_or_else(corrupt)
 }
 
 fn decode_record(bytes: &[u8]) -> Result<Record, StoreError> {
     match decode::<Record>(bytes)? {
-        Record { phase: Phase::Done { codec, .. }, .. } if codec != Phase::PLAIN => Err(StoreError::new(
+        Record {
+            phase: Phase::Done { codec, .. },
+            ..
+        } if codec != Phase::PLAIN => Err(StoreError::new(
             StoreErrorKind::Unsupported,
-            format!("a stored result has payload codec {codec}, which this release cannot read: upgrade Catraca"),
+            format!(
+                "a stored result has payload codec {codec}, which this release cannot read: upgrade Catraca"
+            ),
         )),
         record => Ok(record),
     }

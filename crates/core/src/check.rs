@@ -23,20 +23,32 @@ pub struct Span {
 }
 
 impl Span {
-    pub const ALWAYS: Self = Self { from: 0, until: 1 << 53 };
+    pub const ALWAYS: Self = Self {
+        from: 0,
+        until: 1 << 53,
+    };
 
     pub fn contains(self, now: Timestamp) -> bool {
         (self.from..self.until).contains(&now.0)
     }
 
     pub fn intersect(self, other: Self) -> Self {
-        Self { from: self.from.max(other.from), until: self.until.min(other.until) }
+        Self {
+            from: self.from.max(other.from),
+            until: self.until.min(other.until),
+        }
     }
 }
 
 /// Decides `demands` against their counters, and with `spend` charges them if every enforced one fits.
 #[doc(hidden)]
-pub fn check(demands: &[Demand], counters: &mut [Option<Counter>], spend: bool, now: Timestamp, out: &mut Decision) {
+pub fn check(
+    demands: &[Demand],
+    counters: &mut [Option<Counter>],
+    spend: bool,
+    now: Timestamp,
+    out: &mut Decision,
+) {
     out.start(now);
     for (demand, counter) in demands.iter().zip(&*counters) {
         out.push(read(demand, counter, now));
@@ -53,14 +65,29 @@ pub fn check(demands: &[Demand], counters: &mut [Option<Counter>], spend: bool, 
 /// The same as [`check`] with one demand and `spend`. A warm counter that allows takes one pass.
 #[inline(always)]
 #[doc(hidden)]
-pub fn check_one(demand: &Demand, counter: &mut Option<Counter>, now: Timestamp, out: &mut LimitStatus) {
+pub fn check_one(
+    demand: &Demand,
+    counter: &mut Option<Counter>,
+    now: Timestamp,
+    out: &mut LimitStatus,
+) {
     // Apart, so that the warm path's numbers stay in registers.
     #[inline(never)]
-    fn otherwise(demand: &Demand, counter: &mut Option<Counter>, now: Timestamp, out: &mut LimitStatus) {
+    fn otherwise(
+        demand: &Demand,
+        counter: &mut Option<Counter>,
+        now: Timestamp,
+        out: &mut LimitStatus,
+    ) {
         *out = try_charge(demand, counter, now).unwrap_or_else(|| read(demand, counter, now));
     }
-    match counter.as_mut().and_then(|counter| counter.try_charge_again(demand.rate, demand.cost, now)) {
-        Some((level, stamp)) => *out = LimitStatus::lazy(demand, Verdict::Allowed, level, Some(stamp)),
+    match counter
+        .as_mut()
+        .and_then(|counter| counter.try_charge_again(demand.rate, demand.cost, now))
+    {
+        Some((level, stamp)) => {
+            *out = LimitStatus::lazy(demand, Verdict::Allowed, level, Some(stamp))
+        }
         None => otherwise(demand, counter, now, out),
     }
 }
@@ -69,7 +96,12 @@ pub fn check_one(demand: &Demand, counter: &mut Option<Counter>, now: Timestamp,
 #[doc(hidden)]
 pub fn just_charged(demand: &Demand, counter: Counter) -> LimitStatus {
     let stamp = counter.stamp();
-    let level = Counter::level(&Some(counter), demand.rate, demand.cost, Timestamp(stamp.at));
+    let level = Counter::level(
+        &Some(counter),
+        demand.rate,
+        demand.cost,
+        Timestamp(stamp.at),
+    );
     LimitStatus::new(demand, Verdict::Allowed, level, Some(stamp))
 }
 
@@ -84,7 +116,16 @@ fn read(demand: &Demand, counter: &Option<Counter>, now: Timestamp) -> LimitStat
     LimitStatus::new(demand, verdict, level, None)
 }
 
-fn try_charge(demand: &Demand, counter: &mut Option<Counter>, now: Timestamp) -> Option<LimitStatus> {
+fn try_charge(
+    demand: &Demand,
+    counter: &mut Option<Counter>,
+    now: Timestamp,
+) -> Option<LimitStatus> {
     let (level, stamp) = Counter::try_charge(counter, demand.rate, demand.cost, now)?;
-    Some(LimitStatus::new(demand, Verdict::Allowed, level.get(), Some(stamp)))
+    Some(LimitStatus::new(
+        demand,
+        Verdict::Allowed,
+        level.get(),
+        Some(stamp),
+    ))
 }

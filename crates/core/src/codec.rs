@@ -21,7 +21,8 @@ fn format() -> impl Config {
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(96);
     bytes.push(VERSION);
-    bincode::serde::encode_into_std_write(value, &mut bytes, format()).expect("plain data encodes into a Vec");
+    bincode::serde::encode_into_std_write(value, &mut bytes, format())
+        .expect("plain data encodes into a Vec");
     bytes
 }
 
@@ -36,14 +37,19 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StoreError> {
         [] => Err(corrupt()),
         [version, ..] => Err(StoreError::new(
             StoreErrorKind::Unsupported,
-            format!("a stored cell has format version {version}, and this release reads {VERSION}: upgrade Catraca"),
+            format!(
+                "a stored cell has format version {version}, and this release reads {VERSION}: upgrade Catraca"
+            ),
         )),
     }
 }
 
 #[doc(hidden)]
 pub fn corrupt() -> StoreError {
-    StoreError::new(StoreErrorKind::Corrupt, "a stored cell is corrupt: reset the limit or forget the key")
+    StoreError::new(
+        StoreErrorKind::Corrupt,
+        "a stored cell is corrupt: reset the limit or forget the key",
+    )
 }
 
 /// Seven bytes hold every time and cost, and keep a full log under 2 KB.

@@ -60,7 +60,10 @@ impl Counter {
     fn used(&self, now: u64) -> u64 {
         match &self.usage {
             Usage::Sliding(log) => log.used(now, log.window),
-            Usage::Gcra(gcra) => gcra.after(now - self.at, gcra.interval).used().min(MAX_LIMIT),
+            Usage::Gcra(gcra) => gcra
+                .after(now - self.at, gcra.interval)
+                .used()
+                .min(MAX_LIMIT),
             Usage::Fixed(fixed) => fixed.used,
         }
     }
@@ -69,39 +72,68 @@ impl Counter {
     #[cold]
     fn holding(units: u64, at: u64, end: u64, generation: u32, rate: Rate) -> Self {
         let usage = match rate {
-            Rate::Sliding { window, .. } => Usage::Sliding(Box::new(Log::holding(units, at, window))),
+            Rate::Sliding { window, .. } => {
+                Usage::Sliding(Box::new(Log::holding(units, at, window)))
+            }
             Rate::Gcra { interval, .. } => Usage::Gcra(Gcra::holding(units, interval)),
-            Rate::Fixed { .. } | Rate::Calendar { .. } => Usage::Fixed(FixedWindow { used: units, end }),
+            Rate::Fixed { .. } | Rate::Calendar { .. } => {
+                Usage::Fixed(FixedWindow { used: units, end })
+            }
         };
-        Self { at, generation, limit: 0, usage }
+        Self {
+            at,
+            generation,
+            limit: 0,
+            usage,
+        }
     }
 
     /// The same usage under another algorithm.
     fn converted(&self, rate: Rate) -> Self {
-        Self::holding(self.used(self.at), self.at, self.expires_at().0, self.generation.wrapping_add(1), rate)
+        Self::holding(
+            self.used(self.at),
+            self.at,
+            self.expires_at().0,
+            self.generation.wrapping_add(1),
+            rate,
+        )
     }
 
     /// The level of `slot` under `rate`, with waits counted from `now`.
     pub(crate) fn level(slot: &Option<Self>, rate: Rate, cost: u64, now: Timestamp) -> Level {
         let Some(counter) = slot.as_ref().filter(|counter| counter.expires_at() > now) else {
-            return Level { remaining: rate.limit(), ..Level::default() };
+            return Level {
+                remaining: rate.limit(),
+                ..Level::default()
+            };
         };
-        let level = counter.read(rate, cost, now.0).or_else(|| counter.converted(rate).read(rate, cost, now.0));
-        let (behind, lifetime) = (counter.at.saturating_sub(now.0), counter.expires_at().0 - now.0);
-        level.unwrap_or_default().map_waits(|wait| (wait + behind).min(lifetime))
+        let level = counter
+            .read(rate, cost, now.0)
+            .or_else(|| counter.converted(rate).read(rate, cost, now.0));
+        let (behind, lifetime) = (
+            counter.at.saturating_sub(now.0),
+            counter.expires_at().0 - now.0,
+        );
+        level
+            .unwrap_or_default()
+            .map_waits(|wait| (wait + behind).min(lifetime))
     }
 
     /// `None` if `rate` is of another algorithm.
     fn read(&self, rate: Rate, cost: u64, clock: u64) -> Option<Level> {
         let now = clock.max(self.at);
         match (&self.usage, rate) {
-            (Usage::Sliding(log), Rate::Sliding { limit, window }) => Some(log.level(limit, window, cost, now)),
+            (Usage::Sliding(log), Rate::Sliding { limit, window }) => {
+                Some(log.level(limit, window, cost, now))
+            }
             (Usage::Gcra(gcra), Rate::Gcra { burst, interval }) => {
                 Some(gcra.after(now - self.at, interval).level(burst, cost))
             }
-            (Usage::Fixed(fixed), _) => {
-                Some(fixed.within(self.at, bounds(rate, clock)?).level(rate.limit(), cost, now))
-            }
+            (Usage::Fixed(fixed), _) => Some(fixed.within(self.at, bounds(rate, clock)?).level(
+                rate.limit(),
+                cost,
+                now,
+            )),
             _ => None,
         }
     }
@@ -115,7 +147,9 @@ impl Counter {
     ) -> Option<(LazyLevel, Stamp)> {
         let mut counter = match slot {
             _ if !rate.can_charge(cost) => return None,
-            Some(counter) if counter.follows(rate) => return counter.try_charge_again(rate, cost, now),
+            Some(counter) if counter.follows(rate) => {
+                return counter.try_charge_again(rate, cost, now);
+            }
             Some(counter) if counter.expires_at() > now => counter.converted(rate),
             _ => Self::holding(0, now.0, 0, now.0 as u32, rate),
         };
@@ -126,7 +160,12 @@ impl Counter {
 
     /// The same, but also `None` if the counter is of another algorithm.
     #[inline(always)]
-    pub(crate) fn try_charge_again(&mut self, rate: Rate, cost: u64, now: Timestamp) -> Option<(LazyLevel, Stamp)> {
+    pub(crate) fn try_charge_again(
+        &mut self,
+        rate: Rate,
+        cost: u64,
+        now: Timestamp,
+    ) -> Option<(LazyLevel, Stamp)> {
         // Each arm names its algorithm again, and so compiles to code for that one alone.
         match (&self.usage, rate) {
             (Usage::Gcra(_), Rate::Gcra { burst, interval }) => {
@@ -141,7 +180,12 @@ impl Counter {
     }
 
     #[inline(always)]
-    fn renew_and_spend(&mut self, rate: Rate, cost: u64, now: Timestamp) -> Option<(LazyLevel, Stamp)> {
+    fn renew_and_spend(
+        &mut self,
+        rate: Rate,
+        cost: u64,
+        now: Timestamp,
+    ) -> Option<(LazyLevel, Stamp)> {
         if !rate.can_charge(cost) {
             return None;
         }
@@ -185,8 +229,15 @@ impl Counter {
                 if paid.debt > (limit - cost) * interval {
                     return None;
                 }
-                *gcra = Gcra { debt: paid.debt + cost * interval, interval };
-                LazyLevel::Gcra { gcra: *gcra, burst: limit, cost }
+                *gcra = Gcra {
+                    debt: paid.debt + cost * interval,
+                    interval,
+                };
+                LazyLevel::Gcra {
+                    gcra: *gcra,
+                    burst: limit,
+                    cost,
+                }
             }
             (Usage::Fixed(fixed), _) => {
                 let current = fixed.within(self.at, bounds(rate, clock)?);
@@ -194,7 +245,10 @@ impl Counter {
                     return None;
                 }
                 voids_receipts = current.used < fixed.used;
-                *fixed = FixedWindow { used: current.used + cost, ..current };
+                *fixed = FixedWindow {
+                    used: current.used + cost,
+                    ..current
+                };
                 LazyLevel::Known(fixed.level(limit, cost, now))
             }
             _ => return None,
@@ -202,19 +256,28 @@ impl Counter {
         self.at = now;
         self.generation = self.generation.wrapping_add(voids_receipts.into());
         self.limit = limit.try_into().unwrap_or(u32::MAX);
-        let level = if now == clock { level } else { level.delayed(now - clock) };
+        let level = if now == clock {
+            level
+        } else {
+            level.delayed(now - clock)
+        };
         Some((level, self.stamp()))
     }
 
     /// Names the latest charge.
     #[inline]
     pub(crate) fn stamp(&self) -> Stamp {
-        Stamp { at: self.at, generation: self.generation }
+        Stamp {
+            at: self.at,
+            generation: self.generation,
+        }
     }
 
     /// Gives back as much of a charge as is safe. Returns whether the counter needs saving.
     pub fn refund(slot: &mut Option<Self>, stamp: Stamp, cost: u64, now: Timestamp) -> bool {
-        let Some(counter) = slot.as_mut().filter(|it| it.expires_at() > now && it.generation == stamp.generation)
+        let Some(counter) = slot
+            .as_mut()
+            .filter(|it| it.expires_at() > now && it.generation == stamp.generation)
         else {
             return false;
         };
@@ -222,7 +285,9 @@ impl Counter {
             Usage::Sliding(log) => log.refund(stamp.at, cost, now.0.max(counter.at)),
             // Time may have paid off part of an earlier charge, and a later one taken its place.
             Usage::Gcra(_) if stamp.at != counter.at => return false,
-            Usage::Gcra(gcra) => gcra.debt = gcra.debt.saturating_sub(cost.saturating_mul(gcra.interval)),
+            Usage::Gcra(gcra) => {
+                gcra.debt = gcra.debt.saturating_sub(cost.saturating_mul(gcra.interval))
+            }
             Usage::Fixed(fixed) => fixed.used = fixed.used.saturating_sub(cost),
         }
         true
@@ -231,7 +296,9 @@ impl Counter {
     /// Empties the counter, but keeps it until it expires so that its receipts stay void. Returns whether it needs
     /// saving.
     pub fn reset(slot: &mut Option<Self>, now: Timestamp) -> bool {
-        let Some(counter) = slot.as_mut().filter(|counter| counter.expires_at() > now) else { return false };
+        let Some(counter) = slot.as_mut().filter(|counter| counter.expires_at() > now) else {
+            return false;
+        };
         counter.clear();
         counter.generation = counter.generation.wrapping_add(1);
         true
@@ -251,7 +318,9 @@ impl Counter {
             && match &self.usage {
                 Usage::Sliding(log) => log.is_valid(self.at),
                 Usage::Gcra(gcra) => gcra.is_valid(),
-                Usage::Fixed(fixed) => fixed.used <= MAX_LIMIT && (self.at + 1..1 << 53).contains(&fixed.end),
+                Usage::Fixed(fixed) => {
+                    fixed.used <= MAX_LIMIT && (self.at + 1..1 << 53).contains(&fixed.end)
+                }
             }
     }
 }

@@ -46,7 +46,10 @@ impl Decision {
     /// After [`Verdict::Denied`], the wait until time has given back enough, if nothing else is charged meanwhile.
     pub fn retry_after(&self) -> Option<Duration> {
         let enforced = self.limits.iter().filter(|limit| !limit.shadow);
-        enforced.map(LimitStatus::retry_after).max().filter(|_| self.verdict == Verdict::Denied)
+        enforced
+            .map(LimitStatus::retry_after)
+            .max()
+            .filter(|_| self.verdict == Verdict::Denied)
     }
 
     /// Each limit, in the order of the charges.
@@ -66,19 +69,40 @@ impl Decision {
 impl Decision {
     #[inline]
     pub fn empty() -> Self {
-        Self { now: Timestamp(0), verdict: Verdict::Allowed, evicted: 0, limits: Statuses::None }
+        Self {
+            now: Timestamp(0),
+            verdict: Verdict::Allowed,
+            evicted: 0,
+            limits: Statuses::None,
+        }
     }
 
     /// Takes `status` field by field, so that a caller loads only those that it looks at.
     #[inline(always)]
     pub fn of_one(now: Timestamp, demand: &Demand, status: &LimitStatus) -> Self {
-        let limit = LimitStatus { limit: demand.rate.limit(), shadow: demand.shadow, ..*status };
-        let verdict = if limit.shadow { Verdict::Allowed } else { limit.verdict };
-        Self { now, verdict, evicted: 0, limits: Statuses::One(limit) }
+        let limit = LimitStatus {
+            limit: demand.rate.limit(),
+            shadow: demand.shadow,
+            ..*status
+        };
+        let verdict = if limit.shadow {
+            Verdict::Allowed
+        } else {
+            limit.verdict
+        };
+        Self {
+            now,
+            verdict,
+            evicted: 0,
+            limits: Statuses::One(limit),
+        }
     }
 
     pub fn of(now: Timestamp, limits: impl IntoIterator<Item = LimitStatus>) -> Self {
-        let mut decision = Self { now, ..Self::empty() };
+        let mut decision = Self {
+            now,
+            ..Self::empty()
+        };
         limits.into_iter().for_each(|limit| decision.push(limit));
         decision
     }
@@ -170,10 +194,26 @@ impl LimitStatus {
     }
 
     #[inline(always)]
-    pub(crate) fn lazy(demand: &Demand, verdict: Verdict, level: LazyLevel, stamp: Option<Stamp>) -> Self {
-        let Stamp { at: charged_at, generation } = stamp.unwrap_or_default();
+    pub(crate) fn lazy(
+        demand: &Demand,
+        verdict: Verdict,
+        level: LazyLevel,
+        stamp: Option<Stamp>,
+    ) -> Self {
+        let Stamp {
+            at: charged_at,
+            generation,
+        } = stamp.unwrap_or_default();
         let (limit, shadow) = (demand.rate.limit(), demand.shadow);
-        Self { limit, level, charged_at, generation, charged: stamp.is_some(), verdict, shadow }
+        Self {
+            limit,
+            level,
+            charged_at,
+            generation,
+            charged: stamp.is_some(),
+            verdict,
+            shadow,
+        }
     }
 
     /// For a store to overwrite.
@@ -183,7 +223,10 @@ impl LimitStatus {
     }
 
     pub fn stamp(&self) -> Option<Stamp> {
-        self.charged.then_some(Stamp { at: self.charged_at, generation: self.generation })
+        self.charged.then_some(Stamp {
+            at: self.charged_at,
+            generation: self.generation,
+        })
     }
 
     #[inline]
@@ -193,6 +236,10 @@ impl LimitStatus {
 
     #[inline]
     pub fn revised(self, verdict: Verdict, level: Level) -> Self {
-        Self { verdict, level: LazyLevel::Known(level), ..self }
+        Self {
+            verdict,
+            level: LazyLevel::Known(level),
+            ..self
+        }
     }
 }

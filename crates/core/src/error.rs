@@ -24,7 +24,11 @@ pub struct StoreError {
 /// One line, since this is what `main` prints.
 impl fmt::Debug for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let written = if self.may_have_written { ", and may have written" } else { "" };
+        let written = if self.may_have_written {
+            ", and may have written"
+        } else {
+            ""
+        };
         write!(f, "{} ({:?}{written})", self.message, self.kind)
     }
 }
@@ -50,14 +54,22 @@ pub enum StoreErrorKind {
 impl StoreErrorKind {
     /// Whether the store as a whole is out of use. Callers can cause the other kinds, so those never fail open.
     pub fn is_outage(self) -> bool {
-        matches!(self, Self::Unavailable | Self::Timeout | Self::Misconfigured)
+        matches!(
+            self,
+            Self::Unavailable | Self::Timeout | Self::Misconfigured
+        )
     }
 }
 
 impl StoreError {
     /// An error after which nothing was written. The message must hold no secret.
     pub fn new(kind: StoreErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, may_have_written: false, message: message.into().into(), source: None }
+        Self {
+            kind,
+            may_have_written: false,
+            message: message.into().into(),
+            source: None,
+        }
     }
 
     /// Adds the driver's own error.

@@ -17,7 +17,10 @@ impl FixedWindow {
         if at < start {
             Self { used: 0, end }
         } else if at < end {
-            Self { used: self.used, end }
+            Self {
+                used: self.used,
+                end,
+            }
         } else {
             // The clock stepped back into an earlier window, which must not open again.
             self

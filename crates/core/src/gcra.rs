@@ -16,14 +16,24 @@ pub(crate) struct Gcra {
 
 impl Gcra {
     pub fn holding(units: u64, interval: u64) -> Self {
-        Self { debt: units.saturating_mul(interval).min(MAX_DEBT_NANOS), interval }
+        Self {
+            debt: units.saturating_mul(interval).min(MAX_DEBT_NANOS),
+            interval,
+        }
     }
 
     /// The same units under `interval`, rounded up, once `elapsed` microseconds have paid some off.
     #[inline]
     pub fn after(self, elapsed: u64, interval: u64) -> Self {
-        let debt = if interval == self.interval { self.debt } else { self.rescaled(interval) };
-        Self { debt: debt.saturating_sub(elapsed.saturating_mul(1000)), interval }
+        let debt = if interval == self.interval {
+            self.debt
+        } else {
+            self.rescaled(interval)
+        };
+        Self {
+            debt: debt.saturating_sub(elapsed.saturating_mul(1000)),
+            interval,
+        }
     }
 
     #[cold]
@@ -52,7 +62,9 @@ impl Gcra {
     #[inline(always)]
     pub fn level(self, burst: u64, cost: u64) -> Level {
         let remaining = burst.saturating_sub(self.used());
-        Level::from_waits(burst, remaining, cost, whole_micros(self.debt), |units| self.wait(burst, units))
+        Level::from_waits(burst, remaining, cost, whole_micros(self.debt), |units| {
+            self.wait(burst, units)
+        })
     }
 
     pub fn is_valid(self) -> bool {
@@ -61,7 +73,10 @@ impl Gcra {
 }
 
 #[inline(always)]
-#[expect(clippy::manual_div_ceil, reason = "a debt is too small to overflow, and this takes half the instructions")]
+#[expect(
+    clippy::manual_div_ceil,
+    reason = "a debt is too small to overflow, and this takes half the instructions"
+)]
 fn whole_micros(nanos: u64) -> u64 {
     (nanos + 999) / 1000
 }

@@ -33,7 +33,10 @@ impl Hit {
 
     fn from_wide(words: [u32; WIDE_WORDS]) -> Self {
         let [at, at_high, cost, cost_high] = words.map(|word| u64::from(word) & LOW_BITS);
-        Self { at: at | at_high << 31, cost: cost | cost_high << 31 }
+        Self {
+            at: at | at_high << 31,
+            cost: cost | cost_high << 31,
+        }
     }
 }
 
@@ -70,7 +73,13 @@ impl Hits {
         (0..self.len).map(move |_| {
             let (index, word) = (next, self.word(next));
             let (hit, words) = match word & WIDE {
-                0 => (Hit { at: at + (u64::from(word).wrapping_sub(at) & LOW_BITS), cost: 1 }, 1),
+                0 => (
+                    Hit {
+                        at: at + (u64::from(word).wrapping_sub(at) & LOW_BITS),
+                        cost: 1,
+                    },
+                    1,
+                ),
                 _ => (self.wide_hit(index), WIDE_WORDS),
             };
             (next, at) = (index + words, hit.at);
@@ -80,7 +89,10 @@ impl Hits {
 
     #[inline]
     fn word(&self, index: usize) -> u32 {
-        self.settled.get(index).copied().unwrap_or_else(|| self.fresh[index - self.settled.len()])
+        self.settled
+            .get(index)
+            .copied()
+            .unwrap_or_else(|| self.fresh[index - self.settled.len()])
     }
 
     fn wide_hit(&self, index: usize) -> Hit {
@@ -108,7 +120,9 @@ impl Hits {
 
     #[inline(never)]
     fn push_wide(&mut self, hit: Hit, most: usize) {
-        hit.to_wide().into_iter().for_each(|word| self.push_word(word, most));
+        hit.to_wide()
+            .into_iter()
+            .for_each(|word| self.push_word(word, most));
     }
 
     #[inline(always)]
@@ -125,10 +139,16 @@ impl Hits {
     fn settle(&mut self, most: usize) {
         let needed = self.words();
         if needed > self.settled.capacity() {
-            let room = if needed <= self.len() && most <= EXACT { most } else { most * WIDE_WORDS };
-            self.settled.reserve_exact(room.max(needed) - self.settled.len());
+            let room = if needed <= self.len() && most <= EXACT {
+                most
+            } else {
+                most * WIDE_WORDS
+            };
+            self.settled
+                .reserve_exact(room.max(needed) - self.settled.len());
         }
-        self.settled.extend(&self.fresh[..std::mem::take(&mut self.fresh_count).into()]);
+        self.settled
+            .extend(&self.fresh[..std::mem::take(&mut self.fresh_count).into()]);
     }
 
     /// Adds `hit`'s cost to the last hit, which must exist and takes its time.
@@ -141,11 +161,19 @@ impl Hits {
         self.fresh_count = kept.saturating_sub(self.settled.len()) as u8;
         self.settled.truncate(kept);
         self.len -= 1;
-        self.push(Hit { at: hit.at, cost: cost + hit.cost }, most);
+        self.push(
+            Hit {
+                at: hit.at,
+                cost: cost + hit.cost,
+            },
+            most,
+        );
     }
 
     pub fn drop_oldest(&mut self, count: usize) {
-        let Some((words, first)) = self.walk().nth(count) else { return self.clear() };
+        let Some((words, first)) = self.walk().nth(count) else {
+            return self.clear();
+        };
         let settled = words.min(self.settled.len());
         self.settled.drain(..settled);
         if words > settled {
@@ -163,7 +191,8 @@ impl Hits {
     /// Puts `hits` in place of the present ones.
     pub fn replace(&mut self, hits: &[Hit], most: usize) {
         self.clear();
-        hits.iter().for_each(|hit| self.push(*hit, most.max(hits.len())));
+        hits.iter()
+            .for_each(|hit| self.push(*hit, most.max(hits.len())));
     }
 }
 
@@ -178,7 +207,8 @@ impl Eq for Hits {}
 impl Serialize for Hits {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut sequence = serializer.serialize_seq(Some(self.len()))?;
-        self.iter().try_for_each(|hit| sequence.serialize_element(&hit))?;
+        self.iter()
+            .try_for_each(|hit| sequence.serialize_element(&hit))?;
         sequence.end()
     }
 }

@@ -108,27 +108,55 @@ pub(crate) struct Cells {
 
 impl Cells {
     pub fn new(record: Option<Record>, lease: Option<Lease>, now: u64) -> Self {
-        let mut lease = lease.filter(|lease| lease.expires() > now).unwrap_or_default();
+        let mut lease = lease
+            .filter(|lease| lease.expires() > now)
+            .unwrap_or_default();
         lease.retired.retain(|retired| retired.until > now);
         let record = record.filter(|record| record.expires > now);
-        Self { record, lease, record_changed: false, lease_changed: false, now }
+        Self {
+            record,
+            lease,
+            record_changed: false,
+            lease_changed: false,
+            now,
+        }
     }
 
     pub fn apply(&mut self, action: &KeyAction) -> Reply {
         match *action {
-            KeyAction::Claim { owner, fingerprint, lease, keep, hold, ref job } => {
+            KeyAction::Claim {
+                owner,
+                fingerprint,
+                lease,
+                keep,
+                hold,
+                ref job,
+            } => {
                 let phase = Phase::Running { job: job.clone() };
-                let record = Record { expires: self.now + keep, fingerprint, owner, attempt: 1, phase };
+                let record = Record {
+                    expires: self.now + keep,
+                    fingerprint,
+                    owner,
+                    attempt: 1,
+                    phase,
+                };
                 Reply::Claim(self.claim(record, lease, hold))
             }
             KeyAction::Renew { owner, lease } => Reply::Settled(self.renew(owner, lease)),
-            KeyAction::Complete { owner, ref result, retention } => {
-                Reply::Settled(self.complete(owner, result.as_deref(), retention))
-            }
+            KeyAction::Complete {
+                owner,
+                ref result,
+                retention,
+            } => Reply::Settled(self.complete(owner, result.as_deref(), retention)),
             KeyAction::Abandon { owner } => Reply::Settled(self.abandon(owner)),
-            KeyAction::Release { owner, lease, undo } => Reply::Settled(self.release(owner, lease, undo)),
+            KeyAction::Release { owner, lease, undo } => {
+                Reply::Settled(self.release(owner, lease, undo))
+            }
             KeyAction::Inspect => Reply::State(self.state()),
-            KeyAction::Resolve { ref result, retention } => Reply::State(self.resolve(result.as_deref(), retention)),
+            KeyAction::Resolve {
+                ref result,
+                retention,
+            } => Reply::State(self.resolve(result.as_deref(), retention)),
             KeyAction::Forget => Reply::State(self.forget()),
         }
     }
@@ -143,14 +171,26 @@ impl Cells {
                 _ if old.fingerprint != new.fingerprint => return ClaimReply::Mismatch,
                 Phase::Done { result, .. } => return ClaimReply::Replay(std::mem::take(result)),
                 Phase::TooLarge => return ClaimReply::TooLarge,
-                Phase::Running { .. } if old.owner == new.owner => return ClaimReply::Claimed { attempt: old.attempt },
-                Phase::Running { job } if leased => return ClaimReply::InProgress { job: std::mem::take(job) },
+                Phase::Running { .. } if old.owner == new.owner => {
+                    return ClaimReply::Claimed {
+                        attempt: old.attempt,
+                    };
+                }
+                Phase::Running { job } if leased => {
+                    return ClaimReply::InProgress {
+                        job: std::mem::take(job),
+                    };
+                }
                 _ if old.owner == new.owner => return ClaimReply::Retired,
                 _ if hold => return ClaimReply::Unknown,
                 Phase::Running { .. } | Phase::Unknown => {}
             }
             new.attempt = old.attempt.saturating_add(1);
-            self.lease.retire(Retired { token: old.owner, until: self.now + lease, released: false });
+            self.lease.retire(Retired {
+                token: old.owner,
+                until: self.now + lease,
+                released: false,
+            });
         }
         let attempt = new.attempt;
         self.set_lease(new.owner, self.now + lease);
@@ -161,7 +201,9 @@ impl Cells {
     /// The unfinished record that `owner` holds, or why there is none.
     fn owned(&self, owner: OwnerToken) -> Result<Record, Settled> {
         match &self.record {
-            Some(record) if record.owner == owner && record.phase.is_finished() => Err(Settled::Completed),
+            Some(record) if record.owner == owner && record.phase.is_finished() => {
+                Err(Settled::Completed)
+            }
             Some(record) if record.owner == owner => Ok(record.clone()),
             _ => Err(Settled::Lost),
         }
@@ -169,8 +211,15 @@ impl Cells {
 
     fn renew(&mut self, owner: OwnerToken, lease: u64) -> Settled {
         match self.owned(owner) {
-            Ok(Record { phase: Phase::Running { .. }, .. }) => {
-                let granted = if self.lease.owner == owner { self.lease.until } else { 0 };
+            Ok(Record {
+                phase: Phase::Running { .. },
+                ..
+            }) => {
+                let granted = if self.lease.owner == owner {
+                    self.lease.until
+                } else {
+                    0
+                };
                 self.set_lease(owner, granted.max(self.now + lease));
                 Settled::Applied
             }
@@ -197,7 +246,10 @@ impl Cells {
     fn abandon(&mut self, owner: OwnerToken) -> Settled {
         match self.owned(owner) {
             Ok(record) => {
-                self.set_record(Some(Record { phase: Phase::Unknown, ..record }));
+                self.set_record(Some(Record {
+                    phase: Phase::Unknown,
+                    ..record
+                }));
                 Settled::Applied
             }
             Err(settled) => settled,
@@ -206,12 +258,21 @@ impl Cells {
 
     fn release(&mut self, owner: OwnerToken, lease: u64, undo: bool) -> Settled {
         if let Some(retired) = self.lease.find_retired(owner) {
-            return if retired.released { Settled::Applied } else { Settled::Lost };
+            return if retired.released {
+                Settled::Applied
+            } else {
+                Settled::Lost
+            };
         }
         let settled = match self.owned(owner) {
             Ok(record) => {
                 let attempt = record.attempt.saturating_sub(1);
-                let earlier = Record { owner: OwnerToken::default(), attempt, phase: Phase::Unknown, ..record };
+                let earlier = Record {
+                    owner: OwnerToken::default(),
+                    attempt,
+                    phase: Phase::Unknown,
+                    ..record
+                };
                 self.set_record((undo && attempt > 0).then_some(earlier));
                 Settled::Applied
             }
@@ -219,13 +280,26 @@ impl Cells {
             // The token is retired all the same: its claim may still be on the way.
             Err(settled) => settled,
         };
-        self.lease.retire(Retired { token: owner, until: self.now + lease, released: settled == Settled::Applied });
+        self.lease.retire(Retired {
+            token: owner,
+            until: self.now + lease,
+            released: settled == Settled::Applied,
+        });
         self.lease_changed = true;
         settled
     }
 
     fn state(&self) -> KeyState {
-        let Some(Record { expires, owner, attempt, phase, .. }) = &self.record else { return KeyState::Absent };
+        let Some(Record {
+            expires,
+            owner,
+            attempt,
+            phase,
+            ..
+        }) = &self.record
+        else {
+            return KeyState::Absent;
+        };
         match phase {
             Phase::Running { .. } if self.lease.owner == *owner && self.lease.until > self.now => {
                 KeyState::running(*attempt, self.lease.until - self.now)
@@ -240,7 +314,12 @@ impl Cells {
         let before = self.state();
         if let (KeyState::Unknown { .. }, Some(record)) = (&before, &self.record) {
             let (expires, phase) = (self.now + retention, Phase::finished(result));
-            self.set_record(Some(Record { expires, owner: OwnerToken::default(), phase, ..*record }));
+            self.set_record(Some(Record {
+                expires,
+                owner: OwnerToken::default(),
+                phase,
+                ..*record
+            }));
         }
         before
     }

@@ -17,16 +17,40 @@ pub struct Level {
 impl Level {
     /// `wait` gives the time until some units fit. It is asked only about more than remain and at most `limit`.
     #[inline(always)]
-    pub(crate) fn from_waits(limit: u64, remaining: u64, cost: u64, full: u64, wait: impl Fn(u64) -> u64) -> Self {
-        let retry = if cost > remaining && cost <= limit { wait(cost) } else { 0 };
-        let next_unit = if remaining < limit { wait(remaining + 1) } else { 0 };
-        Self { remaining, retry, next_unit, full }
+    pub(crate) fn from_waits(
+        limit: u64,
+        remaining: u64,
+        cost: u64,
+        full: u64,
+        wait: impl Fn(u64) -> u64,
+    ) -> Self {
+        let retry = if cost > remaining && cost <= limit {
+            wait(cost)
+        } else {
+            0
+        };
+        let next_unit = if remaining < limit {
+            wait(remaining + 1)
+        } else {
+            0
+        };
+        Self {
+            remaining,
+            retry,
+            next_unit,
+            full,
+        }
     }
 
     #[inline(always)]
     pub fn map_waits(self, map: impl Fn(u64) -> u64) -> Self {
         let map = |wait| if wait == 0 { 0 } else { map(wait) };
-        Self { remaining: self.remaining, retry: map(self.retry), next_unit: map(self.next_unit), full: map(self.full) }
+        Self {
+            remaining: self.remaining,
+            retry: map(self.retry),
+            next_unit: map(self.next_unit),
+            full: map(self.full),
+        }
     }
 }
 

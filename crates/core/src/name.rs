@@ -36,7 +36,9 @@ impl<'a> Subject<'a> {
 /// Shows no part, since one may be an API key.
 impl fmt::Debug for Subject<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Subject").field("parts", &self.parts().len()).finish_non_exhaustive()
+        f.debug_struct("Subject")
+            .field("parts", &self.parts().len())
+            .finish_non_exhaustive()
     }
 }
 
@@ -85,7 +87,11 @@ impl Namespace {
         Self(name.into())
     }
 
-    pub(crate) fn cell<'a>(&'a self, kind: &'a str, parts: impl IntoIterator<Item = &'a [u8]>) -> CellKey {
+    pub(crate) fn cell<'a>(
+        &'a self,
+        kind: &'a str,
+        parts: impl IntoIterator<Item = &'a [u8]>,
+    ) -> CellKey {
         let digest = digest(kind, std::iter::once(self.0.as_bytes()).chain(parts));
         CellKey(std::array::from_fn(|index| digest[index]))
     }
@@ -131,7 +137,10 @@ pub struct RuleName {
 impl RuleName {
     pub fn new(text: &str) -> Self {
         let digest = digest("rule", [text.as_bytes()]);
-        Self { text: text.into(), id: u64::from_le_bytes(std::array::from_fn(|index| digest[index])) }
+        Self {
+            text: text.into(),
+            id: u64::from_le_bytes(std::array::from_fn(|index| digest[index])),
+        }
     }
 }
 
@@ -143,7 +152,9 @@ pub type Digest = [u8; 32];
 pub fn digest<'a>(kind: &'a str, parts: impl IntoIterator<Item = &'a [u8]>) -> Digest {
     let mut hasher = blake3::Hasher::new();
     for part in std::iter::once(kind.as_bytes()).chain(parts) {
-        hasher.update(&(part.len() as u32).to_le_bytes()).update(part);
+        hasher
+            .update(&(part.len() as u32).to_le_bytes())
+            .update(part);
     }
     hasher.finalize().into()
 }

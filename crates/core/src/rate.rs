@@ -27,7 +27,9 @@ impl Rate {
     #[inline]
     pub fn limit(self) -> u64 {
         match self {
-            Self::Sliding { limit, .. } | Self::Fixed { limit, .. } | Self::Calendar { limit, .. } => limit,
+            Self::Sliding { limit, .. }
+            | Self::Fixed { limit, .. }
+            | Self::Calendar { limit, .. } => limit,
             Self::Gcra { burst, .. } => burst,
         }
     }
@@ -40,7 +42,9 @@ impl Rate {
     /// The time in which a whole limit comes back.
     pub fn window(self) -> Duration {
         match self {
-            Self::Sliding { window, .. } | Self::Fixed { window, .. } => Duration::from_micros(window),
+            Self::Sliding { window, .. } | Self::Fixed { window, .. } => {
+                Duration::from_micros(window)
+            }
             Self::Calendar { start, end, .. } => Duration::from_micros(end - start),
             Self::Gcra { burst, interval } => Duration::from_nanos(burst * interval),
         }

@@ -40,7 +40,10 @@ impl Phase {
     pub const PLAIN: u8 = 0;
 
     pub fn finished(result: Option<&[u8]>) -> Self {
-        result.map_or(Self::TooLarge, |result| Self::Done { codec: Self::PLAIN, result: result.to_vec() })
+        result.map_or(Self::TooLarge, |result| Self::Done {
+            codec: Self::PLAIN,
+            result: result.to_vec(),
+        })
     }
 
     pub fn is_finished(&self) -> bool {
@@ -66,7 +69,10 @@ pub(crate) struct Retired {
 
 impl Lease {
     pub fn expires(&self) -> u64 {
-        self.retired.iter().map(|retired| retired.until).fold(self.until, u64::max)
+        self.retired
+            .iter()
+            .map(|retired| retired.until)
+            .fold(self.until, u64::max)
     }
 
     pub fn retire(&mut self, retired: Retired) {
@@ -119,14 +125,24 @@ pub enum KeyState {
 #[doc(hidden)]
 impl KeyState {
     pub fn running(attempt: u32, lease_left: u64) -> Self {
-        Self::Running { attempt, lease_left: Duration::from_micros(lease_left) }
+        Self::Running {
+            attempt,
+            lease_left: Duration::from_micros(lease_left),
+        }
     }
 
     pub fn unknown(attempt: u32, expires: u64) -> Self {
-        Self::Unknown { attempt, expires_at: Timestamp::from_unix_micros(expires) }
+        Self::Unknown {
+            attempt,
+            expires_at: Timestamp::from_unix_micros(expires),
+        }
     }
 
     pub fn done(attempt: u32, expires: u64, result: Option<Vec<u8>>) -> Self {
-        Self::Done { attempt, result, expires_at: Timestamp::from_unix_micros(expires) }
+        Self::Done {
+            attempt,
+            result,
+            expires_at: Timestamp::from_unix_micros(expires),
+        }
     }
 }

@@ -31,13 +31,19 @@ impl Log {
         if units > 0 {
             hits.push(Hit { at, cost: units }, 0);
         }
-        Self { window, total: units, hits }
+        Self {
+            window,
+            total: units,
+            hits,
+        }
     }
 
     /// How many hits have left the window at `now`, and the cost of those that have not.
     fn split(&self, now: u64, window: u64) -> (usize, u64) {
         let expired = self.hits.iter().take_while(|hit| hit.at + window <= now);
-        expired.fold((0, self.total), |(count, used), hit| (count + 1, used - hit.cost))
+        expired.fold((0, self.total), |(count, used), hit| {
+            (count + 1, used - hit.cost)
+        })
     }
 
     pub fn used(&self, now: u64, window: u64) -> u64 {
@@ -45,21 +51,40 @@ impl Log {
     }
 
     pub fn level(&self, limit: u64, window: u64, cost: u64, now: u64) -> Level {
-        let full = self.hits.ends().map_or(0, |(_, last)| (last + window).saturating_sub(now));
-        Level::from_waits(limit, limit.saturating_sub(self.used(now, window)), cost, full, |units| {
-            let mut left = self.total;
-            let makes_room = |hit: &Hit| {
-                left -= hit.cost;
-                left + units <= limit
-            };
-            self.hits.iter().find(makes_room).map_or(full, |hit| hit.at + window - now)
-        })
+        let full = self
+            .hits
+            .ends()
+            .map_or(0, |(_, last)| (last + window).saturating_sub(now));
+        Level::from_waits(
+            limit,
+            limit.saturating_sub(self.used(now, window)),
+            cost,
+            full,
+            |units| {
+                let mut left = self.total;
+                let makes_room = |hit: &Hit| {
+                    left -= hit.cost;
+                    left + units <= limit
+                };
+                self.hits
+                    .iter()
+                    .find(makes_room)
+                    .map_or(full, |hit| hit.at + window - now)
+            },
+        )
     }
 
     #[inline(always)]
     pub fn try_charge(&mut self, limit: u64, window: u64, cost: u64, now: u64) -> Option<Level> {
-        let any_expired = self.hits.ends().is_some_and(|(first, _)| first + window <= now);
-        let (expired, used) = if any_expired { self.split(now, window) } else { (0, self.total) };
+        let any_expired = self
+            .hits
+            .ends()
+            .is_some_and(|(first, _)| first + window <= now);
+        let (expired, used) = if any_expired {
+            self.split(now, window)
+        } else {
+            (0, self.total)
+        };
         if used + cost > limit {
             return None;
         }
@@ -68,19 +93,29 @@ impl Log {
         }
         (self.window, self.total) = (window, used + cost);
 
-        let (hit, most) = (Hit { at: now, cost }, (limit + 1).min(CAPACITY as u64) as usize);
+        let (hit, most) = (
+            Hit { at: now, cost },
+            (limit + 1).min(CAPACITY as u64) as usize,
+        );
         match self.hits.ends() {
-            Some((_, last)) if last == now || self.hits.len() >= EXACT => self.merge(hit, last, most),
+            Some((_, last)) if last == now || self.hits.len() >= EXACT => {
+                self.merge(hit, last, most)
+            }
             _ => self.hits.push(hit, most),
         }
 
         // While the same cost fits again, the first hit alone decides the waits.
-        Some(match self.hits.ends().filter(|_| self.total + cost <= limit) {
-            Some((first, _)) => {
-                Level { remaining: limit - self.total, retry: 0, next_unit: first + window - now, full: window }
-            }
-            None => self.level(limit, window, cost, now),
-        })
+        Some(
+            match self.hits.ends().filter(|_| self.total + cost <= limit) {
+                Some((first, _)) => Level {
+                    remaining: limit - self.total,
+                    retry: 0,
+                    next_unit: first + window - now,
+                    full: window,
+                },
+                None => self.level(limit, window, cost, now),
+            },
+        )
     }
 
     /// Adds a hit that shares its instant with the `last`, or that finds the log crowded.
@@ -94,7 +129,10 @@ impl Log {
         hits.dedup_by(|later, earlier| {
             let same_slice = later.at / slice == earlier.at / slice;
             if same_slice {
-                *earlier = Hit { at: later.at, cost: earlier.cost + later.cost };
+                *earlier = Hit {
+                    at: later.at,
+                    cost: earlier.cost + later.cost,
+                };
             }
             same_slice
         });
@@ -124,7 +162,12 @@ impl Log {
     pub fn is_valid(&self, latest_charge: u64) -> bool {
         (1..=micros(MAX_PERIOD)).contains(&self.window)
             && self.hits.len() < CAPACITY
-            && self.hits.iter().map(|hit| hit.at).chain([latest_charge]).is_sorted()
+            && self
+                .hits
+                .iter()
+                .map(|hit| hit.at)
+                .chain([latest_charge])
+                .is_sorted()
             && self.total <= MAX_LIMIT
             && self.total == self.hits.iter().map(|hit| hit.cost).sum::<u64>()
     }

@@ -35,7 +35,11 @@ impl Statuses {
 
 impl Buffer {
     fn of(first: LimitStatus, second: LimitStatus) -> Self {
-        let mut statuses = SPARES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten().unwrap_or_default();
+        let mut statuses = SPARES
+            .try_with(|spares| spares.borrow_mut().pop())
+            .ok()
+            .flatten()
+            .unwrap_or_default();
         statuses.extend([first, second]);
         Self(statuses)
     }

@@ -19,7 +19,11 @@ impl Timestamp {
     /// Saturates at [`Timestamp::MAX`].
     #[inline]
     pub const fn from_unix_micros(micros: u64) -> Self {
-        if micros < Self::MAX.0 { Self(micros) } else { Self::MAX }
+        if micros < Self::MAX.0 {
+            Self(micros)
+        } else {
+            Self::MAX
+        }
     }
 
     /// Microseconds since the Unix epoch.
@@ -46,7 +50,10 @@ impl Add<Duration> for Timestamp {
 /// Saturates at the Unix epoch and at [`Timestamp::MAX`].
 impl From<SystemTime> for Timestamp {
     fn from(time: SystemTime) -> Self {
-        Self(0) + time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
+        Self(0)
+            + time
+                .duration_since(SystemTime::UNIX_EPOCH)
+                .unwrap_or_default()
     }
 }
 

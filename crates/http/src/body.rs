@@ -30,7 +30,11 @@ impl Held {
         if needed > self.charged {
             let capacity = needed.max((self.charged * 2).min(expected));
             let more = capacity - self.charged;
-            granted = self.budget.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(more)).is_ok();
+            granted = self
+                .budget
+                .0
+                .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(more))
+                .is_ok();
             if granted {
                 self.charged = capacity;
                 self.bytes.reserve_exact(capacity - self.bytes.len());
@@ -64,7 +68,10 @@ pub(crate) fn declared_length(head: &dyn Head) -> Option<usize> {
 }
 
 pub(crate) fn too_large(limit: usize) -> Refusal {
-    Refusal::of(RefusalKind::BodyTooLarge, format!("the request body is above the limit of {limit} bytes"))
+    Refusal::of(
+        RefusalKind::BodyTooLarge,
+        format!("the request body is above the limit of {limit} bytes"),
+    )
 }
 
 /// Whatever the result, the request keeps its body.
@@ -78,24 +85,43 @@ pub(crate) async fn read<F: Framework>(
     if expected > limit {
         return Err(too_large(limit));
     }
-    let (mut stream, mut held) =
-        (F::take_request_body(request), Held { bytes: Vec::new(), charged: 0, budget: budget.clone() });
+    let (mut stream, mut held) = (
+        F::take_request_body(request),
+        Held {
+            bytes: Vec::new(),
+            charged: 0,
+            budget: budget.clone(),
+        },
+    );
     let reading = async {
         while let Some(chunk) = stream.next().await {
-            let chunk =
-                chunk.map_err(|_| Refusal::of(RefusalKind::InvalidRequest, "the request body was cut short"))?;
+            let chunk = chunk.map_err(|_| {
+                Refusal::of(
+                    RefusalKind::InvalidRequest,
+                    "the request body was cut short",
+                )
+            })?;
             let granted = held.push(&chunk, expected);
             if held.bytes.len() > limit {
                 return Err(too_large(limit));
             } else if !granted {
-                return Err(Refusal::of(RefusalKind::Overloaded, "too many request bodies are being read"));
+                return Err(Refusal::of(
+                    RefusalKind::Overloaded,
+                    "too many request bodies are being read",
+                ));
             }
         }
         Ok(())
     };
-    let slow =
-        |_| Err(Refusal::of(RefusalKind::BodyTimeout, format!("the request body took longer than {patience:?}")));
-    let result = tokio::time::timeout(patience, reading).await.unwrap_or_else(slow);
+    let slow = |_| {
+        Err(Refusal::of(
+            RefusalKind::BodyTimeout,
+            format!("the request body took longer than {patience:?}"),
+        ))
+    };
+    let result = tokio::time::timeout(patience, reading)
+        .await
+        .unwrap_or_else(slow);
     let bytes = Bytes::from_owner(held);
     F::put_request_body(request, bytes.clone(), result.is_err().then_some(stream));
     result.map(|()| bytes)

@@ -73,7 +73,9 @@ impl<F> GateBuilder<F> {
     where
         Lookup: Future<Output = Result<Caller, Refusal>> + Send + 'static,
     {
-        self.hooks.identify = Some(Identify::Later(Box::new(move |head| Box::pin(identify(head)))));
+        self.hooks.identify = Some(Identify::Later(Box::new(move |head| {
+            Box::pin(identify(head))
+        })));
         self
     }
 
@@ -84,7 +86,9 @@ impl<F> GateBuilder<F> {
         name: &str,
         value: impl Fn(&RequestHead<'_>) -> Value + Send + Sync + 'static,
     ) -> Self {
-        self.hooks.unverified.push((name.into(), Box::new(move |head| value(head).into())));
+        self.hooks
+            .unverified
+            .push((name.into(), Box::new(move |head| value(head).into())));
         self
     }
 
@@ -116,38 +120,59 @@ impl<F> GateBuilder<F> {
 
     /// Keeps idempotency keys in another store than the limits.
     pub fn key_store(self, store: impl Store) -> Self {
-        Self { key_store: Arc::new(store), ..self }
+        Self {
+            key_store: Arc::new(store),
+            ..self
+        }
     }
 
     /// The store for limits with `on_store_failure = "local"`.
     pub fn fallback(mut self, store: impl Store) -> Self {
         self.hooks.has_fallback = true;
-        Self { limiter: self.limiter.fallback(store), ..self }
+        Self {
+            limiter: self.limiter.fallback(store),
+            ..self
+        }
     }
 
     /// How long a store call for limits may take. The default is 500 ms.
     pub fn limit_deadline(self, deadline: Duration) -> Self {
-        Self { limiter: self.limiter.deadline(deadline), ..self }
+        Self {
+            limiter: self.limiter.deadline(deadline),
+            ..self
+        }
     }
 
     /// How long a store call for a key may take. The default is 2 seconds.
     pub fn key_deadline(self, deadline: Duration) -> Self {
-        Self { key_deadline: Some(deadline), ..self }
+        Self {
+            key_deadline: Some(deadline),
+            ..self
+        }
     }
 
     /// See [`LimiterBuilder::cache_denials`].
     pub fn cache_denials(self, cache_denials: bool) -> Self {
-        Self { limiter: self.limiter.cache_denials(cache_denials), ..self }
+        Self {
+            limiter: self.limiter.cache_denials(cache_denials),
+            ..self
+        }
     }
 
     /// The most handlers with a key that run at one time. Further ones get 503. The default is 10,000.
     pub fn max_running(self, max_running: usize) -> Self {
-        Self { max_running: Some(max_running), ..self }
+        Self {
+            max_running: Some(max_running),
+            ..self
+        }
     }
 
     /// The most bytes in all buffered request bodies together. Further ones get 503. The default is 256 MiB.
     pub fn body_budget(self, body_budget: usize) -> Self {
-        Self { body_budget, ..self }
+        Self {
+            body_budget,
+            ..self
+        }
     }
 
     /// # Errors
@@ -156,11 +181,19 @@ impl<F> GateBuilder<F> {
     pub fn build(self) -> Result<Gate<F>, PolicyError> {
         let (mut limiter, mut idempotency) = (self.limiter, Idempotency::builder(self.key_store));
         if !self.observers.is_empty() {
-            (limiter, idempotency) =
-                (limiter.observer(self.observers.clone()), idempotency.observer(self.observers.clone()));
+            (limiter, idempotency) = (
+                limiter.observer(self.observers.clone()),
+                idempotency.observer(self.observers.clone()),
+            );
         }
-        idempotency = self.key_deadline.into_iter().fold(idempotency, catraca::IdempotencyBuilder::deadline);
-        idempotency = self.max_running.into_iter().fold(idempotency, catraca::IdempotencyBuilder::max_running);
+        idempotency = self
+            .key_deadline
+            .into_iter()
+            .fold(idempotency, catraca::IdempotencyBuilder::deadline);
+        idempotency = self
+            .max_running
+            .into_iter()
+            .fold(idempotency, catraca::IdempotencyBuilder::max_running);
         let limiter = limiter.build().map_err(PolicyError::new)?;
         let shared = Shared {
             rules: ArcSwap::from_pointee(self.hooks.rules(&self.policy)?),
@@ -177,6 +210,8 @@ impl<F> GateBuilder<F> {
 
 impl<F> fmt::Debug for GateBuilder<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("GateBuilder").field("policy", &self.policy.spec).finish_non_exhaustive()
+        f.debug_struct("GateBuilder")
+            .field("policy", &self.policy.spec)
+            .finish_non_exhaustive()
     }
 }

@@ -37,7 +37,10 @@ impl Caller {
 
     /// A caller who has not signed in. Limits that count by an attribute that it lacks do not apply.
     pub fn anonymous() -> Self {
-        Self(Arc::new(Facts { anonymous: true, ..Facts::default() }))
+        Self(Arc::new(Facts {
+            anonymous: true,
+            ..Facts::default()
+        }))
     }
 
     /// Sets `account`.
@@ -62,7 +65,9 @@ impl Caller {
 
     /// Sets any attribute. A policy that uses one of the application's own lists it under `attributes`.
     pub fn with(mut self, name: &'static str, value: impl Into<String>) -> Self {
-        Arc::make_mut(&mut self.0).attributes.push((name, value.into()));
+        Arc::make_mut(&mut self.0)
+            .attributes
+            .push((name, value.into()));
         self
     }
 
@@ -97,12 +102,17 @@ impl Caller {
 }
 
 fn latest<'a, T>(pairs: &'a [(impl AsRef<str>, T)], name: &str) -> Option<&'a T> {
-    pairs.iter().rfind(|(other, _)| other.as_ref() == name).map(|(_, value)| value)
+    pairs
+        .iter()
+        .rfind(|(other, _)| other.as_ref() == name)
+        .map(|(_, value)| value)
 }
 
 impl fmt::Debug for Caller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Caller ")?;
-        f.debug_set().entries(self.0.attributes.iter().map(|(name, _)| name)).finish()
+        f.debug_set()
+            .entries(self.0.attributes.iter().map(|(name, _)| name))
+            .finish()
     }
 }

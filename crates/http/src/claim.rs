@@ -43,11 +43,18 @@ impl ClaimHandle {
     /// For a handler that needs a claim, given what the gate left in the request.
     pub fn missing(limits: Option<&Limits>) -> Refusal {
         let fix = match limits.map(|limits| limits.lacks_key) {
-            Some(true) => return Refusal::of(RefusalKind::KeyMissing, "this request needs an idempotency key"),
+            Some(true) => {
+                return Refusal::of(
+                    RefusalKind::KeyMissing,
+                    "this request needs an idempotency key",
+                );
+            }
             Some(false) => {
                 "the handler needs a claim: cover its route with an idempotency rule, or take an `Option` of it"
             }
-            None => "the handler needs a claim, but the request passed no gate: add `layer()` around its route",
+            None => {
+                "the handler needs a claim, but the request passed no gate: add `layer()` around its route"
+            }
         };
         Refusal::of(RefusalKind::Misconfigured, fix)
     }
@@ -64,20 +71,30 @@ impl ClaimHandle {
                 Some(Some(Ok(chunk))) => body.extend_from_slice(&chunk),
                 Some(None) => break,
                 _ => {
-                    return Err(Error::Invalid("a response that commits with a transaction cannot be a stream".into()));
+                    return Err(Error::Invalid(
+                        "a response that commits with a transaction cannot be a stream".into(),
+                    ));
                 }
             }
         }
         let mut reply = Reply::new(body);
         *reply.status_mut() = F::status(&response).try_into().unwrap_or_default();
         *reply.headers_mut() = F::headers(&response);
-        let stored = replay::store(reply.status().as_u16(), reply.headers(), reply.body(), &self.rule.omit_headers);
+        let stored = replay::store(
+            reply.status().as_u16(),
+            reply.headers(),
+            reply.body(),
+            &self.rule.omit_headers,
+        );
         self.claim.completion_of(Some(&stored), wrap(reply))
     }
 }
 
 impl Clone for ClaimHandle {
     fn clone(&self) -> Self {
-        Self { claim: self.claim.share(), rule: self.rule.clone() }
+        Self {
+            claim: self.claim.share(),
+            rule: self.rule.clone(),
+        }
     }
 }

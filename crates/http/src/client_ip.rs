@@ -37,10 +37,21 @@ impl ClientIp {
             ForwardingHeader::Forwarded => "forwarded",
             ForwardingHeader::Named(name) => name.as_str(),
         };
-        for hop in head.header_values(name).into_iter().rev().flat_map(|line| split_from_right(line, b',')) {
-            let node = if let ForwardingHeader::Forwarded = self.header { for_parameter(hop) } else { Some(hop) };
+        for hop in head
+            .header_values(name)
+            .into_iter()
+            .rev()
+            .flat_map(|line| split_from_right(line, b','))
+        {
+            let node = if let ForwardingHeader::Forwarded = self.header {
+                for_parameter(hop)
+            } else {
+                Some(hop)
+            };
             // An unreadable address counts as the hop that reported it.
-            let Some(address) = node.and_then(address) else { break };
+            let Some(address) = node.and_then(address) else {
+                break;
+            };
             client = address;
             if !trusted(client) || matches!(self.header, ForwardingHeader::Named(_)) {
                 break;
@@ -51,7 +62,10 @@ impl ClientIp {
 
     /// The subject under which an address is counted. One IPv6 customer has a whole prefix.
     pub(crate) fn subject(&self, address: IpAddr) -> IpText {
-        let mut text = IpText { bytes: [0; 44], length: 0 };
+        let mut text = IpText {
+            bytes: [0; 44],
+            length: 0,
+        };
         match address {
             IpAddr::V4(address) => {
                 for octet in address.octets() {
@@ -67,7 +81,11 @@ impl ClientIp {
             }
             IpAddr::V6(address) => {
                 let mut rest = &mut text.bytes[..];
-                let _ = write!(rest, "{}", Ipv6Net::new_assert(address, self.ipv6_prefix).trunc());
+                let _ = write!(
+                    rest,
+                    "{}",
+                    Ipv6Net::new_assert(address, self.ipv6_prefix).trunc()
+                );
                 text.length = 44 - rest.len();
             }
         }
@@ -107,12 +125,18 @@ fn split_from_right(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
 
 fn for_parameter(element: &[u8]) -> Option<&[u8]> {
     let pairs = split_from_right(element, b';').filter_map(|pair| pair.split_at_checked(4));
-    pairs.filter(|(name, _)| name.eq_ignore_ascii_case(b"for=")).map(|(_, node)| node).next()
+    pairs
+        .filter(|(name, _)| name.eq_ignore_ascii_case(b"for="))
+        .map(|(_, node)| node)
+        .next()
 }
 
 fn address(node: &[u8]) -> Option<IpAddr> {
     let node = str::from_utf8(node).ok()?.trim_matches('"');
     let with_port = || node.parse::<SocketAddr>().ok().map(|socket| socket.ip());
     let bare = node.trim_start_matches('[').trim_end_matches(']');
-    bare.parse().ok().or_else(with_port).map(|address: IpAddr| address.to_canonical())
+    bare.parse()
+        .ok()
+        .or_else(with_port)
+        .map(|address: IpAddr| address.to_canonical())
 }

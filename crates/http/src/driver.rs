@@ -67,7 +67,10 @@ impl<F: Framework> Visit<F> {
     #[inline]
     pub fn new(gate: &Gate<F>, half: Half) -> Box<Self> {
         let (gate, rules) = (gate.0.clone(), gate.0.rules.load_full());
-        let limits = Limits { gate: Arc::as_ptr(&gate).addr(), ..Limits::default() };
+        let limits = Limits {
+            gate: Arc::as_ptr(&gate).addr(),
+            ..Limits::default()
+        };
         let (known, receipts, retry_after, taken_over, framework) = Default::default();
         Box::new(Self {
             gate,
@@ -87,7 +90,9 @@ impl<F: Framework> Visit<F> {
     /// If this returns `true`, call the handler and give its response to [`end`](Self::end). Otherwise call
     /// [`resume`](Self::resume).
     pub fn begin(&mut self, request: &mut F::Request) -> bool {
-        self.step = self.enter(request).and_then(|step| self.advance(step, request));
+        self.step = self
+            .enter(request)
+            .and_then(|step| self.advance(step, request));
         let admitted = matches!(self.step, Ok(Step::Handler));
         if admitted {
             F::insert(request, self.limits.clone());
@@ -103,7 +108,11 @@ impl<F: Framework> Visit<F> {
         response
     }
 
-    pub async fn resume<N: Next<F>>(mut self: Box<Self>, mut request: F::Request, next: N) -> F::Response {
+    pub async fn resume<N: Next<F>>(
+        mut self: Box<Self>,
+        mut request: F::Request,
+        next: N,
+    ) -> F::Response {
         let mut step = self.step.clone();
         let mut response = loop {
             let now = match step {
@@ -114,7 +123,9 @@ impl<F: Framework> Visit<F> {
                 Step::Limits(stage) => self.stage(stage, &mut request).await,
                 Step::Identify => self.identify(&mut request).await,
                 Step::Key => match Box::pin(self.claim(&mut request)).await {
-                    Ok(Some(Keyed::Claimed(claim))) => return Box::pin(Work::detach(self, claim, request, next)).await,
+                    Ok(Some(Keyed::Claimed(claim))) => {
+                        return Box::pin(Work::detach(self, claim, request, next)).await;
+                    }
                     Ok(Some(Keyed::Replay(reply))) => break F::reply(Some(request), reply),
                     unkeyed => unkeyed.map(drop),
                 },
@@ -157,38 +168,63 @@ impl<F: Framework> Visit<F> {
         }
         let earlier = F::get::<Limits>(request).filter(|earlier| earlier.gate == self.limits.gate);
         let misplaced = |fix| Refusal::of(RefusalKind::Misconfigured, fix);
-        let twice = || misplaced("the request passes one gate twice: use `layer()`, or each half once");
+        let twice =
+            || misplaced("the request passes one gate twice: use `layer()`, or each half once");
         let exempt = match (self.half, earlier) {
             (Half::Inner, Some(earlier)) => {
-                let passage =
-                    F::get::<Passage>(request).filter(|it| !it.taken_over.swap(true, Relaxed)).ok_or_else(twice)?;
+                let passage = F::get::<Passage>(request)
+                    .filter(|it| !it.taken_over.swap(true, Relaxed))
+                    .ok_or_else(twice)?;
                 (self.rules, self.limits) = (passage.rules, earlier);
                 passage.exempt
             }
             (Half::Inner, None) => {
-                return Err(misplaced("`inner_layer()` ran before `outer_layer()`: put the outer one outside it"));
+                return Err(misplaced(
+                    "`inner_layer()` ran before `outer_layer()`: put the outer one outside it",
+                ));
             }
             (_, Some(_)) => return Err(twice()),
-            (_, None) => self.rules.exempt_routes.iter().any(|route| route.matches(request)),
+            (_, None) => self
+                .rules
+                .exempt_routes
+                .iter()
+                .any(|route| route.matches(request)),
         };
         if self.half == Half::Outer {
             let taken_over = self.taken_over.insert(Arc::default()).clone();
-            F::insert(request, Passage { rules: self.rules.clone(), exempt, taken_over });
-            self.needs_inner_half =
-                !exempt && self.rules.keys.iter().any(|it| !it.routes.is_any() && it.covers(request));
+            F::insert(
+                request,
+                Passage {
+                    rules: self.rules.clone(),
+                    exempt,
+                    taken_over,
+                },
+            );
+            self.needs_inner_half = !exempt
+                && self
+                    .rules
+                    .keys
+                    .iter()
+                    .any(|it| !it.routes.is_any() && it.covers(request));
         }
         if exempt {
             return Ok(Step::Handler);
         }
         self.known.locate::<F>(&self.rules, request)?;
-        Ok(if self.half == Half::Inner { Step::Identify } else { Step::Limits(Stage::Ip) })
+        Ok(if self.half == Half::Inner {
+            Step::Identify
+        } else {
+            Step::Limits(Stage::Ip)
+        })
     }
 
     /// `false` if the caller has to be looked up.
     fn identify_now(&mut self, request: &mut F::Request) -> Result<bool, Refusal> {
         match (F::get::<Caller>(request), &self.gate.hooks.identify) {
             (Some(caller), _) => self.identified(caller, request),
-            (None, Some(Identify::Now(identify))) => self.identified(identify(&RequestHead(request))?, request),
+            (None, Some(Identify::Now(identify))) => {
+                self.identified(identify(&RequestHead(request))?, request)
+            }
             (None, Some(Identify::Later(_))) => return Ok(false),
             (None, None) => {}
         }
@@ -210,12 +246,19 @@ impl<F: Framework> Visit<F> {
     }
 
     /// Runs the handler, and renders a refusal that it raised, whose kind is returned too.
-    async fn handle(&mut self, mut request: F::Request, next: impl Next<F>) -> (F::Response, Option<RefusalKind>) {
+    async fn handle(
+        &mut self,
+        mut request: F::Request,
+        next: impl Next<F>,
+    ) -> (F::Response, Option<RefusalKind>) {
         // Even if only a shadow rule read it, a body that was cut short must not reach the handler as a whole one.
         if let Err(refusal) = self.known.body()
             && refusal.kind() == RefusalKind::InvalidRequest
         {
-            return (self.refuse(Some(request), refusal), Some(RefusalKind::InvalidRequest));
+            return (
+                self.refuse(Some(request), refusal),
+                Some(RefusalKind::InvalidRequest),
+            );
         }
         F::insert(&mut request, self.limits.clone());
         let mut response = next.call(request).await;
@@ -232,7 +275,10 @@ impl<F: Framework> Visit<F> {
 
     /// What the handler raised, or a success that had none of the protection that the policy gives its route.
     fn refusal_in(&self, response: &mut F::Response) -> Option<Refusal> {
-        if self.needs_inner_half && !self.was_taken_over() && (200..300).contains(&F::status(response)) {
+        if self.needs_inner_half
+            && !self.was_taken_over()
+            && (200..300).contains(&F::status(response))
+        {
             let fix = "the handler ran without its idempotency rule: add `inner_layer()` around its route";
             return Some(Refusal::of(RefusalKind::Misconfigured, fix));
         }
@@ -240,7 +286,9 @@ impl<F: Framework> Visit<F> {
     }
 
     fn was_taken_over(&self) -> bool {
-        self.taken_over.as_ref().is_some_and(|taken_over| taken_over.load(Relaxed))
+        self.taken_over
+            .as_ref()
+            .is_some_and(|taken_over| taken_over.load(Relaxed))
     }
 
     fn refuse(&mut self, request: Option<F::Request>, refusal: Refusal) -> F::Response {
@@ -252,9 +300,23 @@ impl<F: Framework> Visit<F> {
             refusal = refusal.with_retry_after(wait.max(self.limits.longest_wait()));
             self.retry_after = refusal.retry_after();
         }
-        let event = Event::new(EventKind::Refused, refusal.rules().next(), Some(&self.known));
-        self.gate.observers.observe(&event.with_refusal(refusal.code(), refusal.message(), refusal.retry_after()));
-        let Some((render, head)) = self.gate.hooks.render.as_ref().zip(self.known.snapshot.as_deref()) else {
+        let event = Event::new(
+            EventKind::Refused,
+            refusal.rules().next(),
+            Some(&self.known),
+        );
+        self.gate.observers.observe(&event.with_refusal(
+            refusal.code(),
+            refusal.message(),
+            refusal.retry_after(),
+        ));
+        let Some((render, head)) = self
+            .gate
+            .hooks
+            .render
+            .as_ref()
+            .zip(self.known.snapshot.as_deref())
+        else {
             return refusal.to_problem();
         };
         let mut reply = render(&refusal, &RequestHead(head));
@@ -272,17 +334,24 @@ impl<F: Framework> Visit<F> {
 
     fn write_headers(&self, response: &mut F::Response) {
         if !self.was_taken_over() {
-            self.limits.write(self.rules.dialect, self.retry_after, |name, value| F::set_header(response, name, value));
+            self.limits
+                .write(self.rules.dialect, self.retry_after, |name, value| {
+                    F::set_header(response, name, value)
+                });
         }
     }
 
     fn report(&self, kind: EventKind, rule: Option<&str>) {
-        self.gate.observers.observe(&Event::new(kind, rule, Some(&self.known)));
+        self.gate
+            .observers
+            .observe(&Event::new(kind, rule, Some(&self.known)));
     }
 }
 
 impl<F> std::fmt::Debug for Visit<F> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Visit").field("limits", &self.limits).finish_non_exhaustive()
+        f.debug_struct("Visit")
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
     }
 }

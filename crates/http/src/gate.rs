@@ -50,11 +50,17 @@ pub(crate) struct Hooks {
 
 impl Hooks {
     pub fn rules(&self, policy: &Policy) -> Result<Rules, PolicyError> {
-        let with_ip = self.by_ip.clone().map(|quota| policy.clone().limit("ip", LimitRule::new(["ip"], quota)));
+        let with_ip = self
+            .by_ip
+            .clone()
+            .map(|quota| policy.clone().limit("ip", LimitRule::new(["ip"], quota)));
         Rules::new(with_ip.as_ref().unwrap_or(policy), Some(self))
     }
     pub fn unverified(&self, name: &str) -> Option<&Hook<String>> {
-        self.unverified.iter().find(|(other, _)| other == name).map(|(_, hook)| hook)
+        self.unverified
+            .iter()
+            .find(|(other, _)| other == name)
+            .map(|(_, hook)| hook)
     }
 }
 

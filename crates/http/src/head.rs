@@ -86,8 +86,18 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn of(head: &dyn Head) -> Self {
-        let (method, path, query) = (head.method().into(), head.path().into(), head.query().map(Into::into));
-        Self { method, path, query, headers: head.headers(), peer: head.peer() }
+        let (method, path, query) = (
+            head.method().into(),
+            head.path().into(),
+            head.query().map(Into::into),
+        );
+        Self {
+            method,
+            path,
+            query,
+            headers: head.headers(),
+            peer: head.peer(),
+        }
     }
 }
 
@@ -105,7 +115,11 @@ impl Head for Snapshot {
     }
 
     fn header_values(&self, name: &str) -> HeaderValues<'_> {
-        self.headers.get_all(name).iter().map(|value| value.as_bytes()).collect()
+        self.headers
+            .get_all(name)
+            .iter()
+            .map(|value| value.as_bytes())
+            .collect()
     }
 
     fn headers(&self) -> HeaderMap {

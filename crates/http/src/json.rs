@@ -14,7 +14,10 @@ fn field<'a>(body: &'a [u8], path: &[String]) -> Result<Option<&'a str>, Unreada
     let mut json = str::from_utf8(body).map_err(|_| "needs a body in UTF-8")?;
     for name in path {
         let mut reader = serde_json::Deserializer::from_str(json);
-        match reader.deserialize_map(Member(name)).and_then(|found| reader.end().map(|()| found)) {
+        match reader
+            .deserialize_map(Member(name))
+            .and_then(|found| reader.end().map(|()| found))
+        {
             Ok((_, 2..)) => return Err("comes more than once"),
             Ok((Some(value), _)) if value.get() != "null" => json = value.get(),
             Ok(_) => return Ok(None),
@@ -36,7 +39,8 @@ pub(crate) fn text(body: &[u8], path: &[String]) -> Result<Option<String>, Unrea
 
 /// The length of an array, and zero for anything else.
 pub(crate) fn length(body: &[u8], path: &[String]) -> Result<usize, Unreadable> {
-    let items = field(body, path)?.and_then(|json| serde_json::from_str::<Vec<IgnoredAny>>(json).ok());
+    let items =
+        field(body, path)?.and_then(|json| serde_json::from_str::<Vec<IgnoredAny>>(json).ok());
     Ok(items.map_or(0, |items| items.len()))
 }
 

@@ -51,7 +51,9 @@ pub use gate::Gate;
 pub use head::RequestHead;
 pub use limits::Limits;
 pub use operator::{Explanation, Inquiry, QuotaSource};
-pub use policy::{Condition, Dialect, IdempotencyRule, LimitRule, Policy, PolicyError, SizeRule, Stage};
+pub use policy::{
+    Condition, Dialect, IdempotencyRule, LimitRule, Policy, PolicyError, SizeRule, Stage,
+};
 pub use refusal::{Refusal, RefusalKind};
 
 /// What the adapters, benchmarks and fuzz targets use. It is not part of the API, and changes in any release.

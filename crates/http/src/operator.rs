@@ -28,25 +28,41 @@ pub struct Inquiry {
 impl Inquiry {
     /// About the caller that `identify` would return.
     pub fn new(caller: Caller) -> Self {
-        Self { caller, ip: None, values: Vec::new() }
+        Self {
+            caller,
+            ip: None,
+            values: Vec::new(),
+        }
     }
 
     /// From this client address.
     pub fn ip(self, ip: impl Into<IpAddr>) -> Self {
-        Self { ip: Some(ip.into().to_canonical()), ..self }
+        Self {
+            ip: Some(ip.into().to_canonical()),
+            ..self
+        }
     }
 
     /// With an attribute of the request, named as in the policy: `header.…`, `path.…`, `body.…` or `unverified.…`.
     pub fn with(mut self, attribute: &str, value: impl Into<String>) -> Self {
         let is_header = attribute.starts_with("header.");
-        self.values.push((if is_header { attribute.to_ascii_lowercase() } else { attribute.into() }, value.into()));
+        self.values.push((
+            if is_header {
+                attribute.to_ascii_lowercase()
+            } else {
+                attribute.into()
+            },
+            value.into(),
+        ));
         self
     }
 }
 
 impl fmt::Debug for Inquiry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Inquiry").field("caller", &self.caller).finish_non_exhaustive()
+        f.debug_struct("Inquiry")
+            .field("caller", &self.caller)
+            .finish_non_exhaustive()
     }
 }
 
@@ -63,14 +79,23 @@ impl<'a> Facts<'a> for Stated<'a> {
 
     fn value(&self, source: &Source, _: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
         Ok(match source {
-            Source::Ip => self.0.ip.map(|ip| self.1.client_ip.subject(ip).as_str().to_owned().into()),
+            Source::Ip => self
+                .0
+                .ip
+                .map(|ip| self.1.client_ip.subject(ip).as_str().to_owned().into()),
             Source::Caller(name) => self.0.caller.get(name).map(Into::into),
-            _ => self.0.values.iter().rfind(|(name, _)| *name == source.to_string()).map(|(_, value)| value.into()),
+            _ => self
+                .0
+                .values
+                .iter()
+                .rfind(|(name, _)| *name == source.to_string())
+                .map(|(_, value)| value.into()),
         })
     }
 
     fn required(&self, source: &Source, routes: &Routes) -> Result<Cow<'a, str>, Refusal> {
-        self.value(source, routes)?.ok_or_else(|| source.unreadable("is not in the inquiry"))
+        self.value(source, routes)?
+            .ok_or_else(|| source.unreadable("is not in the inquiry"))
     }
 }
 
@@ -108,7 +133,9 @@ pub struct Explanation {
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(quota) = &self.quota else { return write!(f, "{}: off ({:?})", self.rule, self.source) };
+        let Some(quota) = &self.quota else {
+            return write!(f, "{}: off ({:?})", self.rule, self.source);
+        };
         write!(
             f,
             "{}: {quota} ({:?}{})",
@@ -118,7 +145,10 @@ impl fmt::Display for Explanation {
         )?;
         match (&self.status, &self.missing) {
             (Some(status), _) => {
-                let (wait, shadow) = (crate::limits::whole_seconds(status.retry_after()), status.is_shadow());
+                let (wait, shadow) = (
+                    crate::limits::whole_seconds(status.retry_after()),
+                    status.is_shadow(),
+                );
                 write!(
                     f,
                     ", {} left, {:?}, wait {wait} s{}",
@@ -143,16 +173,33 @@ impl<F> Gate<F> {
         let (facts, mut explanations) = (Stated(inquiry, &rules), Vec::new());
         for rule in &rules.limits {
             let (tier, source) = rule.choose(&facts).map_err(invalid)?;
-            let missing =
-                rule.by.iter().find(|source| facts.required(source, &rule.routes).is_err()).map(Source::to_string);
+            let missing = rule
+                .by
+                .iter()
+                .find(|source| facts.required(source, &rule.routes).is_err())
+                .map(Source::to_string);
             let quota = tier.as_ref().map(|tier| tier.quota.clone());
-            let mut explanation =
-                Explanation { rule: rule.name.to_string(), quota, source, changed_at: None, status: None, missing };
+            let mut explanation = Explanation {
+                rule: rule.name.to_string(),
+                quota,
+                source,
+                changed_at: None,
+                status: None,
+                missing,
+            };
             if let (Some(tier), Ok(subject)) = (tier, rule.subject(&facts)) {
                 let subject: Vec<&str> = subject.iter().map(|part| &**part).collect();
-                let decision = self.0.limiter.peek(tier.limit.of(&subject[..]).cost(rule.cost(&facts))).await?;
+                let decision = self
+                    .0
+                    .limiter
+                    .peek(tier.limit.of(&subject[..]).cost(rule.cost(&facts)))
+                    .await?;
                 explanation.status = decision.limits().first().copied();
-                if let Some((at, quota)) = tier.change.clone().filter(|(at, _)| *at <= decision.decided_at()) {
+                if let Some((at, quota)) = tier
+                    .change
+                    .clone()
+                    .filter(|(at, _)| *at <= decision.decided_at())
+                {
                     (explanation.changed_at, explanation.quota) = (Some(at), Some(quota));
                 }
             }
@@ -168,9 +215,19 @@ impl<F> Gate<F> {
     /// There is no such limit, the inquiry lacks an attribute that it counts by, or the store failed.
     pub async fn reset(&self, rule: &str, inquiry: &Inquiry) -> Result<(), Error> {
         let rules = self.0.rules.load_full();
-        let rule: &RateRule = rules.limits.iter().find(|it| *it.name == *rule).ok_or_else(|| unknown("limit", rule))?;
+        let rule: &RateRule = rules
+            .limits
+            .iter()
+            .find(|it| *it.name == *rule)
+            .ok_or_else(|| unknown("limit", rule))?;
         let subject = rule.subject(&Stated(inquiry, &rules)).map_err(invalid)?;
-        self.0.limiter.reset(rule.template.of(&subject.iter().map(|part| &**part).collect::<Vec<_>>()[..])).await
+        self.0
+            .limiter
+            .reset(
+                rule.template
+                    .of(&subject.iter().map(|part| &**part).collect::<Vec<_>>()[..]),
+            )
+            .await
     }
 
     /// The key that this caller sent as `key` under the idempotency rule `rule`, to
@@ -180,7 +237,9 @@ impl<F> Gate<F> {
     ///
     /// There is no such rule, or the inquiry lacks an attribute of its scope.
     pub fn key(&self, rule: &str, inquiry: &Inquiry, key: &str) -> Result<Key, Error> {
-        self.key_rule(rule)?.key(key, &Stated(inquiry, &self.0.rules.load())).map_err(invalid)
+        self.key_rule(rule)?
+            .key(key, &Stated(inquiry, &self.0.rules.load()))
+            .map_err(invalid)
     }
 
     /// Gives a key whose outcome is unknown the response that retries will get, because its effect did happen.
@@ -195,9 +254,16 @@ impl<F> Gate<F> {
         response: http::Response<impl AsRef<[u8]>>,
     ) -> Result<(), Error> {
         let rule = self.key_rule(rule)?;
-        let stored =
-            replay::store(response.status().as_u16(), response.headers(), response.body().as_ref(), &rule.omit_headers);
-        self.0.idempotency.resolve_on(&rule.terms, key, &stored).await
+        let stored = replay::store(
+            response.status().as_u16(),
+            response.headers(),
+            response.body().as_ref(),
+            &rule.omit_headers,
+        );
+        self.0
+            .idempotency
+            .resolve_on(&rule.terms, key, &stored)
+            .await
     }
 
     fn key_rule(&self, name: &str) -> Result<Arc<KeyRule>, Error> {

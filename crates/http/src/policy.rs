@@ -100,7 +100,10 @@ impl Policy {
     }
 
     /// Changes each idempotency rule, given its name: for a flag or a test that differs from the file in one setting.
-    pub fn map_idempotency(mut self, change: impl Fn(&str, IdempotencyRule) -> IdempotencyRule) -> Self {
+    pub fn map_idempotency(
+        mut self,
+        change: impl Fn(&str, IdempotencyRule) -> IdempotencyRule,
+    ) -> Self {
         for (name, spec) in &mut self.spec.idempotency.0 {
             *spec = change(name, IdempotencyRule(std::mem::take(spec))).0;
         }

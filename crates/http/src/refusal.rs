@@ -76,7 +76,9 @@ pub enum RefusalKind {
 impl Refusal {
     /// A refusal of the application's own. A status outside 100 to 999 becomes 500.
     pub fn new(status: u16, code: &'static str, message: impl Into<String>) -> Self {
-        Self::of(RefusalKind::Application, message).with_status(status).with_code(code)
+        Self::of(RefusalKind::Application, message)
+            .with_status(status)
+            .with_code(code)
     }
 
     /// A 429 like those of a limit.
@@ -104,9 +106,18 @@ impl Refusal {
             Misconfigured => (StatusCode::INTERNAL_SERVER_ERROR, "misconfigured"),
             Internal | Application => (StatusCode::INTERNAL_SERVER_ERROR, "internal_error"),
         };
-        let retry_after = matches!(kind, InProgress | Unavailable | Overloaded).then_some(Duration::from_secs(1));
+        let retry_after =
+            matches!(kind, InProgress | Unavailable | Overloaded).then_some(Duration::from_secs(1));
         let (message, rules, headers) = (message.into(), Vec::new(), HeaderMap::new());
-        Self(Box::new(Parts { kind, status, code, message, retry_after, rules, headers }))
+        Self(Box::new(Parts {
+            kind,
+            status,
+            code,
+            message,
+            retry_after,
+            rules,
+            headers,
+        }))
     }
 
     /// Changes the status.
@@ -170,11 +181,19 @@ impl Refusal {
 
     /// The default rendering: an RFC 9457 problem document with a `code` member.
     pub fn to_problem(&self) -> http::Response<Vec<u8>> {
-        let Parts { status, code, message, .. } = &*self.0;
+        let Parts {
+            status,
+            code,
+            message,
+            ..
+        } = &*self.0;
         let title = status.canonical_reason().unwrap_or("Error");
         let problem = serde_json::json!({ "type": "about:blank", "title": title, "status": status.as_u16(), "detail": message, "code": code });
         let mut response = self.to_json(&problem);
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        response.headers_mut().insert(
+            CONTENT_TYPE,
+            HeaderValue::from_static("application/problem+json"),
+        );
         response
     }
 
@@ -182,7 +201,9 @@ impl Refusal {
     pub fn to_json(&self, envelope: &impl Serialize) -> http::Response<Vec<u8>> {
         let mut response = http::Response::new(serde_json::to_vec(envelope).unwrap_or_default());
         *response.status_mut() = self.0.status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         self.add_headers(response.headers_mut());
         response
     }
@@ -199,15 +220,21 @@ impl Refusal {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let (kind, message) = match &error {
-            Error::Store(error) if error.kind().is_outage() => (RefusalKind::Unavailable, "the store is unavailable"),
+            Error::Store(error) if error.kind().is_outage() => {
+                (RefusalKind::Unavailable, "the store is unavailable")
+            }
             Error::Store(error) if error.kind() == StoreErrorKind::Overloaded => {
                 (RefusalKind::Overloaded, "the service is overloaded")
             }
             Error::Store(_) => (RefusalKind::Internal, "stored data cannot be read"),
-            Error::InProgress | Error::Lost => return Self::of(RefusalKind::InProgress, error.to_string()),
+            Error::InProgress | Error::Lost => {
+                return Self::of(RefusalKind::InProgress, error.to_string());
+            }
             Error::NeverFits => return Self::of(RefusalKind::NeverFits, error.to_string()),
             Error::KeyReused => return Self::of(RefusalKind::KeyReused, error.to_string()),
-            Error::OutcomeUnknown => return Self::of(RefusalKind::OutcomeUnknown, error.to_string()),
+            Error::OutcomeUnknown => {
+                return Self::of(RefusalKind::OutcomeUnknown, error.to_string());
+            }
             Error::NotReplayable => return Self::of(RefusalKind::NotReplayable, error.to_string()),
             _ => return Self::of(RefusalKind::Misconfigured, error.to_string()),
         };

@@ -55,22 +55,43 @@ impl Rules {
 
     /// The limits of `stage` whose routes cover the request.
     #[inline]
-    pub fn limits_on<'r>(&'r self, stage: Stage, head: &dyn Head) -> impl Iterator<Item = &'r RateRule> {
-        self.limits.iter().filter(move |rule| rule.stage == stage && rule.routes.matches(head))
+    pub fn limits_on<'r>(
+        &'r self,
+        stage: Stage,
+        head: &dyn Head,
+    ) -> impl Iterator<Item = &'r RateRule> {
+        self.limits
+            .iter()
+            .filter(move |rule| rule.stage == stage && rule.routes.matches(head))
     }
 
     fn validate(Policy { spec, .. }: &Policy, hooks: Option<&Hooks>) -> Result<Self, Fault> {
         if spec.limit.0.is_empty() && spec.size.0.is_empty() && spec.idempotency.0.is_empty() {
-            return Err("the policy has no rules: add a [limit.NAME], [size.NAME] or [idempotency.NAME]".into());
+            return Err(
+                "the policy has no rules: add a [limit.NAME], [size.NAME] or [idempotency.NAME]"
+                    .into(),
+            );
         }
-        let context = Context { attributes: &spec.attributes, shadow: spec.shadow, hooks };
-        let limits = named(&spec.limit.0, |name, spec| RateRule::new(name, spec, &context)).within("limit")?;
+        let context = Context {
+            attributes: &spec.attributes,
+            shadow: spec.shadow,
+            hooks,
+        };
+        let limits = named(&spec.limit.0, |name, spec| {
+            RateRule::new(name, spec, &context)
+        })
+        .within("limit")?;
         for stage in [Stage::Ip, Stage::Caller, Stage::NewWork] {
-            if let Some(rule) = limits.iter().filter(|rule| rule.stage == stage && rule.routes.is_any()).nth(MAX_LIMITS)
+            if let Some(rule) = limits
+                .iter()
+                .filter(|rule| rule.stage == stage && rule.routes.is_any())
+                .nth(MAX_LIMITS)
             {
-                return Err(format!("at most {MAX_LIMITS} limits of one stage can apply to a request"))
-                    .within(&rule.name)
-                    .within("limit");
+                return Err(format!(
+                    "at most {MAX_LIMITS} limits of one stage can apply to a request"
+                ))
+                .within(&rule.name)
+                .within("limit");
             }
         }
 
@@ -91,7 +112,12 @@ impl Rules {
         if !(1..=128).contains(&ipv6_prefix) {
             return Err("it must be from 1 to 128").within("ipv6_prefix");
         }
-        let header = spec.forwarding_header.as_deref().map(header_name).transpose().within("forwarding_header")?;
+        let header = spec
+            .forwarding_header
+            .as_deref()
+            .map(header_name)
+            .transpose()
+            .within("forwarding_header")?;
         let header = match header {
             Some(name) if name == "forwarded" => ForwardingHeader::Forwarded,
             Some(name) if name != "x-forwarded-for" => ForwardingHeader::Named(name),
@@ -102,26 +128,44 @@ impl Rules {
         Ok(Self {
             exempt_routes,
             exempt_networks,
-            client_ip: ClientIp { trusted, header, ipv6_prefix },
+            client_ip: ClientIp {
+                trusted,
+                header,
+                ipv6_prefix,
+            },
             dialect: spec.headers,
             max_buffered_body: spec.max_buffered_body.map_or(2 << 20, |bytes| bytes.0),
-            body_timeout: spec.body_timeout.map_or(Duration::from_secs(30), |length| length.0),
+            body_timeout: spec
+                .body_timeout
+                .map_or(Duration::from_secs(30), |length| length.0),
             limits,
-            caps: named(&spec.size.0, |name, spec| CapRule::new(name, spec, &context)).within("size")?,
-            keys: named(&spec.idempotency.0, |name, spec| KeyRule::new(name, spec, &context).map(Arc::new))
-                .within("idempotency")?,
+            caps: named(&spec.size.0, |name, spec| {
+                CapRule::new(name, spec, &context)
+            })
+            .within("size")?,
+            keys: named(&spec.idempotency.0, |name, spec| {
+                KeyRule::new(name, spec, &context).map(Arc::new)
+            })
+            .within("idempotency")?,
         })
     }
 }
 
-fn named<S, R>(specs: &[(String, S)], compile: impl Fn(Arc<str>, &S) -> Result<R, Fault>) -> Result<Vec<R>, Fault> {
+fn named<S, R>(
+    specs: &[(String, S)],
+    compile: impl Fn(Arc<str>, &S) -> Result<R, Fault>,
+) -> Result<Vec<R>, Fault> {
     let mut seen = std::collections::HashSet::new();
     let rules = specs.iter().map(|(name, spec)| {
         // Names go into headers, labels and logs as they are.
-        let plain =
-            (1..=64).contains(&name.len()) && name.bytes().all(|c| c.is_ascii_alphanumeric() || b"_-.".contains(&c));
+        let plain = (1..=64).contains(&name.len())
+            && name
+                .bytes()
+                .all(|c| c.is_ascii_alphanumeric() || b"_-.".contains(&c));
         match (plain, seen.insert(name)) {
-            (false, _) => Err("a rule's name is 1 to 64 ASCII letters, digits, `_`, `-` and `.`".into()),
+            (false, _) => {
+                Err("a rule's name is 1 to 64 ASCII letters, digits, `_`, `-` and `.`".into())
+            }
             (true, false) => Err("two rules have this name".into()),
             (true, true) => compile(name.as_str().into(), spec),
         }
@@ -131,17 +175,28 @@ fn named<S, R>(specs: &[(String, S)], compile: impl Fn(Arc<str>, &S) -> Result<R
 }
 
 /// Reads each text of a list, without the spaces around it.
-fn each<T>(texts: &[String], mut read: impl FnMut(&str) -> Result<T, Fault>) -> Result<Vec<T>, Fault> {
-    texts.iter().enumerate().map(|(index, text)| read(text.trim()).within(index)).collect()
+fn each<T>(
+    texts: &[String],
+    mut read: impl FnMut(&str) -> Result<T, Fault>,
+) -> Result<Vec<T>, Fault> {
+    texts
+        .iter()
+        .enumerate()
+        .map(|(index, text)| read(text.trim()).within(index))
+        .collect()
 }
 
 fn network(text: &str) -> Result<IpNet, Fault> {
-    let address = || text.parse::<std::net::IpAddr>().map(|address| address.to_canonical().into());
+    let address = || {
+        text.parse::<std::net::IpAddr>()
+            .map(|address| address.to_canonical().into())
+    };
     text.parse()
         .or_else(|_| address())
         .map_err(|_| format!("{text:?} is not an address or a CIDR, such as \"10.0.0.0/8\"").into())
 }
 
 fn header_name(text: &str) -> Result<HeaderName, Fault> {
-    text.parse().map_err(|_| format!("{text:?} is not a header's name").into())
+    text.parse()
+        .map_err(|_| format!("{text:?} is not a header's name").into())
 }

@@ -24,7 +24,12 @@ pub struct MemoryStoreBuilder {
 
 impl MemoryStoreBuilder {
     pub(crate) fn new() -> Self {
-        Self { max_counters: 2_000_000, max_record_bytes: 512 << 20, sweep_every: Duration::from_secs(1), clock: None }
+        Self {
+            max_counters: 2_000_000,
+            max_record_bytes: 512 << 20,
+            sweep_every: Duration::from_secs(1),
+            clock: None,
+        }
     }
 
     /// The most counters. The default is 2,000,000, and the table ends at 268 million. One takes about 100 bytes, and
@@ -34,23 +39,35 @@ impl MemoryStoreBuilder {
     /// limit or more. Past that, new subjects get an overload error. Each shard holds an equal part of the cap, so
     /// dropping can begin a few percent below it.
     pub fn max_counters(self, max_counters: usize) -> Self {
-        Self { max_counters, ..self }
+        Self {
+            max_counters,
+            ..self
+        }
     }
 
     /// The bytes of idempotency records from which new claims get an overload error. No record is ever dropped early,
     /// and work that has begun is always recorded. The default is 512 MiB.
     pub fn max_record_bytes(self, max_record_bytes: usize) -> Self {
-        Self { max_record_bytes, ..self }
+        Self {
+            max_record_bytes,
+            ..self
+        }
     }
 
     /// How often expired data is looked for. The default is a second.
     pub fn sweep_every(self, sweep_every: Duration) -> Self {
-        Self { sweep_every, ..self }
+        Self {
+            sweep_every,
+            ..self
+        }
     }
 
     /// Takes the time from `clock`.
     pub fn clock(self, clock: impl Clock) -> Self {
-        Self { clock: Some(Arc::new(clock)), ..self }
+        Self {
+            clock: Some(Arc::new(clock)),
+            ..self
+        }
     }
 
     /// Makes the store, and starts the thread that sweeps it until it is dropped.

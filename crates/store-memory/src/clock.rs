@@ -18,13 +18,22 @@ pub(crate) struct StoreClock {
 impl StoreClock {
     pub fn new(injected: Option<Arc<dyn Clock>>) -> Self {
         let counter = quanta::Clock::new();
-        Self { injected, start: counter.raw(), counter, start_on_wall: SystemClock.now().as_unix_micros().into() }
+        Self {
+            injected,
+            start: counter.raw(),
+            counter,
+            start_on_wall: SystemClock.now().as_unix_micros().into(),
+        }
     }
 
     #[inline]
     pub fn now(&self) -> Timestamp {
         match &self.injected {
-            None => Timestamp::from_unix_micros(self.start_on_wall.load(Relaxed).wrapping_add(self.elapsed())),
+            None => Timestamp::from_unix_micros(
+                self.start_on_wall
+                    .load(Relaxed)
+                    .wrapping_add(self.elapsed()),
+            ),
             Some(clock) => clock.now(),
         }
     }
@@ -36,7 +45,11 @@ impl StoreClock {
 
     /// Follows the wall clock after drift, a correction or a suspend.
     pub fn follow_wall(&self) {
-        let (before, wall, after) = (self.elapsed(), SystemClock.now().as_unix_micros(), self.elapsed());
+        let (before, wall, after) = (
+            self.elapsed(),
+            SystemClock.now().as_unix_micros(),
+            self.elapsed(),
+        );
         let start = wall.wrapping_sub(after);
         let interrupted = after.abs_diff(before) > 1000;
         if !interrupted && start.abs_diff(self.start_on_wall.load(Relaxed)) > MAX_DRIFT_MICROS {

@@ -24,9 +24,17 @@ pub(crate) struct Counters {
 impl Counters {
     pub fn new(max_counters: usize) -> Self {
         // Enough counters in each shard that they fill evenly, and few enough that growing one is a short pause.
-        let shards = 1 << (max_counters / 16_384).clamp(1, 4096).max((max_counters / 4096).min(64)).ilog2();
+        let shards = 1
+            << (max_counters / 16_384)
+                .clamp(1, 4096)
+                .max((max_counters / 4096).min(64))
+                .ilog2();
         let shard_cap = (max_counters / shards).min(u16::MAX.into());
-        Self { keys: Keys::new(), shards: (0..shards).map(|_| Lock::default()).collect(), shard_cap }
+        Self {
+            keys: Keys::new(),
+            shards: (0..shards).map(|_| Lock::default()).collect(),
+            shard_cap,
+        }
     }
 
     /// From the middle of the hash, since the shard's table uses both ends.
@@ -41,7 +49,12 @@ impl Counters {
 
     /// The common case: one limit, and a counter that exists or has room. `None` means that nothing was done.
     #[inline(always)]
-    pub fn check_one(&self, ask: &Ask<'_>, clock: &StoreClock, status: &mut LimitStatus) -> Option<Timestamp> {
+    pub fn check_one(
+        &self,
+        ask: &Ask<'_>,
+        clock: &StoreClock,
+        status: &mut LimitStatus,
+    ) -> Option<Timestamp> {
         // The time is read before the lock, which is safe for a counter that exists: its own time never runs back.
         let (now, key) = (clock.now(), self.keys.of(ask));
         let hash = self.keys.hash(&key);
@@ -70,7 +83,12 @@ impl Counters {
         Some(now)
     }
 
-    pub fn apply(&self, asks: &[Ask<'_>], action: &CounterAction, clock: &StoreClock) -> Result<Reply, StoreError> {
+    pub fn apply(
+        &self,
+        asks: &[Ask<'_>],
+        action: &CounterAction,
+        clock: &StoreClock,
+    ) -> Result<Reply, StoreError> {
         let keys: Few<CounterKey> = asks.iter().map(|ask| self.keys.of(ask)).collect();
         let hashes: Few<u64> = keys.iter().map(|key| self.keys.hash(key)).collect();
         let demands: Few<Demand> = asks.iter().map(|ask| ask.demand).collect();
@@ -79,9 +97,14 @@ impl Counters {
         let mut order: Few<usize> = hashes.iter().map(|hash| self.shard_of(*hash)).collect();
         order.sort_unstable();
         order.dedup();
-        let mut shards: Few<_> = order.iter().map(|shard| self.shards[*shard].lock()).collect();
-        let homes: Few<usize> =
-            hashes.iter().map(|hash| order.partition_point(|it| *it < self.shard_of(*hash))).collect();
+        let mut shards: Few<_> = order
+            .iter()
+            .map(|shard| self.shards[*shard].lock())
+            .collect();
+        let homes: Few<usize> = hashes
+            .iter()
+            .map(|hash| order.partition_point(|it| *it < self.shard_of(*hash)))
+            .collect();
         let now = clock.now();
 
         let mut counters = Few::<Option<Counter>>::new();
@@ -94,15 +117,18 @@ impl Counters {
 
         // Room is made before anything is charged, and only for a check that will pass.
         let (mut evicted, mut full) = (0, false);
-        let crowded = absent.iter().any(|index| shards[homes[*index]].len() + absent.len() > self.shard_cap);
+        let crowded = absent
+            .iter()
+            .any(|index| shards[homes[*index]].len() + absent.len() > self.shard_cap);
         if let (&CounterAction::Check { valid }, true) = (action, crowded)
             && let (Reply::Decided(peeked), _) =
                 (CounterAction::Peek { valid, as_of: now }).apply(&demands, &mut counters, now)
             && peeked.verdict() == Verdict::Allowed
         {
             for (home, shard) in shards.iter_mut().enumerate() {
-                let needs_room =
-                    |index: &&usize| homes[**index] == home && !demands[**index].shadow && demands[**index].cost > 0;
+                let needs_room = |index: &&usize| {
+                    homes[**index] == home && !demands[**index].shadow && demands[**index].cost > 0
+                };
                 let wanted = absent.iter().filter(needs_room).count();
                 let missing = (shard.len() + wanted).saturating_sub(self.shard_cap);
                 if missing > 0 {
@@ -114,18 +140,31 @@ impl Counters {
 
         let reply = (!full).then(|| action.apply(&demands, &mut counters, now).0);
         // Enforced limits first: a shadow counter gets only the room that is left.
-        let (enforced, shadow) = (|index: &usize| !demands[*index].shadow, |index: &usize| demands[*index].shadow);
-        for index in (0..asks.len()).filter(enforced).chain((0..asks.len()).filter(shadow)) {
+        let (enforced, shadow) = (
+            |index: &usize| !demands[*index].shadow,
+            |index: &usize| demands[*index].shadow,
+        );
+        for index in (0..asks.len())
+            .filter(enforced)
+            .chain((0..asks.len()).filter(shadow))
+        {
             let (shard, counter) = (&mut shards[homes[index]], counters[index].take());
             if !absent.contains(&index) {
-                shard.get(hashes[index], &keys[index]).into_iter().zip([counter]).for_each(|(slot, it)| *slot = it);
+                shard
+                    .get(hashes[index], &keys[index])
+                    .into_iter()
+                    .zip([counter])
+                    .for_each(|(slot, it)| *slot = it);
             } else if counter.is_some() && shard.len() < self.shard_cap {
                 shard.insert(&self.keys, keys[index], counter, self.shard_cap);
             }
         }
 
         match reply {
-            None => Err(StoreError::new(StoreErrorKind::Overloaded, "the memory store is full: see `max_counters`")),
+            None => Err(StoreError::new(
+                StoreErrorKind::Overloaded,
+                "the memory store is full: see `max_counters`",
+            )),
             Some(Reply::Decided(mut decision)) => {
                 decision.set_evicted(evicted);
                 Ok(Reply::Decided(decision))
@@ -140,7 +179,11 @@ impl Counters {
     /// Looks at a sixteenth of each shard, and goes on for as long as that pays. It takes a step in each shard in
     /// turn, so that a check waits for one step at most.
     pub fn sweep(&self, clock: &StoreClock) {
-        let mut unfinished: Vec<_> = self.shards.iter().map(|shard| (shard, shard.lock().len() / 16)).collect();
+        let mut unfinished: Vec<_> = self
+            .shards
+            .iter()
+            .map(|shard| (shard, shard.lock().len() / 16))
+            .collect();
         while !unfinished.is_empty() {
             unfinished.retain_mut(|(shard, due)| {
                 let expired = shard.lock().sweep(&self.keys, SWEEP_STEP, clock.now());

@@ -21,7 +21,10 @@ pub(crate) struct Keys {
 
 impl Keys {
     pub fn new() -> Self {
-        Self { secret: uuid::Uuid::new_v4().into_bytes(), table: Default::default() }
+        Self {
+            secret: uuid::Uuid::new_v4().into_bytes(),
+            table: Default::default(),
+        }
     }
 
     #[inline(always)]
@@ -30,7 +33,10 @@ impl Keys {
             [part] if part.len() < 16 => pack(part.as_bytes()),
             parts => self.digest(parts),
         };
-        CounterKey { rule: ask.rule.id, subject }
+        CounterKey {
+            rule: ask.rule.id,
+            subject,
+        }
     }
 
     fn digest(&self, parts: &[&str]) -> [u64; 2] {
@@ -47,7 +53,8 @@ impl Keys {
 
     #[inline(always)]
     pub fn hash(&self, key: &CounterKey) -> u64 {
-        self.table.hash_one(u128::from(key.subject[0] ^ key.rule) | u128::from(key.subject[1]) << 64)
+        self.table
+            .hash_one(u128::from(key.subject[0] ^ key.rule) | u128::from(key.subject[1]) << 64)
     }
 }
 
@@ -56,11 +63,22 @@ impl Keys {
 fn pack(bytes: &[u8]) -> [u64; 2] {
     let length = (bytes.len() as u64) << 56;
     if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
-        [u64::from_le_bytes(*first), u64::from_le_bytes(*last) >> 8 | length]
+        [
+            u64::from_le_bytes(*first),
+            u64::from_le_bytes(*last) >> 8 | length,
+        ]
     } else if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
-        [u32::from_le_bytes(*first).into(), u64::from(u32::from_le_bytes(*last)) | length]
+        [
+            u32::from_le_bytes(*first).into(),
+            u64::from(u32::from_le_bytes(*last)) | length,
+        ]
     } else {
-        [bytes.iter().fold(0, |word, byte| word << 8 | u64::from(*byte)), length]
+        [
+            bytes
+                .iter()
+                .fold(0, |word, byte| word << 8 | u64::from(*byte)),
+            length,
+        ]
     }
 }
 

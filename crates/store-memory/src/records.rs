@@ -29,19 +29,33 @@ struct Shard {
 
 impl Records {
     pub fn new(max_bytes: usize) -> Self {
-        Self { shards: Default::default(), bytes: 0.into(), max_bytes }
+        Self {
+            shards: Default::default(),
+            bytes: 0.into(),
+            max_bytes,
+        }
     }
 
     pub fn bytes(&self) -> usize {
         self.bytes.load(Relaxed)
     }
 
-    pub fn apply(&self, name: &Digest, op: &BoundOp, clock: &StoreClock) -> Result<Outcome, StoreError> {
+    pub fn apply(
+        &self,
+        name: &Digest,
+        op: &BoundOp,
+        clock: &StoreClock,
+    ) -> Result<Outcome, StoreError> {
         if self.bytes() >= self.max_bytes {
-            self.shards.iter().for_each(|shard| _ = self.sweep_step(shard, clock));
+            self.shards
+                .iter()
+                .for_each(|shard| _ = self.sweep_step(shard, clock));
         }
         let mut shard = self.shards[usize::from(name[0]) % self.shards.len()].lock();
-        let (outcome, writes) = op.apply(|key| shard.cells.get(key).map(|(_, value)| &**value), clock.now())?;
+        let (outcome, writes) = op.apply(
+            |key| shard.cells.get(key).map(|(_, value)| &**value),
+            clock.now(),
+        )?;
         if outcome.0 == Reply::Claim(ClaimReply::Claimed { attempt: 1 })
             && !writes.is_empty()
             && self.bytes() >= self.max_bytes
@@ -56,7 +70,9 @@ impl Records {
             if let Some(value) = write.value() {
                 self.bytes.fetch_add(value.len() + OVERHEAD, Relaxed);
                 shard.by_expiry.insert((write.expires_at(), write.key()));
-                shard.cells.insert(write.key(), (write.expires_at(), value.into()));
+                shard
+                    .cells
+                    .insert(write.key(), (write.expires_at(), value.into()));
             }
         }
         Ok(outcome)

@@ -33,7 +33,9 @@ const _: () = assert!(size_of::<Entry>() == 64);
 
 impl Entry {
     fn is_expired(&self, now: Timestamp) -> bool {
-        self.counter.as_ref().is_none_or(|counter| counter.expires_at() <= now)
+        self.counter
+            .as_ref()
+            .is_none_or(|counter| counter.expires_at() <= now)
     }
 }
 
@@ -45,8 +47,14 @@ impl Shard {
     #[inline(always)]
     pub fn get(&mut self, hash: u64, key: &CounterKey) -> Option<&mut Option<Counter>> {
         // A search reads a tag, then an index, then an entry. This fetches the index's line while the tag's is on its way.
-        black_box(self.index.get_bucket(hash as usize & (self.index.num_buckets() - 1)).copied());
-        let place = *self.index.find(hash, |place| self.entries[*place as usize].key == *key)?;
+        black_box(
+            self.index
+                .get_bucket(hash as usize & (self.index.num_buckets() - 1))
+                .copied(),
+        );
+        let place = *self
+            .index
+            .find(hash, |place| self.entries[*place as usize].key == *key)?;
         Some(&mut self.entries[place as usize].counter)
     }
 
@@ -54,21 +62,30 @@ impl Shard {
         let place = self.entries.len();
         if place == self.entries.capacity() {
             // Doubling would leave up to half of the largest allocation unused.
-            self.entries.reserve_exact((place / 4).max(4).min(cap.saturating_sub(place)));
+            self.entries
+                .reserve_exact((place / 4).max(4).min(cap.saturating_sub(place)));
         }
         self.entries.push(Entry { key, counter });
-        self.index.insert_unique(keys.hash(&key), place as u16, |place| keys.hash(&self.entries[*place as usize].key));
+        self.index
+            .insert_unique(keys.hash(&key), place as u16, |place| {
+                keys.hash(&self.entries[*place as usize].key)
+            });
     }
 
     /// Puts the last entry in the gap.
     fn remove(&mut self, keys: &Keys, place: usize) {
         let removed = self.entries.swap_remove(place);
-        if let Ok(slot) = self.index.find_entry(keys.hash(&removed.key), |other| *other as usize == place) {
+        if let Ok(slot) = self
+            .index
+            .find_entry(keys.hash(&removed.key), |other| *other as usize == place)
+        {
             slot.remove();
         }
         let last = self.entries.len();
         if let Some(moved) = self.entries.get(place)
-            && let Some(slot) = self.index.find_mut(keys.hash(&moved.key), |other| *other as usize == last)
+            && let Some(slot) = self
+                .index
+                .find_mut(keys.hash(&moved.key), |other| *other as usize == last)
         {
             *slot = place as u16;
         }
@@ -81,25 +98,47 @@ impl Shard {
 
     /// Drops expired counters and then the least spent, until `needed` are gone, and some more so that the search is
     /// rare. It spares the keys in `spared`. Returns how many live counters it dropped.
-    pub fn make_room(&mut self, keys: &Keys, needed: usize, spared: &[CounterKey], now: Timestamp) -> u32 {
+    pub fn make_room(
+        &mut self,
+        keys: &Keys,
+        needed: usize,
+        spared: &[CounterKey],
+        now: Timestamp,
+    ) -> u32 {
         let recent = (self.searched.1..self.searched.1 + SEARCH_HOLDS).contains(&now);
         let start = if recent { self.searched.0 } else { 0 };
         let (mut dropped, mut live) = (Vec::new(), Vec::new());
-        for (place, entry) in self.entries.iter().enumerate().skip(start).filter(|(_, it)| !spared.contains(&it.key)) {
+        for (place, entry) in self
+            .entries
+            .iter()
+            .enumerate()
+            .skip(start)
+            .filter(|(_, it)| !spared.contains(&it.key))
+        {
             if entry.is_expired(now) {
                 dropped.push(place);
-            } else if let Some(share) = entry.counter.as_ref().and_then(|counter| counter.share_below_half(now)) {
+            } else if let Some(share) = entry
+                .counter
+                .as_ref()
+                .and_then(|counter| counter.share_below_half(now))
+            {
                 live.push((share, place));
             }
         }
 
-        let evicted = needed.max(self.len() / 64).saturating_sub(dropped.len()).min(live.len());
+        let evicted = needed
+            .max(self.len() / 64)
+            .saturating_sub(dropped.len())
+            .min(live.len());
         if evicted < live.len() {
             live.select_nth_unstable(evicted);
         }
         dropped.extend(live[..evicted].iter().map(|(_, place)| place));
         dropped.sort_unstable();
-        dropped.into_iter().rev().for_each(|place| self.remove(keys, place));
+        dropped
+            .into_iter()
+            .rev()
+            .for_each(|place| self.remove(keys, place));
         let searched = if evicted == live.len() { self.len() } else { 0 };
         self.searched = (searched, if start > 0 { self.searched.1 } else { now });
         evicted as u32
@@ -110,14 +149,19 @@ impl Shard {
         let before = self.len();
         for _ in 0..steps.min(before) {
             // Downwards, so that an entry that fills a gap has been looked at already.
-            self.sweep_cursor = self.sweep_cursor.min(self.len()).checked_sub(1).unwrap_or(self.len() - 1);
+            self.sweep_cursor = self
+                .sweep_cursor
+                .min(self.len())
+                .checked_sub(1)
+                .unwrap_or(self.len() - 1);
             if self.entries[self.sweep_cursor].is_expired(now) {
                 self.remove(keys, self.sweep_cursor);
             }
         }
         if self.len() < self.entries.capacity() / 4 || self.entries.is_empty() {
             self.entries.shrink_to_fit();
-            self.index.shrink_to_fit(|place| keys.hash(&self.entries[*place as usize].key));
+            self.index
+                .shrink_to_fit(|place| keys.hash(&self.entries[*place as usize].key));
         }
         before - self.len()
     }

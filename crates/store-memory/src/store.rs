@@ -56,17 +56,22 @@ impl MemoryStore {
             records: Records::new(settings.max_record_bytes),
             _alive: alive,
         });
-        let (weak, pause) = (Arc::downgrade(&tables), settings.sweep_every.max(Duration::from_millis(1)));
+        let (weak, pause) = (
+            Arc::downgrade(&tables),
+            settings.sweep_every.max(Duration::from_millis(1)),
+        );
         // Without the thread the store still keeps to its caps, by dropping what has expired when it is full.
-        let _ = std::thread::Builder::new().name("catraca-sweep".into()).spawn(move || {
-            while dropped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout)
-                && let Some(tables) = weak.upgrade()
-            {
-                tables.clock.follow_wall();
-                tables.counters.sweep(&tables.clock);
-                tables.records.sweep(&tables.clock);
-            }
-        });
+        let _ = std::thread::Builder::new()
+            .name("catraca-sweep".into())
+            .spawn(move || {
+                while dropped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout)
+                    && let Some(tables) = weak.upgrade()
+                {
+                    tables.clock.follow_wall();
+                    tables.counters.sweep(&tables.clock);
+                    tables.records.sweep(&tables.clock);
+                }
+            });
         Self(tables)
     }
 }
@@ -75,8 +80,16 @@ impl MemoryStore {
 impl Store for MemoryStore {
     async fn execute(&self, op: &Op<'_>) -> Result<Outcome, StoreError> {
         match op.request() {
-            Request::Counters(asks, action) => self.0.counters.apply(asks, action, &self.0.clock).map(Outcome),
-            Request::Key(name, _) => self.0.records.apply(name, &op.bind(&Namespace::default()), &self.0.clock),
+            Request::Counters(asks, action) => self
+                .0
+                .counters
+                .apply(asks, action, &self.0.clock)
+                .map(Outcome),
+            Request::Key(name, _) => {
+                self.0
+                    .records
+                    .apply(name, &op.bind(&Namespace::default()), &self.0.clock)
+            }
         }
     }
 
@@ -85,7 +98,11 @@ impl Store for MemoryStore {
     }
 
     fn check_now(&self, asks: &[Ask<'_>], valid: Span) -> Option<Decision> {
-        match self.0.counters.apply(asks, &CounterAction::Check { valid }, &self.0.clock) {
+        match self
+            .0
+            .counters
+            .apply(asks, &CounterAction::Check { valid }, &self.0.clock)
+        {
             Ok(Reply::Decided(decision)) => Some(decision),
             _ => None,
         }
@@ -104,6 +121,8 @@ impl Default for MemoryStore {
 
 impl fmt::Debug for MemoryStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MemoryStore").field("clock", &self.0.clock.injected).finish_non_exhaustive()
+        f.debug_struct("MemoryStore")
+            .field("clock", &self.0.clock.injected)
+            .finish_non_exhaustive()
     }
 }

@@ -10,9 +10,16 @@ catraca_conformance::suite!(async |clock| MemoryStore::builder().clock(clock).bu
 
 fn capped(max_counters: usize) -> (ManualClock, MemoryStore, Limiter, Limit) {
     let clock = ManualClock::new();
-    let builder = MemoryStore::builder().max_counters(max_counters).sweep_every(Duration::from_secs(3600));
+    let builder = MemoryStore::builder()
+        .max_counters(max_counters)
+        .sweep_every(Duration::from_secs(3600));
     let store = builder.clock(clock.clone()).build();
-    (clock, store.clone(), Limiter::new(store), Limit::new("api", Quota::per_minute(10)).unwrap())
+    (
+        clock,
+        store.clone(),
+        Limiter::new(store),
+        Limit::new("api", Quota::per_minute(10)).unwrap(),
+    )
 }
 
 fn is_overload<T>(result: Result<T, Error>) -> bool {
@@ -24,12 +31,31 @@ async fn flood_of_addresses_stays_within_the_cap_and_a_drained_key_stays_drained
     let (_, store, _, api) = capped(10_000);
     let evictions = Arc::new(AtomicU32::new(0));
     let heard = evictions.clone();
-    let observer =
-        move |event: &Event<'_>| _ = heard.fetch_add((event.kind() == EventKind::Evicted).into(), Ordering::SeqCst);
-    let limiter = Limiter::builder(store.clone()).observer(observer).build().unwrap();
-    assert!(limiter.check(api.of("drained").cost(10)).await.unwrap().is_allowed());
+    let observer = move |event: &Event<'_>| {
+        _ = heard.fetch_add(
+            (event.kind() == EventKind::Evicted).into(),
+            Ordering::SeqCst,
+        )
+    };
+    let limiter = Limiter::builder(store.clone())
+        .observer(observer)
+        .build()
+        .unwrap();
+    assert!(
+        limiter
+            .check(api.of("drained").cost(10))
+            .await
+            .unwrap()
+            .is_allowed()
+    );
     for address in 0..50_000 {
-        assert!(limiter.check(api.of(&address.to_string())).await.unwrap().is_allowed());
+        assert!(
+            limiter
+                .check(api.of(&address.to_string()))
+                .await
+                .unwrap()
+                .is_allowed()
+        );
     }
     assert!((9_000..=10_000).contains(&store.counters()));
     assert!(!limiter.check(api.of("drained")).await.unwrap().is_allowed());
@@ -39,7 +65,8 @@ async fn flood_of_addresses_stays_within_the_cap_and_a_drained_key_stays_drained
 #[tokio::test]
 async fn full_store_drops_the_expired_then_the_least_spent_then_reports_overload() {
     let (clock, _, limiter, api) = capped(3);
-    let remaining = async |subject| limiter.peek(api.of(subject)).await.unwrap().limits()[0].remaining();
+    let remaining =
+        async |subject| limiter.peek(api.of(subject)).await.unwrap().limits()[0].remaining();
     let spend = async |subject, cost| limiter.check(api.of(subject).cost(cost)).await.map(drop);
     spend("expired", 10).await.unwrap();
     clock.advance(Duration::from_secs(60));
@@ -61,17 +88,41 @@ async fn full_store_drops_the_expired_then_the_least_spent_then_reports_overload
 async fn full_store_charges_nothing_and_never_refuses_for_a_shadow_limit() {
     let (_, _, limiter, api) = capped(1);
     let other = Limit::new("other", Quota::per_minute(10)).unwrap();
-    assert!(limiter.check(api.of("a").cost(5)).await.unwrap().is_allowed());
-    assert!(is_overload(limiter.check([api.of("a"), other.of("a")]).await));
-    let decision = limiter.check([api.of("a"), other.shadow(true).of("a")]).await.unwrap();
-    assert_eq!((decision.verdict(), decision.limits()[0].remaining()), (Verdict::Allowed, 4));
+    assert!(
+        limiter
+            .check(api.of("a").cost(5))
+            .await
+            .unwrap()
+            .is_allowed()
+    );
+    assert!(is_overload(
+        limiter.check([api.of("a"), other.of("a")]).await
+    ));
+    let decision = limiter
+        .check([api.of("a"), other.shadow(true).of("a")])
+        .await
+        .unwrap();
+    assert_eq!(
+        (decision.verdict(), decision.limits()[0].remaining()),
+        (Verdict::Allowed, 4)
+    );
 }
 
 #[tokio::test]
 async fn full_store_refuses_new_claims_and_keeps_its_records() {
     let clock = ManualClock::new();
-    let keys = Idempotency::new(MemoryStore::builder().max_record_bytes(10_000).clock(clock.clone()).build());
-    let run = async |name: u32| keys.run_once(&Key::new((), &name.to_string()), |_| async { Ok::<_, Error>(()) }).await;
+    let keys = Idempotency::new(
+        MemoryStore::builder()
+            .max_record_bytes(10_000)
+            .clock(clock.clone())
+            .build(),
+    );
+    let run = async |name: u32| {
+        keys.run_once(&Key::new((), &name.to_string()), |_| async {
+            Ok::<_, Error>(())
+        })
+        .await
+    };
     let mut stored = 0;
     while run(stored).await.is_ok() {
         stored += 1;
@@ -88,14 +139,35 @@ async fn full_store_refuses_new_claims_and_keeps_its_records() {
 #[tokio::test]
 async fn expired_data_goes_without_any_traffic() {
     let clock = ManualClock::new();
-    let store = MemoryStore::builder().clock(clock.clone()).sweep_every(Duration::from_millis(1)).build();
-    let (limiter, api) = (Limiter::new(store.clone()), Limit::new("api", Quota::per_minute(1)).unwrap());
+    let store = MemoryStore::builder()
+        .clock(clock.clone())
+        .sweep_every(Duration::from_millis(1))
+        .build();
+    let (limiter, api) = (
+        Limiter::new(store.clone()),
+        Limit::new("api", Quota::per_minute(1)).unwrap(),
+    );
     let monthly = Limit::new("monthly", Quota::per_month(1)).unwrap();
     for address in 0..100_000 {
-        assert!(limiter.check(api.of(&address.to_string())).await.unwrap().is_allowed());
+        assert!(
+            limiter
+                .check(api.of(&address.to_string()))
+                .await
+                .unwrap()
+                .is_allowed()
+        );
     }
-    assert!(limiter.check(monthly.of("drained")).await.unwrap().is_allowed());
-    Idempotency::new(store.clone()).run_once(&Key::new((), "k"), |_| async { Ok::<_, Error>(()) }).await.unwrap();
+    assert!(
+        limiter
+            .check(monthly.of("drained"))
+            .await
+            .unwrap()
+            .is_allowed()
+    );
+    Idempotency::new(store.clone())
+        .run_once(&Key::new((), "k"), |_| async { Ok::<_, Error>(()) })
+        .await
+        .unwrap();
 
     clock.advance(Duration::from_secs(86_400));
     let swept = async {
@@ -103,19 +175,39 @@ async fn expired_data_goes_without_any_traffic() {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(60), swept).await.expect("the sweeper never came");
-    assert!(!limiter.check(monthly.of("drained")).await.unwrap().is_allowed());
+    tokio::time::timeout(Duration::from_secs(60), swept)
+        .await
+        .expect("the sweeper never came");
+    assert!(
+        !limiter
+            .check(monthly.of("drained"))
+            .await
+            .unwrap()
+            .is_allowed()
+    );
 }
 
 #[test]
 fn check_of_warm_keys_allocates_nothing() {
     let (clock, _, limiter, _) = capped(100);
     let quota = || Quota::per_minute(200);
-    let quotas = [quota(), quota().gcra(), quota().fixed(), Quota::per_day(200).time_zone("Europe/Lisbon")];
-    let limits: Vec<_> =
-        (0..).zip(quotas).map(|(name, quota)| Limit::new(&format!("{name}"), quota).unwrap()).collect();
-    let together: Vec<_> = limits.iter().map(|limit| limit.of(&["a long first part", "and a second"])).collect();
-    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let quotas = [
+        quota(),
+        quota().gcra(),
+        quota().fixed(),
+        Quota::per_day(200).time_zone("Europe/Lisbon"),
+    ];
+    let limits: Vec<_> = (0..)
+        .zip(quotas)
+        .map(|(name, quota)| Limit::new(&format!("{name}"), quota).unwrap())
+        .collect();
+    let together: Vec<_> = limits
+        .iter()
+        .map(|limit| limit.of(&["a long first part", "and a second"]))
+        .collect();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .build()
+        .unwrap();
     let run = |rounds| {
         runtime.block_on(async {
             for _ in 0..rounds {

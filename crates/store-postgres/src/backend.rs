@@ -30,11 +30,20 @@ pub(crate) struct Postgres {
 
 impl Postgres {
     pub fn new(database: Arc<Database>, connection: Option<PgConnection>) -> Self {
-        Self { database, connection, skip_until: None, warm_batches: 0 }
+        Self {
+            database,
+            connection,
+            skip_until: None,
+            warm_batches: 0,
+        }
     }
 
     /// `None` if a lock timed out.
-    async fn attempt(&mut self, ops: &[BoundOp], skip_locked: bool) -> Result<Option<Vec<Answer>>, StoreError> {
+    async fn attempt(
+        &mut self,
+        ops: &[BoundOp],
+        skip_locked: bool,
+    ) -> Result<Option<Vec<Answer>>, StoreError> {
         loop {
             let (mut connection, reused) = match self.connection.take() {
                 Some(connection) => (connection, true),
@@ -47,11 +56,17 @@ impl Postgres {
             };
             let answers = match transact(&self.database, &mut connection, ops, locking).await {
                 Ok((answers, was_warm)) => {
-                    self.warm_batches = if was_warm { self.warm_batches.saturating_add(1) } else { 0 };
+                    self.warm_batches = if was_warm {
+                        self.warm_batches.saturating_add(1)
+                    } else {
+                        0
+                    };
                     Some(answers)
                 }
                 Err(Failure::Locking(error)) if is_lock_failure(&error) => {
-                    run(&mut connection, "ROLLBACK".into()).await.map_err(classify)?;
+                    run(&mut connection, "ROLLBACK".into())
+                        .await
+                        .map_err(classify)?;
                     None
                 }
                 // The server may have closed the connection while it was idle, and nothing was written.
@@ -71,10 +86,15 @@ impl Backend for Postgres {
         if self.skip_until.is_none_or(|until| until <= Instant::now()) {
             answers = self.attempt(ops, false).await?;
         }
-        let timed_out = answers.is_none() && self.skip_until.is_none_or(|until| until <= Instant::now());
+        let timed_out =
+            answers.is_none() && self.skip_until.is_none_or(|until| until <= Instant::now());
 
         // A row that another transaction is inserting cannot be skipped, so halves are tried until its call is alone.
-        let mut parts = if answers.is_none() { vec![&ops[..]] } else { Vec::new() };
+        let mut parts = if answers.is_none() {
+            vec![&ops[..]]
+        } else {
+            Vec::new()
+        };
         let mut answers = answers.unwrap_or_default();
         while let Some(part) = parts.pop() {
             match self.attempt(part, true).await {
@@ -86,21 +106,36 @@ impl Backend for Postgres {
             }
         }
         if timed_out
-            || self.skip_until.is_some_and(|until| until > Instant::now()) && answers.iter().any(Option::is_none)
+            || self.skip_until.is_some_and(|until| until > Instant::now())
+                && answers.iter().any(Option::is_none)
         {
             self.skip_until = Some(Instant::now() + SKIP_FOR);
         }
-        Ok(Round { answers, stalled: false })
+        Ok(Round {
+            answers,
+            stalled: false,
+        })
     }
 
     async fn sweep(&mut self, cursor: CellKey) -> Result<Swept, StoreError> {
         // Without a connection the store is down or unused, and connecting could hold up the next call.
-        let Some(mut connection) = self.connection.take() else { return Ok(Swept::default()) };
+        let Some(mut connection) = self.connection.take() else {
+            return Ok(Swept::default());
+        };
         let swept = async {
-            let row =
-                run(&mut connection, self.database.sweep_sql(cursor)).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
-            let last = row.try_get::<Option<&str>, _>(2)?.map(cell_key).transpose()?;
-            Ok(Swept { seen: row.try_get::<i64, _>(0)? as u32, deleted: row.try_get::<i64, _>(1)? as u32, last })
+            let row = run(&mut connection, self.database.sweep_sql(cursor))
+                .await?
+                .pop()
+                .ok_or(sqlx::Error::RowNotFound)?;
+            let last = row
+                .try_get::<Option<&str>, _>(2)?
+                .map(cell_key)
+                .transpose()?;
+            Ok(Swept {
+                seen: row.try_get::<i64, _>(0)? as u32,
+                deleted: row.try_get::<i64, _>(1)? as u32,
+                last,
+            })
         };
         let swept = swept.await.map_err(classify)?;
         self.connection = Some(connection);

@@ -55,38 +55,59 @@ impl PostgresStoreBuilder {
 
     /// Stores on the same tables with equal namespaces share limits and keys, and others share nothing.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: Namespace::new(namespace), ..self }
+        Self {
+            namespace: Namespace::new(namespace),
+            ..self
+        }
     }
 
     /// The schema of the tables, which a migration creates if need be. The default follows the search path.
     pub fn schema(self, schema: &str) -> Self {
-        Self { schema: Some(schema.into()), ..self }
+        Self {
+            schema: Some(schema.into()),
+            ..self
+        }
     }
 
     /// What comes before the tables' names, `cells` and `version`. The default is `catraca_`.
     pub fn table_prefix(self, prefix: &str) -> Self {
-        Self { prefix: prefix.into(), ..self }
+        Self {
+            prefix: prefix.into(),
+            ..self
+        }
     }
 
     /// Whether connecting creates missing tables, which is the default. Without it, the role needs only `SELECT` on
     /// the version table, and `SELECT`, `INSERT`, `UPDATE` and `DELETE` on the cells.
     pub fn auto_migrate(self, auto_migrate: bool) -> Self {
-        Self { auto_migrate, ..self }
+        Self {
+            auto_migrate,
+            ..self
+        }
     }
 
     /// Lets [`connect`](Self::connect) succeed while the server cannot be reached. Calls fail until it can.
     pub fn start_when_down(self, start_when_down: bool) -> Self {
-        Self { start_when_down, ..self }
+        Self {
+            start_when_down,
+            ..self
+        }
     }
 
     /// How often expired cells are looked for while there are few. The default is a second.
     pub fn sweep_every(self, sweep_every: Duration) -> Self {
-        Self { sweep_every, ..self }
+        Self {
+            sweep_every,
+            ..self
+        }
     }
 
     /// Takes the time from `clock`, not the server. It sweeps every namespace by that time, so give it tables of its own.
     pub fn clock(self, clock: impl Clock) -> Self {
-        Self { clock: Some(Arc::new(clock)), ..self }
+        Self {
+            clock: Some(Arc::new(clock)),
+            ..self
+        }
     }
 
     /// Creates or updates the tables, and nothing else. Any number of processes may do so at once.
@@ -95,7 +116,11 @@ impl PostgresStoreBuilder {
     ///
     /// As for [`connect`](Self::connect).
     pub async fn migrate(self) -> Result<(), StoreError> {
-        self.auto_migrate(true).database()?.connect().await.map(drop)
+        self.auto_migrate(true)
+            .database()?
+            .connect()
+            .await
+            .map(drop)
     }
 
     /// Connects and checks the schema. The store reconnects by itself, for as long as the current Tokio runtime works.
@@ -109,21 +134,37 @@ impl PostgresStoreBuilder {
         let connection = match database.connect().await {
             Err(error)
                 if self.start_when_down
-                    && matches!(error.kind(), StoreErrorKind::Unavailable | StoreErrorKind::Timeout) =>
+                    && matches!(
+                        error.kind(),
+                        StoreErrorKind::Unavailable | StoreErrorKind::Timeout
+                    ) =>
             {
                 None
             }
             connection => Some(connection?),
         };
-        let batcher = Batcher::start([Postgres::new(database.clone(), connection)], Some(self.sweep_every));
-        Ok(PostgresStore(Arc::new(Inner { database, namespace: self.namespace, batcher })))
+        let batcher = Batcher::start(
+            [Postgres::new(database.clone(), connection)],
+            Some(self.sweep_every),
+        );
+        Ok(PostgresStore(Arc::new(Inner {
+            database,
+            namespace: self.namespace,
+            batcher,
+        })))
     }
 
     fn database(&self) -> Result<Database, StoreError> {
         let is_plain = |name: &&String| {
-            (1..=50).contains(&name.len()) && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
+            (1..=50).contains(&name.len())
+                && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
         };
-        if let Some(name) = self.schema.iter().chain([&self.prefix]).find(|name| !is_plain(name)) {
+        if let Some(name) = self
+            .schema
+            .iter()
+            .chain([&self.prefix])
+            .find(|name| !is_plain(name))
+        {
             return Err(misconfigured(format!(
                 "a schema or table prefix is 1 to 50 ASCII letters, digits and `_`, not {name:?}"
             )));
@@ -131,17 +172,27 @@ impl PostgresStoreBuilder {
         if !self.url.starts_with("postgres://") && !self.url.starts_with("postgresql://") {
             return Err(misconfigured("a Postgres URL begins with postgres://"));
         }
-        let options: PgConnectOptions =
-            self.url.parse().map_err(|error| misconfigured(format!("the Postgres URL is not valid: {error}")))?;
+        let options: PgConnectOptions = self
+            .url
+            .parse()
+            .map_err(|error| misconfigured(format!("the Postgres URL is not valid: {error}")))?;
         // PgBouncer refuses the first setting, and statements hold stored responses.
         let options = options.extra_float_digits(None).disable_statement_logging();
         let (schema, prefix) = (self.schema.clone(), self.prefix.clone());
-        Ok(Database { options, schema, prefix, auto_migrate: self.auto_migrate, clock: self.clock.clone() })
+        Ok(Database {
+            options,
+            schema,
+            prefix,
+            auto_migrate: self.auto_migrate,
+            clock: self.clock.clone(),
+        })
     }
 }
 
 impl fmt::Debug for PostgresStoreBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PostgresStoreBuilder").field("namespace", &self.namespace).finish_non_exhaustive()
+        f.debug_struct("PostgresStoreBuilder")
+            .field("namespace", &self.namespace)
+            .finish_non_exhaustive()
     }
 }

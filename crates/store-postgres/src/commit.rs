@@ -40,16 +40,27 @@ impl PostgresStore {
         };
 
         let mut loaded = Loaded::default();
-        let fence = format!(include_str!("sql/fence.sql"), cells = cells, keys = array([key.to_string()].into_iter()));
-        let now = database.load(&mut transaction, fence, &mut loaded).await.map_err(failure);
+        let fence = format!(
+            include_str!("sql/fence.sql"),
+            cells = cells,
+            keys = array([key.to_string()].into_iter())
+        );
+        let now = database
+            .load(&mut transaction, fence, &mut loaded)
+            .await
+            .map_err(failure);
         let saved = match now.and_then(|now| completion.fence(namespace, loaded.value(key), now)) {
             Ok(write) => {
                 // Bound, since the application's connection may log its statements.
-                let update =
-                    AssertSqlSafe(format!("UPDATE {cells} SET value = $1, expires_at = $2 WHERE key = $3::uuid"));
+                let update = AssertSqlSafe(format!(
+                    "UPDATE {cells} SET value = $1, expires_at = $2 WHERE key = $3::uuid"
+                ));
                 let expires_at = write.expires_at().as_unix_micros() as i64;
-                let update =
-                    sqlx::query(update).persistent(false).bind(write.value()).bind(expires_at).bind(key.to_string());
+                let update = sqlx::query(update)
+                    .persistent(false)
+                    .bind(write.value())
+                    .bind(expires_at)
+                    .bind(key.to_string());
                 update.execute(&mut *transaction).await.map_err(failure)
             }
             Err(error) => Err(error),

@@ -29,20 +29,35 @@ pub(crate) struct Database {
     pub clock: Option<Arc<dyn Clock>>,
 }
 
-pub(crate) async fn run(connection: &mut PgConnection, sql: String) -> Result<Vec<PgRow>, sqlx::Error> {
-    connection.fetch_all(sqlx::raw_sql(AssertSqlSafe(sql))).await
+pub(crate) async fn run(
+    connection: &mut PgConnection,
+    sql: String,
+) -> Result<Vec<PgRow>, sqlx::Error> {
+    connection
+        .fetch_all(sqlx::raw_sql(AssertSqlSafe(sql)))
+        .await
 }
 
 impl Database {
     pub fn table(&self, name: &str) -> String {
-        let schema = self.schema.as_ref().map(|schema| format!("\"{schema}\".")).unwrap_or_default();
+        let schema = self
+            .schema
+            .as_ref()
+            .map(|schema| format!("\"{schema}\"."))
+            .unwrap_or_default();
         format!("{schema}\"{}{name}\"", self.prefix)
     }
 
     /// A connection on which the schema is known to be this release's.
     pub async fn connect(&self) -> Result<PgConnection, StoreError> {
-        let silent = |_| StoreError::new(StoreErrorKind::Timeout, "Postgres did not accept a connection in time");
-        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, PgConnection::connect_with(&self.options));
+        let silent = |_| {
+            StoreError::new(
+                StoreErrorKind::Timeout,
+                "Postgres did not accept a connection in time",
+            )
+        };
+        let connecting =
+            tokio::time::timeout(CONNECT_TIMEOUT, PgConnection::connect_with(&self.options));
         let mut connection = connecting.await.map_err(silent)?.map_err(classify)?;
         let version = match self.version(&mut connection).await {
             Err(error) if has_code(&error, &[UNDEFINED_TABLE]) && self.auto_migrate => {
@@ -69,28 +84,45 @@ impl Database {
     }
 
     async fn version(&self, connection: &mut PgConnection) -> Result<i32, sqlx::Error> {
-        let rows = run(connection, format!("SELECT max(version) FROM {}", self.table("version"))).await?;
+        let rows = run(
+            connection,
+            format!("SELECT max(version) FROM {}", self.table("version")),
+        )
+        .await?;
         rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)
     }
 
     /// Under a lock of the transaction, since one of the session would not survive a pooler.
     async fn create(&self, connection: &mut PgConnection) -> Result<i32, sqlx::Error> {
-        let (version, schema) = (self.table("version"), self.schema.as_deref().unwrap_or("pg_catalog"));
+        let (version, schema) = (
+            self.table("version"),
+            self.schema.as_deref().unwrap_or("pg_catalog"),
+        );
         // Queries on the catalog see what the last holder of the lock made, which a cached look-up might not.
-        let place = self.schema.as_ref().map_or("current_schema()".into(), |schema| format!("'{schema}'"));
+        let place = self
+            .schema
+            .as_ref()
+            .map_or("current_schema()".into(), |schema| format!("'{schema}'"));
         let survey = format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT FROM pg_advisory_xact_lock({MIGRATION_LOCK});
              SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = '{schema}'),
                     EXISTS (SELECT FROM pg_tables WHERE schemaname = {place} AND tablename = '{}version')",
             self.prefix
         );
-        let found = run(connection, survey).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
+        let found = run(connection, survey)
+            .await?
+            .pop()
+            .ok_or(sqlx::Error::RowNotFound)?;
         let mut sql = String::new();
         if !found.try_get::<bool, _>(0)? {
             sql += &format!("CREATE SCHEMA \"{schema}\";");
         }
         if !found.try_get::<bool, _>(1)? {
-            sql += &format!(include_str!("sql/schema.sql"), version = version, cells = self.table("cells"));
+            sql += &format!(
+                include_str!("sql/schema.sql"),
+                version = version,
+                cells = self.table("cells")
+            );
         }
         run(connection, sql + "COMMIT").await?;
         self.version(connection).await
@@ -107,10 +139,19 @@ impl Database {
         let server_time: i64 = rows.pop().ok_or(sqlx::Error::RowNotFound)?.try_get(0)?;
         // Backwards, so that a locked row wins over the unlocked read that follows it.
         for row in rows.iter().rev().filter(|row| !row.is_empty()) {
-            let value = row.try_get::<Option<&str>, _>(1)?.map(hex::decode).transpose().map_err(undecodable)?;
+            let value = row
+                .try_get::<Option<&str>, _>(1)?
+                .map(hex::decode)
+                .transpose()
+                .map_err(undecodable)?;
             cells.set(cell_key(row.try_get(0)?)?, value, row.try_get(2)?);
         }
-        Ok(self.clock.as_ref().map_or(Timestamp::from_unix_micros(server_time as u64), |clock| clock.now()))
+        Ok(self
+            .clock
+            .as_ref()
+            .map_or(Timestamp::from_unix_micros(server_time as u64), |clock| {
+                clock.now()
+            }))
     }
 
     pub fn save_sql(&self, writes: &[&Write]) -> String {
@@ -125,7 +166,9 @@ impl Database {
     }
 
     pub fn sweep_sql(&self, cursor: CellKey) -> String {
-        let now = self.clock.as_ref().map_or(SERVER_TIME.into(), |clock| clock.now().as_unix_micros().to_string());
+        let now = self.clock.as_ref().map_or(SERVER_TIME.into(), |clock| {
+            clock.now().as_unix_micros().to_string()
+        });
         format!(
             include_str!("sql/sweep.sql"),
             cells = self.table("cells"),

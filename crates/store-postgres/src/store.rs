@@ -37,7 +37,10 @@ impl PostgresStore {
 #[async_trait]
 impl Store for PostgresStore {
     async fn execute(&self, op: &Op<'_>) -> Result<Outcome, StoreError> {
-        self.0.batcher.call(op.bind(&self.0.namespace), op.deadline()).await
+        self.0
+            .batcher
+            .call(op.bind(&self.0.namespace), op.deadline())
+            .await
     }
 
     fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
@@ -48,6 +51,9 @@ impl Store for PostgresStore {
 impl fmt::Debug for PostgresStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (cells, namespace) = (self.0.database.table("cells"), &self.0.namespace);
-        f.debug_struct("PostgresStore").field("cells", &cells).field("namespace", namespace).finish_non_exhaustive()
+        f.debug_struct("PostgresStore")
+            .field("cells", &cells)
+            .field("namespace", namespace)
+            .finish_non_exhaustive()
     }
 }

@@ -33,38 +33,65 @@ pub(crate) async fn transact(
 ) -> Result<(Vec<Answer>, bool), Failure> {
     let mut loaded = Loaded::for_ops(ops);
     let sql = lock_sql(database, ops, &loaded, locking);
-    let mut now = database.load(connection, sql, &mut loaded).await.map_err(Failure::Locking)?;
+    let mut now = database
+        .load(connection, sql, &mut loaded)
+        .await
+        .map_err(Failure::Locking)?;
     let was_warm = loaded.keys().all(|key| loaded.value(key).is_some());
     if locking == Locking::Existing && !was_warm {
         // The locks go first, or they would be taken out of order.
         loaded = Loaded::for_ops(ops);
-        let sql = format!("ROLLBACK;{}", lock_sql(database, ops, &loaded, Locking::Creating));
-        now = database.load(connection, sql, &mut loaded).await.map_err(Failure::Locking)?;
+        let sql = format!(
+            "ROLLBACK;{}",
+            lock_sql(database, ops, &loaded, Locking::Creating)
+        );
+        now = database
+            .load(connection, sql, &mut loaded)
+            .await
+            .map_err(Failure::Locking)?;
     }
     let answers = ops.iter().map(|op| loaded.apply(op, now)).collect();
 
     let (mut writes, mut bytes) = (Vec::new(), 0);
     for write in loaded.writes() {
         if bytes > STATEMENT_BYTES {
-            run(connection, database.save_sql(&writes)).await.map_err(Failure::Saving)?;
+            run(connection, database.save_sql(&writes))
+                .await
+                .map_err(Failure::Saving)?;
             (writes, bytes) = (Vec::new(), 0);
         }
         bytes += write.value().map_or(0, <[u8]>::len);
         writes.push(write);
     }
-    let end = if writes.is_empty() { "ROLLBACK".into() } else { database.save_sql(&writes) + "COMMIT" };
+    let end = if writes.is_empty() {
+        "ROLLBACK".into()
+    } else {
+        database.save_sql(&writes) + "COMMIT"
+    };
     run(connection, end).await.map_err(Failure::Saving)?;
     Ok((answers, was_warm))
 }
 
 fn lock_sql(database: &Database, ops: &[BoundOp], loaded: &Loaded, locking: Locking) -> String {
-    let (cells, keys) = (database.table("cells"), array(loaded.keys().map(|key| key.to_string())));
-    let (lock_timeout, skip) = if locking == Locking::Skipping { ("2ms", "SKIP LOCKED") } else { ("50ms", "") };
+    let (cells, keys) = (
+        database.table("cells"),
+        array(loaded.keys().map(|key| key.to_string())),
+    );
+    let (lock_timeout, skip) = if locking == Locking::Skipping {
+        ("2ms", "SKIP LOCKED")
+    } else {
+        ("50ms", "")
+    };
     let mut sql = format!(include_str!("sql/begin.sql"), lock_timeout = lock_timeout);
     if locking != Locking::Existing {
         sql += &format!(include_str!("sql/create.sql"), cells = cells, keys = keys);
     }
-    sql += &format!(include_str!("sql/lock.sql"), cells = cells, keys = keys, skip_locked = skip);
+    sql += &format!(
+        include_str!("sql/lock.sql"),
+        cells = cells,
+        keys = keys,
+        skip_locked = skip
+    );
     if locking == Locking::Skipping {
         sql += &format!(include_str!("sql/read.sql"), cells = cells, keys = keys);
     }

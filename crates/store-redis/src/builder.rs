@@ -38,17 +38,29 @@ pub struct RedisStoreBuilder {
 impl RedisStoreBuilder {
     pub(crate) fn new(url: &str) -> Self {
         let (namespace, settings) = Default::default();
-        Self { url: url.into(), namespace, settings, root_certificate: None, start_when_down: false }
+        Self {
+            url: url.into(),
+            namespace,
+            settings,
+            root_certificate: None,
+            start_when_down: false,
+        }
     }
 
     /// Stores on one server with equal namespaces share limits and keys, and others share nothing.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: Namespace::new(namespace), ..self }
+        Self {
+            namespace: Namespace::new(namespace),
+            ..self
+        }
     }
 
     /// Trusts the certificates in `pem` for TLS, in place of the system's.
     pub fn root_certificate(self, pem: impl Into<Vec<u8>>) -> Self {
-        Self { root_certificate: Some(pem.into()), ..self }
+        Self {
+            root_certificate: Some(pem.into()),
+            ..self
+        }
     }
 
     /// Takes idempotency keys even if the server's `maxmemory-policy` may evict them. A retry of an evicted key is
@@ -60,7 +72,10 @@ impl RedisStoreBuilder {
 
     /// Lets [`connect`](Self::connect) succeed while the server cannot be reached. Calls fail until it can.
     pub fn start_when_down(self, start_when_down: bool) -> Self {
-        Self { start_when_down, ..self }
+        Self {
+            start_when_down,
+            ..self
+        }
     }
 
     /// Takes the time from `clock`, not the server.
@@ -77,8 +92,12 @@ impl RedisStoreBuilder {
     ///
     /// The URL, credentials or rights are wrong, or the server cannot be reached. No error holds the password.
     pub async fn connect(self) -> Result<RedisStore, StoreError> {
-        let schemes = "a Redis URL begins with redis://, rediss://, redis+cluster:// or rediss+cluster://";
-        let (scheme, rest) = self.url.split_once("://").ok_or_else(|| misconfigured(schemes))?;
+        let schemes =
+            "a Redis URL begins with redis://, rediss://, redis+cluster:// or rediss+cluster://";
+        let (scheme, rest) = self
+            .url
+            .split_once("://")
+            .ok_or_else(|| misconfigured(schemes))?;
         if scheme.starts_with("rediss") {
             #[allow(
                 deprecated,
@@ -86,8 +105,15 @@ impl RedisStoreBuilder {
             )]
             let _ = rustls::crypto::ring::default_provider().install_default();
         }
-        let certificates = self.root_certificate.map(|pem| TlsCertificates { client_tls: None, root_cert: Some(pem) });
-        let invalid = |error: RedisError| misconfigured(format!("the Redis URL or certificate is not valid: {error}"));
+        let certificates = self.root_certificate.map(|pem| TlsCertificates {
+            client_tls: None,
+            root_cert: Some(pem),
+        });
+        let invalid = |error: RedisError| {
+            misconfigured(format!(
+                "the Redis URL or certificate is not valid: {error}"
+            ))
+        };
 
         let (topology, checked) = match scheme.strip_suffix("+cluster") {
             None if scheme == "redis" || scheme == "rediss" => {
@@ -103,12 +129,20 @@ impl RedisStoreBuilder {
             }
             Some(scheme @ ("redis" | "rediss")) => {
                 let (login, hosts) = rest.split_at(rest.rfind('@').map_or(0, |at| at + 1));
-                let builder =
-                    ClusterClient::builder(hosts.split(',').map(|host| format!("{scheme}://{login}{}", host.trim())));
-                let builder = builder.connection_timeout(CONNECT_TIMEOUT).response_timeout(RESPONSE_TIMEOUT);
+                let builder = ClusterClient::builder(
+                    hosts
+                        .split(',')
+                        .map(|host| format!("{scheme}://{login}{}", host.trim())),
+                );
+                let builder = builder
+                    .connection_timeout(CONNECT_TIMEOUT)
+                    .response_timeout(RESPONSE_TIMEOUT);
                 let builder = builder.retries(6).min_retry_wait(5).max_retry_wait(100);
-                let client =
-                    certificates.into_iter().fold(builder, |builder, it| builder.certs(it)).build().map_err(invalid)?;
+                let client = certificates
+                    .into_iter()
+                    .fold(builder, |builder, it| builder.certs(it))
+                    .build()
+                    .map_err(invalid)?;
                 let cluster = Box::new(Cluster::new(client, self.settings.clone()));
                 let checked = cluster.connection().await.map(drop);
                 (Topology::Cluster(cluster), checked)
@@ -118,17 +152,26 @@ impl RedisStoreBuilder {
         match checked {
             Err(error)
                 if !self.start_when_down
-                    || !matches!(error.kind(), StoreErrorKind::Unavailable | StoreErrorKind::Timeout) =>
+                    || !matches!(
+                        error.kind(),
+                        StoreErrorKind::Unavailable | StoreErrorKind::Timeout
+                    ) =>
             {
                 Err(error)
             }
-            _ => Ok(RedisStore(Arc::new(Inner { topology, namespace: self.namespace, clock: self.settings.clock }))),
+            _ => Ok(RedisStore(Arc::new(Inner {
+                topology,
+                namespace: self.namespace,
+                clock: self.settings.clock,
+            }))),
         }
     }
 }
 
 impl fmt::Debug for RedisStoreBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RedisStoreBuilder").field("namespace", &self.namespace).finish_non_exhaustive()
+        f.debug_struct("RedisStoreBuilder")
+            .field("namespace", &self.namespace)
+            .finish_non_exhaustive()
     }
 }

@@ -42,9 +42,15 @@ impl Cluster {
         let connect = async || {
             // On the store's own runtime, since the caller's may be a worker's that ends sooner.
             let client = self.client.clone();
-            let connecting = self.runtime.spawn(async move { client.get_async_connection().await.map_err(classify) });
+            let connecting = self
+                .runtime
+                .spawn(async move { client.get_async_connection().await.map_err(classify) });
             connecting.await.map_err(|error| {
-                StoreError::new(StoreErrorKind::Unavailable, "the store's runtime has stopped").with_source(error)
+                StoreError::new(
+                    StoreErrorKind::Unavailable,
+                    "the store's runtime has stopped",
+                )
+                .with_source(error)
             })?
         };
         self.connection.get_or_try_init(connect).await.cloned()
@@ -58,7 +64,10 @@ impl Cluster {
             )
         };
         let _room = self.room.try_acquire().map_err(full)?;
-        let replies = call.script.run(&mut self.connection().await?, &self.settings, &[&call]).await;
+        let replies = call
+            .script
+            .run(&mut self.connection().await?, &self.settings, &[&call])
+            .await;
         let replies = replies.map_err(|error| classify(error).with_possible_write())?;
         call.reply(replies.first().map_or(&[], Vec::as_slice))
     }

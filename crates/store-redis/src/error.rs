@@ -4,7 +4,9 @@ use redis::{ErrorKind, RedisError};
 pub(crate) fn classify(error: RedisError) -> StoreError {
     let text = error.to_string();
     let kind = match error.kind() {
-        ErrorKind::AuthenticationFailed | ErrorKind::InvalidClientConfig => StoreErrorKind::Misconfigured,
+        ErrorKind::AuthenticationFailed | ErrorKind::InvalidClientConfig => {
+            StoreErrorKind::Misconfigured
+        }
         _ if error.is_timeout() => StoreErrorKind::Timeout,
         _ => kind_of(&format!("{} {text}", error.code().unwrap_or_default())),
     };

@@ -32,8 +32,16 @@ const SOURCES: [&str; 3] = [
         include_str!("lua/check.lua"),
         "end\n"
     ),
-    lua!("", include_str!("lua/load.lua"), include_str!("lua/key.lua")),
-    lua!("#!lua flags=allow-oom\n", include_str!("lua/load.lua"), include_str!("lua/key.lua")),
+    lua!(
+        "",
+        include_str!("lua/load.lua"),
+        include_str!("lua/key.lua")
+    ),
+    lua!(
+        "#!lua flags=allow-oom\n",
+        include_str!("lua/load.lua"),
+        include_str!("lua/key.lua")
+    ),
 ];
 static HASHES: LazyLock<[String; 3]> =
     LazyLock::new(|| SOURCES.map(|source| redis::Script::new(source).get_hash().into()));
@@ -56,18 +64,33 @@ impl Script {
         calls: &[&Call],
     ) -> RedisResult<Vec<Vec<u8>>> {
         let command = |name, script: &str| {
-            let now = settings.clock.as_ref().map_or(-1.0, |clock| clock.now().as_unix_micros() as f64);
-            let mut command = redis::Cmd::with_capacity(4 + calls.len() * 3, 80 + calls.len() * 160);
-            command.arg(name).arg(script).arg(calls.iter().map(|call| call.keys.len()).sum::<usize>());
-            calls.iter().flat_map(|call| &call.keys).for_each(|key| _ = command.arg(&key[..]));
+            let now = settings
+                .clock
+                .as_ref()
+                .map_or(-1.0, |clock| clock.now().as_unix_micros() as f64);
+            let mut command =
+                redis::Cmd::with_capacity(4 + calls.len() * 3, 80 + calls.len() * 160);
+            command
+                .arg(name)
+                .arg(script)
+                .arg(calls.iter().map(|call| call.keys.len()).sum::<usize>());
+            calls
+                .iter()
+                .flat_map(|call| &call.keys)
+                .for_each(|key| _ = command.arg(&key[..]));
             command.arg([&now.to_le_bytes()[..], &[settings.allow_eviction.into()]].concat());
             calls.iter().for_each(|call| _ = command.arg(&call.request));
             command
         };
-        match command("EVALSHA", &HASHES[self as usize]).query_async(connection).await {
+        match command("EVALSHA", &HASHES[self as usize])
+            .query_async(connection)
+            .await
+        {
             // Each node forgets its scripts at a restart. EVAL teaches the one node that is asked.
             Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-                command("EVAL", SOURCES[self as usize]).query_async(connection).await
+                command("EVAL", SOURCES[self as usize])
+                    .query_async(connection)
+                    .await
             }
             result => result,
         }

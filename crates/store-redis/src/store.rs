@@ -46,7 +46,9 @@ impl Store for RedisStore {
         let bound = op.bind(&self.0.namespace).grouped(op);
         match &self.0.topology {
             Topology::Node(batcher) => batcher.call(bound, op.deadline()).await,
-            Topology::Cluster(cluster) => Box::pin(slots::execute(cluster, &bound)).await.map(Outcome),
+            Topology::Cluster(cluster) => {
+                Box::pin(slots::execute(cluster, &bound)).await.map(Outcome)
+            }
         }
     }
 
@@ -57,6 +59,8 @@ impl Store for RedisStore {
 
 impl fmt::Debug for RedisStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RedisStore").field("namespace", &self.0.namespace).finish_non_exhaustive()
+        f.debug_struct("RedisStore")
+            .field("namespace", &self.0.namespace)
+            .finish_non_exhaustive()
     }
 }

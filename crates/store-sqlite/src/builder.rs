@@ -29,22 +29,36 @@ pub struct SqliteStoreBuilder {
 
 impl SqliteStoreBuilder {
     pub(crate) fn new(path: PathBuf) -> Self {
-        Self { path, namespace: Namespace::default(), sweep_every: Duration::from_secs(1), clock: None }
+        Self {
+            path,
+            namespace: Namespace::default(),
+            sweep_every: Duration::from_secs(1),
+            clock: None,
+        }
     }
 
     /// Stores on one file with equal namespaces share limits and keys, and others share nothing.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: Namespace::new(namespace), ..self }
+        Self {
+            namespace: Namespace::new(namespace),
+            ..self
+        }
     }
 
     /// How often expired cells are looked for while there are few. The default is a second.
     pub fn sweep_every(self, sweep_every: Duration) -> Self {
-        Self { sweep_every, ..self }
+        Self {
+            sweep_every,
+            ..self
+        }
     }
 
     /// Takes the time from `clock`. It sweeps every namespace by that time, so give it a file of its own.
     pub fn clock(self, clock: impl Clock) -> Self {
-        Self { clock: Some(Arc::new(clock)), ..self }
+        Self {
+            clock: Some(Arc::new(clock)),
+            ..self
+        }
     }
 
     /// Creates the file and the store's tables if need be, and puts the file in WAL mode. The store works for as long
@@ -54,11 +68,20 @@ impl SqliteStoreBuilder {
     ///
     /// The file cannot be opened, is not a database, or has the schema of a newer release.
     pub async fn open(self) -> Result<SqliteStore, StoreError> {
-        let connections = blocking(move || Ok([schema::open(&self.path)?, schema::open(&self.path)?])).await?;
+        let connections =
+            blocking(move || Ok([schema::open(&self.path)?, schema::open(&self.path)?])).await?;
         let file = connections[0].path().unwrap_or_default().to_owned();
-        let backend =
-            Sqlite::new(connections, self.clock.clone().unwrap_or(Arc::new(SystemClock))).map_err(classify)?;
+        let backend = Sqlite::new(
+            connections,
+            self.clock.clone().unwrap_or(Arc::new(SystemClock)),
+        )
+        .map_err(classify)?;
         let batcher = Batcher::start([backend], Some(self.sweep_every));
-        Ok(SqliteStore(Arc::new(Inner { file, namespace: self.namespace, clock: self.clock, batcher })))
+        Ok(SqliteStore(Arc::new(Inner {
+            file,
+            namespace: self.namespace,
+            clock: self.clock,
+            batcher,
+        })))
     }
 }

@@ -16,7 +16,10 @@ pub(crate) struct Checkpointer {
 
 impl Checkpointer {
     pub fn new(connection: Connection) -> Self {
-        Self { connection: Arc::new(Mutex::new(connection)), operations: 0 }
+        Self {
+            connection: Arc::new(Mutex::new(connection)),
+            operations: 0,
+        }
     }
 
     /// Counts operations, which write about a page each, and now and then starts a checkpoint.
@@ -26,9 +29,14 @@ impl Checkpointer {
             self.operations = 0;
             let connection = self.connection.clone();
             // One that fails leaves its work to the writer.
-            let checkpoint =
-                |connection: &Connection| connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()));
-            tokio::task::spawn_blocking(move || connection.try_lock().map(|connection| checkpoint(&connection)));
+            let checkpoint = |connection: &Connection| {
+                connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))
+            };
+            tokio::task::spawn_blocking(move || {
+                connection
+                    .try_lock()
+                    .map(|connection| checkpoint(&connection))
+            });
         }
     }
 }

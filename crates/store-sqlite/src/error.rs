@@ -2,7 +2,10 @@ use catraca::{StoreError, StoreErrorKind};
 use rusqlite::ErrorCode;
 
 pub(crate) fn is_busy(error: &rusqlite::Error) -> bool {
-    matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked))
+    matches!(
+        error.sqlite_error_code(),
+        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked)
+    )
 }
 
 pub(crate) fn classify(error: rusqlite::Error) -> StoreError {
@@ -10,7 +13,9 @@ pub(crate) fn classify(error: rusqlite::Error) -> StoreError {
     let kind = match error.sqlite_error_code() {
         Some(DiskFull) => StoreErrorKind::Overloaded,
         Some(DatabaseBusy | DatabaseLocked) => StoreErrorKind::Timeout,
-        Some(CannotOpen | NotADatabase | PermissionDenied | ReadOnly) => StoreErrorKind::Misconfigured,
+        Some(CannotOpen | NotADatabase | PermissionDenied | ReadOnly) => {
+            StoreErrorKind::Misconfigured
+        }
         Some(DatabaseCorrupt) | None => StoreErrorKind::Corrupt,
         Some(_) => StoreErrorKind::Unavailable,
     };
@@ -21,7 +26,9 @@ pub(crate) fn classify(error: rusqlite::Error) -> StoreError {
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
 ) -> Result<T, StoreError> {
-    let stopped =
-        |error| StoreError::new(StoreErrorKind::Unavailable, "SQLite's thread has stopped").with_source(error);
+    let stopped = |error| {
+        StoreError::new(StoreErrorKind::Unavailable, "SQLite's thread has stopped")
+            .with_source(error)
+    };
     tokio::task::spawn_blocking(work).await.map_err(stopped)?
 }

@@ -14,7 +14,11 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) fn open(path: &Path) -> Result<Connection, StoreError> {
     let unopened = |error| {
         let error = classify(error);
-        StoreError::new(error.kind(), format!("cannot open {}: {error}", path.display())).with_source(error)
+        StoreError::new(
+            error.kind(),
+            format!("cannot open {}: {error}", path.display()),
+        )
+        .with_source(error)
     };
     let mut connection = Connection::open(path).map_err(unopened)?;
     let started = Instant::now();
@@ -28,7 +32,9 @@ pub(crate) fn open(path: &Path) -> Result<Connection, StoreError> {
         }
     };
     if mode != "wal" {
-        let message = format!("{path:?} is not a file that processes can share: give a path, or use the memory store");
+        let message = format!(
+            "{path:?} is not a file that processes can share: give a path, or use the memory store"
+        );
         return Err(StoreError::new(StoreErrorKind::Misconfigured, message));
     }
     if version != VERSION {
@@ -50,10 +56,19 @@ fn prepare(connection: &mut Connection) -> rusqlite::Result<(String, i64)> {
         }
         transaction.commit()?;
     }
-    Ok((mode, connection.query_row("SELECT max(version) FROM catraca_version", [], |row| row.get(0))?))
+    Ok((
+        mode,
+        connection.query_row("SELECT max(version) FROM catraca_version", [], |row| {
+            row.get(0)
+        })?,
+    ))
 }
 
 /// By a query, since the connection's cached schema would not show what another process has just made.
 fn has_tables(connection: &Connection) -> rusqlite::Result<bool> {
-    connection.query_row("SELECT count(*) FROM sqlite_schema WHERE name = 'catraca_version'", [], |row| row.get(0))
+    connection.query_row(
+        "SELECT count(*) FROM sqlite_schema WHERE name = 'catraca_version'",
+        [],
+        |row| row.get(0),
+    )
 }

@@ -57,7 +57,11 @@ impl SqliteStore {
     ///
     /// [`Error::Lost`] after a takeover, [`Error::Invalid`] if the transaction is on another file, or SQLite's error.
     /// A retry then gets the result, or runs the work again from a clean state.
-    pub fn commit<T>(&self, transaction: Transaction<'_>, completion: Completion<T>) -> Result<T, Error> {
+    pub fn commit<T>(
+        &self,
+        transaction: Transaction<'_>,
+        completion: Completion<T>,
+    ) -> Result<T, Error> {
         match self.complete(transaction, &completion) {
             Ok(()) => Ok(completion.committed()),
             Err(error) => {
@@ -67,27 +71,49 @@ impl SqliteStore {
         }
     }
 
-    fn complete<T>(&self, transaction: Transaction<'_>, completion: &Completion<T>) -> Result<(), Error> {
-        let Inner { file, namespace, clock, .. } = &*self.0;
+    fn complete<T>(
+        &self,
+        transaction: Transaction<'_>,
+        completion: &Completion<T>,
+    ) -> Result<(), Error> {
+        let Inner {
+            file,
+            namespace,
+            clock,
+            ..
+        } = &*self.0;
         if transaction.path() != Some(file) {
             return Err(Completion::<T>::other_database());
         }
         // Some errors roll a transaction back by themselves, and the result must not then commit alone.
         if transaction.is_autocommit() {
-            return Err(Error::Invalid("the transaction was rolled back before its commit".into()));
+            return Err(Error::Invalid(
+                "the transaction was rolled back before its commit".into(),
+            ));
         }
         let mut rows = Rows::new(&transaction).map_err(classify)?;
-        let record = rows.load(completion.record_key(namespace)).map_err(classify)?;
-        let write = completion.fence(namespace, record.as_deref(), clock.as_deref().unwrap_or(&SystemClock).now())?;
+        let record = rows
+            .load(completion.record_key(namespace))
+            .map_err(classify)?;
+        let write = completion.fence(
+            namespace,
+            record.as_deref(),
+            clock.as_deref().unwrap_or(&SystemClock).now(),
+        )?;
         rows.save([&write]).map_err(classify)?;
-        Ok(transaction.commit().map_err(|error| classify(error).with_possible_write())?)
+        Ok(transaction
+            .commit()
+            .map_err(|error| classify(error).with_possible_write())?)
     }
 }
 
 #[async_trait]
 impl Store for SqliteStore {
     async fn execute(&self, op: &Op<'_>) -> Result<Outcome, StoreError> {
-        self.0.batcher.call(op.bind(&self.0.namespace), op.deadline()).await
+        self.0
+            .batcher
+            .call(op.bind(&self.0.namespace), op.deadline())
+            .await
     }
 
     fn injected_clock(&self) -> Option<Arc<dyn Clock>> {

@@ -25,10 +25,20 @@ struct Arguments {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let Arguments { flags, preview, data, redeliver } = Arguments::parse();
+    let Arguments {
+        flags,
+        preview,
+        data,
+        redeliver,
+    } = Arguments::parse();
     let adjust = move |policy: Policy| if preview { policy.shadow(true) } else { policy };
-    let service = Service::new(flags, POLICY, |store| gate(Catraca::builder(store)), adjust).await?;
+    let service =
+        Service::new(flags, POLICY, |store| gate(Catraca::builder(store)), adjust).await?;
     let scratch = tempfile::tempdir()?;
-    let queue = Queue::start(&data.unwrap_or(scratch.path().join("crm.db")), if redeliver { 2 } else { 1 }).await?;
+    let queue = Queue::start(
+        &data.unwrap_or(scratch.path().join("crm.db")),
+        if redeliver { 2 } else { 1 },
+    )
+    .await?;
     service.serve(routes(queue)).await
 }

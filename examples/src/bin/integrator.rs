@@ -39,39 +39,74 @@ struct Studio {
 }
 
 impl Studio {
-    async fn call(&self, method: Method, path: &str, key: Option<&str>) -> Result<(Value, Option<Delivery>)> {
-        let url = format!("{}{path}", self.arguments.base.as_str().trim_end_matches('/'));
-        let request = self.client.request(method.clone(), url).bearer_auth(&self.arguments.token);
+    async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        key: Option<&str>,
+    ) -> Result<(Value, Option<Delivery>)> {
+        let url = format!(
+            "{}{path}",
+            self.arguments.base.as_str().trim_end_matches('/')
+        );
+        let request = self
+            .client
+            .request(method.clone(), url)
+            .bearer_auth(&self.arguments.token);
         let request = if method == Method::POST {
-            request.header("content-type", "application/json").body("{}")
+            request
+                .header("content-type", "application/json")
+                .body("{}")
         } else {
             request
         };
-        let response =
-            key.into_iter().fold(request, |request, key| request.header("idempotency-key", key)).send().await?;
+        let response = key
+            .into_iter()
+            .fold(request, |request, key| {
+                request.header("idempotency-key", key)
+            })
+            .send()
+            .await?;
         let (status, delivery) = (response.status(), response.extensions().get().cloned());
-        ensure!(status.is_success(), "{method} {path}: {status} {}", response.text().await?);
+        ensure!(
+            status.is_success(),
+            "{method} {path}: {status} {}",
+            response.text().await?
+        );
         Ok((response.json().await?, delivery))
     }
 
     async fn create_galleries(&self, count: u64) -> Result<()> {
         let (bar, mut failures) = (indicatif::ProgressBar::new(count), Vec::new());
-        let mut calls = stream::iter(0..count).map(|_| self.call(Method::POST, "/galerias", None)).buffer_unordered(20);
+        let mut calls = stream::iter(0..count)
+            .map(|_| self.call(Method::POST, "/galerias", None))
+            .buffer_unordered(20);
         while let Some(result) = calls.next().await {
             failures.extend(result.err());
             bar.inc(1);
         }
         bar.finish_and_clear();
-        println!("{} of {count} calls succeeded", count - failures.len() as u64);
+        println!(
+            "{} of {count} calls succeeded",
+            count - failures.len() as u64
+        );
         failures.into_iter().next().map_or(Ok(()), Err)
     }
 
     async fn certify(&self) -> Result<()> {
         let (_, first) = self.call(Method::POST, "/galerias", None).await?;
-        self.call(Method::POST, "/galerias", first.as_ref().and_then(Delivery::key)).await?;
+        self.call(
+            Method::POST,
+            "/galerias",
+            first.as_ref().and_then(Delivery::key),
+        )
+        .await?;
         let (steps, _) = self.call(Method::GET, "/etapas", None).await?;
         println!("{steps}");
-        ensure!(steps == json!({ "IDEMPOTENCIA": true, "LIMITE_429": true }), "not every step is true");
+        ensure!(
+            steps == json!({ "IDEMPOTENCIA": true, "LIMITE_429": true }),
+            "not every step is true"
+        );
         Ok(())
     }
 }
@@ -88,7 +123,10 @@ impl Middleware for Rehearsal {
         next: Next<'_>,
     ) -> reqwest_middleware::Result<reqwest::Response> {
         if self.0.swap(false, Ordering::SeqCst) {
-            request.headers_mut().insert("x-sellume-teste", axum::http::HeaderValue::from_static("forcar-429"));
+            request.headers_mut().insert(
+                "x-sellume-teste",
+                axum::http::HeaderValue::from_static("forcar-429"),
+            );
         }
         next.run(request, extensions).await
     }
@@ -97,13 +135,26 @@ impl Middleware for Rehearsal {
 #[tokio::main]
 async fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    ensure!(!arguments.certify || arguments.token.starts_with("test."), "--certify needs a test key");
+    ensure!(
+        !arguments.certify || arguments.token.starts_with("test."),
+        "--certify needs a test key"
+    );
     let courier = match arguments.pace.clone() {
         Some(quota) => Courier::new().pace(Limiter::new(MemoryStore::new()), quota)?,
         None => Courier::new(),
     };
-    let client = ClientBuilder::new(reqwest::Client::builder().timeout(Duration::from_secs(30)).build()?);
-    let studio = Studio { client: client.with(courier).with(Rehearsal(arguments.certify.into())).build(), arguments };
+    let client = ClientBuilder::new(
+        reqwest::Client::builder()
+            .timeout(Duration::from_secs(30))
+            .build()?,
+    );
+    let studio = Studio {
+        client: client
+            .with(courier)
+            .with(Rehearsal(arguments.certify.into()))
+            .build(),
+        arguments,
+    };
     if studio.arguments.certify {
         studio.certify().await?;
     }

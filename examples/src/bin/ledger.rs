@@ -22,12 +22,22 @@ struct Arguments {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let Arguments { flags, lease_ms, isolation } = Arguments::parse();
+    let Arguments {
+        flags,
+        lease_ms,
+        isolation,
+    } = Arguments::parse();
     let adjust = move |policy: Policy| match lease_ms {
         Some(lease) => policy.map_idempotency(|_, rule| rule.lease(Duration::from_millis(lease))),
         None => policy,
     };
-    let service = Service::new(flags.clone(), POLICY, |store| gate(Catraca::builder(store)), adjust).await?;
+    let service = Service::new(
+        flags.clone(),
+        POLICY,
+        |store| gate(Catraca::builder(store)),
+        adjust,
+    )
+    .await?;
     let routes = routes(&flags, service.store.clone(), isolation)?;
     service.serve(routes).await
 }

@@ -25,18 +25,28 @@ async fn main() -> anyhow::Result<()> {
     let Arguments { flags, framework } = Arguments::parse();
     match framework {
         Framework::Axum => {
-            let service =
-                Service::new(flags, POLICY, |store| gate(catraca_axum::Catraca::builder(store)), |policy| policy)
-                    .await?;
+            let service = Service::new(
+                flags,
+                POLICY,
+                |store| gate(catraca_axum::Catraca::builder(store)),
+                |policy| policy,
+            )
+            .await?;
             let lookups = Lookups::new(service.gate.idempotency().clone());
             service.serve(axum_routes(lookups)).await
         }
         Framework::Actix => {
-            let service =
-                Service::new(flags, POLICY, |store| gate(catraca_actix::Catraca::builder(store)), |policy| policy)
-                    .await?;
+            let service = Service::new(
+                flags,
+                POLICY,
+                |store| gate(catraca_actix::Catraca::builder(store)),
+                |policy| policy,
+            )
+            .await?;
             let lookups = Lookups::new(service.gate.idempotency().clone());
-            service.serve(move |config| actix_routes(lookups.clone(), config)).await
+            service
+                .serve(move |config| actix_routes(lookups.clone(), config))
+                .await
         }
     }
 }

@@ -15,7 +15,12 @@ struct Arguments {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let (flags, steps) = (Arguments::parse().flags, Steps::new(SystemClock));
-    let service =
-        Service::new(flags, POLICY, |store| gate(Catraca::builder(store), steps.clone()), |policy| policy).await?;
+    let service = Service::new(
+        flags,
+        POLICY,
+        |store| gate(Catraca::builder(store), steps.clone()),
+        |policy| policy,
+    )
+    .await?;
     service.serve(routes(steps)).await
 }

@@ -26,17 +26,32 @@ struct Answer {
 
 impl Api {
     async fn start() -> Result<Self> {
-        let gate = gate(Catraca::builder(MemoryStore::new())).policy(POLICY.parse()?).build()?;
+        let gate = gate(Catraca::builder(MemoryStore::new()))
+            .policy(POLICY.parse()?)
+            .build()?;
         let app = axum_routes(Lookups::new(gate.idempotency().clone())).layer(gate.layer());
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
         let address = listener.local_addr()?;
-        tokio::spawn(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).into_future());
-        Ok(Self { client: Client::builder().no_proxy().build()?, address })
+        tokio::spawn(
+            axum::serve(
+                listener,
+                app.into_make_service_with_connect_info::<SocketAddr>(),
+            )
+            .into_future(),
+        );
+        Ok(Self {
+            client: Client::builder().no_proxy().build()?,
+            address,
+        })
     }
 
     fn order(&self, key: &str, plate: &str) -> RequestBuilder {
-        let request = self.client.post(format!("http://{}/v1/consultas", self.address));
-        request.header("idempotency-key", key).json(&json!({ "servico": "consulta", "placa": plate }))
+        let request = self
+            .client
+            .post(format!("http://{}/v1/consultas", self.address));
+        request
+            .header("idempotency-key", key)
+            .json(&json!({ "servico": "consulta", "placa": plate }))
     }
 
     async fn balance(&self) -> Result<Answer> {
@@ -46,7 +61,11 @@ impl Api {
 
 async fn send(request: RequestBuilder) -> Result<Answer> {
     let response = request.bearer_auth(TOKEN).send().await?;
-    Ok(Answer { status: response.status(), headers: response.headers().clone(), body: response.json().await? })
+    Ok(Answer {
+        status: response.status(),
+        headers: response.headers().clone(),
+        body: response.json().await?,
+    })
 }
 
 impl Answer {
@@ -54,10 +73,15 @@ impl Answer {
     fn show(&self, expected: u16, names: &[&str]) -> Result<()> {
         println!("   <- {}", self.status);
         for name in names {
-            let header = self.headers.get(*name).and_then(|value| value.to_str().ok());
+            let header = self
+                .headers
+                .get(*name)
+                .and_then(|value| value.to_str().ok());
             println!(
                 "      {name}: {}",
-                header.or(self.body[name].as_str()).map_or_else(|| self.body[name].to_string(), Into::into)
+                header
+                    .or(self.body[name].as_str())
+                    .map_or_else(|| self.body[name].to_string(), Into::into)
             );
         }
         ensure!(self.status == expected, "expected {expected}");
@@ -71,7 +95,9 @@ async fn main() -> Result<()> {
     println!("A paid API is running on http://{}.", api.address);
     println!("A vehicle look-up costs 5, acme has 500, and its quota is 120 requests a minute.");
 
-    println!("\n1. acme orders a look-up.\n   -> POST /v1/consultas   Idempotency-Key: order-0001   placa: ABC1D23");
+    println!(
+        "\n1. acme orders a look-up.\n   -> POST /v1/consultas   Idempotency-Key: order-0001   placa: ABC1D23"
+    );
     let first = send(api.order("order-0001", "ABC1D23")).await?;
     first.show(201, &["id", "saldo_restante", "RateLimit-Remaining"])?;
 
@@ -79,19 +105,32 @@ async fn main() -> Result<()> {
     let again = send(api.order("order-0001", "ABC1D23")).await?;
     again.show(201, &["id", "Idempotent-Replayed"])?;
     let balance = api.balance().await?.body["saldo"].clone();
-    ensure!(again.body == first.body && balance == 495, "the retry was charged");
+    ensure!(
+        again.body == first.body && balance == 495,
+        "the retry was charged"
+    );
     println!("   The same look-up, and the balance is still {balance}.");
 
     println!("\n3. The next order is slow, and acme retries while it is still running.");
-    let slow = tokio::spawn(send(api.order("order-0002", "XYZ9K88").header("x-demo-delay-ms", 1000)));
+    let slow = tokio::spawn(send(
+        api.order("order-0002", "XYZ9K88")
+            .header("x-demo-delay-ms", 1000),
+    ));
     while api.balance().await?.body["saldo"] == 495 {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
-    send(api.order("order-0002", "XYZ9K88")).await?.show(409, &["codigo", "Retry-After"])?;
-    println!("   The first attempt goes on, and ends with {}.", slow.await??.status);
+    send(api.order("order-0002", "XYZ9K88"))
+        .await?
+        .show(409, &["codigo", "Retry-After"])?;
+    println!(
+        "   The first attempt goes on, and ends with {}.",
+        slow.await??.status
+    );
 
     println!("\n4. A bug makes acme use its first key for another car.");
-    send(api.order("order-0001", "BUG0B00")).await?.show(422, &["codigo", "erro"])?;
+    send(api.order("order-0001", "BUG0B00"))
+        .await?
+        .show(422, &["codigo", "erro"])?;
 
     print!("\n5. Then acme checks its balance in a tight loop.\n   Requests left:");
     let refused = loop {
@@ -104,7 +143,16 @@ async fn main() -> Result<()> {
         }
     };
     println!("\n   Request 121 of this minute:");
-    refused.show(429, &["codigo", "RateLimit-Limit", "RateLimit-Remaining", "RateLimit-Reset", "Retry-After"])?;
+    refused.show(
+        429,
+        &[
+            "codigo",
+            "RateLimit-Limit",
+            "RateLimit-Remaining",
+            "RateLimit-Reset",
+            "Retry-After",
+        ],
+    )?;
 
     println!("\nEvery rule above is in examples/policies/lookups.toml. To try it yourself:\n");
     println!("   cargo run --bin lookups");

@@ -14,7 +14,12 @@ struct Arguments {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let service =
-        Service::new(Arguments::parse().flags, POLICY, |store| gate(Catraca::builder(store)), |policy| policy).await?;
+    let service = Service::new(
+        Arguments::parse().flags,
+        POLICY,
+        |store| gate(Catraca::builder(store)),
+        |policy| policy,
+    )
+    .await?;
     service.serve(routes).await
 }

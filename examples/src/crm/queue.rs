@@ -22,11 +22,18 @@ pub struct Queue {
 impl Queue {
     /// Opens the file, and starts on the batches that are in it. Each is delivered `deliveries` times.
     pub async fn start(path: &Path, deliveries: usize) -> Result<Arc<Self>> {
-        let store = SqliteStore::builder(path).namespace("batch items").open().await?;
+        let store = SqliteStore::builder(path)
+            .namespace("batch items")
+            .open()
+            .await?;
         let keys = Idempotency::builder(store.clone())
             .lease(Duration::from_secs(2))
             .retention(Duration::from_secs(30 * 86_400));
-        let queue = Arc::new(Self { data: Data::open(path)?, store, keys: keys.build()? });
+        let queue = Arc::new(Self {
+            data: Data::open(path)?,
+            store,
+            keys: keys.build()?,
+        });
         let worker = queue.clone();
         tokio::spawn(async move {
             loop {
@@ -40,17 +47,27 @@ impl Queue {
 
     /// Returns whether there was a batch.
     async fn deliver_next(self: &Arc<Self>, deliveries: usize) -> Result<bool> {
-        let Some((batch, owner, items)) = self.data.with(|db| data::next_batch(db)).await? else { return Ok(false) };
+        let Some((batch, owner, items)) = self.data.with(|db| data::next_batch(db)).await? else {
+            return Ok(false);
+        };
         for (email, failures) in std::iter::repeat_n(data::items_of(&items), deliveries).flatten() {
             let (key, mut backoff) = (Key::new(&batch, &email), Duration::from_millis(100));
-            let work = |claim| self.clone().upsert(claim, [batch.clone(), owner.clone(), email.clone()], failures);
+            let work = |claim| {
+                self.clone().upsert(
+                    claim,
+                    [batch.clone(), owner.clone(), email.clone()],
+                    failures,
+                )
+            };
             while let Err(error) = self.keys.run_once(&key, work).await {
                 tracing::info!(%error, ?backoff, "an item will be retried");
                 tokio::time::sleep(backoff).await;
                 backoff = (backoff * 2).min(Duration::from_secs(10));
             }
         }
-        self.data.with(move |db| data::finish_batch(db, &batch)).await?;
+        self.data
+            .with(move |db| data::finish_batch(db, &batch))
+            .await?;
         Ok(true)
     }
 
@@ -68,7 +85,11 @@ impl Queue {
         }
         let commit = self.data.with(move |db| -> Result<String> {
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let status = if fails { "rejected" } else { data::upsert_contact(&transaction, &owner, &email)? };
+            let status = if fails {
+                "rejected"
+            } else {
+                data::upsert_contact(&transaction, &owner, &email)?
+            };
             data::add_result(&transaction, &batch, &email, status, attempt)?;
             Ok(store.commit(transaction, claim.completion(status.to_owned())?)?)
         });

@@ -33,8 +33,16 @@ impl Books {
             Isolation::RepeatableRead => "BEGIN ISOLATION LEVEL REPEATABLE READ",
             Isolation::Serializable => "BEGIN ISOLATION LEVEL SERIALIZABLE",
         };
-        let pool = PgPoolOptions::new().max_connections(8).acquire_timeout(Duration::from_secs(5)).connect_lazy(url)?;
-        Ok(Self { store, pool, begin, migrated: OnceCell::new() })
+        let pool = PgPoolOptions::new()
+            .max_connections(8)
+            .acquire_timeout(Duration::from_secs(5))
+            .connect_lazy(url)?;
+        Ok(Self {
+            store,
+            pool,
+            begin,
+            migrated: OnceCell::new(),
+        })
     }
 
     /// The table is made at the first request, so that the service can start while the server is down.
@@ -46,7 +54,10 @@ impl Books {
             "END IF; END $$"
         );
         let migrate = async || sqlx::raw_sql(create).execute(&self.pool).await.map(drop);
-        self.migrated.get_or_try_init(migrate).await.map_err(database_down)?;
+        self.migrated
+            .get_or_try_init(migrate)
+            .await
+            .map_err(database_down)?;
         Ok(&self.pool)
     }
 
@@ -56,22 +67,49 @@ impl Books {
         claim: RequestClaim,
         trouble: Trouble,
     ) -> Result<Response, Refusal> {
-        let mut transaction = self.pool().await?.begin_with(self.begin).await.map_err(database_down)?;
+        let mut transaction = self
+            .pool()
+            .await?
+            .begin_with(self.begin)
+            .await
+            .map_err(database_down)?;
         let insert = sqlx::query("INSERT INTO transfers VALUES ($1, $2, $3, $4)");
-        let insert = insert.bind(&transfer.id).bind(&transfer.owner).bind(&transfer.reference).bind(transfer.amount);
-        insert.execute(&mut *transaction).await.map_err(database_down)?;
+        let insert = insert
+            .bind(&transfer.id)
+            .bind(&transfer.owner)
+            .bind(&transfer.reference)
+            .bind(transfer.amount);
+        insert
+            .execute(&mut *transaction)
+            .await
+            .map_err(database_down)?;
         pause(trouble.hold).await;
         trouble.crash_at("before-commit");
         let response = match trouble.commit_alone {
-            false => self.store.commit(transaction, claim.completion(transfer.response())?).await?,
-            true => transaction.commit().await.map(|()| transfer.response()).map_err(database_down)?,
+            false => {
+                self.store
+                    .commit(transaction, claim.completion(transfer.response())?)
+                    .await?
+            }
+            true => transaction
+                .commit()
+                .await
+                .map(|()| transfer.response())
+                .map_err(database_down)?,
         };
         trouble.crash_at("after-commit");
         Ok(response)
     }
 
     pub async fn count(&self, owner: String, reference: String) -> Result<i64, Refusal> {
-        let count = sqlx::query_scalar("SELECT count(*) FROM transfers WHERE owner = $1 AND reference = $2");
-        count.bind(owner).bind(reference).fetch_one(self.pool().await?).await.map_err(database_down)
+        let count = sqlx::query_scalar(
+            "SELECT count(*) FROM transfers WHERE owner = $1 AND reference = $2",
+        );
+        count
+            .bind(owner)
+            .bind(reference)
+            .fetch_one(self.pool().await?)
+            .await
+            .map_err(database_down)
     }
 }

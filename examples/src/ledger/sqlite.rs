@@ -37,14 +37,26 @@ impl Books {
     ) -> Result<Response, Refusal> {
         let store = self.store.clone();
         let work = move |mut db: Connection| {
-            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate).map_err(database_down)?;
-            let row = (&transfer.id, &transfer.owner, &transfer.reference, transfer.amount);
-            transaction.execute("INSERT INTO transfers VALUES (?1, ?2, ?3, ?4)", row).map_err(database_down)?;
+            let transaction = db
+                .transaction_with_behavior(TransactionBehavior::Immediate)
+                .map_err(database_down)?;
+            let row = (
+                &transfer.id,
+                &transfer.owner,
+                &transfer.reference,
+                transfer.amount,
+            );
+            transaction
+                .execute("INSERT INTO transfers VALUES (?1, ?2, ?3, ?4)", row)
+                .map_err(database_down)?;
             std::thread::sleep(trouble.hold);
             trouble.crash_at("before-commit");
             let response = match trouble.commit_alone {
                 false => store.commit(transaction, claim.completion(transfer.response())?)?,
-                true => transaction.commit().map(|()| transfer.response()).map_err(database_down)?,
+                true => transaction
+                    .commit()
+                    .map(|()| transfer.response())
+                    .map_err(database_down)?,
             };
             trouble.crash_at("after-commit");
             Ok(response)
@@ -54,6 +66,10 @@ impl Books {
 
     pub async fn count(&self, owner: String, reference: String) -> Result<i64, Refusal> {
         let count = "SELECT count(*) FROM transfers WHERE owner = ?1 AND reference = ?2";
-        self.with(move |db| db.query_row(count, [owner, reference], |row| row.get(0)).map_err(database_down)).await
+        self.with(move |db| {
+            db.query_row(count, [owner, reference], |row| row.get(0))
+                .map_err(database_down)
+        })
+        .await
     }
 }

@@ -19,16 +19,26 @@ pub fn axum_routes(lookups: Arc<Lookups>) -> axum::Router {
 
     let create = async |State(app): App, who: Who, body: Bytes| {
         Ok::<_, Rejection>(match app.create(&who, &body).await? {
-            (created, Some(url)) => (StatusCode::CREATED, [(header::LOCATION, url)], Json(created)).into_response(),
+            (created, Some(url)) => (
+                StatusCode::CREATED,
+                [(header::LOCATION, url)],
+                Json(created),
+            )
+                .into_response(),
             (joined, None) => Json(joined).into_response(),
         })
     };
-    let status =
-        async |app: App, who: Who, Path(id): Path<String>| app.status(&who, &id).map(Json).map_err(Rejection::from);
+    let status = async |app: App, who: Who, Path(id): Path<String>| {
+        app.status(&who, &id).map(Json).map_err(Rejection::from)
+    };
     let fipe = async |app: App, who: Who| app.fipe(&who).map(Json).map_err(Rejection::from);
     let balance = async |app: App, who: Who| Json(app.wallets.balance(&who));
-    let set_balance =
-        async |app: App, who: Who, body: Bytes| app.wallets.set(&who, &body).map(Json).map_err(Rejection::from);
+    let set_balance = async |app: App, who: Who, body: Bytes| {
+        app.wallets
+            .set(&who, &body)
+            .map(Json)
+            .map_err(Rejection::from)
+    };
     let nothing = async || Rejection::from(not_found());
 
     Router::new()
@@ -53,15 +63,23 @@ pub fn actix_routes(lookups: Arc<Lookups>, config: &mut actix_web::web::ServiceC
 
     let create = async |app: App, who: Who, body: Bytes| {
         Ok::<_, Rejection>(match app.into_inner().create(&who, &body).await? {
-            (created, Some(url)) => HttpResponse::Created().insert_header(("location", url)).json(created),
+            (created, Some(url)) => HttpResponse::Created()
+                .insert_header(("location", url))
+                .json(created),
             (joined, None) => HttpResponse::Ok().json(joined),
         })
     };
-    let status = async |app: App, who: Who, id: Path<String>| app.status(&who, &id).map(Json).map_err(Rejection::from);
+    let status = async |app: App, who: Who, id: Path<String>| {
+        app.status(&who, &id).map(Json).map_err(Rejection::from)
+    };
     let fipe = async |app: App, who: Who| app.fipe(&who).map(Json).map_err(Rejection::from);
     let balance = async |app: App, who: Who| Json(app.wallets.balance(&who));
-    let set_balance =
-        async |app: App, who: Who, body: Bytes| app.wallets.set(&who, &body).map(Json).map_err(Rejection::from);
+    let set_balance = async |app: App, who: Who, body: Bytes| {
+        app.wallets
+            .set(&who, &body)
+            .map(Json)
+            .map_err(Rejection::from)
+    };
 
     config
         .app_data(Data::from(lookups))
@@ -71,5 +89,7 @@ pub fn actix_routes(lookups: Arc<Lookups>, config: &mut actix_web::web::ServiceC
         .route("/v1/fipe/tabela", post().to(fipe))
         .route("/v1/saldo", get().to(balance))
         .route("/v1/saldo", put().to(set_balance))
-        .default_service(to(async || Err::<HttpResponse, Rejection>(not_found().into())));
+        .default_service(to(async || {
+            Err::<HttpResponse, Rejection>(not_found().into())
+        }));
 }

@@ -30,12 +30,19 @@ struct Seen {
 impl Steps {
     /// Nothing seen yet.
     pub fn new(clock: impl Clock) -> Self {
-        Self { clock: Arc::new(clock), seen: Arc::default() }
+        Self {
+            clock: Arc::new(clock),
+            seen: Arc::default(),
+        }
     }
 
     pub(super) fn of(&self, caller: &Caller) -> Value {
         let (seen, owner) = (self.seen.lock(), owner(caller));
-        let lately = |times: &HashMap<_, _>| times.get(&owner).is_some_and(|time| self.clock.now().since(*time) < WEEK);
+        let lately = |times: &HashMap<_, _>| {
+            times
+                .get(&owner)
+                .is_some_and(|time| self.clock.now().since(*time) < WEEK)
+        };
         let waited = caller.get("api_key").and_then(|key| seen.told.get(key)?.1);
         json!({ "IDEMPOTENCIA": lately(&seen.replayed) && !lately(&seen.unkeyed), "LIMITE_429": waited == Some(true) })
     }
@@ -43,12 +50,22 @@ impl Steps {
 
 impl Observer for Steps {
     fn observe(&self, event: &Event<'_>) {
-        let [Some(environment), Some(account), Some(key), Some(method), Some(path)] =
-            ["environment", "account", "api_key", "method", "path"].map(|name| event.attribute(name))
+        let [
+            Some(environment),
+            Some(account),
+            Some(key),
+            Some(method),
+            Some(path),
+        ] = ["environment", "account", "api_key", "method", "path"]
+            .map(|name| event.attribute(name))
         else {
             return;
         };
-        let (mut seen, now, owner) = (self.seen.lock(), self.clock.now(), format!("{environment}.{account}"));
+        let (mut seen, now, owner) = (
+            self.seen.lock(),
+            self.clock.now(),
+            format!("{environment}.{account}"),
+        );
         let priced = method == "POST" && PRICED.contains(&path);
         match (event.kind(), event.retry_after()) {
             (EventKind::Identified, _) if path != "/etapas" => {

@@ -8,7 +8,10 @@ fn chaos(arguments: &str) -> (bool, String) {
         .args(arguments.split(' '))
         .output()
         .unwrap();
-    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    (
+        output.status.success(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
 }
 
 #[test]
@@ -21,12 +24,18 @@ fn ledger_charges_once_through_kills_freezes_and_restarts() {
 #[test]
 fn audit_fails_when_completion_is_outside_the_transaction() {
     let (passed, report) = chaos("ledger-sqlite --commit-alone");
-    assert!(!passed && report.contains("charged twice") && !report.contains(" 0 charged twice"), "{report}");
+    assert!(
+        !passed && report.contains("charged twice") && !report.contains(" 0 charged twice"),
+        "{report}"
+    );
 }
 
 #[test]
 #[ignore = "needs a server: run `cargo xtask test`"]
 fn frozen_or_unheard_store_loses_nothing_and_a_wiped_one_shows_its_loss() {
     let (passed, report) = chaos("redis-frozen postgres-lost-replies redis-wiped");
-    assert!(passed && report.matches(" 0 keys run twice").count() == 2, "{report}");
+    assert!(
+        passed && report.matches(" 0 keys run twice").count() == 2,
+        "{report}"
+    );
 }

@@ -20,14 +20,27 @@ async fn post(app: &Router, path: &str, key: Option<&str>, body: &str) -> Respon
     send(app, Request::post(path), key, body).await
 }
 
-async fn send(app: &Router, request: axum::http::request::Builder, key: Option<&str>, body: &str) -> Response<String> {
-    let request =
-        request.header("authorization", "Bearer live.standard.acme.k1").header("content-type", "application/json");
-    let request = key.into_iter().fold(request, |request, key| request.header("idempotency-key", key));
+async fn send(
+    app: &Router,
+    request: axum::http::request::Builder,
+    key: Option<&str>,
+    body: &str,
+) -> Response<String> {
+    let request = request
+        .header("authorization", "Bearer live.standard.acme.k1")
+        .header("content-type", "application/json");
+    let request = key.into_iter().fold(request, |request, key| {
+        request.header("idempotency-key", key)
+    });
     let request = request
         .extension(ConnectInfo(std::net::SocketAddr::from(([127, 0, 0, 1], 1))))
         .body(Body::from(body.to_owned()));
-    let (parts, body) = app.clone().call(request.unwrap()).await.unwrap().into_parts();
+    let (parts, body) = app
+        .clone()
+        .call(request.unwrap())
+        .await
+        .unwrap()
+        .into_parts();
     Response::from_parts(
         parts,
         String::from_utf8(axum::body::to_bytes(body, usize::MAX).await.unwrap().into()).unwrap(),
@@ -36,7 +49,11 @@ async fn send(app: &Router, request: axum::http::request::Builder, key: Option<&
 
 /// `policy` in front of a handler that answers everything with a new id.
 fn behind(policy: &str, store: impl catraca::Store) -> Router {
-    let gate =
-        catraca_examples::lookups::gate(Catraca::builder(store)).policy(policy.parse().unwrap()).build().unwrap();
-    Router::new().fallback(async || uuid::Uuid::new_v4().to_string()).layer(gate.layer())
+    let gate = catraca_examples::lookups::gate(Catraca::builder(store))
+        .policy(policy.parse().unwrap())
+        .build()
+        .unwrap();
+    Router::new()
+        .fallback(async || uuid::Uuid::new_v4().to_string())
+        .layer(gate.layer())
 }

@@ -11,8 +11,13 @@ const TICK: Duration = Duration::from_micros(1);
 
 fn start(policy: &str, time: &str) -> (ManualClock, axum::Router) {
     let clock = ManualClock::new();
-    clock.set(Timestamp::from_unix_micros(time.parse::<jiff::Timestamp>().unwrap().as_microsecond() as u64));
-    (clock.clone(), behind(policy, MemoryStore::builder().clock(clock).build()))
+    clock.set(Timestamp::from_unix_micros(
+        time.parse::<jiff::Timestamp>().unwrap().as_microsecond() as u64,
+    ));
+    (
+        clock.clone(),
+        behind(policy, MemoryStore::builder().clock(clock).build()),
+    )
 }
 
 #[tokio::test]
@@ -26,7 +31,11 @@ async fn each_contract_keeps_a_key_for_just_its_retention() {
     ];
     for (policy, path, days) in cases {
         let (clock, app) = start(policy, "2030-01-01T00:00:00Z");
-        let id = async || post(&app, path, Some("order-0001"), r#"{"deliveryId":"d1"}"#).await.into_body();
+        let id = async || {
+            post(&app, path, Some("order-0001"), r#"{"deliveryId":"d1"}"#)
+                .await
+                .into_body()
+        };
         let first = id().await;
         clock.advance(Duration::from_secs(days * 86_400) - TICK);
         assert_eq!(id().await, first, "{path}");
@@ -40,7 +49,10 @@ async fn crm_lowers_its_batch_limit_on_the_announced_date() {
     let (clock, app) = start(crm::POLICY, "2098-12-31T23:59:59.999999Z");
     for wanted in [["10", "9"], ["8", "6"]] {
         let answer = post(&app, "/crm/contacts/batch/upsert", None, "{}").await;
-        assert_eq!(["ratelimit-limit", "ratelimit-remaining"].map(|name| &answer.headers()[name]), wanted);
+        assert_eq!(
+            ["ratelimit-limit", "ratelimit-remaining"].map(|name| &answer.headers()[name]),
+            wanted
+        );
         clock.advance(TICK);
     }
 }
@@ -49,7 +61,13 @@ async fn crm_lowers_its_batch_limit_on_the_announced_date() {
 async fn studio_allows_ten_checks_until_midnight_in_sao_paulo() {
     let (clock, app) = start(studio::POLICY, "2030-06-01T20:59:00-03:00");
     let check = async |number: u32| {
-        post(&app, "/conferencias", Some(&format!("check-{number:04}")), r#"{"produtoId":"p"}"#).await
+        post(
+            &app,
+            "/conferencias",
+            Some(&format!("check-{number:04}")),
+            r#"{"produtoId":"p"}"#,
+        )
+        .await
     };
     for number in 0..10 {
         assert_eq!(check(number).await.status(), 200);
@@ -68,16 +86,29 @@ async fn studio_judges_a_client_by_its_last_seven_days() {
     let clock = ManualClock::new();
     clock.set(SystemTime::now().into());
     let steps = studio::Steps::new(clock.clone());
-    let builder = catraca_axum::Catraca::builder(MemoryStore::builder().clock(clock.clone()).build());
-    let gate = studio::gate(builder, steps.clone()).policy(studio::POLICY.parse().unwrap()).build().unwrap();
+    let builder =
+        catraca_axum::Catraca::builder(MemoryStore::builder().clock(clock.clone()).build());
+    let gate = studio::gate(builder, steps.clone())
+        .policy(studio::POLICY.parse().unwrap())
+        .build()
+        .unwrap();
     let app = studio::routes(steps).layer(gate.layer());
-    let behaves =
-        async || send(&app, Request::get("/etapas"), None, "").await.body().contains(r#""IDEMPOTENCIA":true"#);
+    let behaves = async || {
+        send(&app, Request::get("/etapas"), None, "")
+            .await
+            .body()
+            .contains(r#""IDEMPOTENCIA":true"#)
+    };
 
     assert_eq!(post(&app, "/galerias", None, "{}").await.status(), 400);
     clock.advance(Duration::from_secs(86_400));
     for _ in 0..2 {
-        assert_eq!(post(&app, "/galerias", Some("order-0001"), "{}").await.status(), 201);
+        assert_eq!(
+            post(&app, "/galerias", Some("order-0001"), "{}")
+                .await
+                .status(),
+            201
+        );
     }
     for (days, wanted) in [(0, false), (6, true), (1, false)] {
         clock.advance(Duration::from_secs(days * 86_400));

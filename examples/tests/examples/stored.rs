@@ -17,17 +17,36 @@ const POLICY: &str = "headers = 'draft-8'
 
 /// The first time, this writes. After that it must find what it wrote.
 async fn history(store: impl Store + Clone) -> (String, bool, u32, bool) {
-    let answer = post(&behind(POLICY, store.clone()), "/pay?a=1", Some("order-0001"), r#"{"b":2,"a":1}"#).await;
+    let answer = post(
+        &behind(POLICY, store.clone()),
+        "/pay?a=1",
+        Some("order-0001"),
+        r#"{"b":2,"a":1}"#,
+    )
+    .await;
     let keys = Idempotency::new(store);
     let done = keys
-        .run_once(&Key::new("acme", "done").fingerprint("x"), |claim| async move { Ok::<_, Error>(claim.attempt()) })
+        .run_once(
+            &Key::new("acme", "done").fingerprint("x"),
+            |claim| async move { Ok::<_, Error>(claim.attempt()) },
+        )
         .await
         .unwrap();
     let unknown = Key::new("acme", "unknown");
-    let was_unknown = matches!(keys.inspect(&unknown).await.unwrap(), KeyState::Unknown { attempt: 1, .. });
-    keys.run_once::<(), _, _>(&unknown, |_| async { Err(Error::Lost) }).await.unwrap_err();
+    let was_unknown = matches!(
+        keys.inspect(&unknown).await.unwrap(),
+        KeyState::Unknown { attempt: 1, .. }
+    );
+    keys.run_once::<(), _, _>(&unknown, |_| async { Err(Error::Lost) })
+        .await
+        .unwrap_err();
     let replayed = answer.headers().contains_key("idempotent-replayed") && done.replayed;
-    (answer.headers()["ratelimit"].to_str().unwrap().into(), replayed, done.value, was_unknown)
+    (
+        answer.headers()["ratelimit"].to_str().unwrap().into(),
+        replayed,
+        done.value,
+        was_unknown,
+    )
 }
 
 async fn opens_whole(store: impl Store + Clone) {
@@ -38,7 +57,11 @@ async fn opens_whole(store: impl Store + Clone) {
 #[tokio::test]
 async fn sqlite_file_of_schema_1_opens_whole() {
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("copy.db"), include_bytes!("fixtures/sqlite-1.db")).unwrap();
+    std::fs::write(
+        folder.path().join("copy.db"),
+        include_bytes!("fixtures/sqlite-1.db"),
+    )
+    .unwrap();
     opens_whole(
         SqliteStore::builder(folder.path().join("copy.db"))
             .namespace("golden")
@@ -56,7 +79,12 @@ async fn postgres_dump_of_schema_1_opens_whole() {
     let server = Postgres::start().unwrap();
     Postgres::sql_at(&server.url(), include_str!("fixtures/postgres-1.sql")).unwrap();
     opens_whole(
-        PostgresStore::builder(&server.url()).namespace("golden").clock(ManualClock::new()).connect().await.unwrap(),
+        PostgresStore::builder(&server.url())
+            .namespace("golden")
+            .clock(ManualClock::new())
+            .connect()
+            .await
+            .unwrap(),
     )
     .await;
 }

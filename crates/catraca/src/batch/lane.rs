@@ -49,12 +49,20 @@ impl<B: Backend> Lane<B> {
             if answered > 1 {
                 self.let_callers_return(answered).await;
             }
-            if let Some(sweeper) = self.sweeper.as_mut().filter(|sweeper| sweeper.due <= Instant::now()) {
+            if let Some(sweeper) = self
+                .sweeper
+                .as_mut()
+                .filter(|sweeper| sweeper.due <= Instant::now())
+            {
                 // Calls wait behind a sweep, so one that hangs must count as the store's silence.
                 let began = Instant::now();
                 self.shared.queue.lock().stalled_since.get_or_insert(began);
                 let swept = timeout(OVERTIME * 4, self.backend.sweep(sweeper.cursor)).await;
-                self.shared.queue.lock().stalled_since.take_if(|since| *since == began && swept.is_ok());
+                self.shared
+                    .queue
+                    .lock()
+                    .stalled_since
+                    .take_if(|since| *since == began && swept.is_ok());
                 sweeper.advance(swept.ok().and_then(Result::ok));
             }
         }
@@ -96,7 +104,9 @@ impl<B: Backend> Lane<B> {
                 return None;
             }
             // Lanes overlap only if each leaves the others their share.
-            let share = (queue.calls.len() + queue.in_flight).div_ceil(self.shared.lanes).clamp(MIN_SHARE, MAX_BATCH);
+            let share = (queue.calls.len() + queue.in_flight)
+                .div_ceil(self.shared.lanes)
+                .clamp(MIN_SHARE, MAX_BATCH);
             let count = queue.calls.len().min(share);
             waiting.extend(queue.calls.drain(..count));
             if !queue.calls.is_empty() {
@@ -104,7 +114,10 @@ impl<B: Backend> Lane<B> {
             }
         }
         let now = Instant::now();
-        let mut batch = (Vec::with_capacity(waiting.len()), Vec::with_capacity(waiting.len()));
+        let mut batch = (
+            Vec::with_capacity(waiting.len()),
+            Vec::with_capacity(waiting.len()),
+        );
         for (op, call) in waiting {
             // The cap keeps one slow round trip from ruling out every later call.
             if now + self.round_trip.min(call.patience.length / 2) >= call.patience.deadline {
@@ -118,14 +131,32 @@ impl<B: Backend> Lane<B> {
 
     async fn serve(&mut self, ops: Vec<BoundOp>, calls: Vec<Call>) {
         let (started, ops) = (Instant::now(), Arc::new(ops));
-        self.shared.queue.lock().stalled_since.get_or_insert(started);
-        let last_deadline = calls.iter().map(|call| call.patience.deadline).fold(started, Instant::max);
-        let silent =
-            |_| Err(StoreError::new(StoreErrorKind::Timeout, "the store did not answer").with_possible_write());
+        self.shared
+            .queue
+            .lock()
+            .stalled_since
+            .get_or_insert(started);
+        let last_deadline = calls
+            .iter()
+            .map(|call| call.patience.deadline)
+            .fold(started, Instant::max);
+        let silent = |_| {
+            Err(
+                StoreError::new(StoreErrorKind::Timeout, "the store did not answer")
+                    .with_possible_write(),
+            )
+        };
         let Round { answers, stalled } =
-            match timeout_at(last_deadline + OVERTIME, self.backend.run(&ops)).await.unwrap_or_else(silent) {
+            match timeout_at(last_deadline + OVERTIME, self.backend.run(&ops))
+                .await
+                .unwrap_or_else(silent)
+            {
                 Ok(round) => round,
-                Err(error) => return calls.into_iter().for_each(|call| drop(call.reply.send(Err(error.clone())))),
+                Err(error) => {
+                    return calls
+                        .into_iter()
+                        .for_each(|call| drop(call.reply.send(Err(error.clone()))));
+                }
             };
         let now = Instant::now();
         self.round_trip = now - started;
@@ -136,7 +167,9 @@ impl<B: Backend> Lane<B> {
             match answer {
                 Some(answer) => drop(call.reply.send(answer)),
                 None if self.blocked.len() < MAX_BLOCKED => self.blocked.push((op.clone(), call)),
-                None => drop(call.reply.send(Err(overloaded("too many calls are waiting for a lock in the store")))),
+                None => drop(call.reply.send(Err(overloaded(
+                    "too many calls are waiting for a lock in the store",
+                )))),
             }
         }
     }

@@ -22,7 +22,13 @@ struct Cell {
 impl Loaded {
     /// Every key of `ops`, as absent and unlocked.
     pub fn for_ops<'a>(ops: impl IntoIterator<Item = &'a BoundOp>) -> Self {
-        Self { cells: ops.into_iter().flat_map(BoundOp::keys).map(|key| (*key, Cell::default())).collect() }
+        Self {
+            cells: ops
+                .into_iter()
+                .flat_map(BoundOp::keys)
+                .map(|key| (*key, Cell::default()))
+                .collect(),
+        }
     }
 
     /// Distinct, and in the one order in which every process locks.
@@ -31,12 +37,21 @@ impl Loaded {
     }
 
     pub fn set(&mut self, key: CellKey, value: Option<Vec<u8>>, locked: bool) {
-        self.cells.insert(key, Cell { value, locked, write: None });
+        self.cells.insert(
+            key,
+            Cell {
+                value,
+                locked,
+                write: None,
+            },
+        );
     }
 
     pub fn value(&self, key: CellKey) -> Option<&[u8]> {
         let cell = self.cells.get(&key)?;
-        cell.write.as_ref().map_or(cell.value.as_deref(), Write::value)
+        cell.write
+            .as_ref()
+            .map_or(cell.value.as_deref(), Write::value)
     }
 
     /// Applies `op` on top of those before it. It is blocked if it would write without holding all its locks.
@@ -45,7 +60,12 @@ impl Loaded {
             Ok(applied) => applied,
             Err(error) => return Some(Err(error)),
         };
-        if !writes.is_empty() && !op.keys().iter().all(|key| self.cells.get(key).is_some_and(|cell| cell.locked)) {
+        if !writes.is_empty()
+            && !op
+                .keys()
+                .iter()
+                .all(|key| self.cells.get(key).is_some_and(|cell| cell.locked))
+        {
             return None;
         }
         for write in writes {

@@ -30,13 +30,22 @@ impl Sweeper {
     pub fn new(every: Duration) -> Self {
         let every = every.clamp(Duration::from_millis(1), Duration::from_secs(86_400));
         // A random start, or processes that restart often would sweep only the first keys.
-        Self { due: Instant::now() + every, cursor: uuid::Uuid::new_v4().into_bytes().into(), every }
+        Self {
+            due: Instant::now() + every,
+            cursor: uuid::Uuid::new_v4().into_bytes().into(),
+            every,
+        }
     }
 
     /// Hurries while a tenth or more of the table has expired.
     pub fn advance(&mut self, swept: Option<Swept>) {
         let mut pause = self.every;
-        if let Some(Swept { seen, deleted, last }) = swept {
+        if let Some(Swept {
+            seen,
+            deleted,
+            last,
+        }) = swept
+        {
             let start = CellKey::from([0; 16]);
             let wrapped = seen < SWEEP_ROWS && self.cursor != start;
             self.cursor = last.filter(|_| seen == SWEEP_ROWS).unwrap_or(start);

@@ -34,7 +34,13 @@ pub struct IdempotencyBuilder {
 impl IdempotencyBuilder {
     pub(super) fn new(store: Box<dyn Store>) -> Self {
         let deadline = Duration::from_secs(2);
-        Self { store, terms: Terms::default(), deadline, max_running: 10_000, observers: Observers::default() }
+        Self {
+            store,
+            terms: Terms::default(),
+            deadline,
+            max_running: 10_000,
+            observers: Observers::default(),
+        }
     }
 
     /// How long a result is kept after it was recorded. The default is 24 hours.
@@ -69,7 +75,10 @@ impl IdempotencyBuilder {
 
     /// The most claims and jobs at one time. Further ones are refused as overload. The default is 10,000.
     pub fn max_running(self, max_running: usize) -> Self {
-        Self { max_running, ..self }
+        Self {
+            max_running,
+            ..self
+        }
     }
 
     /// How long one store call may take. The default is 2 seconds.
@@ -105,6 +114,8 @@ impl IdempotencyBuilder {
 
 impl fmt::Debug for IdempotencyBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("IdempotencyBuilder").field("terms", &self.terms).finish_non_exhaustive()
+        f.debug_struct("IdempotencyBuilder")
+            .field("terms", &self.terms)
+            .finish_non_exhaustive()
     }
 }

@@ -72,8 +72,18 @@ impl Claim {
         started: Instant,
         keeper: oneshot::Sender<Ending>,
     ) -> Self {
-        let state = Mutex::new(State { keeper: Some(keeper), mark: Mark::None });
-        Self(Arc::new(Attempt { key, terms, owner, number, started, state }))
+        let state = Mutex::new(State {
+            keeper: Some(keeper),
+            mark: Mark::None,
+        });
+        Self(Arc::new(Attempt {
+            key,
+            terms,
+            owner,
+            number,
+            started,
+            state,
+        }))
     }
 
     /// Counts from 1. Above 1, an earlier attempt may have had its effect.
@@ -111,7 +121,10 @@ impl Claim {
     ///
     /// As for [`complete`](Self::complete).
     pub async fn abandon(self) -> Result<(), Error> {
-        self.end(KeyAction::Abandon { owner: self.0.owner }).await
+        self.end(KeyAction::Abandon {
+            owner: self.0.owner,
+        })
+        .await
     }
 
     /// Prepares `result`, as JSON, to be committed with the application's own transaction.
@@ -120,23 +133,33 @@ impl Claim {
     ///
     /// The result cannot be written as JSON.
     pub fn completion<T: Serialize>(self, result: T) -> Result<Completion<T>, Error> {
-        let json =
-            serde_json::to_vec(&result).map_err(|error| Error::invalid(format!("the result is not JSON: {error}")))?;
+        let json = serde_json::to_vec(&result)
+            .map_err(|error| Error::invalid(format!("the result is not JSON: {error}")))?;
         self.completion_of(Some(&json), result)
     }
 
     pub(super) fn take_keeper(&self, mark: Mark) -> Result<oneshot::Sender<Ending>, Error> {
         let mut state = self.0.state.lock();
-        let keeper =
-            state.keeper.take().ok_or_else(|| Error::invalid("this claim has ended: a key is completed once"))?;
+        let keeper = state
+            .keeper
+            .take()
+            .ok_or_else(|| Error::invalid("this claim has ended: a key is completed once"))?;
         state.mark = mark;
         Ok(keeper)
     }
 
     /// The action is on its way when this returns, whether or not the future is awaited.
     fn end(&self, action: KeyAction) -> impl Future<Output = Result<(), Error>> + use<> {
-        let recorded = self.take_keeper(Mark::Ended).map(|keeper| tell(keeper, Some(action)));
-        async move { if recorded?.await? == Settled::Lost { Err(Error::Lost) } else { Ok(()) } }
+        let recorded = self
+            .take_keeper(Mark::Ended)
+            .map(|keeper| tell(keeper, Some(action)));
+        async move {
+            if recorded?.await? == Settled::Lost {
+                Err(Error::Lost)
+            } else {
+                Ok(())
+            }
+        }
     }
 }
 
@@ -184,5 +207,8 @@ pub(super) fn tell(
 }
 
 pub(super) fn runtime_gone() -> StoreError {
-    StoreError::new(StoreErrorKind::Unavailable, "the runtime stopped before the key was recorded: drain it first")
+    StoreError::new(
+        StoreErrorKind::Unavailable,
+        "the runtime stopped before the key was recorded: drain it first",
+    )
 }

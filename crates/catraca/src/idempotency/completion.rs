@@ -25,9 +25,21 @@ pub struct Completion<T> {
 
 #[doc(hidden)]
 impl Claim {
-    pub fn completion_of<T>(&self, bytes: Option<&[u8]>, result: T) -> Result<Completion<T>, Error> {
-        let (action, keeper) = (self.0.terms.complete(self.0.owner, bytes), self.take_keeper(Mark::Uncommitted)?);
-        Ok(Completion { claim: self.share(), action, keeper, result })
+    pub fn completion_of<T>(
+        &self,
+        bytes: Option<&[u8]>,
+        result: T,
+    ) -> Result<Completion<T>, Error> {
+        let (action, keeper) = (
+            self.0.terms.complete(self.0.owner, bytes),
+            self.take_keeper(Mark::Uncommitted)?,
+        );
+        Ok(Completion {
+            claim: self.share(),
+            action,
+            keeper,
+            result,
+        })
     }
 }
 
@@ -44,14 +56,22 @@ impl<T> Completion<T> {
     }
 
     /// The write that completes `record`, if this attempt still owns it.
-    pub fn fence(&self, namespace: &Namespace, record: Option<&[u8]>, now: Timestamp) -> Result<Write, Error> {
+    pub fn fence(
+        &self,
+        namespace: &Namespace,
+        record: Option<&[u8]>,
+        now: Timestamp,
+    ) -> Result<Write, Error> {
         let attempt = &self.claim.0;
         // Within the first lease nobody can have taken the record over and removed it.
         if record.is_none() && attempt.started.elapsed() < attempt.terms.lease {
             return Err(Self::other_database());
         }
         let (outcome, mut writes) = self.bind(namespace).apply(|_| record, now)?;
-        writes.pop().filter(|_| outcome.0 == Reply::Settled(Settled::Applied)).ok_or(Error::Lost)
+        writes
+            .pop()
+            .filter(|_| outcome.0 == Reply::Settled(Settled::Applied))
+            .ok_or(Error::Lost)
     }
 
     pub fn other_database() -> Error {
@@ -72,7 +92,13 @@ impl<T> Completion<T> {
     pub fn failed(self, cause: Error) -> impl Future<Output = Result<T, Error>> {
         let attempt = &self.claim.0;
         attempt.state.lock().mark = Mark::Ended;
-        let (released, result) = (tell(self.keeper, Some(attempt.terms.release(attempt.owner, true))), self.result);
+        let (released, result) = (
+            tell(
+                self.keeper,
+                Some(attempt.terms.release(attempt.owner, true)),
+            ),
+            self.result,
+        );
         async move {
             match (released.await, cause) {
                 (Ok(Settled::Completed), Error::Store(_)) => Ok(result),
@@ -85,6 +111,8 @@ impl<T> Completion<T> {
 
 impl<T> fmt::Debug for Completion<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Completion").field("key", &self.claim.0.key).finish_non_exhaustive()
+        f.debug_struct("Completion")
+            .field("key", &self.claim.0.key)
+            .finish_non_exhaustive()
     }
 }

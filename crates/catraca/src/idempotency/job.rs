@@ -59,12 +59,22 @@ impl Idempotency {
     /// # Errors
     ///
     /// The id is above 1,024 bytes, or the store failed.
-    pub async fn start_job<'a>(&self, identity: impl Into<Subject<'a>>, id: &str) -> Result<Started, Error> {
+    pub async fn start_job<'a>(
+        &self,
+        identity: impl Into<Subject<'a>>,
+        id: &str,
+    ) -> Result<Started, Error> {
         if id.len() > MAX_ID_BYTES {
-            return Err(Error::invalid(format!("a job's id can be at most {MAX_ID_BYTES} bytes")));
+            return Err(Error::invalid(format!(
+                "a job's id can be at most {MAX_ID_BYTES} bytes"
+            )));
         }
         let key = Key::of_kind("job", identity.into().parts().iter().copied());
-        let terms = Terms { retention: Duration::ZERO, on_unknown: OnUnknown::TakeOver, ..self.0.terms.clone() };
+        let terms = Terms {
+            retention: Duration::ZERO,
+            on_unknown: OnUnknown::TakeOver,
+            ..self.0.terms.clone()
+        };
         match self.ask(&key, terms, id.to_owned()).await? {
             Ok(claim) => Ok(Started::New(Job(claim))),
             Err(ClaimReply::InProgress { job }) => Ok(Started::Running(job)),

@@ -33,7 +33,12 @@ impl Keeper {
     pub async fn run(self, job: String, caller: oneshot::Sender<Grant>) {
         let started = Instant::now();
         let claim = self.terms.claim(&self.key, self.owner, job);
-        let attempt = match self.inner.link.call(Request::Key(&self.key.name, &claim)).await {
+        let attempt = match self
+            .inner
+            .link
+            .call(Request::Key(&self.key.name, &claim))
+            .await
+        {
             Ok(Reply::Claim(ClaimReply::Claimed { attempt })) => attempt,
             Ok(Reply::Claim(other)) => return drop(caller.send(Ok(Err(other)))),
             Ok(_) => return drop(caller.send(Err(wrong_reply()))),
@@ -43,14 +48,26 @@ impl Keeper {
                 drop(caller.send(Err(error)));
                 if uncertain {
                     // The claim may have landed, or may yet, with nobody to run it.
-                    self.record(&self.terms.release(self.owner, true), None, Instant::now() + self.terms.lease).await;
+                    self.record(
+                        &self.terms.release(self.owner, true),
+                        None,
+                        Instant::now() + self.terms.lease,
+                    )
+                    .await;
                 }
                 return;
             }
         };
 
         let (sender, ending) = oneshot::channel();
-        let claim = Claim::new(self.key, self.terms.clone(), self.owner, attempt, started, sender);
+        let claim = Claim::new(
+            self.key,
+            self.terms.clone(),
+            self.owner,
+            attempt,
+            started,
+            sender,
+        );
         if let Err(Ok(Ok(unwanted))) = caller.send(Ok(Ok(claim))) {
             drop(unwanted.withdraw());
         }
@@ -64,16 +81,25 @@ impl Keeper {
 
     async fn finish(&self, ending: oneshot::Receiver<Ending>, last_renewal: Instant) {
         let (action, reply) = match ending.await {
-            Ok(Ending { action: Some(action), reply }) => (action, Some(reply)),
+            Ok(Ending {
+                action: Some(action),
+                reply,
+            }) => (action, Some(reply)),
             Ok(Ending { action: None, .. }) => return,
             // Dropped, perhaps by a panic. The effect may have happened, so the key is not released.
             Err(_) => (KeyAction::Abandon { owner: self.owner }, None),
         };
         let completing = matches!(action, KeyAction::Complete { .. });
         // Only a result is worth holding the key for. After one lease anything else comes about by itself.
-        let give_up = if completing { last_renewal.max(Instant::now()) } else { Instant::now() } + self.terms.lease;
+        let give_up = if completing {
+            last_renewal.max(Instant::now())
+        } else {
+            Instant::now()
+        } + self.terms.lease;
         match (self.record(&action, reply, give_up).await, action) {
-            (Some(Settled::Applied), KeyAction::Abandon { .. }) => self.report(EventKind::Abandoned),
+            (Some(Settled::Applied), KeyAction::Abandon { .. }) => {
+                self.report(EventKind::Abandoned)
+            }
             (Some(Settled::Lost) | None, _) if completing => self.report(EventKind::Lost),
             _ => {}
         }
@@ -101,7 +127,10 @@ impl Keeper {
 
     /// Never ends: after its last renewal the attempt may still finish.
     async fn heartbeat(&self, last_renewal: Instant) {
-        let renew = KeyAction::Renew { owner: self.owner, lease: micros(self.terms.lease) };
+        let renew = KeyAction::Renew {
+            owner: self.owner,
+            lease: micros(self.terms.lease),
+        };
         let mut pause = self.terms.lease / 3;
         loop {
             sleep(pause).await;
@@ -118,7 +147,12 @@ impl Keeper {
     }
 
     async fn send(&self, action: &KeyAction) -> Result<Settled, StoreError> {
-        match self.inner.link.insist(Request::Key(&self.key.name, action)).await {
+        match self
+            .inner
+            .link
+            .insist(Request::Key(&self.key.name, action))
+            .await
+        {
             Ok(Reply::Settled(settled)) => Ok(settled),
             Ok(_) => Err(wrong_reply()),
             Err(error) => Err(error),
@@ -127,7 +161,9 @@ impl Keeper {
     }
 
     fn report(&self, kind: EventKind) {
-        self.inner.observers.observe(&Event::new(kind, self.terms.rule.as_deref(), None));
+        self.inner
+            .observers
+            .observe(&Event::new(kind, self.terms.rule.as_deref(), None));
     }
 
     fn report_failure(&self, error: &StoreError) {

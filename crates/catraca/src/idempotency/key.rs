@@ -24,12 +24,18 @@ impl Key {
     /// `scope` says whose key it is. Equal keys of different scopes are unrelated.
     pub fn new<'a>(scope: impl Into<Subject<'a>>, key: &str) -> Self {
         let scope = scope.into();
-        Self { is_empty: key.is_empty(), ..Self::of_kind("key", scope.parts().iter().copied().chain([key])) }
+        Self {
+            is_empty: key.is_empty(),
+            ..Self::of_kind("key", scope.parts().iter().copied().chain([key]))
+        }
     }
 
     /// What the request asks for. The same key with another fingerprint is [`KeyReused`](crate::Error::KeyReused).
     pub fn fingerprint(self, request: impl AsRef<[u8]>) -> Self {
-        Self { fingerprint: digest("fingerprint", [request.as_ref()]), ..self }
+        Self {
+            fingerprint: digest("fingerprint", [request.as_ref()]),
+            ..self
+        }
     }
 
     /// Keys of different kinds never meet.
@@ -44,12 +50,18 @@ impl Key {
 
     pub(super) fn downstream(&self) -> String {
         let digest = digest("downstream", [&self.name[..], &self.fingerprint[..]]);
-        uuid::Builder::from_custom_bytes(std::array::from_fn(|index| digest[index])).into_uuid().to_string()
+        uuid::Builder::from_custom_bytes(std::array::from_fn(|index| digest[index]))
+            .into_uuid()
+            .to_string()
     }
 }
 
 impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Key({:08x}..)", u32::from_be_bytes(std::array::from_fn(|index| self.name[index])))
+        write!(
+            f,
+            "Key({:08x}..)",
+            u32::from_be_bytes(std::array::from_fn(|index| self.name[index]))
+        )
     }
 }

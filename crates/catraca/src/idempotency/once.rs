@@ -46,7 +46,11 @@ impl Idempotency {
     /// # Errors
     ///
     /// The work's own error, or one of [`claim`](Self::claim)'s.
-    pub async fn run_once<T, E, F>(&self, key: &Key, work: impl FnOnce(Claim) -> F) -> Result<Once<T>, E>
+    pub async fn run_once<T, E, F>(
+        &self,
+        key: &Key,
+        work: impl FnOnce(Claim) -> F,
+    ) -> Result<Once<T>, E>
     where
         T: Serialize + DeserializeOwned + Send + 'static,
         E: From<Error> + Send + 'static,
@@ -55,13 +59,21 @@ impl Idempotency {
         let claim = match self.claim(key).await? {
             Claimed::New(claim) => claim,
             Claimed::Replay(json) => {
-                let unreadable = |error| Error::invalid(format!("the key's result is not of this type: {error}"));
-                return Ok(Once { value: serde_json::from_slice(&json).map_err(unreadable)?, replayed: true });
+                let unreadable = |error| {
+                    Error::invalid(format!("the key's result is not of this type: {error}"))
+                };
+                return Ok(Once {
+                    value: serde_json::from_slice(&json).map_err(unreadable)?,
+                    replayed: true,
+                });
             }
         };
         let work = work(claim.share());
         match tokio::spawn(async move { record(claim, work.await).await }).await {
-            Ok(result) => result.map(|value| Once { value, replayed: false }),
+            Ok(result) => result.map(|value| Once {
+                value,
+                replayed: false,
+            }),
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             Err(_) => Err(Error::from(runtime_gone()).into()),
         }
@@ -71,10 +83,14 @@ impl Idempotency {
 /// The caller gets the result even if recording fails, since the effect has happened. The observer hears of it.
 async fn record<T: Serialize, E: From<Error>>(claim: Claim, result: Result<T, E>) -> Result<T, E> {
     match (claim.mark(), result) {
-        (Mark::Uncommitted, Ok(_)) => Err(Error::invalid("a completion was made but never committed").into()),
+        (Mark::Uncommitted, Ok(_)) => {
+            Err(Error::invalid("a completion was made but never committed").into())
+        }
         (Mark::Uncommitted | Mark::Ended, result) => result,
         (_, Ok(value)) => {
-            let _ = claim.finish(serde_json::to_vec(&value).ok().as_deref()).await;
+            let _ = claim
+                .finish(serde_json::to_vec(&value).ok().as_deref())
+                .await;
             Ok(value)
         }
         (_, Err(error)) => {

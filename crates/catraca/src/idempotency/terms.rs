@@ -46,13 +46,25 @@ impl Default for Terms {
 impl Terms {
     /// Names the setting that is out of range.
     pub fn validate(&self) -> Result<(), (&'static str, Error)> {
-        for (name, length) in [("retention", self.retention), ("lease", self.lease), ("max_run", self.max_run)] {
+        for (name, length) in [
+            ("retention", self.retention),
+            ("lease", self.lease),
+            ("max_run", self.max_run),
+        ] {
             if !(Duration::from_millis(1)..=MAX_PERIOD).contains(&length) {
-                return Err((name, Error::invalid(format!("`{name}` must be from 1 ms to 10 years, not {length:?}"))));
+                return Err((
+                    name,
+                    Error::invalid(format!(
+                        "`{name}` must be from 1 ms to 10 years, not {length:?}"
+                    )),
+                ));
             }
         }
         if self.max_result > MAX_RESULT_BYTES {
-            return Err(("max_result", Error::invalid("`max_result` can be at most 16 MiB")));
+            return Err((
+                "max_result",
+                Error::invalid("`max_result` can be at most 16 MiB"),
+            ));
         }
         Ok(())
     }
@@ -61,18 +73,35 @@ impl Terms {
         // A heartbeat does not write the record, so the record must outlive the longest run from the start.
         let keep = micros(self.retention.max(self.max_run + self.lease));
         let hold = self.on_unknown == OnUnknown::Hold;
-        KeyAction::Claim { owner, fingerprint: key.fingerprint, lease: micros(self.lease), keep, hold, job }
+        KeyAction::Claim {
+            owner,
+            fingerprint: key.fingerprint,
+            lease: micros(self.lease),
+            keep,
+            hold,
+            job,
+        }
     }
 
     pub(super) fn keepable(&self, result: Option<&[u8]>) -> Option<Arc<[u8]>> {
-        result.filter(|result| result.len() <= self.max_result).map(Arc::from)
+        result
+            .filter(|result| result.len() <= self.max_result)
+            .map(Arc::from)
     }
 
     pub(super) fn complete(&self, owner: OwnerToken, result: Option<&[u8]>) -> KeyAction {
-        KeyAction::Complete { owner, result: self.keepable(result), retention: micros(self.retention) }
+        KeyAction::Complete {
+            owner,
+            result: self.keepable(result),
+            retention: micros(self.retention),
+        }
     }
 
     pub(super) fn release(&self, owner: OwnerToken, undo: bool) -> KeyAction {
-        KeyAction::Release { owner, lease: micros(self.lease), undo }
+        KeyAction::Release {
+            owner,
+            lease: micros(self.lease),
+            undo,
+        }
     }
 }

@@ -33,7 +33,13 @@ pub struct LimiterBuilder {
 impl LimiterBuilder {
     pub(super) fn new(store: Box<dyn Store>) -> Self {
         let deadline = Duration::from_millis(500);
-        Self { store, fallback: None, deadline, cache_denials: true, observers: Observers::default() }
+        Self {
+            store,
+            fallback: None,
+            deadline,
+            cache_denials: true,
+            observers: Observers::default(),
+        }
     }
 
     /// How long one store call may take. The default is 500 ms.
@@ -43,13 +49,19 @@ impl LimiterBuilder {
 
     /// The store for limits with [`OnStoreFailure::Local`](crate::OnStoreFailure::Local).
     pub fn fallback(self, store: impl Store) -> Self {
-        Self { fallback: Some(Box::new(store)), ..self }
+        Self {
+            fallback: Some(Box::new(store)),
+            ..self
+        }
     }
 
     /// Whether a denied check is denied again without asking the store, for a second at most. A reset or refund
     /// through another limiter can take that long to show. It is on by default.
     pub fn cache_denials(self, cache_denials: bool) -> Self {
-        Self { cache_denials, ..self }
+        Self {
+            cache_denials,
+            ..self
+        }
     }
 
     /// Adds an observer.
@@ -69,7 +81,9 @@ impl LimiterBuilder {
     pub(super) fn finish(self) -> Limiter {
         Limiter(Arc::new(Inner {
             counters: Counters::new(self.store, self.deadline, self.cache_denials, false),
-            fallback: self.fallback.map(|store| Counters::new(store, self.deadline, false, true)),
+            fallback: self
+                .fallback
+                .map(|store| Counters::new(store, self.deadline, false, true)),
             observers: self.observers,
         }))
     }
@@ -77,6 +91,8 @@ impl LimiterBuilder {
 
 impl fmt::Debug for LimiterBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LimiterBuilder").field("deadline", &self.deadline).finish_non_exhaustive()
+        f.debug_struct("LimiterBuilder")
+            .field("deadline", &self.deadline)
+            .finish_non_exhaustive()
     }
 }

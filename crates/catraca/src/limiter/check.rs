@@ -37,13 +37,21 @@ where
 {
     #[inline(always)]
     pub fn new(limiter: &'l Limiter, charges: C, later: M) -> Self {
-        Self { limiter, unasked: Some((charges, later)), later: None }
+        Self {
+            limiter,
+            unasked: Some((charges, later)),
+            later: None,
+        }
     }
 
     /// Writing to `out` in place of returning a decision lets the caller keep its own in registers.
     #[cold]
     #[inline(never)]
-    fn poll_into(&mut self, out: &mut Decision, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_into(
+        &mut self,
+        out: &mut Decision,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
         if let Some((charges, later)) = self.unasked.take() {
             if let Some(decision) = self.limiter.check_and_report_now(charges.as_ref(), None) {
                 *out = decision;
@@ -51,8 +59,14 @@ where
             }
             self.later = Some(Box::pin(later(self.limiter, charges)));
         }
-        let later = self.later.as_mut().expect("a check is not polled after it has ended");
-        later.as_mut().poll(context).map_ok(|decision| *out = decision)
+        let later = self
+            .later
+            .as_mut()
+            .expect("a check is not polled after it has ended");
+        later
+            .as_mut()
+            .poll(context)
+            .map_ok(|decision| *out = decision)
     }
 }
 

@@ -35,7 +35,11 @@ struct Denial {
 impl Denials {
     pub fn new() -> Self {
         let versions = std::array::from_fn(|_| 0.into());
-        Self { secret: uuid::Uuid::new_v4().into_bytes(), cache: OnceLock::new(), versions }
+        Self {
+            secret: uuid::Uuid::new_v4().into_bytes(),
+            cache: OnceLock::new(),
+            versions,
+        }
     }
 
     fn counter(&self, ask: &Ask<'_>) -> (u128, &AtomicU64) {
@@ -66,13 +70,26 @@ impl Denials {
         let Denial { decision, asked } = self.cache.get()?.get(&key)?;
         let (real_age, wait) = (asked.0.elapsed(), decision.retry_after()?);
         let age = now.map_or(real_age, |now| now.since(asked.1));
-        let refusing = decision.limits().iter().filter(|limit| limit.verdict() == Verdict::Denied);
-        let unchanged = refusing.map(|limit| limit.next_unit_after()).fold(wait, Duration::min);
-        if real_age >= LONGEST || age >= unchanged.min(LONGEST) || now.is_some_and(|now| now < asked.1) {
+        let refusing = decision
+            .limits()
+            .iter()
+            .filter(|limit| limit.verdict() == Verdict::Denied);
+        let unchanged = refusing
+            .map(|limit| limit.next_unit_after())
+            .fold(wait, Duration::min);
+        if real_age >= LONGEST
+            || age >= unchanged.min(LONGEST)
+            || now.is_some_and(|now| now < asked.1)
+        {
             return None;
         }
         let aged = decision.limits().iter().map(|limit| {
-            limit.revised(limit.verdict(), limit.level().map_waits(|wait| wait.saturating_sub(micros(age))))
+            limit.revised(
+                limit.verdict(),
+                limit
+                    .level()
+                    .map_waits(|wait| wait.saturating_sub(micros(age))),
+            )
         });
         Some(Decision::of(decision.decided_at() + age, aged))
     }
@@ -80,6 +97,12 @@ impl Denials {
     /// Ages count from the answer, so that no wait that is served is too short.
     pub fn insert(&self, key: u128, decision: &Decision) {
         let cache = self.cache.get_or_init(|| moka::sync::Cache::new(CAPACITY));
-        cache.insert(key, Denial { decision: decision.clone(), asked: (Instant::now(), decision.decided_at()) });
+        cache.insert(
+            key,
+            Denial {
+                decision: decision.clone(),
+                asked: (Instant::now(), decision.decided_at()),
+            },
+        );
     }
 }

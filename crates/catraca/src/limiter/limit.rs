@@ -48,7 +48,13 @@ impl Limit {
     /// The quota is out of range, or its settings contradict each other.
     pub fn new(name: &str, quota: Quota) -> Result<Self, Error> {
         let (name, schedule) = (Arc::new(RuleName::new(name)), quota.schedule()?);
-        Ok(Self { name, schedule, change: None, shadow: false, on_store_failure: OnStoreFailure::Open })
+        Ok(Self {
+            name,
+            schedule,
+            change: None,
+            shadow: false,
+            on_store_failure: OnStoreFailure::Open,
+        })
     }
 
     /// The same limit under another quota, and without any dated change.
@@ -57,7 +63,12 @@ impl Limit {
     ///
     /// As for [`Limit::new`].
     pub fn with_quota(&self, quota: Quota) -> Result<Self, Error> {
-        Ok(Self { name: self.name.clone(), schedule: quota.schedule()?, change: None, ..*self })
+        Ok(Self {
+            name: self.name.clone(),
+            schedule: quota.schedule()?,
+            change: None,
+            ..*self
+        })
     }
 
     /// Puts `quota` in force from `time` on the store's clock.
@@ -66,7 +77,10 @@ impl Limit {
     ///
     /// As for [`Limit::new`].
     pub fn change_at(self, time: impl Into<Timestamp>, quota: Quota) -> Result<Self, Error> {
-        Ok(Self { change: Some((time.into(), quota.schedule()?)), ..self })
+        Ok(Self {
+            change: Some((time.into(), quota.schedule()?)),
+            ..self
+        })
     }
 
     /// In shadow, a limit is counted and reported but refuses nothing.
@@ -76,7 +90,10 @@ impl Limit {
 
     /// The default is to fail open.
     pub fn on_store_failure(self, on_store_failure: OnStoreFailure) -> Self {
-        Self { on_store_failure, ..self }
+        Self {
+            on_store_failure,
+            ..self
+        }
     }
 
     /// The name, which is part of each counter's key.
@@ -87,20 +104,37 @@ impl Limit {
     /// One unit of this limit for `subject`.
     #[inline]
     pub fn of<'a>(&'a self, subject: impl Into<Subject<'a>>) -> Charge<'a> {
-        Charge { limit: self, subject: subject.into(), cost: 1 }
+        Charge {
+            limit: self,
+            subject: subject.into(),
+            cost: 1,
+        }
     }
 
     #[doc(hidden)]
     #[inline]
     pub fn rate_at(&self, now: Timestamp) -> (Rate, Span) {
-        self.steady_rate().map_or_else(|| self.scheduled_rate_at(now), |rate| (rate, Span::ALWAYS))
+        self.steady_rate()
+            .map_or_else(|| self.scheduled_rate_at(now), |rate| (rate, Span::ALWAYS))
     }
 
     fn scheduled_rate_at(&self, now: Timestamp) -> (Rate, Span) {
         let (schedule, span) = match &self.change {
             None => return self.schedule.at(now),
-            Some((time, _)) if now < *time => (&self.schedule, Span { until: time.as_unix_micros(), ..Span::ALWAYS }),
-            Some((time, later)) => (later, Span { from: time.as_unix_micros(), ..Span::ALWAYS }),
+            Some((time, _)) if now < *time => (
+                &self.schedule,
+                Span {
+                    until: time.as_unix_micros(),
+                    ..Span::ALWAYS
+                },
+            ),
+            Some((time, later)) => (
+                later,
+                Span {
+                    from: time.as_unix_micros(),
+                    ..Span::ALWAYS
+                },
+            ),
         };
         let (rate, valid) = schedule.at(now);
         (rate, valid.intersect(span))
@@ -116,12 +150,19 @@ impl Limit {
     }
 
     pub(super) fn changes_at(&self) -> Option<Timestamp> {
-        self.change.as_ref().map(|(time, _)| *time).filter(|_| !self.shadow)
+        self.change
+            .as_ref()
+            .map(|(time, _)| *time)
+            .filter(|_| !self.shadow)
     }
 
     /// A shadow limit must not fail a check, whatever it was told.
     pub(super) fn failure_mode(&self) -> OnStoreFailure {
-        if self.shadow { OnStoreFailure::Open } else { self.on_store_failure }
+        if self.shadow {
+            OnStoreFailure::Open
+        } else {
+            self.on_store_failure
+        }
     }
 
     pub(super) fn is_shadow(&self) -> bool {
@@ -148,8 +189,16 @@ impl<'a> Charge<'a> {
 
     #[inline]
     pub(super) fn ask(&self, rate: Rate) -> Ask<'_> {
-        let demand = Demand { rate, cost: self.cost, shadow: self.limit.shadow };
-        Ask { rule: &self.limit.name, subject: self.subject.parts(), demand }
+        let demand = Demand {
+            rate,
+            cost: self.cost,
+            shadow: self.limit.shadow,
+        };
+        Ask {
+            rule: &self.limit.name,
+            subject: self.subject.parts(),
+            demand,
+        }
     }
 
     #[inline]

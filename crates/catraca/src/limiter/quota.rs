@@ -52,7 +52,13 @@ impl Quota {
     }
 
     const fn of(count: u64, period: Period) -> Self {
-        Self { count, period, algorithm: None, burst: None, time_zone: None }
+        Self {
+            count,
+            period,
+            algorithm: None,
+            burst: None,
+            time_zone: None,
+        }
     }
 
     /// `count` in any one second.
@@ -82,27 +88,42 @@ impl Quota {
 
     /// A sliding window, which is the default.
     pub fn sliding(self) -> Self {
-        Self { algorithm: Some(Algorithm::Sliding), ..self }
+        Self {
+            algorithm: Some(Algorithm::Sliding),
+            ..self
+        }
     }
 
     /// Even pacing: a unit comes back every `period / count`, and up to the [burst](Self::burst) can be saved.
     pub fn gcra(self) -> Self {
-        Self { algorithm: Some(Algorithm::Gcra), ..self }
+        Self {
+            algorithm: Some(Algorithm::Gcra),
+            ..self
+        }
     }
 
     /// The most that GCRA admits at once. The default is the count. It implies [`gcra`](Self::gcra).
     pub fn burst(self, burst: u64) -> Self {
-        Self { burst: Some(burst), ..self }
+        Self {
+            burst: Some(burst),
+            ..self
+        }
     }
 
     /// A count that starts again at each multiple of the period since the Unix epoch.
     pub fn fixed(self) -> Self {
-        Self { algorithm: Some(Algorithm::Fixed), ..self }
+        Self {
+            algorithm: Some(Algorithm::Fixed),
+            ..self
+        }
     }
 
     /// A count that starts again each calendar day or month in this IANA time zone.
     pub fn time_zone(self, name: &str) -> Self {
-        Self { time_zone: Some(name.into()), ..self }
+        Self {
+            time_zone: Some(name.into()),
+            ..self
+        }
     }
 
     /// The units in one period.
@@ -121,7 +142,9 @@ impl Quota {
     pub(super) fn schedule(&self) -> Result<Schedule, Error> {
         let limit = self.count;
         if limit.max(self.burst.unwrap_or(0)) > MAX_LIMIT {
-            return Err(Error::invalid(format!("a quota's count and burst can be at most {MAX_LIMIT}")));
+            return Err(Error::invalid(format!(
+                "a quota's count and burst can be at most {MAX_LIMIT}"
+            )));
         }
         let calendar = self.time_zone.is_some() || self.period == Period::Month;
         let implied = match (calendar, self.burst) {
@@ -142,11 +165,19 @@ impl Quota {
         let zone = self.time_zone.as_deref();
         let period = match self.period {
             Period::Month => return Schedule::calendar(limit, CalendarUnit::Month, zone),
-            Period::Length(DAY) if calendar => return Schedule::calendar(limit, CalendarUnit::Day, zone),
-            Period::Length(_) if calendar => return Err(Error::invalid("a time zone needs a quota per day or month")),
-            Period::Length(period) if (Duration::from_micros(1)..=MAX_PERIOD).contains(&period) => period,
+            Period::Length(DAY) if calendar => {
+                return Schedule::calendar(limit, CalendarUnit::Day, zone);
+            }
+            Period::Length(_) if calendar => {
+                return Err(Error::invalid("a time zone needs a quota per day or month"));
+            }
+            Period::Length(period) if (Duration::from_micros(1)..=MAX_PERIOD).contains(&period) => {
+                period
+            }
             Period::Length(period) => {
-                return Err(Error::invalid(format!("a period must be from 1 microsecond to 10 years, not {period:?}")));
+                return Err(Error::invalid(format!(
+                    "a period must be from 1 microsecond to 10 years, not {period:?}"
+                )));
             }
         };
         let window = micros(period + Duration::from_nanos(999));
@@ -161,10 +192,14 @@ impl Quota {
         let (nanos, burst) = (period.as_nanos() as u64, self.burst.unwrap_or(self.count));
         let (interval, lost) = (nanos / self.count, nanos % self.count);
         if lost > nanos / 1001 {
-            return Err(Error::invalid("GCRA cannot keep within 0.1% of so high a rate: use a sliding window"));
+            return Err(Error::invalid(
+                "GCRA cannot keep within 0.1% of so high a rate: use a sliding window",
+            ));
         }
         if interval.saturating_mul(burst.max(1)) > MAX_DEBT_NANOS {
-            return Err(Error::invalid("a GCRA burst must come back within 100 days: use a sliding window"));
+            return Err(Error::invalid(
+                "a GCRA burst must come back within 100 days: use a sliding window",
+            ));
         }
         Ok(Rate::Gcra { burst, interval })
     }
@@ -175,22 +210,40 @@ impl FromStr for Quota {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let bad = |why| Error::invalid(format!("cannot read the quota {text:?}: {why}; write it like \"120/1m\""));
+        let bad = |why| {
+            Error::invalid(format!(
+                "cannot read the quota {text:?}: {why}; write it like \"120/1m\""
+            ))
+        };
         let lower = text.to_lowercase();
         let halves = lower.split_once('/').or_else(|| lower.split_once(" per "));
         let (count, period) = halves.ok_or_else(|| bad("it needs a count and a period"))?;
-        let count = count.trim().replace('_', "").parse().map_err(|_| bad("the count is not a whole number"))?;
-        if text.trim_end().strip_suffix('M').is_some_and(|rest| !rest.ends_with(char::is_alphabetic)) {
+        let count = count
+            .trim()
+            .replace('_', "")
+            .parse()
+            .map_err(|_| bad("the count is not a whole number"))?;
+        if text
+            .trim_end()
+            .strip_suffix('M')
+            .is_some_and(|rest| !rest.ends_with(char::is_alphabetic))
+        {
             return Err(bad("`M` could be minutes or months"));
         }
         let period = period.trim();
-        let period = if period.starts_with(char::is_alphabetic) { format!("1{period}") } else { period.to_owned() };
-        let span: jiff::Span = period.parse().map_err(|_| bad("the period is not a length of time"))?;
+        let period = if period.starts_with(char::is_alphabetic) {
+            format!("1{period}")
+        } else {
+            period.to_owned()
+        };
+        let span: jiff::Span = period
+            .parse()
+            .map_err(|_| bad("the period is not a length of time"))?;
         if span.fieldwise() == jiff::Span::new().months(1) {
             return Ok(Self::per_month(count));
         }
-        let length =
-            Self::length_of(span).ok_or_else(|| bad("give one month, or a period in weeks or shorter units"))?;
+        let length = Self::length_of(span)
+            .ok_or_else(|| bad("give one month, or a period in weeks or shorter units"))?;
         Ok(Self::new(count, length))
     }
 }
@@ -202,7 +255,12 @@ impl std::fmt::Display for Quota {
             Period::Month => write!(f, "{}/month", self.count),
             Period::Length(DAY) => write!(f, "{}/day", self.count),
             Period::Length(length) => {
-                write!(f, "{}/{:#}", self.count, SignedDuration::try_from(length).unwrap_or(SignedDuration::MAX))
+                write!(
+                    f,
+                    "{}/{:#}",
+                    self.count,
+                    SignedDuration::try_from(length).unwrap_or(SignedDuration::MAX)
+                )
             }
         }?;
         match (&self.time_zone, self.burst, self.algorithm) {
@@ -223,8 +281,14 @@ impl Quota {
     pub fn stretched(self, longer: impl FnOnce(Duration) -> Duration) -> Self {
         match (self.period, &self.time_zone) {
             (Period::Length(length), None) => {
-                let algorithm = self.algorithm.filter(|algorithm| *algorithm != Algorithm::Fixed);
-                Self { period: Period::Length(longer(length)), algorithm, ..self }
+                let algorithm = self
+                    .algorithm
+                    .filter(|algorithm| *algorithm != Algorithm::Fixed);
+                Self {
+                    period: Period::Length(longer(length)),
+                    algorithm,
+                    ..self
+                }
             }
             _ => self,
         }
@@ -232,7 +296,9 @@ impl Quota {
 
     /// Counts a day as 24 hours, and refuses months, years and the past.
     pub fn length_of(span: jiff::Span) -> Option<Duration> {
-        let length: SignedDuration = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;
+        let length: SignedDuration = span
+            .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+            .ok()?;
         length.try_into().ok()
     }
 }

@@ -21,11 +21,27 @@ pub(super) struct Item {
 
 impl Receipt {
     pub(super) fn new(charges: &[Charge<'_>], decision: &Decision, local: bool) -> Self {
-        let items = charges.iter().zip(decision.limits()).filter_map(|(charge, status)| {
-            let subject = charge.subject.parts().iter().map(|part| (*part).to_owned()).collect();
-            Some(Item { stamp: status.stamp()?, limit: charge.limit.clone(), subject, cost: charge.cost })
-        });
-        Self { items: items.collect(), local }
+        let items = charges
+            .iter()
+            .zip(decision.limits())
+            .filter_map(|(charge, status)| {
+                let subject = charge
+                    .subject
+                    .parts()
+                    .iter()
+                    .map(|part| (*part).to_owned())
+                    .collect();
+                Some(Item {
+                    stamp: status.stamp()?,
+                    limit: charge.limit.clone(),
+                    subject,
+                    cost: charge.cost,
+                })
+            });
+        Self {
+            items: items.collect(),
+            local,
+        }
     }
 
     /// Keeps only the charges of the limits whose name passes `keep`.
@@ -36,6 +52,8 @@ impl Receipt {
 
 impl fmt::Debug for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map().entries(self.items.iter().map(|item| (item.limit.name(), item.cost))).finish()
+        f.debug_map()
+            .entries(self.items.iter().map(|item| (item.limit.name(), item.cost)))
+            .finish()
     }
 }

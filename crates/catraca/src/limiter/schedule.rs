@@ -9,7 +9,11 @@ use crate::Error;
 #[derive(Clone, Debug)]
 pub(super) enum Schedule {
     Steady(Rate),
-    Calendar { limit: u64, unit: CalendarUnit, zone: TimeZone },
+    Calendar {
+        limit: u64,
+        unit: CalendarUnit,
+        zone: TimeZone,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -20,7 +24,9 @@ pub(super) enum CalendarUnit {
 
 impl Schedule {
     pub fn calendar(limit: u64, unit: CalendarUnit, zone: Option<&str>) -> Result<Self, Error> {
-        let zone = zone.map_or(Ok(TimeZone::UTC), TimeZone::get).map_err(|error| Error::invalid(error.to_string()))?;
+        let zone = zone
+            .map_or(Ok(TimeZone::UTC), TimeZone::get)
+            .map_err(|error| Error::invalid(error.to_string()))?;
         Ok(Self::Calendar { limit, unit, zone })
     }
 
@@ -28,8 +34,20 @@ impl Schedule {
         match self {
             Self::Steady(rate) => (*rate, Span::ALWAYS),
             Self::Calendar { limit, unit, zone } => {
-                let (start, end) = unit.around(now, zone).expect("every Timestamp is far inside jiff's range");
-                (Rate::Calendar { limit: *limit, start, end }, Span { from: start, until: end })
+                let (start, end) = unit
+                    .around(now, zone)
+                    .expect("every Timestamp is far inside jiff's range");
+                (
+                    Rate::Calendar {
+                        limit: *limit,
+                        start,
+                        end,
+                    },
+                    Span {
+                        from: start,
+                        until: end,
+                    },
+                )
             }
         }
     }
@@ -53,6 +71,9 @@ impl CalendarUnit {
         if end <= now {
             (start, end) = (end, midnight(next(next(first)?)?)?);
         }
-        Ok((start.min(now).as_microsecond().max(0) as u64, end.as_microsecond() as u64))
+        Ok((
+            start.min(now).as_microsecond().max(0) as u64,
+            end.as_microsecond() as u64,
+        ))
     }
 }

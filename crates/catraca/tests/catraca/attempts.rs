@@ -1,6 +1,8 @@
 use std::time::Duration;
 
-use catraca::{Claimed, Error, EventKind, Idempotency, Key, KeyState, OnUnknown, Once, StoreErrorKind};
+use catraca::{
+    Claimed, Error, EventKind, Idempotency, Key, KeyState, OnUnknown, Once, StoreErrorKind,
+};
 use tokio::time::{sleep, timeout};
 
 use crate::rig::{Fault, Heard, Switched, secs};
@@ -15,7 +17,11 @@ async fn run(keys: &Idempotency, name: &str, seconds: u64) -> Result<Once<u32>, 
 }
 
 async fn hang_up(keys: &Idempotency, name: &str, seconds: u64) {
-    assert!(timeout(Duration::from_millis(1), run(keys, name, seconds)).await.is_err());
+    assert!(
+        timeout(Duration::from_millis(1), run(keys, name, seconds))
+            .await
+            .is_err()
+    );
 }
 
 fn is_overload<T>(result: Result<T, Error>) -> bool {
@@ -29,33 +35,66 @@ async fn work_outlives_its_caller_and_its_lease() {
     sleep(secs(500)).await;
     assert!(matches!(run(&keys, "k", 0).await, Err(Error::InProgress)));
     sleep(secs(101)).await;
-    assert!(matches!(run(&keys, "k", 0).await, Ok(Once { value: 1, replayed: true, .. })));
+    assert!(matches!(
+        run(&keys, "k", 0).await,
+        Ok(Once {
+            value: 1,
+            replayed: true,
+            ..
+        })
+    ));
 }
 
 #[tokio::test(start_paused = true)]
 async fn heartbeat_stops_at_the_longest_run_and_the_late_result_is_lost() {
     let heard = Heard::default();
-    let keys = Idempotency::builder(Switched::new()).max_run(secs(60)).observer(heard.clone()).build().unwrap();
+    let keys = Idempotency::builder(Switched::new())
+        .max_run(secs(60))
+        .observer(heard.clone())
+        .build()
+        .unwrap();
     hang_up(&keys, "k", 600).await;
     sleep(secs(91)).await;
     assert_eq!(run(&keys, "k", 0).await.unwrap().value, 2);
     sleep(secs(600)).await;
     assert_eq!(run(&keys, "k", 0).await.unwrap().value, 2);
-    assert_eq!(heard.take(), [EventKind::Claimed, EventKind::TookOver, EventKind::Lost, EventKind::Replayed]);
+    assert_eq!(
+        heard.take(),
+        [
+            EventKind::Claimed,
+            EventKind::TookOver,
+            EventKind::Lost,
+            EventKind::Replayed
+        ]
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn failure_or_panic_leaves_the_outcome_unknown_at_once() {
-    let keys = Idempotency::builder(Switched::new()).on_unknown(OnUnknown::Hold).build().unwrap();
-    let failed = keys.run_once(&Key::new("acme", "fails"), |_| async { Err::<u32, _>(Error::Lost) }).await;
+    let keys = Idempotency::builder(Switched::new())
+        .on_unknown(OnUnknown::Hold)
+        .build()
+        .unwrap();
+    let failed = keys
+        .run_once(&Key::new("acme", "fails"), |_| async {
+            Err::<u32, _>(Error::Lost)
+        })
+        .await;
     let panicking = keys.clone();
     let panicked = tokio::spawn(async move {
-        panicking.run_once::<u32, Error, _>(&Key::new("acme", "panics"), |_| async { panic!("on purpose") }).await
+        panicking
+            .run_once::<u32, Error, _>(&Key::new("acme", "panics"), |_| async {
+                panic!("on purpose")
+            })
+            .await
     });
     assert!(failed.is_err() && panicked.await.unwrap_err().is_panic());
     sleep(Duration::from_millis(1)).await;
     for name in ["fails", "panics"] {
-        assert!(matches!(run(&keys, name, 0).await, Err(Error::OutcomeUnknown)));
+        assert!(matches!(
+            run(&keys, name, 0).await,
+            Err(Error::OutcomeUnknown)
+        ));
     }
 }
 
@@ -67,7 +106,13 @@ async fn caller_gets_the_result_when_recording_fails_and_recording_is_retried() 
         switch.set(Fault::Fails(StoreErrorKind::Unavailable));
         Ok::<_, Error>(7)
     };
-    assert_eq!(keys.run_once(&Key::new("acme", "k"), work).await.unwrap().value, 7);
+    assert_eq!(
+        keys.run_once(&Key::new("acme", "k"), work)
+            .await
+            .unwrap()
+            .value,
+        7
+    );
     sleep(secs(20)).await;
     store.set(Fault::None);
     sleep(secs(2)).await;
@@ -77,24 +122,40 @@ async fn caller_gets_the_result_when_recording_fails_and_recording_is_retried() 
 #[tokio::test(start_paused = true)]
 async fn claim_whose_reply_is_lost_runs_nothing_and_does_not_lock_its_caller_out() {
     let store = Switched::new();
-    let keys = Idempotency::builder(store.clone()).on_unknown(OnUnknown::Hold).build().unwrap();
+    let keys = Idempotency::builder(store.clone())
+        .on_unknown(OnUnknown::Hold)
+        .build()
+        .unwrap();
     store.set(Fault::LosesReplies);
     assert!(matches!(run(&keys, "k", 0).await, Err(Error::Store(_))));
     store.set(Fault::None);
     sleep(secs(1)).await;
-    assert!(matches!(run(&keys, "k", 0).await, Ok(Once { value: 1, replayed: false, .. })));
+    assert!(matches!(
+        run(&keys, "k", 0).await,
+        Ok(Once {
+            value: 1,
+            replayed: false,
+            ..
+        })
+    ));
 }
 
 #[tokio::test(start_paused = true)]
 async fn running_work_is_capped_and_drained() {
-    let keys = Idempotency::builder(Switched::new()).max_running(2).build().unwrap();
+    let keys = Idempotency::builder(Switched::new())
+        .max_running(2)
+        .build()
+        .unwrap();
     hang_up(&keys, "short", 5).await;
     hang_up(&keys, "long", 50).await;
     assert!(is_overload(run(&keys, "third", 0).await));
     assert_eq!(keys.drain(secs(10)).await, 1);
     assert!(is_overload(run(&keys, "after", 0).await));
     assert_eq!(keys.drain(secs(100)).await, 0);
-    assert!(matches!(keys.inspect(&Key::new("acme", "long")).await, Ok(KeyState::Done { .. })));
+    assert!(matches!(
+        keys.inspect(&Key::new("acme", "long")).await,
+        Ok(KeyState::Done { .. })
+    ));
 }
 
 #[tokio::test(start_paused = true)]
@@ -103,12 +164,18 @@ async fn work_may_free_its_key_but_not_drop_its_completion() {
     keys.run_once(&key, |claim| claim.release()).await.unwrap();
     assert!(matches!(keys.claim(&key).await, Ok(Claimed::New(claim)) if claim.attempt() == 1));
 
-    let forgotten = keys.run_once(&Key::new("acme", "other"), |claim| async { claim.completion(1).map(|_| 1) }).await;
+    let forgotten = keys
+        .run_once(&Key::new("acme", "other"), |claim| async {
+            claim.completion(1).map(|_| 1)
+        })
+        .await;
     assert!(matches!(forgotten, Err(Error::Invalid(text)) if text.contains("never committed")));
 }
 
 #[tokio::test]
 async fn empty_key_is_an_error() {
     let keys = Idempotency::new(catraca_store_memory::MemoryStore::new());
-    assert!(matches!(keys.claim(&Key::new("mail", "")).await, Err(Error::Invalid(text)) if text.contains("empty")));
+    assert!(
+        matches!(keys.claim(&Key::new("mail", "")).await, Err(Error::Invalid(text)) if text.contains("empty"))
+    );
 }

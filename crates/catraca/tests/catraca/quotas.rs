@@ -7,13 +7,28 @@ use crate::rig::{Switched, secs};
 
 #[test]
 fn quotas_read_as_people_type_them() {
-    let spellings =
-        ["120/1m", "120/min", "120 / 1m", "120/minute", " 120 per Minute ", "120/60s", "1_20/1 min", "120/m"];
+    let spellings = [
+        "120/1m",
+        "120/min",
+        "120 / 1m",
+        "120/minute",
+        " 120 per Minute ",
+        "120/60s",
+        "1_20/1 min",
+        "120/m",
+    ];
     for text in spellings {
-        assert_eq!(text.parse::<Quota>().unwrap(), Quota::per_minute(120), "{text}");
+        assert_eq!(
+            text.parse::<Quota>().unwrap(),
+            Quota::per_minute(120),
+            "{text}"
+        );
     }
-    let others =
-        [("5/day", Quota::per_day(5)), ("5/month", Quota::per_month(5)), ("5/1h 30m", Quota::new(5, secs(5400)))];
+    let others = [
+        ("5/day", Quota::per_day(5)),
+        ("5/month", Quota::per_month(5)),
+        ("5/1h 30m", Quota::new(5, secs(5400))),
+    ];
     for (text, quota) in others {
         assert_eq!(text.parse::<Quota>().unwrap(), quota, "{text}");
     }
@@ -21,9 +36,20 @@ fn quotas_read_as_people_type_them() {
 
 #[test]
 fn unreadable_or_ambiguous_quota_is_refused_with_its_text() {
-    for text in
-        ["", "120", "/1m", "120/", "-1/1m", "1.000/1m", "1,000/1m", "120/1M", "120/60", "1/2 months", "1/year", "1/-1m"]
-    {
+    for text in [
+        "",
+        "120",
+        "/1m",
+        "120/",
+        "-1/1m",
+        "1.000/1m",
+        "1,000/1m",
+        "120/1M",
+        "120/60",
+        "1/2 months",
+        "1/year",
+        "1/-1m",
+    ] {
         let error = text.parse::<Quota>().unwrap_err().to_string();
         assert!(error.contains(&format!("{text:?}")), "{error}");
     }
@@ -53,10 +79,20 @@ fn quota_out_of_range_names_its_cause() {
 #[tokio::test(start_paused = true)]
 async fn check_past_a_stated_limit_is_refused_on_any_store() {
     let api = Limit::new("api", Quota::per_minute(100)).unwrap();
-    let (names, long): (Vec<_>, _) = ((0..17).map(|index| index.to_string()).collect(), "x".repeat(8193));
+    let (names, long): (Vec<_>, _) = (
+        (0..17).map(|index| index.to_string()).collect(),
+        "x".repeat(8193),
+    );
     let many: Vec<_> = names.iter().map(|name| api.of(name)).collect();
-    for limiter in [Limiter::new(Switched::new()), Limiter::new(catraca_store_memory::MemoryStore::new())] {
-        for (charges, cause) in [(&many[..], "at most 16"), (&[api.of(&long)], "8192"), (&[api.of("a"); 2], "twice")] {
+    for limiter in [
+        Limiter::new(Switched::new()),
+        Limiter::new(catraca_store_memory::MemoryStore::new()),
+    ] {
+        for (charges, cause) in [
+            (&many[..], "at most 16"),
+            (&[api.of(&long)], "8192"),
+            (&[api.of("a"); 2], "twice"),
+        ] {
             assert!(
                 matches!(limiter.check(charges).await, Err(Error::Invalid(text)) if text.contains(cause)),
                 "{cause}"
@@ -81,10 +117,15 @@ async fn waiting_takes_just_as_long_as_the_quota_needs() {
 async fn calendar_follows_the_stores_clock_and_not_ours() {
     // The store's clock is years from this machine's, and the limiter is not told.
     let store = Switched::new();
-    let (limiter, daily) =
-        (Limiter::new(store.clone()), Limit::new("daily", Quota::per_day(1).time_zone("UTC")).unwrap());
+    let (limiter, daily) = (
+        Limiter::new(store.clone()),
+        Limit::new("daily", Quota::per_day(1).time_zone("UTC")).unwrap(),
+    );
     tokio::time::advance(secs(3600)).await;
     assert!(limiter.check(daily.of("a")).await.unwrap().is_allowed());
-    assert_eq!(limiter.check(daily.of("a")).await.unwrap().retry_after(), Some(secs(23 * 3600)));
+    assert_eq!(
+        limiter.check(daily.of("a")).await.unwrap().retry_after(),
+        Some(secs(23 * 3600))
+    );
     assert_eq!(store.calls(), 3, "only the first check needs a second call");
 }

@@ -2,7 +2,9 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use catraca::{Clock, Event, EventKind, ManualClock, Observer, Store, StoreError, StoreErrorKind, Timestamp};
+use catraca::{
+    Clock, Event, EventKind, ManualClock, Observer, Store, StoreError, StoreErrorKind, Timestamp,
+};
 use catraca_core::{Op, Outcome, async_trait};
 use catraca_store_memory::MemoryStore;
 use tokio::time::Instant;
@@ -39,8 +41,14 @@ pub struct Switched {
 
 impl Switched {
     pub fn new() -> Self {
-        let store = MemoryStore::builder().clock(TokioClock(Instant::now())).build();
-        Self { store, fault: Arc::default(), calls: Arc::default() }
+        let store = MemoryStore::builder()
+            .clock(TokioClock(Instant::now()))
+            .build();
+        Self {
+            store,
+            fault: Arc::default(),
+            calls: Arc::default(),
+        }
     }
 
     pub fn set(&self, fault: Fault) {

@@ -25,17 +25,37 @@ pub async fn reset_restores_the_limit_and_voids_receipts(rig: Rig) {
         rig.limiter.reset(api.of("a")).await.unwrap();
         assert_eq!(rig.admitted(api.of("a"), 4).await, 3, "{}", api.name());
         rig.limiter.refund(receipt).await.unwrap();
-        assert_eq!((rig.remaining(api.of("a")).await, rig.remaining(api.of("b")).await), (0, 2), "{}", api.name());
+        assert_eq!(
+            (
+                rig.remaining(api.of("a")).await,
+                rig.remaining(api.of("b")).await
+            ),
+            (0, 2),
+            "{}",
+            api.name()
+        );
     }
 }
 
 pub async fn refund_gives_back_its_own_charge(rig: Rig) {
     for api in each_algorithm(10) {
-        let (first, second) = (spend(&rig, api.of("a").cost(2)).await, spend(&rig, api.of("a").cost(3)).await);
-        let (_, of_a_refusal) = rig.limiter.check_with_receipt(api.of("a").cost(6)).await.unwrap();
+        let (first, second) = (
+            spend(&rig, api.of("a").cost(2)).await,
+            spend(&rig, api.of("a").cost(3)).await,
+        );
+        let (_, of_a_refusal) = rig
+            .limiter
+            .check_with_receipt(api.of("a").cost(6))
+            .await
+            .unwrap();
         for (receipt, remaining) in [(of_a_refusal, 5), (first, 7), (second, 10)] {
             rig.limiter.refund(receipt).await.unwrap();
-            assert_eq!(rig.remaining(api.of("a")).await, remaining, "{}", api.name());
+            assert_eq!(
+                rig.remaining(api.of("a")).await,
+                remaining,
+                "{}",
+                api.name()
+            );
         }
     }
 }

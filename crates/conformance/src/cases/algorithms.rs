@@ -24,13 +24,23 @@ pub async fn sliding_window_gives_units_back_in_order(rig: Rig) {
     }
     let status = rig.check(api.of("a").cost(2)).await.limits()[0];
     assert_eq!((status.limit(), status.remaining()), (6, 0));
-    assert_eq!((status.next_unit_after(), status.retry_after(), status.full_after()), (secs(30), secs(40), secs(50)));
+    assert_eq!(
+        (
+            status.next_unit_after(),
+            status.retry_after(),
+            status.full_after()
+        ),
+        (secs(30), secs(40), secs(50))
+    );
     rig.clock.advance(secs(40));
     assert_eq!(rig.remaining(api.of("a")).await, 3);
 }
 
 pub async fn long_log_gives_a_unit_back_at_most_one_slice_late(rig: Rig) {
-    let (api, step) = (limit("api", Quota::new(300, secs(128))), Duration::from_millis(100));
+    let (api, step) = (
+        limit("api", Quota::new(300, secs(128))),
+        Duration::from_millis(100),
+    );
     for _ in 0..300 {
         assert!(rig.check(api.of("a")).await.is_allowed());
         rig.clock.advance(step);
@@ -45,7 +55,10 @@ pub async fn gcra_paces_after_its_burst(rig: Rig) {
     let api = limit("api", Quota::per_second(10).burst(3));
     assert_eq!(rig.admitted(api.of("a"), 5).await, 3);
     for _ in 0..3 {
-        assert_eq!(rig.check(api.of("a")).await.retry_after(), Some(Duration::from_millis(100)));
+        assert_eq!(
+            rig.check(api.of("a")).await.retry_after(),
+            Some(Duration::from_millis(100))
+        );
         rig.clock.advance(Duration::from_millis(100));
         assert_eq!(rig.admitted(api.of("a"), 2).await, 1);
     }
@@ -86,7 +99,10 @@ pub async fn calendar_month_ends_after_31_january(rig: Rig) {
     rig.clock.advance(secs(30 * 86_400));
     for days_left in [1, 28] {
         assert!(rig.check(monthly.of("a")).await.is_allowed());
-        assert_eq!(rig.check(monthly.of("a")).await.retry_after(), Some(secs(days_left * 86_400)));
+        assert_eq!(
+            rig.check(monthly.of("a")).await.retry_after(),
+            Some(secs(days_left * 86_400))
+        );
         rig.clock.advance(secs(days_left * 86_400));
     }
 }
@@ -105,7 +121,11 @@ pub async fn clock_that_steps_back_grants_nothing(rig: Rig) {
         rig.clock.rewind(secs(3600));
         assert_eq!(rig.admitted(api.of("a"), 3).await, 1, "{}", api.name());
         let wait = rig.check(api.of("a")).await.retry_after().unwrap();
-        assert!((secs(3600)..=secs(3660)).contains(&wait), "{}: {wait:?}", api.name());
+        assert!(
+            (secs(3600)..=secs(3660)).contains(&wait),
+            "{}: {wait:?}",
+            api.name()
+        );
         rig.clock.advance(secs(3600));
         assert_eq!(rig.admitted(api.of("a"), 1).await, 0, "{}", api.name());
         rig.clock.advance(secs(60));

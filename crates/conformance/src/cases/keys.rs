@@ -28,8 +28,10 @@ async fn replay(keys: &Idempotency, key: Key) -> Vec<u8> {
 pub async fn finished_key_replays_its_bytes(rig: Rig) {
     let keys = rig.keys().build().unwrap();
     for length in [0, 1, 256, 1 << 20] {
-        let (key, result) =
-            (Key::new("acme", &length.to_string()), (0..length).map(|byte| byte as u8).collect::<Vec<_>>());
+        let (key, result) = (
+            Key::new("acme", &length.to_string()),
+            (0..length).map(|byte| byte as u8).collect::<Vec<_>>(),
+        );
         claim(&keys, key).await.complete(&result).await.unwrap();
         assert!(replay(&keys, key).await == result, "{length} bytes");
     }
@@ -73,26 +75,47 @@ pub async fn abandoned_key_is_taken_over_with_the_next_attempt(rig: Rig) {
     let first = claim(&keys, key()).await;
     let downstream_key = first.downstream_key();
     first.abandon().await.unwrap();
-    assert!(matches!(keys.claim(&key().fingerprint("pay 6")).await, Err(Error::KeyReused)));
+    assert!(matches!(
+        keys.claim(&key().fingerprint("pay 6")).await,
+        Err(Error::KeyReused)
+    ));
     let second = claim(&keys, key()).await;
-    assert_eq!((second.attempt(), second.downstream_key()), (2, downstream_key));
+    assert_eq!(
+        (second.attempt(), second.downstream_key()),
+        (2, downstream_key)
+    );
 }
 
 pub async fn held_key_waits_for_an_operator(rig: Rig) {
     let keys = rig.keys().on_unknown(OnUnknown::Hold).build().unwrap();
     let running = claim(&keys, key()).await;
-    assert!(matches!(keys.resolve(&key(), b"early").await, Err(Error::InProgress)));
+    assert!(matches!(
+        keys.resolve(&key(), b"early").await,
+        Err(Error::InProgress)
+    ));
     assert!(matches!(keys.forget(&key()).await, Err(Error::InProgress)));
     rig.clock.advance(secs(3600));
-    assert!(matches!(keys.claim(&key()).await, Err(Error::OutcomeUnknown)));
-    assert!(matches!(keys.inspect(&key()).await, Ok(KeyState::Unknown { attempt: 1, .. })));
+    assert!(matches!(
+        keys.claim(&key()).await,
+        Err(Error::OutcomeUnknown)
+    ));
+    assert!(matches!(
+        keys.inspect(&key()).await,
+        Ok(KeyState::Unknown { attempt: 1, .. })
+    ));
 
     keys.resolve(&key(), b"it was paid").await.unwrap();
     assert!(matches!(running.complete(b"late").await, Err(Error::Lost)));
-    assert!(matches!(keys.resolve(&key(), b"again").await, Err(Error::Invalid(_))));
+    assert!(matches!(
+        keys.resolve(&key(), b"again").await,
+        Err(Error::Invalid(_))
+    ));
     assert_eq!(replay(&keys, key()).await, b"it was paid");
 
-    assert!(matches!(keys.forget(&key()).await, Ok(KeyState::Done { .. })));
+    assert!(matches!(
+        keys.forget(&key()).await,
+        Ok(KeyState::Done { .. })
+    ));
     claim(&keys, key()).await.abandon().await.unwrap();
     rig.clock.advance(secs(86_400));
     assert_eq!(claim(&keys, key()).await.attempt(), 1);
@@ -102,7 +125,10 @@ pub async fn result_too_large_to_keep_never_runs_again(rig: Rig) {
     let keys = rig.keys().max_result(4).build().unwrap();
     claim(&keys, key()).await.complete(b"12345").await.unwrap();
     rig.clock.advance(secs(7200));
-    assert!(matches!(keys.claim(&key()).await, Err(Error::NotReplayable)));
+    assert!(matches!(
+        keys.claim(&key()).await,
+        Err(Error::NotReplayable)
+    ));
 }
 
 pub async fn key_is_new_at_the_instant_retention_ends(rig: Rig) {
@@ -122,7 +148,12 @@ pub async fn simultaneous_claims_run_once(rig: Rig) {
         let (keys, runs) = (keys.clone(), runs.clone());
         async move {
             let key = Key::new("acme", &(index / 16).to_string());
-            let once = keys.run_once(&key, |_| async move { Ok(runs.fetch_add(1, Ordering::SeqCst)) }).await;
+            let once = keys
+                .run_once(
+                    &key,
+                    |_| async move { Ok(runs.fetch_add(1, Ordering::SeqCst)) },
+                )
+                .await;
             match once {
                 Err(Error::InProgress) => None,
                 once => Some((index / 16, once.unwrap().value)),
@@ -135,11 +166,21 @@ pub async fn simultaneous_claims_run_once(rig: Rig) {
 
 pub async fn one_job_runs_for_an_identity(rig: Rig) {
     let jobs = rig.keys().build().unwrap();
-    let Started::New(first) = jobs.start_job("car", "job-1").await.unwrap() else { panic!("no job was running") };
-    assert!(matches!(jobs.start_job("car", "job-2").await, Ok(Started::Running(id)) if id == "job-1"));
-    assert!(matches!(jobs.start_job("van", "job-3").await, Ok(Started::New(_))));
+    let Started::New(first) = jobs.start_job("car", "job-1").await.unwrap() else {
+        panic!("no job was running")
+    };
+    assert!(
+        matches!(jobs.start_job("car", "job-2").await, Ok(Started::Running(id)) if id == "job-1")
+    );
+    assert!(matches!(
+        jobs.start_job("van", "job-3").await,
+        Ok(Started::New(_))
+    ));
     first.finish().await.unwrap();
-    assert!(matches!(jobs.start_job("car", "job-4").await, Ok(Started::New(_))));
+    assert!(matches!(
+        jobs.start_job("car", "job-4").await,
+        Ok(Started::New(_))
+    ));
 }
 
 pub async fn flood_evicts_no_record(rig: Rig) {
@@ -151,7 +192,9 @@ pub async fn flood_evicts_no_record(rig: Rig) {
             for name in (0..20).map(|index| format!("{task}.{index}")) {
                 // A full store may refuse any of these.
                 let _ = rig.limiter.check(api.of(&name)).await;
-                let _ = keys.run_once(&Key::new("flood", &name), |_| async { Ok::<_, Error>(()) }).await;
+                let _ = keys
+                    .run_once(&Key::new("flood", &name), |_| async { Ok::<_, Error>(()) })
+                    .await;
             }
         }
     });

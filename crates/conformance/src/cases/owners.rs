@@ -26,19 +26,37 @@ fn replay(result: &str) -> Reply {
 }
 
 fn claim(owner: OwnerToken) -> KeyAction {
-    KeyAction::Claim { owner, fingerprint: [7; 32], lease: LEASE, keep: RETENTION, hold: false, job: String::new() }
+    KeyAction::Claim {
+        owner,
+        fingerprint: [7; 32],
+        lease: LEASE,
+        keep: RETENTION,
+        hold: false,
+        job: String::new(),
+    }
 }
 
 fn renew(owner: OwnerToken) -> KeyAction {
-    KeyAction::Renew { owner, lease: LEASE }
+    KeyAction::Renew {
+        owner,
+        lease: LEASE,
+    }
 }
 
 fn complete(owner: OwnerToken, result: &str) -> KeyAction {
-    KeyAction::Complete { owner, result: Some(result.as_bytes().into()), retention: RETENTION }
+    KeyAction::Complete {
+        owner,
+        result: Some(result.as_bytes().into()),
+        retention: RETENTION,
+    }
 }
 
 fn release(owner: OwnerToken) -> KeyAction {
-    KeyAction::Release { owner, lease: LEASE, undo: false }
+    KeyAction::Release {
+        owner,
+        lease: LEASE,
+        undo: false,
+    }
 }
 
 fn abandon(owner: OwnerToken) -> KeyAction {
@@ -47,7 +65,11 @@ fn abandon(owner: OwnerToken) -> KeyAction {
 
 async fn play<const N: usize>(rig: &Rig, steps: [(KeyAction, Reply); N]) {
     for (index, (action, wanted)) in steps.into_iter().enumerate() {
-        let outcome = rig.store.execute(&Op::new(Request::Key(&[9; 32], &action), None)).await.unwrap();
+        let outcome = rig
+            .store
+            .execute(&Op::new(Request::Key(&[9; 32], &action), None))
+            .await
+            .unwrap();
         assert_eq!(outcome.0, wanted, "step {index}: {action:?}");
     }
 }
@@ -73,9 +95,34 @@ pub async fn owner_may_finish_after_its_lease_if_nobody_took_over(rig: Rig) {
 pub async fn deposed_owner_changes_nothing(rig: Rig) {
     play(&rig, [(claim(A), claimed(1))]).await;
     rig.clock.advance(secs(30));
-    play(&rig, [(claim(B), claimed(2)), (renew(A), LOST), (abandon(A), LOST), (release(A), LOST)]).await;
-    play(&rig, [(complete(A, "a"), LOST), (claim(A), RETIRED), (claim(C), IN_PROGRESS)]).await;
-    play(&rig, [(complete(B, "b"), APPLIED), (complete(A, "a"), LOST), (claim(C), replay("b"))]).await;
+    play(
+        &rig,
+        [
+            (claim(B), claimed(2)),
+            (renew(A), LOST),
+            (abandon(A), LOST),
+            (release(A), LOST),
+        ],
+    )
+    .await;
+    play(
+        &rig,
+        [
+            (complete(A, "a"), LOST),
+            (claim(A), RETIRED),
+            (claim(C), IN_PROGRESS),
+        ],
+    )
+    .await;
+    play(
+        &rig,
+        [
+            (complete(B, "b"), APPLIED),
+            (complete(A, "a"), LOST),
+            (claim(C), replay("b")),
+        ],
+    )
+    .await;
 }
 
 pub async fn repeated_commands_have_the_same_outcome(rig: Rig) {
@@ -94,16 +141,60 @@ pub async fn repeated_commands_have_the_same_outcome(rig: Rig) {
 }
 
 pub async fn late_duplicate_of_a_claim_is_harmless(rig: Rig) {
-    play(&rig, [(claim(A), claimed(1)), (release(A), APPLIED), (claim(A), RETIRED)]).await;
+    play(
+        &rig,
+        [
+            (claim(A), claimed(1)),
+            (release(A), APPLIED),
+            (claim(A), RETIRED),
+        ],
+    )
+    .await;
     // B gave up on a claim that had not arrived yet.
-    play(&rig, [(release(B), LOST), (claim(B), RETIRED), (claim(C), claimed(1))]).await;
-    play(&rig, [(abandon(C), APPLIED), (claim(C), RETIRED), (renew(C), LOST)]).await;
+    play(
+        &rig,
+        [
+            (release(B), LOST),
+            (claim(B), RETIRED),
+            (claim(C), claimed(1)),
+        ],
+    )
+    .await;
+    play(
+        &rig,
+        [(abandon(C), APPLIED), (claim(C), RETIRED), (renew(C), LOST)],
+    )
+    .await;
 }
 
 pub async fn nothing_changes_a_done_record(rig: Rig) {
-    play(&rig, [(claim(A), claimed(1)), (complete(A, "first"), APPLIED), (complete(A, "second"), APPLIED)]).await;
-    play(&rig, [(renew(A), COMPLETED), (abandon(A), COMPLETED), (release(A), COMPLETED)]).await;
-    play(&rig, [(complete(B, "b"), LOST), (abandon(B), LOST), (release(B), LOST)]).await;
+    play(
+        &rig,
+        [
+            (claim(A), claimed(1)),
+            (complete(A, "first"), APPLIED),
+            (complete(A, "second"), APPLIED),
+        ],
+    )
+    .await;
+    play(
+        &rig,
+        [
+            (renew(A), COMPLETED),
+            (abandon(A), COMPLETED),
+            (release(A), COMPLETED),
+        ],
+    )
+    .await;
+    play(
+        &rig,
+        [
+            (complete(B, "b"), LOST),
+            (abandon(B), LOST),
+            (release(B), LOST),
+        ],
+    )
+    .await;
     rig.clock.advance(secs(600));
     play(&rig, [(claim(C), replay("first"))]).await;
 }
@@ -115,7 +206,19 @@ pub async fn completing_a_record_that_is_gone_is_lost(rig: Rig) {
 }
 
 pub async fn withdrawn_attempt_leaves_an_earlier_outcome_unknown(rig: Rig) {
-    let withdraw = KeyAction::Release { owner: B, lease: LEASE, undo: true };
-    play(&rig, [(claim(A), claimed(1)), (abandon(A), APPLIED), (claim(B), claimed(2))]).await;
+    let withdraw = KeyAction::Release {
+        owner: B,
+        lease: LEASE,
+        undo: true,
+    };
+    play(
+        &rig,
+        [
+            (claim(A), claimed(1)),
+            (abandon(A), APPLIED),
+            (claim(B), claimed(2)),
+        ],
+    )
+    .await;
     play(&rig, [(withdraw, APPLIED), (claim(C), claimed(2))]).await;
 }

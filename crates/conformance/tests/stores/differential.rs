@@ -46,11 +46,18 @@ fn counter_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
     (rate(), rate(), rate()).prop_flat_map(|usual| {
         let demand = |usual| {
             let cost = prop_oneof![12 => 0..4u64, 1 => 0..MAX_LIMIT, 1 => Just(u64::MAX)];
-            (prop_oneof![5 => Just(usual), 1 => rate()], cost, prop::bool::weighted(0.15))
+            (
+                prop_oneof![5 => Just(usual), 1 => rate()],
+                cost,
+                prop::bool::weighted(0.15),
+            )
                 .prop_map(|(rate, cost, shadow)| Demand { rate, cost, shadow })
         };
         let demands = || {
-            ([demand(usual.0), demand(usual.1), demand(usual.2)], 1..4usize)
+            (
+                [demand(usual.0), demand(usual.1), demand(usual.2)],
+                1..4usize,
+            )
                 .prop_map(|(all, count)| all[..count].to_vec())
         };
         let step = prop_oneof![
@@ -72,17 +79,37 @@ fn long_log_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
 }
 
 fn key_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
-    let action = (0..12u8, 1..6u8, 0..8u8, any::<bool>(), 1..600u64, 1..4000u64).prop_map(
-        |(kind, owner, variant, flag, lease, keep)| {
-            let (owner, result) =
-                (OwnerToken([owner; 16]), (variant > 1).then(|| vec![owner; usize::from(variant) - 2].into()));
+    let action = (
+        0..12u8,
+        1..6u8,
+        0..8u8,
+        any::<bool>(),
+        1..600u64,
+        1..4000u64,
+    )
+        .prop_map(|(kind, owner, variant, flag, lease, keep)| {
+            let (owner, result) = (
+                OwnerToken([owner; 16]),
+                (variant > 1).then(|| vec![owner; usize::from(variant) - 2].into()),
+            );
             match kind {
                 0 => KeyAction::Renew { owner, lease },
-                1 | 2 => KeyAction::Complete { owner, result, retention: keep / 4 + 1 },
+                1 | 2 => KeyAction::Complete {
+                    owner,
+                    result,
+                    retention: keep / 4 + 1,
+                },
                 3 => KeyAction::Abandon { owner },
-                4 | 5 => KeyAction::Release { owner, lease, undo: flag },
+                4 | 5 => KeyAction::Release {
+                    owner,
+                    lease,
+                    undo: flag,
+                },
                 6 if variant < 4 => KeyAction::Inspect,
-                6 if variant < 7 => KeyAction::Resolve { result: result.filter(|_| flag), retention: keep },
+                6 if variant < 7 => KeyAction::Resolve {
+                    result: result.filter(|_| flag),
+                    retention: keep,
+                },
                 6 => KeyAction::Forget,
                 _ => KeyAction::Claim {
                     owner,
@@ -93,8 +120,7 @@ fn key_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
                     job: "é".repeat(flag.into()),
                 },
             }
-        },
-    );
+        });
     vec((pause(), action.prop_map(Step::Key)), 60)
 }
 
@@ -102,55 +128,115 @@ fn pause() -> impl Strategy<Value = i64> {
     prop_oneof![6 => Just(0), 12 => 0..200i64, 1 => 0..4000i64, 1 => -1500..0i64]
 }
 
-async fn play(stores: &[(&str, Box<dyn Store>)], clock: &ManualClock, case: u32, steps: Vec<(i64, Step)>) {
+async fn play(
+    stores: &[(&str, Box<dyn Store>)],
+    clock: &ManualClock,
+    case: u32,
+    steps: Vec<(i64, Step)>,
+) {
     let (rules, tenant) = (["a", "b", "c"].map(RuleName::new), format!("tenant {case}"));
-    let (key, mut receipts) = (digest("case", [tenant.as_bytes()]), Vec::<Vec<(usize, Demand, Stamp)>>::new());
+    let (key, mut receipts) = (
+        digest("case", [tenant.as_bytes()]),
+        Vec::<Vec<(usize, Demand, Stamp)>>::new(),
+    );
     for (index, (pause, step)) in steps.into_iter().enumerate() {
         let now = clock.now().as_unix_micros().saturating_add_signed(pause);
         clock.set(Timestamp::from_unix_micros(now));
         let place = |demands: &[Demand], now: u64| -> Vec<_> {
             let dated = |demand: &Demand| match demand.rate {
-                Rate::Calendar { limit, end, .. } => {
-                    Rate::Calendar { limit, start: now - now % end, end: now - now % end + end }
-                }
+                Rate::Calendar { limit, end, .. } => Rate::Calendar {
+                    limit,
+                    start: now - now % end,
+                    end: now - now % end + end,
+                },
                 rate => rate,
             };
-            demands.iter().map(|demand| Demand { rate: dated(demand), ..*demand }).enumerate().collect()
+            demands
+                .iter()
+                .map(|demand| Demand {
+                    rate: dated(demand),
+                    ..*demand
+                })
+                .enumerate()
+                .collect()
         };
-        let any = [Demand { rate: Rate::Fixed { limit: 1, window: 1 }, cost: 1, shadow: false }; 2];
+        let any = [Demand {
+            rate: Rate::Fixed {
+                limit: 1,
+                window: 1,
+            },
+            cost: 1,
+            shadow: false,
+        }; 2];
         let (demands, action) = match &step {
-            Step::Check(demands) => (place(demands, now), CounterAction::Check { valid: Span::ALWAYS }),
+            Step::Check(demands) => (
+                place(demands, now),
+                CounterAction::Check {
+                    valid: Span::ALWAYS,
+                },
+            ),
             Step::Peek(demands, ahead) => (
                 place(demands, now + ahead),
-                CounterAction::Peek { valid: Span::ALWAYS, as_of: Timestamp::from_unix_micros(now + ahead) },
+                CounterAction::Peek {
+                    valid: Span::ALWAYS,
+                    as_of: Timestamp::from_unix_micros(now + ahead),
+                },
             ),
-            Step::Outside => (place(&any, now), CounterAction::Check { valid: Span { from: 0, until: now } }),
+            Step::Outside => (
+                place(&any, now),
+                CounterAction::Check {
+                    valid: Span {
+                        from: 0,
+                        until: now,
+                    },
+                },
+            ),
             Step::Refund(_) if receipts.is_empty() => continue,
             Step::Refund(back) => {
                 let receipt = receipts.remove(receipts.len() - 1 - back % receipts.len());
-                let (demands, stamps) =
-                    receipt.into_iter().map(|(rule, demand, stamp)| ((rule, demand), stamp)).unzip();
+                let (demands, stamps) = receipt
+                    .into_iter()
+                    .map(|(rule, demand, stamp)| ((rule, demand), stamp))
+                    .unzip();
                 (demands, CounterAction::Refund(stamps))
             }
             Step::Reset | Step::Key(_) => (place(&any, now), CounterAction::Reset),
         };
         let subject = [tenant.as_str()];
-        let asks: Vec<_> =
-            demands.iter().map(|&(rule, demand)| Ask { rule: &rules[rule], subject: &subject, demand }).collect();
-        let request =
-            if let Step::Key(action) = &step { Request::Key(&key, action) } else { Request::Counters(&asks, &action) };
+        let asks: Vec<_> = demands
+            .iter()
+            .map(|&(rule, demand)| Ask {
+                rule: &rules[rule],
+                subject: &subject,
+                demand,
+            })
+            .collect();
+        let request = if let Step::Key(action) = &step {
+            Request::Key(&key, action)
+        } else {
+            Request::Counters(&asks, &action)
+        };
 
         let op = Op::new(request, None);
-        let outcomes = join_all(stores.iter().map(async |(_, store)| store.execute(&op).await.unwrap())).await;
+        let outcomes = join_all(
+            stores
+                .iter()
+                .map(async |(_, store)| store.execute(&op).await.unwrap()),
+        )
+        .await;
         for ((name, _), outcome) in stores.iter().zip(&outcomes) {
-            assert_eq!(outcome, &outcomes[0], "{name} differs from memory at step {index}: {step:?}");
+            assert_eq!(
+                outcome, &outcomes[0],
+                "{name} differs from memory at step {index}: {step:?}"
+            );
         }
         if let Reply::Decided(decision) = &outcomes[0].0 {
             let charged = demands
                 .iter()
                 .zip(decision.limits())
                 .filter_map(|(&(rule, demand), status)| Some((rule, demand, status.stamp()?)));
-            receipts.extend(Some(charged.collect::<Vec<_>>()).filter(|receipt| !receipt.is_empty()));
+            receipts
+                .extend(Some(charged.collect::<Vec<_>>()).filter(|receipt| !receipt.is_empty()));
         }
     }
 }
@@ -160,12 +246,27 @@ fn compare(steps: impl Strategy<Value = Vec<(i64, Step)>>, cases: u32) {
     let (runtime, clock) = (tokio::runtime::Runtime::new().unwrap(), ManualClock::new());
     let stores: [(&str, Box<dyn Store>); 6] = runtime.block_on(async {
         [
-            ("memory", Box::new(open::memory(clock.clone()).await) as Box<dyn Store>),
-            ("Redis", Box::new(open::redis(Server::Redis, clock.clone()).await)),
-            ("Cluster", Box::new(open::redis(Server::Cluster, clock.clone()).await)),
+            (
+                "memory",
+                Box::new(open::memory(clock.clone()).await) as Box<dyn Store>,
+            ),
+            (
+                "Redis",
+                Box::new(open::redis(Server::Redis, clock.clone()).await),
+            ),
+            (
+                "Cluster",
+                Box::new(open::redis(Server::Cluster, clock.clone()).await),
+            ),
             ("SQLite", Box::new(open::sqlite(clock.clone()).await)),
-            ("Postgres", Box::new(open::postgres(Server::Postgres, clock.clone()).await)),
-            ("PgBouncer", Box::new(open::postgres(Server::PgBouncer, clock.clone()).await)),
+            (
+                "Postgres",
+                Box::new(open::postgres(Server::Postgres, clock.clone()).await),
+            ),
+            (
+                "PgBouncer",
+                Box::new(open::postgres(Server::PgBouncer, clock.clone()).await),
+            ),
         ]
     });
     let case = Cell::new(0);

@@ -13,12 +13,17 @@ use std::time::Duration;
 use catraca::{Error, Idempotency, Key, Limit, OnStoreFailure, Once, Quota, StoreErrorKind};
 
 fn api() -> Limit {
-    Limit::new("api", Quota::per_hour(10)).unwrap().on_store_failure(OnStoreFailure::Closed)
+    Limit::new("api", Quota::per_hour(10))
+        .unwrap()
+        .on_store_failure(OnStoreFailure::Closed)
 }
 
 /// Runs the key `name`, whose result is the number of the attempt that finished.
 async fn run(keys: &Idempotency, name: &str) -> Result<Once<u32>, Error> {
-    keys.run_once(&Key::new("acme", name), |claim| async move { Ok(claim.attempt()) }).await
+    keys.run_once(&Key::new("acme", name), |claim| async move {
+        Ok(claim.attempt())
+    })
+    .await
 }
 
 #[track_caller]
@@ -36,5 +41,7 @@ async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(30), polling).await.unwrap_or_else(|_| panic!("never: {what}"));
+    tokio::time::timeout(Duration::from_secs(30), polling)
+        .await
+        .unwrap_or_else(|_| panic!("never: {what}"));
 }

@@ -26,17 +26,27 @@ pub fn file() -> PathBuf {
 }
 
 pub async fn memory(clock: ManualClock) -> MemoryStore {
-    MemoryStore::builder().clock(clock).sweep_every(NEVER).build()
+    MemoryStore::builder()
+        .clock(clock)
+        .sweep_every(NEVER)
+        .build()
 }
 
 pub async fn sqlite(clock: ManualClock) -> SqliteStore {
-    SqliteStore::builder(file()).clock(clock).sweep_every(NEVER).open().await.unwrap()
+    SqliteStore::builder(file())
+        .clock(clock)
+        .sweep_every(NEVER)
+        .open()
+        .await
+        .unwrap()
 }
 
 pub fn redis_on(server: Server) -> RedisStoreBuilder {
     let builder = RedisStore::builder(&server.url()).namespace(unique());
     match std::env::var(Server::CERTIFICATE) {
-        Ok(path) if server == Server::RedisTls => builder.root_certificate(std::fs::read(path).unwrap()),
+        Ok(path) if server == Server::RedisTls => {
+            builder.root_certificate(std::fs::read(path).unwrap())
+        }
         _ => builder,
     }
 }
@@ -46,9 +56,15 @@ pub async fn redis(server: Server, clock: ManualClock) -> RedisStore {
 }
 
 pub fn postgres_on(server: Server, schema: &str) -> PostgresStoreBuilder {
-    PostgresStore::builder(&server.url()).schema(schema).sweep_every(NEVER)
+    PostgresStore::builder(&server.url())
+        .schema(schema)
+        .sweep_every(NEVER)
 }
 
 pub async fn postgres(server: Server, clock: ManualClock) -> PostgresStore {
-    postgres_on(server, &unique()).clock(clock).connect().await.unwrap()
+    postgres_on(server, &unique())
+        .clock(clock)
+        .connect()
+        .await
+        .unwrap()
 }

@@ -16,11 +16,22 @@ fn sql(sql: &str) -> String {
 #[ignore = "needs a server: run `cargo xtask test`"]
 async fn silent_server_is_an_outage_even_if_the_sweep_meets_it_first() {
     let server = Postgres::start().unwrap();
-    let store = PostgresStore::builder(&server.url()).sweep_every(Duration::from_millis(1)).connect().await.unwrap();
+    let store = PostgresStore::builder(&server.url())
+        .sweep_every(Duration::from_millis(1))
+        .connect()
+        .await
+        .unwrap();
     server.process.as_ref().unwrap().signal("STOP");
     tokio::time::sleep(Duration::from_millis(50)).await;
     let open = catraca::Limit::new("api", catraca::Quota::per_hour(1)).unwrap();
-    assert_eq!(Limiter::new(store).check(open.of("acme")).await.unwrap().verdict(), catraca::Verdict::Unchecked);
+    assert_eq!(
+        Limiter::new(store)
+            .check(open.of("acme"))
+            .await
+            .unwrap()
+            .verdict(),
+        catraca::Verdict::Unchecked
+    );
 }
 
 #[tokio::test]
@@ -29,33 +40,80 @@ async fn service_runs_over_tls_without_ddl_rights_and_bad_settings_are_clear_err
     let server = Postgres::start().unwrap();
     let admin = |sql| Postgres::sql_at(&server.url(), sql).unwrap();
     let url = |login, rest: &str| format!("postgres://{login}@localhost:{}/{rest}", server.port);
-    let tls =
-        url("app:s3cret", &format!("postgres?sslmode=verify-full&sslrootcert={}", server.certificate().display()));
+    let tls = url(
+        "app:s3cret",
+        &format!(
+            "postgres?sslmode=verify-full&sslrootcert={}",
+            server.certificate().display()
+        ),
+    );
     let connect = async |url: &str| {
-        PostgresStore::builder(url).schema("limits").auto_migrate(false).start_when_down(true).connect().await
+        PostgresStore::builder(url)
+            .schema("limits")
+            .auto_migrate(false)
+            .start_when_down(true)
+            .connect()
+            .await
     };
     admin("CREATE ROLE app LOGIN PASSWORD 's3cret'");
 
     let cases = [
         (tls.clone(), "run `migrate`"),
-        (url("app:s3cret-not", "postgres"), "password authentication failed"),
+        (
+            url("app:s3cret-not", "postgres"),
+            "password authentication failed",
+        ),
         (url("app:s3cret", "nowhere"), "\"nowhere\" does not exist"),
-        (url("app:s3cret", "postgres?sslmode=verify-full"), "certificate"),
-        ("postgres://app:s3cret@localhost:port/app".into(), "not valid"),
+        (
+            url("app:s3cret", "postgres?sslmode=verify-full"),
+            "certificate",
+        ),
+        (
+            "postgres://app:s3cret@localhost:port/app".into(),
+            "not valid",
+        ),
         ("mysql://app:s3cret@localhost/app".into(), "postgres://"),
     ];
     for (url, words) in cases {
         let (kind, text) = failure(connect(&url).await);
-        assert!(kind == StoreErrorKind::Misconfigured && text.contains(words) && !text.contains("s3cret"), "{text}");
+        assert!(
+            kind == StoreErrorKind::Misconfigured
+                && text.contains(words)
+                && !text.contains("s3cret"),
+            "{text}"
+        );
     }
-    assert!(failure(PostgresStore::builder(&tls).table_prefix("a\"; --").connect().await).1.contains("ASCII letters"));
+    assert!(
+        failure(
+            PostgresStore::builder(&tls)
+                .table_prefix("a\"; --")
+                .connect()
+                .await
+        )
+        .1
+        .contains("ASCII letters")
+    );
 
-    PostgresStore::builder(&server.url()).schema("limits").migrate().await.unwrap();
+    PostgresStore::builder(&server.url())
+        .schema("limits")
+        .migrate()
+        .await
+        .unwrap();
     admin("GRANT USAGE ON SCHEMA limits TO app; GRANT SELECT ON limits.catraca_version TO app");
     admin("GRANT SELECT, INSERT, UPDATE, DELETE ON limits.catraca_cells TO app");
     let store = connect(&tls).await.unwrap();
-    assert!(!run(&Idempotency::new(store.clone()), "k").await.unwrap().replayed);
-    assert_eq!(admin("SELECT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE usename = 'app'"), "t");
+    assert!(
+        !run(&Idempotency::new(store.clone()), "k")
+            .await
+            .unwrap()
+            .replayed
+    );
+    assert_eq!(
+        admin(
+            "SELECT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE usename = 'app'"
+        ),
+        "t"
+    );
 
     admin("UPDATE limits.catraca_version SET version = 2");
     assert_eq!(failure(connect(&tls).await).0, StoreErrorKind::Unsupported);
@@ -66,13 +124,29 @@ async fn service_runs_over_tls_without_ddl_rights_and_bad_settings_are_clear_err
 async fn store_starts_while_the_server_is_down_and_outlives_a_restart() {
     let mut server = Postgres::start().unwrap();
     server.crash();
-    assert_eq!(failure(PostgresStore::connect(&server.url()).await).0, StoreErrorKind::Unavailable);
-    let keys = Idempotency::new(PostgresStore::builder(&server.url()).start_when_down(true).connect().await.unwrap());
-    assert_eq!(failure(run(&keys, "k").await).0, StoreErrorKind::Unavailable);
+    assert_eq!(
+        failure(PostgresStore::connect(&server.url()).await).0,
+        StoreErrorKind::Unavailable
+    );
+    let keys = Idempotency::new(
+        PostgresStore::builder(&server.url())
+            .start_when_down(true)
+            .connect()
+            .await
+            .unwrap(),
+    );
+    assert_eq!(
+        failure(run(&keys, "k").await).0,
+        StoreErrorKind::Unavailable
+    );
 
     // A record must survive a crash even where commits do not wait for the disk by default.
     server.restart().unwrap();
-    Postgres::sql_at(&server.url(), "ALTER ROLE postgres SET synchronous_commit = off").unwrap();
+    Postgres::sql_at(
+        &server.url(),
+        "ALTER ROLE postgres SET synchronous_commit = off",
+    )
+    .unwrap();
     assert!(!run(&keys, "k").await.unwrap().replayed);
     server.restart().unwrap();
     assert!(run(&keys, "k").await.unwrap().replayed);
@@ -81,31 +155,51 @@ async fn store_starts_while_the_server_is_down_and_outlives_a_restart() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a server: run `cargo xtask test`"]
 async fn locked_or_half_inserted_row_stalls_only_its_own_calls() {
-    for hold in
-        ["UPDATE {}.catraca_cells SET expires_at = expires_at", "INSERT INTO {}.catraca_cells SELECT * FROM {}.copy"]
-    {
+    for hold in [
+        "UPDATE {}.catraca_cells SET expires_at = expires_at",
+        "INSERT INTO {}.catraca_cells SELECT * FROM {}.copy",
+    ] {
         let (schema, api) = (unique(), api());
-        let store = postgres_on(Server::Postgres, &schema).connect().await.unwrap();
-        let limiter = Limiter::builder(store).deadline(Duration::from_secs(2)).build().unwrap();
+        let store = postgres_on(Server::Postgres, &schema)
+            .connect()
+            .await
+            .unwrap();
+        let limiter = Limiter::builder(store)
+            .deadline(Duration::from_secs(2))
+            .build()
+            .unwrap();
         assert!(limiter.check(api.of("stuck")).await.unwrap().is_allowed());
         if hold.starts_with("INSERT") {
             sql(&format!(
                 "CREATE TABLE {schema}.copy AS TABLE {schema}.catraca_cells; DELETE FROM {schema}.catraca_cells"
             ));
         }
-        let mut frozen = PgConnection::connect(&Server::Postgres.url()).await.unwrap();
-        sqlx::raw_sql(AssertSqlSafe(format!("BEGIN; {}", hold.replace("{}", &schema))))
-            .execute(&mut frozen)
+        let mut frozen = PgConnection::connect(&Server::Postgres.url())
             .await
             .unwrap();
+        sqlx::raw_sql(AssertSqlSafe(format!(
+            "BEGIN; {}",
+            hold.replace("{}", &schema)
+        )))
+        .execute(&mut frozen)
+        .await
+        .unwrap();
 
         let names = ["a", "b", "stuck", "c", "d"];
-        let mut results = futures_util::future::join_all(names.map(|name| limiter.check(api.of(name)))).await;
+        let mut results =
+            futures_util::future::join_all(names.map(|name| limiter.check(api.of(name)))).await;
         assert_eq!(failure(results.remove(2)).0, StoreErrorKind::Overloaded);
-        assert!(results.into_iter().all(|result| result.unwrap().limits()[0].remaining() == 9));
+        assert!(
+            results
+                .into_iter()
+                .all(|result| result.unwrap().limits()[0].remaining() == 9)
+        );
 
         frozen.close().await.unwrap();
-        eventually("the row is free", async || limiter.check(api.of("stuck")).await.is_ok()).await;
+        eventually("the row is free", async || {
+            limiter.check(api.of("stuck")).await.is_ok()
+        })
+        .await;
     }
 }
 
@@ -113,7 +207,13 @@ async fn locked_or_half_inserted_row_stalls_only_its_own_calls() {
 #[ignore = "needs a server: run `cargo xtask test`"]
 async fn expired_cells_go_by_themselves() {
     let (schema, clock) = (unique(), ManualClock::new());
-    let builder = postgres_on(Server::Postgres, &schema).clock(clock.clone()).sweep_every(Duration::from_millis(20));
-    let rows = || sql(&format!("SELECT count(*) FROM {schema}.catraca_cells")).parse().unwrap();
+    let builder = postgres_on(Server::Postgres, &schema)
+        .clock(clock.clone())
+        .sweep_every(Duration::from_millis(20));
+    let rows = || {
+        sql(&format!("SELECT count(*) FROM {schema}.catraca_cells"))
+            .parse()
+            .unwrap()
+    };
     crate::sqlite::sweeps(builder.connect().await.unwrap(), clock, rows).await;
 }

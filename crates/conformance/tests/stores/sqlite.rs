@@ -9,13 +9,28 @@ use crate::{api, eventually, failure, open, run};
 #[tokio::test]
 async fn bad_path_or_file_or_newer_schema_is_a_clear_error() {
     let (text, newer) = (open::file(), open::file());
-    std::fs::write(&text, "This is a letter, and no database at all. ".repeat(20)).unwrap();
+    std::fs::write(
+        &text,
+        "This is a letter, and no database at all. ".repeat(20),
+    )
+    .unwrap();
     SqliteStore::open(&newer).await.unwrap();
-    Connection::open(&newer).unwrap().execute("UPDATE catraca_version SET version = 2", []).unwrap();
+    Connection::open(&newer)
+        .unwrap()
+        .execute("UPDATE catraca_version SET version = 2", [])
+        .unwrap();
     let cases = [
-        (open::file().join("missing/app.db"), StoreErrorKind::Misconfigured, "missing/app.db"),
+        (
+            open::file().join("missing/app.db"),
+            StoreErrorKind::Misconfigured,
+            "missing/app.db",
+        ),
         (text, StoreErrorKind::Misconfigured, "not a database"),
-        (":memory:".into(), StoreErrorKind::Misconfigured, "memory store"),
+        (
+            ":memory:".into(),
+            StoreErrorKind::Misconfigured,
+            "memory store",
+        ),
         ("".into(), StoreErrorKind::Misconfigured, "give a path"),
         (newer, StoreErrorKind::Unsupported, "upgrade Catraca"),
     ];
@@ -28,17 +43,28 @@ async fn bad_path_or_file_or_newer_schema_is_a_clear_error() {
 #[tokio::test]
 async fn applications_open_transaction_blocks_new_claims_but_no_replay() {
     let path = open::file();
-    let keys = Idempotency::builder(SqliteStore::open(&path).await.unwrap()).build().unwrap();
+    let keys = Idempotency::builder(SqliteStore::open(&path).await.unwrap())
+        .build()
+        .unwrap();
     run(&keys, "done").await.unwrap();
-    let Ok(Claimed::New(_running)) = keys.claim(&Key::new("acme", "running")).await else { panic!() };
+    let Ok(Claimed::New(_running)) = keys.claim(&Key::new("acme", "running")).await else {
+        panic!()
+    };
 
     let app = Connection::open(&path).unwrap();
-    app.execute_batch("BEGIN IMMEDIATE; PRAGMA user_version = 7").unwrap();
+    app.execute_batch("BEGIN IMMEDIATE; PRAGMA user_version = 7")
+        .unwrap();
     assert!(run(&keys, "done").await.unwrap().replayed);
-    assert!(matches!(run(&keys, "running").await, Err(Error::InProgress)));
+    assert!(matches!(
+        run(&keys, "running").await,
+        Err(Error::InProgress)
+    ));
     assert_eq!(failure(run(&keys, "new").await).0, StoreErrorKind::Timeout);
     app.execute_batch("COMMIT").unwrap();
-    eventually("claims work again", async || run(&keys, "new").await.is_ok()).await;
+    eventually("claims work again", async || {
+        run(&keys, "new").await.is_ok()
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -47,28 +73,57 @@ async fn unreadable_cell_fails_its_own_call_alone() {
     let store = SqliteStore::open(&path).await.unwrap();
     let (keys, limiter, api) = (Idempotency::new(store.clone()), Limiter::new(store), api());
     run(&keys, "k").await.unwrap();
-    for (value, kind) in [("x'02'", StoreErrorKind::Unsupported), ("7", StoreErrorKind::Corrupt)] {
-        Connection::open(&path).unwrap().execute(&format!("UPDATE catraca_cells SET value = {value}"), []).unwrap();
+    for (value, kind) in [
+        ("x'02'", StoreErrorKind::Unsupported),
+        ("7", StoreErrorKind::Corrupt),
+    ] {
+        Connection::open(&path)
+            .unwrap()
+            .execute(&format!("UPDATE catraca_cells SET value = {value}"), [])
+            .unwrap();
         let (damaged, neighbour) = tokio::join!(run(&keys, "k"), limiter.check(api.of(value)));
-        assert_eq!((failure(damaged).0, neighbour.unwrap().is_allowed()), (kind, true));
+        assert_eq!(
+            (failure(damaged).0, neighbour.unwrap().is_allowed()),
+            (kind, true)
+        );
     }
 }
 
 #[tokio::test]
 async fn expired_cells_go_by_themselves() {
     let (path, clock) = (open::file(), ManualClock::new());
-    let store =
-        SqliteStore::builder(&path).clock(clock.clone()).sweep_every(Duration::from_millis(20)).open().await.unwrap();
+    let store = SqliteStore::builder(&path)
+        .clock(clock.clone())
+        .sweep_every(Duration::from_millis(20))
+        .open()
+        .await
+        .unwrap();
     let db = Connection::open(&path).unwrap();
-    sweeps(store, clock, || db.query_row("SELECT count(*) FROM catraca_cells", [], |row| row.get(0)).unwrap()).await;
+    sweeps(store, clock, || {
+        db.query_row("SELECT count(*) FROM catraca_cells", [], |row| row.get(0))
+            .unwrap()
+    })
+    .await;
 }
 
 /// More counters than one step of a sweep looks at expire, and one record does not.
-pub async fn sweeps(store: impl catraca::Store + Clone, clock: ManualClock, rows: impl Fn() -> u32) {
-    let limiter = Limiter::builder(store.clone()).deadline(Duration::from_secs(20)).build().unwrap();
-    let (keys, api, names) =
-        (Idempotency::new(store), api(), (0..2500).map(|name| name.to_string()).collect::<Vec<_>>());
-    futures_util::future::try_join_all(names.iter().map(|name| limiter.check(api.of(name)))).await.unwrap();
+pub async fn sweeps(
+    store: impl catraca::Store + Clone,
+    clock: ManualClock,
+    rows: impl Fn() -> u32,
+) {
+    let limiter = Limiter::builder(store.clone())
+        .deadline(Duration::from_secs(20))
+        .build()
+        .unwrap();
+    let (keys, api, names) = (
+        Idempotency::new(store),
+        api(),
+        (0..2500).map(|name| name.to_string()).collect::<Vec<_>>(),
+    );
+    futures_util::future::try_join_all(names.iter().map(|name| limiter.check(api.of(name))))
+        .await
+        .unwrap();
     run(&keys, "k").await.unwrap();
     assert_eq!(rows(), 2502);
     clock.advance(Duration::from_secs(3600));

@@ -32,16 +32,44 @@ enum App {
 impl App {
     async fn sqlite(clock: &ManualClock) -> Self {
         let path = open::file();
-        Connection::open(&path).unwrap().execute_batch("CREATE TABLE payments (attempt)").unwrap();
-        Self::Sqlite(SqliteStore::builder(&path).clock(clock.clone()).open().await.unwrap(), path)
+        Connection::open(&path)
+            .unwrap()
+            .execute_batch("CREATE TABLE payments (attempt)")
+            .unwrap();
+        Self::Sqlite(
+            SqliteStore::builder(&path)
+                .clock(clock.clone())
+                .open()
+                .await
+                .unwrap(),
+            path,
+        )
     }
 
     async fn postgres(store_url: &str, app_url: &str, clock: &ManualClock) -> Self {
         let schema = open::unique();
-        let store = PostgresStore::builder(store_url).schema(&schema).clock(clock.clone()).connect().await.unwrap();
-        Postgres::sql_at(store_url, &format!("CREATE TABLE {schema}.payments (attempt int)")).unwrap();
-        let options = app_url.parse::<sqlx::postgres::PgConnectOptions>().unwrap().extra_float_digits(None);
-        Self::Postgres(store, PgPoolOptions::new().max_connections(1).connect_lazy_with(options), schema)
+        let store = PostgresStore::builder(store_url)
+            .schema(&schema)
+            .clock(clock.clone())
+            .connect()
+            .await
+            .unwrap();
+        Postgres::sql_at(
+            store_url,
+            &format!("CREATE TABLE {schema}.payments (attempt int)"),
+        )
+        .unwrap();
+        let options = app_url
+            .parse::<sqlx::postgres::PgConnectOptions>()
+            .unwrap()
+            .extra_float_digits(None);
+        Self::Postgres(
+            store,
+            PgPoolOptions::new()
+                .max_connections(1)
+                .connect_lazy_with(options),
+            schema,
+        )
     }
 
     fn keys(&self) -> catraca::IdempotencyBuilder {
@@ -55,20 +83,34 @@ impl App {
         self.pay_at("READ COMMITTED", claim, async {}).await
     }
 
-    async fn pay_at(&self, level: &str, claim: Claim, meanwhile: impl Future<Output = ()>) -> Result<u32, Error> {
+    async fn pay_at(
+        &self,
+        level: &str,
+        claim: Claim,
+        meanwhile: impl Future<Output = ()>,
+    ) -> Result<u32, Error> {
         let attempt = claim.attempt();
         match self {
             Self::Sqlite(store, path) => {
                 let mut db = Connection::open(path).unwrap();
-                let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate).unwrap();
-                transaction.execute("INSERT INTO payments VALUES (?1)", [attempt]).unwrap();
+                let transaction = db
+                    .transaction_with_behavior(TransactionBehavior::Immediate)
+                    .unwrap();
+                transaction
+                    .execute("INSERT INTO payments VALUES (?1)", [attempt])
+                    .unwrap();
                 store.commit(transaction, claim.completion(attempt)?)
             }
             Self::Postgres(store, pool, schema) => {
-                let mut transaction =
-                    pool.begin_with(AssertSqlSafe(format!("BEGIN ISOLATION LEVEL {level}"))).await.unwrap();
+                let mut transaction = pool
+                    .begin_with(AssertSqlSafe(format!("BEGIN ISOLATION LEVEL {level}")))
+                    .await
+                    .unwrap();
                 let insert = format!("INSERT INTO {schema}.payments VALUES ({attempt})");
-                sqlx::raw_sql(AssertSqlSafe(insert)).execute(&mut *transaction).await.unwrap();
+                sqlx::raw_sql(AssertSqlSafe(insert))
+                    .execute(&mut *transaction)
+                    .await
+                    .unwrap();
                 meanwhile.await;
                 store.commit(transaction, claim.completion(attempt)?).await
             }
@@ -109,10 +151,16 @@ async fn only_the_owner_commits(app: App, clock: ManualClock) {
     assert!(matches!(app.pay(deposed).await, Err(Error::Lost)));
     assert_eq!(app.pay(owner).await.unwrap(), 2);
     assert!(is_misuse(app.pay(again).await, "completed once"));
-    assert_eq!((run(&keys, "k").await.unwrap().value, app.payments().await), (2, vec![2]));
+    assert_eq!(
+        (run(&keys, "k").await.unwrap().value, app.payments().await),
+        (2, vec![2])
+    );
 
     let elsewhere = Idempotency::new(catraca_store_memory::MemoryStore::new());
-    assert!(is_misuse(app.pay(claim(&elsewhere, "other").await).await, "cannot see this claim"));
+    assert!(is_misuse(
+        app.pay(claim(&elsewhere, "other").await).await,
+        "cannot see this claim"
+    ));
     eventually("the key is free", async || {
         elsewhere.inspect(&Key::new("acme", "other")).await.unwrap() == KeyState::Absent
     })
@@ -128,13 +176,18 @@ async fn on_sqlite_only_the_owner_commits() {
 
 #[tokio::test]
 async fn on_sqlite_a_transaction_on_another_file_is_refused() {
-    let (App::Sqlite(store, _), App::Sqlite(_, other)) =
-        (App::sqlite(&ManualClock::new()).await, App::sqlite(&ManualClock::new()).await)
-    else {
+    let (App::Sqlite(store, _), App::Sqlite(_, other)) = (
+        App::sqlite(&ManualClock::new()).await,
+        App::sqlite(&ManualClock::new()).await,
+    ) else {
         unreachable!()
     };
     let app = App::Sqlite(store, other);
-    assert!(is_misuse(app.pay(claim(&app.keys().build().unwrap(), "k").await).await, "cannot see this claim"));
+    assert!(is_misuse(
+        app.pay(claim(&app.keys().build().unwrap(), "k").await)
+            .await,
+        "cannot see this claim"
+    ));
     assert!(app.payments().await.is_empty());
 }
 
@@ -157,18 +210,34 @@ async fn on_postgres_every_isolation_level_survives_heartbeats_and_notices_a_tak
         let a_heartbeat = async {
             clock.advance(Duration::from_secs(1));
             eventually("a heartbeat", async || {
-                matches!(beating.inspect(&Key::new("acme", "k")).await, Ok(KeyState::Running { .. }))
+                matches!(
+                    beating.inspect(&Key::new("acme", "k")).await,
+                    Ok(KeyState::Running { .. })
+                )
             })
             .await;
         };
-        assert_eq!(app.pay_at(level, claim(&beating, "k").await, a_heartbeat).await.unwrap(), 1, "{level}");
+        assert_eq!(
+            app.pay_at(level, claim(&beating, "k").await, a_heartbeat)
+                .await
+                .unwrap(),
+            1,
+            "{level}"
+        );
 
         let keys = app.keys().build().unwrap();
         let a_takeover = async {
             clock.advance(Duration::from_secs(30));
             assert_eq!(run(&keys, "late").await.unwrap().value, 2);
         };
-        assert!(matches!(app.pay_at(level, claim(&keys, "late").await, a_takeover).await, Err(Error::Lost)), "{level}");
+        assert!(
+            matches!(
+                app.pay_at(level, claim(&keys, "late").await, a_takeover)
+                    .await,
+                Err(Error::Lost)
+            ),
+            "{level}"
+        );
         assert_eq!(app.payments().await, [1]);
     }
 }
@@ -178,20 +247,40 @@ async fn on_postgres_every_isolation_level_survives_heartbeats_and_notices_a_tak
 async fn on_postgres_a_lost_reply_is_settled_and_another_database_is_refused() {
     let server = Postgres::start().unwrap();
     let proxy = Proxy::start(server.port).unwrap();
-    let through_proxy = server.url().replace(&server.port.to_string(), &proxy.port.to_string());
+    let through_proxy = server
+        .url()
+        .replace(&server.port.to_string(), &proxy.port.to_string());
     let app = App::postgres(&server.url(), &through_proxy, &ManualClock::new()).await;
     let keys = app.keys().build().unwrap();
-    let lose =
-        |word: &'static [u8]| proxy.lose_replies(move |bytes| bytes.windows(word.len()).any(|part| part == word));
+    let lose = |word: &'static [u8]| {
+        proxy.lose_replies(move |bytes| bytes.windows(word.len()).any(|part| part == word))
+    };
 
     lose(b"SET value");
-    assert!(matches!(app.pay(claim(&keys, "k").await).await, Err(Error::Store(_))));
+    assert!(matches!(
+        app.pay(claim(&keys, "k").await).await,
+        Err(Error::Store(_))
+    ));
     lose(b"COMMIT\0");
     assert_eq!(app.pay(claim(&keys, "k").await).await.unwrap(), 1);
-    assert_eq!((run(&keys, "k").await.unwrap().replayed, app.payments().await, proxy.lost()), (true, vec![1], 2));
+    assert_eq!(
+        (
+            run(&keys, "k").await.unwrap().replayed,
+            app.payments().await,
+            proxy.lost()
+        ),
+        (true, vec![1], 2)
+    );
 
-    let App::Postgres(store, ..) = &app else { unreachable!() };
-    let other = PgPool::connect(&server.url().replace("/postgres?", "/template1?")).await.unwrap();
+    let App::Postgres(store, ..) = &app else {
+        unreachable!()
+    };
+    let other = PgPool::connect(&server.url().replace("/postgres?", "/template1?"))
+        .await
+        .unwrap();
     let completion = claim(&keys, "other").await.completion(1).unwrap();
-    assert!(is_misuse(store.commit(other.begin().await.unwrap(), completion).await, "cannot see this claim"));
+    assert!(is_misuse(
+        store.commit(other.begin().await.unwrap(), completion).await,
+        "cannot see this claim"
+    ));
 }

@@ -7,22 +7,55 @@ use proptest::prelude::*;
 use crate::model::{Cells, START};
 
 const RATES: [(Rate, u64); 3] = [
-    (Rate::Sliding { limit: 120, window: 60_000_000 }, 2),
-    (Rate::Gcra { burst: 10, interval: 500_000_000 }, 2),
-    (Rate::Fixed { limit: 120, window: 60_000_000 }, 2),
+    (
+        Rate::Sliding {
+            limit: 120,
+            window: 60_000_000,
+        },
+        2,
+    ),
+    (
+        Rate::Gcra {
+            burst: 10,
+            interval: 500_000_000,
+        },
+        2,
+    ),
+    (
+        Rate::Fixed {
+            limit: 120,
+            window: 60_000_000,
+        },
+        2,
+    ),
 ];
 
 fn claim(owner: u8) -> KeyAction {
     let (owner, job) = (OwnerToken([owner; 16]), "job".to_owned());
-    KeyAction::Claim { owner, fingerprint: [7; 32], lease: 30_000_000, keep: 86_400_000_000, hold: false, job }
+    KeyAction::Claim {
+        owner,
+        fingerprint: [7; 32],
+        lease: 30_000_000,
+        keep: 86_400_000_000,
+        hold: false,
+        job,
+    }
 }
 
 fn complete(result: Option<&[u8]>) -> KeyAction {
-    KeyAction::Complete { owner: OwnerToken([2; 16]), result: result.map(Into::into), retention: 86_400_000_000 }
+    KeyAction::Complete {
+        owner: OwnerToken([2; 16]),
+        result: result.map(Into::into),
+        retention: 86_400_000_000,
+    }
 }
 
 fn lines(cells: &Cells) -> String {
-    let mut lines: Vec<_> = cells.0.iter().map(|(key, value)| format!("{key} {}\n", hex::encode(value))).collect();
+    let mut lines: Vec<_> = cells
+        .0
+        .iter()
+        .map(|(key, value)| format!("{key} {}\n", hex::encode(value)))
+        .collect();
     lines.sort();
     lines.concat()
 }
@@ -30,11 +63,20 @@ fn lines(cells: &Cells) -> String {
 #[test]
 fn keys_and_cells_are_the_golden_bytes() {
     let mut counters = Cells::default();
-    assert!(counters.check(&RATES, START).is_allowed() && counters.check(&RATES, START + 1).is_allowed());
+    assert!(
+        counters.check(&RATES, START).is_allowed()
+            && counters.check(&RATES, START + 1).is_allowed()
+    );
     let mut text = lines(&counters);
 
     let mut key = Cells::default();
-    for action in [claim(1), KeyAction::Abandon { owner: OwnerToken([1; 16]) }, claim(2)] {
+    for action in [
+        claim(1),
+        KeyAction::Abandon {
+            owner: OwnerToken([1; 16]),
+        },
+        claim(2),
+    ] {
         key.key(&action, START).unwrap();
         text += &lines(&key);
     }
@@ -62,15 +104,31 @@ fn newer_or_corrupt_cell_is_an_error_and_never_absent() {
         cells.0.values_mut().for_each(damage);
         assert_eq!(cells.key(&claim(2), START).unwrap_err().kind(), kind);
         assert_eq!(
-            cells.counters(&RATES, CounterAction::Check { valid: Span::ALWAYS }, START).unwrap_err().kind(),
+            cells
+                .counters(
+                    &RATES,
+                    CounterAction::Check {
+                        valid: Span::ALWAYS
+                    },
+                    START
+                )
+                .unwrap_err()
+                .kind(),
             kind
         );
 
         // An operator can clear what is corrupt, but not what a newer release wrote.
-        let cleared = cells.key(&KeyAction::Forget, START).and(cells.counters(&RATES, CounterAction::Reset, START));
+        let cleared = cells.key(&KeyAction::Forget, START).and(cells.counters(
+            &RATES,
+            CounterAction::Reset,
+            START,
+        ));
         assert_eq!(
             (cleared.is_ok(), cells.0.is_empty()),
-            (kind == StoreErrorKind::Corrupt, kind == StoreErrorKind::Corrupt)
+            (
+                kind == StoreErrorKind::Corrupt,
+                kind == StoreErrorKind::Corrupt
+            )
         );
     }
 }
@@ -80,9 +138,18 @@ fn log_with_hits_out_of_order_or_after_its_latest_charge_is_corrupt() {
     // The low byte of the second hit's time.
     for byte in [0x00, 0xff] {
         let mut cells = Cells::default();
-        assert!(cells.check(&RATES[..1], START + 1).is_allowed() && cells.check(&RATES[..1], START + 2).is_allowed());
+        assert!(
+            cells.check(&RATES[..1], START + 1).is_allowed()
+                && cells.check(&RATES[..1], START + 2).is_allowed()
+        );
         cells.0.values_mut().for_each(|cell| cell[41 + 14] = byte);
-        let checked = cells.counters(&RATES[..1], CounterAction::Check { valid: Span::ALWAYS }, START + 3);
+        let checked = cells.counters(
+            &RATES[..1],
+            CounterAction::Check {
+                valid: Span::ALWAYS,
+            },
+            START + 3,
+        );
         assert_eq!(checked.unwrap_err().kind(), StoreErrorKind::Corrupt);
     }
 }

@@ -102,15 +102,31 @@ fn refund_of_a_merged_hit_that_has_left_the_window_gives_nothing() {
     let mut steps = vec![(1, 1, None); 200];
     steps[127].0 = 5000;
     steps.extend([(128_000 - 72, 0, Some(72)), (0, 128, None)]);
-    play_limit(Rate::Sliding { limit: 200, window: 128_000 }, &steps);
+    play_limit(
+        Rate::Sliding {
+            limit: 200,
+            window: 128_000,
+        },
+        &steps,
+    );
 }
 
 /// Units admitted per period to a caller who takes each as soon as it is told that it can.
 fn long_run(rate: Rate, period: u64, periods: u64) -> f64 {
-    let demand = Demand { rate, cost: 1, shadow: false };
-    let (mut counter, mut status, mut now, mut admitted) = (None, LimitStatus::unchecked(&demand), START, 0u64);
+    let demand = Demand {
+        rate,
+        cost: 1,
+        shadow: false,
+    };
+    let (mut counter, mut status, mut now, mut admitted) =
+        (None, LimitStatus::unchecked(&demand), START, 0u64);
     while now < START + period * periods {
-        check_one(&demand, &mut counter, Timestamp::from_unix_micros(now), &mut status);
+        check_one(
+            &demand,
+            &mut counter,
+            Timestamp::from_unix_micros(now),
+            &mut status,
+        );
         let decision = Decision::of_one(Timestamp::from_unix_micros(now), &demand, &status);
         admitted += u64::from(decision.is_allowed());
         now += decision.retry_after().map_or(1, micros);
@@ -120,10 +136,31 @@ fn long_run(rate: Rate, period: u64, periods: u64) -> f64 {
 
 #[test]
 fn long_run_rates_are_close_to_the_quota() {
-    for (count, period, periods) in [(7, 1_000_000, 2000), (600_000, 1_000_000, 3), (1, 86_400_000_000, 4000)] {
-        let gcra = long_run(Rate::Gcra { burst: 2, interval: period * 1000 / count }, period, periods) / count as f64;
+    for (count, period, periods) in [
+        (7, 1_000_000, 2000),
+        (600_000, 1_000_000, 3),
+        (1, 86_400_000_000, 4000),
+    ] {
+        let gcra = long_run(
+            Rate::Gcra {
+                burst: 2,
+                interval: period * 1000 / count,
+            },
+            period,
+            periods,
+        ) / count as f64;
         assert!((0.999..=1.001).contains(&gcra), "GCRA at {count}: {gcra}");
-        let sliding = long_run(Rate::Sliding { limit: count, window: period }, period, periods) / count as f64;
-        assert!((0.99..=1.0).contains(&sliding), "sliding window at {count}: {sliding}");
+        let sliding = long_run(
+            Rate::Sliding {
+                limit: count,
+                window: period,
+            },
+            period,
+            periods,
+        ) / count as f64;
+        assert!(
+            (0.99..=1.0).contains(&sliding),
+            "sliding window at {count}: {sliding}"
+        );
     }
 }

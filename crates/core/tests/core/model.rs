@@ -13,7 +13,10 @@ pub struct Cells(pub HashMap<CellKey, Vec<u8>>);
 impl Cells {
     pub fn run(&mut self, request: Request<'_>, now: u64) -> Result<Reply, StoreError> {
         let op = Op::new(request, None).bind(&Namespace::new("test"));
-        let (outcome, writes) = op.apply(|key| self.0.get(key).map(Vec::as_slice), Timestamp::from_unix_micros(now))?;
+        let (outcome, writes) = op.apply(
+            |key| self.0.get(key).map(Vec::as_slice),
+            Timestamp::from_unix_micros(now),
+        )?;
         for write in writes {
             match write.value() {
                 Some(value) => self.0.insert(write.key(), value.to_vec()),
@@ -23,15 +26,41 @@ impl Cells {
         Ok(outcome.0)
     }
 
-    pub fn counters(&mut self, demands: &[(Rate, u64)], action: CounterAction, now: u64) -> Result<Reply, StoreError> {
-        let rules: Vec<_> = (0..demands.len()).map(|index| RuleName::new(&format!("rule{index}"))).collect();
-        let ask =
-            |(rule, &(rate, cost))| Ask { rule, subject: &["acme"], demand: Demand { rate, cost, shadow: false } };
-        self.run(Request::Counters(&rules.iter().zip(demands).map(ask).collect::<Vec<_>>(), &action), now)
+    pub fn counters(
+        &mut self,
+        demands: &[(Rate, u64)],
+        action: CounterAction,
+        now: u64,
+    ) -> Result<Reply, StoreError> {
+        let rules: Vec<_> = (0..demands.len())
+            .map(|index| RuleName::new(&format!("rule{index}")))
+            .collect();
+        let ask = |(rule, &(rate, cost))| Ask {
+            rule,
+            subject: &["acme"],
+            demand: Demand {
+                rate,
+                cost,
+                shadow: false,
+            },
+        };
+        self.run(
+            Request::Counters(
+                &rules.iter().zip(demands).map(ask).collect::<Vec<_>>(),
+                &action,
+            ),
+            now,
+        )
     }
 
     pub fn check(&mut self, demands: &[(Rate, u64)], now: u64) -> Decision {
-        match self.counters(demands, CounterAction::Check { valid: Span::ALWAYS }, now) {
+        match self.counters(
+            demands,
+            CounterAction::Check {
+                valid: Span::ALWAYS,
+            },
+            now,
+        ) {
             Ok(Reply::Decided(decision)) => decision,
             other => panic!("{other:?}"),
         }
@@ -62,22 +91,48 @@ pub fn play_limit(rate: Rate, steps: &[Step]) {
                 receipts.push(decision.limits()[0]);
             }
             Verdict::Denied if exact => {
-                assert!(!fits(rate, &[&hits[..], &too_late].concat(), cost, now, lateness(rate)), "refused too soon");
+                assert!(
+                    !fits(
+                        rate,
+                        &[&hits[..], &too_late].concat(),
+                        cost,
+                        now,
+                        lateness(rate)
+                    ),
+                    "refused too soon"
+                );
             }
             verdict => assert_eq!(verdict == Verdict::NeverFits, cost > rate.limit()),
         }
         if let Some(wait) = decision.retry_after().map(micros) {
             assert!(cells.0 == before.0, "a refusal wrote");
-            assert!(!cells.clone().check(&[(rate, cost)], now + wait - 1).is_allowed(), "the wait is too long");
-            assert!(cells.clone().check(&[(rate, cost)], now + wait).is_allowed(), "the wait is too short");
+            assert!(
+                !cells
+                    .clone()
+                    .check(&[(rate, cost)], now + wait - 1)
+                    .is_allowed(),
+                "the wait is too long"
+            );
+            assert!(
+                cells
+                    .clone()
+                    .check(&[(rate, cost)], now + wait)
+                    .is_allowed(),
+                "the wait is too short"
+            );
         }
-        if let Some(index) = refund.filter(|_| !hits.is_empty()).map(|back| hits.len() - 1 - back % hits.len()) {
+        if let Some(index) = refund
+            .filter(|_| !hits.is_empty())
+            .map(|back| hits.len() - 1 - back % hits.len())
+        {
             let ((at, cost), stamp) = (hits.remove(index), receipts.remove(index).stamp().unwrap());
             // Past its window a hit is not refunded, and a merged log may hold it a little longer.
             if matches!(rate, Rate::Sliding { window, .. } if at + window <= now) {
                 too_late.push((at, cost));
             }
-            cells.counters(&[(rate, cost)], CounterAction::Refund(vec![stamp]), now).unwrap();
+            cells
+                .counters(&[(rate, cost)], CounterAction::Refund(vec![stamp]), now)
+                .unwrap();
             refunded = true;
         }
         assert!(cells.0.values().all(|cell| cell.len() < 2000));
@@ -93,16 +148,23 @@ fn lateness(rate: Rate) -> u64 {
 }
 
 fn fits(rate: Rate, hits: &[(u64, u64)], cost: u64, now: u64, late: u64) -> bool {
-    let spent = |counts: &dyn Fn(u64) -> bool| hits.iter().filter(|hit| counts(hit.0)).map(|hit| hit.1).sum::<u64>();
+    let spent = |counts: &dyn Fn(u64) -> bool| {
+        hits.iter()
+            .filter(|hit| counts(hit.0))
+            .map(|hit| hit.1)
+            .sum::<u64>()
+    };
     match rate {
         Rate::Sliding { limit, window } => spent(&|at| at + window + late > now) + cost <= limit,
         Rate::Fixed { limit, window } => spent(&|at| at / window == now / window) + cost <= limit,
         Rate::Calendar { limit, .. } => spent(&|_| true) + cost <= limit,
         Rate::Gcra { burst, interval } => {
-            let paid_at = hits
-                .iter()
-                .chain([&(now, cost)])
-                .fold(0, |paid_at: u128, &(at, cost)| paid_at.max(u128::from(at) * 1000) + u128::from(cost * interval));
+            let paid_at =
+                hits.iter()
+                    .chain([&(now, cost)])
+                    .fold(0, |paid_at: u128, &(at, cost)| {
+                        paid_at.max(u128::from(at) * 1000) + u128::from(cost * interval)
+                    });
             paid_at <= u128::from(now) * 1000 + u128::from(burst * interval)
         }
     }
@@ -118,25 +180,48 @@ pub fn play_key(steps: &[(u64, u8, u8)], hold: bool) {
         now += pause;
         let (who, owner) = (who % 4, OwnerToken([who % 4 + 1; 16]));
         let action = match command % 5 {
-            0 => {
-                KeyAction::Claim { owner, fingerprint: [0; 32], lease: LEASE, keep: FOREVER, hold, job: String::new() }
-            }
-            1 => KeyAction::Renew { owner, lease: LEASE },
-            2 => KeyAction::Complete { owner, result: Some([who].into()), retention: FOREVER },
+            0 => KeyAction::Claim {
+                owner,
+                fingerprint: [0; 32],
+                lease: LEASE,
+                keep: FOREVER,
+                hold,
+                job: String::new(),
+            },
+            1 => KeyAction::Renew {
+                owner,
+                lease: LEASE,
+            },
+            2 => KeyAction::Complete {
+                owner,
+                result: Some([who].into()),
+                retention: FOREVER,
+            },
             3 => KeyAction::Abandon { owner },
-            _ => KeyAction::Release { owner, lease: LEASE, undo: false },
+            _ => KeyAction::Release {
+                owner,
+                lease: LEASE,
+                undo: false,
+            },
         };
         let is_holder = holder.is_some_and(|(holder, _)| holder == who);
         match (cells.key(&action, now).unwrap(), &action) {
             (Reply::Claim(ClaimReply::Claimed { .. }), _) if !is_holder => {
-                assert!(done.is_none() && holder.is_none_or(|(_, until)| !hold && until <= now), "two owners");
+                assert!(
+                    done.is_none() && holder.is_none_or(|(_, until)| !hold && until <= now),
+                    "two owners"
+                );
                 holder = Some((who, now + LEASE));
             }
             (Reply::Claim(ClaimReply::Replay(result)), _) => assert_eq!(Some(result[0]), done),
-            (Reply::Settled(Settled::Applied), KeyAction::Release { .. }) if is_holder && done.is_none() => {
+            (Reply::Settled(Settled::Applied), KeyAction::Release { .. })
+                if is_holder && done.is_none() =>
+            {
                 holder = None;
             }
-            (Reply::Settled(Settled::Applied), KeyAction::Release { .. }) => assert!(!is_holder, "released when done"),
+            (Reply::Settled(Settled::Applied), KeyAction::Release { .. }) => {
+                assert!(!is_holder, "released when done")
+            }
             (Reply::Settled(Settled::Applied), action) => {
                 assert!(is_holder, "a stranger's command took effect");
                 match action {
@@ -145,7 +230,9 @@ pub fn play_key(steps: &[(u64, u8, u8)], hold: bool) {
                     _ => holder = Some((who, now)),
                 }
             }
-            (Reply::Settled(Settled::Lost), KeyAction::Complete { .. }) => assert!(!is_holder, "the owner lost"),
+            (Reply::Settled(Settled::Lost), KeyAction::Complete { .. }) => {
+                assert!(!is_holder, "the owner lost")
+            }
             _ => {}
         }
         let kept = match cells.key(&KeyAction::Inspect, now).unwrap() {

@@ -26,21 +26,38 @@ pub(super) struct Known {
 
 impl Known {
     pub fn locate<F: Framework>(&mut self, rules: &Rules, head: &dyn Head) -> Result<(), Refusal> {
-        self.ip = rules.client_ip.of(head).map(|ip| (ip, rules.client_ip.subject(ip)));
+        self.ip = rules
+            .client_ip
+            .of(head)
+            .map(|ip| (ip, rules.client_ip.subject(ip)));
         if !rules.exempt_networks.is_empty() {
             let (ip, _) = self.ip.as_ref().ok_or_else(|| no_peer(F::NO_PEER))?;
-            self.unlimited = rules.exempt_networks.iter().any(|network| network.contains(ip));
+            self.unlimited = rules
+                .exempt_networks
+                .iter()
+                .any(|network| network.contains(ip));
         }
         Ok(())
     }
 
-    pub fn with<'a, F: Framework>(&'a self, hooks: &'a Hooks, head: &'a dyn Head) -> RequestFacts<'a> {
-        RequestFacts { known: self, hooks, head, no_peer: F::NO_PEER }
+    pub fn with<'a, F: Framework>(
+        &'a self,
+        hooks: &'a Hooks,
+        head: &'a dyn Head,
+    ) -> RequestFacts<'a> {
+        RequestFacts {
+            known: self,
+            hooks,
+            head,
+            no_peer: F::NO_PEER,
+        }
     }
 
     pub fn body(&self) -> Result<&Bytes, Refusal> {
         static UNREAD: Bytes = Bytes::new();
-        self.body.as_ref().map_or(Ok(&UNREAD), |body| body.as_ref().map_err(Refusal::clone))
+        self.body
+            .as_ref()
+            .map_or(Ok(&UNREAD), |body| body.as_ref().map_err(Refusal::clone))
     }
 }
 
@@ -62,12 +79,22 @@ impl<F: Framework> Visit<F> {
         if self.known.body.is_none() {
             let rules = &self.rules;
             let caps = |shadow| {
-                rules.caps.iter().filter(move |cap| cap.shadow == shadow).filter_map(|cap| Some((cap, cap.max_body?)))
+                rules
+                    .caps
+                    .iter()
+                    .filter(move |cap| cap.shadow == shadow)
+                    .filter_map(|cap| Some((cap, cap.max_body?)))
             };
-            let enforced = caps(false).filter(|(cap, _)| cap.routes.matches(request)).map(|(_, most)| most).min();
-            let tried = caps(true).filter(|(cap, _)| cap.routes.matches(request)).map(|(_, most)| most);
+            let enforced = caps(false)
+                .filter(|(cap, _)| cap.routes.matches(request))
+                .map(|(_, most)| most)
+                .min();
+            let tried = caps(true)
+                .filter(|(cap, _)| cap.routes.matches(request))
+                .map(|(_, most)| most);
             let limit = enforced.unwrap_or(tried.fold(rules.max_buffered_body, usize::max));
-            self.known.body = Some(body::read::<F>(request, limit, rules.body_timeout, &self.gate.budget).await);
+            self.known.body =
+                Some(body::read::<F>(request, limit, rules.body_timeout, &self.gate.budget).await);
         }
     }
 }
@@ -98,17 +125,29 @@ impl<'a> Facts<'a> for RequestFacts<'a> {
     fn value(&self, source: &Source, routes: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
         Ok(match source {
             Source::Ip => Some(self.located()?.1.as_str().into()),
-            Source::Caller(name) => self.caller().and_then(|caller| caller.get(name)).map(Into::into),
-            Source::Unverified(name) => self.hooks.unverified(name).map(|hook| hook(&RequestHead(self.head)).into()),
+            Source::Caller(name) => self
+                .caller()
+                .and_then(|caller| caller.get(name))
+                .map(Into::into),
+            Source::Unverified(name) => self
+                .hooks
+                .unverified(name)
+                .map(|hook| hook(&RequestHead(self.head)).into()),
             Source::Path(name) => routes.parameter(self.head, name).map(Into::into),
             Source::Header(name) => match self.head.header_values(name.as_str())[..] {
                 [] => None,
-                [value] => Some(str::from_utf8(value).map_err(|_| source.unreadable("is not UTF-8"))?.into()),
+                [value] => Some(
+                    str::from_utf8(value)
+                        .map_err(|_| source.unreadable("is not UTF-8"))?
+                        .into(),
+                ),
                 _ => return Err(source.unreadable("comes more than once")),
             },
             Source::Body(path) => match self.known.body()? {
                 body if body.is_empty() => None,
-                body => json::text(body, path).map_err(|why| source.unreadable(why))?.map(Into::into),
+                body => json::text(body, path)
+                    .map_err(|why| source.unreadable(why))?
+                    .map(Into::into),
             },
         })
     }

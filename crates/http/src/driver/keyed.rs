@@ -18,7 +18,10 @@ pub(super) enum Keyed {
 
 impl<F: Framework> Visit<F> {
     /// `None` if no rule applies, or the key is optional and absent.
-    pub(super) async fn claim(&mut self, request: &mut F::Request) -> Result<Option<Keyed>, Refusal> {
+    pub(super) async fn claim(
+        &mut self,
+        request: &mut F::Request,
+    ) -> Result<Option<Keyed>, Refusal> {
         let rules = self.rules.clone();
         for rule in &rules.keys {
             if !rule.covers(request) {
@@ -28,16 +31,27 @@ impl<F: Framework> Visit<F> {
                 self.read_body(request).await;
             }
             let excused = |unless| {
-                crate::rules::Matcher::matches(unless, &self.known.with::<F>(&self.gate.hooks, request), &rule.routes)
+                crate::rules::Matcher::matches(
+                    unless,
+                    &self.known.with::<F>(&self.gate.hooks, request),
+                    &rule.routes,
+                )
             };
             if !rule.unless.as_ref().map_or(Ok(false), excused)? {
-                return self.claim_under(rule, request).await.map_err(|refusal| refusal.by_rule(&rule.name));
+                return self
+                    .claim_under(rule, request)
+                    .await
+                    .map_err(|refusal| refusal.by_rule(&rule.name));
             }
         }
         Ok(None)
     }
 
-    async fn claim_under(&mut self, rule: &Arc<KeyRule>, request: &mut F::Request) -> Result<Option<Keyed>, Refusal> {
+    async fn claim_under(
+        &mut self,
+        rule: &Arc<KeyRule>,
+        request: &mut F::Request,
+    ) -> Result<Option<Keyed>, Refusal> {
         let Some(text) = rule.read(&self.known.with::<F>(&self.gate.hooks, request))? else {
             self.limits.lacks_key = true;
             return Ok(None);
@@ -52,15 +66,27 @@ impl<F: Framework> Visit<F> {
         } else {
             key.fingerprint(&*rule.name)
         };
-        Ok(Some(match self.gate.idempotency.claim_on(&rule.terms, &key, Some(&self.known)).await? {
-            Claimed::New(claim) => Keyed::Claimed(ClaimHandle { claim, rule: rule.clone() }),
-            Claimed::Replay(stored) => {
-                let mut reply = replay::load(&stored)?;
-                if let Some(name) = &rule.replay_header {
-                    reply.headers_mut().insert(name, HeaderValue::from_static("true"));
+        Ok(Some(
+            match self
+                .gate
+                .idempotency
+                .claim_on(&rule.terms, &key, Some(&self.known))
+                .await?
+            {
+                Claimed::New(claim) => Keyed::Claimed(ClaimHandle {
+                    claim,
+                    rule: rule.clone(),
+                }),
+                Claimed::Replay(stored) => {
+                    let mut reply = replay::load(&stored)?;
+                    if let Some(name) = &rule.replay_header {
+                        reply
+                            .headers_mut()
+                            .insert(name, HeaderValue::from_static("true"));
+                    }
+                    Keyed::Replay(reply)
                 }
-                Keyed::Replay(reply)
-            }
-        }))
+            },
+        ))
     }
 }

@@ -24,17 +24,39 @@ pub struct Work<F: Framework, N> {
 }
 
 impl<F: Framework, N: Next<F>> Work<F, N> {
-    pub(super) async fn detach(visit: Box<Visit<F>>, handle: ClaimHandle, request: F::Request, next: N) -> F::Response {
+    pub(super) async fn detach(
+        visit: Box<Visit<F>>,
+        handle: ClaimHandle,
+        request: F::Request,
+        next: N,
+    ) -> F::Response {
         let (client, response) = oneshot::channel();
-        N::detach(Self { visit, handle, request, next, client });
-        let stopped = |_| F::reply(None, Refusal::of(RefusalKind::Unavailable, "the server is stopping").to_problem());
+        N::detach(Self {
+            visit,
+            handle,
+            request,
+            next,
+            client,
+        });
+        let stopped = |_| {
+            F::reply(
+                None,
+                Refusal::of(RefusalKind::Unavailable, "the server is stopping").to_problem(),
+            )
+        };
         response.await.unwrap_or_else(stopped)
     }
 
     /// Whatever becomes of recording, the caller gets the response: the effect has happened, the claim tries again by
     /// itself, and the observer hears of it.
     pub async fn run(self) {
-        let Self { mut visit, handle, mut request, next, client } = self;
+        let Self {
+            mut visit,
+            handle,
+            mut request,
+            next,
+            client,
+        } = self;
         if let Err(refusal) = visit.stage(Stage::NewWork, &mut request).await {
             let _ = handle.claim.withdraw().await;
             let mut response = visit.refuse(Some(request), refusal);
@@ -43,28 +65,45 @@ impl<F: Framework, N: Next<F>> Work<F, N> {
         }
 
         F::insert(&mut request, handle.clone());
-        let handled = AssertUnwindSafe(visit.handle(request, next)).catch_unwind().await.ok();
+        let handled = AssertUnwindSafe(visit.handle(request, next))
+            .catch_unwind()
+            .await
+            .ok();
         let answered = handled.is_some();
         let (mut response, raised) = handled.unwrap_or_else(|| {
-            (visit.refuse(None, Refusal::of(RefusalKind::Internal, "the handler failed")), Some(RefusalKind::Internal))
+            (
+                visit.refuse(
+                    None,
+                    Refusal::of(RefusalKind::Internal, "the handler failed"),
+                ),
+                Some(RefusalKind::Internal),
+            )
         });
         let status = F::status(&response);
         let is_ours = raised.is_some_and(|kind| kind != RefusalKind::Application);
-        let kept = status < 400 || handle.rule.keep_everything && !is_ours && !matches!(status, 401 | 429);
+        let kept =
+            status < 400 || handle.rule.keep_everything && !is_ours && !matches!(status, 401 | 429);
 
         let (mut stream, limit) = (None, handle.claim.max_result());
         match handle.claim.mark() {
             Mark::Uncommitted if status < 400 => {
                 let fix = "the handler made a completion, but never passed it to the store's `commit`: a retry will run it again";
-                response = F::replace(response, visit.render(Refusal::of(RefusalKind::Misconfigured, fix)));
+                response = F::replace(
+                    response,
+                    visit.render(Refusal::of(RefusalKind::Misconfigured, fix)),
+                );
             }
             Mark::Uncommitted | Mark::Ended => {}
             Mark::NothingHappened => drop(handle.claim.share().release().await),
             Mark::EffectDone if !answered || is_ours => drop(handle.claim.finish(None).await),
             // A 408 is what timeout middleware answers once it has cut a handler short.
-            Mark::None if !kept && status < 500 && status != 408 => drop(handle.claim.withdraw().await),
+            Mark::None if !kept && status < 500 && status != 408 => {
+                drop(handle.claim.withdraw().await)
+            }
             Mark::None if !kept => drop(handle.claim.share().abandon().await),
-            Mark::None | Mark::EffectDone => (response, stream) = Recording::<F>::start(handle, response).await,
+            Mark::None | Mark::EffectDone => {
+                (response, stream) = Recording::<F>::start(handle, response).await
+            }
         }
         visit.finish(&mut response).await;
         drop((client.send(response), visit));
@@ -89,17 +128,34 @@ struct Recording<F: Framework> {
 
 impl<F: Framework> Recording<F> {
     /// Records a body that is whole already, before it is sent. Any other is returned to be relayed.
-    async fn start(handle: ClaimHandle, response: F::Response) -> (F::Response, Option<(Self, Chunks)>) {
-        let (status, headers, limit) = (F::status(&response), F::headers(&response), handle.claim.max_result());
+    async fn start(
+        handle: ClaimHandle,
+        response: F::Response,
+    ) -> (F::Response, Option<(Self, Chunks)>) {
+        let (status, headers, limit) = (
+            F::status(&response),
+            F::headers(&response),
+            handle.claim.max_result(),
+        );
         let (response, stream) = F::take_response_body(response);
-        let mut recording = Self { handle: Some(handle), status, headers, body: Vec::new(), stream, failure: None };
+        let mut recording = Self {
+            handle: Some(handle),
+            status,
+            headers,
+            body: Vec::new(),
+            stream,
+            failure: None,
+        };
         // One chunk past the limit, so that a whole body of any size keeps its length.
         let mut past_limit = false;
         while let Some(next) = recording.next().now_or_never() {
             match next {
                 None => {
                     recording.end(true).await;
-                    return (F::put_response_body(response, Download::Whole(recording.body.into())), None);
+                    return (
+                        F::put_response_body(response, Download::Whole(recording.body.into())),
+                        None,
+                    );
                 }
                 Some(Ok(chunk)) => recording.body.extend_from_slice(&chunk),
                 Some(Err(error)) => recording.failure = Some(error),
@@ -110,7 +166,10 @@ impl<F: Framework> Recording<F> {
             past_limit = recording.body.len() > limit;
         }
         let (sender, receiver) = mpsc::channel(1);
-        (F::put_response_body(response, Download::Stream(receiver)), Some((recording, sender)))
+        (
+            F::put_response_body(response, Download::Stream(receiver)),
+            Some((recording, sender)),
+        )
     }
 
     /// Passes the stream on as it comes. Until its end is recorded it is read ahead of the client, who may be slow or gone.
@@ -149,17 +208,22 @@ impl<F: Framework> Recording<F> {
             Some(error) => Some(Err(error)),
             None => {
                 let next = AssertUnwindSafe(self.stream.next()).catch_unwind().await;
-                next.unwrap_or_else(|_| Some(Err(std::io::Error::other("the response's stream panicked"))))
+                next.unwrap_or_else(|_| {
+                    Some(Err(std::io::Error::other("the response's stream panicked")))
+                })
             }
         }
     }
 
     /// A partial body is never kept.
     async fn end(&mut self, whole: bool) {
-        let Some(ClaimHandle { claim, rule }) = self.handle.take() else { return };
+        let Some(ClaimHandle { claim, rule }) = self.handle.take() else {
+            return;
+        };
         let keepable = whole && self.status >= 200 && self.body.len() <= claim.max_result();
         let _ = if whole || claim.mark() == Mark::EffectDone {
-            let stored = keepable.then(|| replay::store(self.status, &self.headers, &self.body, &rule.omit_headers));
+            let stored = keepable
+                .then(|| replay::store(self.status, &self.headers, &self.body, &rule.omit_headers));
             claim.finish(stored.as_deref()).await
         } else {
             claim.abandon().await
@@ -169,6 +233,8 @@ impl<F: Framework> Recording<F> {
 
 impl<F: Framework, N> fmt::Debug for Work<F, N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Work").field("handle", &self.handle).finish_non_exhaustive()
+        f.debug_struct("Work")
+            .field("handle", &self.handle)
+            .finish_non_exhaustive()
     }
 }

@@ -24,22 +24,48 @@ struct Due<'r, 'a> {
 impl<F: Framework> Visit<F> {
     /// Decides the stage if that needs no waiting and meets no fault. `false` means that nothing was done.
     #[inline]
-    pub(super) fn stage_now(&mut self, stage: Stage, request: &F::Request) -> Result<bool, Refusal> {
-        if stage == Stage::Caller && self.rules.caps.iter().any(|cap| cap.routes.matches(request)) {
+    pub(super) fn stage_now(
+        &mut self,
+        stage: Stage,
+        request: &F::Request,
+    ) -> Result<bool, Refusal> {
+        if stage == Stage::Caller
+            && self
+                .rules
+                .caps
+                .iter()
+                .any(|cap| cap.routes.matches(request))
+        {
             return Ok(false);
         }
-        let mut rules = self.rules.limits_on(stage, request).filter(|_| !self.known.unlimited);
-        let Some(first) = rules.next() else { return Ok(true) };
-        let (facts, limiter) = (self.known.with::<F>(&self.gate.hooks, request), &self.gate.limiter);
-        let waits = |rule: &RateRule| !self.gate.answers_at_once || rule.reads_body || !rule.refund_on.is_empty();
+        let mut rules = self
+            .rules
+            .limits_on(stage, request)
+            .filter(|_| !self.known.unlimited);
+        let Some(first) = rules.next() else {
+            return Ok(true);
+        };
+        let (facts, limiter) = (
+            self.known.with::<F>(&self.gate.hooks, request),
+            &self.gate.limiter,
+        );
+        let waits = |rule: &RateRule| {
+            !self.gate.answers_at_once || rule.reads_body || !rule.refund_on.is_empty()
+        };
 
         // One limit with one quota, by one attribute, needs no lists.
         let second = rules.next();
-        if let (None, false, Some(limit), [by]) = (second, waits(first), first.sole_limit(&facts), &first.by[..])
-            && let Ok(subject) = facts.required(by, &first.routes)
+        if let (None, false, Some(limit), [by]) = (
+            second,
+            waits(first),
+            first.sole_limit(&facts),
+            &first.by[..],
+        ) && let Ok(subject) = facts.required(by, &first.routes)
         {
             let charge = limit.of(&*subject).cost(first.cost(&facts));
-            let Some(decision) = limiter.check_now(&[charge], Some(&self.known)) else { return Ok(false) };
+            let Some(decision) = limiter.check_now(&[charge], Some(&self.known)) else {
+                return Ok(false);
+            };
             return self.limits.note([(first, limit)], &decision).map(|()| true);
         }
 
@@ -54,17 +80,28 @@ impl<F: Framework> Visit<F> {
             return Ok(true);
         }
         let decision = limiter.check_now(&charges(&dues, &subjects(&dues)), Some(&self.known));
-        decision.map_or(Ok(false), |decision| self.limits.note(limits(&dues), &decision).map(|()| true))
+        decision.map_or(Ok(false), |decision| {
+            self.limits.note(limits(&dues), &decision).map(|()| true)
+        })
     }
 
-    pub(super) async fn stage(&mut self, stage: Stage, request: &mut F::Request) -> Result<(), Refusal> {
-        let limited = !self.known.unlimited && self.rules.limits.iter().any(|rule| rule.stage == stage);
+    pub(super) async fn stage(
+        &mut self,
+        stage: Stage,
+        request: &mut F::Request,
+    ) -> Result<(), Refusal> {
+        let limited =
+            !self.known.unlimited && self.rules.limits.iter().any(|rule| rule.stage == stage);
         let mut fault = None;
         if stage == Stage::Caller && !self.rules.caps.is_empty() {
             fault = Box::pin(self.check_sizes(request)).await.err();
         }
         if limited {
-            if self.rules.limits_on(stage, request).any(|rule| rule.reads_body) {
+            if self
+                .rules
+                .limits_on(stage, request)
+                .any(|rule| rule.reads_body)
+            {
                 Box::pin(self.read_body(request)).await;
             }
             self.charge(stage, request, &mut fault).await?;
@@ -98,7 +135,9 @@ impl<F: Framework> Visit<F> {
         let charges = charges(&dues, &subjects);
 
         let (limiter, mut decision) = (&self.gate.limiter, Decision::empty());
-        let spends = fault.as_ref().is_none_or(|fault| fault.kind() != RefusalKind::NeverFits);
+        let spends = fault
+            .as_ref()
+            .is_none_or(|fault| fault.kind() != RefusalKind::NeverFits);
         if !spends {
             // Only for the headers, so a failure is no reason to say anything else.
             decision = Box::pin(limiter.peek(&charges)).await.unwrap_or(decision);
@@ -109,20 +148,34 @@ impl<F: Framework> Visit<F> {
         } else if let Some(at_once) = limiter.check_now(&charges, Some(&self.known)) {
             decision = at_once;
         } else {
-            decision = Box::pin(limiter.check_later(&charges, Some(&self.known))).await?.0;
+            decision = Box::pin(limiter.check_later(&charges, Some(&self.known)))
+                .await?
+                .0;
         }
 
-        self.limits.note(limits(&dues), &decision).or_else(|refusal| if spends { Err(refusal) } else { Ok(()) })
+        self.limits
+            .note(limits(&dues), &decision)
+            .or_else(|refusal| if spends { Err(refusal) } else { Ok(()) })
     }
 
     async fn check_sizes(&mut self, request: &mut F::Request) -> Result<(), Refusal> {
         let (rules, declared) = (self.rules.clone(), declared_length(request));
-        let caps: Few<_> = rules.caps.iter().filter(|cap| cap.routes.matches(request)).collect();
+        let caps: Few<_> = rules
+            .caps
+            .iter()
+            .filter(|cap| cap.routes.matches(request))
+            .collect();
         if caps.iter().any(|cap| cap.reads_body(declared)) {
             self.read_body(request).await;
         }
         for cap in caps {
-            match cap.check(declared, self.known.body.as_ref().filter(|_| cap.reads_body(declared))) {
+            match cap.check(
+                declared,
+                self.known
+                    .body
+                    .as_ref()
+                    .filter(|_| cap.reads_body(declared)),
+            ) {
                 Ok(()) => {}
                 Err(_) if cap.shadow => self.report(EventKind::ShadowDenied, Some(&cap.name)),
                 Err(refusal) => return Err(refusal.by_rule(&cap.name)),
@@ -133,10 +186,26 @@ impl<F: Framework> Visit<F> {
 
     /// A refund that fails leaves the charge, and the observer hears of it.
     pub(super) async fn refund(&mut self, status: u16) {
-        let refunds = |rule: &&RateRule| rule.refund_on.iter().any(|statuses| statuses.contains(&status));
+        let refunds = |rule: &&RateRule| {
+            rule.refund_on
+                .iter()
+                .any(|statuses| statuses.contains(&status))
+        };
         for mut receipt in std::mem::take(&mut self.receipts) {
-            receipt.retain(|name| self.rules.limits.iter().filter(refunds).any(|rule| *rule.name == *name));
-            for (rule, status, at) in self.gate.limiter.refund_and_peek(receipt).await.unwrap_or_default() {
+            receipt.retain(|name| {
+                self.rules
+                    .limits
+                    .iter()
+                    .filter(refunds)
+                    .any(|rule| *rule.name == *name)
+            });
+            for (rule, status, at) in self
+                .gate
+                .limiter
+                .refund_and_peek(receipt)
+                .await
+                .unwrap_or_default()
+            {
                 self.limits.revise(rule.name(), status, at);
             }
         }
@@ -148,16 +217,28 @@ fn due<'r, 'a>(rule: &'r RateRule, facts: &impl Facts<'a>) -> Result<Option<Due<
     if rule.skips(facts) {
         return Ok(None);
     }
-    let Some(tier) = rule.choose(facts)?.0 else { return Ok(None) };
-    Ok(Some(Due { rule, tier, subject: rule.subject(facts)?, cost: rule.cost(facts) }))
+    let Some(tier) = rule.choose(facts)?.0 else {
+        return Ok(None);
+    };
+    Ok(Some(Due {
+        rule,
+        tier,
+        subject: rule.subject(facts)?,
+        cost: rule.cost(facts),
+    }))
 }
 
 fn subjects<'d>(dues: &'d [Due<'_, '_>]) -> Few<Few<&'d str>> {
-    dues.iter().map(|due| due.subject.iter().map(|part| &**part).collect()).collect()
+    dues.iter()
+        .map(|due| due.subject.iter().map(|part| &**part).collect())
+        .collect()
 }
 
 fn charges<'d>(dues: &'d [Due<'_, '_>], subjects: &'d [Few<&str>]) -> Few<Charge<'d>> {
-    dues.iter().zip(subjects).map(|(due, parts)| due.tier.limit.of(&parts[..]).cost(due.cost)).collect()
+    dues.iter()
+        .zip(subjects)
+        .map(|(due, parts)| due.tier.limit.of(&parts[..]).cost(due.cost))
+        .collect()
 }
 
 fn limits<'d>(dues: &'d [Due<'_, '_>]) -> impl Iterator<Item = (&'d RateRule, &'d Limit)> {

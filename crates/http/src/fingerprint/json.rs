@@ -48,7 +48,11 @@ pub(super) fn canonical(body: &[u8]) -> Result<Option<Vec<u8>>, Refusal> {
                 }
                 out.push(byte);
             }
-            b':' => members.push(Member { start: string_start, name_end: out.len(), end: 0 }),
+            b':' => members.push(Member {
+                start: string_start,
+                name_end: out.len(),
+                end: 0,
+            }),
             b'"' => {
                 let escaped;
                 (length, escaped) = string_length(rest);
@@ -63,7 +67,10 @@ pub(super) fn canonical(body: &[u8]) -> Result<Option<Vec<u8>>, Refusal> {
             }
             b',' | b' ' | b'\t' | b'\r' | b'\n' => {}
             _ => {
-                length = rest.iter().position(|byte| b",]} \t\r\n".contains(byte)).unwrap_or(rest.len());
+                length = rest
+                    .iter()
+                    .position(|byte| b",]} \t\r\n".contains(byte))
+                    .unwrap_or(rest.len());
                 out.extend_from_slice(&rest[..length]);
                 out.push(b',');
             }
@@ -97,7 +104,9 @@ fn sort_members(out: &mut Vec<u8>, start: usize, members: &mut [Member], scratch
     }
     members.sort_by(|a, b| out[a.start..a.name_end].cmp(&out[b.start..b.name_end]));
     scratch.clear();
-    members.iter().for_each(|member| scratch.extend_from_slice(&out[member.start..member.end]));
+    members
+        .iter()
+        .for_each(|member| scratch.extend_from_slice(&out[member.start..member.end]));
     out.truncate(start);
     if scratch.len() <= INLINE_BYTES {
         out.extend_from_slice(scratch);

@@ -33,7 +33,10 @@ impl Condition {
 
     /// And so has this one.
     pub fn and(mut self, attribute: &str, values: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.0.insert(attribute.into(), Values::Any(super::texts(values).collect()));
+        self.0.insert(
+            attribute.into(),
+            Values::Any(super::texts(values).collect()),
+        );
         self
     }
 
@@ -42,9 +45,10 @@ impl Condition {
         let flat = spec.iter().flat_map(|(name, values)| match values {
             Values::One(value) => vec![(name.clone(), vec![value.clone()])],
             Values::Any(values) => vec![(name.clone(), values.clone())],
-            Values::Dotted(inner) => {
-                Self::flatten(inner).into_iter().map(|(rest, values)| (format!("{name}.{rest}"), values)).collect()
-            }
+            Values::Dotted(inner) => Self::flatten(inner)
+                .into_iter()
+                .map(|(rest, values)| (format!("{name}.{rest}"), values))
+                .collect(),
         });
         flat.collect()
     }

@@ -15,7 +15,11 @@ pub struct PolicyError {
 
 impl PolicyError {
     pub(crate) fn new(message: impl ToString) -> Self {
-        Self { line: None, field: None, message: message.to_string() }
+        Self {
+            line: None,
+            field: None,
+            message: message.to_string(),
+        }
     }
 
     /// The line in the file, from 1.
@@ -57,7 +61,10 @@ pub(crate) struct Fault {
 
 impl From<String> for Fault {
     fn from(message: String) -> Self {
-        Self { path: Vec::new(), message }
+        Self {
+            path: Vec::new(),
+            message,
+        }
     }
 }
 

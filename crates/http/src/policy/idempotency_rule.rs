@@ -64,7 +64,10 @@ pub(crate) enum Keep {
 impl IdempotencyRule {
     /// Keys belong to whoever these attributes name. With none, every caller can replay every other's responses.
     pub fn new<'a>(scope: impl IntoIterator<Item = &'a str>) -> Self {
-        Self(IdempotencySpec { scope: Some(texts(scope).collect()), ..IdempotencySpec::default() })
+        Self(IdempotencySpec {
+            scope: Some(texts(scope).collect()),
+            ..IdempotencySpec::default()
+        })
     }
 
     /// Applies only to these routes.
@@ -81,12 +84,18 @@ impl IdempotencyRule {
 
     /// Does not apply to the requests that meet `condition`.
     pub fn unless(self, condition: Condition) -> Self {
-        Self(IdempotencySpec { unless: Some(condition.0), ..self.0 })
+        Self(IdempotencySpec {
+            unless: Some(condition.0),
+            ..self.0
+        })
     }
 
     /// Where the key is: `header.NAME`, `path.NAME` or `body.FIELD`. The default is `header.idempotency-key`.
     pub fn key(self, source: &str) -> Self {
-        Self(IdempotencySpec { key: Some(source.into()), ..self.0 })
+        Self(IdempotencySpec {
+            key: Some(source.into()),
+            ..self.0
+        })
     }
 
     /// Whether a request without a key gets 400. By default it just runs.
@@ -96,54 +105,88 @@ impl IdempotencyRule {
 
     /// In characters. The default is 1 to 255, and the most is 1,024.
     pub fn key_length(self, shortest: usize, longest: usize) -> Self {
-        Self(IdempotencySpec { key_length: Some([shortest, longest]), ..self.0 })
+        Self(IdempotencySpec {
+            key_length: Some([shortest, longest]),
+            ..self.0
+        })
     }
 
     /// The characters and ranges that a key may have, such as `A-Za-z0-9_-`. The default is any.
     pub fn key_characters(self, characters: &str) -> Self {
-        Self(IdempotencySpec { key_characters: Some(characters.into()), ..self.0 })
+        Self(IdempotencySpec {
+            key_characters: Some(characters.into()),
+            ..self.0
+        })
     }
 
     /// Without the fingerprint, a key replays whatever else differs among this rule's requests.
     pub fn fingerprint(self, fingerprint: bool) -> Self {
-        Self(IdempotencySpec { fingerprint: Some(fingerprint), ..self.0 })
+        Self(IdempotencySpec {
+            fingerprint: Some(fingerprint),
+            ..self.0
+        })
     }
 
     /// How long a response is kept. The default is 24 hours.
     pub fn retention(self, retention: Duration) -> Self {
-        Self(IdempotencySpec { retention: Some(Length(retention)), ..self.0 })
+        Self(IdempotencySpec {
+            retention: Some(Length(retention)),
+            ..self.0
+        })
     }
 
     /// How long a dead process keeps its keys from others. The default is 30 seconds.
     pub fn lease(self, lease: Duration) -> Self {
-        Self(IdempotencySpec { lease: Some(Length(lease)), ..self.0 })
+        Self(IdempotencySpec {
+            lease: Some(Length(lease)),
+            ..self.0
+        })
     }
 
     /// How long a heartbeat keeps renewing one request's lease. The default is an hour.
     pub fn max_run(self, max_run: Duration) -> Self {
-        Self(IdempotencySpec { max_run: Some(Length(max_run)), ..self.0 })
+        Self(IdempotencySpec {
+            max_run: Some(Length(max_run)),
+            ..self.0
+        })
     }
 
     /// What follows a 5xx, a panic or a lapsed lease. The default is to take over.
     pub fn on_unknown(self, on_unknown: OnUnknown) -> Self {
-        let on_unknown = if on_unknown == OnUnknown::TakeOver { Strength::TakeOver } else { Strength::Hold };
-        Self(IdempotencySpec { on_unknown, ..self.0 })
+        let on_unknown = if on_unknown == OnUnknown::TakeOver {
+            Strength::TakeOver
+        } else {
+            Strength::Hold
+        };
+        Self(IdempotencySpec {
+            on_unknown,
+            ..self.0
+        })
     }
 
     /// Keeps 4xx and 5xx responses too, except 401, 429 and Catraca's own refusals. By default a 4xx frees the key, and
     /// a 5xx leaves the outcome unknown.
     pub fn keep_everything(self) -> Self {
-        Self(IdempotencySpec { keep: Keep::Everything, ..self.0 })
+        Self(IdempotencySpec {
+            keep: Keep::Everything,
+            ..self.0
+        })
     }
 
     /// The largest response that is kept, with its headers. The default is 1 MiB, and the most is 16 MiB.
     pub fn max_result(self, bytes: usize) -> Self {
-        Self(IdempotencySpec { max_result: Some(ByteCount(bytes)), ..self.0 })
+        Self(IdempotencySpec {
+            max_result: Some(ByteCount(bytes)),
+            ..self.0
+        })
     }
 
     /// The header that is `true` on a replay, or `""` for none. The default is `Idempotent-Replayed`.
     pub fn replay_header(self, name: &str) -> Self {
-        Self(IdempotencySpec { replay_header: Some(name.into()), ..self.0 })
+        Self(IdempotencySpec {
+            replay_header: Some(name.into()),
+            ..self.0
+        })
     }
 
     /// More headers that belong to one request, and are not replayed.

@@ -101,7 +101,11 @@ pub(crate) enum FailureMode {
 impl LimitRule {
     /// Counts by these attributes on every route. With none, everyone shares one counter.
     pub fn new<'a>(by: impl IntoIterator<Item = &'a str>, quota: Quota) -> Self {
-        Self(LimitSpec { by: Some(texts(by).collect()), quota: Some(QuotaOrOff(Some(quota))), ..LimitSpec::default() })
+        Self(LimitSpec {
+            by: Some(texts(by).collect()),
+            quota: Some(QuotaOrOff(Some(quota))),
+            ..LimitSpec::default()
+        })
     }
 
     /// Applies only to these routes, such as `POST /orders/{id}`.
@@ -136,12 +140,20 @@ impl LimitRule {
 
     /// The quota of the requests that meet `condition`, or `None` for no limit.
     pub fn override_when(mut self, condition: Condition, quota: impl Into<Option<Quota>>) -> Self {
-        self.0.overrides.push(OverrideSpec { when: condition.0, quota: QuotaOrOff(quota.into()) });
+        self.0.overrides.push(OverrideSpec {
+            when: condition.0,
+            quota: QuotaOrOff(quota.into()),
+        });
         self
     }
 
     /// Replaces the default quota, or with `plan` that plan's, from `time` on the store's clock.
-    pub fn change_at(mut self, time: impl Into<Timestamp>, plan: Option<&str>, quota: Quota) -> Self {
+    pub fn change_at(
+        mut self,
+        time: impl Into<Timestamp>,
+        plan: Option<&str>,
+        quota: Quota,
+    ) -> Self {
         self.0.changes.push(ChangeSpec {
             at: Moment(time.into()),
             plan: plan.map(Into::into),

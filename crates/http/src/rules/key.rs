@@ -32,29 +32,53 @@ pub(crate) struct KeyRule {
 }
 
 impl KeyRule {
-    pub fn new(name: Arc<str>, spec: &IdempotencySpec, context: &Context<'_>) -> Result<Self, Fault> {
+    pub fn new(
+        name: Arc<str>,
+        spec: &IdempotencySpec,
+        context: &Context<'_>,
+    ) -> Result<Self, Fault> {
         let routes = Routes::new(spec.routes.as_deref(), &spec.except)?;
-        if let Some(index) =
-            routes.only.iter().position(|route| route.method.is_some_and(|it| SAFE_METHODS.contains(&it)))
+        if let Some(index) = routes
+            .only
+            .iter()
+            .position(|route| route.method.is_some_and(|it| SAFE_METHODS.contains(&it)))
         {
-            return Err("requests with a safe method take no idempotency key").within(index).within("routes");
+            return Err("requests with a safe method take no idempotency key")
+                .within(index)
+                .within("routes");
         }
-        let scope = spec.scope.as_ref().ok_or("`scope` is missing: name whose keys they are, such as [\"account\"]")?;
+        let scope = spec
+            .scope
+            .as_ref()
+            .ok_or("`scope` is missing: name whose keys they are, such as [\"account\"]")?;
         let scope = Source::list(scope, &routes, context).within("scope")?;
-        let mut scope: Vec<_> = scope.into_iter().map(|source| (source.to_string(), source)).collect();
+        let mut scope: Vec<_> = scope
+            .into_iter()
+            .map(|source| (source.to_string(), source))
+            .collect();
         scope.sort_by(|a, b| a.0.cmp(&b.0));
 
-        let source =
-            Source::new(spec.key.as_deref().unwrap_or("header.idempotency-key"), &routes, context).within("key")?;
-        if !matches!(source, Source::Header(_) | Source::Path(_) | Source::Body(_)) {
+        let source = Source::new(
+            spec.key.as_deref().unwrap_or("header.idempotency-key"),
+            &routes,
+            context,
+        )
+        .within("key")?;
+        if !matches!(
+            source,
+            Source::Header(_) | Source::Path(_) | Source::Body(_)
+        ) {
             return Err("a key comes from header.NAME, path.NAME or body.FIELD").within("key");
         }
         let [shortest, longest] = spec.key_length.unwrap_or([1, 255]);
         if shortest == 0 || shortest > longest || longest > MAX_KEY_CHARACTERS {
-            return Err(format!("give the shortest and the longest, from 1 to {MAX_KEY_CHARACTERS}"))
-                .within("key_length");
+            return Err(format!(
+                "give the shortest and the longest, from 1 to {MAX_KEY_CHARACTERS}"
+            ))
+            .within("key_length");
         }
-        let format = KeyFormat::new(shortest..=longest, spec.key_characters.as_deref()).within("key_characters")?;
+        let format = KeyFormat::new(shortest..=longest, spec.key_characters.as_deref())
+            .within("key_characters")?;
 
         let defaults = Terms::default();
         let terms = Terms {
@@ -68,16 +92,28 @@ impl KeyRule {
                 Strength::Hold => OnUnknown::Hold,
             },
         };
-        terms.validate().or_else(|(field, error)| Err(error).within(field))?;
-        let replay_header =
-            Some(spec.replay_header.as_deref().unwrap_or("idempotent-replayed")).filter(|name| !name.is_empty());
-        let unless = spec.unless.as_ref().map(|spec| Matcher::new(Condition::flatten(spec), &routes, context));
+        terms
+            .validate()
+            .or_else(|(field, error)| Err(error).within(field))?;
+        let replay_header = Some(
+            spec.replay_header
+                .as_deref()
+                .unwrap_or("idempotent-replayed"),
+        )
+        .filter(|name| !name.is_empty());
+        let unless = spec
+            .unless
+            .as_ref()
+            .map(|spec| Matcher::new(Condition::flatten(spec), &routes, context));
         Ok(Self {
             unless: unless.transpose().within("unless")?,
             required: spec.required,
             fingerprint: spec.fingerprint.unwrap_or(true),
             keep_everything: spec.keep == Keep::Everything,
-            replay_header: replay_header.map(header_name).transpose().within("replay_header")?,
+            replay_header: replay_header
+                .map(header_name)
+                .transpose()
+                .within("replay_header")?,
             omit_headers: each(&spec.omit_headers, header_name).within("omit_headers")?,
             name,
             routes,
@@ -102,20 +138,33 @@ impl KeyRule {
     }
 
     pub fn reads_body(&self) -> bool {
-        self.fingerprint || self.scope.iter().any(|(_, source)| matches!(source, Source::Body(_)))
+        self.fingerprint
+            || self
+                .scope
+                .iter()
+                .any(|(_, source)| matches!(source, Source::Body(_)))
     }
 
     /// The key's text, if the request has one.
     pub fn read<'a>(&self, facts: &impl Facts<'a>) -> Result<Option<String>, Refusal> {
-        let text = facts.value(&self.source, &self.routes).map_err(|refusal| match refusal.kind() {
-            RefusalKind::InvalidRequest => Refusal::of(RefusalKind::KeyInvalid, refusal.message()),
-            _ => refusal,
-        })?;
+        let text =
+            facts
+                .value(&self.source, &self.routes)
+                .map_err(|refusal| match refusal.kind() {
+                    RefusalKind::InvalidRequest => {
+                        Refusal::of(RefusalKind::KeyInvalid, refusal.message())
+                    }
+                    _ => refusal,
+                })?;
         match text {
-            Some(text) => self.format.read(&text, matches!(self.source, Source::Header(_))).map(Some),
-            None if self.required => {
-                Err(Refusal::of(RefusalKind::KeyMissing, format!("this request needs `{}`", self.source)))
-            }
+            Some(text) => self
+                .format
+                .read(&text, matches!(self.source, Source::Header(_)))
+                .map(Some),
+            None if self.required => Err(Refusal::of(
+                RefusalKind::KeyMissing,
+                format!("this request needs `{}`", self.source),
+            )),
             None => Ok(None),
         }
     }
@@ -127,7 +176,10 @@ impl KeyRule {
             parts.extend([name.into(), facts.required(source, &self.routes)?]);
         }
         let source = self.source.to_string();
-        Ok(Key::of_kind("http", parts.iter().map(|part| &**part).chain([&*source, text])))
+        Ok(Key::of_kind(
+            "http",
+            parts.iter().map(|part| &**part).chain([&*source, text]),
+        ))
     }
 }
 
@@ -141,13 +193,24 @@ pub struct KeyFormat {
 impl KeyFormat {
     /// In `characters`, a `-` between two others makes a range.
     pub fn new(length: RangeInclusive<usize>, characters: Option<&str>) -> Result<Self, String> {
-        let Some(text) = characters else { return Ok(Self { length, characters: None }) };
+        let Some(text) = characters else {
+            return Ok(Self {
+                length,
+                characters: None,
+            });
+        };
         let (characters, mut ranges) = (text.chars().collect::<Vec<_>>(), Vec::new());
         let mut rest = &characters[..];
         while let [first, after @ ..] = rest {
-            let (last, after) = if let ['-', last, after @ ..] = after { (last, after) } else { (first, after) };
+            let (last, after) = if let ['-', last, after @ ..] = after {
+                (last, after)
+            } else {
+                (first, after)
+            };
             if first > last {
-                return Err(format!("the range {first}-{last} runs backwards: put a plain `-` last"));
+                return Err(format!(
+                    "the range {first}-{last} runs backwards: put a plain `-` last"
+                ));
             }
             ranges.push(*first..=*last);
             rest = after;
@@ -155,21 +218,41 @@ impl KeyFormat {
         if ranges.is_empty() {
             Err("it allows no character".into())
         } else {
-            Ok(Self { length, characters: Some((text.into(), ranges)) })
+            Ok(Self {
+                length,
+                characters: Some((text.into(), ranges)),
+            })
         }
     }
 
     /// In a header, a key may be bare or a quoted structured field.
     pub fn read(&self, text: &str, in_header: bool) -> Result<String, Refusal> {
-        let item =
-            (in_header && text.starts_with('"')).then(|| sfv::Parser::new(text).parse::<sfv::Item>().ok()).flatten();
-        let key = item.as_ref().and_then(|item| item.bare_item.as_string()).map_or(text, |quoted| quoted.as_str());
-        let invalid = |rule: String| Err(Refusal::of(RefusalKind::KeyInvalid, format!("an idempotency key {rule}")));
+        let item = (in_header && text.starts_with('"'))
+            .then(|| sfv::Parser::new(text).parse::<sfv::Item>().ok())
+            .flatten();
+        let key = item
+            .as_ref()
+            .and_then(|item| item.bare_item.as_string())
+            .map_or(text, |quoted| quoted.as_str());
+        let invalid = |rule: String| {
+            Err(Refusal::of(
+                RefusalKind::KeyInvalid,
+                format!("an idempotency key {rule}"),
+            ))
+        };
         if !self.length.contains(&key.chars().count()) {
-            return invalid(format!("has {} to {} characters", self.length.start(), self.length.end()));
+            return invalid(format!(
+                "has {} to {} characters",
+                self.length.start(),
+                self.length.end()
+            ));
         }
         match &self.characters {
-            Some((text, ranges)) if !key.chars().all(|c| ranges.iter().any(|range| range.contains(&c))) => {
+            Some((text, ranges))
+                if !key
+                    .chars()
+                    .all(|c| ranges.iter().any(|range| range.contains(&c))) =>
+            {
                 invalid(format!("may have only the characters {text}"))
             }
             _ => Ok(key.to_owned()),

@@ -15,7 +15,11 @@ pub(crate) struct Matcher {
 }
 
 impl Matcher {
-    pub fn new(tests: Vec<(String, Vec<String>)>, routes: &Routes, context: &Context<'_>) -> Result<Self, Fault> {
+    pub fn new(
+        tests: Vec<(String, Vec<String>)>,
+        routes: &Routes,
+        context: &Context<'_>,
+    ) -> Result<Self, Fault> {
         if tests.is_empty() {
             return Err("a condition needs at least one attribute".into());
         }
@@ -36,12 +40,19 @@ impl Matcher {
     /// An attribute that is absent meets no condition.
     pub fn matches<'a>(&self, facts: &impl Facts<'a>, routes: &Routes) -> Result<bool, Refusal> {
         for (source, values) in &self.texts {
-            if !facts.value(source, routes)?.is_some_and(|value| values.contains(&*value)) {
+            if !facts
+                .value(source, routes)?
+                .is_some_and(|value| values.contains(&*value))
+            {
                 return Ok(false);
             }
         }
-        let Some(networks) = &self.networks else { return Ok(true) };
-        Ok(facts.ip()?.is_some_and(|ip| networks.iter().any(|network| network.contains(&ip))))
+        let Some(networks) = &self.networks else {
+            return Ok(true);
+        };
+        Ok(facts
+            .ip()?
+            .is_some_and(|ip| networks.iter().any(|network| network.contains(&ip))))
     }
 }
 
@@ -59,11 +70,21 @@ impl Matchers {
         match matcher.texts.first().filter(|_| matcher.networks.is_none()) {
             None => self.by_network.push(index),
             Some((source, values)) => {
-                let place = self.by_value.iter().position(|(other, _)| other == source).unwrap_or_else(|| {
-                    self.by_value.push((source.clone(), HashMap::new()));
-                    self.by_value.len() - 1
+                let place = self
+                    .by_value
+                    .iter()
+                    .position(|(other, _)| other == source)
+                    .unwrap_or_else(|| {
+                        self.by_value.push((source.clone(), HashMap::new()));
+                        self.by_value.len() - 1
+                    });
+                values.iter().for_each(|value| {
+                    self.by_value[place]
+                        .1
+                        .entry(value.clone())
+                        .or_default()
+                        .push(index)
                 });
-                values.iter().for_each(|value| self.by_value[place].1.entry(value.clone()).or_default().push(index));
             }
         }
         self.all.push(matcher);
@@ -74,11 +95,21 @@ impl Matchers {
     }
 
     #[inline]
-    pub fn first<'a>(&self, facts: &impl Facts<'a>, routes: &Routes) -> Result<Option<usize>, Refusal> {
+    pub fn first<'a>(
+        &self,
+        facts: &impl Facts<'a>,
+        routes: &Routes,
+    ) -> Result<Option<usize>, Refusal> {
         let mut first = self.first_among(&self.by_network, facts, routes)?;
         for (source, indexes) in &self.by_value {
-            if let Some(candidates) = facts.value(source, routes)?.and_then(|value| indexes.get(&*value)) {
-                first = first.into_iter().chain(self.first_among(candidates, facts, routes)?).min();
+            if let Some(candidates) = facts
+                .value(source, routes)?
+                .and_then(|value| indexes.get(&*value))
+            {
+                first = first
+                    .into_iter()
+                    .chain(self.first_among(candidates, facts, routes)?)
+                    .min();
             }
         }
         Ok(first)

@@ -2,7 +2,9 @@ use super::each;
 use crate::head::Head;
 use crate::policy::{Fault, Within};
 
-const METHODS: [&str; 10] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY"];
+const METHODS: [&str; 10] = [
+    "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY",
+];
 
 /// A pattern such as `POST /orders/{id}` or `/v1/{*rest}`.
 #[derive(Debug)]
@@ -19,28 +21,47 @@ impl Route {
         let (method, pattern) = match text.split_whitespace().collect::<Vec<_>>()[..] {
             [pattern] | ["*", pattern] => (None, pattern),
             [method, pattern] => {
-                let known = METHODS.into_iter().find(|known| known.eq_ignore_ascii_case(method));
-                (Some(known.ok_or_else(|| bad("the method is unknown"))?), pattern)
+                let known = METHODS
+                    .into_iter()
+                    .find(|known| known.eq_ignore_ascii_case(method));
+                (
+                    Some(known.ok_or_else(|| bad("the method is unknown"))?),
+                    pattern,
+                )
             }
             _ => return Err(bad("write it like \"POST /orders/{id}\"").into()),
         };
         if !pattern.starts_with('/') || pattern.contains(['?', '#']) {
             return Err(bad("its path must begin with `/` and have no query").into());
         }
-        if pattern.split('/').any(|segment| segment.starts_with([':', '*'])) || pattern.ends_with('*') {
-            return Err(bad("write a parameter as `{id}`, and the rest of a path as `{*rest}`").into());
+        if pattern
+            .split('/')
+            .any(|segment| segment.starts_with([':', '*']))
+            || pattern.ends_with('*')
+        {
+            return Err(
+                bad("write a parameter as `{id}`, and the rest of a path as `{*rest}`").into(),
+            );
         }
         let mut router = matchit::Router::new();
         if pattern.matches('{').count() > 16 {
             return Err(bad("it has more than 16 parameters").into());
         }
-        router.insert(pattern, ()).map_err(|error| bad(&error.to_string()))?;
-        Ok(Self { method, pattern: pattern.into(), router: pattern.contains(['{', '}']).then_some(router) })
+        router
+            .insert(pattern, ())
+            .map_err(|error| bad(&error.to_string()))?;
+        Ok(Self {
+            method,
+            pattern: pattern.into(),
+            router: pattern.contains(['{', '}']).then_some(router),
+        })
     }
 
     pub fn matches(&self, head: &dyn Head) -> bool {
-        let as_get = |method| method == "GET" && head.method() == "HEAD" && head.routes_head_to_get();
-        self.method.is_none_or(|method| method == head.method() || as_get(method))
+        let as_get =
+            |method| method == "GET" && head.method() == "HEAD" && head.routes_head_to_get();
+        self.method
+            .is_none_or(|method| method == head.method() || as_get(method))
             && match &self.router {
                 None => self.pattern == head.path(),
                 Some(router) => router.at(head.path()).is_ok() && !self.yields_to_sibling(head),
@@ -53,12 +74,15 @@ impl Route {
             && head.route().is_some_and(|taken| {
                 let same_depth = taken.split('/').count() == self.pattern.split('/').count();
                 let mut segments = self.pattern.split('/').zip(taken.split('/'));
-                same_depth && segments.any(|(ours, theirs)| ours.contains('{') && !theirs.contains('{'))
+                same_depth
+                    && segments.any(|(ours, theirs)| ours.contains('{') && !theirs.contains('{'))
             })
     }
 
     fn has_parameter(&self, name: &str) -> bool {
-        [format!("{{{name}}}"), format!("{{*{name}}}")].iter().any(|parameter| self.pattern.contains(parameter))
+        [format!("{{{name}}}"), format!("{{*{name}}}")]
+            .iter()
+            .any(|parameter| self.pattern.contains(parameter))
     }
 }
 
@@ -76,7 +100,10 @@ impl Routes {
             return Err("the list is empty: leave it out to cover every route").within("routes");
         }
         let only = each(only.unwrap_or_default(), Route::new).within("routes")?;
-        Ok(Self { only, except: each(except, Route::new).within("except")? })
+        Ok(Self {
+            only,
+            except: each(except, Route::new).within("except")?,
+        })
     }
 
     pub fn is_any(&self) -> bool {
@@ -95,8 +122,17 @@ impl Routes {
 
     /// The parameter as the handler gets it, so that every spelling of it counts as one.
     pub fn parameter(&self, head: &dyn Head, name: &str) -> Option<String> {
-        let router = self.only.iter().find(|route| route.matches(head))?.router.as_ref()?;
+        let router = self
+            .only
+            .iter()
+            .find(|route| route.matches(head))?
+            .router
+            .as_ref()?;
         let raw = router.at(head.path()).ok()?.params.get(name)?;
-        Some(percent_encoding::percent_decode_str(raw).decode_utf8_lossy().into_owned())
+        Some(
+            percent_encoding::percent_decode_str(raw)
+                .decode_utf8_lossy()
+                .into_owned(),
+        )
     }
 }

@@ -21,13 +21,18 @@ impl CapRule {
         if spec.max_body.is_none() && spec.max_items.is_empty() {
             return Err("give `max_body` or `max_items`".into());
         }
-        let max_items = spec.max_items.iter().map(|(field, count)| Ok((Source::field(field).within(field)?, *count)));
+        let max_items = spec
+            .max_items
+            .iter()
+            .map(|(field, count)| Ok((Source::field(field).within(field)?, *count)));
         Ok(Self {
             name,
             routes: Routes::new(spec.routes.as_deref(), &spec.except)?,
             shadow: spec.shadow || context.shadow,
             max_body: spec.max_body.map(|bytes| bytes.0),
-            max_items: max_items.collect::<Result<_, Fault>>().within("max_items")?,
+            max_items: max_items
+                .collect::<Result<_, Fault>>()
+                .within("max_items")?,
         })
     }
 
@@ -36,16 +41,31 @@ impl CapRule {
         declared.is_none() || !self.max_items.is_empty() && declared != Some(0)
     }
 
-    pub fn check(&self, declared: Option<usize>, body: Option<&Result<Bytes, Refusal>>) -> Result<(), Refusal> {
-        let body = body.map(|body| body.as_ref().map_err(Refusal::clone)).transpose()?;
-        if let Some(limit) = self.max_body.filter(|limit| body.map(Bytes::len).or(declared).unwrap_or(0) > *limit) {
+    pub fn check(
+        &self,
+        declared: Option<usize>,
+        body: Option<&Result<Bytes, Refusal>>,
+    ) -> Result<(), Refusal> {
+        let body = body
+            .map(|body| body.as_ref().map_err(Refusal::clone))
+            .transpose()?;
+        if let Some(limit) = self
+            .max_body
+            .filter(|limit| body.map(Bytes::len).or(declared).unwrap_or(0) > *limit)
+        {
             return Err(too_large(limit));
         }
-        let Some(body) = body.filter(|body| !body.is_empty()) else { return Ok(()) };
+        let Some(body) = body.filter(|body| !body.is_empty()) else {
+            return Ok(());
+        };
         for (path, most) in &self.max_items {
-            let count = json::length(body, path).map_err(|why| Source::Body(path.clone()).unreadable(why))?;
+            let count = json::length(body, path)
+                .map_err(|why| Source::Body(path.clone()).unreadable(why))?;
             if count > *most {
-                let message = format!("`{}` has {count} items, and the most is {most}", path.join("."));
+                let message = format!(
+                    "`{}` has {count} items, and the most is {most}",
+                    path.join(".")
+                );
                 return Err(Refusal::of(RefusalKind::NeverFits, message));
             }
         }

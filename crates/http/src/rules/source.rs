@@ -34,7 +34,9 @@ pub(crate) trait Facts<'a> {
     /// The value of an attribute that a counter or a scope is named by, where none must never mean "everyone".
     fn required(&self, source: &Source, routes: &Routes) -> Result<Cow<'a, str>, Refusal> {
         match self.value(source, routes)? {
-            Some(value) if value.len() > MAX_VALUE_BYTES => Err(source.unreadable("is longer than 1024 bytes")),
+            Some(value) if value.len() > MAX_VALUE_BYTES => {
+                Err(source.unreadable("is longer than 1024 bytes"))
+            }
             Some(value) if !value.is_empty() => Ok(value),
             _ => Err(source.missing(self.caller())),
         }
@@ -43,7 +45,8 @@ pub(crate) trait Facts<'a> {
 
 impl Source {
     pub fn new(text: &str, routes: &Routes, context: &Context<'_>) -> Result<Self, Fault> {
-        let declared = |name| BUILT_IN.contains(&name) || context.attributes.iter().any(|other| other == name);
+        let declared =
+            |name| BUILT_IN.contains(&name) || context.attributes.iter().any(|other| other == name);
         match text.split_once('.') {
             None if text == "ip" => Ok(Self::Ip),
             None if declared(text) => Ok(Self::Caller(text.into())),
@@ -64,7 +67,11 @@ impl Source {
         }
     }
 
-    pub fn list(texts: &[String], routes: &Routes, context: &Context<'_>) -> Result<Vec<Self>, Fault> {
+    pub fn list(
+        texts: &[String],
+        routes: &Routes,
+        context: &Context<'_>,
+    ) -> Result<Vec<Self>, Fault> {
         if texts.len() > MAX_ATTRIBUTES {
             return Err(format!("it can name at most {MAX_ATTRIBUTES} attributes").into());
         }
@@ -87,7 +94,8 @@ impl Source {
     fn missing(&self, caller: Option<&Caller>) -> Refusal {
         let fix = match self {
             Self::Caller(_) if caller.is_some_and(Caller::is_anonymous) => {
-                return self.unreadable("is needed for this request, and the caller has not signed in");
+                return self
+                    .unreadable("is needed for this request, and the caller has not signed in");
             }
             Self::Caller(_) if caller.is_some() => {
                 "set it on the `Caller`, or return `Caller::anonymous()` to skip such limits"
@@ -96,10 +104,15 @@ impl Source {
                 "no caller was identified. Call `identify` on the builder, or have authentication insert a `Caller` \
                  into the request's extensions before `inner_layer()` runs"
             }
-            Self::Unverified(_) => "have its `unverified` function return a value for every request",
+            Self::Unverified(_) => {
+                "have its `unverified` function return a value for every request"
+            }
             _ => return self.unreadable("is missing"),
         };
-        Refusal::of(RefusalKind::Misconfigured, format!("a rule needs the attribute `{self}`: {fix}"))
+        Refusal::of(
+            RefusalKind::Misconfigured,
+            format!("a rule needs the attribute `{self}`: {fix}"),
+        )
     }
 }
 

@@ -9,7 +9,9 @@ use bytes::Bytes;
 pub use catraca_actix::Actix;
 pub use catraca_axum::Axum;
 use catraca_http::__adapter::Framework;
-use catraca_http::{Caller, ClaimHandle, Event, EventKind, Gate, GateBuilder, Limits, ManualClock, Refusal};
+use catraca_http::{
+    Caller, ClaimHandle, Event, EventKind, Gate, GateBuilder, Limits, ManualClock, Refusal,
+};
 use catraca_store_memory::MemoryStore;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
@@ -46,7 +48,8 @@ impl Handler {
     ) -> Result<Plan, Refusal> {
         let run = self.runs.fetch_add(1, SeqCst) + 1;
         self.begun.add_permits(1);
-        let (mut status, mut headers, mut content) = (201, Vec::new(), Content::Whole(format!("run {run}").into()));
+        let (mut status, mut headers, mut content) =
+            (201, Vec::new(), Content::Whole(format!("run {run}").into()));
         for order in orders.split_whitespace() {
             match order {
                 "wait" => self.go_on.acquire().await.unwrap().forget(),
@@ -56,8 +59,12 @@ impl Handler {
                 "nothing-happened" => claim.as_ref().unwrap().nothing_happened(),
                 "effect-done" => claim.as_ref().unwrap().effect_done(),
                 "echo" => content = Content::Whole(body.to_vec()),
-                "attempt" => headers
-                    .extend(claim.iter().map(|it| ("x-attempt", format!("{} {}", it.attempt(), it.downstream_key())))),
+                "attempt" => headers.extend(claim.iter().map(|it| {
+                    (
+                        "x-attempt",
+                        format!("{} {}", it.attempt(), it.downstream_key()),
+                    )
+                })),
                 "limits" => headers.extend(
                     limits
                         .iter()
@@ -72,16 +79,32 @@ impl Handler {
                         ("content-encoding", "gzip"),
                         ("x-trace", "1"),
                     ];
-                    let own = [("set-cookie", "a=1"), ("x-request-id", "r1"), ("x-ratelimit-limit", "7")];
-                    headers.extend(all.into_iter().chain(own).map(|(name, value)| (name, value.to_owned())));
+                    let own = [
+                        ("set-cookie", "a=1"),
+                        ("x-request-id", "r1"),
+                        ("x-ratelimit-limit", "7"),
+                    ];
+                    headers.extend(
+                        all.into_iter()
+                            .chain(own)
+                            .map(|(name, value)| (name, value.to_owned())),
+                    );
                 }
                 "stream" | "broken-stream" => {
                     let (handler, broken, body) = (self.clone(), order != "stream", body.clone());
                     let last = stream::once(async move {
                         handler.go_on.acquire().await.unwrap().forget();
-                        if broken { Err(std::io::Error::other("on purpose")) } else { Ok(body) }
+                        if broken {
+                            Err(std::io::Error::other("on purpose"))
+                        } else {
+                            Ok(body)
+                        }
                     });
-                    content = Content::Stream(stream::iter([Ok(format!("run {run} ").into())]).chain(last).boxed());
+                    content = Content::Stream(
+                        stream::iter([Ok(format!("run {run} ").into())])
+                            .chain(last)
+                            .boxed(),
+                    );
                 }
                 "long-stream" => {
                     let chunks = stream::iter(0..240).then(async |_| {
@@ -127,12 +150,22 @@ impl Serve for Axum {
                            limits: Option<Extension<Limits>>,
                            headers: HeaderMap,
                            body: Bytes| async move {
-            let orders = headers.get("x-do").map(|orders| orders.to_str().unwrap().to_owned()).unwrap_or_default();
-            let (status, headers, content) =
-                handler.run(orders, claim.as_deref().cloned(), limits.map(|it| it.0), body).await?;
-            let response = headers
-                .into_iter()
-                .fold(http::Response::builder().status(status), |it, (name, value)| it.header(name, value));
+            let orders = headers
+                .get("x-do")
+                .map(|orders| orders.to_str().unwrap().to_owned())
+                .unwrap_or_default();
+            let (status, headers, content) = handler
+                .run(
+                    orders,
+                    claim.as_deref().cloned(),
+                    limits.map(|it| it.0),
+                    body,
+                )
+                .await?;
+            let response = headers.into_iter().fold(
+                http::Response::builder().status(status),
+                |it, (name, value)| it.header(name, value),
+            );
             let body = match content {
                 Content::Whole(bytes) => bytes.into(),
                 Content::Stream(stream) => axum::body::Body::from_stream(stream),
@@ -140,28 +173,47 @@ impl Serve for Axum {
             Ok::<_, Rejection>(response.body(body).unwrap())
         };
         let authenticate = axum::middleware::map_request(async |mut request: Request| {
-            let user =
-                request.headers().get("x-user").ok_or(Refusal::new(401, "who", "who?"))?.to_str().unwrap().to_owned();
+            let user = request
+                .headers()
+                .get("x-user")
+                .ok_or(Refusal::new(401, "who", "who?"))?
+                .to_str()
+                .unwrap()
+                .to_owned();
             request.extensions_mut().insert(Caller::new().account(user));
             Ok::<_, Rejection>(request)
         });
-        let nested = axum::Router::new().route("/login", post(handle.clone())).route("/report", get(handle.clone()));
+        let nested = axum::Router::new()
+            .route("/login", post(handle.clone()))
+            .route("/report", get(handle.clone()));
         let app = axum::Router::new()
             .nest("/v1", nested)
             .route("/orders/search", any(handle.clone()))
             .route("/orders/{id}", any(handle.clone()))
             .route("/pay", any(handle))
             .route("/needs-claim", post(async |_: RequestClaim| ""))
-            .route("/forgets-commit", post(async |claim: RequestClaim| drop(claim.completion(""))));
+            .route(
+                "/forgets-commit",
+                post(async |claim: RequestClaim| drop(claim.completion(""))),
+            );
         let app = match mount {
             Mount::Whole => app.layer(gate.layer()),
-            Mount::Halves => app.layer(gate.inner_layer()).layer(authenticate).layer(gate.outer_layer()),
+            Mount::Halves => app
+                .layer(gate.inner_layer())
+                .layer(authenticate)
+                .layer(gate.outer_layer()),
             Mount::HalvesSwapped => app.layer(gate.outer_layer()).layer(gate.inner_layer()),
             Mount::OuterAlone => app.layer(gate.outer_layer()),
             Mount::Twice => app.layer(gate.layer()).layer(gate.layer()),
         };
         let listener = tokio::net::TcpListener::from_std(listener).unwrap();
-        tokio::spawn(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).into_future());
+        tokio::spawn(
+            axum::serve(
+                listener,
+                app.into_make_service_with_connect_info::<SocketAddr>(),
+            )
+            .into_future(),
+        );
     }
 }
 
@@ -179,14 +231,23 @@ impl Serve for Actix {
                            limits: Option<web::ReqData<Limits>>,
                            request: HttpRequest,
                            body: Bytes| {
-            let orders =
-                request.headers().get("x-do").map(|orders| orders.to_str().unwrap().to_owned()).unwrap_or_default();
-            let running =
-                handler.clone().run(orders, claim.as_deref().cloned(), limits.map(web::ReqData::into_inner), body);
+            let orders = request
+                .headers()
+                .get("x-do")
+                .map(|orders| orders.to_str().unwrap().to_owned())
+                .unwrap_or_default();
+            let running = handler.clone().run(
+                orders,
+                claim.as_deref().cloned(),
+                limits.map(web::ReqData::into_inner),
+                body,
+            );
             async move {
                 let (status, headers, content) = running.await?;
                 let mut response = HttpResponse::build(status.try_into().unwrap());
-                headers.into_iter().for_each(|header| _ = response.append_header(header));
+                headers
+                    .into_iter()
+                    .for_each(|header| _ = response.append_header(header));
                 Ok::<_, Rejection>(match content {
                     Content::Whole(bytes) => response.body(bytes),
                     Content::Stream(stream) => response.streaming(stream),
@@ -197,18 +258,28 @@ impl Serve for Actix {
             request: ServiceRequest,
             next: Next<B>,
         ) -> actix_web::Result<actix_web::dev::ServiceResponse<B>> {
-            let user = request.headers().get("x-user").ok_or(Rejection::from(Refusal::new(401, "who", "who?")))?;
-            request.extensions_mut().insert(Caller::new().account(user.to_str().unwrap()));
+            let user = request
+                .headers()
+                .get("x-user")
+                .ok_or(Rejection::from(Refusal::new(401, "who", "who?")))?;
+            request
+                .extensions_mut()
+                .insert(Caller::new().account(user.to_str().unwrap()));
             next.call(request).await
         }
         let app = move || {
             let (inner, outer) = match mount {
                 Mount::Whole | Mount::Twice => (gate.layer(), gate.layer()),
                 Mount::Halves => (gate.inner_layer(), gate.outer_layer()),
-                Mount::HalvesSwapped | Mount::OuterAlone => (gate.outer_layer(), gate.inner_layer()),
+                Mount::HalvesSwapped | Mount::OuterAlone => {
+                    (gate.outer_layer(), gate.inner_layer())
+                }
             };
             let forgets = async |claim: RequestClaim| {
-                claim.completion(HttpResponse::Ok().finish()).map(|_| "").map_err(Rejection::from)
+                claim
+                    .completion(HttpResponse::Ok().finish())
+                    .map(|_| "")
+                    .map_err(Rejection::from)
             };
             App::new()
                 .service(
@@ -222,10 +293,23 @@ impl Serve for Actix {
                 .route("/needs-claim", web::post().to(async |_: RequestClaim| ""))
                 .route("/forgets-commit", web::post().to(forgets))
                 .wrap(inner)
-                .wrap(Condition::new(mount == Mount::Halves, from_fn(authenticate)))
-                .wrap(Condition::new(!matches!(mount, Mount::Whole | Mount::OuterAlone), outer))
+                .wrap(Condition::new(
+                    mount == Mount::Halves,
+                    from_fn(authenticate),
+                ))
+                .wrap(Condition::new(
+                    !matches!(mount, Mount::Whole | Mount::OuterAlone),
+                    outer,
+                ))
         };
-        tokio::spawn(HttpServer::new(app).workers(4).disable_signals().listen(listener).unwrap().run());
+        tokio::spawn(
+            HttpServer::new(app)
+                .workers(4)
+                .disable_signals()
+                .listen(listener)
+                .unwrap()
+                .run(),
+        );
     }
 }
 
@@ -246,7 +330,11 @@ pub struct App<F> {
 
 impl Setup {
     pub fn new(http2: bool) -> Self {
-        Self { http2, mount: Mount::Whole, clock: ManualClock::new() }
+        Self {
+            http2,
+            mount: Mount::Whole,
+            clock: ManualClock::new(),
+        }
     }
 
     pub fn start<F: Serve>(&self, policy: &str) -> App<F> {
@@ -259,7 +347,11 @@ impl Setup {
         policy: &str,
         customize: impl FnOnce(GateBuilder<F>) -> GateBuilder<F>,
     ) -> App<F> {
-        self.start_on(MemoryStore::builder().clock(self.clock.clone()).build(), policy, customize)
+        self.start_on(
+            MemoryStore::builder().clock(self.clock.clone()).build(),
+            policy,
+            customize,
+        )
     }
 
     pub fn start_on<F: Serve>(
@@ -273,24 +365,40 @@ impl Setup {
         let builder = Gate::<F>::builder(store)
             .policy(policy.parse().unwrap())
             .observer(move |event: &Event<'_>| {
-                heard.lock().unwrap().push((event.kind(), event.rule().unwrap_or_default().to_owned()));
+                heard
+                    .lock()
+                    .unwrap()
+                    .push((event.kind(), event.rule().unwrap_or_default().to_owned()));
             })
             .identify(|request| match request.bearer_token().unwrap_or("acme") {
                 "stranger" => Err(Refusal::new(401, "unauthorized", "no such key")),
                 "anonymous" => Ok(Caller::anonymous()),
                 token => Ok(token
                     .split_once('.')
-                    .map_or(Caller::new().account(token), |(account, plan)| Caller::new().account(account).plan(plan))),
+                    .map_or(Caller::new().account(token), |(account, plan)| {
+                        Caller::new().account(account).plan(plan)
+                    })),
             });
         let gate = customize(builder).build().unwrap();
         let (listener, handler) = (
             TcpListener::bind("127.0.0.1:0").unwrap(),
-            Arc::new(Handler { runs: 0.into(), begun: Semaphore::new(0), go_on: Semaphore::new(0) }),
+            Arc::new(Handler {
+                runs: 0.into(),
+                begun: Semaphore::new(0),
+                go_on: Semaphore::new(0),
+            }),
         );
         listener.set_nonblocking(true).unwrap();
         let address = listener.local_addr().unwrap();
         F::serve(listener, gate.clone(), self.mount, handler.clone());
-        App { gate, clock: self.clock.clone(), handler, address, events, http2: self.http2 }
+        App {
+            gate,
+            clock: self.clock.clone(),
+            handler,
+            address,
+            events,
+            http2: self.http2,
+        }
     }
 }
 
@@ -298,8 +406,15 @@ impl<F> App<F> {
     /// Each request has a connection of its own, so that they spread over the workers and can hang up.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let client = reqwest::Client::builder().no_proxy();
-        let client = if self.http2 { client.http2_prior_knowledge() } else { client };
-        client.build().unwrap().request(method, format!("http://{}{path}", self.address))
+        let client = if self.http2 {
+            client.http2_prior_knowledge()
+        } else {
+            client
+        };
+        client
+            .build()
+            .unwrap()
+            .request(method, format!("http://{}{path}", self.address))
     }
 
     pub fn post(&self, path: &str) -> RequestBuilder {
@@ -308,7 +423,9 @@ impl<F> App<F> {
 
     /// A `POST /pay` with a key, whose handler follows `orders`.
     pub fn keyed(&self, key: &str, orders: &str) -> RequestBuilder {
-        self.post("/pay").header("idempotency-key", key).header("x-do", orders)
+        self.post("/pay")
+            .header("idempotency-key", key)
+            .header("x-do", orders)
     }
 
     pub fn runs(&self) -> u32 {
@@ -316,7 +433,12 @@ impl<F> App<F> {
     }
 
     pub fn heard(&self, kind: EventKind, rule: &str) -> usize {
-        self.events.lock().unwrap().iter().filter(|event| event.0 == kind && event.1 == rule).count()
+        self.events
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|event| event.0 == kind && event.1 == rule)
+            .count()
     }
 
     /// Retries for as long as the answer is "in progress".
@@ -356,7 +478,12 @@ impl Ask for RequestBuilder {
 
 impl Answer {
     pub fn header(&self, name: &str) -> String {
-        self.headers.get_all(name).iter().map(|value| value.to_str().unwrap()).collect::<Vec<_>>().join(" | ")
+        self.headers
+            .get_all(name)
+            .iter()
+            .map(|value| value.to_str().unwrap())
+            .collect::<Vec<_>>()
+            .join(" | ")
     }
 
     pub fn member(&self, name: &str) -> String {
@@ -372,9 +499,16 @@ impl Answer {
 
     /// The status, then the limit, what remains, the reset and any `Retry-After`.
     pub fn limits(&self) -> String {
-        let values =
-            ["ratelimit-limit", "ratelimit-remaining", "ratelimit-reset", "retry-after"].map(|name| self.header(name));
-        format!("{} {}", self.status, values.join(" ")).trim().into()
+        let values = [
+            "ratelimit-limit",
+            "ratelimit-remaining",
+            "ratelimit-reset",
+            "retry-after",
+        ]
+        .map(|name| self.header(name));
+        format!("{} {}", self.status, values.join(" "))
+            .trim()
+            .into()
     }
 
     /// The status, then a refusal's code or the handler's text.

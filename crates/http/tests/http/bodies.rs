@@ -14,7 +14,9 @@ crate::everywhere!(
 );
 
 fn chunked(bytes: usize) -> Body {
-    Body::wrap_stream(stream::iter((0..bytes).map(|_| Ok::<_, std::io::Error>("x"))))
+    Body::wrap_stream(stream::iter(
+        (0..bytes).map(|_| Ok::<_, std::io::Error>("x")),
+    ))
 }
 
 fn endless() -> Body {
@@ -22,8 +24,9 @@ fn endless() -> Body {
 }
 
 async fn body_past_its_cap_is_refused_however_it_is_framed<F: Serve>(setup: Setup) {
-    let app = setup
-        .start::<F>(&format!("max_buffered_body = 5\n{POLICY}\nsize.pay = {{ routes = ['/pay'], max_body = 10 }}"));
+    let app = setup.start::<F>(&format!(
+        "max_buffered_body = 5\n{POLICY}\nsize.pay = {{ routes = ['/pay'], max_body = 10 }}"
+    ));
     let elsewhere = || app.post("/orders/1");
     let cases = [
         (app.post("/pay").body(vec![0; 10]), 201),
@@ -32,14 +35,22 @@ async fn body_past_its_cap_is_refused_however_it_is_framed<F: Serve>(setup: Setu
         (app.post("/pay").body(chunked(11)), 413),
         (app.keyed("k", "").body(chunked(10)), 201),
         (elsewhere().body(chunked(100)), 201),
-        (elsewhere().header("idempotency-key", "other").body(vec![0; 6]), 413),
+        (
+            elsewhere()
+                .header("idempotency-key", "other")
+                .body(vec![0; 6]),
+            413,
+        ),
     ];
     for (index, (request, status)) in cases.into_iter().enumerate() {
         assert_eq!(request.answer().await.status, status, "case {index}");
     }
 
     // The declared length is refused though no byte of the body is ever sent.
-    let (mut socket, mut status) = (tokio::net::TcpStream::connect(app.address).await.unwrap(), [0; 12]);
+    let (mut socket, mut status) = (
+        tokio::net::TcpStream::connect(app.address).await.unwrap(),
+        [0; 12],
+    );
     socket
         .write_all(b"POST /pay HTTP/1.1\r\nHost: a\r\nIdempotency-Key: z\r\nContent-Length: 99999999999\r\n\r\n")
         .await
@@ -52,17 +63,27 @@ async fn long_array_never_fits_and_spends_nothing<F: Serve>(setup: Setup) {
     let app = setup.start::<F>(
         "limit.api = { by = ['account'], quota = '9/1m' }\nsize.batch = { max_items = { 'batch.items' = 2 } }",
     );
-    let send =
-        async |items: &str| app.post("/pay").body(format!(r#"{{"batch": {{"items": {items}}}}}"#)).answer().await;
+    let send = async |items: &str| {
+        app.post("/pay")
+            .body(format!(r#"{{"batch": {{"items": {items}}}}}"#))
+            .answer()
+            .await
+    };
     assert_eq!(send("[[1, 2, 3], 2]").await.limits(), "201 9 8 60");
     let refused = send("[1, 2, 3]").await;
-    assert_eq!([refused.limits(), refused.code()], ["429 9 8 60", "never_fits"]);
+    assert_eq!(
+        [refused.limits(), refused.code()],
+        ["429 9 8 60", "never_fits"]
+    );
     assert_eq!(send(r#"[], "items": [1, 2, 3]"#).await.status, 400);
 }
 
 async fn slow_upload_has_a_deadline<F: Serve>(setup: Setup) {
     let app = setup.start::<F>(&format!("body_timeout = '50ms'\n{POLICY}"));
-    assert_eq!(app.keyed("k", "").body(endless()).answer().await.summary(), "408 body_timeout");
+    assert_eq!(
+        app.keyed("k", "").body(endless()).answer().await.summary(),
+        "408 body_timeout"
+    );
     assert_eq!(app.runs(), 0);
 }
 
@@ -70,10 +91,20 @@ async fn buffered_bodies_share_a_budget<F: Serve>(setup: Setup) {
     let app = setup.start_with::<F>(POLICY, |builder| builder.body_budget(1000));
     let holding = tokio::spawn(app.keyed("a", "wait").body(vec![0; 600]).answer());
     app.handler.begun.acquire().await.unwrap().forget();
-    assert_eq!(app.keyed("b", "").body(vec![0; 600]).answer().await.summary(), "503 overloaded");
+    assert_eq!(
+        app.keyed("b", "")
+            .body(vec![0; 600])
+            .answer()
+            .await
+            .summary(),
+        "503 overloaded"
+    );
     app.handler.go_on.add_permits(1);
     assert_eq!(holding.await.unwrap().status, 201);
-    assert_eq!(app.keyed("b", "").body(vec![0; 600]).answer().await.status, 201);
+    assert_eq!(
+        app.keyed("b", "").body(vec![0; 600]).answer().await.status,
+        201
+    );
 }
 
 async fn json_and_multipart_past_their_limits_are_refused_by_name<F: Serve>(setup: Setup) {
@@ -85,14 +116,24 @@ async fn json_and_multipart_past_their_limits_are_refused_by_name<F: Serve>(setu
             "--b\r\nContent-Disposition: form-data; name=a\r\n\r\n1\r\n".repeat(count) + "--b--",
         )
     };
-    for (index, ((media_type, body), refusal)) in
-        [(nested(128), ""), (nested(129), "128 deep"), (parts(1000), ""), (parts(1001), "1000 parts")]
-            .into_iter()
-            .enumerate()
+    for (index, ((media_type, body), refusal)) in [
+        (nested(128), ""),
+        (nested(129), "128 deep"),
+        (parts(1000), ""),
+        (parts(1001), "1000 parts"),
+    ]
+    .into_iter()
+    .enumerate()
     {
-        let answer = app.keyed(&index.to_string(), "").header("content-type", media_type).body(body).answer().await;
+        let answer = app
+            .keyed(&index.to_string(), "")
+            .header("content-type", media_type)
+            .body(body)
+            .answer()
+            .await;
         assert!(
-            answer.status == if refusal.is_empty() { 201 } else { 400 } && answer.member("detail").contains(refusal),
+            answer.status == if refusal.is_empty() { 201 } else { 400 }
+                && answer.member("detail").contains(refusal),
             "{answer:?}"
         );
     }

@@ -5,8 +5,13 @@ use serde_json::Value;
 const JSON: &str = "application/json";
 
 fn of(media_type: &str, body: impl Into<bytes::Bytes>) -> [u8; 32] {
-    let mut head = Snapshot { method: "POST".into(), path: "/pay".into(), ..Snapshot::default() };
-    head.headers.insert("content-type", media_type.parse().unwrap());
+    let mut head = Snapshot {
+        method: "POST".into(),
+        path: "/pay".into(),
+        ..Snapshot::default()
+    };
+    head.headers
+        .insert("content-type", media_type.parse().unwrap());
     fingerprint(&head, &body.into()).unwrap()
 }
 
@@ -14,7 +19,10 @@ fn form(boundary: &str, name: &str, content: &str) -> [u8; 32] {
     let body = format!(
         "--{boundary}\r\nContent-Disposition: form-data; name=\"{name}\"\r\n\r\n{content}\r\n--{boundary}--\r\n"
     );
-    of(&format!("multipart/form-data; boundary=\"{boundary}\""), body)
+    of(
+        &format!("multipart/form-data; boundary=\"{boundary}\""),
+        body,
+    )
 }
 
 #[test]
@@ -27,7 +35,10 @@ fn two_spellings_of_one_request_match() {
             "\n{ \"b\" : [ {\"d\":null,\t\"c\":1} ], \"\\u0061\": \"\\u00E9\\/\" }\r\n"
         )
     );
-    assert_eq!(of("application/x+json; a=1; b=2", "{ }"), of("application/x+json; b=\"2\"; a=1", "{}"));
+    assert_eq!(
+        of("application/x+json; a=1; b=2", "{ }"),
+        of("application/x+json; b=\"2\"; a=1", "{}")
+    );
     assert_eq!(form("one", "a", "1"), form("Another", "a", "1"));
 }
 
@@ -75,41 +86,72 @@ fn requests_that_could_parse_differently_never_match() {
         of("multipart/form-data; boundary=b", "x"),
         of("multipart/form-data; boundary=c", "x"),
     ]);
-    assert_eq!(all.iter().collect::<std::collections::HashSet<_>>().len(), all.len());
+    assert_eq!(
+        all.iter().collect::<std::collections::HashSet<_>>().len(),
+        all.len()
+    );
 }
 
 /// Records hold fingerprints, so a change here would turn every retry across an upgrade into a mismatch.
 #[test]
 fn fingerprints_are_the_golden_ones() {
     let long = format!(r#"{{"b":{{"text":"{}"}},"a":[1,true]}}"#, "x".repeat(600));
-    let all = [of(JSON, r#"{"b":"x","a":[1,true]}"#), of(JSON, long), form("b", "a", "1"), of("text/plain", "x")];
+    let all = [
+        of(JSON, r#"{"b":"x","a":[1,true]}"#),
+        of(JSON, long),
+        form("b", "a", "1"),
+        of("text/plain", "x"),
+    ];
     assert_eq!(
         all.map(|digest| u64::from_be_bytes(*digest.first_chunk().unwrap())),
-        [15042303378705341576, 2235930856613275035, 8559681994809093237, 17732620656033866535]
+        [
+            15042303378705341576,
+            2235930856613275035,
+            8559681994809093237,
+            17732620656033866535
+        ]
     );
 }
 
 fn value() -> impl Strategy<Value = Value> {
     let text = || prop_oneof![4 => "[a\"\\\\,:é]{0,2}", 1 => "x{300}"];
-    let leaf = prop_oneof![Just(Value::Null), (0..3).prop_map(Value::from), text().prop_map(Value::from)];
+    let leaf = prop_oneof![
+        Just(Value::Null),
+        (0..3).prop_map(Value::from),
+        text().prop_map(Value::from)
+    ];
     leaf.prop_recursive(3, 12, 3, move |inner| {
         let members = prop::collection::vec((text(), inner.clone()), 0..3);
-        prop_oneof![prop::collection::vec(inner, 0..3).prop_map(Value::from), members.prop_map(Value::from_iter)]
+        prop_oneof![
+            prop::collection::vec(inner, 0..3).prop_map(Value::from),
+            members.prop_map(Value::from_iter)
+        ]
     })
 }
 
 fn backwards(value: &Value) -> String {
     match value {
-        Value::Array(items) => format!("[ {} ]", items.iter().map(backwards).collect::<Vec<_>>().join(" , ")),
+        Value::Array(items) => format!(
+            "[ {} ]",
+            items.iter().map(backwards).collect::<Vec<_>>().join(" , ")
+        ),
         Value::Object(members) => {
-            let members = members
-                .iter()
-                .rev()
-                .map(|(name, value)| format!("{}\n:{}", backwards(&name.as_str().into()), backwards(value)));
+            let members = members.iter().rev().map(|(name, value)| {
+                format!(
+                    "{}\n:{}",
+                    backwards(&name.as_str().into()),
+                    backwards(value)
+                )
+            });
             format!("{{{}}}", members.collect::<Vec<_>>().join(","))
         }
         Value::String(text) => {
-            format!("\"{}\"", text.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect::<String>())
+            format!(
+                "\"{}\"",
+                text.encode_utf16()
+                    .map(|unit| format!("\\u{unit:04x}"))
+                    .collect::<String>()
+            )
         }
         other => other.to_string(),
     }

@@ -24,26 +24,47 @@ async fn work_finishes_after_its_client_hangs_up<F: Serve>(setup: Setup) {
     app.handler.begun.acquire().await.unwrap().forget();
     first.abort();
     let early = app.keyed("k", "").answer().await;
-    assert_eq!([early.summary(), early.header("retry-after")], ["409 idempotency_in_progress", "1"]);
+    assert_eq!(
+        [early.summary(), early.header("retry-after")],
+        ["409 idempotency_in_progress", "1"]
+    );
 
     app.handler.go_on.add_permits(1);
     let retry = app.settled(app.keyed("k", "")).await;
-    assert_eq!([retry.summary(), retry.header("idempotent-replayed")], ["201 run 1", "true"]);
+    assert_eq!(
+        [retry.summary(), retry.header("idempotent-replayed")],
+        ["201 run 1", "true"]
+    );
     assert_eq!(app.gate.drain(secs(30)).await, 0);
-    assert_eq!(app.keyed("new", "").answer().await.summary(), "503 overloaded");
+    assert_eq!(
+        app.keyed("new", "").answer().await.summary(),
+        "503 overloaded"
+    );
 }
 
 async fn key_belongs_to_one_tenant_and_one_request<F: Serve>(setup: Setup) {
     let app = setup.start::<F>(POLICY);
     let order = |path, body: &'static str| {
-        app.post(path).header("idempotency-key", "1").header("content-type", "application/json").body(body)
+        app.post(path)
+            .header("idempotency-key", "1")
+            .header("content-type", "application/json")
+            .body(body)
     };
-    let (body, reused) = (r#"{"a":1,"n":9007199254740992}"#, "422 idempotency_key_reused");
+    let (body, reused) = (
+        r#"{"a":1,"n":9007199254740992}"#,
+        "422 idempotency_key_reused",
+    );
     let cases = [
         (order("/orders/1", body), "201 run 1"),
         (order("/orders/1", body).bearer_auth("other"), "201 run 2"),
-        (order("/orders/1", r#"{ "n": 9007199254740992, "a": 1 }"#), "201 run 1"),
-        (order("/orders/1", r#"{"a":1,"n":9007199254740993}"#), reused),
+        (
+            order("/orders/1", r#"{ "n": 9007199254740992, "a": 1 }"#),
+            "201 run 1",
+        ),
+        (
+            order("/orders/1", r#"{"a":1,"n":9007199254740993}"#),
+            reused,
+        ),
         (order("/orders/2", body), reused),
         (order("/orders/1?dry=1", body), reused),
     ];
@@ -51,9 +72,19 @@ async fn key_belongs_to_one_tenant_and_one_request<F: Serve>(setup: Setup) {
         assert_eq!(request.answer().await.summary(), wanted);
     }
     let chunks = futures_util::stream::iter([&body[..9], &body[9..]].map(Ok::<_, std::io::Error>));
-    assert_eq!(order("/orders/1", "").body(reqwest::Body::wrap_stream(chunks)).answer().await.summary(), "201 run 1");
+    assert_eq!(
+        order("/orders/1", "")
+            .body(reqwest::Body::wrap_stream(chunks))
+            .answer()
+            .await
+            .summary(),
+        "201 run 1"
+    );
     app.clock.advance(secs(86_400));
-    assert_eq!(order("/orders/2", body).answer().await.summary(), "201 run 3");
+    assert_eq!(
+        order("/orders/2", body).answer().await.summary(),
+        "201 run 3"
+    );
 }
 
 async fn bad_key_is_never_ignored_and_a_safe_method_is<F: Serve>(setup: Setup) {
@@ -62,19 +93,29 @@ async fn bad_key_is_never_ignored_and_a_safe_method_is<F: Serve>(setup: Setup) {
          idempotency.by-path = { routes = ['PUT /orders/{id}'], scope = [], key = 'path.id', fingerprint = false }
          idempotency.rest = { scope = [] }",
     );
-    let (strict, invalid) = (|key| app.post("/v1/login").header("idempotency-key", key), "400 idempotency_key_invalid");
+    let (strict, invalid) = (
+        |key| app.post("/v1/login").header("idempotency-key", key),
+        "400 idempotency_key_invalid",
+    );
     let cases = [
         (app.keyed("", ""), invalid),
         (app.keyed("\"\"", ""), invalid),
         (app.keyed("k", "").header("idempotency-key", "k"), invalid),
-        (app.post("/pay").header("idempotency-key", &b"\xff"[..]), invalid),
+        (
+            app.post("/pay").header("idempotency-key", &b"\xff"[..]),
+            invalid,
+        ),
         (app.post("/v1/login"), "400 idempotency_key_missing"),
         (strict("a"), invalid),
         (strict("abcab"), invalid),
         (strict("abd"), invalid),
         (strict("a-_c"), "201 run 1"),
         (strict("\"a-_c\""), "201 run 1"),
-        (app.request(Method::GET, "/pay").header("idempotency-key", ""), "201 run 2"),
+        (
+            app.request(Method::GET, "/pay")
+                .header("idempotency-key", ""),
+            "201 run 2",
+        ),
         (app.post("/pay"), "201 run 3"),
         (app.request(Method::PUT, "/orders/7").body("a"), "201 run 4"),
         (app.request(Method::PUT, "/orders/7").body("b"), "201 run 4"),
@@ -87,17 +128,34 @@ async fn bad_key_is_never_ignored_and_a_safe_method_is<F: Serve>(setup: Setup) {
 async fn refused_takeover_forgets_no_unknown_outcome<F: Serve>(setup: Setup) {
     let app = setup.start::<F>(POLICY);
     for status in [500, 401] {
-        assert_eq!(app.keyed("k", &status.to_string()).answer().await.status, status);
+        assert_eq!(
+            app.keyed("k", &status.to_string()).answer().await.status,
+            status
+        );
     }
-    assert!(app.keyed("k", "attempt").answer().await.header("x-attempt").starts_with("2 "));
+    assert!(
+        app.keyed("k", "attempt")
+            .answer()
+            .await
+            .header("x-attempt")
+            .starts_with("2 ")
+    );
 }
 
 /// Sends each `orders` under a key of its own, and then a plain retry.
 async fn retries<F: Serve>(setup: &Setup, settings: &str, cases: &[(&str, u16, &str)]) {
     for (orders, status, retry) in cases {
         let app = setup.start::<F>(&format!("idempotency.all = {{ scope = [], {settings} }}"));
-        assert_eq!(app.keyed("k", orders).answer().await.status, *status, "{orders}");
-        assert_eq!(app.keyed("k", "").answer().await.summary(), *retry, "{orders}");
+        assert_eq!(
+            app.keyed("k", orders).answer().await.status,
+            *status,
+            "{orders}"
+        );
+        assert_eq!(
+            app.keyed("k", "").answer().await.summary(),
+            *retry,
+            "{orders}"
+        );
     }
 }
 
@@ -128,14 +186,22 @@ async fn keep_everything_still_frees_the_key_before_the_handler<F: Serve>(setup:
     retries::<F>(
         &setup,
         "keep = 'everything'",
-        &[&cases[..], &[("slow-down", 429, "201 run 2"), ("panic", 500, "201 run 2")]].concat(),
+        &[
+            &cases[..],
+            &[("slow-down", 429, "201 run 2"), ("panic", 500, "201 run 2")],
+        ]
+        .concat(),
     )
     .await;
 }
 
 async fn unknown_outcome_is_taken_over_or_held<F: Serve>(setup: Setup) {
     let app = setup.start::<F>(POLICY);
-    let first = app.keyed("k", "attempt 500").answer().await.header("x-attempt");
+    let first = app
+        .keyed("k", "attempt 500")
+        .answer()
+        .await
+        .header("x-attempt");
     let slow = tokio::spawn(app.keyed("k", "attempt wait").answer());
     app.handler.begun.acquire_many(2).await.unwrap().forget();
     app.clock.advance(secs(30));
@@ -145,7 +211,13 @@ async fn unknown_outcome_is_taken_over_or_held<F: Serve>(setup: Setup) {
     app.handler.go_on.add_permits(1);
     assert_eq!(slow.await.unwrap().summary(), "201 run 2");
     assert_eq!(app.keyed("k", "").answer().await.summary(), "201 run 3");
-    assert_eq!((app.heard(catraca::EventKind::TookOver, "all"), app.heard(catraca::EventKind::Lost, "all")), (2, 1));
+    assert_eq!(
+        (
+            app.heard(catraca::EventKind::TookOver, "all"),
+            app.heard(catraca::EventKind::Lost, "all")
+        ),
+        (2, 1)
+    );
 }
 
 async fn limit_on_new_work_spares_replays_and_frees_the_key<F: Serve>(setup: Setup) {
@@ -163,30 +235,68 @@ async fn limit_on_new_work_spares_replays_and_frees_the_key<F: Serve>(setup: Set
     }
     assert_eq!(app.post("/pay").answer().await.status, 429);
     app.clock.advance(secs(60));
-    assert_eq!(app.keyed("b", "").body("another body").answer().await.summary(), "201 run 3");
+    assert_eq!(
+        app.keyed("b", "")
+            .body("another body")
+            .answer()
+            .await
+            .summary(),
+        "201 run 3"
+    );
 }
 
 async fn full_store_keeps_its_records_and_refuses_new_keys<F: Serve>(setup: Setup) {
-    let app = setup.start_on::<F>(MemoryStore::builder().max_record_bytes(1).build(), POLICY, |builder| builder);
-    for (key, wanted) in [("a", "201 run 1"), ("b", "503 overloaded"), ("a", "201 run 1")] {
+    let app = setup.start_on::<F>(
+        MemoryStore::builder().max_record_bytes(1).build(),
+        POLICY,
+        |builder| builder,
+    );
+    for (key, wanted) in [
+        ("a", "201 run 1"),
+        ("b", "503 overloaded"),
+        ("a", "201 run 1"),
+    ] {
         assert_eq!(app.keyed(key, "").answer().await.summary(), wanted);
     }
 }
 
 async fn misused_claim_is_an_error_that_names_the_fix<F: Serve>(setup: Setup) {
     let app = setup.start::<F>(POLICY);
-    assert_eq!(app.post("/needs-claim").answer().await.summary(), "400 idempotency_key_missing");
-    assert_eq!(app.keyed("k", "").bearer_auth("anonymous").answer().await.summary(), "400 invalid_request");
+    assert_eq!(
+        app.post("/needs-claim").answer().await.summary(),
+        "400 idempotency_key_missing"
+    );
+    assert_eq!(
+        app.keyed("k", "")
+            .bearer_auth("anonymous")
+            .answer()
+            .await
+            .summary(),
+        "400 invalid_request"
+    );
     let other = "idempotency.pay = { routes = ['POST /pay'], scope = [] }";
-    let (uncovered, half) = (setup.start::<F>(other), Setup { mount: Mount::OuterAlone, ..setup }.start::<F>(other));
+    let (uncovered, half) = (
+        setup.start::<F>(other),
+        Setup {
+            mount: Mount::OuterAlone,
+            ..setup
+        }
+        .start::<F>(other),
+    );
     assert_eq!(half.post("/orders/1").answer().await.status, 201);
     let cases = [
         (uncovered.post("/needs-claim"), "cover its route"),
         (half.keyed("k", ""), "`inner_layer()`"),
-        (app.post("/forgets-commit").header("idempotency-key", "k"), "`commit`"),
+        (
+            app.post("/forgets-commit").header("idempotency-key", "k"),
+            "`commit`",
+        ),
     ];
     for (request, fix) in cases {
         let answer = request.answer().await;
-        assert!(answer.summary() == "500 misconfigured" && answer.member("detail").contains(fix), "{answer:?}");
+        assert!(
+            answer.summary() == "500 misconfigured" && answer.member("detail").contains(fix),
+            "{answer:?}"
+        );
     }
 }

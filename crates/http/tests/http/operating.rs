@@ -20,11 +20,23 @@ async fn operator_sees_why_and_resets<F: Serve>(setup: Setup) {
          limit.login = { routes = ['/v1/login'], by = ['body.email'], quota = '5/15m' }
          limit.others = { by = [], quota = '7/1s', overrides = [{ when = { account = 'acme' }, quota = 'off' }] }",
     );
-    let status = async || app.post("/pay").bearer_auth("acme.small").answer().await.status;
+    let status = async || {
+        app.post("/pay")
+            .bearer_auth("acme.small")
+            .answer()
+            .await
+            .status
+    };
     assert_eq!([status().await, status().await], [201, 429]);
     app.clock.advance(secs(15));
-    let lines: Vec<_> =
-        app.gate.explain(&acme().ip([127, 0, 0, 1])).await.unwrap().iter().map(ToString::to_string).collect();
+    let lines: Vec<_> = app
+        .gate
+        .explain(&acme().ip([127, 0, 0, 1]))
+        .await
+        .unwrap()
+        .iter()
+        .map(ToString::to_string)
+        .collect();
     let wanted = [
         "ip: 8/1h (Default, after its dated change), 6 left, Allowed, wait 0 s",
         "api: 1/1m (Plan), 0 left, Denied, wait 45 s",
@@ -33,7 +45,14 @@ async fn operator_sees_why_and_resets<F: Serve>(setup: Setup) {
     ];
     assert_eq!(lines, wanted);
 
-    assert!(app.gate.reset("ip", &acme()).await.unwrap_err().to_string().contains("`ip` is not in the inquiry"));
+    assert!(
+        app.gate
+            .reset("ip", &acme())
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("`ip` is not in the inquiry")
+    );
     assert!(app.gate.reset("apu", &acme()).await.is_err());
     app.gate.reset("api", &acme()).await.unwrap();
     assert_eq!(status().await, 201);
@@ -43,9 +62,25 @@ async fn operator_resolves_or_forgets_a_held_key<F: Serve>(setup: Setup) {
     let app = setup.start::<F>("idempotency.pay = { scope = ['account'], on_unknown = 'hold' }");
     let key = app.gate.key("pay", &acme(), "k").unwrap();
     assert_eq!(app.keyed("k", "500").answer().await.status, 500);
-    assert!(matches!(app.gate.idempotency().inspect(&key).await, Ok(KeyState::Unknown { attempt: 1, .. })));
-    app.gate.resolve("pay", &key, http::Response::builder().status(201).body("it was paid").unwrap()).await.unwrap();
-    assert_eq!(app.keyed("k", "").answer().await.summary(), "201 it was paid");
+    assert!(matches!(
+        app.gate.idempotency().inspect(&key).await,
+        Ok(KeyState::Unknown { attempt: 1, .. })
+    ));
+    app.gate
+        .resolve(
+            "pay",
+            &key,
+            http::Response::builder()
+                .status(201)
+                .body("it was paid")
+                .unwrap(),
+        )
+        .await
+        .unwrap();
+    assert_eq!(
+        app.keyed("k", "").answer().await.summary(),
+        "201 it was paid"
+    );
     app.gate.idempotency().forget(&key).await.unwrap();
     assert_eq!(app.keyed("k", "").answer().await.summary(), "201 run 2");
 }
@@ -63,12 +98,29 @@ async fn swapped_policy_keeps_usage_and_records<F: Serve>(setup: Setup) {
         "limit.api = { by = ['account'], quota = '1/1m' }\nidempotency.old = { scope = ['account', 'ip'] }",
     );
     assert_eq!(app.keyed("k", "").answer().await.limits(), "201 1 0 60");
-    let refused =
-        app.gate.set_policy(&"limit.api = { by = ['unverified.x'], quota = '9/1m' }".parse().unwrap()).unwrap_err();
-    assert_eq!((refused.line(), app.keyed("k", "").answer().await.status), (Some(1), 429));
+    let refused = app
+        .gate
+        .set_policy(
+            &"limit.api = { by = ['unverified.x'], quota = '9/1m' }"
+                .parse()
+                .unwrap(),
+        )
+        .unwrap_err();
+    assert_eq!(
+        (refused.line(), app.keyed("k", "").answer().await.status),
+        (Some(1), 429)
+    );
 
     let raised = Policy::new().limit("api", LimitRule::new(["account"], Quota::per_minute(5)));
-    app.gate.set_policy(&raised.idempotency("renamed", catraca_http::IdempotencyRule::new(["ip", "account"]))).unwrap();
+    app.gate
+        .set_policy(&raised.idempotency(
+            "renamed",
+            catraca_http::IdempotencyRule::new(["ip", "account"]),
+        ))
+        .unwrap();
     let again = app.keyed("k", "").answer().await;
-    assert_eq!([again.limits(), again.summary()], ["201 5 3 60", "201 run 1"]);
+    assert_eq!(
+        [again.limits(), again.summary()],
+        ["201 5 3 60", "201 run 1"]
+    );
 }

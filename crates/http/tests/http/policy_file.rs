@@ -4,7 +4,10 @@ use catraca_http::*;
 
 /// All that a policy says, without its file's text.
 fn meaning(policy: Policy) -> String {
-    format!("{:?}", catraca_axum::Catraca::builder(catraca_store_memory::MemoryStore::new()).policy(policy))
+    format!(
+        "{:?}",
+        catraca_axum::Catraca::builder(catraca_store_memory::MemoryStore::new()).policy(policy)
+    )
 }
 
 #[test]
@@ -16,66 +19,184 @@ fn file_reads_the_same_however_it_was_saved() {
         Policy::from_file(folder.path().join("policy.toml"))
     };
     let typed = ["120/min", "120 / 1m", "120/minute"].map(|quota| clean.replace("120/1m", quota));
-    for text in [format!("\u{feff}{clean}"), clean.replace('\n', "\r\n"), clean.trim().into()].iter().chain(&typed) {
-        assert_eq!(meaning(read(text.as_bytes()).unwrap()), meaning(clean.parse().unwrap()), "{text:?}");
+    for text in [
+        format!("\u{feff}{clean}"),
+        clean.replace('\n', "\r\n"),
+        clean.trim().into(),
+    ]
+    .iter()
+    .chain(&typed)
+    {
+        assert_eq!(
+            meaning(read(text.as_bytes()).unwrap()),
+            meaning(clean.parse().unwrap()),
+            "{text:?}"
+        );
     }
     let misspelt = read("\u{feff}[limit.api]\r\nby = []\r\nqouta = 1\r\n".as_bytes()).unwrap_err();
-    assert_eq!((misspelt.line(), misspelt.field()), (Some(3), Some("limit.api.qouta")));
-    assert!(read(b"\xff\xfe[\0").unwrap_err().to_string().contains("utf-8"));
-    assert!(read(&vec![b'\n'; (4 << 20) + 1]).unwrap_err().to_string().contains("4 MiB"));
-    assert!(Policy::from_file("missing.toml").unwrap_err().to_string().contains("missing.toml"));
+    assert_eq!(
+        (misspelt.line(), misspelt.field()),
+        (Some(3), Some("limit.api.qouta"))
+    );
+    assert!(
+        read(b"\xff\xfe[\0")
+            .unwrap_err()
+            .to_string()
+            .contains("utf-8")
+    );
+    assert!(
+        read(&vec![b'\n'; (4 << 20) + 1])
+            .unwrap_err()
+            .to_string()
+            .contains("4 MiB")
+    );
+    assert!(
+        Policy::from_file("missing.toml")
+            .unwrap_err()
+            .to_string()
+            .contains("missing.toml")
+    );
 }
 
 #[test]
 fn file_with_no_rules_is_refused() {
     for text in ["", "# nothing yet\n", "headers = 'draft-8'\n[limit]\n"] {
-        assert!(text.parse::<Policy>().unwrap_err().to_string().contains("no rules"), "{text:?}");
+        assert!(
+            text.parse::<Policy>()
+                .unwrap_err()
+                .to_string()
+                .contains("no rules"),
+            "{text:?}"
+        );
     }
 }
 
 #[test]
 fn fault_is_refused_with_its_line_field_and_cause() {
-    let (limit, keys) = ("[limit.a]\nby = []\nquota = '1/1m'", "[idempotency.a]\nscope = []\n");
+    let (limit, keys) = (
+        "[limit.a]\nby = []\nquota = '1/1m'",
+        "[idempotency.a]\nscope = []\n",
+    );
     let cases = [
         (limit, "rotues = []", "limit.a.rotues", "unknown field"),
-        (limit, "routes = ['/a', 'POST login']", "limit.a.routes.1", "begin with `/`"),
+        (
+            limit,
+            "routes = ['/a', 'POST login']",
+            "limit.a.routes.1",
+            "begin with `/`",
+        ),
         (limit, "routes = ['PSOT /a']", "limit.a.routes.0", "method"),
         (limit, "routes = ['/a/:id']", "limit.a.routes.0", "`{id}`"),
-        (limit, "routes = ['/a/{id']", "limit.a.routes.0", "cannot read the route"),
+        (
+            limit,
+            "routes = ['/a/{id']",
+            "limit.a.routes.0",
+            "cannot read the route",
+        ),
         (limit, "routes = []", "limit.a.routes", "empty"),
-        (limit, "plans = { big = '5/fortnight' }", "limit.a.plans.big", "5/fortnight"),
+        (
+            limit,
+            "plans = { big = '5/fortnight' }",
+            "limit.a.plans.big",
+            "5/fortnight",
+        ),
         (
             limit,
             "overrides = [{ when = { acount = 'x' }, quota = 'off' }]",
             "limit.a.overrides.0.when.acount",
             "unknown attribute",
         ),
-        (limit, "overrides = [{ when = { ip = '10.0.0/8' }, quota = 'off' }]", "limit.a.overrides.0.when.ip.0", "CIDR"),
-        (limit, "changes = [{ at = 2030-01-01, quota = '2/1m' }]", "limit.a.changes.0.at", "offset"),
+        (
+            limit,
+            "overrides = [{ when = { ip = '10.0.0/8' }, quota = 'off' }]",
+            "limit.a.overrides.0.when.ip.0",
+            "CIDR",
+        ),
+        (
+            limit,
+            "changes = [{ at = 2030-01-01, quota = '2/1m' }]",
+            "limit.a.changes.0.at",
+            "offset",
+        ),
         (limit, "refund_on = ['2x']", "limit.a.refund_on.0", "status"),
-        (limit, "on_store_failure = 'local'", "limit.a.on_store_failure", "local_percent"),
+        (
+            limit,
+            "on_store_failure = 'local'",
+            "limit.a.on_store_failure",
+            "local_percent",
+        ),
         (limit, "cost = -1", "limit.a.cost", "-1"),
         (limit, "[limit.'a b']", "limit.a b", "name"),
         (limit, "[limit.b]", "limit.b", "`by` is missing"),
         (limit, "[limts.b]", "limts", "unknown field"),
-        ("[limit.a]\nquota = '1/1m'\n", "by = ['path.id']", "limit.a.by.0", "{id}"),
-        ("[limit.a]\nby = []\n", "quota = '1/0s'", "limit.a.quota", "period"),
-        ("[limit.a]\nby = ['account']\nquota = '1/1m'", "stage = 'ip'", "limit.a.stage", "before the caller"),
-        (keys, "retention = '1 month'", "idempotency.a.retention", "length of time"),
+        (
+            "[limit.a]\nquota = '1/1m'\n",
+            "by = ['path.id']",
+            "limit.a.by.0",
+            "{id}",
+        ),
+        (
+            "[limit.a]\nby = []\n",
+            "quota = '1/0s'",
+            "limit.a.quota",
+            "period",
+        ),
+        (
+            "[limit.a]\nby = ['account']\nquota = '1/1m'",
+            "stage = 'ip'",
+            "limit.a.stage",
+            "before the caller",
+        ),
+        (
+            keys,
+            "retention = '1 month'",
+            "idempotency.a.retention",
+            "length of time",
+        ),
         (keys, "lease = '0s'", "idempotency.a.lease", "1 ms"),
-        (keys, "max_result = '17 MiB'", "idempotency.a.max_result", "16 MiB"),
-        (keys, "routes = ['GET /a']", "idempotency.a.routes.0", "safe method"),
-        (keys, "key_characters = 'z-a'", "idempotency.a.key_characters", "backwards"),
-        (keys, "[idempotency.b]", "idempotency.b", "`scope` is missing"),
+        (
+            keys,
+            "max_result = '17 MiB'",
+            "idempotency.a.max_result",
+            "16 MiB",
+        ),
+        (
+            keys,
+            "routes = ['GET /a']",
+            "idempotency.a.routes.0",
+            "safe method",
+        ),
+        (
+            keys,
+            "key_characters = 'z-a'",
+            "idempotency.a.key_characters",
+            "backwards",
+        ),
+        (
+            keys,
+            "[idempotency.b]",
+            "idempotency.b",
+            "`scope` is missing",
+        ),
     ];
     for (start, last_line, field, cause) in cases {
-        let error = format!("{start}\n{last_line}\n").parse::<Policy>().unwrap_err();
+        let error = format!("{start}\n{last_line}\n")
+            .parse::<Policy>()
+            .unwrap_err();
         assert!(
-            error.line() == Some(4) && error.field() == Some(field) && error.to_string().contains(cause),
+            error.line() == Some(4)
+                && error.field() == Some(field)
+                && error.to_string().contains(cause),
             "{last_line}: {error}"
         );
     }
-    assert_eq!(format!("{limit}\nplans = {{ a = \"1/").parse::<Policy>().unwrap_err().line(), Some(4));
+    assert_eq!(
+        format!("{limit}\nplans = {{ a = \"1/")
+            .parse::<Policy>()
+            .unwrap_err()
+            .line(),
+        Some(4)
+    );
 }
 
 #[test]
@@ -96,17 +217,20 @@ fn code_says_all_that_a_file_can() {
         .except(["/b"])
         .cost(2)
         .plan("p", Quota::per_minute(1));
-    let limit = limit.override_when(Condition::new("account", ["x"]), None).change_at(
-        SystemTime::UNIX_EPOCH,
-        Some("p"),
-        Quota::per_minute(2),
-    );
+    let limit = limit
+        .override_when(Condition::new("account", ["x"]), None)
+        .change_at(SystemTime::UNIX_EPOCH, Some("p"), Quota::per_minute(2));
     let limit = limit
         .stage(Stage::NewWork)
         .shadow(true)
         .refund_on(["5xx"])
         .on_store_failure(OnStoreFailure::Local { percent: 5 });
-    let size = SizeRule::new().routes(["/a"]).except(["/b"]).max_body(9).max_items("items", 3).shadow(true);
+    let size = SizeRule::new()
+        .routes(["/a"])
+        .except(["/b"])
+        .max_body(9)
+        .max_items("items", 3)
+        .shadow(true);
     let keys = IdempotencyRule::new(["account"])
         .routes(["/a"])
         .except(["/b"])
@@ -120,15 +244,26 @@ fn code_says_all_that_a_file_can() {
         .retention(five)
         .max_run(five)
         .on_unknown(OnUnknown::Hold);
-    let keys = keys.keep_everything().max_result(9).replay_header("").omit_headers(["a"]);
+    let keys = keys
+        .keep_everything()
+        .max_result(9)
+        .replay_header("")
+        .omit_headers(["a"]);
     let code = Policy::new()
         .exempt(["/up"])
         .attributes(["region"])
         .headers(Dialect::Draft8)
         .shadow(true)
         .trusted_proxies(["::1"]);
-    let code = code.forwarding_header("Forwarded").ipv6_prefix(64).max_buffered_body(1000).body_timeout(five);
-    let code =
-        code.limit("a", limit).size("b", size).idempotency("c", keys).map_idempotency(|_, rule| rule.lease(five));
+    let code = code
+        .forwarding_header("Forwarded")
+        .ipv6_prefix(64)
+        .max_buffered_body(1000)
+        .body_timeout(five);
+    let code = code
+        .limit("a", limit)
+        .size("b", size)
+        .idempotency("c", keys)
+        .map_idempotency(|_, rule| rule.lease(five));
     assert_eq!(meaning(code), meaning(file.parse().unwrap()));
 }

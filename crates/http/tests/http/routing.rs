@@ -26,10 +26,20 @@ async fn rule_covers_exactly_what_the_framework_routes_there<F: Serve>(setup: Se
         (Method::DELETE, "/orders/search", true),
     ];
     for (method, path, covered) in cases {
-        assert_eq!(app.request(method, path).answer().await.status == 429, covered, "{path}");
+        assert_eq!(
+            app.request(method, path).answer().await.status == 429,
+            covered,
+            "{path}"
+        );
     }
     assert_eq!(app.runs(), 0, "a request reached a covered handler");
-    assert_eq!(app.request(Method::PUT, "/orders/search").answer().await.status, 201);
+    assert_eq!(
+        app.request(Method::PUT, "/orders/search")
+            .answer()
+            .await
+            .status,
+        201
+    );
 }
 
 async fn exempt_route_skips_every_stage_and_an_exempt_network_every_limit<F: Serve>(setup: Setup) {
@@ -39,7 +49,14 @@ async fn exempt_route_skips_every_stage_and_an_exempt_network_every_limit<F: Ser
          limit.none = { by = ['ip'], quota = '0/1m' }
          idempotency.all = { scope = ['account'] }",
     );
-    assert_eq!(app.request(Method::GET, "/v1/report").bearer_auth("stranger").answer().await.limits(), "201");
+    assert_eq!(
+        app.request(Method::GET, "/v1/report")
+            .bearer_auth("stranger")
+            .answer()
+            .await
+            .limits(),
+        "201"
+    );
     let from = |address| app.keyed("k", "").header("x-forwarded-for", address);
     for (request, wanted) in [
         (from("10.1.2.3"), "201 run 2"),
@@ -48,46 +65,86 @@ async fn exempt_route_skips_every_stage_and_an_exempt_network_every_limit<F: Ser
     ] {
         assert_eq!(request.answer().await.summary(), wanted);
     }
-    assert_eq!(from("10.1.2.3").bearer_auth("stranger").answer().await.status, 401);
+    assert_eq!(
+        from("10.1.2.3")
+            .bearer_auth("stranger")
+            .answer()
+            .await
+            .status,
+        401
+    );
 }
 
 async fn halves_merge_their_headers_around_the_applications_authentication<F: Serve>(setup: Setup) {
-    let app = Setup { mount: Mount::Halves, ..setup }.start::<F>(
+    let app = Setup {
+        mount: Mount::Halves,
+        ..setup
+    }
+    .start::<F>(
         "limit.ip = { by = ['ip'], quota = '4/1m' }
          limit.api = { by = ['account'], quota = '1/10s' }
          idempotency.all = { scope = ['account'] }",
     );
     assert_eq!(app.keyed("k", "").answer().await.limits(), "401 4 3 60");
-    for (user, wanted) in [("a", "201 1 0 10"), ("a", "429 1 0 10 10"), ("b", "201 4 0 60"), ("c", "429 4 0 60 60")] {
-        assert_eq!(app.keyed("k", "").header("x-user", user).answer().await.limits(), wanted);
+    for (user, wanted) in [
+        ("a", "201 1 0 10"),
+        ("a", "429 1 0 10 10"),
+        ("b", "201 4 0 60"),
+        ("c", "429 4 0 60 60"),
+    ] {
+        assert_eq!(
+            app.keyed("k", "")
+                .header("x-user", user)
+                .answer()
+                .await
+                .limits(),
+            wanted
+        );
     }
 }
 
 async fn wrong_set_up_is_an_error_that_names_the_fix<F: Serve>(mut setup: Setup) {
-    let (by_ip, by_key) =
-        ("limit.a = { by = ['ip'], quota = '9/1m' }", "limit.a = { by = ['api_key'], quota = '9/1m' }");
+    let (by_ip, by_key) = (
+        "limit.a = { by = ['ip'], quota = '9/1m' }",
+        "limit.a = { by = ['api_key'], quota = '9/1m' }",
+    );
     let cases = [
         (Mount::HalvesSwapped, by_ip, "before `outer_layer()`"),
         (Mount::Twice, by_ip, "twice"),
         (Mount::Whole, by_key, "`api_key`: set it on the `Caller`"),
-        (Mount::Whole, "idempotency.a = { scope = ['environment'] }", "`environment`"),
+        (
+            Mount::Whole,
+            "idempotency.a = { scope = ['environment'] }",
+            "`environment`",
+        ),
     ];
     for (mount, policy, fix) in cases {
         setup.mount = mount;
         let app = setup.start::<F>(policy);
         let answer = app.keyed("k", "").answer().await;
-        assert!(answer.status == 500 && answer.member("detail").contains(fix) && app.runs() == 0, "{answer:?}");
+        assert!(
+            answer.status == 500 && answer.member("detail").contains(fix) && app.runs() == 0,
+            "{answer:?}"
+        );
     }
 }
 
 #[tokio::test]
 async fn missing_peer_address_or_caller_is_an_error_that_names_the_fix() {
     use catraca_store_memory::MemoryStore;
-    for (by, under_axum, under_actix) in
-        [("ip", "into_make_service_with_connect_info", "peer_addr"), ("account", "`identify`", "`identify`")]
-    {
-        let policy = || format!("limit.a = {{ by = ['{by}'], quota = '9/1m' }}").parse().unwrap();
-        let gate = catraca_axum::Catraca::builder(MemoryStore::new()).policy(policy()).build().unwrap();
+    for (by, under_axum, under_actix) in [
+        ("ip", "into_make_service_with_connect_info", "peer_addr"),
+        ("account", "`identify`", "`identify`"),
+    ] {
+        let policy = || {
+            format!("limit.a = {{ by = ['{by}'], quota = '9/1m' }}")
+                .parse()
+                .unwrap()
+        };
+        let gate = catraca_axum::Catraca::builder(MemoryStore::new())
+            .policy(policy())
+            .build()
+            .unwrap();
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         tokio::spawn(axum::serve(listener, axum::Router::new().layer(gate.layer())).into_future());
@@ -103,33 +160,59 @@ async fn missing_peer_address_or_caller_is_an_error_that_names_the_fix() {
                 .contains(under_axum)
         );
 
-        let gate = catraca_actix::Catraca::builder(MemoryStore::new()).policy(policy()).build().unwrap();
+        let gate = catraca_actix::Catraca::builder(MemoryStore::new())
+            .policy(policy())
+            .build()
+            .unwrap();
         let app = actix_web::test::init_service(actix_web::App::new().wrap(gate.layer())).await;
-        let body = actix_web::test::call_and_read_body(&app, actix_web::test::TestRequest::get().to_request()).await;
+        let body = actix_web::test::call_and_read_body(
+            &app,
+            actix_web::test::TestRequest::get().to_request(),
+        )
+        .await;
         assert!(String::from_utf8_lossy(&body).contains(under_actix));
     }
 }
 
 async fn one_function_renders_every_refusal<F: Serve>(setup: Setup) {
-    let app = setup.start_with::<F>("limit.api = { by = ['account'], quota = '1/1m' }", |builder| {
-        builder.render(|refusal, request| {
-            let text = format!(
-                "{} {:?} {}",
-                refusal.code(),
-                refusal.rules().collect::<Vec<_>>(),
-                request.header("x-id").unwrap()
-            );
-            http::Response::builder().status(refusal.status()).body(text.into()).unwrap()
-        })
-    });
-    let send =
-        async |token| app.post("/pay").bearer_auth(token).header("x-do", "refuse").header("x-id", "7").answer().await;
+    let app = setup.start_with::<F>(
+        "limit.api = { by = ['account'], quota = '1/1m' }",
+        |builder| {
+            builder.render(|refusal, request| {
+                let text = format!(
+                    "{} {:?} {}",
+                    refusal.code(),
+                    refusal.rules().collect::<Vec<_>>(),
+                    request.header("x-id").unwrap()
+                );
+                http::Response::builder()
+                    .status(refusal.status())
+                    .body(text.into())
+                    .unwrap()
+            })
+        },
+    );
+    let send = async |token| {
+        app.post("/pay")
+            .bearer_auth(token)
+            .header("x-do", "refuse")
+            .header("x-id", "7")
+            .answer()
+            .await
+    };
     assert_eq!(send("stranger").await.summary(), "401 unauthorized [] 7");
     let raised = send("a").await;
     assert_eq!(
-        [raised.summary(), raised.limits(), raised.header("content-type")],
+        [
+            raised.summary(),
+            raised.limits(),
+            raised.header("content-type")
+        ],
         ["402 no_credit [] 7", "402 1 0 60", ""]
     );
     let limited = send("a").await;
-    assert_eq!([limited.summary(), limited.limits()], ["429 rate_limited [\"api\"] 7", "429 1 0 60 60"]);
+    assert_eq!(
+        [limited.summary(), limited.limits()],
+        ["429 rate_limited [\"api\"] 7", "429 1 0 60 60"]
+    );
 }

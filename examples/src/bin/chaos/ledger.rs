@@ -36,21 +36,32 @@ impl Callers {
     /// One try, at the process in `place`. Returns whether it was answered.
     async fn send(&self, place: usize, key: &str, crash: Option<&str>) -> Result<bool> {
         self.requests.fetch_add(1, SeqCst);
-        let request =
-            self.client.post(format!("{}/transfers", self.urls.lock()[place])).bearer_auth("live.standard.acme.k1");
+        let request = self
+            .client
+            .post(format!("{}/transfers", self.urls.lock()[place]))
+            .bearer_auth("live.standard.acme.k1");
         let trouble = crash
             .map(|point| ("x-demo-crash", point))
             .into_iter()
             .chain(self.commit_alone.then_some(("x-demo-commit-alone", "")));
-        let request = trouble.fold(request, |request, (name, value)| request.header(name, value));
-        let Ok(response) =
-            request.header("idempotency-key", key).json(&json!({ "reference": key, "amount": 5 })).send().await
+        let request = trouble.fold(request, |request, (name, value)| {
+            request.header(name, value)
+        });
+        let Ok(response) = request
+            .header("idempotency-key", key)
+            .json(&json!({ "reference": key, "amount": 5 }))
+            .send()
+            .await
         else {
             return Ok(false);
         };
         match (response.status().as_u16(), response.json::<Value>().await) {
             (201, Ok(body)) => {
-                self.answers.lock().entry(key.into()).or_default().push(body["id"].as_str().context("an id")?.into());
+                self.answers
+                    .lock()
+                    .entry(key.into())
+                    .or_default()
+                    .push(body["id"].as_str().context("an id")?.into());
             }
             (409 | 503, _) | (_, Err(_)) => return Ok(false),
             (status, Ok(body)) => bail!("key {key} got {status} {body}"),
@@ -60,8 +71,14 @@ impl Callers {
 
     async fn insist(&self, key: &str, random: &mut fastrand::Rng) -> Result<()> {
         let started = Instant::now();
-        while !self.send(random.usize(..ISOLATION.len()), key, None).await? {
-            ensure!(started.elapsed() < Duration::from_secs(90), "key {key} was never answered");
+        while !self
+            .send(random.usize(..ISOLATION.len()), key, None)
+            .await?
+        {
+            ensure!(
+                started.elapsed() < Duration::from_secs(90),
+                "key {key} was never answered"
+            );
             sleep(Duration::from_millis(random.u64(10..60))).await;
         }
         Ok(())
@@ -81,17 +98,34 @@ impl Callers {
 }
 
 pub async fn run(arguments: &Arguments, on_postgres: bool) -> Result<String> {
-    let (folder, mut postgres) = (tempfile::tempdir()?, on_postgres.then(Postgres::start).transpose()?);
+    let (folder, mut postgres) = (
+        tempfile::tempdir()?,
+        on_postgres.then(Postgres::start).transpose()?,
+    );
     let file = folder.path().join("ledger.db");
-    let store = postgres.as_ref().map_or(format!("sqlite:{}", file.display()), Postgres::url);
+    let store = postgres
+        .as_ref()
+        .map_or(format!("sqlite:{}", file.display()), Postgres::url);
     let start = |place: usize| {
         let mut command = Command::new(std::env::current_exe()?.with_file_name("ledger"));
-        command.args(["--store", &store, "--lease-ms", &LEASE_MS.to_string(), "--isolation", ISOLATION[place]]);
+        command.args([
+            "--store",
+            &store,
+            "--lease-ms",
+            &LEASE_MS.to_string(),
+            "--isolation",
+            ISOLATION[place],
+        ]);
         block_in_place(|| Service::start(command.current_dir(folder.path()).stderr(Stdio::null())))
     };
-    let mut services = (0..ISOLATION.len()).map(start).collect::<Result<Vec<_>>>()?;
+    let mut services = (0..ISOLATION.len())
+        .map(start)
+        .collect::<Result<Vec<_>>>()?;
     let callers = Arc::new(Callers {
-        client: reqwest::Client::builder().no_proxy().timeout(Duration::from_millis(LEASE_MS * 2)).build()?,
+        client: reqwest::Client::builder()
+            .no_proxy()
+            .timeout(Duration::from_millis(LEASE_MS * 2))
+            .build()?,
         urls: Mutex::new(services.iter().map(|service| service.url.clone()).collect()),
         commit_alone: arguments.commit_alone,
         next_key: 0.into(),
@@ -100,32 +134,52 @@ pub async fn run(arguments: &Arguments, on_postgres: bool) -> Result<String> {
         answers: Mutex::default(),
     });
     let mut random = fastrand::Rng::with_seed(arguments.seed);
-    let tasks: Vec<_> =
-        (0..CALLERS).map(|_| tokio::spawn(callers.clone().call(arguments.keys, random.fork()))).collect();
+    let tasks: Vec<_> = (0..CALLERS)
+        .map(|_| tokio::spawn(callers.clone().call(arguments.keys, random.fork())))
+        .collect();
 
     let (mut counts, mut kinds) = (std::collections::BTreeMap::<&str, usize>::new(), Vec::new());
     for fault in 1..=arguments.faults {
         // Each fault comes at a random point of its own share of the keys, while some of them are in flight.
-        let (share, end) = (arguments.keys / arguments.faults, arguments.keys * fault / arguments.faults);
+        let (share, end) = (
+            arguments.keys / arguments.faults,
+            arguments.keys * fault / arguments.faults,
+        );
         callers.released.store(end, SeqCst);
         let due = end.saturating_sub(random.usize(..=share / 2));
         while callers.next_key.load(SeqCst) < due && !tasks.iter().all(|task| task.is_finished()) {
             sleep(Duration::from_millis(1)).await;
         }
         if kinds.is_empty() {
-            kinds.extend(["kill", "kill", "kill", "freeze", "freeze", "before-commit", "after-commit"]);
+            kinds.extend([
+                "kill",
+                "kill",
+                "kill",
+                "freeze",
+                "freeze",
+                "before-commit",
+                "after-commit",
+            ]);
             kinds.extend(on_postgres.then_some("restart Postgres"));
             random.shuffle(&mut kinds);
         }
-        let (kind, place) = (kinds.pop().context("refilled above")?, random.usize(..services.len()));
+        let (kind, place) = (
+            kinds.pop().context("refilled above")?,
+            random.usize(..services.len()),
+        );
         *counts.entry(kind).or_default() += 1;
         match kind {
             "freeze" => {
                 services[place].process.signal("STOP");
-                sleep(Duration::from_millis(random.u64(LEASE_MS / 2..LEASE_MS * 5))).await;
+                sleep(Duration::from_millis(
+                    random.u64(LEASE_MS / 2..LEASE_MS * 5),
+                ))
+                .await;
                 services[place].process.signal("CONT");
             }
-            "restart Postgres" => block_in_place(|| postgres.iter_mut().try_for_each(Postgres::restart))?,
+            "restart Postgres" => {
+                block_in_place(|| postgres.iter_mut().try_for_each(Postgres::restart))?
+            }
             _ => {
                 let key = format!("crash-{fault}");
                 for _ in (0..200).take_while(|_| kind != "kill") {
@@ -151,26 +205,44 @@ pub async fn run(arguments: &Arguments, on_postgres: bool) -> Result<String> {
     drop(services);
     let query = "SELECT reference || ' ' || id FROM transfers";
     let rows: Vec<String> = match &postgres {
-        Some(postgres) => Postgres::sql_at(&postgres.url(), query)?.lines().map(Into::into).collect(),
-        None => Connection::open(&file)?.prepare(query)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?,
+        Some(postgres) => Postgres::sql_at(&postgres.url(), query)?
+            .lines()
+            .map(Into::into)
+            .collect(),
+        None => Connection::open(&file)?
+            .prepare(query)?
+            .query_map([], |row| row.get(0))?
+            .collect::<Result<_, _>>()?,
     };
     let report = audit(&rows, &callers.answers.lock())?;
-    Ok(format!("{report}, in {} requests, through {counts:?}", callers.requests.load(SeqCst)))
+    Ok(format!(
+        "{report}, in {} requests, through {counts:?}",
+        callers.requests.load(SeqCst)
+    ))
 }
 
 fn audit(rows: &[String], answers: &HashMap<String, Vec<String>>) -> Result<String> {
     let mut ids = HashMap::<&str, Vec<&str>>::new();
-    rows.iter().filter_map(|row| row.split_once(' ')).for_each(|(key, id)| ids.entry(key).or_default().push(id));
+    rows.iter()
+        .filter_map(|row| row.split_once(' '))
+        .for_each(|(key, id)| ids.entry(key).or_default().push(id));
     let twice = ids.values().filter(|ids| ids.len() > 1).count();
     let wrong = answers
         .iter()
-        .filter(|(key, given)| !given.iter().all(|id| ids.get(key.as_str()).is_some_and(|ids| *ids == [id])))
+        .filter(|(key, given)| {
+            !given
+                .iter()
+                .all(|id| ids.get(key.as_str()).is_some_and(|ids| *ids == [id]))
+        })
         .count();
     let report = format!(
         "{} keys answered, {} rows, {twice} charged twice, {wrong} with an answer that is not their one row",
         answers.len(),
         rows.len()
     );
-    ensure!(twice == 0 && wrong == 0 && rows.len() == answers.len(), "{report}");
+    ensure!(
+        twice == 0 && wrong == 0 && rows.len() == answers.len(),
+        "{report}"
+    );
     Ok(report)
 }

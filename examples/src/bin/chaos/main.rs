@@ -56,10 +56,17 @@ enum Scenario {
 #[tokio::main]
 async fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let scenarios = if arguments.scenarios.is_empty() { Scenario::value_variants() } else { &arguments.scenarios };
+    let scenarios = if arguments.scenarios.is_empty() {
+        Scenario::value_variants()
+    } else {
+        &arguments.scenarios
+    };
     let mut failed = 0;
     for &scenario in scenarios {
-        let name = scenario.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        let name = scenario
+            .to_possible_value()
+            .map(|value| value.get_name().to_owned())
+            .unwrap_or_default();
         let audit = match scenario {
             Scenario::LedgerSqlite | Scenario::LedgerPostgres => {
                 ledger::run(&arguments, scenario == Scenario::LedgerPostgres).await
@@ -72,6 +79,10 @@ async fn main() -> Result<()> {
             Err(error) => println!("FAIL {name}: {error:#}"),
         }
     }
-    ensure!(failed == 0, "{failed} of {} scenarios failed", scenarios.len());
+    ensure!(
+        failed == 0,
+        "{failed} of {} scenarios failed",
+        scenarios.len()
+    );
     Ok(())
 }
