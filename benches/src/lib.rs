@@ -81,7 +81,7 @@ pub struct Servers {
 impl Servers {
     /// The folder is under `target`, since a temporary one may be in memory, where a sync costs nothing.
     pub fn start() -> Result<Self> {
-        xtask::install_missing(&["redis-server", "redis-cli", "initdb", "openssl", "pgrep"])?;
+        xtask::install_servers()?;
         let target = concat!(env!("CARGO_MANIFEST_DIR"), "/../target");
         std::fs::create_dir_all(target)?;
         Ok(Self {

@@ -10,7 +10,7 @@ mod shared;
 
 pub use postgres::{PgBouncer, Postgres};
 pub use process::{Process, eventually, free_port};
-pub use programs::install_missing;
+pub use programs::{install_missing, install_servers};
 pub use proxy::Proxy;
 pub use redis::{Cluster, Redis};
 pub use service::Service;

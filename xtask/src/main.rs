@@ -2,11 +2,12 @@
 
 mod conformance;
 mod lint;
+mod upgrade;
 
 use anyhow::Result;
 use clap::Parser;
 use xshell::{Shell, cmd};
-use xtask::{Server, Servers, install_missing};
+use xtask::{Server, Servers, install_servers};
 
 #[derive(Parser)]
 #[command(name = "cargo xtask")]
@@ -43,6 +44,8 @@ enum Chore {
     Lint,
     /// Checks that nothing in the API of a revision has broken since
     Semver { revision: String },
+    /// Tests the last release's examples on today's crates, and runs its processes beside today's on every store
+    Upgrade,
     /// Packages every published crate into target/package, and builds each from its package
     Package,
 }
@@ -70,7 +73,7 @@ fn main() -> Result<()> {
             Ok(cmd!(shell, "cargo run --release -p catraca-benches -- {what}").run()?)
         }
         Chore::Chaos { arguments } => {
-            install_missing(&["redis-server", "redis-cli", "initdb", "openssl", "pgrep"])?;
+            install_servers()?;
             cmd!(shell, "cargo build --workspace --all-features --bins").run()?;
             Ok(cmd!(
                 shell,
@@ -80,6 +83,7 @@ fn main() -> Result<()> {
         }
         Chore::Lint => lint::run(&shell),
         Chore::Semver { revision } => semver(&shell, &revision),
+        Chore::Upgrade => upgrade::run(&shell),
         Chore::Package => {
             let unpublished = ["xtask", "catraca-examples", "catraca-benches"]
                 .map(|name| format!("--exclude={name}"));
@@ -90,7 +94,7 @@ fn main() -> Result<()> {
 
 fn test(shell: &Shell, filters: &[String]) -> Result<()> {
     // Tests that break a server start their own, even if the shared ones are elsewhere.
-    install_missing(&["redis-server", "redis-cli", "initdb", "openssl", "pgrep"])?;
+    install_servers()?;
     let servers = Servers::start(&Server::ALL)?;
     let tests = cmd!(
         shell,

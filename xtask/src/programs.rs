@@ -35,6 +35,11 @@ pub(crate) fn find(program: &str) -> Result<PathBuf> {
     found.with_context(|| format!("{program} is not installed: `cargo xtask test` installs it"))
 }
 
+/// Installs what it takes to start servers of one's own.
+pub fn install_servers() -> Result<()> {
+    install_missing(&["redis-server", "redis-cli", "initdb", "openssl", "pgrep"])
+}
+
 /// Says which of `programs` are missing, and installs them with the machine's package manager.
 pub fn install_missing(programs: &[&str]) -> Result<()> {
     let missing: Vec<_> = PACKAGES

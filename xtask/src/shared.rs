@@ -97,4 +97,13 @@ impl Servers {
         }
         Ok(servers)
     }
+
+    /// The URL of one of them, or of the server that the environment names in its place.
+    pub fn url(&self, server: Server) -> String {
+        let started = self
+            .variables
+            .iter()
+            .find(|(name, _)| *name == server.variable());
+        started.map_or_else(|| server.url(), |(_, url)| url.clone())
+    }
 }
