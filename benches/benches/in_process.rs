@@ -97,7 +97,7 @@ fn memory_store(criterion: &mut Criterion) {
         names.iter().cycle(),
     );
     group.bench_function("governor", |bencher| {
-        bencher.iter(|| assert!(peer.check_key(names.next().unwrap()).is_ok()))
+        bencher.iter(|| assert!(peer.check_key(names.next().unwrap()).is_ok()));
     });
     group.finish();
 
@@ -118,7 +118,7 @@ fn memory_store(criterion: &mut Criterion) {
                 .is_allowed()
         };
         group.bench_function(format!("limit of {count}"), |bencher| {
-            bencher.iter(|| assert!(check()))
+            bencher.iter(|| assert!(check()));
         });
     }
 }
@@ -129,7 +129,7 @@ fn fingerprints(criterion: &mut Criterion) {
         for (name, media_type, body) in bodies(scale) {
             group.throughput(Throughput::Bytes(body.len() as u64));
             group.bench_function(format!("{name} x{scale}"), |bencher| {
-                bencher.iter(|| fingerprint(media_type, &body))
+                bencher.iter(|| fingerprint(media_type, &body));
             });
         }
     }

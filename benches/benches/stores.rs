@@ -49,7 +49,7 @@ fn stores(criterion: &mut Criterion) {
                             .await
                             .unwrap()
                             .is_allowed()
-                    )
+                    );
                 })
             });
         }
@@ -73,7 +73,7 @@ fn stores(criterion: &mut Criterion) {
                 assert!(matches!(
                     keys.claim(&Key::new("acme", "done")).await,
                     Ok(Claimed::Replay(_))
-                ))
+                ));
             })
         });
     }

@@ -41,7 +41,7 @@ pub fn memory() -> Result<()> {
                     .unwrap()
                     .unwrap()
                     .is_allowed()
-            )
+            );
         };
         let timed = |name: &String| {
             let started = Instant::now();

@@ -127,7 +127,7 @@ async fn flood(name: &str, store: Arc<dyn Store>) -> Result<()> {
         )
     };
     let capacity = throughput(256, Duration::from_secs(2), move |random| async move {
-        drop(check(probe, random).await)
+        drop(check(probe, random).await);
     })
     .await;
 

@@ -87,7 +87,7 @@ impl Lookups {
             {
                 Started::New(job) => break job,
                 Started::Running(id) if id.is_empty() => {
-                    tokio::time::sleep(Duration::from_millis(10)).await
+                    tokio::time::sleep(Duration::from_millis(10)).await;
                 }
                 Started::Running(id) => {
                     let mut joined = describe(&id, 0, self.wallets.balance(caller).saldo);

@@ -46,10 +46,10 @@ pub(super) fn rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
                     .await
                     .unwrap()
                     .is_allowed()
-            )
+            );
         };
         table.load(name, target, callers, ours, move |random| async move {
-            assert!(theirs("a", random).await)
+            assert!(theirs("a", random).await);
         });
     }
 
@@ -83,7 +83,7 @@ pub(super) fn rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
     let denied =
         move |_| async move { assert_eq!(ours().await.unwrap().verdict(), Verdict::Denied) };
     table.load("redis-flood", 10.0, 64, denied, move |_| async move {
-        assert!(!theirs().await)
+        assert!(!theirs().await);
     });
     Ok(())
 }

@@ -37,7 +37,7 @@ fn our_checks(store: impl Store, names: &'static [String]) -> impl Call<BoxFutur
                     .await
                     .unwrap()
                     .is_allowed()
-            )
+            );
         }) as BoxFuture<'static, ()>
     }
 }
@@ -68,7 +68,7 @@ impl Writer {
         ))?;
         let (jobs, mut queue) = mpsc::unbounded_channel::<Job>();
         std::thread::spawn(move || {
-            std::iter::from_fn(|| queue.blocking_recv()).for_each(|job| job(&db))
+            std::iter::from_fn(|| queue.blocking_recv()).for_each(|job| job(&db));
         });
         Ok(leak(Self(jobs)))
     }
@@ -77,7 +77,7 @@ impl Writer {
         let (reply, changed) = oneshot::channel();
         self.0
             .send(Box::new(move |db| {
-                _ = reply.send(db.prepare_cached(sql).unwrap().execute(parameters).unwrap())
+                _ = reply.send(db.prepare_cached(sql).unwrap().execute(parameters).unwrap());
             }))
             .unwrap();
         assert_eq!(changed.await, Ok(1));

@@ -86,7 +86,7 @@ pub fn check_one(
         .and_then(|counter| counter.try_charge_again(demand.rate, demand.cost, now))
     {
         Some((level, stamp)) => {
-            *out = LimitStatus::lazy(demand, Verdict::Allowed, level, Some(stamp))
+            *out = LimitStatus::lazy(demand, Verdict::Allowed, level, Some(stamp));
         }
         None => otherwise(demand, counter, now, out),
     }

@@ -286,7 +286,7 @@ impl Counter {
             // Time may have paid off part of an earlier charge, and a later one taken its place.
             Usage::Gcra(_) if stamp.at != counter.at => return false,
             Usage::Gcra(gcra) => {
-                gcra.debt = gcra.debt.saturating_sub(cost.saturating_mul(gcra.interval))
+                gcra.debt = gcra.debt.saturating_sub(cost.saturating_mul(gcra.interval));
             }
             Usage::Fixed(fixed) => fixed.used = fixed.used.saturating_sub(cost),
         }

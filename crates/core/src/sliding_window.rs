@@ -99,7 +99,7 @@ impl Log {
         );
         match self.hits.ends() {
             Some((_, last)) if last == now || self.hits.len() >= EXACT => {
-                self.merge(hit, last, most)
+                self.merge(hit, last, most);
             }
             _ => self.hits.push(hit, most),
         }

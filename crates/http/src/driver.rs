@@ -223,7 +223,7 @@ impl<F: Framework> Visit<F> {
         match (F::get::<Caller>(request), &self.gate.hooks.identify) {
             (Some(caller), _) => self.identified(caller, request),
             (None, Some(Identify::Now(identify))) => {
-                self.identified(identify(&RequestHead(request))?, request)
+                self.identified(identify(&RequestHead(request))?, request);
             }
             (None, Some(Identify::Later(_))) => return Ok(false),
             (None, None) => {}
@@ -336,7 +336,7 @@ impl<F: Framework> Visit<F> {
         if !self.was_taken_over() {
             self.limits
                 .write(self.rules.dialect, self.retry_after, |name, value| {
-                    F::set_header(response, name, value)
+                    F::set_header(response, name, value);
                 });
         }
     }

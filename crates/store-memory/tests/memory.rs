@@ -35,7 +35,7 @@ async fn flood_of_addresses_stays_within_the_cap_and_a_drained_key_stays_drained
         _ = heard.fetch_add(
             (event.kind() == EventKind::Evicted).into(),
             Ordering::SeqCst,
-        )
+        );
     };
     let limiter = Limiter::builder(store.clone())
         .observer(observer)

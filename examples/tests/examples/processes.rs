@@ -105,7 +105,7 @@ async fn hangup_reads_the_policy_again_and_a_bad_file_leaves_the_old_one() {
     let folder = tempfile::tempdir().unwrap();
     let (policy, log) = (folder.path().join("policy.toml"), folder.path().join("log"));
     let write = |quota| {
-        std::fs::write(&policy, format!("[limit.api]\nby = []\nquota = '{quota}'")).unwrap()
+        std::fs::write(&policy, format!("[limit.api]\nby = []\nquota = '{quota}'")).unwrap();
     };
     write("1/1h");
     let service = Service::start(

@@ -98,7 +98,7 @@ impl Keeper {
         } + self.terms.lease;
         match (self.record(&action, reply, give_up).await, action) {
             (Some(Settled::Applied), KeyAction::Abandon { .. }) => {
-                self.report(EventKind::Abandoned)
+                self.report(EventKind::Abandoned);
             }
             (Some(Settled::Lost) | None, _) if completing => self.report(EventKind::Lost),
             _ => {}

@@ -117,7 +117,7 @@ impl Counters {
                     .zip(decision.limits())
                     .filter(|(_, it)| !it.retry_after().is_zero());
                 used_up.for_each(|(charge, _)| {
-                    denials.invalidate(&self.asks::<1>(&[*charge], None).0)
+                    denials.invalidate(&self.asks::<1>(&[*charge], None).0);
                 });
             }
             _ => {}

@@ -253,7 +253,7 @@ async fn on_postgres_a_lost_reply_is_settled_and_another_database_is_refused() {
     let app = App::postgres(&server.url(), &through_proxy, &ManualClock::new()).await;
     let keys = app.keys().build().unwrap();
     let lose = |word: &'static [u8]| {
-        proxy.lose_replies(move |bytes| bytes.windows(word.len()).any(|part| part == word))
+        proxy.lose_replies(move |bytes| bytes.windows(word.len()).any(|part| part == word));
     };
 
     lose(b"SET value");

@@ -220,7 +220,7 @@ pub fn play_key(steps: &[(u64, u8, u8)], hold: bool) {
                 holder = None;
             }
             (Reply::Settled(Settled::Applied), KeyAction::Release { .. }) => {
-                assert!(!is_holder, "released when done")
+                assert!(!is_holder, "released when done");
             }
             (Reply::Settled(Settled::Applied), action) => {
                 assert!(is_holder, "a stranger's command took effect");
@@ -231,7 +231,7 @@ pub fn play_key(steps: &[(u64, u8, u8)], hold: bool) {
                 }
             }
             (Reply::Settled(Settled::Lost), KeyAction::Complete { .. }) => {
-                assert!(!is_holder, "the owner lost")
+                assert!(!is_holder, "the owner lost");
             }
             _ => {}
         }

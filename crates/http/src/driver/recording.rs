@@ -98,11 +98,11 @@ impl<F: Framework, N: Next<F>> Work<F, N> {
             Mark::EffectDone if !answered || is_ours => drop(handle.claim.finish(None).await),
             // A 408 is what timeout middleware answers once it has cut a handler short.
             Mark::None if !kept && status < 500 && status != 408 => {
-                drop(handle.claim.withdraw().await)
+                drop(handle.claim.withdraw().await);
             }
             Mark::None if !kept => drop(handle.claim.share().abandon().await),
             Mark::None | Mark::EffectDone => {
-                (response, stream) = Recording::<F>::start(handle, response).await
+                (response, stream) = Recording::<F>::start(handle, response).await;
             }
         }
         visit.finish(&mut response).await;

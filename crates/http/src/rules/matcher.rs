@@ -83,7 +83,7 @@ impl Matchers {
                         .1
                         .entry(value.clone())
                         .or_default()
-                        .push(index)
+                        .push(index);
                 });
             }
         }

@@ -13,7 +13,7 @@ fn client(header: &str, peer: &str, lines: &[&[u8]]) -> String {
     lines.iter().for_each(|line| {
         _ = head
             .headers
-            .append(&name, http::HeaderValue::from_bytes(line).unwrap())
+            .append(&name, http::HeaderValue::from_bytes(line).unwrap());
     });
     let header = match header {
         "x-forwarded-for" => ForwardingHeader::XForwardedFor,

@@ -178,7 +178,7 @@ pub async fn run(arguments: &Arguments, on_postgres: bool) -> Result<String> {
                 services[place].process.signal("CONT");
             }
             "restart Postgres" => {
-                block_in_place(|| postgres.iter_mut().try_for_each(Postgres::restart))?
+                block_in_place(|| postgres.iter_mut().try_for_each(Postgres::restart))?;
             }
             _ => {
                 let key = format!("crash-{fault}");
