@@ -12,13 +12,28 @@ use std::sync::Arc;
 ///     .with_possible_write();
 /// assert!(error.may_have_written());
 /// ```
-#[derive(Clone, thiserror::Error)]
-#[error("{message}")]
+#[derive(Clone)]
 pub struct StoreError {
     kind: StoreErrorKind,
     may_have_written: bool,
+    is_confirmed: bool,
+    /// A bit for each limit of the operation that the error does not concern.
+    spared: u16,
     message: Arc<str>,
     source: Option<Arc<dyn Error + Send + Sync>>,
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl Error for StoreError {
+    /// The driver's error itself, so that it can be downcast.
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(self.source.as_deref()?)
+    }
 }
 
 /// One line, since this is what `main` prints.
@@ -52,12 +67,9 @@ pub enum StoreErrorKind {
 }
 
 impl StoreErrorKind {
-    /// Whether the store as a whole is out of use. Callers can cause the other kinds, so those never fail open.
+    /// Whether the store is down. Callers or a wrong setting can cause the other kinds, so those never fail open.
     pub fn is_outage(self) -> bool {
-        matches!(
-            self,
-            Self::Unavailable | Self::Timeout | Self::Misconfigured
-        )
+        matches!(self, Self::Unavailable | Self::Timeout)
     }
 }
 
@@ -67,6 +79,8 @@ impl StoreError {
         Self {
             kind,
             may_have_written: false,
+            is_confirmed: false,
+            spared: 0,
             message: message.into().into(),
             source: None,
         }
@@ -94,5 +108,41 @@ impl StoreError {
     /// Whether the operation may have taken effect all the same.
     pub fn may_have_written(&self) -> bool {
         self.may_have_written
+    }
+}
+
+/// For the stores that watch their own nodes. Not part of the API.
+#[doc(hidden)]
+impl StoreError {
+    /// Says that a probe has confirmed this outage of one node, so that no breaker in front of the store opens for all.
+    #[must_use]
+    pub fn confirmed(mut self) -> Self {
+        self.is_confirmed = true;
+        self
+    }
+
+    pub fn is_confirmed(&self) -> bool {
+        self.is_confirmed
+    }
+
+    /// Says that only the limits at these places in the operation are cut off, and that the others were not charged.
+    #[must_use]
+    pub fn only_for(mut self, places: impl IntoIterator<Item = usize>) -> Self {
+        self.spared = u16::MAX;
+        for place in places {
+            self.spared &= !(1 << place);
+        }
+        self
+    }
+
+    pub fn spares(&self, place: usize) -> bool {
+        self.spared >> place & 1 == 1
+    }
+
+    /// Keeps what an `earlier` try at the same operation may have written.
+    #[must_use]
+    pub fn after(mut self, earlier: &Self) -> Self {
+        self.may_have_written |= earlier.may_have_written;
+        self
     }
 }

@@ -226,6 +226,11 @@ impl From<Error> for Refusal {
             Error::Store(error) if error.kind() == StoreErrorKind::Overloaded => {
                 (RefusalKind::Overloaded, "the service is overloaded")
             }
+            // The observer hears the cause, which may name hosts and users.
+            Error::Store(error) if error.kind() == StoreErrorKind::Misconfigured => (
+                RefusalKind::Misconfigured,
+                "the store is not set up correctly: the service's log has the cause",
+            ),
             Error::Store(_) => (RefusalKind::Internal, "stored data cannot be read"),
             Error::InProgress | Error::Lost => {
                 return Self::of(RefusalKind::InProgress, error.to_string());
