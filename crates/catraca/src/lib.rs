@@ -29,6 +29,7 @@ mod error;
 mod idempotency;
 mod limiter;
 mod link;
+mod node;
 mod observer;
 
 pub use catraca_core::{
@@ -53,4 +54,15 @@ pub mod __private {
     pub use crate::idempotency::{Mark, Terms};
     pub use crate::limiter::{MAX_LIMITS, MAX_SUBJECT_BYTES};
     pub use crate::observer::{Attributes, Observers};
+}
+
+/// What a store that needs I/O builds on: queues, connections and health for each of its servers. It is not part of the
+/// API, and changes in any release.
+#[doc(hidden)]
+pub mod __node {
+    pub use crate::error::runtime_stopped;
+    pub use crate::node::{
+        Answer, Batch, Driver, Found, Loaded, Node, Patience, Round, SWEEP_BYTES, SWEEP_ROWS,
+        Swept, Workers,
+    };
 }

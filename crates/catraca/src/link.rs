@@ -1,5 +1,5 @@
 //! The way to a store: a deadline on every call, and a breaker that keeps a dead store from adding that deadline to
-//! every request.
+//! every request. Our own stores have a breaker for each of their nodes, so this one opens only for other stores.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -62,6 +62,7 @@ impl Link {
         let result = self.insist(request).await;
         if let Err(error) = &result
             && error.kind().is_outage()
+            && !error.is_confirmed()
         {
             // While other calls are answered, only a part of the store is down.
             let silent =

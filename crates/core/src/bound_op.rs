@@ -7,7 +7,7 @@ use crate::codec::{corrupt, decode, encode};
 use crate::counter::Counter;
 use crate::idempotency::{Cells, KeyAction};
 use crate::name::{Digest, digest};
-use crate::op::{Ask, CounterAction, Op, Reply, Request};
+use crate::op::{CounterAction, Op, Reply, Request};
 use crate::record::{Phase, Record};
 use crate::{CellKey, Decision, Outcome, StoreError, StoreErrorKind, Timestamp};
 
@@ -79,19 +79,16 @@ impl BoundOp {
     /// Notes which of `op`'s cells must be on one node of a cluster: a tenant's counters, or a key's two cells.
     #[doc(hidden)]
     pub fn grouped(self, op: &Op<'_>) -> Self {
-        let group = |digest: &Digest| u16::from_be_bytes([digest[0], digest[1]]);
-        let tenant =
-            |ask: &Ask<'_>| digest("group", ask.subject.first().map(|part| part.as_bytes()));
-        let groups = match op.request() {
+        let mut groups = SmallVec::new();
+        match op.request() {
             Request::Counters(asks, _) => {
-                let of_tenant =
-                    asks.chunk_by(|one, next| one.subject.first() == next.subject.first());
-                of_tenant
-                    .flat_map(|asks| std::iter::repeat_n(group(&tenant(&asks[0])), asks.len()))
-                    .collect()
+                for asks in asks.chunk_by(|one, next| one.subject.first() == next.subject.first()) {
+                    let group = group_of(asks[0].subject.first().copied());
+                    groups.extend(asks.iter().map(|_| group));
+                }
             }
-            Request::Key(name, _) => self.keys.iter().map(|_| group(name)).collect(),
-        };
+            Request::Key(name, _) => groups.resize(self.keys.len(), first_two_bytes(name)),
+        }
         Self { groups, ..self }
     }
 
@@ -104,6 +101,40 @@ impl BoundOp {
     #[doc(hidden)]
     pub fn work(&self) -> &Work {
         &self.work
+    }
+
+    /// `action` on the counters at `places` of a [grouped](Self::grouped) operation.
+    #[doc(hidden)]
+    pub fn part(&self, places: &[usize], action: CounterAction) -> Self {
+        let Work::Counters(demands, _) = &self.work else {
+            return self.clone();
+        };
+        let demands = places.iter().map(|place| demands[*place]).collect();
+        Self {
+            keys: places.iter().map(|place| self.keys[*place]).collect(),
+            groups: places.iter().map(|place| self.groups[*place]).collect(),
+            work: Work::Counters(demands, action),
+        }
+    }
+
+    /// The size of the result that it stores.
+    #[doc(hidden)]
+    pub fn result_bytes(&self) -> usize {
+        match &self.work {
+            Work::Key(KeyAction::Complete { result, .. } | KeyAction::Resolve { result, .. }) => {
+                result.as_deref().map_or(0, <[u8]>::len)
+            }
+            _ => 0,
+        }
+    }
+
+    /// Whether it may be sent again when its reply is lost. A check that runs twice only overcharges.
+    #[doc(hidden)]
+    pub fn is_repeatable(&self) -> bool {
+        !matches!(
+            self.work,
+            Work::Counters(_, CounterAction::Refund(_) | CounterAction::Reset)
+        )
     }
 
     /// The cells to lock and load. They are distinct and unsorted: sort them first if locks can deadlock.
@@ -193,6 +224,23 @@ impl BoundOp {
         }
         Ok(reply)
     }
+}
+
+#[doc(hidden)]
+impl AsRef<Self> for BoundOp {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+/// The group of the counters whose subjects begin with `tenant`, or of those that count everyone together.
+#[doc(hidden)]
+pub fn group_of(tenant: Option<&str>) -> u16 {
+    first_two_bytes(&digest("group", tenant.map(str::as_bytes)))
+}
+
+fn first_two_bytes(digest: &Digest) -> u16 {
+    u16::from_be_bytes([digest[0], digest[1]])
 }
 
 impl CounterAction {

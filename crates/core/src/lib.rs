@@ -62,7 +62,7 @@ pub use timestamp::Timestamp;
 /// What Catraca's own crates share. It is not part of the API, and changes in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::bound_op::Work;
+    pub use crate::bound_op::{Work, group_of};
     pub use crate::check::{Demand, Span, check, check_one, just_charged};
     pub use crate::codec::{MAX_RESULT_BYTES, corrupt, decode, encode};
     pub use crate::counter::{Counter, Stamp};

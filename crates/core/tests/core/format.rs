@@ -54,7 +54,7 @@ fn lines(cells: &Cells) -> String {
     let mut lines: Vec<_> = cells
         .0
         .iter()
-        .map(|(key, value)| format!("{key} {}\n", hex::encode(value)))
+        .map(|(key, value)| format!("{key} {}\n", const_hex::encode(value)))
         .collect();
     lines.sort();
     lines.concat()

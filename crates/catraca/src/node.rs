@@ -1,0 +1,214 @@
+//! The way to one server, written once for every store that needs I/O. A store adds a [`Driver`].
+//!
+//! ```text
+//!          ┌─ checks ──────────▶ queue ─▶ workers ─▶ a connection each ─┐
+//! call ────┼─ keys ────────────▶ queue ─▶ workers ─▶ a connection each ─┼─▶ server
+//!   │      └─ large responses ─▶ queue ─▶ workers ─▶ a connection each ─┤
+//!   └─ "is it down?" ──────────▶ health ─▶ probe ──▶ its own connection ┘
+//! ```
+//!
+//! A call that is slow or fails is an outage only if the probe fails too. Anything else is overload, which callers can
+//! cause, and which therefore never lets a limit fail open.
+
+mod batch;
+mod call;
+mod driver;
+mod health;
+mod loaded;
+mod probe;
+mod queue;
+mod sweep;
+mod turns;
+mod worker;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca_core::{Outcome, StoreError};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+pub use self::batch::Batch;
+pub use self::call::{Answer, Patience};
+use self::call::{Call, LARGE_BYTES, Way};
+pub use self::driver::{Driver, Round, Workers};
+use self::health::Health;
+pub use self::loaded::{Found, Loaded};
+use self::queue::Queue;
+use self::sweep::Sweeper;
+pub use self::sweep::{SWEEP_BYTES, SWEEP_ROWS, Swept};
+use self::worker::Worker;
+use crate::error::overloaded;
+
+const FIRST_LOCK_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_LOCK_PAUSE: Duration = Duration::from_millis(50);
+
+/// One server, with its queues, connections and health. Its tasks end when it is dropped.
+#[derive(Debug)]
+pub struct Node<D: Driver> {
+    driver: Arc<D>,
+    queues: [Arc<Queue<D::Job>>; 3],
+    health: Arc<Health>,
+    _tasks: DropGuard,
+}
+
+impl<D: Driver> Node<D> {
+    /// Starts the workers on the current runtime. With `sweep_every`, one of them also deletes expired cells.
+    pub fn start(driver: Arc<D>, sweep_every: Option<Duration>) -> Result<Self, StoreError> {
+        let tasks = CancellationToken::new();
+        let health = Arc::new(Health::new());
+        probe::start(driver.clone(), health.clone(), tasks.clone())?;
+
+        let mut sweeper = sweep_every.map(Sweeper::new);
+        let queues = Way::ALL.map(|way| {
+            let queue = Arc::new(Queue::new(way, D::WORKERS));
+            for _ in 0..D::WORKERS.of(way) {
+                let sweeper = sweeper.take_if(|_| way == Way::Large);
+                let worker = Worker::new(driver.clone(), queue.clone(), health.clone(), sweeper);
+                tokio::spawn(tasks.clone().run_until_cancelled_owned(worker.run()));
+            }
+            queue
+        });
+        Ok(Self {
+            driver,
+            queues,
+            health,
+            _tasks: tasks.drop_guard(),
+        })
+    }
+
+    /// Waits until the connection for checks has been tried, so that the first check does not pay for it.
+    pub async fn warm_up(&self) {
+        tokio::select! {
+            () = self.queue(Way::Checks).first_attempt() => {}
+            () = self.health.until_down() => {}
+        }
+    }
+
+    /// What speaks to its server.
+    pub fn driver(&self) -> &D {
+        &self.driver
+    }
+
+    /// Whether its probe is failing.
+    pub fn is_down(&self) -> bool {
+        self.health.outage().is_some()
+    }
+
+    /// Runs `job`, and returns by the deadline. An error is an outage only if this node is down.
+    pub async fn call(&self, job: D::Job, patience: Patience) -> Result<Outcome, StoreError> {
+        if !D::READS_WHILE_DOWN {
+            self.health.admit(patience).await?;
+        }
+        let job = Arc::new(job);
+        let failure = match self.until_answered(&job, patience).await {
+            Err(failure) if needs_second_opinion(&failure) => failure,
+            result => return result,
+        };
+
+        // A connection broke. If the node lives, it may only have restarted while the connection was idle.
+        let may_repeat = !failure.may_have_written() || (*job).as_ref().is_repeatable();
+        let result = match self.health.examine(patience).await {
+            Ok(()) if may_repeat => self.until_answered(&job, patience).await,
+            Ok(()) => Err(connection_lost(failure.clone())),
+            Err(outage) => Err(outage),
+        };
+        let error = match result {
+            Err(error) if needs_second_opinion(&error) => {
+                let verdict = self.health.examine(patience).await;
+                verdict
+                    .err()
+                    .unwrap_or_else(|| connection_lost(error.clone()))
+                    .after(&error)
+            }
+            Err(error) => error,
+            Ok(outcome) => return Ok(outcome),
+        };
+        Err(error.after(&failure))
+    }
+
+    /// Queues `job` again for as long as a lock is in its way, and moves it over if its cells turn out to be large.
+    async fn until_answered(
+        &self,
+        job: &Arc<D::Job>,
+        patience: Patience,
+    ) -> Result<Outcome, StoreError> {
+        let (mut way, mut bytes) = Way::of((**job).as_ref());
+        let mut pause = FIRST_LOCK_PAUSE;
+        loop {
+            let (reply, answer) = oneshot::channel();
+            self.queue(way).push(Call {
+                job: job.clone(),
+                bytes,
+                patience,
+                reply,
+            })?;
+            match self.wait_for(answer, patience).await {
+                Some(Answer::Done(result)) => return result,
+                Some(Answer::Large(stored)) => {
+                    way = Way::Large;
+                    bytes += stored;
+                }
+                Some(Answer::Locked) => {
+                    self.wait_for_lock(pause, patience).await?;
+                    pause = LONGEST_LOCK_PAUSE.min(pause * 2);
+                }
+                None => {
+                    let why = "other calls kept this one from the store until its deadline";
+                    let refusal = self.queue(way).refusal();
+                    let error = refusal.unwrap_or_else(|| self.too_late(patience, why));
+                    return Err(error.with_possible_write());
+                }
+            }
+        }
+    }
+
+    /// `None` if the deadline came first. A slow answer starts a probe, so that its verdict is there by then.
+    async fn wait_for(
+        &self,
+        mut answer: oneshot::Receiver<Answer>,
+        patience: Patience,
+    ) -> Option<Answer> {
+        if let Ok(answer) = timeout_at(patience.doubt_at(), &mut answer).await {
+            return answer.ok();
+        }
+        self.health.doubt();
+        timeout_at(patience.deadline, answer).await.ok()?.ok()
+    }
+
+    async fn wait_for_lock(&self, pause: Duration, patience: Patience) -> Result<(), StoreError> {
+        if let Some(outage) = self.health.outage() {
+            return Err(outage);
+        }
+        self.health.doubt();
+        sleep_until(patience.deadline.min(Instant::now() + pause)).await;
+        if Instant::now() < patience.deadline {
+            return Ok(());
+        }
+        Err(self.too_late(
+            patience,
+            "another transaction held a lock until this call's deadline",
+        ))
+    }
+
+    fn too_late(&self, patience: Patience, why: &str) -> StoreError {
+        let outage = self.health.verdict_at_deadline(patience);
+        outage.unwrap_or_else(|| overloaded(why))
+    }
+
+    fn queue(&self, way: Way) -> &Queue<D::Job> {
+        &self.queues[way as usize]
+    }
+}
+
+fn needs_second_opinion(error: &StoreError) -> bool {
+    error.kind().is_outage() && !error.is_confirmed()
+}
+
+fn connection_lost(cause: StoreError) -> StoreError {
+    overloaded(format!(
+        "the store is up, but this call lost its connection: {cause}"
+    ))
+    .with_source(cause)
+}

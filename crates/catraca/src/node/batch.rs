@@ -1,0 +1,91 @@
+//! The calls that share a round trip.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca_core::{BoundOp, StoreError};
+use tokio::time::Instant;
+
+use super::{Answer, Call, LARGE_BYTES, Queue, Way};
+
+/// Jobs in the order of their arrival, with the answers that they have so far.
+#[derive(Debug)]
+pub struct Batch<J> {
+    queue: Arc<Queue<J>>,
+    calls: Vec<Call<J>>,
+    answers: Vec<Option<Answer>>,
+}
+
+impl<J: AsRef<BoundOp>> Batch<J> {
+    pub(super) fn new(queue: Arc<Queue<J>>, calls: Vec<Call<J>>) -> Self {
+        Self {
+            queue,
+            answers: calls.iter().map(|_| None).collect(),
+            calls,
+        }
+    }
+
+    /// The jobs whose answers have not been delivered.
+    pub fn jobs(&self) -> Vec<Arc<J>> {
+        self.calls.iter().map(|call| call.job.clone()).collect()
+    }
+
+    /// The largest cell that may be loaded. A job that meets a larger one gets [`Answer::Large`].
+    pub fn largest_cell(&self) -> usize {
+        match self.queue.way {
+            Way::Checks | Way::Keys => LARGE_BYTES,
+            Way::Large => i32::MAX as usize,
+        }
+    }
+
+    /// How long until the last of its callers stops waiting.
+    pub fn time_left(&self) -> Duration {
+        let deadlines = self.calls.iter().map(|call| call.patience.deadline);
+        deadlines
+            .max()
+            .map_or(Duration::ZERO, |last| last - Instant::now())
+    }
+
+    /// Notes the answer to the job at `index` of [`jobs`](Self::jobs).
+    pub fn answer(&mut self, index: usize, answer: Answer) {
+        self.answers[index] = Some(answer);
+    }
+
+    /// Whether every job has its answer.
+    pub fn is_answered(&self) -> bool {
+        self.answers.iter().all(Option::is_some)
+    }
+
+    /// Sends the answers so far, so that their callers need not wait for the rest. Their jobs leave the batch.
+    pub fn deliver(&mut self) {
+        let mut answered = Vec::with_capacity(self.calls.len());
+        for (call, answer) in std::mem::take(&mut self.calls)
+            .into_iter()
+            .zip(self.answers.drain(..))
+        {
+            match answer {
+                Some(answer) => answered.push((call, answer)),
+                None => self.calls.push(call),
+            }
+        }
+        self.answers.resize_with(self.calls.len(), || None);
+
+        self.queue.landed(answered.iter().map(|(call, _)| call));
+        for (call, answer) in answered {
+            let _ = call.reply.send(answer);
+        }
+    }
+
+    /// Gives `error` to every job that has no answer.
+    pub(super) fn fail(&mut self, error: &StoreError) {
+        for answer in &mut self.answers {
+            answer.get_or_insert_with(|| Answer::Done(Err(error.clone())));
+        }
+    }
+
+    /// Delivers the answers, and puts the other jobs back.
+    pub(super) fn finish(mut self) {
+        self.deliver();
+        self.queue.put_back(self.calls);
+    }
+}

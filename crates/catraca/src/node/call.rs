@@ -1,0 +1,94 @@
+//! One operation on its way to a server and back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca_core::{BoundOp, Outcome, StoreError};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+/// A result or cell above this size goes the way of large responses.
+pub const LARGE_BYTES: usize = 16 << 10;
+/// A full sliding window.
+const COUNTER_BYTES: usize = 2 << 10;
+/// For an operation that comes without a deadline.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+/// Each way has its own queue and connections, so that small calls never wait behind large ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Way {
+    Checks,
+    Keys,
+    Large,
+}
+
+impl Way {
+    pub const ALL: [Self; 3] = [Self::Checks, Self::Keys, Self::Large];
+
+    /// The way that `op` starts on, and the most bytes that it can send or bring back there.
+    pub fn of(op: &BoundOp) -> (Self, usize) {
+        match op.result_bytes() {
+            _ if !op.needs_durability() => (Self::Checks, op.keys().len() * COUNTER_BYTES),
+            0..=LARGE_BYTES => (Self::Keys, LARGE_BYTES),
+            bytes => (Self::Large, bytes),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Call<J> {
+    pub job: Arc<J>,
+    pub bytes: usize,
+    pub patience: Patience,
+    /// Dropping it tells the caller that there will be no answer by the deadline.
+    pub reply: oneshot::Sender<Answer>,
+}
+
+impl<J: AsRef<BoundOp>> Call<J> {
+    pub fn op(&self) -> &BoundOp {
+        (*self.job).as_ref()
+    }
+
+    /// Whether the caller has left, or will have before an answer can be back.
+    pub fn is_hopeless(&self, now: Instant, round_trip: Duration) -> bool {
+        // The cap keeps one slow round trip from ruling out every later call.
+        let needed = round_trip.min(self.patience.length / 8);
+        self.reply.is_closed() || now + needed >= self.patience.deadline
+    }
+}
+
+/// What a driver says to one call.
+#[derive(Debug)]
+pub enum Answer {
+    /// The call has ended.
+    Done(Result<Outcome, StoreError>),
+    /// A lock stood in the way, and nothing was done.
+    Locked,
+    /// A cell has this many bytes, which is too many for the call's way. Nothing was done.
+    Large(usize),
+}
+
+/// How long one operation may take, whatever number of calls it needs.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// When its caller stops waiting.
+    pub deadline: Instant,
+    pub(super) length: Duration,
+}
+
+impl Patience {
+    /// From now until `deadline`.
+    pub fn until(deadline: Option<std::time::Instant>) -> Self {
+        let now = Instant::now();
+        let deadline = deadline.map_or(now + LONGEST_WAIT, Instant::from_std);
+        Self {
+            deadline,
+            length: deadline - now,
+        }
+    }
+
+    /// When a call that has no answer yet starts a probe.
+    pub(super) fn doubt_at(self) -> Instant {
+        self.deadline - self.length * 3 / 4
+    }
+}

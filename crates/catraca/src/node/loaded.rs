@@ -1,0 +1,108 @@
+//! The cells of a batch, between a SQL store's loading and saving them.
+
+use std::collections::BTreeMap;
+
+use catraca_core::{BoundOp, CellKey, Timestamp, Write};
+
+use super::Answer;
+
+/// What a store found under a key.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Found {
+    /// No cell.
+    #[default]
+    Absent,
+    /// A cell's bytes.
+    Value(Vec<u8>),
+    /// The size of a cell that is above the batch's [limit](super::Batch::largest_cell), and was not loaded.
+    Large(usize),
+}
+
+impl Found {
+    /// The bytes, if they were loaded.
+    pub fn value(&self) -> Option<&[u8]> {
+        match self {
+            Self::Value(value) => Some(value),
+            Self::Absent | Self::Large(_) => None,
+        }
+    }
+}
+
+/// Cells by their keys, with what the batch has written to them so far.
+#[derive(Debug, Default)]
+pub struct Loaded {
+    cells: BTreeMap<CellKey, Cell>,
+}
+
+#[derive(Debug, Default)]
+struct Cell {
+    found: Found,
+    writable: bool,
+    write: Option<Write>,
+}
+
+impl Cell {
+    fn value(&self) -> Option<&[u8]> {
+        self.write.as_ref().map_or(self.found.value(), Write::value)
+    }
+}
+
+impl Loaded {
+    /// Every key of `ops`, as absent and not writable.
+    pub fn for_ops<'a>(ops: impl IntoIterator<Item = &'a BoundOp>) -> Self {
+        let keys = ops.into_iter().flat_map(BoundOp::keys);
+        Self {
+            cells: keys.map(|key| (*key, Cell::default())).collect(),
+        }
+    }
+
+    /// Distinct, and in the one order in which every process locks.
+    pub fn keys(&self) -> Vec<CellKey> {
+        self.cells.keys().copied().collect()
+    }
+
+    /// Notes what was loaded, and whether the batch may write over it.
+    pub fn set(&mut self, key: CellKey, found: Found, writable: bool) {
+        let cell = Cell {
+            found,
+            writable,
+            write: None,
+        };
+        self.cells.insert(key, cell);
+    }
+
+    /// Applies `op` on top of those before it.
+    pub fn apply(&mut self, op: &BoundOp, now: Timestamp) -> Answer {
+        let mut writable = true;
+        for cell in op.keys().iter().filter_map(|key| self.cells.get(key)) {
+            if let Found::Large(bytes) = cell.found {
+                return Answer::Large(bytes);
+            }
+            writable &= cell.writable;
+        }
+
+        let (outcome, writes) = match op.apply(|key| self.cells.get(key)?.value(), now) {
+            Ok(applied) => applied,
+            Err(error) => return Answer::Done(Err(error)),
+        };
+        if !writes.is_empty() && !writable {
+            return Answer::Locked;
+        }
+        for write in writes {
+            let cell = self.cells.entry(write.key()).or_default();
+            cell.write = Some(write);
+        }
+        Answer::Done(Ok(outcome))
+    }
+
+    /// Each key in order, with what was loaded and the last write to it.
+    pub fn cells(&self) -> impl Iterator<Item = (CellKey, &Found, Option<&Write>)> {
+        let cells = self.cells.iter();
+        cells.map(|(key, cell)| (*key, &cell.found, cell.write.as_ref()))
+    }
+
+    /// The last write to each cell.
+    pub fn writes(&self) -> impl Iterator<Item = &Write> {
+        self.cells.values().filter_map(|cell| cell.write.as_ref())
+    }
+}

@@ -1,0 +1,63 @@
+//! Keeps two batches from having one cell in flight, for a store on which they would only undo each other's work.
+
+use std::collections::{HashMap, HashSet};
+
+use catraca_core::{BoundOp, CellKey};
+
+use super::Call;
+
+#[derive(Debug)]
+pub(super) struct Turns<J> {
+    /// How many calls have each cell in flight. They are all of one batch.
+    in_flight: HashMap<CellKey, usize>,
+    held_back: Vec<Call<J>>,
+    /// The cells of those calls. Later calls wait for them too, or a call with several cells might never get its turn.
+    promised: HashSet<CellKey>,
+}
+
+impl<J: AsRef<BoundOp>> Turns<J> {
+    pub fn new() -> Self {
+        Self {
+            in_flight: HashMap::new(),
+            held_back: Vec::new(),
+            promised: HashSet::new(),
+        }
+    }
+
+    pub fn held_back(&self) -> usize {
+        self.held_back.len()
+    }
+
+    /// Returns `call` if it is its turn, and otherwise keeps it until [`land`](Self::land).
+    pub fn admit(&mut self, call: Call<J>) -> Option<Call<J>> {
+        let cells = call.op().keys();
+        let is_taken = |cell| self.in_flight.contains_key(cell) || self.promised.contains(cell);
+        if !cells.iter().any(is_taken) {
+            return Some(call);
+        }
+        self.promised.extend(cells);
+        self.held_back.push(call);
+        None
+    }
+
+    pub fn take_off(&mut self, batch: &[Call<J>]) {
+        for cell in batch.iter().flat_map(|call| call.op().keys()) {
+            *self.in_flight.entry(*cell).or_default() += 1;
+        }
+    }
+
+    pub fn land(&mut self, call: &Call<J>) {
+        for cell in call.op().keys() {
+            match self.in_flight.get_mut(cell) {
+                Some(count @ 2..) => *count -= 1,
+                _ => _ = self.in_flight.remove(cell),
+            }
+        }
+    }
+
+    /// The calls that were held back, to be tried again in their order.
+    pub fn release(&mut self) -> Vec<Call<J>> {
+        self.promised.clear();
+        std::mem::take(&mut self.held_back)
+    }
+}
