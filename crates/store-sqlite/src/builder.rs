@@ -2,12 +2,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca::__private::Batcher;
+use catraca::__node::Node;
 use catraca::{Clock, StoreError, SystemClock};
 use catraca_core::Namespace;
 
-use crate::backend::Sqlite;
 use crate::error::{blocking, classify};
+use crate::file::File;
 use crate::store::Inner;
 use crate::{SqliteStore, schema};
 
@@ -68,20 +68,19 @@ impl SqliteStoreBuilder {
     ///
     /// The file cannot be opened, is not a database, or has the schema of a newer release.
     pub async fn open(self) -> Result<SqliteStore, StoreError> {
-        let connections =
-            blocking(move || Ok([schema::open(&self.path)?, schema::open(&self.path)?])).await?;
-        let file = connections[0].path().unwrap_or_default().to_owned();
-        let backend = Sqlite::new(
-            connections,
-            self.clock.clone().unwrap_or(Arc::new(SystemClock)),
-        )
-        .map_err(classify)?;
-        let batcher = Batcher::start([backend], Some(self.sweep_every));
+        let connections = blocking(move || {
+            let open = || schema::open(&self.path);
+            Ok([open()?, open()?, open()?])
+        })
+        .await?;
+        let path = connections[0].path().unwrap_or_default().to_owned();
+        let clock = self.clock.clone().unwrap_or(Arc::new(SystemClock));
+        let file = File::new(connections, clock).map_err(classify)?;
         Ok(SqliteStore(Arc::new(Inner {
-            file,
+            file: path,
             namespace: self.namespace,
             clock: self.clock,
-            batcher,
+            node: Node::start(Arc::new(file), Some(self.sweep_every))?,
         })))
     }
 }

@@ -3,30 +3,35 @@
 
 use std::sync::Arc;
 
+use catraca_core::BoundOp;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
 /// The writer's own threshold. At four times the default, a page that changes often is copied far fewer times.
 pub(crate) const LOG_PAGES: usize = 4000;
 
+const PAGE_BYTES: usize = 4096;
+
 pub(crate) struct Checkpointer {
     connection: Arc<Mutex<Connection>>,
-    operations: usize,
+    pages: usize,
 }
 
 impl Checkpointer {
     pub fn new(connection: Connection) -> Self {
         Self {
             connection: Arc::new(Mutex::new(connection)),
-            operations: 0,
+            pages: 0,
         }
     }
 
-    /// Counts operations, which write about a page each, and now and then starts a checkpoint.
-    pub fn note(&mut self, operations: usize) {
-        self.operations += operations;
-        if self.operations >= LOG_PAGES / 4 {
-            self.operations = 0;
+    /// Counts the pages that `ops` will write, one each and their results, and now and then starts a checkpoint.
+    pub fn note(&mut self, ops: &[Arc<BoundOp>]) {
+        for op in ops {
+            self.pages += 1 + op.result_bytes() / PAGE_BYTES;
+        }
+        if self.pages >= LOG_PAGES / 4 {
+            self.pages = 0;
             let connection = self.connection.clone();
             // One that fails leaves its work to the writer.
             let checkpoint = |connection: &Connection| {

@@ -1,3 +1,4 @@
+use catraca::__node::runtime_stopped;
 use catraca::{StoreError, StoreErrorKind};
 use rusqlite::ErrorCode;
 
@@ -11,13 +12,13 @@ pub(crate) fn is_busy(error: &rusqlite::Error) -> bool {
 pub(crate) fn classify(error: rusqlite::Error) -> StoreError {
     use ErrorCode::*;
     let kind = match error.sqlite_error_code() {
-        Some(DiskFull) => StoreErrorKind::Overloaded,
+        Some(SystemIoFailure) => StoreErrorKind::Unavailable,
         Some(DatabaseBusy | DatabaseLocked) => StoreErrorKind::Timeout,
-        Some(CannotOpen | NotADatabase | PermissionDenied | ReadOnly) => {
-            StoreErrorKind::Misconfigured
+        Some(DiskFull | OutOfMemory | TooBig | FileLockingProtocolFailed) => {
+            StoreErrorKind::Overloaded
         }
         Some(DatabaseCorrupt) | None => StoreErrorKind::Corrupt,
-        Some(_) => StoreErrorKind::Unavailable,
+        Some(_) => StoreErrorKind::Misconfigured,
     };
     StoreError::new(kind, format!("SQLite: {error}")).with_source(error)
 }
@@ -26,9 +27,6 @@ pub(crate) fn classify(error: rusqlite::Error) -> StoreError {
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
 ) -> Result<T, StoreError> {
-    let stopped = |error| {
-        StoreError::new(StoreErrorKind::Unavailable, "SQLite's thread has stopped")
-            .with_source(error)
-    };
-    tokio::task::spawn_blocking(work).await.map_err(stopped)?
+    let ended = tokio::task::spawn_blocking(work).await;
+    ended.map_err(|error| runtime_stopped().with_source(error))?
 }

@@ -15,12 +15,13 @@
 //!
 //! The file may be the application's own, and then [`SqliteStore::commit`] makes an effect happen exactly once.
 
-mod backend;
 mod builder;
 mod checkpoint;
 mod error;
+mod file;
 mod rows;
 mod schema;
+mod session;
 mod store;
 
 pub use builder::SqliteStoreBuilder;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use catraca::__node::Found;
 use catraca_core::{CellKey, Write};
 use rusqlite::{CachedStatement, OptionalExtension, Result, Row, Transaction};
 
@@ -25,13 +26,22 @@ impl<'t> Rows<'t> {
         })
     }
 
-    pub fn load(&mut self, key: CellKey) -> Result<Option<Vec<u8>>> {
+    pub fn load(&mut self, key: CellKey, largest_cell: usize) -> Result<Found> {
         let read = |row: &Row<'_>| {
             self.rowids.insert(key, row.get(0)?);
+            let size = row.get::<_, u32>(1)? as usize;
+            if size > largest_cell {
+                return Ok(Found::Large(size));
+            }
             // A value of another type reads as empty, which is corrupt for its own call alone.
-            Ok(row.get_ref(1)?.as_bytes().unwrap_or_default().to_vec())
+            Ok(Found::Value(
+                row.get_ref(2)?.as_bytes().unwrap_or_default().to_vec(),
+            ))
         };
-        self.load.query_row([key.as_bytes()], read).optional()
+        let found = self
+            .load
+            .query_row((key.as_bytes(), largest_cell as i64), read);
+        Ok(found.optional()?.unwrap_or_default())
     }
 
     /// Takes at most one write for each cell that was loaded.

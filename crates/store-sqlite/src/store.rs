@@ -2,13 +2,14 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use catraca::__private::Batcher;
+use catraca::__node::{Node, Patience};
 use catraca::{Clock, Completion, Error, Store, StoreError, SystemClock};
 use catraca_core::{Namespace, Op, Outcome, async_trait};
 use rusqlite::Transaction;
 
 use crate::SqliteStoreBuilder;
 use crate::error::classify;
+use crate::file::File;
 use crate::rows::Rows;
 
 /// Limits and keys in the tables `catraca_cells` and `catraca_version` of one file. Clones share their connections.
@@ -19,7 +20,7 @@ pub(crate) struct Inner {
     pub file: String,
     pub namespace: Namespace,
     pub clock: Option<Arc<dyn Clock>>,
-    pub batcher: Batcher,
+    pub node: Node<File>,
 }
 
 impl SqliteStore {
@@ -93,11 +94,11 @@ impl SqliteStore {
         }
         let mut rows = Rows::new(&transaction).map_err(classify)?;
         let record = rows
-            .load(completion.record_key(namespace))
+            .load(completion.record_key(namespace), i32::MAX as usize)
             .map_err(classify)?;
         let write = completion.fence(
             namespace,
-            record.as_deref(),
+            record.value(),
             clock.as_deref().unwrap_or(&SystemClock).now(),
         )?;
         rows.save([&write]).map_err(classify)?;
@@ -110,10 +111,8 @@ impl SqliteStore {
 #[async_trait]
 impl Store for SqliteStore {
     async fn execute(&self, op: &Op<'_>) -> Result<Outcome, StoreError> {
-        self.0
-            .batcher
-            .call(op.bind(&self.0.namespace), op.deadline())
-            .await
+        let patience = Patience::until(op.deadline());
+        self.0.node.call(op.bind(&self.0.namespace), patience).await
     }
 
     fn injected_clock(&self) -> Option<Arc<dyn Clock>> {

@@ -1,2 +1,1 @@
-SELECT count(*), count(*) FILTER (WHERE expires_at <= ?3), max(key)
-FROM (SELECT key, expires_at FROM catraca_cells WHERE key > ?1 ORDER BY key LIMIT ?2)
+SELECT key, expires_at <= ?3, length(value) FROM catraca_cells WHERE key > ?1 ORDER BY key LIMIT ?2

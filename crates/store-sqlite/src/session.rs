@@ -1,0 +1,144 @@
+//! The one connection that writes, and a batch as one transaction on it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use catraca::__node::{Answer, Loaded, Round, SWEEP_BYTES, SWEEP_ROWS, Swept};
+use catraca::{Clock, StoreError};
+use catraca_core::{BoundOp, CellKey};
+use rusqlite::{Connection, TransactionBehavior};
+
+use crate::checkpoint::LOG_PAGES;
+use crate::error::{classify, is_busy};
+use crate::rows::Rows;
+
+pub(crate) struct Session {
+    connection: Connection,
+    clock: Arc<dyn Clock>,
+    durable: Option<bool>,
+    /// Whether its latest try at the file's write lock failed.
+    locked_out: Arc<AtomicBool>,
+}
+
+impl Session {
+    pub fn new(
+        mut connection: Connection,
+        clock: Arc<dyn Clock>,
+        locked_out: Arc<AtomicBool>,
+    ) -> rusqlite::Result<Self> {
+        wait_briefly_for_locks(&mut connection)?;
+        connection.pragma_update(None, "cache_size", -16_000)?;
+        connection.pragma_update(None, "wal_autocheckpoint", LOG_PAGES as i64)?;
+        Ok(Self {
+            connection,
+            clock,
+            durable: None,
+            locked_out,
+        })
+    }
+
+    /// Returns an answer for each of `ops`.
+    pub fn run(
+        &mut self,
+        ops: &[Arc<BoundOp>],
+        largest_cell: usize,
+    ) -> Result<(Vec<Answer>, Round), StoreError> {
+        let error = match self.transact(ops, largest_cell, true) {
+            Ok(answers) => return Ok((answers, Round::Served)),
+            Err(error) => error,
+        };
+        self.locked_out.store(is_busy(&error), Relaxed);
+
+        // With the lock taken or the disk full, what writes nothing can still be answered: a replay, or a denial.
+        let mut answers = self.transact(ops, largest_cell, false).map_err(classify)?;
+        if !is_busy(&error) {
+            let error = classify(error).with_possible_write();
+            for answer in answers.iter_mut().filter(|it| matches!(it, Answer::Locked)) {
+                *answer = Answer::Done(Err(error.clone()));
+            }
+        }
+        Ok((answers, Round::ReadOnly))
+    }
+
+    fn transact(
+        &mut self,
+        ops: &[Arc<BoundOp>],
+        largest_cell: usize,
+        writing: bool,
+    ) -> rusqlite::Result<Vec<Answer>> {
+        self.set_durable(ops.iter().any(|op| op.needs_durability()))?;
+        // A deferred transaction that turns into a writer fails at once, whatever the busy handler says.
+        let behavior = if writing {
+            TransactionBehavior::Immediate
+        } else {
+            TransactionBehavior::Deferred
+        };
+        let transaction = self.connection.transaction_with_behavior(behavior)?;
+        if writing {
+            self.locked_out.store(false, Relaxed);
+        }
+
+        let mut rows = Rows::new(&transaction)?;
+        let mut cells = Loaded::for_ops(ops.iter().map(Arc::as_ref));
+        for key in cells.keys() {
+            cells.set(key, rows.load(key, largest_cell)?, writing);
+        }
+        let now = self.clock.now();
+        let answers = ops.iter().map(|op| cells.apply(op, now)).collect();
+        rows.save(cells.writes())?;
+        transaction.commit()?;
+        Ok(answers)
+    }
+
+    /// `NORMAL` can lose the last commits to a power cut, which is fine for counters and not for records.
+    fn set_durable(&mut self, durable: bool) -> rusqlite::Result<()> {
+        if self.durable != Some(durable) {
+            let level = if durable { "FULL" } else { "NORMAL" };
+            self.connection.pragma_update(None, "synchronous", level)?;
+            self.durable = Some(durable);
+        }
+        Ok(())
+    }
+
+    /// Reads first, so that an idle store never takes the write lock.
+    pub fn sweep(&mut self, cursor: CellKey) -> rusqlite::Result<Swept> {
+        let now = self.clock.now().as_unix_micros() as i64;
+        let swept = self.survey(cursor, now)?;
+        if let (Some(last), 1..) = (swept.last, swept.deleted) {
+            self.set_durable(false)?;
+            let range = (cursor.as_bytes(), last.as_bytes(), now);
+            self.connection
+                .execute(include_str!("sql/sweep.sql"), range)?;
+        }
+        Ok(swept)
+    }
+
+    fn survey(&self, cursor: CellKey, now: i64) -> rusqlite::Result<Swept> {
+        let mut statement = self
+            .connection
+            .prepare_cached(include_str!("sql/survey.sql"))?;
+        let mut rows = statement.query((cursor.as_bytes(), SWEEP_ROWS, now))?;
+        let mut swept = Swept::default();
+        while swept.deleted_bytes < SWEEP_BYTES.into()
+            && let Some(row) = rows.next()?
+        {
+            let (key, has_expired, size): ([u8; 16], bool, u32) = row.try_into()?;
+            swept.seen += 1;
+            swept.last = Some(key.into());
+            if has_expired {
+                swept.deleted += 1;
+                swept.deleted_bytes += u64::from(size);
+            }
+        }
+        Ok(swept)
+    }
+}
+
+/// SQLite's own handler backs off so far that a busy neighbour would starve us. This one gives up after about 10 ms.
+pub(crate) fn wait_briefly_for_locks(connection: &mut Connection) -> rusqlite::Result<()> {
+    connection.busy_handler(Some(|tries| {
+        std::thread::sleep(Duration::from_micros(200));
+        tries < 40
+    }))
+}
