@@ -2,16 +2,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca::__private::Batcher;
-use catraca::{Clock, StoreError, StoreErrorKind};
+use catraca::__node::Node;
+use catraca::{Clock, StoreError};
 use catraca_core::Namespace;
 use sqlx::ConnectOptions;
 use sqlx::postgres::PgConnectOptions;
 
 use crate::PostgresStore;
-use crate::backend::Postgres;
 use crate::database::Database;
 use crate::error::misconfigured;
+use crate::server::Server;
+use crate::server_clock::ServerClock;
 use crate::store::Inner;
 
 /// The settings of a [`PostgresStore`].
@@ -116,11 +117,7 @@ impl PostgresStoreBuilder {
     ///
     /// As for [`connect`](Self::connect).
     pub async fn migrate(self) -> Result<(), StoreError> {
-        self.auto_migrate(true)
-            .database()?
-            .connect()
-            .await
-            .map(drop)
+        self.auto_migrate(true).database()?.check().await
     }
 
     /// Connects and checks the schema. The store reconnects by itself, for as long as the current Tokio runtime works.
@@ -130,27 +127,20 @@ impl PostgresStoreBuilder {
     /// The URL, credentials or rights are wrong, the server cannot be reached, or the schema is of a newer release. No
     /// error holds the password.
     pub async fn connect(self) -> Result<PostgresStore, StoreError> {
-        let database = Arc::new(self.database()?);
-        let connection = match database.connect().await {
-            Err(error)
-                if self.start_when_down
-                    && matches!(
-                        error.kind(),
-                        StoreErrorKind::Unavailable | StoreErrorKind::Timeout
-                    ) =>
-            {
-                None
-            }
-            connection => Some(connection?),
+        let database = self.database()?;
+        let is_up = match database.check().await {
+            Ok(()) => true,
+            Err(error) if self.start_when_down && error.kind().is_outage() => false,
+            Err(error) => return Err(error),
         };
-        let batcher = Batcher::start(
-            [Postgres::new(database.clone(), connection)],
-            Some(self.sweep_every),
-        );
+        let server = Server::new(database, ServerClock::new(self.clock));
+        let node = Node::start(Arc::new(server), Some(self.sweep_every))?;
+        if is_up {
+            node.warm_up().await;
+        }
         Ok(PostgresStore(Arc::new(Inner {
-            database,
+            node,
             namespace: self.namespace,
-            batcher,
         })))
     }
 
@@ -184,7 +174,6 @@ impl PostgresStoreBuilder {
             schema,
             prefix,
             auto_migrate: self.auto_migrate,
-            clock: self.clock.clone(),
         })
     }
 }

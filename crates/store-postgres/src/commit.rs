@@ -1,10 +1,9 @@
-use catraca::__private::Loaded;
 use catraca::{Completion, Error};
 use sqlx::{AssertSqlSafe, Postgres, Transaction};
 
 use crate::PostgresStore;
-use crate::database::array;
 use crate::error::{UNDEFINED_TABLE, classify, has_code};
+use crate::text::{Cell, run, take_time};
 
 impl PostgresStore {
     /// Commits `transaction` together with the key's result, or neither, and gives the result back. Begin the
@@ -32,24 +31,30 @@ impl PostgresStore {
         mut transaction: Transaction<'_, Postgres>,
         completion: Completion<T>,
     ) -> Result<T, Error> {
-        let (database, namespace) = (&self.0.database, &self.0.namespace);
-        let (key, cells) = (completion.record_key(namespace), database.table("cells"));
+        let server = self.0.node.driver();
+        let namespace = &self.0.namespace;
+        let cells = &server.cells;
+        let key = completion.record_key(namespace);
         let failure = |error| match has_code(&error, &[UNDEFINED_TABLE]) {
             true => Completion::<T>::other_database(),
             false => classify(error).into(),
         };
 
-        let mut loaded = Loaded::default();
-        let fence = format!(
-            include_str!("sql/fence.sql"),
-            cells = cells,
-            keys = array([key.to_string()].into_iter())
-        );
-        let now = database
-            .load(&mut transaction, fence, &mut loaded)
-            .await
-            .map_err(failure);
-        let saved = match now.and_then(|now| completion.fence(namespace, loaded.value(key), now)) {
+        let fence = include_str!("sql/fence.sql").to_owned()
+            + &server.read_sql(&[key], i32::MAX as usize, "FOR UPDATE");
+        let loaded = async {
+            let mut rows = run(&mut transaction, fence).await?;
+            let now = server.clock.or_injected(take_time(&mut rows)?);
+            Ok((rows.last().map(Cell::read).transpose()?, now))
+        };
+        let write = loaded.await.map_err(failure).and_then(|(record, now)| {
+            completion.fence(
+                namespace,
+                record.as_ref().and_then(|record| record.found.value()),
+                now,
+            )
+        });
+        let saved = match write {
             Ok(write) => {
                 // Bound, since the application's connection may log its statements.
                 let update = AssertSqlSafe(format!(

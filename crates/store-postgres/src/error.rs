@@ -1,36 +1,70 @@
+//! Which of Postgres's errors mean what. Only those on the list of outages can let a limit fail open.
+
+use std::borrow::Cow;
+
 use catraca::{StoreError, StoreErrorKind};
 
 pub(crate) const UNDEFINED_TABLE: &str = "42P01";
+pub(crate) const UNIQUE_VIOLATION: &str = "23505";
+pub(crate) const READ_ONLY: &str = "25006";
+pub(crate) const LOCK_TIMEOUT: &str = "55P03";
+pub(crate) const DEADLOCK: &str = "40P01";
+pub(crate) const CANCELLED: &str = "57014";
 
-pub(crate) fn has_code(error: &sqlx::Error, codes: &[&str]) -> bool {
-    error
-        .as_database_error()
-        .and_then(|error| error.code())
-        .is_some_and(|code| codes.contains(&&*code))
+/// The connection failed, or the server is stopping or starting.
+const OUTAGES: [&str; 9] = [
+    "08000", "08001", "08003", "08004", "08006", "57P01", "57P02", "57P03", "57P05",
+];
+/// By their beginnings: a conflict between transactions, a lack of disk, memory or connections, a size above a limit, a
+/// timeout, and a server that takes no writes for now.
+const OVERLOADS: [&str; 8] = [
+    "40", "53", "54", "55", CANCELLED, "25P03", "25P04", READ_ONLY,
+];
+const CORRUPTIONS: [&str; 2] = ["XX001", "XX002"];
+
+/// PgBouncer gives all its errors this code, so its words tell them apart.
+const POOLER: &str = "08P01";
+const POOLER_OUTAGES: [&str; 5] = [
+    "server conn crashed",
+    "cannot connect to server",
+    "server login has been failing",
+    "shutting down",
+    "client_login_timeout",
+];
+const POOLER_OVERLOADS: [&str; 3] = ["no more connections", "query_wait_timeout", "query_timeout"];
+
+fn code(error: &sqlx::Error) -> Option<Cow<'_, str>> {
+    error.as_database_error()?.code()
 }
 
-/// A lock timeout or a deadlock, after which the transaction has certainly done nothing.
-pub(crate) fn is_lock_failure(error: &sqlx::Error) -> bool {
-    has_code(error, &["55P03", "40P01"])
+pub(crate) fn has_code(error: &sqlx::Error, codes: &[&str]) -> bool {
+    code(error).is_some_and(|code| codes.contains(&&*code))
 }
 
 pub(crate) fn classify(error: sqlx::Error) -> StoreError {
-    let class = error
-        .as_database_error()
-        .and_then(|error| error.code())
-        .unwrap_or_default();
-    let kind = match (&error, class.get(..2)) {
-        (sqlx::Error::Configuration(_) | sqlx::Error::Tls(_), _) => StoreErrorKind::Misconfigured,
-        (sqlx::Error::Io(error), _) if error.kind() == std::io::ErrorKind::InvalidData => {
-            StoreErrorKind::Misconfigured
-        }
-        // Authorization, an unknown database or schema, and missing rights or tables.
-        (_, Some("28" | "3D" | "3F" | "42")) => StoreErrorKind::Misconfigured,
-        // A conflict between transactions, or a server out of disk, memory or connections.
-        (_, Some("40" | "53" | "55")) => StoreErrorKind::Overloaded,
-        _ => StoreErrorKind::Unavailable,
+    StoreError::new(kind_of(&error), format!("Postgres: {error}")).with_source(error)
+}
+
+pub(crate) fn kind_of(error: &sqlx::Error) -> StoreErrorKind {
+    let code = code(error).unwrap_or_default();
+    let pooler_says = |words: &[&str]| {
+        code == POOLER && words.iter().any(|word| error.to_string().contains(word))
     };
-    StoreError::new(kind, format!("Postgres: {error}")).with_source(error)
+    // A failed TLS handshake comes as invalid data, though the server was reached.
+    let is_unreachable =
+        matches!(error, sqlx::Error::Io(error) if error.kind() != std::io::ErrorKind::InvalidData);
+
+    if is_unreachable || OUTAGES.contains(&&*code) || pooler_says(&POOLER_OUTAGES) {
+        StoreErrorKind::Unavailable
+    } else if OVERLOADS.iter().any(|start| code.starts_with(start))
+        || pooler_says(&POOLER_OVERLOADS)
+    {
+        StoreErrorKind::Overloaded
+    } else if CORRUPTIONS.contains(&&*code) {
+        StoreErrorKind::Corrupt
+    } else {
+        StoreErrorKind::Misconfigured
+    }
 }
 
 pub(crate) fn misconfigured(message: impl Into<String>) -> StoreError {

@@ -1,4 +1,4 @@
-//! Catraca on Postgres 13 or later. The store has its own connection and tables, takes its time from the server,
+//! Catraca on Postgres 13 or later. The store has its own connections and tables, takes its time from the server,
 //! batches calls, and works behind PgBouncer in transaction mode.
 //!
 //! ```no_run
@@ -13,14 +13,19 @@
 //!
 //! With the feature `sqlx-0_9`, on by default, `PostgresStore::commit` makes an effect happen exactly once.
 
-mod backend;
+mod backends;
 mod builder;
 #[cfg(feature = "sqlx-0_9")]
 mod commit;
 mod database;
 mod error;
+mod guess;
+mod last_seen;
+mod locks;
+mod server;
+mod server_clock;
 mod store;
-mod transaction;
+mod text;
 
 pub use builder::PostgresStoreBuilder;
 pub use catraca::*;

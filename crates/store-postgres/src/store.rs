@@ -1,21 +1,20 @@
 use std::fmt;
 use std::sync::Arc;
 
-use catraca::__private::Batcher;
+use catraca::__node::{Node, Patience};
 use catraca::{Clock, Store, StoreError};
 use catraca_core::{Namespace, Op, Outcome, async_trait};
 
 use crate::PostgresStoreBuilder;
-use crate::database::Database;
+use crate::server::Server;
 
-/// Limits and keys in two tables of a Postgres database. Clones share one connection.
+/// Limits and keys in two tables of a Postgres database. Clones share their connections, of which there are eight at most.
 #[derive(Clone)]
 pub struct PostgresStore(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
-    pub database: Arc<Database>,
+    pub node: Node<Server>,
     pub namespace: Namespace,
-    pub batcher: Batcher,
 }
 
 impl PostgresStore {
@@ -37,23 +36,20 @@ impl PostgresStore {
 #[async_trait]
 impl Store for PostgresStore {
     async fn execute(&self, op: &Op<'_>) -> Result<Outcome, StoreError> {
-        self.0
-            .batcher
-            .call(op.bind(&self.0.namespace), op.deadline())
-            .await
+        let patience = Patience::until(op.deadline());
+        self.0.node.call(op.bind(&self.0.namespace), patience).await
     }
 
     fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
-        self.0.database.clock.clone()
+        self.0.node.driver().clock.injected.clone()
     }
 }
 
 impl fmt::Debug for PostgresStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (cells, namespace) = (self.0.database.table("cells"), &self.0.namespace);
         f.debug_struct("PostgresStore")
-            .field("cells", &cells)
-            .field("namespace", namespace)
+            .field("cells", &self.0.node.driver().cells)
+            .field("namespace", &self.0.namespace)
             .finish_non_exhaustive()
     }
 }

@@ -110,7 +110,7 @@ async fn service_runs_over_tls_without_ddl_rights_and_bad_settings_are_clear_err
     );
     assert_eq!(
         admin(
-            "SELECT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE usename = 'app'"
+            "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE usename = 'app'"
         ),
         "t"
     );

@@ -2,4 +2,3 @@
 SET LOCAL idle_in_transaction_session_timeout = '2s';
 -- A sequential scan would make all serializable transactions that complete a key conflict.
 SET LOCAL enable_seqscan = off;
-SELECT key::text, encode(value, 'hex'), true FROM {cells} WHERE key = ANY ('{keys}'::uuid[]) FOR UPDATE;

@@ -1,0 +1,115 @@
+//! Keeps the number of the store's backends bounded.
+//!
+//! Closing a socket does not end a backend that waits for a lock or for a standby. So a connection that is given up in
+//! the middle of a batch keeps its place until the probe has ended its backend. Behind a pooler a connection has no
+//! backend of its own, so each statement begins with a tag by which the probe finds it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca::StoreError;
+use parking_lot::Mutex;
+use sqlx::postgres::PgRow;
+use sqlx::{PgConnection, Row};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::database::Database;
+use crate::text::{Array, run, without_comments};
+
+/// How often, and how long apart, one probe looks whether the backends that it has ended are gone.
+const LOOKS: usize = 4;
+const LOOK_PAUSE: Duration = Duration::from_millis(5);
+
+pub(crate) struct Backends {
+    places: Arc<Semaphore>,
+    orphans: Arc<Mutex<Vec<Place>>>,
+}
+
+struct Place {
+    tag: String,
+    _permit: OwnedSemaphorePermit,
+}
+
+/// A worker's connection.
+pub(crate) struct Connection {
+    connection: PgConnection,
+    /// `None` only while it is dropped.
+    place: Option<Place>,
+    orphans: Arc<Mutex<Vec<Place>>>,
+    /// The server has a statement that it has not answered.
+    is_waiting: bool,
+}
+
+impl Backends {
+    pub fn new(most: usize) -> Self {
+        Self {
+            places: Arc::new(Semaphore::new(most)),
+            orphans: Arc::default(),
+        }
+    }
+
+    /// Waits for a place.
+    pub async fn connect(&self, database: &Database) -> Result<Connection, StoreError> {
+        let permit = self.places.clone().acquire_owned().await;
+        let place = Place {
+            tag: uuid::Uuid::new_v4().simple().to_string(),
+            _permit: permit.expect("the places are never closed"),
+        };
+        let mut connection = database.connect().await?;
+        database.check_schema(&mut connection).await?;
+        Ok(Connection {
+            connection,
+            place: Some(place),
+            orphans: self.orphans.clone(),
+            is_waiting: false,
+        })
+    }
+
+    /// Ends the backends of the connections that were given up, and frees the places of those that have gone.
+    pub async fn end_orphans(&self, probe: &mut PgConnection) -> sqlx::Result<()> {
+        for _ in 0..LOOKS {
+            let tags: Vec<_> = self
+                .orphans
+                .lock()
+                .iter()
+                .map(|place| place.tag.clone())
+                .collect();
+            if tags.is_empty() {
+                break;
+            }
+            let sql = format!(include_str!("sql/orphans.sql"), tags = Array::of(&tags));
+            let rows = run(probe, without_comments(&sql)).await?;
+            let alive: Vec<String> = rows
+                .iter()
+                .map(|row| row.try_get("tag"))
+                .collect::<Result<_, _>>()?;
+            self.orphans
+                .lock()
+                .retain(|place| alive.contains(&place.tag) || !tags.contains(&place.tag));
+            if !alive.is_empty() {
+                tokio::time::sleep(LOOK_PAUSE).await;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Connection {
+    pub async fn run(&mut self, sql: &str) -> sqlx::Result<Vec<PgRow>> {
+        let tag = self.place.as_ref().map_or("", |place| &place.tag);
+        let sql = format!("/* catraca {tag} */ {}", without_comments(sql));
+        self.is_waiting = true;
+        let result = run(&mut self.connection, sql).await;
+        // After an error of the network, the server may still be at work.
+        self.is_waiting = matches!(result, Err(sqlx::Error::Io(_)));
+        result
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if self.is_waiting {
+            self.orphans.lock().extend(self.place.take());
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Deciding on the cells as they were last seen, and writing only where the server finds them unchanged.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use catraca::__node::{Answer, Batch, Loaded};
+use catraca::Timestamp;
+use catraca_core::{BoundOp, CellKey, Write};
+use sqlx::Row;
+
+use crate::backends::Connection;
+use crate::error::{CANCELLED, DEADLOCK, LOCK_TIMEOUT, UNIQUE_VIOLATION, has_code};
+use crate::server::Server;
+use crate::text::{Array, Cell, SERVER_TIME, take_time};
+
+/// Operations that have cells in common, decided together. They are written all or none.
+struct Guess {
+    /// Their places in the batch, and their answers if the guess is right.
+    answers: Vec<(usize, Answer)>,
+    cells: Loaded,
+}
+
+/// What the server says of the cells that it did not write.
+struct Verdict {
+    now: Timestamp,
+    unwritten: HashMap<CellKey, Cell>,
+    /// Those that had changed, or that someone else was changing.
+    contended: Vec<CellKey>,
+}
+
+impl Server {
+    /// Answers the jobs that were written, and those that need no write. Returns the cells that stopped the others.
+    pub async fn write_guesses(
+        &self,
+        connection: &mut Connection,
+        batch: &mut Batch<BoundOp>,
+    ) -> sqlx::Result<Vec<CellKey>> {
+        let ops = batch.jobs();
+        let mut contended = Vec::new();
+        let mut statements = vec![sharing_cells(&ops)];
+        while let Some(mut parts) = statements.pop() {
+            let now = self.clock.guess();
+            let guesses: Vec<_> = parts
+                .iter()
+                .map(|part| self.guess(&ops, part, now))
+                .collect();
+            let is_durable = ops.iter().any(|op| op.needs_durability());
+            let sql = self.begin(batch, is_durable)
+                + &self.guess_sql(&guesses, now, batch.largest_cell());
+
+            match self.send_guesses(connection, &sql).await {
+                Ok(mut verdict) => {
+                    for guess in guesses {
+                        self.answer(batch, &ops, guess, &mut verdict);
+                    }
+                    contended.append(&mut verdict.contended);
+                }
+                // A row that another transaction is inserting cannot be seen or skipped, and fails the whole statement.
+                // So halves are tried until its part is alone.
+                Err(error)
+                    if has_code(
+                        &error,
+                        &[UNIQUE_VIOLATION, LOCK_TIMEOUT, DEADLOCK, CANCELLED],
+                    ) =>
+                {
+                    connection.run("ROLLBACK").await?;
+                    if parts.len() > 1 && !batch.time_left().is_zero() {
+                        let second_half = parts.split_off(parts.len() / 2);
+                        statements.extend([second_half, parts]);
+                    } else {
+                        for place in parts.into_iter().flatten() {
+                            batch.answer(place, Answer::Locked);
+                        }
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(contended)
+    }
+
+    fn guess(&self, ops: &[Arc<BoundOp>], part: &[usize], now: Timestamp) -> Guess {
+        let mut cells = Loaded::for_ops(part.iter().map(|place| &*ops[*place]));
+        for key in cells.keys() {
+            cells.set(key, self.last_seen.guess(key, now), true);
+        }
+        let answers = part
+            .iter()
+            .map(|place| (*place, cells.apply(&ops[*place], now)));
+        Guess {
+            answers: answers.collect(),
+            cells,
+        }
+    }
+
+    fn guess_sql(&self, guesses: &[Guess], now: Timestamp, largest_cell: usize) -> String {
+        let [mut keys, mut parts, mut seen, mut expiries, mut values] = <[Array; 5]>::default();
+        for (number, guess) in guesses.iter().enumerate() {
+            // A part that would write nothing is only read, and decided on what comes back.
+            let writes = guess.cells.writes().next().is_some();
+            for (key, found, write) in guess.cells.cells() {
+                keys.push(Some(key));
+                parts.push(writes.then_some(number));
+                seen.push(found.value().filter(|_| writes).map(const_hex::encode));
+                expiries.push(write.map(|write| write.expires_at().as_unix_micros()));
+                values.push(write.and_then(Write::value).map(const_hex::encode));
+            }
+        }
+        format!(
+            include_str!("sql/guess.sql"),
+            cells = self.cells,
+            keys = keys,
+            parts = parts,
+            seen = seen,
+            expiries = expiries,
+            values = values,
+            now = now.as_unix_micros(),
+            clock_confirms = self.clock.confirms(now),
+            largest = largest_cell,
+            server_time = SERVER_TIME,
+        )
+    }
+
+    async fn send_guesses(&self, connection: &mut Connection, sql: &str) -> sqlx::Result<Verdict> {
+        let sent = Instant::now();
+        let mut rows = connection.run(sql.trim_end()).await?;
+        let mut verdict = Verdict {
+            now: self.clock.observe(take_time(&mut rows)?, sent),
+            unwritten: HashMap::new(),
+            contended: Vec::new(),
+        };
+        for row in rows.iter().filter(|row| !row.is_empty()) {
+            let cell = Cell::read(row)?;
+            if row.try_get("is_contended")? {
+                verdict.contended.push(cell.key);
+            }
+            verdict.unwritten.insert(cell.key, cell);
+        }
+        Ok(verdict)
+    }
+
+    fn answer(
+        &self,
+        batch: &mut Batch<BoundOp>,
+        ops: &[Arc<BoundOp>],
+        guess: Guess,
+        verdict: &mut Verdict,
+    ) {
+        let Guess { answers, mut cells } = guess;
+        let mut was_written = true;
+        for key in cells.keys() {
+            if let Some(cell) = verdict.unwritten.remove(&key) {
+                self.last_seen
+                    .note(key, cell.found.value(), cell.expires_at);
+                cells.set(key, cell.found, false);
+                was_written = false;
+            }
+        }
+        for write in cells.writes() {
+            self.last_seen
+                .note(write.key(), write.value(), write.expires_at());
+        }
+
+        for (place, guessed) in answers {
+            let answer = if was_written {
+                guessed
+            } else {
+                cells.apply(&ops[place], verdict.now)
+            };
+            // An operation that needs a write stays in the batch for another try.
+            if !matches!(answer, Answer::Locked) {
+                batch.answer(place, answer);
+            }
+        }
+    }
+}
+
+/// The places of `ops`, in parts that have no cell in common. Each part keeps the batch's order.
+fn sharing_cells(ops: &[Arc<BoundOp>]) -> Vec<Vec<usize>> {
+    // Each operation points at an earlier one of its part, or at itself if it is the first.
+    let mut earlier: Vec<_> = (0..ops.len()).collect();
+    let first_of = |earlier: &[usize], mut place: usize| {
+        while earlier[place] != place {
+            place = earlier[place];
+        }
+        place
+    };
+    let mut first_user = HashMap::new();
+    for (place, op) in ops.iter().enumerate() {
+        for key in op.keys() {
+            let theirs = first_of(&earlier, *first_user.entry(key).or_insert(place));
+            let ours = first_of(&earlier, place);
+            earlier[ours.max(theirs)] = ours.min(theirs);
+        }
+    }
+
+    let mut parts = vec![Vec::new(); ops.len()];
+    for place in 0..ops.len() {
+        parts[first_of(&earlier, place)].push(place);
+    }
+    parts.retain(|part| !part.is_empty());
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use catraca_core::__private::{Ask, CounterAction, Demand, Rate, Request, RuleName};
+    use catraca_core::{Namespace, Op};
+
+    #[test]
+    fn operations_that_are_joined_only_through_a_later_one_are_one_part() {
+        let rule = RuleName::new("api");
+        let demand = Demand {
+            rate: Rate::Fixed {
+                limit: 1,
+                window: 1,
+            },
+            cost: 1,
+            shadow: false,
+        };
+        let op = |subjects: &[&str]| {
+            let asks = subjects.chunks(1).map(|subject| Ask {
+                rule: &rule,
+                subject,
+                demand,
+            });
+            let asks: Vec<_> = asks.collect();
+            let op = Op::new(Request::Counters(&asks, &CounterAction::Reset), None);
+            Arc::new(op.bind(&Namespace::default()))
+        };
+        let ops = [
+            op(&["a"]),
+            op(&["b"]),
+            op(&["c"]),
+            op(&["c", "a"]),
+            op(&["b"]),
+        ];
+        assert_eq!(super::sharing_cells(&ops), [vec![0, 2, 3], vec![1, 4]]);
+    }
+}

@@ -1,0 +1,149 @@
+//! Deciding on cells that have been read first: under their locks where processes contend, or without any where the
+//! server takes no writes.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use catraca::__node::{Answer, Batch, Loaded};
+use catraca::{StoreError, Timestamp};
+use catraca_core::{BoundOp, CellKey};
+
+use crate::backends::Connection;
+use crate::error::{CANCELLED, DEADLOCK, LOCK_TIMEOUT, has_code};
+use crate::server::Server;
+use crate::text::{Array, Cell, SERVER_TIME, take_time};
+
+impl Server {
+    /// Two round trips: lock and load, then save and commit. `contended` are the cells on which the guesses failed.
+    pub async fn write_under_locks(
+        &self,
+        connection: &mut Connection,
+        batch: &mut Batch<BoundOp>,
+        contended: &[CellKey],
+    ) -> sqlx::Result<()> {
+        // Waiting for a row that someone has left locked would hold up the others, so its jobs go on guessing.
+        for (place, op) in batch.jobs().iter().enumerate() {
+            if op.keys().iter().any(|key| self.stuck.contains_key(key)) {
+                batch.answer(place, Answer::Locked);
+            }
+        }
+        batch.deliver();
+        let ops = batch.jobs();
+        let mut cells = Loaded::for_ops(ops.iter().map(Arc::as_ref));
+        let keys = cells.keys();
+        let contended: Vec<_> = contended
+            .iter()
+            .filter(|key| keys.binary_search(key).is_ok())
+            .collect();
+        let Some(turn) = contended.iter().copied().min().or(keys.first()) else {
+            return Ok(());
+        };
+
+        let is_durable = ops.iter().any(|op| op.needs_durability());
+        let sql = self.begin(batch, is_durable)
+            + &format!(
+                include_str!("sql/lock.sql"),
+                cells = self.cells,
+                keys = Array::of(&keys),
+                turn = u128::from_be_bytes(*turn.as_bytes()) as u64 >> 1,
+            )
+            + &self.read_sql(&keys, batch.largest_cell(), "FOR UPDATE");
+        let now = match self.load(connection, &sql, &mut cells, true).await {
+            Ok(now) => now,
+            Err(error) if has_code(&error, &[LOCK_TIMEOUT, DEADLOCK, CANCELLED]) => {
+                connection.run("ROLLBACK").await?;
+                if has_code(&error, &[LOCK_TIMEOUT]) {
+                    contended
+                        .iter()
+                        .for_each(|key| self.stuck.insert(**key, ()));
+                }
+                (0..ops.len()).for_each(|place| batch.answer(place, Answer::Locked));
+                return Ok(());
+            }
+            Err(error) => return Err(error),
+        };
+
+        let answers: Vec<_> = ops.iter().map(|op| cells.apply(op, now)).collect();
+        connection.run(&self.save_sql(&cells)).await?;
+        for write in cells.writes() {
+            self.last_seen
+                .note(write.key(), write.value(), write.expires_at());
+        }
+        for (place, answer) in answers.into_iter().enumerate() {
+            batch.answer(place, answer);
+        }
+        Ok(())
+    }
+
+    /// After the server has refused a write with `refusal`, which the jobs that need one get.
+    pub async fn read_only(
+        &self,
+        connection: &mut Connection,
+        batch: &mut Batch<BoundOp>,
+        refusal: &StoreError,
+    ) -> sqlx::Result<()> {
+        let ops = batch.jobs();
+        let mut cells = Loaded::for_ops(ops.iter().map(Arc::as_ref));
+        let begin = self.begin(batch, false);
+        let read = self.read_sql(&cells.keys(), batch.largest_cell(), "");
+        let sql = format!("ROLLBACK; {begin}{read}COMMIT");
+        let now = self.load(connection, &sql, &mut cells, false).await?;
+        for (place, op) in ops.iter().enumerate() {
+            match cells.apply(op, now) {
+                Answer::Locked => batch.answer(place, Answer::Done(Err(refusal.clone()))),
+                answer => batch.answer(place, answer),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn read_sql(&self, keys: &[CellKey], largest_cell: usize, locking: &str) -> String {
+        format!(
+            include_str!("sql/read.sql"),
+            cells = self.cells,
+            keys = Array::of(keys),
+            largest = largest_cell,
+            locking = locking,
+            server_time = SERVER_TIME,
+        )
+    }
+
+    /// Runs `sql`, which ends with a read, into `cells`. Returns the time after that.
+    async fn load(
+        &self,
+        connection: &mut Connection,
+        sql: &str,
+        cells: &mut Loaded,
+        is_locking: bool,
+    ) -> sqlx::Result<Timestamp> {
+        let sent = Instant::now();
+        let mut rows = connection.run(sql).await?;
+        let now = self.clock.observe(take_time(&mut rows)?, sent);
+        for row in rows.iter().filter(|row| !sqlx::Row::is_empty(*row)) {
+            let cell = Cell::read(row)?;
+            self.last_seen
+                .note(cell.key, cell.found.value(), cell.expires_at);
+            cells.set(cell.key, cell.found, is_locking);
+        }
+        Ok(now)
+    }
+
+    fn save_sql(&self, cells: &Loaded) -> String {
+        if cells.writes().next().is_none() {
+            return "ROLLBACK".into();
+        }
+        let [mut keys, mut expiries, mut values] = <[Array; 3]>::default();
+        for write in cells.writes() {
+            keys.push(Some(write.key()));
+            expiries.push(Some(write.expires_at().as_unix_micros()));
+            values.push(write.value().map(const_hex::encode));
+        }
+        format!(
+            include_str!("sql/save.sql"),
+            cells = self.cells,
+            keys = keys,
+            expiries = expiries,
+            values = values,
+        )
+    }
+}

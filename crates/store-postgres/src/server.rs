@@ -1,0 +1,181 @@
+//! The Postgres server, as a node's driver.
+//!
+//! A batch is first decided on the cells as they were last seen, and written in one round trip if they are unchanged.
+//! Where they have changed, that round trip brings them back for a second try. Only what fails twice waits for locks.
+
+use std::time::{Duration, Instant};
+
+use catraca::__node::{Batch, Driver, Round, SWEEP_BYTES, SWEEP_ROWS, Swept, Workers};
+use catraca::StoreError;
+use catraca_core::{BoundOp, CellKey};
+use moka::sync::Cache;
+use sqlx::{PgConnection, Row};
+
+use crate::backends::{Backends, Connection};
+use crate::database::Database;
+use crate::error::{READ_ONLY, classify, has_code};
+use crate::last_seen::LastSeen;
+use crate::server_clock::ServerClock;
+use crate::text::{SERVER_TIME, cell_key, run, take_time};
+
+const GUESSES: usize = 2;
+/// How long nobody waits for a row whose lock has timed out.
+const STUCK_FOR: Duration = Duration::from_millis(500);
+const MAX_STUCK: u64 = 16_384;
+
+pub(crate) struct Server {
+    pub database: Database,
+    /// The quoted name of the table.
+    pub cells: String,
+    pub clock: ServerClock,
+    pub last_seen: LastSeen,
+    pub stuck: Cache<CellKey, ()>,
+    backends: Backends,
+}
+
+impl Server {
+    pub fn new(database: Database, clock: ServerClock) -> Self {
+        let Workers {
+            checks,
+            keys,
+            large,
+            ..
+        } = Self::WORKERS;
+        Self {
+            cells: database.table("cells"),
+            database,
+            clock,
+            last_seen: LastSeen::default(),
+            stuck: Cache::builder()
+                .max_capacity(MAX_STUCK)
+                .time_to_live(STUCK_FOR)
+                .build(),
+            backends: Backends::new(checks + keys + large),
+        }
+    }
+
+    /// The start of a transaction for `batch`, which the server ends by itself once the callers have left.
+    pub fn begin(&self, batch: &Batch<BoundOp>, is_durable: bool) -> String {
+        let timeout = batch.time_left().as_millis().clamp(1, i32::MAX as u128);
+        let mut sql = format!(include_str!("sql/begin.sql"), statement_timeout = timeout);
+        if is_durable {
+            sql += include_str!("sql/durable.sql");
+        }
+        sql
+    }
+
+    async fn write(
+        &self,
+        connection: &mut Connection,
+        batch: &mut Batch<BoundOp>,
+    ) -> sqlx::Result<()> {
+        let mut contended = Vec::new();
+        for _ in 0..GUESSES {
+            contended = self.write_guesses(connection, batch).await?;
+            if batch.is_answered() {
+                return Ok(());
+            }
+            batch.deliver();
+        }
+        self.write_under_locks(connection, batch, &contended).await
+    }
+
+    async fn sweep_step(
+        &self,
+        connection: &mut Connection,
+        cursor: CellKey,
+    ) -> sqlx::Result<Swept> {
+        let sql = format!(
+            include_str!("sql/sweep.sql"),
+            cells = self.cells,
+            cursor = cursor,
+            rows = SWEEP_ROWS,
+            bytes = SWEEP_BYTES,
+            now = self.clock.expression(),
+        );
+        let row = connection
+            .run(&sql)
+            .await?
+            .pop()
+            .ok_or(sqlx::Error::RowNotFound)?;
+        let last: Option<&str> = row.try_get("last")?;
+        Ok(Swept {
+            seen: row.try_get::<i64, _>("seen")? as u32,
+            deleted: row.try_get::<i64, _>("deleted")? as u32,
+            deleted_bytes: row.try_get::<i64, _>("deleted_bytes")? as u64,
+            last: last.map(cell_key).transpose()?,
+        })
+    }
+}
+
+impl Driver for Server {
+    type Job = BoundOp;
+    type Connection = Connection;
+    type Probe = PgConnection;
+
+    /// With the probe's, that is at most eight connections.
+    const WORKERS: Workers = Workers {
+        checks: 4,
+        keys: 2,
+        large: 1,
+        batch_before_sharing: 8,
+        take_turns: true,
+    };
+
+    async fn connect(&self) -> Result<Connection, StoreError> {
+        let mut connection = self.backends.connect(&self.database).await?;
+        let sent = Instant::now();
+        let mut rows = connection
+            .run(&format!("SELECT {SERVER_TIME}"))
+            .await
+            .map_err(classify)?;
+        self.clock
+            .observe(take_time(&mut rows).map_err(classify)?, sent);
+        Ok(connection)
+    }
+
+    async fn run(
+        &self,
+        connection: &mut Connection,
+        batch: &mut Batch<BoundOp>,
+    ) -> Result<Round, StoreError> {
+        let error = match self.write(connection, batch).await {
+            Ok(()) => return Ok(Round::Served),
+            Err(error) => error,
+        };
+        let is_refusal = error.as_database_error().is_some();
+        let is_standby = has_code(&error, &[READ_ONLY]);
+        let error = classify(error);
+        if !is_refusal || error.kind().is_outage() {
+            return Err(error.with_possible_write());
+        }
+
+        // With the disk full or on a standby, what writes nothing can still be answered: a replay, or a denial.
+        batch.deliver();
+        if self.read_only(connection, batch, &error).await.is_err() {
+            return Err(error);
+        }
+        Ok(if is_standby {
+            Round::ReadOnly
+        } else {
+            Round::Served
+        })
+    }
+
+    async fn connect_probe(&self) -> Result<PgConnection, StoreError> {
+        self.database.connect().await
+    }
+
+    async fn probe(&self, probe: &mut PgConnection) -> Result<(), StoreError> {
+        run(probe, "SELECT".into()).await.map_err(classify)?;
+        self.backends.end_orphans(probe).await.map_err(classify)
+    }
+
+    async fn sweep(
+        &self,
+        connection: &mut Connection,
+        cursor: CellKey,
+    ) -> Result<Swept, StoreError> {
+        self.sweep_step(connection, cursor).await.map_err(classify)
+    }
+}
