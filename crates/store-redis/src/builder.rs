@@ -1,18 +1,19 @@
 use std::fmt;
 use std::sync::Arc;
 
-use catraca::__private::Batcher;
 use catraca::{Clock, StoreError, StoreErrorKind};
 use catraca_core::Namespace;
-use redis::cluster::ClusterClient;
-use redis::{Client, RedisError, TlsCertificates};
+use futures_util::future::join_all;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::RedisStore;
-use crate::cluster::{Cluster, RESPONSE_TIMEOUT};
-use crate::error::misconfigured;
-use crate::node::{CONNECT_TIMEOUT, Node};
+use crate::discovery::Discovery;
+use crate::error::most_telling;
+use crate::router::Router;
+use crate::routes::Routes;
 use crate::script::Settings;
-use crate::store::{Inner, Topology};
+use crate::store::Inner;
+use crate::url::Deployment;
+use crate::{RedisStore, url};
 
 /// The settings of a [`RedisStore`].
 ///
@@ -92,80 +93,51 @@ impl RedisStoreBuilder {
     ///
     /// The URL, credentials or rights are wrong, or the server cannot be reached. No error holds the password.
     pub async fn connect(self) -> Result<RedisStore, StoreError> {
-        let schemes =
-            "a Redis URL begins with redis://, rediss://, redis+cluster:// or rediss+cluster://";
-        let (scheme, rest) = self
-            .url
-            .split_once("://")
-            .ok_or_else(|| misconfigured(schemes))?;
-        if scheme.starts_with("rediss") {
-            #[allow(
-                deprecated,
-                reason = "ring builds everywhere, and an application that wants another installs it first"
-            )]
-            let _ = rustls::crypto::ring::default_provider().install_default();
-        }
-        let certificates = self.root_certificate.map(|pem| TlsCertificates {
-            client_tls: None,
-            root_cert: Some(pem),
-        });
-        let invalid = |error: RedisError| {
-            misconfigured(format!(
-                "the Redis URL or certificate is not valid: {error}"
-            ))
+        let (deployment, dialer) = url::parse(&self.url, self.root_certificate)?;
+        let settings = Settings {
+            is_cluster: matches!(deployment, Deployment::Cluster(_)),
+            ..self.settings
         };
+        let routes = Arc::new(Routes::new(dialer.clone(), settings.clone()));
+        let mut discovery = Discovery::new(deployment, dialer, routes.clone());
 
-        let (topology, checked) = match scheme.strip_suffix("+cluster") {
-            None if scheme == "redis" || scheme == "rediss" => {
-                let client = match certificates {
-                    Some(certificates) => Client::build_with_tls(self.url, certificates),
-                    None => Client::open(self.url),
-                };
-                // Two connections, so that one batch is prepared and answered while the other is in the server.
-                let client = client.map_err(invalid)?;
-                let mut nodes = [(); 2].map(|()| Node::new(client.clone(), self.settings.clone()));
-                let checked = nodes[0].check().await;
-                (Topology::Node(Batcher::start(nodes, None)), checked)
-            }
-            Some(scheme @ ("redis" | "rediss")) => {
-                let (login, hosts) = rest.split_at(rest.rfind('@').map_or(0, |at| at + 1));
-                let builder = ClusterClient::builder(
-                    hosts
-                        .split(',')
-                        .map(|host| format!("{scheme}://{login}{}", host.trim())),
-                );
-                let builder = builder
-                    .connection_timeout(CONNECT_TIMEOUT)
-                    .response_timeout(RESPONSE_TIMEOUT);
-                let builder = builder.retries(6).min_retry_wait(5).max_retry_wait(100);
-                let client = certificates
-                    .into_iter()
-                    .fold(builder, |builder, it| builder.certs(it))
-                    .build()
-                    .map_err(invalid)?;
-                let cluster = Box::new(Cluster::new(client, self.settings.clone()));
-                let checked = cluster.connection().await.map(drop);
-                (Topology::Cluster(cluster), checked)
-            }
-            _ => return Err(misconfigured(schemes)),
+        let checked = match discovery.look_up().await {
+            Ok(()) => check_primaries(&routes).await,
+            Err(error) => Err(error),
         };
         match checked {
-            Err(error)
-                if !self.start_when_down
-                    || !matches!(
-                        error.kind(),
-                        StoreErrorKind::Unavailable | StoreErrorKind::Timeout
-                    ) =>
-            {
-                Err(error)
-            }
-            _ => Ok(RedisStore(Arc::new(Inner {
-                topology,
-                namespace: self.namespace,
-                clock: self.settings.clock,
-            }))),
+            Err(error) if self.start_when_down && error.kind().is_outage() => {}
+            checked => checked?,
         }
+        Ok(RedisStore(Arc::new(Inner {
+            router: Router::new(routes),
+            namespace: self.namespace,
+            settings,
+            _discovery: AbortOnDropHandle::new(tokio::spawn(discovery.run())),
+        })))
     }
+}
+
+/// Fails if any primary is set up wrongly, or if none works.
+async fn check_primaries(routes: &Routes) -> Result<(), StoreError> {
+    let nodes = routes.nodes();
+    let checks = nodes.iter().map(async |node| {
+        node.driver().check_rights().await?;
+        node.warm_up().await;
+        Ok(())
+    });
+    let errors: Vec<StoreError> = join_all(checks)
+        .await
+        .into_iter()
+        .filter_map(Result::err)
+        .collect();
+    let is_misconfigured = errors
+        .iter()
+        .any(|error| error.kind() == StoreErrorKind::Misconfigured);
+    if is_misconfigured || errors.len() == nodes.len() {
+        return Err(most_telling(errors));
+    }
+    Ok(())
 }
 
 impl fmt::Debug for RedisStoreBuilder {

@@ -1,46 +1,106 @@
+//! Which of Redis's errors mean what. Only those on the list of outages can let a limit fail open.
+
+use std::error::Error;
+use std::time::Duration;
+
 use catraca::{StoreError, StoreErrorKind};
-use redis::{ErrorKind, RedisError};
+use redis::RedisError;
+
+/// For a question to a server that is no part of a batch, with the connecting before it.
+const QUESTION_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The server answers, but serves nobody.
+const OUTAGES: [&str; 3] = ["LOADING", "BUSY", "MASTERDOWN"];
+/// It serves some calls, or will in a moment.
+const OVERLOADS: [&str; 7] = [
+    "OOM",
+    "TRYAGAIN",
+    "MISCONF",
+    "NOREPLICAS",
+    "READONLY",
+    "max number of clients",
+    "Protocol error: invalid bulk length",
+];
+/// A failed TLS handshake comes as an error of I/O, though the server was reached.
+const TLS_FAULTS: [&str; 4] = [
+    "certificate",
+    "corrupt message",
+    "fatal alert",
+    "peer is incompatible",
+];
+/// A store that was told of a cluster handles these, and never shows them.
+const OF_A_CLUSTER: [&str; 4] = ["MOVED", "ASK", "CROSSSLOT", "CLUSTERDOWN"];
 
 pub(crate) fn classify(error: RedisError) -> StoreError {
-    let text = error.to_string();
-    let kind = match error.kind() {
-        ErrorKind::AuthenticationFailed | ErrorKind::InvalidClientConfig => {
-            StoreErrorKind::Misconfigured
-        }
-        _ if error.is_timeout() => StoreErrorKind::Timeout,
-        _ => kind_of(&format!("{} {text}", error.code().unwrap_or_default())),
+    let code = error.code().unwrap_or_default();
+    if OF_A_CLUSTER.contains(&code) {
+        let message = "this Redis is a node of a cluster: use a redis+cluster:// URL";
+        return misconfigured(message).with_source(error);
+    }
+    let text = format!("{code} {error}");
+    let kind = if !error.is_io_error() {
+        kind_of(&text)
+    } else if mentions(&text, &TLS_FAULTS) {
+        StoreErrorKind::Misconfigured
+    } else {
+        StoreErrorKind::Unavailable
     };
-    StoreError::new(kind, format!("Redis: {text}")).with_source(error)
+    StoreError::new(kind, format!("Redis: {}", text.trim())).with_source(error)
 }
 
-/// An error that a command met inside a script.
+/// An error that a command met inside a script, which passes it on only as text.
 pub(crate) fn from_script(text: &str) -> StoreError {
     StoreError::new(kind_of(text), format!("Redis: {text}"))
 }
 
-/// By words, since scripts and the cluster's client pass an error on only as text.
 fn kind_of(text: &str) -> StoreErrorKind {
-    let has = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    if has(&["OOM", "TRYAGAIN"]) {
+    if mentions(text, &OUTAGES) {
+        StoreErrorKind::Unavailable
+    } else if mentions(text, &OVERLOADS) {
         StoreErrorKind::Overloaded
-    } else if has(&[
-        "NOAUTH",
-        "WRONGPASS",
-        "NOPERM",
-        "uthentication",
-        "certificate",
-        "can't access",
-        "can't run",
-        "cluster support",
-    ]) {
-        StoreErrorKind::Misconfigured
-    } else if has(&["WRONGTYPE", "user_script"]) && !has(&["READONLY"]) {
+    } else if text.contains("WRONGTYPE") || text.starts_with("user_script") {
         StoreErrorKind::Corrupt
     } else {
-        StoreErrorKind::Unavailable
+        StoreErrorKind::Misconfigured
     }
+}
+
+fn mentions(text: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| text.contains(word))
+}
+
+pub(crate) fn is_full(error: &StoreError) -> bool {
+    error.to_string().contains("OOM")
+}
+
+pub(crate) fn is_from_replica(error: &StoreError) -> bool {
+    error.to_string().contains("READONLY")
+}
+
+/// The server's own error, if that is what `error` came from.
+pub(crate) fn cause(error: &StoreError) -> Option<&RedisError> {
+    error.source()?.downcast_ref()
 }
 
 pub(crate) fn misconfigured(message: impl Into<String>) -> StoreError {
     StoreError::new(StoreErrorKind::Misconfigured, message)
+}
+
+/// Gives up on a server that stays silent.
+pub(crate) async fn in_time<T>(
+    question: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    let answer = tokio::time::timeout(QUESTION_TIMEOUT, question).await;
+    answer.unwrap_or_else(|_| {
+        let message = format!("Redis did not answer within {QUESTION_TIMEOUT:?}");
+        Err(StoreError::new(StoreErrorKind::Timeout, message))
+    })
+}
+
+/// Of several servers' errors, the one to report. A wrong setting says more than an outage does.
+pub(crate) fn most_telling(errors: Vec<StoreError>) -> StoreError {
+    let telling = errors
+        .into_iter()
+        .min_by_key(|error| error.kind().is_outage());
+    telling.unwrap_or_else(|| misconfigured("the Redis URL names no server"))
 }

@@ -1,5 +1,5 @@
-//! Catraca on Redis 7 or later, Redis Cluster or Valkey, with TLS and ACL users. The store takes its time from the
-//! server, and an operation is at most one script call for each slot.
+//! Catraca on Redis 7 or later or on Valkey: one server, a cluster or a Sentinel service, with TLS and ACL users. The
+//! store takes its time from the server, and an operation within one slot is one round trip.
 //!
 //! ```no_run
 //! use catraca_store_redis::{Limit, Limiter, Quota, RedisStore};
@@ -16,12 +16,19 @@
 
 mod builder;
 mod cluster;
+mod dialer;
+mod discovery;
 mod error;
-mod node;
+mod reply;
+mod request;
+mod router;
+mod routes;
 mod script;
+mod sentinel;
+mod server;
 mod slots;
 mod store;
-mod wire;
+mod url;
 
 pub use builder::RedisStoreBuilder;
 pub use catraca::*;

@@ -1,16 +1,17 @@
-//! The three scripts, and calling one.
+//! The scripts, and the command that calls one.
 
 use std::sync::{Arc, LazyLock};
 
 use catraca::Clock;
-use redis::aio::ConnectionLike;
-use redis::{ErrorKind, RedisResult, ServerErrorKind};
+use redis::Cmd;
 
-use crate::wire::Call;
+use crate::request::Request;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Script {
     Counters,
+    /// The same for a full server, where counters that exist go on counting, and no new one is made.
+    ExistingCounters,
     Claim,
     /// The same as `Claim`, but allowed on a full server, so that work that has begun can always be recorded.
     Settle,
@@ -22,77 +23,82 @@ macro_rules! lua {
     };
 }
 
-const SOURCES: [&str; 3] = [
-    lua!(
-        "",
-        include_str!("lua/pace.lua"),
-        "function define_general()\n",
-        include_str!("lua/load.lua"),
-        include_str!("lua/counter.lua"),
-        include_str!("lua/check.lua"),
-        "end\n"
-    ),
-    lua!(
-        "",
-        include_str!("lua/load.lua"),
-        include_str!("lua/key.lua")
-    ),
+macro_rules! counters {
+    () => {
+        concat!(
+            include_str!("lua/prefetch.lua"),
+            include_str!("lua/pace.lua"),
+            "function define_general()\n",
+            include_str!("lua/load.lua"),
+            include_str!("lua/counter.lua"),
+            include_str!("lua/check.lua"),
+            "end\n"
+        )
+    };
+}
+
+macro_rules! keys {
+    () => {
+        concat!(include_str!("lua/load.lua"), include_str!("lua/key.lua"))
+    };
+}
+
+const SOURCES: [&str; 4] = [
+    lua!("", counters!()),
     lua!(
         "#!lua flags=allow-oom\n",
-        include_str!("lua/load.lua"),
-        include_str!("lua/key.lua")
+        counters!(),
+        include_str!("lua/existing.lua")
     ),
+    lua!("", keys!()),
+    lua!("#!lua flags=allow-oom\n", keys!()),
 ];
-static HASHES: LazyLock<[String; 3]> =
+static HASHES: LazyLock<[String; 4]> =
     LazyLock::new(|| SOURCES.map(|source| redis::Script::new(source).get_hash().into()));
 
-/// What every script call is told.
+/// How a store calls its scripts.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
     pub clock: Option<Arc<dyn Clock>>,
     pub allow_eviction: bool,
+    pub is_cluster: bool,
+}
+
+impl Settings {
+    /// A script's first argument.
+    pub fn encode(&self, largest_cell: usize) -> Vec<u8> {
+        let clock = self.clock.as_ref();
+        let now = clock.map_or(-1.0, |clock| clock.now().as_unix_micros() as f64);
+        let mut bytes = Vec::with_capacity(17);
+        bytes.extend(now.to_le_bytes());
+        bytes.extend((largest_cell as f64).to_le_bytes());
+        bytes.push(self.allow_eviction.into());
+        bytes
+    }
 }
 
 impl Script {
-    pub const ALL: [Self; 3] = [Self::Counters, Self::Claim, Self::Settle];
-
-    /// Returns a reply for each call.
-    pub async fn run(
+    pub fn command<'r>(
         self,
-        connection: &mut impl ConnectionLike,
-        settings: &Settings,
-        calls: &[&Call],
-    ) -> RedisResult<Vec<Vec<u8>>> {
-        let command = |name, script: &str| {
-            let now = settings
-                .clock
-                .as_ref()
-                .map_or(-1.0, |clock| clock.now().as_unix_micros() as f64);
-            let mut command =
-                redis::Cmd::with_capacity(4 + calls.len() * 3, 80 + calls.len() * 160);
-            command
-                .arg(name)
-                .arg(script)
-                .arg(calls.iter().map(|call| call.keys.len()).sum::<usize>());
-            calls
-                .iter()
-                .flat_map(|call| &call.keys)
-                .for_each(|key| _ = command.arg(&key[..]));
-            command.arg([&now.to_le_bytes()[..], &[settings.allow_eviction.into()]].concat());
-            calls.iter().for_each(|call| _ = command.arg(&call.request));
-            command
-        };
-        match command("EVALSHA", &HASHES[self as usize])
-            .query_async(connection)
-            .await
-        {
-            // Each node forgets its scripts at a restart. EVAL teaches the one node that is asked.
-            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-                command("EVAL", SOURCES[self as usize])
-                    .query_async(connection)
-                    .await
-            }
-            result => result,
+        with_source: bool,
+        settings: &[u8],
+        requests: impl ExactSizeIterator<Item = &'r Request> + Clone,
+    ) -> Cmd {
+        let mut command = Cmd::with_capacity(4 + requests.len() * 3, 80 + requests.len() * 160);
+        if with_source {
+            command.arg("EVAL").arg(SOURCES[self as usize]);
+        } else {
+            command.arg("EVALSHA").arg(&HASHES[self as usize]);
         }
+        let keys = requests.clone().flat_map(|request| &request.keys);
+        command.arg(keys.clone().count());
+        for key in keys {
+            command.arg(&key[..]);
+        }
+        command.arg(settings);
+        for request in requests {
+            command.arg(&request.bytes);
+        }
+        command
     }
 }

@@ -1,166 +1,199 @@
-//! An operation whose counters are in several slots of a cluster. They are charged in turn, and refunded if a later one
-//! refuses. A fault in between overcharges, and nothing over-admits.
+//! An operation whose counters are in several slots of a cluster, where no script can reach them all.
+//!
+//! A check first reads every slot, so that a refusal spends nothing. Then it charges them in turn, a tenant's own limits
+//! before shared ones, and refunds them if a neighbour has meanwhile taken the last unit of a later one. A fault in
+//! between overcharges, and nothing over-admits.
 
-use catraca::{Decision, LimitStatus, StoreError, StoreErrorKind, Verdict};
-use catraca_core::__private::{CounterAction, Demand, Level, Reply, Work};
-use catraca_core::BoundOp;
+use catraca::__node::Patience;
+use catraca::{Decision, LimitStatus, StoreError, Timestamp};
+use catraca_core::__private::{CounterAction, Demand, Reply, Span, Work, group_of};
+use catraca_core::{BoundOp, Outcome};
+use futures_util::future::join_all;
 
-use crate::cluster::Cluster;
-use crate::wire::Call;
+use crate::router::Router;
 
-/// The demands in one slot, with their places in the operation.
-type Part = Vec<(usize, Demand)>;
+/// The places in the operation of the counters in one slot.
+type Part = Vec<usize>;
 
-pub(crate) async fn execute(cluster: &Cluster, op: &BoundOp) -> Result<Reply, StoreError> {
-    let Work::Counters(demands, action) = op.work() else {
-        return cluster.call(Call::whole(op)).await;
+pub(crate) async fn execute(
+    router: &Router,
+    op: &BoundOp,
+    patience: Patience,
+) -> Result<Outcome, StoreError> {
+    let is_in_one_slot = op.groups().windows(2).all(|pair| pair[0] == pair[1]);
+    let (Work::Counters(demands, action), false) = (op.work(), is_in_one_slot) else {
+        return router.call_slot(op, patience).await;
     };
-    let mut parts = Vec::<Part>::new();
-    for (index, demand) in demands.iter().copied().enumerate() {
-        match parts
-            .iter_mut()
-            .find(|part| op.groups()[part[0].0] == op.groups()[index])
-        {
-            Some(part) => part.push((index, demand)),
-            None => parts.push(vec![(index, demand)]),
-        }
+    let slots = Slots {
+        router,
+        op,
+        demands,
+        parts: parts_in_order(op.groups(), demands),
+        patience,
+    };
+    let decided = match action {
+        CounterAction::Check { valid } => slots.check(*valid).await,
+        CounterAction::Peek { .. } => slots.read(action).await.map(|found| slots.join(&found)),
+        CounterAction::Reset | CounterAction::Refund(_) => return slots.adjust(action).await,
+    };
+    match decided {
+        Ok(decision) => Ok(Outcome(Reply::Decided(decision))),
+        Err(Stop::Reply(reply)) => Ok(Outcome(reply)),
+        Err(Stop::Error(error)) => Err(error),
     }
-    // The smallest limit is the likeliest to refuse, and a shadow limit never does.
-    parts.sort_by_key(|part| {
-        part.iter()
-            .map(|(_, demand)| (demand.shadow, demand.rate.limit()))
-            .min()
-    });
+}
 
-    let slots = Slots { cluster, op };
-    match action {
-        CounterAction::Check { .. } | CounterAction::Peek { .. } if parts.len() <= 1 => {
-            cluster.call(Call::whole(op)).await
-        }
-        CounterAction::Check { valid } => {
-            slots
-                .decide(
-                    &parts,
-                    action,
-                    &CounterAction::Peek {
-                        valid: *valid,
-                        as_of: Default::default(),
-                    },
-                )
-                .await
-        }
-        CounterAction::Peek { .. } => slots.decide(&parts, action, action).await,
-        CounterAction::Reset | CounterAction::Refund(_) => {
-            for part in &parts {
-                let action = match action {
-                    CounterAction::Refund(stamps) => CounterAction::Refund(
-                        part.iter().map(|(index, _)| stamps[*index]).collect(),
-                    ),
-                    _ => CounterAction::Reset,
-                };
-                slots.adjust(part, &action).await?;
-            }
-            Ok(Reply::Adjusted)
+/// Shadow limits come last since they refuse nothing, and limits for everyone before them. Among the others, the
+/// smallest is the likeliest to refuse.
+fn parts_in_order(groups: &[u16], demands: &[Demand]) -> Vec<Part> {
+    let mut parts = Vec::<Part>::new();
+    for (place, group) in groups.iter().enumerate() {
+        match parts.iter_mut().find(|part| groups[part[0]] == *group) {
+            Some(part) => part.push(place),
+            None => parts.push(vec![place]),
         }
     }
+    let everyone = group_of(None);
+    let rank = |place: &usize| {
+        let demand = demands[*place];
+        (
+            demand.shadow,
+            groups[*place] == everyone,
+            demand.rate.limit(),
+        )
+    };
+    parts.sort_by_key(|part| part.iter().map(rank).min());
+    parts
+}
+
+/// Why a slot gave no decision.
+enum Stop {
+    /// Its clock is outside the operation's span.
+    Reply(Reply),
+    Error(StoreError),
 }
 
 struct Slots<'a> {
-    cluster: &'a Cluster,
+    router: &'a Router,
     op: &'a BoundOp,
+    demands: &'a [Demand],
+    parts: Vec<Part>,
+    patience: Patience,
 }
 
 impl Slots<'_> {
-    async fn adjust(&self, part: &Part, action: &CounterAction) -> Result<(), StoreError> {
-        let Some((first, _)) = part.first() else {
-            return Ok(());
+    async fn check(&self, valid: Span) -> Result<Decision, Stop> {
+        let peek = CounterAction::Peek {
+            valid,
+            as_of: Timestamp::default(),
         };
-        let call =
-            Call::counters(self.op, part.iter().copied(), action).marked(self.op.groups()[*first]);
-        self.cluster.call(call).await.map(drop)
+        let mut decisions = self.read(&peek).await?;
+        if !decisions.iter().all(Decision::is_allowed) {
+            return Ok(self.join(&decisions));
+        }
+
+        let mut charged = Vec::new();
+        for (index, part) in self.parts.iter().enumerate() {
+            match self.decide(part, &CounterAction::Check { valid }).await {
+                Ok(decision) if decision.is_allowed() => charged.push(decision),
+                Ok(refusal) => {
+                    self.refund(&charged).await;
+                    decisions[index] = refusal;
+                    return Ok(self.join(&decisions));
+                }
+                Err(stop) => {
+                    self.refund(&charged).await;
+                    return Err(stop);
+                }
+            }
+        }
+        Ok(self.join(&charged))
     }
 
-    async fn ask(&self, part: &Part, action: &CounterAction) -> Result<Reply, StoreError> {
-        match self
-            .cluster
-            .call(Call::counters(self.op, part.iter().copied(), action))
+    /// Asks all slots side by side. An outage names all the limits that it cuts off, so that the others stay in force.
+    async fn read(&self, peek: &CounterAction) -> Result<Vec<Decision>, Stop> {
+        let answers = join_all(self.parts.iter().map(|part| self.decide(part, peek))).await;
+        let mut decisions = Vec::new();
+        let mut outage = None;
+        let mut cut_off = Part::new();
+        for (part, answer) in self.parts.iter().zip(answers) {
+            match answer {
+                Ok(decision) => decisions.push(decision),
+                Err(Stop::Error(error)) if error.kind().is_outage() => {
+                    cut_off.extend(part);
+                    outage = Some(error);
+                }
+                Err(stop) => return Err(stop),
+            }
+        }
+        match outage {
+            Some(outage) => Err(Stop::Error(outage.only_for(cut_off))),
+            None => Ok(decisions),
+        }
+    }
+
+    async fn decide(&self, part: &Part, action: &CounterAction) -> Result<Decision, Stop> {
+        let is_shadow = part.iter().all(|place| self.demands[*place].shadow);
+        match self.call(part, action.clone()).await {
+            Ok(Outcome(Reply::Decided(decision))) => Ok(decision),
+            Ok(Outcome(reply)) => Err(Stop::Reply(reply)),
+            Err(error) if error.kind().is_outage() => {
+                Err(Stop::Error(error.only_for(part.clone())))
+            }
+            Err(_) if is_shadow => {
+                let unchecked = part
+                    .iter()
+                    .map(|place| LimitStatus::unchecked(&self.demands[*place]));
+                Ok(Decision::of(Timestamp::default(), unchecked))
+            }
+            Err(error) => Err(Stop::Error(error)),
+        }
+    }
+
+    /// Takes back what the first parts were charged. If that fails, the charge stands.
+    async fn refund(&self, charged: &[Decision]) {
+        for (part, decision) in self.parts.iter().zip(charged) {
+            let statuses = part.iter().zip(decision.limits());
+            let stamped = statuses.filter_map(|(place, status)| Some((*place, status.stamp()?)));
+            let (places, stamps): (Part, Vec<_>) = stamped.unzip();
+            if !places.is_empty() {
+                let _ = self.call(&places, CounterAction::Refund(stamps)).await;
+            }
+        }
+    }
+
+    /// A slot that fails does not keep the others from their reset or refund.
+    async fn adjust(&self, action: &CounterAction) -> Result<Outcome, StoreError> {
+        let calls = self.parts.iter().map(|part| match action {
+            CounterAction::Refund(stamps) => {
+                let stamps = part.iter().map(|place| stamps[*place]).collect();
+                self.call(part, CounterAction::Refund(stamps))
+            }
+            _ => self.call(part, action.clone()),
+        });
+        for result in join_all(calls).await {
+            result?;
+        }
+        Ok(Outcome(Reply::Adjusted))
+    }
+
+    async fn call(&self, part: &Part, action: CounterAction) -> Result<Outcome, StoreError> {
+        self.router
+            .call_slot(&self.op.part(part, action), self.patience)
             .await
-        {
-            Err(_) if part.iter().all(|(_, demand)| demand.shadow) => {
-                let unchecked = |(_, demand): &(_, _)| {
-                    LimitStatus::new(demand, Verdict::Unchecked, Level::default(), None)
-                };
-                Ok(Reply::Decided(Decision::of(
-                    Default::default(),
-                    part.iter().map(unchecked),
-                )))
-            }
-            reply => reply,
-        }
     }
 
-    async fn decide(
-        &self,
-        parts: &[Part],
-        action: &CounterAction,
-        peek: &CounterAction,
-    ) -> Result<Reply, StoreError> {
-        let (mut decisions, mut stopped) = (Vec::<Decision>::new(), None);
-        for part in parts {
-            let passing = decisions.iter().all(Decision::is_allowed);
-            match self.ask(part, if passing { action } else { peek }).await {
-                Ok(Reply::Decided(decision)) => decisions.push(decision),
-                other => {
-                    stopped = Some(other);
-                    break;
-                }
-            }
+    /// One decision of the parts', with the limits back in the operation's order.
+    fn join(&self, decisions: &[Decision]) -> Decision {
+        let mut limits = Vec::new();
+        for (part, decision) in self.parts.iter().zip(decisions) {
+            limits.extend(part.iter().zip(decision.limits()));
         }
-        let refused = !decisions.iter().all(Decision::is_allowed);
-        if refused || stopped.is_some() {
-            for (part, decision) in parts.iter().zip(&mut decisions) {
-                let charged = part
-                    .iter()
-                    .zip(decision.limits())
-                    .filter_map(|(demand, status)| Some((*demand, status.stamp()?)));
-                let (charged, stamps): (Part, Vec<_>) = charged.unzip();
-                // If this fails the charge stands, and so does the refusal.
-                if !charged.is_empty()
-                    && self
-                        .adjust(&charged, &CounterAction::Refund(stamps))
-                        .await
-                        .is_ok()
-                    && let Ok(Reply::Decided(restored)) = self.ask(part, peek).await
-                {
-                    *decision = restored;
-                }
-            }
-        }
-        match stopped {
-            // One slot has refused, so the failure of another must not let the check fail open.
-            Some(Err(error)) if refused => Err(StoreError::new(
-                StoreErrorKind::Overloaded,
-                "a part of the cluster is down",
-            )
-            .with_source(error)),
-            Some(reply) => reply,
-            None => {
-                let mut limits: Vec<_> = parts
-                    .iter()
-                    .zip(&decisions)
-                    .flat_map(|(part, it)| part.iter().zip(it.limits()))
-                    .collect();
-                limits.sort_by_key(|((index, _), _)| *index);
-                let now = decisions
-                    .iter()
-                    .map(Decision::decided_at)
-                    .max()
-                    .unwrap_or_default();
-                Ok(Reply::Decided(Decision::of(
-                    now,
-                    limits.into_iter().map(|(_, status)| *status),
-                )))
-            }
-        }
+        limits.sort_by_key(|(place, _)| **place);
+        let now = decisions.iter().map(Decision::decided_at).max();
+        Decision::of(
+            now.unwrap_or_default(),
+            limits.into_iter().map(|(_, status)| *status),
+        )
     }
 }

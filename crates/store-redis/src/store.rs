@@ -1,11 +1,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use catraca::__private::Batcher;
+use catraca::__node::Patience;
 use catraca::{Clock, Store, StoreError};
 use catraca_core::{Namespace, Op, Outcome, async_trait};
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::cluster::Cluster;
+use crate::router::Router;
+use crate::script::Settings;
 use crate::{RedisStoreBuilder, slots};
 
 /// Limits and keys under `catraca:*`, each with a TTL. Clones share their connections.
@@ -13,19 +15,23 @@ use crate::{RedisStoreBuilder, slots};
 pub struct RedisStore(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
-    pub topology: Topology,
+    pub router: Router,
     pub namespace: Namespace,
-    pub clock: Option<Arc<dyn Clock>>,
-}
-
-pub(crate) enum Topology {
-    Node(Batcher),
-    Cluster(Box<Cluster>),
+    pub settings: Settings,
+    pub _discovery: AbortOnDropHandle<()>,
 }
 
 impl RedisStore {
-    /// Connects with the default settings, to `redis://[USER:PASSWORD@]HOST[:PORT][/DB]` or
-    /// `redis+cluster://[USER:PASSWORD@]HOST:PORT,HOST:PORT…`. With `rediss` in place of `redis` it uses TLS.
+    /// Connects with the default settings.
+    ///
+    /// | To | URL |
+    /// |---|---|
+    /// | One server | `redis://[USER:PASSWORD@]HOST[:PORT][/DB]` |
+    /// | A cluster | `redis+cluster://[USER:PASSWORD@]HOST:PORT,HOST:PORT…` |
+    /// | The primary of a Sentinel service | `redis+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT…/SERVICE[/DB]` |
+    ///
+    /// With `rediss` in place of `redis` it uses TLS. A sentinel that asks for a password gets the same login as the
+    /// primary, unless the URL ends in `?sentinel_password=PASSWORD`, with `&sentinel_username=USER` if there is one.
     ///
     /// # Errors
     ///
@@ -43,17 +49,17 @@ impl RedisStore {
 #[async_trait]
 impl Store for RedisStore {
     async fn execute(&self, op: &Op<'_>) -> Result<Outcome, StoreError> {
+        let patience = Patience::until(op.deadline());
         let bound = op.bind(&self.0.namespace).grouped(op);
-        match &self.0.topology {
-            Topology::Node(batcher) => batcher.call(bound, op.deadline()).await,
-            Topology::Cluster(cluster) => {
-                Box::pin(slots::execute(cluster, &bound)).await.map(Outcome)
-            }
+        if self.0.settings.is_cluster {
+            Box::pin(slots::execute(&self.0.router, &bound, patience)).await
+        } else {
+            self.0.router.call_primary(bound, patience).await
         }
     }
 
     fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
-        self.0.clock.clone()
+        self.0.settings.clock.clone()
     }
 }
 

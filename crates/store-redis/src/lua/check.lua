@@ -36,11 +36,11 @@ local function decide(demands, spend, time)
 end
 
 return function(request, first)
-  local keys, action, count, from, till, as_of, place = unpack(HEADER, request)
+  local count, action, from, till, as_of, place = unpack(HEADER, request)
   local demands, time = {}, max(clock, as_of)
   for index = 1, count do
     local kind, shadow, limit, x, y, cost = unpack(DEMAND, request, place + (index - 1) * DEMAND_BYTES)
-    local counter, fault = load(KEYS[first + index], decode_counter)
+    local counter, fault = load(get(KEYS[first + index]), decode_counter)
     if fault and not (action == RESET and fault == CORRUPT) then return string.char(fault) end
     -- Every field is named at once, so that the table never grows.
     demands[index] = { kind = kind, shadow = shadow == 1, limit = limit, x = x, y = y, cost = cost, counter = counter,
@@ -51,8 +51,7 @@ return function(request, first)
   local reply = string.char(ADJUSTED)
   if action == CHECK or action == PEEK then
     reply = decide(demands, action == CHECK, time)
-  -- A cluster's client may send a call again, so there each adjustment has a key of its own that marks it as done.
-  elseif keys == count or call('SET', KEYS[first + keys], '', 'NX', 'EX', 60) then
+  else
     for _, d in ipairs(demands) do
       local c = d.counter
       d.changed = c and expiry(c) > time and (action == RESET and reset(c) or refund(c, d.x, d.y, d.cost))

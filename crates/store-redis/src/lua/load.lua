@@ -1,6 +1,5 @@
--- Returns the key's cell, or nil and why it cannot be read.
-local function load(key, decode)
-  local bytes = get(key)
+-- Returns the cell that `bytes` hold, if any, or nil and why it cannot be read.
+local function load(bytes, decode)
   if not bytes then return nil end
   local version = string.byte(bytes)
   if version ~= VERSION then return nil, version and NEWER or CORRUPT end

@@ -6,14 +6,14 @@ local MAX_DEBT, MAX_LIMIT, MAX_PERIOD, MAX_TIME = 8640000000000000, 1e15, 316224
 local COUNTER, HIT, HIT_BYTES, EXACT = '<BI8I4I4I8I8', '<I7I7', 14, 128
 local CHECK, PEEK, REFUND, RESET = 0, 1, 2, 3
 local ALLOWED, DENIED, NEVER_FITS = 0, 1, 2
-local HEADER, DEMAND, DEMAND_BYTES, STATUS = '<BBBddd', '<BBdddd', 34, '<BBdddddd'
+local HEADER, DEMAND, DEMAND_BYTES, STATUS = '<BBddd', '<BBdddd', 34, '<BBdddddd'
 
 -- The commonest check, at a third of the cost since it makes no table: every limit is GCRA under the interval that its
 -- counter has, and allows. It answers with the new cells, and core works the waits out from those. For anything else it
 -- writes nothing and returns nil.
-local PACED, debts, cells = '\10', { 0 }, { '' }
+local debts, cells = { 0 }, { '' }
 local function pace(request, first)
-  local _, action, count, from, till, _, place = unpack(HEADER, request)
+  local count, action, from, till, _, place = unpack(HEADER, request)
   if action ~= CHECK or count == 0 or clock < from or clock >= till then return nil end
   for index = 1, count do
     local kind, _, burst, interval, _, cost = unpack(DEMAND, request, place + (index - 1) * DEMAND_BYTES)
@@ -30,7 +30,7 @@ local function pace(request, first)
     debt = debt + cost * interval
     debts[index], cells[index] = debt, pack(COUNTER, VERSION, clock, generation, GCRA, debt, interval)
   end
-  local reply = PACED
+  local reply = string.char(PACED)
   for index = 1, count do
     save(KEYS[first + index], cells[index], clock + debts[index] / 1000)
     reply = reply .. cells[index]

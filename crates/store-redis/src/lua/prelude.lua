@@ -1,15 +1,16 @@
 -- A port of catraca-core, which the differential tests hold to it field for field. Numbers are doubles, and core keeps
 -- every one below 2^53. A script that fails keeps its writes, so each operation reads and decides before it writes.
 --
--- ARGV[1] holds the settings, and each later argument one operation, as wire.rs packs them.
+-- ARGV[1] holds the settings, and each later argument one operation, as request.rs packs them.
 
 local spread, pack, unpack, call = unpack, struct.pack, struct.unpack, redis.call
 local ceil, floor, min, max, sub = math.ceil, math.floor, math.min, math.max, string.sub
 
 local DECIDED, OUTSIDE, ADJUSTED, CLAIM, SETTLED, STATE, CORRUPT, NEWER, EVICTING, FAILED = 0, 1, 2, 3, 4, 5, 6, 7, 8, 9
+local PACED, LARGE, PUT_OFF = 10, 11, 12
 local VERSION = 1
 
-local clock, may_evict = unpack('<dB', ARGV[1])
+local clock, largest_cell, may_evict = unpack('<ddB', ARGV[1])
 -- Expiry is a field of each cell. A TTL only frees the space, and under an injected clock it must not come first.
 local shortest_ttl = 86400
 if clock < 0 then
@@ -17,21 +18,8 @@ if clock < 0 then
   clock, shortest_ttl = time[1] * 1000000 + time[2], 1
 end
 
--- One command reads every key. Each value serves once, since the reader may write. MGET gives nothing for a key of
--- another type, so what it did not find is asked for again.
-local fetched, ttls
-if #KEYS > 2 then
-  fetched, ttls = {}, {}
-  local values = call('MGET', spread(KEYS))
-  for index = 1, #values do fetched[KEYS[index]] = values[index] end
-end
-local function get(key)
-  local bytes = fetched and fetched[key]
-  if not bytes then return call('GET', key) end
-  fetched[key] = false
-  return bytes
-end
-
+-- The text of each TTL, in a batch that is large enough to repeat some.
+local ttls = #KEYS > 2 and {}
 local function save(key, bytes, expires)
   local seconds = (expires - clock) / 1000000 + 2
   seconds = seconds - seconds % 1

@@ -1,0 +1,80 @@
+//! The task that keeps the routes true through failovers and resharding.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca::__node::runtime_stopped;
+use catraca::StoreError;
+use tokio::time::{sleep, timeout};
+
+use crate::cluster::Cluster;
+use crate::dialer::{Address, Dialer};
+use crate::routes::{Routes, Shard};
+use crate::sentinel::Sentinels;
+use crate::url::Deployment;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const USUAL_PAUSE: Duration = Duration::from_millis(500);
+
+pub(crate) struct Discovery {
+    source: Source,
+    routes: Arc<Routes>,
+}
+
+enum Source {
+    Fixed(Address),
+    Cluster(Box<Cluster>),
+    Sentinels(Box<Sentinels>),
+}
+
+impl Discovery {
+    pub fn new(deployment: Deployment, dialer: Dialer, routes: Arc<Routes>) -> Self {
+        let source = match deployment {
+            Deployment::Single(address) => Source::Fixed(address),
+            Deployment::Cluster(seeds) => Source::Cluster(Box::new(Cluster::new(dialer, seeds))),
+            Deployment::Sentinel(sentinels) => Source::Sentinels(sentinels),
+        };
+        Self { source, routes }
+    }
+
+    pub async fn look_up(&mut self) -> Result<(), StoreError> {
+        let shards = match &mut self.source {
+            Source::Fixed(address) => Ok(vec![Shard::whole(address.clone())]),
+            Source::Cluster(cluster) => cluster.shards().await,
+            Source::Sentinels(sentinels) => {
+                let primary = sentinels.primary().await;
+                primary.map(|primary| vec![Shard::whole(primary)])
+            }
+        };
+        shards
+            .and_then(|shards| self.routes.replace(&shards))
+            .inspect_err(|error| self.routes.look_up_failed(error.clone()))
+    }
+
+    /// A node of a cluster redirects calls that are no longer its own. A primary that the sentinels have replaced goes
+    /// on taking writes for seconds, so they are asked even while all seems well.
+    pub async fn run(mut self) {
+        let always_asks = match self.source {
+            Source::Fixed(_) => return,
+            Source::Cluster(_) => false,
+            Source::Sentinels(_) => true,
+        };
+        loop {
+            sleep(SHORTEST_PAUSE).await;
+            let doubted = timeout(USUAL_PAUSE, self.routes.doubts.notified())
+                .await
+                .is_ok();
+            if doubted || always_asks || self.routes.are_in_doubt() {
+                // Calls hear of a failure if they have no routes to go on with.
+                let _ = self.look_up().await;
+            }
+        }
+    }
+}
+
+/// Without this task, a store that has no routes yet would look down for ever.
+impl Drop for Discovery {
+    fn drop(&mut self) {
+        self.routes.look_up_failed(runtime_stopped());
+    }
+}

@@ -1,0 +1,137 @@
+//! Takes an operation in one slot to its node, and follows a cluster's redirections.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use catraca::__node::Patience;
+use catraca::{StoreError, StoreErrorKind};
+use catraca_core::{BoundOp, Outcome};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
+
+use crate::dialer::Address;
+use crate::error::{cause, is_from_replica};
+use crate::request::slot_of;
+use crate::routes::Routes;
+use crate::server::Job;
+
+const PAUSE: Duration = Duration::from_millis(20);
+/// A cluster says that it is down while it elects a primary. Only if that lasts do its working nodes count as down.
+const LONGEST_ELECTION: Duration = Duration::from_secs(5);
+
+pub(crate) struct Router {
+    routes: Arc<Routes>,
+    /// Spares each call that works the lock below.
+    cluster_is_down: AtomicBool,
+    cluster_down_since: Mutex<Instant>,
+}
+
+impl Router {
+    pub fn new(routes: Arc<Routes>) -> Self {
+        Self {
+            routes,
+            cluster_is_down: AtomicBool::new(false),
+            cluster_down_since: Mutex::new(Instant::now()),
+        }
+    }
+
+    /// For a deployment with one primary.
+    pub async fn call_primary(
+        &self,
+        op: BoundOp,
+        patience: Patience,
+    ) -> Result<Outcome, StoreError> {
+        let node = self.routes.node_of(0)?;
+        let result = node.call(Job::new(op), patience).await;
+        result.inspect_err(|error| self.doubt_routes_after(error))
+    }
+
+    /// For a cluster. All of `op`'s keys are in one slot.
+    pub async fn call_slot(&self, op: &BoundOp, patience: Patience) -> Result<Outcome, StoreError> {
+        let slot = op.groups().first().map_or(0, |group| slot_of(*group));
+        let mut node = self.routes.node_of(slot)?;
+        let mut was_sent_on = false;
+        let mut asking = false;
+        loop {
+            let job = Job::new(op.clone()).asking(asking);
+            let error = match node.call(job, patience).await {
+                Ok(outcome) => {
+                    if self.cluster_is_down.load(Relaxed) {
+                        self.cluster_is_down.store(false, Relaxed);
+                    }
+                    return Ok(outcome);
+                }
+                Err(error) => error,
+            };
+
+            let code = cause(&error)
+                .and_then(|cause| cause.code())
+                .unwrap_or_default();
+            asking = code == "ASK";
+            match code {
+                "MOVED" | "ASK" => {
+                    // Two nodes may point at each other for a moment.
+                    if std::mem::replace(&mut was_sent_on, true) && !asking {
+                        pause(patience, "the Redis Cluster is moving this slot").await?;
+                    }
+                    node = self
+                        .routes
+                        .node_at(&self.redirection(&error, &node.driver().address))?;
+                }
+                "TRYAGAIN" => {
+                    pause(patience, "the Redis Cluster is moving this slot").await?;
+                    node = self.routes.node_of(slot)?;
+                }
+                "CLUSTERDOWN" => {
+                    self.note_cluster_down()?;
+                    pause(patience, "the Redis Cluster is electing a primary").await?;
+                    node = self.routes.node_of(slot)?;
+                }
+                _ => {
+                    self.doubt_routes_after(&error);
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    /// Where `error`, which came from the node at `from`, sends the call.
+    fn redirection(&self, error: &StoreError, from: &Address) -> Address {
+        self.routes.doubts.notify_one();
+        let target = cause(error).and_then(|cause| cause.redirect_node());
+        let target = target.and_then(|(address, _slot)| address.rsplit_once(':'));
+        let (host, port) = target.unwrap_or_default();
+        let host = if host.is_empty() { &from.host } else { host };
+        Address::new(host, port.parse().unwrap_or(from.port))
+    }
+
+    fn note_cluster_down(&self) -> Result<(), StoreError> {
+        self.routes.doubts.notify_one();
+        let mut since = self.cluster_down_since.lock();
+        if !self.cluster_is_down.swap(true, Relaxed) {
+            *since = Instant::now();
+        }
+        if since.elapsed() < LONGEST_ELECTION {
+            return Ok(());
+        }
+        let message = "the Redis Cluster is down: with `cluster-require-full-coverage no`, its working nodes would serve";
+        Err(StoreError::new(StoreErrorKind::Unavailable, message).confirmed())
+    }
+
+    fn doubt_routes_after(&self, error: &StoreError) {
+        if error.kind().is_outage() || is_from_replica(error) {
+            self.routes.doubts.notify_one();
+        }
+    }
+}
+
+/// Fails with `why` if no time is left for another try.
+async fn pause(patience: Patience, why: &str) -> Result<(), StoreError> {
+    let until = Instant::now() + PAUSE;
+    if until + PAUSE >= patience.deadline {
+        return Err(StoreError::new(StoreErrorKind::Overloaded, why));
+    }
+    sleep_until(until).await;
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! Which node holds each slot. A single server, and the primary of a Sentinel service, hold them all.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use catraca::__node::{Node, runtime_stopped};
+use catraca::StoreError;
+use parking_lot::RwLock;
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+
+use crate::dialer::{Address, Dialer};
+use crate::script::Settings;
+use crate::server::Server;
+
+pub(crate) const SLOTS: u16 = 16_384;
+
+type SharedNode = Arc<Node<Server>>;
+
+pub(crate) struct Shard {
+    pub slots: RangeInclusive<u16>,
+    pub primary: Address,
+}
+
+impl Shard {
+    pub fn whole(primary: Address) -> Self {
+        Self {
+            slots: 0..=SLOTS - 1,
+            primary,
+        }
+    }
+}
+
+pub(crate) struct Routes {
+    table: RwLock<Table>,
+    /// Asks for the routes to be looked up again.
+    pub doubts: Notify,
+    dialer: Dialer,
+    settings: Settings,
+    /// Nodes run where the store was opened, since a caller's runtime may be a worker's that ends sooner.
+    runtime: Handle,
+}
+
+struct Table {
+    /// Each shard's last slot, in order. Until a look-up has worked, it is the reason why none has.
+    shards: Result<Vec<(u16, SharedNode)>, StoreError>,
+    nodes: HashMap<Address, SharedNode>,
+}
+
+impl Routes {
+    pub fn new(dialer: Dialer, settings: Settings) -> Self {
+        let table = Table {
+            shards: Err(runtime_stopped()),
+            nodes: HashMap::new(),
+        };
+        Self {
+            table: RwLock::new(table),
+            doubts: Notify::new(),
+            dialer,
+            settings,
+            runtime: Handle::current(),
+        }
+    }
+
+    /// A slot that nobody holds goes to a neighbour, which says so.
+    pub fn node_of(&self, slot: u16) -> Result<SharedNode, StoreError> {
+        let table = self.table.read();
+        let shards = table.shards.as_ref().map_err(StoreError::clone)?;
+        let place = shards.partition_point(|(last, _)| *last < slot);
+        Ok(shards[place.min(shards.len() - 1)].1.clone())
+    }
+
+    /// Starts the node if it is new.
+    pub fn node_at(&self, address: &Address) -> Result<SharedNode, StoreError> {
+        let mut table = self.table.write();
+        if let Some(node) = table.nodes.get(address) {
+            return Ok(node.clone());
+        }
+        let _entered = self.runtime.enter();
+        let server = Server::new(self.dialer.clone(), address.clone(), self.settings.clone());
+        let node = Arc::new(Node::start(Arc::new(server), None)?);
+        table.nodes.insert(address.clone(), node.clone());
+        Ok(node)
+    }
+
+    pub fn nodes(&self) -> Vec<SharedNode> {
+        self.table.read().nodes.values().cloned().collect()
+    }
+
+    /// Whether a look-up might find something better.
+    pub fn are_in_doubt(&self) -> bool {
+        let table = self.table.read();
+        table.shards.is_err() || table.nodes.values().any(|node| node.is_down())
+    }
+
+    /// Takes at least one shard. A node that holds none ends with its last call.
+    pub fn replace(&self, shards: &[Shard]) -> Result<(), StoreError> {
+        let mut routes = Vec::new();
+        for shard in shards {
+            routes.push((*shard.slots.end(), self.node_at(&shard.primary)?));
+        }
+        routes.sort_by_key(|(last, _)| *last);
+
+        let mut table = self.table.write();
+        table
+            .nodes
+            .retain(|address, _| shards.iter().any(|shard| shard.primary == *address));
+        table.shards = Ok(routes);
+        Ok(())
+    }
+
+    /// Routes that are known stay in use: the primaries may be well though nobody can be asked.
+    pub fn look_up_failed(&self, error: StoreError) {
+        if let Err(reason) = &mut self.table.write().shards {
+            *reason = error.confirmed();
+        }
+    }
+}

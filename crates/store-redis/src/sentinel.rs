@@ -1,0 +1,134 @@
+//! Asking the sentinels which server is the primary.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use catraca::StoreError;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::RedisResult;
+use redis::aio::MultiplexedConnection;
+use tokio::time::{Instant, timeout_at};
+
+use crate::dialer::{Address, Dialer};
+use crate::error::{classify, in_time, misconfigured, most_telling};
+
+/// How long the other sentinels may take once one has answered. One of them may know of a later failover.
+const STRAGGLERS: Duration = Duration::from_millis(200);
+
+pub(crate) struct Sentinels {
+    addresses: Vec<Address>,
+    service: String,
+    /// Many sentinels have no password though their servers do, and they refuse one that is offered.
+    without_login: Dialer,
+    with_login: Dialer,
+    connections: HashMap<Address, MultiplexedConnection>,
+}
+
+/// What one sentinel says.
+struct Opinion {
+    primary: Address,
+    /// Counts the failovers.
+    epoch: u64,
+}
+
+impl Sentinels {
+    pub fn new(
+        addresses: Vec<Address>,
+        service: String,
+        without_login: Dialer,
+        with_login: Dialer,
+    ) -> Self {
+        Self {
+            addresses,
+            service,
+            without_login,
+            with_login,
+            connections: HashMap::new(),
+        }
+    }
+
+    pub async fn primary(&mut self) -> Result<Address, StoreError> {
+        // Only a connection that answers is kept.
+        let mut open = std::mem::take(&mut self.connections);
+        let mut answered = HashMap::new();
+        let mut opinions = Vec::new();
+        let mut errors = Vec::new();
+
+        let mut questions: FuturesUnordered<_> = self
+            .addresses
+            .iter()
+            .map(|address| in_time(self.ask(address, open.remove(address))))
+            .collect();
+        let mut until = None;
+        loop {
+            let answer = match until {
+                Some(until) => timeout_at(until, questions.next())
+                    .await
+                    .unwrap_or_default(),
+                None => questions.next().await,
+            };
+            match answer {
+                Some(Ok((address, connection, opinion))) => {
+                    answered.insert(address, connection);
+                    opinions.push(opinion);
+                    until.get_or_insert(Instant::now() + STRAGGLERS);
+                }
+                Some(Err(error)) => errors.push(error),
+                None => break,
+            }
+        }
+        drop(questions);
+
+        self.connections = answered;
+        let latest = opinions.into_iter().max_by_key(|opinion| opinion.epoch);
+        latest
+            .map(|opinion| opinion.primary)
+            .ok_or_else(|| most_telling(errors))
+    }
+
+    async fn ask(
+        &self,
+        address: &Address,
+        open: Option<MultiplexedConnection>,
+    ) -> Result<(Address, MultiplexedConnection, Opinion), StoreError> {
+        let mut connection = match open {
+            Some(connection) => connection,
+            None => self
+                .without_login
+                .connect(address)
+                .await
+                .map_err(classify)?,
+        };
+        let mut opinion = self.opinion(&mut connection).await;
+        if matches!(&opinion, Err(error) if matches!(error.code(), Some("NOAUTH" | "NOPERM"))) {
+            connection = self.with_login.connect(address).await.map_err(classify)?;
+            opinion = self.opinion(&mut connection).await;
+        }
+        let opinion = opinion.map_err(classify)?.ok_or_else(|| {
+            misconfigured("the sentinels watch no service of the name that ends the Redis URL")
+        })?;
+        Ok((address.clone(), connection, opinion))
+    }
+
+    async fn opinion(
+        &self,
+        connection: &mut MultiplexedConnection,
+    ) -> RedisResult<Option<Opinion>> {
+        let question = |name| redis::cmd("SENTINEL").arg(name).arg(&self.service).clone();
+        let primary: Option<(String, u16)> = question("GET-MASTER-ADDR-BY-NAME")
+            .query_async(connection)
+            .await?;
+        let Some((host, port)) = primary else {
+            return Ok(None);
+        };
+        let facts: HashMap<String, String> = question("MASTER").query_async(connection).await?;
+        let epoch = facts
+            .get("config-epoch")
+            .and_then(|epoch| epoch.parse().ok());
+        Ok(Some(Opinion {
+            primary: Address::new(&host, port),
+            epoch: epoch.unwrap_or_default(),
+        }))
+    }
+}

@@ -1,0 +1,249 @@
+//! One Redis server, as a node's driver. A batch is one pipeline, with a script call for each kind of operation and,
+//! on a cluster, for each slot.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use catraca::__node::{Answer, Batch, Driver, Round, Workers};
+use catraca::StoreError;
+use catraca_core::BoundOp;
+use redis::aio::MultiplexedConnection;
+use redis::{ErrorKind, RedisError, ServerErrorKind, Value};
+
+use crate::dialer::{Address, Dialer};
+use crate::error::{classify, from_script, in_time, is_from_replica, is_full};
+use crate::reply::{NOT_THE_SCRIPTS, read_answer};
+use crate::request::Request;
+use crate::script::{Script, Settings};
+
+#[derive(Debug)]
+pub(crate) struct Job {
+    op: BoundOp,
+    request: Request,
+    /// Its slot is on the way to this node, which serves it only when asked to.
+    asking: bool,
+}
+
+impl Job {
+    pub fn new(op: BoundOp) -> Self {
+        Self {
+            request: Request::of(&op),
+            op,
+            asking: false,
+        }
+    }
+
+    pub fn asking(self, asking: bool) -> Self {
+        Self { asking, ..self }
+    }
+}
+
+impl AsRef<BoundOp> for Job {
+    fn as_ref(&self) -> &BoundOp {
+        &self.op
+    }
+}
+
+pub(crate) struct Server {
+    dialer: Dialer,
+    pub address: Address,
+    settings: Settings,
+}
+
+/// One call of a script, for the jobs at these places in the batch.
+struct ScriptCall {
+    script: Script,
+    places: Vec<usize>,
+    /// Sends the script itself, which a server forgets when it restarts.
+    with_source: bool,
+}
+
+impl Server {
+    pub fn new(dialer: Dialer, address: Address, settings: Settings) -> Self {
+        Self {
+            dialer,
+            address,
+            settings,
+        }
+    }
+
+    /// Proves that the user may do all that the scripts do, and that the server is of the kind that the URL says.
+    pub async fn check_rights(&self) -> Result<(), StoreError> {
+        let mut command = redis::cmd("EVAL");
+        command.arg(include_str!("lua/rights.lua"));
+        if self.settings.is_cluster {
+            command.arg(0);
+        } else {
+            // A server that enforces slots refuses these two together.
+            command.arg(2).arg("catraca:{0000}").arg("catraca:{0001}");
+        }
+        let missing: Vec<String> = in_time(async {
+            let mut connection = self.connect().await?;
+            command.query_async(&mut connection).await.map_err(classify)
+        })
+        .await?;
+        if missing.is_empty() {
+            return Ok(());
+        }
+        Err(from_script(&format!(
+            "the user lacks permissions on `catraca:*`: add {} to its ACL",
+            missing.join(" ")
+        )))
+    }
+
+    fn script_calls(&self, jobs: &[Arc<Job>]) -> Vec<ScriptCall> {
+        let mut calls = BTreeMap::<_, Vec<usize>>::new();
+        for (place, job) in jobs.iter().enumerate() {
+            let group = job.op.groups().first().filter(|_| self.settings.is_cluster);
+            // While a slot moves, each key may be on either node, so such a job shares its call with no other.
+            let alone = job.asking.then_some(place);
+            calls
+                .entry((job.request.script, group, alone))
+                .or_default()
+                .push(place);
+        }
+        let calls = calls.into_iter().map(|((script, ..), places)| ScriptCall {
+            script,
+            places,
+            with_source: false,
+        });
+        calls.collect()
+    }
+
+    /// Returns a reply for each call.
+    async fn send(
+        &self,
+        connection: &mut MultiplexedConnection,
+        calls: &[ScriptCall],
+        jobs: &[Arc<Job>],
+        largest_cell: usize,
+    ) -> Result<Vec<Value>, StoreError> {
+        let settings = self.settings.encode(largest_cell);
+        let mut pipeline = redis::pipe();
+        let mut is_script_call = Vec::new();
+        for call in calls {
+            if jobs[call.places[0]].asking {
+                pipeline.cmd("ASKING");
+                is_script_call.push(false);
+            }
+            let requests = call.places.iter().map(|place| &jobs[*place].request);
+            pipeline.add_command(call.script.command(call.with_source, &settings, requests));
+            is_script_call.push(true);
+        }
+        let replies = connection
+            .send_packed_commands(&pipeline, 0, is_script_call.len())
+            .await
+            .map_err(|error| classify(error).with_possible_write())?;
+        let replies = replies.into_iter().zip(is_script_call);
+        Ok(replies
+            .filter_map(|(reply, wanted)| wanted.then_some(reply))
+            .collect())
+    }
+}
+
+impl Driver for Server {
+    type Job = Job;
+    type Connection = MultiplexedConnection;
+    type Probe = MultiplexedConnection;
+
+    const WORKERS: Workers = Workers {
+        checks: 8,
+        keys: 4,
+        large: 2,
+        batch_before_sharing: 32,
+        take_turns: false,
+    };
+
+    async fn connect(&self) -> Result<MultiplexedConnection, StoreError> {
+        self.dialer.connect(&self.address).await.map_err(classify)
+    }
+
+    async fn run(
+        &self,
+        connection: &mut MultiplexedConnection,
+        batch: &mut Batch<Job>,
+    ) -> Result<Round, StoreError> {
+        let jobs = batch.jobs();
+        let mut round = Round::Served;
+        let mut calls = self.script_calls(&jobs);
+        while !calls.is_empty() {
+            let replies = self
+                .send(connection, &calls, &jobs, batch.largest_cell())
+                .await?;
+            for (call, reply) in std::mem::take(&mut calls).into_iter().zip(replies) {
+                let replies = split_reply(reply, call.places.len());
+                if matches!(&replies, Err(error) if is_unknown_script(error)) && !call.with_source {
+                    calls.push(ScriptCall {
+                        with_source: true,
+                        ..call
+                    });
+                    continue;
+                }
+                let replies = replies.map_err(classify);
+
+                let mut refused_as_full = Vec::new();
+                for (index, place) in call.places.into_iter().enumerate() {
+                    let answer = match &replies {
+                        Ok(replies) => read_answer(&jobs[place].op, &replies[index]),
+                        Err(error) => Some(Answer::Done(Err(error.clone()))),
+                    };
+                    if let Some(Answer::Done(Err(error))) = &answer {
+                        if is_full(error) && call.script == Script::Counters {
+                            refused_as_full.push(place);
+                            continue;
+                        }
+                        if is_from_replica(error) {
+                            round = Round::ReadOnly;
+                        }
+                    }
+                    if let Some(answer) = answer {
+                        batch.answer(place, answer);
+                    }
+                }
+                if !refused_as_full.is_empty() {
+                    calls.push(ScriptCall {
+                        script: Script::ExistingCounters,
+                        places: refused_as_full,
+                        with_source: false,
+                    });
+                }
+            }
+        }
+        Ok(round)
+    }
+
+    async fn connect_probe(&self) -> Result<MultiplexedConnection, StoreError> {
+        self.connect().await
+    }
+
+    /// A script, since a server that is loading or paused still answers simpler commands.
+    async fn probe(&self, probe: &mut MultiplexedConnection) -> Result<(), StoreError> {
+        let mut command = redis::cmd("EVAL");
+        command
+            .arg("return 1")
+            .arg(0)
+            .exec_async(probe)
+            .await
+            .map_err(classify)
+    }
+}
+
+impl std::fmt::Debug for Server {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Server").field(&self.address).finish()
+    }
+}
+
+/// A script answers with one string for each of its `count` operations.
+fn split_reply(reply: Value, count: usize) -> Result<Vec<Vec<u8>>, RedisError> {
+    let replies: Vec<Vec<u8>> = redis::from_redis_value(reply.extract_error()?)?;
+    if replies.len() == count {
+        Ok(replies)
+    } else {
+        Err((ErrorKind::UnexpectedReturnType, NOT_THE_SCRIPTS).into())
+    }
+}
+
+fn is_unknown_script(error: &RedisError) -> bool {
+    error.kind() == ErrorKind::Server(ServerErrorKind::NoScript)
+}
