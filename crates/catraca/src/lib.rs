@@ -24,7 +24,6 @@
 //!
 //! The features `tracing` and `metrics` add ready [`Observer`]s.
 
-mod batch;
 mod error;
 mod idempotency;
 mod limiter;
@@ -50,7 +49,6 @@ pub use observer::{Event, EventKind, Observer};
 /// What Catraca's own crates share. It is not part of the API, and changes in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::batch::{Answer, Backend, Batcher, Loaded, Round, SWEEP_ROWS, Swept};
     pub use crate::idempotency::{Mark, Terms};
     pub use crate::limiter::{MAX_LIMITS, MAX_SUBJECT_BYTES};
     pub use crate::observer::{Attributes, Observers};
