@@ -124,7 +124,7 @@ impl Server {
 
     async fn send_guesses(&self, connection: &mut Connection, sql: &str) -> sqlx::Result<Verdict> {
         let sent = Instant::now();
-        let mut rows = connection.run(sql.trim_end()).await?;
+        let mut rows = connection.run(sql).await?;
         let mut verdict = Verdict {
             now: self.clock.observe(take_time(&mut rows)?, sent),
             unwritten: HashMap::new(),

@@ -29,6 +29,7 @@ pub(crate) fn without_comments(sql: &str) -> String {
         text.push_str(line);
         text.push(' ');
     }
+    text.truncate(text.trim_end().len());
     text
 }
 
