@@ -28,7 +28,9 @@ macro_rules! __with_cases {
                 calendar_days_of_23_and_25_hours_have_one_quota_each
                 calendar_month_ends_after_31_january
                 idle_key_has_its_burst_and_no_more
-                clock_that_steps_back_grants_nothing;
+                clock_that_steps_back_grants_nothing
+                counter_from_a_wrong_clock_comes_back_with_its_usage
+                reset_brings_a_counter_back_to_the_clock;
             checks:
                 advertised_wait_is_exact_and_retrying_does_not_lengthen_it
                 refused_check_spends_no_other_limit

@@ -251,7 +251,7 @@ impl CounterAction {
         counters: &mut [Option<Counter>],
         now: Timestamp,
     ) -> (Reply, SmallVec<[bool; 16]>) {
-        let (valid, spend, now) = match self {
+        let (valid, spend, as_of) = match self {
             Self::Check { valid } => (valid, true, now),
             Self::Peek { valid, as_of } => (valid, false, now.max(*as_of)),
             Self::Reset => {
@@ -271,16 +271,18 @@ impl CounterAction {
                 return (Reply::Adjusted, changed.collect());
             }
         };
-        if !valid.contains(now) {
-            return (Reply::Outside(now), SmallVec::new());
+        if !valid.contains(as_of) {
+            return (Reply::Outside(as_of), SmallVec::new());
+        }
+        let mut changed = SmallVec::<[bool; 16]>::new();
+        for (counter, demand) in counters.iter_mut().zip(demands) {
+            changed.push(Counter::heal(counter, demand.rate, now));
         }
         let mut decision = Decision::empty();
-        check(demands, counters, spend, now, &mut decision);
-        let changed = decision
-            .limits()
-            .iter()
-            .map(|limit| limit.stamp().is_some())
-            .collect();
+        check(demands, counters, spend, as_of, &mut decision);
+        for (changed, limit) in changed.iter_mut().zip(decision.limits()) {
+            *changed |= limit.stamp().is_some();
+        }
         (Reply::Decided(decision), changed)
     }
 }

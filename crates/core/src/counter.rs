@@ -12,10 +12,13 @@ use crate::level::{LazyLevel, Level};
 use crate::rate::{MAX_LIMIT, Rate};
 use crate::sliding_window::Log;
 
+/// A counter that is further ahead of the clock than this, in microseconds, was charged while the clock was wrong.
+const MAX_LEAD: u64 = 86_400_000_000;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[doc(hidden)]
 pub struct Counter {
-    /// The latest charge. The counter's time never runs back from here.
+    /// The latest charge. The counter's time runs back from here only when it is [healed](Self::heal) or reset.
     at: u64,
     /// Changes whenever earlier receipts become void.
     generation: u32,
@@ -300,8 +303,41 @@ impl Counter {
             return false;
         };
         counter.clear();
-        counter.generation = counter.generation.wrapping_add(1);
+        counter.move_back(now.0.min(counter.at));
         true
+    }
+
+    #[inline]
+    pub fn is_from_the_future(&self, now: Timestamp) -> bool {
+        self.at > now.0 + MAX_LEAD
+    }
+
+    /// Brings a counter back from the future, with its usage. Returns whether it needs saving, which it does even after
+    /// a refusal: otherwise it would be brought back again and again, and never expire.
+    pub fn heal(slot: &mut Option<Self>, rate: Rate, now: Timestamp) -> bool {
+        let Some(counter) = slot
+            .as_mut()
+            .filter(|counter| counter.is_from_the_future(now))
+        else {
+            return false;
+        };
+        counter.move_back(now.0);
+        if let (Usage::Fixed(fixed), Some((_, end))) = (&mut counter.usage, bounds(rate, now.0)) {
+            fixed.end = end;
+        }
+        true
+    }
+
+    /// Shifts all its times so that its latest charge was `at`, and voids its receipts.
+    fn move_back(&mut self, at: u64) {
+        let shift = self.at - at;
+        match &mut self.usage {
+            Usage::Sliding(log) => log.move_back(shift),
+            Usage::Gcra(_) => {}
+            Usage::Fixed(fixed) => fixed.end -= shift,
+        }
+        self.at = at;
+        self.generation = self.generation.wrapping_add(1);
     }
 
     #[inline]

@@ -154,6 +154,15 @@ impl Log {
         }
     }
 
+    pub fn move_back(&mut self, shift: u64) {
+        let earlier = |hit: Hit| Hit {
+            at: hit.at.saturating_sub(shift),
+            cost: hit.cost,
+        };
+        let hits: Unpacked = self.hits.iter().map(earlier).collect();
+        self.hits.replace(&hits, 0);
+    }
+
     pub fn clear(&mut self) {
         self.hits.clear();
         self.total = 0;

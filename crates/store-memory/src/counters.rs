@@ -60,6 +60,7 @@ impl Counters {
         let hash = self.keys.hash(&key);
         let mut shard = self.shards[self.shard_of(hash)].lock();
         match shard.get(hash, &key) {
+            Some(Some(counter)) if counter.is_from_the_future(now) => return None,
             Some(counter) => check_one(&ask.demand, counter, now, status),
             None => return self.check_new(&mut shard, ask, clock, status),
         }

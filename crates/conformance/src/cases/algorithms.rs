@@ -132,3 +132,41 @@ pub async fn clock_that_steps_back_grants_nothing(rig: Rig) {
         assert_eq!(rig.admitted(api.of("a"), 4).await, 3, "{}", api.name());
     }
 }
+
+pub async fn counter_from_a_wrong_clock_comes_back_with_its_usage(rig: Rig) {
+    let year = secs(365 * 86_400);
+    // A subject with room left, and one whose refusals alone must bring its counter back.
+    for (subject, spent) in [("some", 1), ("all", 3)] {
+        for api in each_algorithm(3) {
+            let both = [api.of(subject), api.of(()).cost(0)];
+            rig.clock.advance(year + secs(50));
+            assert_eq!(rig.admitted(api.of(subject), spent).await, spent);
+            rig.clock.rewind(year + secs(50));
+
+            let wait = rig.check(both).await.retry_after().unwrap_or_default();
+            assert!(wait <= secs(60), "{}: {wait:?}", api.name());
+            let left = 2u32.saturating_sub(spent);
+            assert_eq!(
+                rig.admitted(api.of(subject), 4).await,
+                left,
+                "{}",
+                api.name()
+            );
+            rig.clock.advance(secs(60));
+            assert_eq!(rig.admitted(api.of(subject), 4).await, 3, "{}", api.name());
+        }
+    }
+}
+
+pub async fn reset_brings_a_counter_back_to_the_clock(rig: Rig) {
+    for api in each_algorithm(3) {
+        rig.clock.advance(secs(3600));
+        assert_eq!(rig.admitted(api.of("a"), 1).await, 1);
+        rig.clock.rewind(secs(3600));
+        rig.limiter.reset(api.of("a")).await.unwrap();
+        for _ in 0..2 {
+            assert_eq!(rig.admitted(api.of("a"), 4).await, 3, "{}", api.name());
+            rig.clock.advance(secs(60));
+        }
+    }
+}

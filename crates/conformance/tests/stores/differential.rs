@@ -66,7 +66,8 @@ fn counter_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
             4 => (0..4usize).prop_map(Step::Refund),
             1 => prop_oneof![Just(Step::Reset), Just(Step::Outside)],
         ];
-        vec((pause(), step), 60)
+        let days_back = -200_000_000_000..-80_000_000_000i64;
+        vec((prop_oneof![40 => pause(), 1 => days_back], step), 60)
     })
 }
 

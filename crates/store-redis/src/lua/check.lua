@@ -8,6 +8,7 @@ local function decide(demands, spend, time)
   local allowed = spend
   for _, d in ipairs(demands) do
     local c = d.counter
+    d.healed = heal(c, d) and c
     if c and expiry(c) <= time then c = nil end
     if d.kind == FIXED then d.x, d.y = time - time % d.x, time - time % d.x + d.x end
     if d.kind == CALENDAR then d.kind = FIXED end
@@ -44,7 +45,7 @@ return function(request, first)
     if fault and not (action == RESET and fault == CORRUPT) then return string.char(fault) end
     -- Every field is named at once, so that the table never grows.
     demands[index] = { kind = kind, shadow = shadow == 1, limit = limit, x = x, y = y, cost = cost, counter = counter,
-      fault = fault, expires = false, now = 0, used = 0, mark = 0, fits = false, changed = false }
+      fault = fault, expires = false, now = 0, used = 0, mark = 0, fits = false, changed = false, healed = false }
   end
   if time < from or time >= till then return pack('<Bd', OUTSIDE, time) end
 
@@ -59,7 +60,11 @@ return function(request, first)
   end
   for index, d in ipairs(demands) do
     if d.fault then call('DEL', KEYS[first + index]) end
-    if d.changed then save_counter(KEYS[first + index], d.counter) end
+    if d.changed then
+      save_counter(KEYS[first + index], d.counter)
+    elseif d.healed then
+      save_counter(KEYS[first + index], d.healed)
+    end
   end
   return reply
 end

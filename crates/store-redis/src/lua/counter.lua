@@ -1,6 +1,8 @@
 -- One counter: counter.rs and the three algorithms. `a` and `b` are the window and total of a log, the debt and
 -- interval of GCRA, or the count and end of a fixed window. A log's hits stay packed, and are spliced.
 
+local MAX_LEAD = 86400000000
+
 local function decode_counter(bytes)
   if #bytes < 33 then return nil end
   local at, generation, kind, a, b = unpack('<I8I4I4I8I8', bytes, 2)
@@ -162,9 +164,29 @@ local function refund(c, charged_at, generation, cost)
   return true
 end
 
+-- Shifts all its times so that its latest charge was `at`, and voids its receipts.
+local function move_back(c, at)
+  local shift, hits = c.at - at, {}
+  for place = 1, #c.hits, HIT_BYTES do
+    local hit_at, cost = unpack(HIT, c.hits, place)
+    hits[#hits + 1] = pack(HIT, max(hit_at - shift, 0), cost)
+  end
+  if c.kind == FIXED then c.b = c.b - shift end
+  c.at, c.hits, c.generation = at, table.concat(hits), (c.generation + 1) % 2 ^ 32
+end
+
+-- Brings a counter back from the future, with its usage. Returns whether it needs saving.
+local function heal(c, d)
+  if not c or c.at <= clock + MAX_LEAD then return false end
+  move_back(c, clock)
+  if c.kind == FIXED and d.kind == FIXED then c.b = clock - clock % d.x + d.x end
+  if c.kind == FIXED and d.kind == CALENDAR then c.b = d.y end
+  return true
+end
+
 local function reset(c)
   if c.kind == SLIDING then c.b, c.hits = 0, '' else c.a = 0 end
-  c.generation = c.generation + 1
+  move_back(c, min(clock, c.at))
   return true
 end
 
