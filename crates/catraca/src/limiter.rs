@@ -17,7 +17,9 @@ pub use self::builder::LimiterBuilder;
 use self::check::Check;
 use self::counters::{Counters, Mode};
 pub use self::limit::{Charge, Limit, OnStoreFailure};
+use self::outage::{Decider, Deciders};
 pub use self::quota::Quota;
+use self::receipt::Item;
 pub use self::receipt::Receipt;
 use crate::observer::{Attributes, Observers};
 use crate::{Decision, Error, Event, EventKind, LimitStatus, Observer, Store, Timestamp, Verdict};
@@ -82,10 +84,7 @@ impl Limiter {
         charges: impl AsRef<[Charge<'a>]>,
     ) -> impl Future<Output = Result<Decision, Error>> {
         Check::new(self, charges, async |limiter: &Self, charges| {
-            limiter
-                .check_later(charges.as_ref(), None)
-                .await
-                .map(|(decision, _)| decision)
+            limiter.check_later(charges.as_ref(), None).await
         })
     }
 
@@ -131,7 +130,7 @@ impl Limiter {
         }
     }
 
-    /// Says whether the charges would fit, and what is left without them. It writes nothing.
+    /// Says whether the charges would fit, and what is left without them. It spends nothing.
     ///
     /// # Errors
     ///
@@ -172,42 +171,51 @@ impl Limiter {
     }
 
     /// With `peek`, also says where that leaves the receipt's limits.
-    async fn give_back(&self, receipt: &Receipt, peek: bool) -> Result<Decision, Error> {
-        let counters = if receipt.local {
-            self.0.fallback.as_ref()
-        } else {
-            Some(&self.0.counters)
-        };
-        let Some(counters) = counters.filter(|_| !receipt.items.is_empty()) else {
-            return Ok(Decision::empty());
-        };
-        let items = &receipt.items;
-        let parts: Vec<Vec<&str>> = items
-            .iter()
-            .map(|item| item.subject.iter().map(String::as_str).collect())
-            .collect();
-        let charges: Vec<_> = items
-            .iter()
-            .zip(&parts)
-            .map(|(item, parts)| item.limit.of(&parts[..]).cost(item.cost))
-            .collect();
-        let result = counters
-            .adjust(
-                &charges,
-                CounterAction::Refund(items.iter().map(|item| item.stamp).collect()),
-            )
-            .await;
-        if let Err(error) = &result {
-            self.0
-                .observers
-                .observe(&Event::new(EventKind::StoreFailed, None, None).with_error(error));
+    async fn give_back(
+        &self,
+        receipt: &Receipt,
+        peek: bool,
+    ) -> Result<Vec<(Limit, LimitStatus, Timestamp)>, Error> {
+        let stores = [
+            (Decider::Fallback, self.0.fallback.as_ref()),
+            (Decider::Store, Some(&self.0.counters)),
+        ];
+        let mut left = Vec::new();
+        for (decider, counters) in stores {
+            let items: Vec<&Item> = receipt
+                .items
+                .iter()
+                .filter(|item| item.decider == decider)
+                .collect();
+            let Some(counters) = counters.filter(|_| !items.is_empty()) else {
+                continue;
+            };
+            let subjects: Vec<Vec<&str>> = items
+                .iter()
+                .map(|item| item.subject.iter().map(String::as_str).collect())
+                .collect();
+            let charges: Vec<_> = items
+                .iter()
+                .zip(&subjects)
+                .map(|(item, subject)| item.limit.of(&subject[..]).cost(item.cost))
+                .collect();
+
+            let refund = CounterAction::Refund(items.iter().map(|item| item.stamp).collect());
+            counters
+                .adjust(&charges, refund)
+                .await
+                .inspect_err(|error| {
+                    let event = Event::new(EventKind::StoreFailed, None, None);
+                    self.0.observers.observe(&event.with_error(error));
+                })?;
+            if peek {
+                let decision = counters.decide(&charges, Mode::Peek).await?;
+                for (item, status) in items.iter().zip(decision.limits()) {
+                    left.push((item.limit.clone(), *status, decision.decided_at()));
+                }
+            }
         }
-        result?;
-        Ok(if peek {
-            counters.decide(&charges, Mode::Peek).await?
-        } else {
-            Decision::empty()
-        })
+        Ok(left)
     }
 }
 
@@ -266,26 +274,31 @@ impl Limiter {
         Some(decision)
     }
 
-    /// Also says whether the main store failed, so that any charge went to the fallback.
     pub async fn check_later(
         &self,
         charges: &[Charge<'_>],
         caller: Option<&dyn Attributes>,
-    ) -> Result<(Decision, bool), Error> {
-        let (decision, local) = match self
+    ) -> Result<Decision, Error> {
+        Ok(self.ask_stores(charges, caller).await?.0)
+    }
+
+    /// Also says who decided each limit, unless the store decided all.
+    async fn ask_stores(
+        &self,
+        charges: &[Charge<'_>],
+        caller: Option<&dyn Attributes>,
+    ) -> Result<(Decision, Deciders), Error> {
+        let (decision, deciders) = match self
             .0
             .counters
             .decide(validate(charges)?, Mode::Spend)
             .await
         {
-            Ok(decision) => (decision, false),
-            Err(error) => (
-                Box::pin(self.0.decide_without_store(charges, error, caller)).await?,
-                true,
-            ),
+            Ok(decision) => (decision, Deciders::new()),
+            Err(error) => Box::pin(self.0.decide_around(charges, error, caller)).await?,
         };
         self.report(charges, &decision, caller);
-        Ok((decision, local))
+        Ok((decision, deciders))
     }
 
     pub async fn check_for(
@@ -293,11 +306,11 @@ impl Limiter {
         charges: &[Charge<'_>],
         caller: Option<&dyn Attributes>,
     ) -> Result<(Decision, Receipt), Error> {
-        let (decision, local) = match self.check_now(charges, caller) {
-            Some(decision) => (decision, false),
-            None => Box::pin(self.check_later(charges, caller)).await?,
+        let (decision, deciders) = match self.check_now(charges, caller) {
+            Some(decision) => (decision, Deciders::new()),
+            None => Box::pin(self.ask_stores(charges, caller)).await?,
         };
-        let receipt = Receipt::new(charges, &decision, local);
+        let receipt = Receipt::new(charges, &decision, &deciders);
         Ok((decision, receipt))
     }
 
@@ -305,11 +318,7 @@ impl Limiter {
         &self,
         receipt: Receipt,
     ) -> Result<Vec<(Limit, LimitStatus, Timestamp)>, Error> {
-        let left = self.give_back(&receipt, true).await?;
-        let limits = receipt.items.into_iter().zip(left.limits());
-        Ok(limits
-            .map(|(item, status)| (item.limit, *status, left.decided_at()))
-            .collect())
+        self.give_back(&receipt, true).await
     }
 
     fn report(&self, charges: &[Charge<'_>], decision: &Decision, caller: Option<&dyn Attributes>) {

@@ -1,71 +1,141 @@
-//! What a check answers when its store fails.
+//! What a check answers when its store fails, or the nodes of some of its limits do.
 
 use catraca_core::__private::Level;
+use smallvec::SmallVec;
 
 use super::counters::Mode;
-use super::{Inner, OnStoreFailure};
+use super::{Inner, MAX_LIMITS, OnStoreFailure};
 use crate::observer::Attributes;
 use crate::{
     Charge, Clock, Decision, Error, Event, EventKind, LimitStatus, Observer, StoreError,
-    SystemClock, Verdict,
+    SystemClock, Timestamp, Verdict,
 };
 
+/// Who decides one limit of a check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Decider {
+    Store,
+    Fallback,
+    Nobody,
+}
+
+pub(super) type Deciders = SmallVec<[Decider; MAX_LIMITS]>;
+
 impl Inner {
-    pub(super) async fn decide_without_store(
+    /// Each limit that `error` cuts off does as it was told, and the others stay in force.
+    pub(super) async fn decide_around(
         &self,
         charges: &[Charge<'_>],
-        error: StoreError,
+        mut error: StoreError,
         caller: Option<&dyn Attributes>,
-    ) -> Result<Decision, Error> {
-        self.observers
-            .observe(&Event::new(EventKind::StoreFailed, None, caller).with_error(&error));
-        let closed = charges
-            .iter()
-            .any(|charge| charge.limit.failure_mode() == OnStoreFailure::Closed);
-        let enforced = charges.iter().any(|charge| !charge.limit.is_shadow());
-        if closed || enforced && !error.kind().is_outage() {
-            return Err(error.into());
-        }
-
-        let is_local = |charge: &Charge<'_>| {
-            matches!(charge.limit.failure_mode(), OnStoreFailure::Local { .. })
-        };
-        let local: Vec<_> = charges.iter().copied().filter(is_local).collect();
-        let decided = match &self.fallback {
-            _ if local.is_empty() => Decision::of(SystemClock.now(), []),
-            Some(fallback) => fallback.decide(&local, Mode::Spend).await?,
-            None => {
-                return Err(Error::invalid(
-                    "a limit falls back to a local store, but none was given: call `fallback`",
-                ));
+    ) -> Result<(Decision, Deciders), Error> {
+        let mut deciders = Deciders::from_elem(Decider::Store, charges.len());
+        let of_store = loop {
+            self.observers
+                .observe(&Event::new(EventKind::StoreFailed, None, caller).with_error(&error));
+            cut_off(&mut deciders, charges, &error)?;
+            let reachable = those_of(Decider::Store, &deciders, charges);
+            if reachable.is_empty() {
+                break Decision::of(SystemClock.now(), []);
+            }
+            // All or nothing: what the fallback will refuse must not be spent in the store.
+            let local = those_of(Decider::Fallback, &deciders, charges);
+            let mode = mode_after(&self.decide_locally(&local, Mode::Peek).await?);
+            match self.counters.decide(&reachable, mode).await {
+                Ok(decision) => break decision,
+                Err(another) => error = another,
             }
         };
+        let local = those_of(Decider::Fallback, &deciders, charges);
+        let of_fallback = self.decide_locally(&local, mode_after(&of_store)).await?;
 
-        let (now, mut decided) = (decided.decided_at(), decided.limits().iter().copied());
-        let limits = charges.iter().map(|charge| {
-            let status = if is_local(charge) {
-                decided.next()
-            } else {
-                None
-            };
-            let kind = if status.is_some() {
-                EventKind::FellBack
-            } else {
-                EventKind::FailedOpen
-            };
-            self.observers
-                .observe(&Event::new(kind, Some(charge.limit.name()), caller).with_error(&error));
-            status.unwrap_or_else(|| {
-                let demand = charge.ask(charge.limit.rate_at(now).0).demand;
-                // No store is needed to know that a cost is above the limit.
-                let verdict = if demand.cost > demand.rate.limit() {
-                    Verdict::NeverFits
-                } else {
-                    Verdict::Unchecked
+        let timed = if of_store.limits().is_empty() {
+            &of_fallback
+        } else {
+            &of_store
+        };
+        let now = timed.decided_at();
+        let mut of_store = of_store.limits().iter().copied();
+        let mut of_fallback = of_fallback.limits().iter().copied();
+        let limits = charges
+            .iter()
+            .zip(&deciders)
+            .filter_map(|(charge, decider)| {
+                let report = |kind| {
+                    let event = Event::new(kind, Some(charge.limit.name()), caller);
+                    self.observers.observe(&event.with_error(&error));
                 };
-                LimitStatus::new(&demand, verdict, Level::default(), None)
-            })
-        });
-        Ok(Decision::of(now, limits))
+                match decider {
+                    Decider::Store => of_store.next(),
+                    Decider::Fallback => {
+                        report(EventKind::FellBack);
+                        of_fallback.next()
+                    }
+                    Decider::Nobody => {
+                        report(EventKind::FailedOpen);
+                        Some(unchecked(charge, now))
+                    }
+                }
+            });
+        Ok((Decision::of(now, limits), deciders))
     }
+
+    async fn decide_locally(&self, charges: &[Charge<'_>], mode: Mode) -> Result<Decision, Error> {
+        match &self.fallback {
+            _ if charges.is_empty() => Ok(Decision::of(SystemClock.now(), [])),
+            Some(fallback) => Ok(fallback.decide(charges, mode).await?),
+            None => Err(Error::invalid(
+                "a limit falls back to a local store, but none was given: call `fallback`",
+            )),
+        }
+    }
+}
+
+/// Takes from the store those of its limits that `error` concerns. Fails if one of them cannot do without it.
+fn cut_off(
+    deciders: &mut [Decider],
+    charges: &[Charge<'_>],
+    error: &StoreError,
+) -> Result<(), Error> {
+    let asked = deciders
+        .iter_mut()
+        .zip(charges)
+        .filter(|(decider, _)| **decider == Decider::Store);
+    for (place, (decider, charge)) in asked.enumerate() {
+        let may_do_without = error.kind().is_outage() || charge.limit.is_shadow();
+        *decider = match charge.limit.failure_mode() {
+            _ if error.spares(place) => Decider::Store,
+            OnStoreFailure::Open if may_do_without => Decider::Nobody,
+            OnStoreFailure::Local { .. } if may_do_without => Decider::Fallback,
+            _ => return Err(error.clone().into()),
+        };
+    }
+    Ok(())
+}
+
+fn those_of<'a>(wanted: Decider, deciders: &[Decider], charges: &[Charge<'a>]) -> Vec<Charge<'a>> {
+    let pairs = charges.iter().zip(deciders);
+    pairs
+        .filter(|(_, decider)| **decider == wanted)
+        .map(|(charge, _)| *charge)
+        .collect()
+}
+
+fn mode_after(decision: &Decision) -> Mode {
+    if decision.is_allowed() {
+        Mode::Spend
+    } else {
+        Mode::Peek
+    }
+}
+
+fn unchecked(charge: &Charge<'_>, now: Timestamp) -> LimitStatus {
+    let demand = charge.ask(charge.limit.rate_at(now).0).demand;
+    // No store is needed to know that a cost is above the limit.
+    let verdict = if demand.cost > demand.rate.limit() {
+        Verdict::NeverFits
+    } else {
+        Verdict::Unchecked
+    };
+    LimitStatus::new(&demand, verdict, Level::default(), None)
 }

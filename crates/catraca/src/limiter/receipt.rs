@@ -2,14 +2,13 @@ use std::fmt;
 
 use catraca_core::__private::Stamp;
 
+use super::outage::Decider;
 use crate::{Charge, Decision, Limit};
 
 /// The right to take back what one check charged. [`Limiter::refund`](crate::Limiter::refund) uses it up, and a reset
 /// makes it void.
 pub struct Receipt {
     pub(super) items: Vec<Item>,
-    /// The charge went to the fallback store.
-    pub(super) local: bool,
 }
 
 pub(super) struct Item {
@@ -17,31 +16,31 @@ pub(super) struct Item {
     pub subject: Vec<String>,
     pub cost: u64,
     pub stamp: Stamp,
+    /// Which store has the charge.
+    pub decider: Decider,
 }
 
 impl Receipt {
-    pub(super) fn new(charges: &[Charge<'_>], decision: &Decision, local: bool) -> Self {
-        let items = charges
-            .iter()
-            .zip(decision.limits())
-            .filter_map(|(charge, status)| {
-                let subject = charge
-                    .subject
-                    .parts()
-                    .iter()
-                    .map(|part| (*part).to_owned())
-                    .collect();
-                Some(Item {
-                    stamp: status.stamp()?,
+    /// Without `deciders`, the store decided all.
+    pub(super) fn new(charges: &[Charge<'_>], decision: &Decision, deciders: &[Decider]) -> Self {
+        let mut items = Vec::new();
+        for (place, (charge, status)) in charges.iter().zip(decision.limits()).enumerate() {
+            if let Some(stamp) = status.stamp() {
+                items.push(Item {
                     limit: charge.limit.clone(),
-                    subject,
+                    subject: charge
+                        .subject
+                        .parts()
+                        .iter()
+                        .map(|part| (*part).to_owned())
+                        .collect(),
                     cost: charge.cost,
-                })
-            });
-        Self {
-            items: items.collect(),
-            local,
+                    stamp,
+                    decider: deciders.get(place).copied().unwrap_or(Decider::Store),
+                });
+            }
         }
+        Self { items }
     }
 
     /// Keeps only the charges of the limits whose name passes `keep`.

@@ -148,9 +148,7 @@ impl<F: Framework> Visit<F> {
         } else if let Some(at_once) = limiter.check_now(&charges, Some(&self.known)) {
             decision = at_once;
         } else {
-            decision = Box::pin(limiter.check_later(&charges, Some(&self.known)))
-                .await?
-                .0;
+            decision = Box::pin(limiter.check_later(&charges, Some(&self.known))).await?;
         }
 
         self.limits
