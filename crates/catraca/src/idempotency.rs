@@ -12,21 +12,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use catraca_core::__private::{ClaimReply, KeyAction, OwnerToken, Reply, Request, micros};
-use tokio::sync::{Semaphore, TryAcquireError, oneshot};
+use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 
 pub use self::builder::IdempotencyBuilder;
 pub use self::claim::{Claim, Mark};
 pub use self::completion::Completion;
 pub use self::job::{Job, Started};
-use self::keeper::{Grant, Keeper};
+use self::keeper::{Grant, Keeper, Offer};
 pub use self::key::Key;
 pub use self::once::Once;
 pub use self::terms::{OnUnknown, Terms};
 use crate::error::{overloaded, wrong_reply};
 use crate::link::Link;
 use crate::observer::{Attributes, Observers};
-use crate::{Error, Event, EventKind, KeyState, Observer, Store};
+use crate::shares::Shares;
+use crate::{Error, Event, EventKind, KeyState, Observer, Store, StoreError};
 
 /// Runs work once for each key, across all processes on a store. It fails closed: without the store, nothing runs.
 /// Clones share everything.
@@ -39,7 +40,7 @@ pub struct Idempotency(Arc<Inner>);
 struct Inner {
     link: Arc<Link>,
     terms: Terms,
-    room: Arc<Semaphore>,
+    running: Arc<Shares>,
     keepers: TaskTracker,
     observers: Observers,
 }
@@ -109,42 +110,51 @@ impl Idempotency {
     /// For shutdown: refuses new claims from now on, and waits up to `patience` until running work has ended and been
     /// recorded. Returns how many attempts have not.
     pub async fn drain(&self, patience: Duration) -> usize {
-        self.0.room.close();
         self.0.keepers.close();
         let _ = tokio::time::timeout(patience, self.0.keepers.wait()).await;
         self.0.keepers.len()
     }
 
     async fn ask(&self, key: &Key, terms: Terms, job: String) -> Grant {
-        // Taken before the room, so that a drain cannot miss a claim that it did not refuse.
+        // Taken first, so that a drain cannot miss a claim that it did not refuse.
         let tracked = self.0.keepers.token();
-        let room = self
-            .0
-            .room
-            .clone()
-            .try_acquire_owned()
-            .map_err(|error| match error {
-                TryAcquireError::Closed => overloaded("this process is shutting down"),
-                TryAcquireError::NoPermits => {
-                    overloaded("too many idempotent operations are running: see `max_running`")
-                }
-            })?;
+        if self.0.keepers.is_closed() {
+            return Err(overloaded("this process is shutting down"));
+        }
+        // Only new work needs a place. Looking first spares the store a claim that would be taken back at once.
+        if !self.0.running.has_room(key.scope) {
+            let state = self
+                .0
+                .link
+                .call(Request::Key(&key.name, &KeyAction::Inspect), key.scope)
+                .await?;
+            if !matches!(state, Reply::State(KeyState::Done { .. })) {
+                return Err(no_place());
+            }
+        }
         let keeper = Keeper {
             inner: self.0.clone(),
             key: *key,
             terms,
             owner: OwnerToken(uuid::Uuid::new_v4().into_bytes()),
         };
-        let (sender, grant) = oneshot::channel();
+        let (sender, offer) = oneshot::channel();
         tokio::spawn(async move {
             keeper.run(job, sender).await;
-            drop((room, tracked));
+            drop(tracked);
         });
-        grant.await.unwrap_or_else(|_| Err(claim::runtime_gone()))
+        offer
+            .await
+            .map_or_else(|_| Err(claim::runtime_gone()), Offer::accept)
     }
 
     async fn operate(&self, key: &Key, action: KeyAction) -> Result<KeyState, Error> {
-        match self.0.link.call(Request::Key(&key.name, &action)).await? {
+        match self
+            .0
+            .link
+            .call(Request::Key(&key.name, &action), key.scope)
+            .await?
+        {
             Reply::State(state) => Ok(state),
             _ => Err(wrong_reply().into()),
         }
@@ -199,6 +209,10 @@ impl fmt::Debug for Idempotency {
             .field("terms", &self.0.terms)
             .finish_non_exhaustive()
     }
+}
+
+fn no_place() -> StoreError {
+    overloaded("too many idempotent operations are running: see `max_running`")
 }
 
 fn refusal(reply: &ClaimReply) -> Error {

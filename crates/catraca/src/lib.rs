@@ -30,6 +30,7 @@ mod limiter;
 mod link;
 mod node;
 mod observer;
+mod shares;
 
 pub use catraca_core::{
     Clock, Decision, KeyState, LimitStatus, ManualClock, Store, StoreError, StoreErrorKind,
@@ -52,6 +53,7 @@ pub mod __private {
     pub use crate::idempotency::{Mark, Terms};
     pub use crate::limiter::{MAX_LIMITS, MAX_SUBJECT_BYTES};
     pub use crate::observer::{Attributes, Observers};
+    pub use crate::shares::{Holder, Share, Shares};
 }
 
 /// What a store that needs I/O builds on: queues, connections and health for each of its servers. It is not part of the

@@ -11,7 +11,10 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::Error;
+use crate::shares::Holder;
 
+/// For operations on counters.
+pub(crate) const NO_SCOPE: Holder = 0;
 /// A store that queues calls knows whether it is slow or overloaded, so it gets to say so first.
 const GRACE: Duration = Duration::from_millis(20);
 const PROBE_PAUSE: Duration = Duration::from_millis(100);
@@ -51,7 +54,11 @@ impl Link {
     }
 
     /// Fails at once while the breaker is open.
-    pub async fn call(self: &Arc<Self>, request: Request<'_>) -> Result<Reply, StoreError> {
+    pub async fn call(
+        self: &Arc<Self>,
+        request: Request<'_>,
+        scope: Holder,
+    ) -> Result<Reply, StoreError> {
         if self.open.load(Relaxed) {
             return Err(StoreError::new(
                 StoreErrorKind::Unavailable,
@@ -59,7 +66,7 @@ impl Link {
             ));
         }
         let answers = self.answers.load(Relaxed);
-        let result = self.insist(request).await;
+        let result = self.insist(request, scope).await;
         if let Err(error) = &result
             && error.kind().is_outage()
             && !error.is_confirmed()
@@ -81,9 +88,9 @@ impl Link {
     }
 
     /// Calls the store whatever the breaker says.
-    pub async fn insist(&self, request: Request<'_>) -> Result<Reply, StoreError> {
+    pub async fn insist(&self, request: Request<'_>, scope: Holder) -> Result<Reply, StoreError> {
         let deadline = Instant::now() + self.deadline;
-        let op = Op::new(request, Some(deadline.into_std()));
+        let op = Op::new(request, Some(deadline.into_std())).in_scope(scope);
         let Ok(result) = timeout_at(deadline + GRACE, self.store.execute(&op)).await else {
             let kind = if woke_late(deadline + GRACE, self.deadline) {
                 StoreErrorKind::Overloaded
@@ -134,12 +141,15 @@ impl OpenBreaker {
                 demand,
             }];
             let result = link
-                .insist(Request::Counters(
-                    &asks,
-                    &CounterAction::Check {
-                        valid: Span::ALWAYS,
-                    },
-                ))
+                .insist(
+                    Request::Counters(
+                        &asks,
+                        &CounterAction::Check {
+                            valid: Span::ALWAYS,
+                        },
+                    ),
+                    NO_SCOPE,
+                )
                 .await;
             if !result.is_err_and(|error| error.kind().is_outage()) {
                 return;

@@ -12,6 +12,7 @@ use crate::{Decision, KeyState, Namespace, Timestamp};
 pub struct Op<'a> {
     request: Request<'a>,
     deadline: Option<Instant>,
+    scope: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +50,22 @@ pub enum CounterAction {
 impl<'a> Op<'a> {
     #[doc(hidden)]
     pub fn new(request: Request<'a>, deadline: Option<Instant>) -> Self {
-        Self { request, deadline }
+        Self {
+            request,
+            deadline,
+            scope: 0,
+        }
+    }
+
+    /// Says whose idempotency key it is, for a store that shares its room out.
+    #[doc(hidden)]
+    pub fn in_scope(self, scope: u64) -> Self {
+        Self { scope, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn scope(&self) -> u64 {
+        self.scope
     }
 
     #[doc(hidden)]

@@ -2,12 +2,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 use super::{Idempotency, Inner, OnUnknown, Terms};
 use crate::link::Link;
 use crate::observer::Observers;
+use crate::shares::Shares;
 use crate::{Error, Observer, Store};
 
 /// The settings of an [`Idempotency`].
@@ -74,6 +74,8 @@ impl IdempotencyBuilder {
     }
 
     /// The most claims and jobs at one time. Further ones are refused as overload. The default is 10,000.
+    ///
+    /// The last eighth is kept for scopes that have few running. A replay needs no place.
     pub fn max_running(self, max_running: usize) -> Self {
         Self {
             max_running,
@@ -105,7 +107,7 @@ impl IdempotencyBuilder {
         Idempotency(Arc::new(Inner {
             link: Link::new(self.store, self.deadline),
             terms: self.terms,
-            room: Arc::new(Semaphore::new(self.max_running.min(Semaphore::MAX_PERMITS))),
+            running: Arc::new(Shares::new(self.max_running)),
             keepers: TaskTracker::new(),
             observers: self.observers,
         }))

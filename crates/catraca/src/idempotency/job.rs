@@ -69,7 +69,9 @@ impl Idempotency {
                 "a job's id can be at most {MAX_ID_BYTES} bytes"
             )));
         }
-        let key = Key::of_kind("job", identity.into().parts().iter().copied());
+        let identity = identity.into();
+        let (tenant, rest) = identity.parts().split_at(identity.parts().len().min(1));
+        let key = Key::of_kind("job", tenant, rest);
         let terms = Terms {
             retention: Duration::ZERO,
             on_unknown: OnUnknown::TakeOver,

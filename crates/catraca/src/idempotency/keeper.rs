@@ -8,7 +8,7 @@ use catraca_core::__private::{ClaimReply, KeyAction, OwnerToken, Reply, Request,
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use super::{Claim, Inner, Key, Terms};
+use super::{Claim, Inner, Key, Terms, no_place};
 use crate::error::wrong_reply;
 use crate::{Event, EventKind, Observer, StoreError};
 
@@ -22,6 +22,24 @@ pub(super) struct Ending {
 
 pub(super) type Grant = Result<Result<Claim, ClaimReply>, StoreError>;
 
+/// A grant on its way to a caller who may leave at any moment. A claim that never arrives has run nothing, so it is
+/// taken back, where a claim that its caller drops has an unknown outcome.
+pub(super) struct Offer(Option<Grant>);
+
+impl Offer {
+    pub fn accept(mut self) -> Grant {
+        self.0.take().unwrap_or_else(|| Err(wrong_reply()))
+    }
+}
+
+impl Drop for Offer {
+    fn drop(&mut self) {
+        if let Some(Ok(Ok(unwanted))) = &self.0 {
+            drop(unwanted.withdraw());
+        }
+    }
+}
+
 pub(super) struct Keeper {
     pub inner: Arc<Inner>,
     pub key: Key,
@@ -30,33 +48,34 @@ pub(super) struct Keeper {
 }
 
 impl Keeper {
-    pub async fn run(self, job: String, caller: oneshot::Sender<Grant>) {
+    pub async fn run(self, job: String, caller: oneshot::Sender<Offer>) {
+        let offer = |grant| drop(caller.send(Offer(Some(grant))));
         let started = Instant::now();
         let claim = self.terms.claim(&self.key, self.owner, job);
-        let attempt = match self
-            .inner
-            .link
-            .call(Request::Key(&self.key.name, &claim))
-            .await
-        {
+        let request = Request::Key(&self.key.name, &claim);
+        let attempt = match self.inner.link.call(request, self.key.scope).await {
             Ok(Reply::Claim(ClaimReply::Claimed { attempt })) => attempt,
-            Ok(Reply::Claim(other)) => return drop(caller.send(Ok(Err(other)))),
-            Ok(_) => return drop(caller.send(Err(wrong_reply()))),
+            Ok(Reply::Claim(other)) => return offer(Ok(Err(other))),
+            Ok(_) => return offer(Err(wrong_reply())),
             Err(error) => {
                 self.report_failure(&error);
-                let uncertain = error.may_have_written();
-                drop(caller.send(Err(error)));
-                if uncertain {
+                offer(Err(error.clone()));
+                if error.may_have_written() {
                     // The claim may have landed, or may yet, with nobody to run it.
-                    self.record(
-                        &self.terms.release(self.owner, true),
-                        None,
-                        Instant::now() + self.terms.lease,
-                    )
-                    .await;
+                    self.withdraw(None).await;
                 }
                 return;
             }
+        };
+        let Some(_place) = self.inner.running.try_take(self.key.scope, 1) else {
+            // The caller hears once the key is free again, so that a retry does not find it in progress.
+            let (reply, withdrawn) = oneshot::channel();
+            let refuse = async {
+                let _ = withdrawn.await;
+                offer(Err(no_place()));
+            };
+            tokio::join!(self.withdraw(Some(reply)), refuse);
+            return;
         };
 
         let (sender, ending) = oneshot::channel();
@@ -68,15 +87,19 @@ impl Keeper {
             started,
             sender,
         );
-        if let Err(Ok(Ok(unwanted))) = caller.send(Ok(Ok(claim))) {
-            drop(unwanted.withdraw());
-        }
+        offer(Ok(Ok(claim)));
         let last_renewal = started + self.terms.max_run;
         tokio::select! {
             biased;
             () = self.finish(ending, last_renewal) => {}
             () = self.heartbeat(last_renewal) => {}
         }
+    }
+
+    async fn withdraw(&self, reply: Option<oneshot::Sender<Result<Settled, StoreError>>>) {
+        let release = self.terms.release(self.owner, true);
+        self.record(&release, reply, Instant::now() + self.terms.lease)
+            .await;
     }
 
     async fn finish(&self, ending: oneshot::Receiver<Ending>, last_renewal: Instant) {
@@ -150,7 +173,7 @@ impl Keeper {
         match self
             .inner
             .link
-            .insist(Request::Key(&self.key.name, action))
+            .insist(Request::Key(&self.key.name, action), self.key.scope)
             .await
         {
             Ok(Reply::Settled(settled)) => Ok(settled),

@@ -3,6 +3,7 @@ use std::fmt;
 use catraca_core::__private::{Digest, digest};
 
 use crate::Subject;
+use crate::shares::Holder;
 
 /// An idempotency key within its scope, and the fingerprint of the request that carries it. It holds digests only,
 /// so a key of any length or content is fine, except an empty one: claiming that is an error.
@@ -17,6 +18,8 @@ use crate::Subject;
 pub struct Key {
     pub(super) name: Digest,
     pub(super) fingerprint: Digest,
+    /// A short digest of the scope. It is never stored.
+    pub(super) scope: Holder,
     pub(super) is_empty: bool,
 }
 
@@ -26,7 +29,7 @@ impl Key {
         let scope = scope.into();
         Self {
             is_empty: key.is_empty(),
-            ..Self::of_kind("key", scope.parts().iter().copied().chain([key]))
+            ..Self::of_kind("key", scope.parts(), &[key])
         }
     }
 
@@ -38,11 +41,13 @@ impl Key {
         }
     }
 
-    /// Keys of different kinds never meet.
+    /// Keys of different kinds never meet. `rest` tells those of one scope apart.
     #[doc(hidden)]
-    pub fn of_kind<'a>(kind: &'a str, parts: impl IntoIterator<Item = &'a str>) -> Self {
+    pub fn of_kind(kind: &str, scope: &[&str], rest: &[&str]) -> Self {
+        let scope_digest = digest("scope", scope.iter().map(|part| part.as_bytes()));
         Self {
-            name: digest(kind, parts.into_iter().map(str::as_bytes)),
+            name: digest(kind, scope.iter().chain(rest).map(|part| part.as_bytes())),
+            scope: Holder::from_le_bytes(std::array::from_fn(|index| scope_digest[index])),
             fingerprint: Digest::default(),
             is_empty: false,
         }

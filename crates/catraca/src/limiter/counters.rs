@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::denials::Denials;
 use super::{MAX_LIMITS, OnStoreFailure};
 use crate::error::{overloaded, wrong_reply};
-use crate::link::Link;
+use crate::link::{Link, NO_SCOPE};
 use crate::{Charge, Clock, Decision, Store, StoreError, SystemClock, Timestamp, Verdict};
 
 type Asks<'a, const N: usize> = SmallVec<[Ask<'a>; N]>;
@@ -141,7 +141,11 @@ impl Counters {
                     as_of: as_of.unwrap_or_default(),
                 },
             };
-            match self.link.call(Request::Counters(&asks, &action)).await? {
+            match self
+                .link
+                .call(Request::Counters(&asks, &action), NO_SCOPE)
+                .await?
+            {
                 Reply::Decided(decision) => return Ok(decision),
                 Reply::Outside(theirs) => {
                     self.skew.store(
@@ -165,7 +169,10 @@ impl Counters {
         action: CounterAction,
     ) -> Result<(), StoreError> {
         let (asks, _) = self.asks::<4>(charges, None);
-        let result = self.link.call(Request::Counters(&asks, &action)).await;
+        let result = self
+            .link
+            .call(Request::Counters(&asks, &action), NO_SCOPE)
+            .await;
         self.denials
             .iter()
             .for_each(|denials| denials.invalidate(&asks));

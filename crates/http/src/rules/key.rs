@@ -176,10 +176,8 @@ impl KeyRule {
             parts.extend([name.into(), facts.required(source, &self.routes)?]);
         }
         let source = self.source.to_string();
-        Ok(Key::of_kind(
-            "http",
-            parts.iter().map(|part| &**part).chain([&*source, text]),
-        ))
+        let scope: Vec<&str> = parts.iter().map(|part| &**part).collect();
+        Ok(Key::of_kind("http", &scope, &[&source, text]))
     }
 }
 

@@ -1,0 +1,140 @@
+//! A capacity that all callers share, and that none of them can use up.
+//!
+//! Anyone may take from the first seven eighths. The last eighth is kept for those who hold little, so when the
+//! capacity runs short, those who hold the most are refused first.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+/// Names whose share it is, as a hash that callers cannot make collide.
+pub type Holder = u64;
+
+/// How much of a capacity each holder has.
+#[derive(Debug)]
+pub struct Shares {
+    capacity: usize,
+    /// The part that is open to all.
+    common: usize,
+    ledger: Mutex<Ledger>,
+}
+
+#[derive(Debug, Default)]
+struct Ledger {
+    held: HashMap<Holder, usize>,
+    total: usize,
+    /// What single holders have beyond the whole common part.
+    overdrawn: usize,
+}
+
+/// Part of a capacity, which goes back when this is dropped.
+#[derive(Debug)]
+pub struct Share {
+    shares: Arc<Shares>,
+    holder: Holder,
+    amount: usize,
+}
+
+impl Shares {
+    /// A capacity below four is too small to keep any of it back.
+    pub fn new(capacity: usize) -> Self {
+        let kept = if capacity < 4 {
+            0
+        } else {
+            (capacity / 8).max(1)
+        };
+        Self {
+            capacity,
+            common: capacity - kept,
+            ledger: Mutex::default(),
+        }
+    }
+
+    /// What all hold together.
+    pub fn total(&self) -> usize {
+        self.ledger.lock().total
+    }
+
+    /// Whether `holder` may begin to take more. One holder's overdraft does not count against the others.
+    pub fn has_room(&self, holder: Holder) -> bool {
+        let ledger = self.ledger.lock();
+        let held = ledger.held_by(holder);
+        held < self.common.max(1) && self.admits(ledger.total - ledger.overdrawn + 1, held)
+    }
+
+    /// `None` if `holder` may not have `amount` more.
+    pub fn try_take(self: &Arc<Self>, holder: Holder, amount: usize) -> Option<Share> {
+        let mut share = Share {
+            shares: self.clone(),
+            holder,
+            amount: 0,
+        };
+        share.try_become(holder, amount).then_some(share)
+    }
+
+    /// Notes that `holder` has given up `freed` and taken `taken`, whether or not there is room.
+    pub fn record(&self, holder: Holder, freed: usize, taken: usize) {
+        self.ledger.lock().record(holder, freed, taken, self.common);
+    }
+
+    /// Whether one who has `held` so far may bring the total to `total`.
+    fn admits(&self, total: usize, held: usize) -> bool {
+        total <= self.common || total <= self.capacity && held <= (self.capacity - total) / 8
+    }
+}
+
+impl Share {
+    /// Its size.
+    pub fn amount(&self) -> usize {
+        self.amount
+    }
+
+    /// Changes it into `amount` for `holder`, or returns `false` and leaves it as it is.
+    pub fn try_become(&mut self, holder: Holder, amount: usize) -> bool {
+        let shares = &*self.shares;
+        let mut ledger = shares.ledger.lock();
+        let total = (ledger.total - self.amount).saturating_add(amount);
+        let own = if holder == self.holder {
+            self.amount
+        } else {
+            0
+        };
+        if !shares.admits(total, ledger.held_by(holder) - own) {
+            return false;
+        }
+        ledger.record(self.holder, self.amount, 0, shares.common);
+        ledger.record(holder, 0, amount, shares.common);
+        self.holder = holder;
+        self.amount = amount;
+        true
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.shares.record(self.holder, self.amount, 0);
+    }
+}
+
+impl Ledger {
+    fn held_by(&self, holder: Holder) -> usize {
+        self.held.get(&holder).copied().unwrap_or(0)
+    }
+
+    fn record(&mut self, holder: Holder, freed: usize, taken: usize, common: usize) {
+        if freed == taken {
+            return;
+        }
+        let before = self.held_by(holder);
+        let after = before + taken - freed;
+        self.total = self.total + taken - freed;
+        self.overdrawn =
+            self.overdrawn + after.saturating_sub(common) - before.saturating_sub(common);
+        if after == 0 {
+            self.held.remove(&holder);
+        } else {
+            self.held.insert(holder, after);
+        }
+    }
+}
