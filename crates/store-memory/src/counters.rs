@@ -76,12 +76,17 @@ impl Counters {
         clock: &StoreClock,
         status: &mut LimitStatus,
     ) -> Option<Timestamp> {
-        let (mut counter, now) = (None, (shard.len() < self.shard_cap).then(|| clock.now())?);
+        let now = self.has_room(shard, ask.rule.id, 1).then(|| clock.now())?;
+        let mut counter = None;
         check_one(&ask.demand, &mut counter, now, status);
         if counter.is_some() {
             shard.insert(&self.keys, self.keys.of(ask), counter, self.shard_cap);
         }
         Some(now)
+    }
+
+    fn has_room(&self, shard: &Shard, rule: u64, wanted: usize) -> bool {
+        shard.room.missing(rule, wanted, self.shard_cap) == 0
     }
 
     pub fn apply(
@@ -120,7 +125,7 @@ impl Counters {
         let (mut evicted, mut full) = (0, false);
         let crowded = absent
             .iter()
-            .any(|index| shards[homes[*index]].len() + absent.len() > self.shard_cap);
+            .any(|index| !self.has_room(&shards[homes[*index]], keys[*index].rule, absent.len()));
         if let (&CounterAction::Check { valid }, true) = (action, crowded)
             && let (Reply::Decided(peeked), _) =
                 (CounterAction::Peek { valid, as_of: now }).apply(&demands, &mut counters, now)
@@ -131,10 +136,11 @@ impl Counters {
                     homes[**index] == home && !demands[**index].shadow && demands[**index].cost > 0
                 };
                 let wanted = absent.iter().filter(needs_room).count();
-                let missing = (shard.len() + wanted).saturating_sub(self.shard_cap);
-                if missing > 0 {
-                    evicted += shard.make_room(&self.keys, missing, &keys, now);
-                    full |= shard.len() + wanted > self.shard_cap;
+                for index in absent.iter().filter(needs_room) {
+                    let rule = keys[*index].rule;
+                    evicted +=
+                        shard.make_room(&self.keys, (rule, wanted), &keys, self.shard_cap, now);
+                    full |= !self.has_room(shard, rule, wanted);
                 }
             }
         }
@@ -156,7 +162,9 @@ impl Counters {
                     .into_iter()
                     .zip([counter])
                     .for_each(|(slot, it)| *slot = it);
-            } else if counter.is_some() && shard.len() < self.shard_cap {
+            } else if counter.is_some()
+                && (enforced(&index) || self.has_room(shard, keys[index].rule, 1))
+            {
                 shard.insert(&self.keys, keys[index], counter, self.shard_cap);
             }
         }
@@ -164,14 +172,16 @@ impl Counters {
         match reply {
             None => Err(StoreError::new(
                 StoreErrorKind::Overloaded,
-                "the memory store is full: see `max_counters`",
+                "the memory store has no room for more counters of this rule: see `max_counters`",
             )),
             Some(Reply::Decided(mut decision)) => {
                 decision.set_evicted(evicted);
                 Ok(Reply::Decided(decision))
             }
             Some(reply) => {
-                shards.iter_mut().for_each(|shard| shard.forget_search());
+                shards
+                    .iter_mut()
+                    .for_each(|shard| shard.room.forget_searches());
                 Ok(reply)
             }
         }

@@ -9,7 +9,7 @@ use siphasher::sip128::{Hasher128, SipHasher13};
 /// its 128-bit SipHash under a secret key, with the top bit set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct CounterKey {
-    rule: u64,
+    pub rule: u64,
     subject: [u64; 2],
 }
 

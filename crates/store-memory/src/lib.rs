@@ -20,6 +20,7 @@ mod counters;
 mod key;
 mod lock;
 mod records;
+mod room;
 mod shard;
 mod store;
 

@@ -1,8 +1,9 @@
 //! Idempotency cells. They have a budget of their own, so counters cannot crowd them out, and only expiry removes one.
+//! Each counts against its scope's share of that budget.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use catraca::__private::{Holder, Shares};
 use catraca::{StoreError, StoreErrorKind, Timestamp};
 use catraca_core::__private::{ClaimReply, Digest, Reply};
 use catraca_core::{BoundOp, CellKey, Outcome};
@@ -11,77 +12,87 @@ use parking_lot::Mutex;
 use crate::clock::StoreClock;
 
 /// What the two trees and the allocator spend on a cell.
-const OVERHEAD: usize = 144;
+const OVERHEAD: usize = 160;
 const SWEEP_STEP: usize = 256;
 
 #[derive(Debug)]
 pub(crate) struct Records {
     shards: [Mutex<Shard>; 16],
-    bytes: AtomicUsize,
-    max_bytes: usize,
+    bytes: Shares,
 }
 
 #[derive(Debug, Default)]
 struct Shard {
-    cells: BTreeMap<CellKey, (Timestamp, Box<[u8]>)>,
+    cells: BTreeMap<CellKey, Cell>,
     by_expiry: BTreeSet<(Timestamp, CellKey)>,
+}
+
+#[derive(Debug)]
+struct Cell {
+    value: Box<[u8]>,
+    expires_at: Timestamp,
+    scope: Holder,
 }
 
 impl Records {
     pub fn new(max_bytes: usize) -> Self {
         Self {
             shards: Default::default(),
-            bytes: 0.into(),
-            max_bytes,
+            bytes: Shares::new(max_bytes),
         }
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes.load(Relaxed)
+        self.bytes.total()
     }
 
     pub fn apply(
         &self,
         name: &Digest,
+        scope: Holder,
         op: &BoundOp,
         clock: &StoreClock,
     ) -> Result<Outcome, StoreError> {
-        if self.bytes() >= self.max_bytes {
+        if !self.bytes.has_room(scope) {
             self.shards
                 .iter()
                 .for_each(|shard| _ = self.sweep_step(shard, clock));
         }
         let mut shard = self.shards[usize::from(name[0]) % self.shards.len()].lock();
         let (outcome, writes) = op.apply(
-            |key| shard.cells.get(key).map(|(_, value)| &**value),
+            |key| shard.cells.get(key).map(|cell| &*cell.value),
             clock.now(),
         )?;
         if outcome.0 == Reply::Claim(ClaimReply::Claimed { attempt: 1 })
             && !writes.is_empty()
-            && self.bytes() >= self.max_bytes
+            && !self.bytes.has_room(scope)
         {
             return Err(StoreError::new(
                 StoreErrorKind::Overloaded,
-                "the memory store is full: see `max_record_bytes`",
+                "the memory store has no room for more records of this scope: see `max_record_bytes`",
             ));
         }
         for write in writes {
             self.remove(&mut shard, write.key());
             if let Some(value) = write.value() {
-                self.bytes.fetch_add(value.len() + OVERHEAD, Relaxed);
+                self.bytes.record(scope, 0, value.len() + OVERHEAD);
                 shard.by_expiry.insert((write.expires_at(), write.key()));
-                shard
-                    .cells
-                    .insert(write.key(), (write.expires_at(), value.into()));
+                let cell = Cell {
+                    value: value.into(),
+                    expires_at: write.expires_at(),
+                    scope,
+                };
+                shard.cells.insert(write.key(), cell);
             }
         }
         Ok(outcome)
     }
 
     fn remove(&self, shard: &mut Shard, key: CellKey) {
-        if let Some((expires_at, value)) = shard.cells.remove(&key) {
-            shard.by_expiry.remove(&(expires_at, key));
-            self.bytes.fetch_sub(value.len() + OVERHEAD, Relaxed);
+        if let Some(cell) = shard.cells.remove(&key) {
+            shard.by_expiry.remove(&(cell.expires_at, key));
+            self.bytes
+                .record(cell.scope, cell.value.len() + OVERHEAD, 0);
         }
     }
 

@@ -1,16 +1,13 @@
 //! One lock's share of the counters: a dense array, which is quick to sweep and can shrink, under a table of indexes.
 
 use std::hint::black_box;
-use std::time::Duration;
 
 use catraca::Timestamp;
 use catraca_core::__private::Counter;
 use hashbrown::HashTable;
 
 use crate::key::{CounterKey, Keys};
-
-/// How long a search that found nothing more to drop is believed.
-const SEARCH_HOLDS: Duration = Duration::from_millis(100);
+use crate::room::Room;
 
 #[derive(Debug, Default)]
 pub(crate) struct Shard {
@@ -18,8 +15,7 @@ pub(crate) struct Shard {
     index: HashTable<u16>,
     entries: Vec<Entry>,
     sweep_cursor: usize,
-    /// The entries before this place were not droppable at this time, so a flood need not search them again.
-    searched: (usize, Timestamp),
+    pub room: Room,
 }
 
 #[derive(Debug)]
@@ -65,6 +61,7 @@ impl Shard {
             self.entries
                 .reserve_exact((place / 4).max(4).min(cap.saturating_sub(place)));
         }
+        self.room.add(key.rule);
         self.entries.push(Entry { key, counter });
         self.index
             .insert_unique(keys.hash(&key), place as u16, |place| {
@@ -89,41 +86,41 @@ impl Shard {
         {
             *slot = place as u16;
         }
-        self.searched.0 = self.searched.0.min(place);
+        self.room.remove(removed.key.rule);
     }
 
-    pub fn forget_search(&mut self) {
-        self.searched.0 = 0;
-    }
-
-    /// Drops expired counters and then the least spent, until `needed` are gone, and some more so that the search is
-    /// rare. It spares the keys in `spared`. Returns how many live counters it dropped.
+    /// Makes room for `rule` to have one of `wanted` new counters. It drops the expired ones and then the least spent,
+    /// and some more so that the search is rare, but none in `spared`. Returns how many live counters it dropped.
     pub fn make_room(
         &mut self,
         keys: &Keys,
-        needed: usize,
+        (rule, wanted): (u64, usize),
         spared: &[CounterKey],
+        cap: usize,
         now: Timestamp,
     ) -> u32 {
-        let recent = (self.searched.1..self.searched.1 + SEARCH_HOLDS).contains(&now);
-        let start = if recent { self.searched.0 } else { 0 };
-        let (mut dropped, mut live) = (Vec::new(), Vec::new());
-        for (place, entry) in self
-            .entries
-            .iter()
-            .enumerate()
-            .skip(start)
-            .filter(|(_, it)| !spared.contains(&it.key))
-        {
+        let needed = self.room.missing(rule, wanted, cap);
+        if needed == 0 || !self.room.is_worth_searching(rule, now) {
+            return 0;
+        }
+        let mut dropped = Vec::new();
+        let mut live = Vec::new();
+        for (place, entry) in self.entries.iter().enumerate() {
+            if spared.contains(&entry.key) {
+                continue;
+            }
             if entry.is_expired(now) {
                 dropped.push(place);
-            } else if let Some(share) = entry
-                .counter
-                .as_ref()
-                .and_then(|counter| counter.share_below_half(now))
+            } else if self.room.may_evict(rule, entry.key.rule, cap)
+                && let Some(counter) = &entry.counter
+                && let Some(share) = counter.share_below_half(now)
             {
                 live.push((share, place));
             }
+        }
+        if dropped.len() + live.len() < needed {
+            self.room.note_search_in_vain(rule, now);
+            live.clear();
         }
 
         let evicted = needed
@@ -135,12 +132,9 @@ impl Shard {
         }
         dropped.extend(live[..evicted].iter().map(|(_, place)| place));
         dropped.sort_unstable();
-        dropped
-            .into_iter()
-            .rev()
-            .for_each(|place| self.remove(keys, place));
-        let searched = if evicted == live.len() { self.len() } else { 0 };
-        self.searched = (searched, if start > 0 { self.searched.1 } else { now });
+        for place in dropped.into_iter().rev() {
+            self.remove(keys, place);
+        }
         evicted as u32
     }
 

@@ -85,11 +85,12 @@ impl Store for MemoryStore {
                 .counters
                 .apply(asks, action, &self.0.clock)
                 .map(Outcome),
-            Request::Key(name, _) => {
-                self.0
-                    .records
-                    .apply(name, &op.bind(&Namespace::default()), &self.0.clock)
-            }
+            Request::Key(name, _) => self.0.records.apply(
+                name,
+                op.scope(),
+                &op.bind(&Namespace::default()),
+                &self.0.clock,
+            ),
         }
     }
 

@@ -222,3 +222,56 @@ fn check_of_warm_keys_allocates_nothing() {
     assert!(allocation_counter::measure(|| run(13)).count_total > 0);
     assert_eq!(allocation_counter::measure(|| run(1000)).count_total, 0);
 }
+
+#[tokio::test]
+async fn flood_under_one_rule_costs_only_its_own_newcomers() {
+    // However much of the store the accounts held before the flood.
+    for accounts in [0, 10, 6000] {
+        let (_, store, limiter, api) = capped(10_000);
+        let by_address = Limit::new("ip", Quota::per_hour(2)).unwrap();
+        let remaining = async |limit: &Limit, subject: u32| {
+            let decision = limiter.check(limit.of(&subject.to_string())).await;
+            decision.map(|decision| decision.limits()[0].remaining())
+        };
+        for account in 0..accounts {
+            remaining(&api, account).await.unwrap();
+        }
+        let mut refused = 0;
+        for address in 0..20_000 {
+            refused += u32::from(is_overload(remaining(&by_address, address).await));
+        }
+        assert!(refused >= 10_000 && store.counters() <= 10_000);
+
+        assert_eq!(remaining(&by_address, 0).await.unwrap(), 0);
+        for account in 0..accounts {
+            assert_eq!(remaining(&api, account).await.unwrap(), 8);
+        }
+        for newcomer in accounts..accounts + 300 {
+            assert_eq!(remaining(&api, newcomer).await.unwrap(), 9);
+        }
+    }
+}
+
+#[tokio::test]
+async fn scope_that_fills_the_records_stops_only_its_own_new_keys() {
+    let keys = Idempotency::new(MemoryStore::builder().max_record_bytes(8 << 20).build());
+    let claim =
+        async |scope: &str, name: u32| keys.claim(&Key::new(scope, &name.to_string())).await;
+    // All are claimed before any is recorded, so that they overshoot the cap.
+    let mut running = Vec::new();
+    for name in 0..12 {
+        running.push(claim("heavy", name).await.unwrap());
+    }
+    for claimed in running {
+        let Claimed::New(claim) = claimed else {
+            panic!()
+        };
+        claim.complete(&vec![0; 1 << 20]).await.unwrap();
+    }
+
+    assert!(is_overload(claim("heavy", 12).await));
+    assert!(matches!(claim("heavy", 0).await, Ok(Claimed::Replay(_))));
+    for name in 0..20 {
+        assert!(matches!(claim("light", name).await, Ok(Claimed::New(_))));
+    }
+}

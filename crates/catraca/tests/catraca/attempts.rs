@@ -179,3 +179,57 @@ async fn empty_key_is_an_error() {
         matches!(keys.claim(&Key::new("mail", "")).await, Err(Error::Invalid(text)) if text.contains("empty"))
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn scope_that_runs_the_most_is_refused_first_and_a_replay_needs_no_place() {
+    let keys = Idempotency::builder(Switched::new())
+        .max_running(16)
+        .build()
+        .unwrap();
+    let claim = async |scope: &str, name: &str| keys.claim(&Key::new(scope, name)).await;
+    let Ok(Claimed::New(done)) = claim("heavy", "done").await else {
+        panic!()
+    };
+    done.complete(b"paid").await.unwrap();
+
+    // All at once, so that each sees room before any has taken it.
+    let names: Vec<_> = (0..20).map(|name| name.to_string()).collect();
+    let heavy = futures_util::future::join_all(names.iter().map(|name| claim("heavy", name))).await;
+    assert_eq!(heavy.iter().filter(|claimed| claimed.is_ok()).count(), 14);
+    assert_eq!(
+        keys.inspect(&Key::new("heavy", "19")).await.unwrap(),
+        KeyState::Absent
+    );
+
+    let others = [claim("light", "k").await, claim("lighter", "k").await];
+    assert!(
+        others
+            .iter()
+            .all(|claimed| matches!(claimed, Ok(Claimed::New(_))))
+    );
+    assert!(is_overload(claim("late", "k").await));
+    assert!(matches!(
+        claim("heavy", "done").await,
+        Ok(Claimed::Replay(_))
+    ));
+}
+
+#[tokio::test(start_paused = true)]
+async fn caller_who_leaves_just_after_the_claim_was_sent_to_it_leaves_the_key_free() {
+    let keys = Idempotency::builder(Switched::new())
+        .on_unknown(catraca::OnUnknown::Hold)
+        .build()
+        .unwrap();
+    let key = Key::new("acme", "k");
+    let mut claiming = Box::pin(keys.claim(&key));
+    assert!(futures_util::poll!(&mut claiming).is_pending());
+    tokio::time::sleep(secs(1)).await;
+    assert!(matches!(
+        keys.inspect(&key).await,
+        Ok(KeyState::Running { .. })
+    ));
+
+    drop(claiming);
+    tokio::time::sleep(secs(1)).await;
+    assert!(matches!(keys.claim(&key).await, Ok(Claimed::New(claim)) if claim.attempt() == 1));
+}
