@@ -314,6 +314,25 @@ impl Limiter {
         Ok((decision, receipt))
     }
 
+    /// The refusal that a check would get now, if the store can tell. It spends nothing.
+    pub async fn foresee_refusal(
+        &self,
+        charges: &[Charge<'_>],
+        caller: Option<&dyn Attributes>,
+    ) -> Option<Decision> {
+        let decision = self
+            .0
+            .counters
+            .decide(validate(charges).ok()?, Mode::Foresee)
+            .await
+            .ok()?;
+        if decision.is_allowed() {
+            return None;
+        }
+        self.report(charges, &decision, caller);
+        Some(decision)
+    }
+
     pub async fn refund_and_peek(
         &self,
         receipt: Receipt,

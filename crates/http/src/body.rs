@@ -1,47 +1,72 @@
 //! Reading a request's body into memory, within a size, a deadline and a budget that all requests share.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
+use catraca::__private::{Holder, Share, Shares};
 use futures_util::StreamExt;
 
 use crate::framework::Framework;
 use crate::head::Head;
 use crate::{Refusal, RefusalKind, RequestHead};
 
-/// The bytes that may still be buffered.
+/// The bytes that may be buffered, shared out between callers.
 #[derive(Debug)]
-pub(crate) struct Budget(pub AtomicUsize);
+pub(crate) struct Budget {
+    shares: Arc<Shares>,
+    /// A caller's bodies up to this size count apart from its larger ones, since many clients may share an address.
+    small: usize,
+    hasher: RandomState,
+}
+
+impl Budget {
+    pub fn new(bytes: usize) -> Self {
+        Self {
+            shares: Arc::new(Shares::new(bytes)),
+            small: (bytes / 4096).max(1024),
+            hasher: RandomState::new(),
+        }
+    }
+
+    fn holder(&self, sender: &str, bytes: usize) -> Holder {
+        self.hasher.hash_one((sender, bytes <= self.small))
+    }
+}
 
 /// Part of the budget, given back when the last reference to the bytes goes.
+#[derive(Default)]
 struct Held {
     bytes: Vec<u8>,
-    charged: usize,
-    budget: Arc<Budget>,
+    share: Option<Share>,
 }
 
 impl Held {
-    /// The budget is spent as bytes arrive, or a declared length alone could use it up.
-    fn push(&mut self, chunk: &[u8], expected: usize) -> bool {
+    /// Returns whether the budget has room for `chunk`. It is spent as bytes arrive, or a declared length alone could
+    /// use it up.
+    fn push(&mut self, chunk: &[u8], expected: usize, budget: &Budget, sender: &str) -> bool {
+        let charged = self.share.as_ref().map_or(0, Share::amount);
         let needed = self.bytes.len() + chunk.len();
-        let mut granted = true;
-        if needed > self.charged {
-            let capacity = needed.max((self.charged * 2).min(expected));
-            let more = capacity - self.charged;
-            granted = self
-                .budget
-                .0
-                .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(more))
-                .is_ok();
-            if granted {
-                self.charged = capacity;
-                self.bytes.reserve_exact(capacity - self.bytes.len());
-            }
-        }
+        let capacity = needed.max((charged * 2).min(expected));
+        let granted = needed <= charged || self.grow(capacity, budget, sender);
         // Kept in any case: under a shadow rule the handler still gets the whole body.
         self.bytes.extend_from_slice(chunk);
+        granted
+    }
+
+    fn grow(&mut self, capacity: usize, budget: &Budget, sender: &str) -> bool {
+        let holder = budget.holder(sender, capacity);
+        let granted = match &mut self.share {
+            Some(share) => share.try_become(holder, capacity),
+            None => {
+                self.share = budget.shares.try_take(holder, capacity);
+                self.share.is_some()
+            }
+        };
+        if granted {
+            self.bytes.reserve_exact(capacity - self.bytes.len());
+        }
         granted
     }
 }
@@ -49,12 +74,6 @@ impl Held {
 impl AsRef<[u8]> for Held {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
-    }
-}
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        self.budget.0.fetch_add(self.charged, Relaxed);
     }
 }
 
@@ -74,25 +93,20 @@ pub(crate) fn too_large(limit: usize) -> Refusal {
     )
 }
 
-/// Whatever the result, the request keeps its body.
+/// Whatever the result, the request keeps its body. It counts against the share of `sender`.
 pub(crate) async fn read<F: Framework>(
     request: &mut F::Request,
     limit: usize,
     patience: Duration,
-    budget: &Arc<Budget>,
+    budget: &Budget,
+    sender: &str,
 ) -> Result<Bytes, Refusal> {
     let expected = declared_length(request).unwrap_or(limit);
     if expected > limit {
         return Err(too_large(limit));
     }
-    let (mut stream, mut held) = (
-        F::take_request_body(request),
-        Held {
-            bytes: Vec::new(),
-            charged: 0,
-            budget: budget.clone(),
-        },
-    );
+    let mut stream = F::take_request_body(request);
+    let mut held = Held::default();
     let reading = async {
         while let Some(chunk) = stream.next().await {
             let chunk = chunk.map_err(|_| {
@@ -101,7 +115,7 @@ pub(crate) async fn read<F: Framework>(
                     "the request body was cut short",
                 )
             })?;
-            let granted = held.push(&chunk, expected);
+            let granted = held.push(&chunk, expected, budget, sender);
             if held.bytes.len() > limit {
                 return Err(too_large(limit));
             } else if !granted {

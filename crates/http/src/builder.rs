@@ -168,6 +168,8 @@ impl<F> GateBuilder<F> {
     }
 
     /// The most bytes in all buffered request bodies together. Further ones get 503. The default is 256 MiB.
+    ///
+    /// The last eighth is kept for callers who hold little, by their account, API key or else address.
     pub fn body_budget(self, body_budget: usize) -> Self {
         Self {
             body_budget,
@@ -201,7 +203,7 @@ impl<F> GateBuilder<F> {
             limiter,
             idempotency: idempotency.build().map_err(PolicyError::new)?,
             observers: self.observers,
-            budget: Arc::new(Budget(self.body_budget.into())),
+            budget: Budget::new(self.body_budget),
             hooks: self.hooks,
         };
         Ok(Gate(Arc::new(shared), PhantomData))

@@ -26,7 +26,7 @@ pub(crate) struct Shared {
     pub answers_at_once: bool,
     pub idempotency: Idempotency,
     pub observers: Observers,
-    pub budget: Arc<Budget>,
+    pub budget: Budget,
     pub hooks: Hooks,
 }
 

@@ -18,6 +18,8 @@ type Asks<'a, const N: usize> = SmallVec<[Ask<'a>; N]>;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Mode {
     Spend,
+    /// A peek that shares the cache of denials with the check that will follow it.
+    Foresee,
     Peek,
 }
 
@@ -95,7 +97,7 @@ impl Counters {
     pub async fn decide(&self, charges: &[Charge<'_>], mode: Mode) -> Result<Decision, StoreError> {
         // A cached denial or an open breaker answers without waiting, and a loop of those would starve the store's task.
         tokio::task::coop::consume_budget().await;
-        let cache = self.denials.as_ref().filter(|_| mode == Mode::Spend);
+        let cache = self.denials.as_ref().filter(|_| mode != Mode::Peek);
         let cache = cache.map(|denials| (denials, denials.key(&self.asks::<4>(charges, None).0)));
         let injected_now = || self.clock.as_ref().map(|clock| clock.now());
         if let Some(denial) = cache.and_then(|(denials, key)| denials.get(key, injected_now())) {
@@ -111,7 +113,7 @@ impl Counters {
         match (cache, decision.verdict()) {
             (Some((denials, key)), Verdict::Denied) => denials.insert(key, &decision),
             // A cached denial of another check may say that a limit which this one used up still has room.
-            (Some((denials, _)), Verdict::Allowed) => {
+            (Some((denials, _)), Verdict::Allowed) if mode == Mode::Spend => {
                 let used_up = charges
                     .iter()
                     .zip(decision.limits())
@@ -136,7 +138,7 @@ impl Counters {
             let (asks, valid) = self.asks::<4>(charges, now);
             let action = match mode {
                 Mode::Spend => CounterAction::Check { valid },
-                Mode::Peek => CounterAction::Peek {
+                Mode::Foresee | Mode::Peek => CounterAction::Peek {
                     valid,
                     as_of: as_of.unwrap_or_default(),
                 },

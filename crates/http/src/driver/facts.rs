@@ -53,6 +53,15 @@ impl Known {
         }
     }
 
+    /// Whose share of the budget the body takes, as far as that is known yet.
+    fn sender(&self) -> &str {
+        let names = ["account", "api_key", "ip"];
+        names
+            .into_iter()
+            .find_map(|name| self.attribute(name))
+            .unwrap_or_default()
+    }
+
     pub fn body(&self) -> Result<&Bytes, Refusal> {
         static UNREAD: Bytes = Bytes::new();
         self.body
@@ -93,8 +102,16 @@ impl<F: Framework> Visit<F> {
                 .filter(|(cap, _)| cap.routes.matches(request))
                 .map(|(_, most)| most);
             let limit = enforced.unwrap_or(tried.fold(rules.max_buffered_body, usize::max));
-            self.known.body =
-                Some(body::read::<F>(request, limit, rules.body_timeout, &self.gate.budget).await);
+            self.known.body = Some(
+                body::read::<F>(
+                    request,
+                    limit,
+                    rules.body_timeout,
+                    &self.gate.budget,
+                    self.known.sender(),
+                )
+                .await,
+            );
         }
     }
 }

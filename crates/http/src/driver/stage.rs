@@ -92,6 +92,9 @@ impl<F: Framework> Visit<F> {
     ) -> Result<(), Refusal> {
         let limited =
             !self.known.unlimited && self.rules.limits.iter().any(|rule| rule.stage == stage);
+        if limited && self.will_read_body(stage, request) {
+            Box::pin(self.refuse_unread(stage, request)).await?;
+        }
         let mut fault = None;
         if stage == Stage::Caller && !self.rules.caps.is_empty() {
             fault = Box::pin(self.check_sizes(request)).await.err();
@@ -107,6 +110,47 @@ impl<F: Framework> Visit<F> {
             self.charge(stage, request, &mut fault).await?;
         }
         fault.map_or(Ok(()), Err)
+    }
+
+    fn will_read_body(&self, stage: Stage, request: &F::Request) -> bool {
+        let declared = declared_length(request);
+        let mut caps = self.rules.caps.iter().filter(|_| stage == Stage::Caller);
+        let is_needed = caps.any(|cap| cap.routes.matches(request) && cap.reads_body(declared))
+            || self
+                .rules
+                .limits_on(stage, request)
+                .any(|rule| rule.reads_body);
+        is_needed && self.known.body.is_none() && declared != Some(0)
+    }
+
+    /// Refuses a caller who is over a limit that does not need the body, before the body takes any memory.
+    async fn refuse_unread(
+        &mut self,
+        stage: Stage,
+        request: &mut F::Request,
+    ) -> Result<(), Refusal> {
+        let dues: Few<_> = {
+            let facts = self.known.with::<F>(&self.gate.hooks, request);
+            let rules = self
+                .rules
+                .limits_on(stage, request)
+                .filter(|rule| !rule.reads_body);
+            rules.filter_map(|rule| due(rule, &facts).ok()?).collect()
+        };
+        if dues.is_empty() {
+            return Ok(());
+        }
+        let subjects = subjects(&dues);
+        let charges = charges(&dues, &subjects);
+        match self
+            .gate
+            .limiter
+            .foresee_refusal(&charges, Some(&self.known))
+            .await
+        {
+            Some(refusal) => self.limits.note(limits(&dues), &refusal),
+            None => Ok(()),
+        }
     }
 
     /// A request with a `fault` is still counted by the limits that can be decided, or malformed requests would be

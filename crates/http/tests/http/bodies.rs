@@ -11,6 +11,8 @@ crate::everywhere!(
     slow_upload_has_a_deadline,
     buffered_bodies_share_a_budget,
     json_and_multipart_past_their_limits_are_refused_by_name,
+    stalled_uploads_leave_room_for_other_callers_and_for_small_bodies,
+    caller_whom_a_limit_refuses_gets_no_body_read,
 );
 
 fn chunked(bytes: usize) -> Body {
@@ -137,4 +139,44 @@ async fn json_and_multipart_past_their_limits_are_refused_by_name<F: Serve>(setu
             "{answer:?}"
         );
     }
+}
+
+async fn stalled_uploads_leave_room_for_other_callers_and_for_small_bodies<F: Serve>(setup: Setup) {
+    let app = setup.start_with::<F>(POLICY, |builder| builder.body_budget(16 * 4000));
+    let send = |key: &str, orders, account, bytes| {
+        app.keyed(key, orders)
+            .bearer_auth(account)
+            .body(vec![0; bytes])
+            .answer()
+    };
+    let mut stalled = Vec::new();
+    for key in 0..14 {
+        stalled.push(tokio::spawn(send(&key.to_string(), "wait", "heavy", 4000)));
+        app.handler.begun.acquire().await.unwrap().forget();
+    }
+
+    assert_eq!(
+        send("large", "", "heavy", 4000).await.summary(),
+        "503 overloaded"
+    );
+    assert_eq!(send("small", "", "heavy", 100).await.status, 201);
+    assert_eq!(send("large", "", "light", 4000).await.status, 201);
+    app.handler.go_on.add_permits(stalled.len());
+    for request in stalled {
+        assert_eq!(request.await.unwrap().status, 201);
+    }
+}
+
+async fn caller_whom_a_limit_refuses_gets_no_body_read<F: Serve>(setup: Setup) {
+    let app = setup.start::<F>(
+        "body_timeout = '1h'
+         limit.api = { by = ['account'], quota = '1/1h' }
+         limit.model = { by = ['account', 'body.model'], quota = '5/1h' }",
+    );
+    let first = app.post("/pay").body(r#"{"model": "big"}"#).answer().await;
+    assert_eq!(first.limits(), "201 1 0 3600");
+    // This body never ends, so an answer shows that nobody waited for it.
+    let second = app.post("/pay").body(endless()).answer().await;
+    assert_eq!(second.limits(), "429 1 0 3600 3600");
+    assert_eq!(app.heard(catraca::EventKind::Denied, "api"), 1);
 }
