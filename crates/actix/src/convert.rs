@@ -9,7 +9,9 @@ use actix_web::dev::{Payload, ServiceRequest};
 use actix_web::error::PayloadError;
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpMessage, HttpRequest, HttpResponse};
-use catraca_http::__adapter::{Bytes, Download, Framework, Half, Head, HeaderValues, Reply, http};
+use catraca_http::__adapter::{
+    Bytes, Download, Framework, Half, Head, HeaderValues, Reply, Upload, http,
+};
 use catraca_http::{Gate, Refusal};
 use futures_util::stream::{self, LocalBoxStream};
 use futures_util::{Stream, StreamExt};
@@ -92,6 +94,15 @@ impl Framework for Actix {
         request.0.set_payload(Payload::from(
             Box::pin(body) as Pin<Box<dyn Stream<Item = _>>>
         ));
+    }
+
+    fn put_upload(request: &mut Incoming, upload: Upload<Self>) {
+        let body: Pin<Box<dyn Stream<Item = _>>> = Box::pin(upload);
+        request.0.set_payload(Payload::from(body));
+    }
+
+    fn body_error(error: std::io::Error) -> PayloadError {
+        PayloadError::Incomplete(Some(error))
     }
 
     fn insert<T: Clone + Send + Sync + 'static>(request: &mut Incoming, value: T) {

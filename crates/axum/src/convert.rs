@@ -8,7 +8,9 @@ use axum::extract::connect_info::MockConnectInfo;
 use axum::extract::{ConnectInfo, MatchedPath, OriginalUri, Request};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 use axum::response::Response;
-use catraca_http::__adapter::{Bytes, Download, Framework, Half, Head, HeaderValues, Reply};
+use catraca_http::__adapter::{
+    Bytes, Download, Framework, Half, Head, HeaderValues, Reply, Upload,
+};
 use catraca_http::{Gate, Refusal};
 use futures_util::stream::{self, MapErr};
 use futures_util::{StreamExt, TryStreamExt};
@@ -107,6 +109,14 @@ impl Framework for Axum {
             None => read.into(),
             Some(rest) => Body::from_stream(stream::iter([Ok(read)]).chain(rest)),
         };
+    }
+
+    fn put_upload(request: &mut Incoming, upload: Upload<Self>) {
+        *request.0.body_mut() = Body::from_stream(upload);
+    }
+
+    fn body_error(error: std::io::Error) -> axum::Error {
+        axum::Error::new(error)
     }
 
     fn insert<T: Clone + Send + Sync + 'static>(request: &mut Incoming, value: T) {

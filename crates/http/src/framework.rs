@@ -7,6 +7,7 @@ use tokio::sync::mpsc;
 
 use crate::driver::Work;
 use crate::head::Head;
+use crate::upload::Upload;
 use crate::{Gate, Refusal};
 
 /// A whole response of our own making.
@@ -47,6 +48,8 @@ pub trait Framework: Sized + 'static {
     fn take_request_body(request: &mut Self::Request) -> Self::RequestBody;
     /// Gives back what was read, followed by whatever was not.
     fn put_request_body(request: &mut Self::Request, read: Bytes, rest: Option<Self::RequestBody>);
+    fn put_upload(request: &mut Self::Request, upload: Upload<Self>);
+    fn body_error(error: std::io::Error) -> Self::Error;
     fn insert<T: Clone + Send + Sync + 'static>(request: &mut Self::Request, value: T);
     fn get<T: Clone + Send + Sync + 'static>(request: &Self::Request) -> Option<T>;
 

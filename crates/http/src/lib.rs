@@ -42,6 +42,7 @@ mod policy;
 mod refusal;
 mod replay;
 mod rules;
+mod upload;
 
 pub use builder::GateBuilder;
 pub use caller::Caller;
@@ -68,4 +69,5 @@ pub mod __adapter {
     pub use crate::framework::{Download, Framework, Half, Next, Reply};
     pub use crate::head::{Head, HeaderValues, Snapshot};
     pub use crate::rules::KeyFormat;
+    pub use crate::upload::Upload;
 }

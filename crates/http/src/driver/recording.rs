@@ -11,7 +11,9 @@ use http::HeaderMap;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Visit;
+use crate::body::declared_length;
 use crate::framework::{Download, Framework, Next};
+use crate::upload::{Upload, UploadFault};
 use crate::{ClaimHandle, Refusal, RefusalKind, Stage, replay};
 
 #[doc(hidden)]
@@ -65,6 +67,10 @@ impl<F: Framework, N: Next<F>> Work<F, N> {
         }
 
         F::insert(&mut request, handle.clone());
+        let patience = visit.rules.body_timeout;
+        let is_in_hand =
+            matches!(visit.known.body, Some(Ok(_))) || declared_length(&request) == Some(0);
+        let upload = (!is_in_hand).then(|| Upload::<F>::watch(&mut request, patience));
         let handled = AssertUnwindSafe(visit.handle(request, next))
             .catch_unwind()
             .await
@@ -80,7 +86,19 @@ impl<F: Framework, N: Next<F>> Work<F, N> {
             )
         });
         let status = F::status(&response);
-        let is_ours = raised.is_some_and(|kind| kind != RefusalKind::Application);
+        // A handler that failed without its whole body has not answered the request that a retry will bring.
+        let upload_fault = upload
+            .and_then(|fault| fault.get().copied())
+            .filter(|_| status >= 400);
+        if upload_fault == Some(UploadFault::Silent) && handle.claim.mark() != Mark::EffectDone {
+            let message = format!("the request body was silent for {patience:?}");
+            response = F::replace(
+                response,
+                visit.render(Refusal::of(RefusalKind::BodyTimeout, message)),
+            );
+        }
+        let is_ours =
+            raised.is_some_and(|kind| kind != RefusalKind::Application) || upload_fault.is_some();
         let kept =
             status < 400 || handle.rule.keep_everything && !is_ours && !matches!(status, 401 | 429);
 

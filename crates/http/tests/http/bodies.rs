@@ -9,6 +9,7 @@ crate::everywhere!(
     body_past_its_cap_is_refused_however_it_is_framed,
     long_array_never_fits_and_spends_nothing,
     slow_upload_has_a_deadline,
+    silent_upload_without_a_fingerprint_frees_its_key,
     buffered_bodies_share_a_budget,
     json_and_multipart_past_their_limits_are_refused_by_name,
     stalled_uploads_leave_room_for_other_callers_and_for_small_bodies,
@@ -179,4 +180,17 @@ async fn caller_whom_a_limit_refuses_gets_no_body_read<F: Serve>(setup: Setup) {
     let second = app.post("/pay").body(endless()).answer().await;
     assert_eq!(second.limits(), "429 1 0 3600 3600");
     assert_eq!(app.heard(catraca::EventKind::Denied, "api"), 1);
+}
+
+async fn silent_upload_without_a_fingerprint_frees_its_key<F: Serve>(setup: Setup) {
+    let app = setup.start::<F>(
+        "body_timeout = '100ms'
+         idempotency.pay = { scope = ['account'], fingerprint = false, on_unknown = 'hold', keep = 'everything' }",
+    );
+    let silent = app.keyed("k", "").body(endless()).answer().await;
+    assert_eq!(silent.status, 408);
+    assert_eq!(
+        app.keyed("k", "").body("whole").answer().await.summary(),
+        "201 run 1"
+    );
 }
