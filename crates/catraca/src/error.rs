@@ -1,3 +1,6 @@
+use std::fmt;
+use std::sync::Arc;
+
 use crate::{StoreError, StoreErrorKind};
 
 /// Why a call has no answer, or why a key's work may not run. A refusal by a limit is a [`Decision`](crate::Decision).
@@ -28,6 +31,46 @@ pub enum Error {
     /// Another attempt took the key over, so this one's result does not count.
     #[error("another attempt took this idempotency key over")]
     Lost,
+    /// The application's own transaction failed at its commit, as when a deferred constraint does not hold. Nothing was
+    /// committed, and the key is free for a retry.
+    #[error(transparent)]
+    Database(DatabaseError),
+}
+
+/// An error of the application's transaction, as its driver gave it.
+///
+/// ```
+/// fn is_duplicate(error: &catraca::Error) -> bool {
+///     let catraca::Error::Database(error) = error else { return false };
+///     # mod sqlx { pub type Error = std::io::Error; }
+///     error.downcast_ref::<sqlx::Error>().is_some_and(|error| error.to_string().contains("duplicate key"))
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct DatabaseError(Arc<dyn std::error::Error + Send + Sync>);
+
+impl DatabaseError {
+    #[doc(hidden)]
+    pub fn new(error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self(Arc::new(error))
+    }
+
+    /// The driver's error, if it is an `E`: `sqlx::Error` on Postgres, and `rusqlite::Error` on SQLite.
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.0.downcast_ref()
+    }
+}
+
+impl fmt::Display for DatabaseError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for DatabaseError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&*self.0)
+    }
 }
 
 impl Error {

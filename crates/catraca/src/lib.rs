@@ -36,7 +36,7 @@ pub use catraca_core::{
     Clock, Decision, KeyState, LimitStatus, ManualClock, Store, StoreError, StoreErrorKind,
     Subject, SystemClock, Timestamp, Verdict,
 };
-pub use error::Error;
+pub use error::{DatabaseError, Error};
 pub use idempotency::{
     Claim, Claimed, Completion, Idempotency, IdempotencyBuilder, Job, Key, OnUnknown, Once, Started,
 };

@@ -232,6 +232,10 @@ impl From<Error> for Refusal {
                 "the store is not set up correctly: the service's log has the cause",
             ),
             Error::Store(_) => (RefusalKind::Internal, "stored data cannot be read"),
+            Error::Database(_) => (
+                RefusalKind::Internal,
+                "the database refused the transaction",
+            ),
             Error::InProgress | Error::Lost => {
                 return Self::of(RefusalKind::InProgress, error.to_string());
             }

@@ -1,9 +1,14 @@
-use catraca::{Completion, Error};
-use sqlx::{AssertSqlSafe, Postgres, Transaction};
+use catraca::{Completion, DatabaseError, Error, StoreErrorKind};
+use catraca_core::Write;
+use sqlx::postgres::PgTransactionManager;
+use sqlx::{AssertSqlSafe, PgConnection, Postgres, Transaction};
+use sqlx_core::transaction::TransactionManager;
 
 use crate::PostgresStore;
-use crate::error::{UNDEFINED_TABLE, classify, has_code};
-use crate::text::{Cell, run, take_time};
+use crate::error::{UNDEFINED_TABLE, classify, has_code, kind_of};
+use crate::text::{Cell, run, take_time, without_comments};
+
+const NO_TRANSACTION: &str = "25P01";
 
 impl PostgresStore {
     /// Commits `transaction` together with the key's result, or neither, and gives the result back. Begin the
@@ -20,60 +25,27 @@ impl PostgresStore {
     /// }
     /// ```
     ///
-    /// If the commit's reply is lost, the store finds out what happened, and succeeds if it did commit.
+    /// Success means that the commit is durable, even where `synchronous_commit` is off. If its reply is lost, the store
+    /// finds out what happened, and succeeds if it did commit.
     ///
     /// # Errors
     ///
-    /// [`Error::Lost`] after a takeover, [`Error::Invalid`] if the transaction is on another database, or the server's
-    /// error, such as a serialization failure. A retry then gets the result, or runs the work again from a clean state.
+    /// After any of these, a retry gets the result, or runs the work again from a clean state.
+    ///
+    /// - [`Error::Lost`] after a takeover.
+    /// - [`Error::Invalid`] if `transaction` is a savepoint inside another, or on another database.
+    /// - [`Error::Database`] with the server's own error if the application's work fails, as on a deferred constraint.
+    /// - [`Error::Store`] if trying again may help, as after a serialization failure or a lost connection.
     pub async fn commit<T>(
         &self,
         mut transaction: Transaction<'_, Postgres>,
         completion: Completion<T>,
     ) -> Result<T, Error> {
-        let server = self.0.node.driver();
-        let namespace = &self.0.namespace;
-        let cells = &server.cells;
-        let key = completion.record_key(namespace);
-        let failure = |error| match has_code(&error, &[UNDEFINED_TABLE]) {
-            true => Completion::<T>::other_database(),
-            false => classify(error).into(),
-        };
-
-        let fence = include_str!("sql/fence.sql").to_owned()
-            + &server.read_sql(&[key], i32::MAX as usize, "FOR UPDATE");
-        let loaded = async {
-            let mut rows = run(&mut transaction, fence).await?;
-            let now = server.clock.or_injected(take_time(&mut rows)?);
-            Ok((rows.last().map(Cell::read).transpose()?, now))
-        };
-        let write = loaded.await.map_err(failure).and_then(|(record, now)| {
-            completion.fence(
-                namespace,
-                record.as_ref().and_then(|record| record.found.value()),
-                now,
-            )
-        });
-        let saved = match write {
-            Ok(write) => {
-                // Bound, since the application's connection may log its statements.
-                let update = AssertSqlSafe(format!(
-                    "UPDATE {cells} SET value = $1, expires_at = $2 WHERE key = $3::uuid"
-                ));
-                let expires_at = write.expires_at().as_unix_micros() as i64;
-                let update = sqlx::query(update)
-                    .persistent(false)
-                    .bind(write.value())
-                    .bind(expires_at)
-                    .bind(key.to_string());
-                update.execute(&mut *transaction).await.map_err(failure)
-            }
-            Err(error) => Err(error),
-        };
-        let error = match saved {
-            Ok(_) => match transaction.commit().await {
+        let error = match self.complete(&mut transaction, &completion).await {
+            Ok(()) => match transaction.commit().await.map_err(of_the_application) {
                 Ok(()) => return Ok(completion.committed()),
-                Err(error) => classify(error).with_possible_write().into(),
+                Err(Error::Store(error)) => error.with_possible_write().into(),
+                Err(error) => error,
             },
             Err(error) => {
                 // A connection that cannot roll back is broken, and the server does it.
@@ -83,4 +55,96 @@ impl PostgresStore {
         };
         completion.failed(error).await
     }
+
+    async fn complete<T>(
+        &self,
+        connection: &mut PgConnection,
+        completion: &Completion<T>,
+    ) -> Result<(), Error> {
+        if PgTransactionManager::get_transaction_depth(connection) > 1 {
+            return Err(Error::Invalid(
+                "`commit` was given a savepoint, which its outer transaction could still undo: give it the outermost one".into(),
+            ));
+        }
+        let write = self.fence(connection, completion).await?;
+
+        // Bound, since the application's connection may log its statements.
+        let cells = &self.0.node.driver().cells;
+        let update = format!("UPDATE {cells} SET value = $1, expires_at = $2 WHERE key = $3::uuid");
+        sqlx::query(AssertSqlSafe(update))
+            .persistent(false)
+            .bind(write.value())
+            .bind(write.expires_at().as_unix_micros() as i64)
+            .bind(write.key().to_string())
+            .execute(connection)
+            .await
+            .map_err(classify)?;
+        Ok(())
+    }
+
+    /// Locks the key's record, and returns the write that completes it if this attempt still owns it.
+    async fn fence<T>(
+        &self,
+        connection: &mut PgConnection,
+        completion: &Completion<T>,
+    ) -> Result<Write, Error> {
+        let server = self.0.node.driver();
+        let namespace = &self.0.namespace;
+        let lock = server.read_sql(
+            &[completion.record_key(namespace)],
+            i32::MAX as usize,
+            "FOR UPDATE",
+        );
+        let sql = [
+            include_str!("sql/fence.sql"),
+            include_str!("sql/durable.sql"),
+            &lock,
+        ]
+        .concat();
+
+        let mut rows = match run(connection, without_comments(&sql)).await {
+            Ok(rows) => rows,
+            Err(error) if has_code(&error, &[UNDEFINED_TABLE]) && !is_from_a_trigger(&error) => {
+                return Err(Completion::<T>::other_database());
+            }
+            Err(error) if has_code(&error, &[NO_TRANSACTION]) => {
+                return Err(Error::Invalid(
+                    "the transaction had ended before its commit".into(),
+                ));
+            }
+            Err(error) => return Err(of_the_application(error)),
+        };
+        let now = server
+            .clock
+            .or_injected(take_time(&mut rows).map_err(classify)?);
+        let record = rows.pop().filter(|row| !sqlx::Row::is_empty(row));
+        let record = record
+            .as_ref()
+            .map(Cell::read)
+            .transpose()
+            .map_err(classify)?;
+        completion.fence(
+            namespace,
+            record.as_ref().and_then(|cell| cell.found.value()),
+            now,
+        )
+    }
+}
+
+/// An error on the application's connection is the application's own, unless trying again may help.
+fn of_the_application(error: sqlx::Error) -> Error {
+    let kind = kind_of(&error);
+    if kind.is_outage() || kind == StoreErrorKind::Overloaded || error.as_database_error().is_none()
+    {
+        classify(error).into()
+    } else {
+        Error::Database(DatabaseError::new(error))
+    }
+}
+
+/// The server says where an error arose only if that was inside a function.
+fn is_from_a_trigger(error: &sqlx::Error) -> bool {
+    let error = error.as_database_error();
+    let error = error.and_then(|error| error.try_downcast_ref::<sqlx::postgres::PgDatabaseError>());
+    error.is_some_and(|error| error.r#where().is_some())
 }

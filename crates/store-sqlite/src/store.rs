@@ -3,14 +3,18 @@ use std::path::Path;
 use std::sync::Arc;
 
 use catraca::__node::{Node, Patience};
-use catraca::{Clock, Completion, Error, Store, StoreError, SystemClock};
+use catraca::{
+    Clock, Completion, DatabaseError, Error, Store, StoreError, StoreErrorKind, SystemClock,
+};
 use catraca_core::{Namespace, Op, Outcome, async_trait};
-use rusqlite::Transaction;
+use rusqlite::{ErrorCode, Transaction};
 
 use crate::SqliteStoreBuilder;
 use crate::error::classify;
 use crate::file::File;
 use crate::rows::Rows;
+
+const SYNCHRONOUS_FULL: u8 = 2;
 
 /// Limits and keys in the tables `catraca_cells` and `catraca_version` of one file. Clones share their connections.
 #[derive(Clone)]
@@ -54,10 +58,16 @@ impl SqliteStore {
     /// }
     /// ```
     ///
+    /// Success means that the commit is on disk, even if the connection's `synchronous` is `NORMAL`.
+    ///
     /// # Errors
     ///
-    /// [`Error::Lost`] after a takeover, [`Error::Invalid`] if the transaction is on another file, or SQLite's error.
-    /// A retry then gets the result, or runs the work again from a clean state.
+    /// After any of these, a retry gets the result, or runs the work again from a clean state.
+    ///
+    /// - [`Error::Lost`] after a takeover.
+    /// - [`Error::Invalid`] if the transaction is on another file.
+    /// - [`Error::Database`] with SQLite's own error if a deferred constraint of the application fails.
+    /// - [`Error::Store`] if the file fails.
     pub fn commit<T>(
         &self,
         transaction: Transaction<'_>,
@@ -102,10 +112,35 @@ impl SqliteStore {
             clock.as_deref().unwrap_or(&SystemClock).now(),
         )?;
         rows.save([&write]).map_err(classify)?;
-        Ok(transaction
+
+        // The setting cannot change inside a transaction, so a commit that it does not sync is synced here.
+        let synchronous: u8 = transaction
+            .pragma_query_value(None, "synchronous", |row| row.get(0))
+            .map_err(classify)?;
+        transaction
             .commit()
-            .map_err(|error| classify(error).with_possible_write())?)
+            .map_err(|error| match error.sqlite_error_code() {
+                Some(ErrorCode::ConstraintViolation) => Error::Database(DatabaseError::new(error)),
+                _ => classify(error).with_possible_write().into(),
+            })?;
+        if synchronous < SYNCHRONOUS_FULL {
+            sync_log(file)?;
+        }
+        Ok(())
     }
+}
+
+/// SQLite holds no lock on the log, so closing it releases none, as closing the database's own file would.
+fn sync_log(file: &str) -> Result<(), StoreError> {
+    let log = std::fs::File::options()
+        .write(true)
+        .open(format!("{file}-wal"));
+    log.and_then(|log| log.sync_data()).map_err(|error| {
+        let message = format!("SQLite: the commit cannot be synced to the disk: {error}");
+        StoreError::new(StoreErrorKind::Unavailable, message)
+            .with_source(error)
+            .with_possible_write()
+    })
 }
 
 #[async_trait]

@@ -102,7 +102,7 @@ impl<T> Completion<T> {
         async move {
             match (released.await, cause) {
                 (Ok(Settled::Completed), Error::Store(_)) => Ok(result),
-                (Ok(Settled::Lost), Error::Store(_)) => Err(Error::Lost),
+                (Ok(Settled::Lost), Error::Store(_) | Error::Database(_)) => Err(Error::Lost),
                 (_, cause) => Err(cause),
             }
         }
