@@ -6,7 +6,7 @@ use catraca::__node::Node;
 use catraca::{Clock, StoreError};
 use catraca_core::Namespace;
 use sqlx::ConnectOptions;
-use sqlx::postgres::PgConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
 use crate::PostgresStore;
 use crate::database::Database;
@@ -166,6 +166,13 @@ impl PostgresStoreBuilder {
             .url
             .parse()
             .map_err(|error| misconfigured(format!("the Postgres URL is not valid: {error}")))?;
+        // As in libpq, naming an authority makes `require` verify it. sqlx alone would ignore it.
+        let options = match options.get_ssl_mode() {
+            PgSslMode::Require if names_an_authority(&self.url) => {
+                options.ssl_mode(PgSslMode::VerifyCa)
+            }
+            _ => options,
+        };
         // PgBouncer refuses the first setting, and statements hold stored responses.
         let options = options.extra_float_digits(None).disable_statement_logging();
         let (schema, prefix) = (self.schema.clone(), self.prefix.clone());
@@ -176,6 +183,13 @@ impl PostgresStoreBuilder {
             auto_migrate: self.auto_migrate,
         })
     }
+}
+
+fn names_an_authority(url: &str) -> bool {
+    let settings = url.split(['?', '&']).skip(1);
+    let mut names = settings.filter_map(|setting| Some(setting.split_once('=')?.0));
+    names.any(|name| matches!(name, "sslrootcert" | "ssl-root-cert" | "ssl-ca"))
+        || std::env::var_os("PGSSLROOTCERT").is_some()
 }
 
 impl fmt::Debug for PostgresStoreBuilder {
