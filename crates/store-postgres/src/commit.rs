@@ -1,7 +1,8 @@
-use catraca::{Completion, DatabaseError, Error, StoreErrorKind};
-use catraca_core::Write;
+use catraca::__node::Found;
+use catraca::{Completion, DatabaseError, Error, StoreErrorKind, Timestamp};
+use catraca_core::{CellKey, Write};
 use sqlx::postgres::PgTransactionManager;
-use sqlx::{AssertSqlSafe, PgConnection, Postgres, Transaction};
+use sqlx::{AssertSqlSafe, PgConnection, Postgres, Row, Transaction};
 use sqlx_core::transaction::TransactionManager;
 
 use crate::PostgresStore;
@@ -41,7 +42,17 @@ impl PostgresStore {
         mut transaction: Transaction<'_, Postgres>,
         completion: Completion<T>,
     ) -> Result<T, Error> {
-        let error = match self.complete(&mut transaction, &completion).await {
+        let namespace = &self.0.namespace;
+        let locked = self
+            .lock(&mut transaction, completion.record_key(namespace))
+            .await;
+        let write =
+            locked.and_then(|(record, now)| completion.fence(namespace, record.value(), now));
+        let saved = match write {
+            Ok(write) => self.save(&mut transaction, &write).await,
+            Err(error) => Err(error),
+        };
+        let error = match saved {
             Ok(()) => match transaction.commit().await.map_err(of_the_application) {
                 Ok(()) => return Ok(completion.committed()),
                 Err(Error::Store(error)) => error.with_possible_write().into(),
@@ -56,45 +67,19 @@ impl PostgresStore {
         completion.failed(error).await
     }
 
-    async fn complete<T>(
+    /// Locks a key's record in the application's transaction, and returns it with the store's time.
+    async fn lock(
         &self,
         connection: &mut PgConnection,
-        completion: &Completion<T>,
-    ) -> Result<(), Error> {
+        key: CellKey,
+    ) -> Result<(Found, Timestamp), Error> {
         if PgTransactionManager::get_transaction_depth(connection) > 1 {
             return Err(Error::Invalid(
                 "`commit` was given a savepoint, which its outer transaction could still undo: give it the outermost one".into(),
             ));
         }
-        let write = self.fence(connection, completion).await?;
-
-        // Bound, since the application's connection may log its statements.
-        let cells = &self.0.node.driver().cells;
-        let update = format!("UPDATE {cells} SET value = $1, expires_at = $2 WHERE key = $3::uuid");
-        sqlx::query(AssertSqlSafe(update))
-            .persistent(false)
-            .bind(write.value())
-            .bind(write.expires_at().as_unix_micros() as i64)
-            .bind(write.key().to_string())
-            .execute(connection)
-            .await
-            .map_err(classify)?;
-        Ok(())
-    }
-
-    /// Locks the key's record, and returns the write that completes it if this attempt still owns it.
-    async fn fence<T>(
-        &self,
-        connection: &mut PgConnection,
-        completion: &Completion<T>,
-    ) -> Result<Write, Error> {
         let server = self.0.node.driver();
-        let namespace = &self.0.namespace;
-        let lock = server.read_sql(
-            &[completion.record_key(namespace)],
-            i32::MAX as usize,
-            "FOR UPDATE",
-        );
+        let lock = server.read_sql(&[key], i32::MAX as usize, "FOR UPDATE");
         let sql = [
             include_str!("sql/fence.sql"),
             include_str!("sql/durable.sql"),
@@ -105,7 +90,7 @@ impl PostgresStore {
         let mut rows = match run(connection, without_comments(&sql)).await {
             Ok(rows) => rows,
             Err(error) if has_code(&error, &[UNDEFINED_TABLE]) && !is_from_a_trigger(&error) => {
-                return Err(Completion::<T>::other_database());
+                return Err(Completion::<()>::other_database());
             }
             Err(error) if has_code(&error, &[NO_TRANSACTION]) => {
                 return Err(Error::Invalid(
@@ -117,17 +102,26 @@ impl PostgresStore {
         let now = server
             .clock
             .or_injected(take_time(&mut rows).map_err(classify)?);
-        let record = rows.pop().filter(|row| !sqlx::Row::is_empty(row));
-        let record = record
-            .as_ref()
-            .map(Cell::read)
-            .transpose()
+        let record = match rows.last().filter(|row| !row.is_empty()) {
+            Some(row) => Cell::read(row).map_err(classify)?.found,
+            None => Found::Absent,
+        };
+        Ok((record, now))
+    }
+
+    /// The value is bound, since the application's connection may log its statements.
+    async fn save(&self, connection: &mut PgConnection, write: &Write) -> Result<(), Error> {
+        let cells = &self.0.node.driver().cells;
+        let update = format!("UPDATE {cells} SET value = $1, expires_at = $2 WHERE key = $3::uuid");
+        sqlx::query(AssertSqlSafe(update))
+            .persistent(false)
+            .bind(write.value())
+            .bind(write.expires_at().as_unix_micros() as i64)
+            .bind(write.key().to_string())
+            .execute(connection)
+            .await
             .map_err(classify)?;
-        completion.fence(
-            namespace,
-            record.as_ref().and_then(|cell| cell.found.value()),
-            now,
-        )
+        Ok(())
     }
 }
 
