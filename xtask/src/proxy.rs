@@ -1,13 +1,15 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::{sleep, spawn};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 type Rule = Box<dyn FnMut(&[u8]) -> bool + Send>;
 
-/// A TCP proxy between two loopback ports, which can lose replies and change its target.
+/// A network between two loopback ports. It can delay, lose replies, drop its connections and change its target.
 #[derive(Debug)]
 pub struct Proxy {
     /// The port to connect to.
@@ -18,8 +20,11 @@ pub struct Proxy {
 #[derive(Default)]
 struct Shared {
     target: AtomicU16,
+    round_trip: Mutex<Duration>,
+    connecting: Mutex<Duration>,
     loses: Mutex<Option<Rule>>,
     lost: AtomicU32,
+    clients: Mutex<Vec<TcpStream>>,
     closed: AtomicBool,
 }
 
@@ -27,29 +32,48 @@ impl Proxy {
     /// Starts one in front of the port `target`.
     pub fn start(target: u16) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0")?;
-        let proxy = Self {
-            port: listener.local_addr()?.port(),
-            shared: Arc::new(Shared {
-                target: target.into(),
-                ..Shared::default()
-            }),
-        };
-        let shared = proxy.shared.clone();
-        std::thread::spawn(move || {
-            for client in listener
-                .incoming()
-                .flatten()
-                .take_while(|_| !shared.closed.load(SeqCst))
-            {
-                let _ = relay(client, &shared);
+        let port = listener.local_addr()?.port();
+        let shared = Arc::new(Shared {
+            target: target.into(),
+            ..Shared::default()
+        });
+        let accepting = shared.clone();
+        spawn(move || {
+            for client in listener.incoming().flatten() {
+                if accepting.closed.load(SeqCst) {
+                    break;
+                }
+                let shared = accepting.clone();
+                spawn(move || relay(client, &shared));
             }
         });
+        Ok(Self { port, shared })
+    }
+
+    /// The same, with half of `round_trip` added each way. Messages on their way do not hold each other up.
+    pub fn with_delay(target: u16, round_trip: Duration) -> Result<Self> {
+        let proxy = Self::start(target)?;
+        *proxy.shared.round_trip.lock().unwrap() = round_trip;
         Ok(proxy)
+    }
+
+    /// `url`, which names the target, as it reaches the target through this proxy.
+    pub fn url_for(&self, url: &str) -> String {
+        let target = format!(":{}", self.shared.target.load(SeqCst));
+        url.replace(&target, &format!(":{}", self.port))
     }
 
     /// Sends new connections to another port. Open ones stay where they are, as after a change in DNS.
     pub fn redirect(&self, target: u16) {
         self.shared.target.store(target, SeqCst);
+    }
+
+    /// Drops every connection, and makes each new one take `connecting` to reach the target.
+    pub fn drop_connections(&self, connecting: Duration) {
+        *self.shared.connecting.lock().unwrap() = connecting;
+        for client in self.shared.clients.lock().unwrap().drain(..) {
+            let _ = client.shutdown(Shutdown::Both);
+        }
     }
 
     /// Whenever `rule` holds for what a client sends, that is delivered, and the connection is cut at its reply.
@@ -79,36 +103,56 @@ impl std::fmt::Debug for Shared {
 }
 
 fn relay(client: TcpStream, shared: &Arc<Shared>) -> std::io::Result<()> {
+    let connecting = *shared.connecting.lock().unwrap();
+    sleep(connecting);
     let server = TcpStream::connect(("127.0.0.1", shared.target.load(SeqCst)))?;
-    let doomed = Arc::new(AtomicBool::new(false));
-    let (upward, dooms, downward) = (shared.clone(), doomed.clone(), shared.clone());
-    pump(client.try_clone()?, server.try_clone()?, move |bytes| {
-        dooms.fetch_or(
-            upward
-                .loses
-                .lock()
-                .unwrap()
-                .as_mut()
-                .is_some_and(|rule| rule(bytes)),
-            SeqCst,
-        );
+    {
+        let mut clients = shared.clients.lock().unwrap();
+        clients.retain(|client| client.peer_addr().is_ok());
+        clients.push(client.try_clone()?);
+    }
+    let delay = *shared.round_trip.lock().unwrap() / 2;
+    let doomed = AtomicBool::new(false);
+
+    let request_passes = |bytes: &[u8]| {
+        let mut rule = shared.loses.lock().unwrap();
+        doomed.fetch_or(rule.as_mut().is_some_and(|rule| rule(bytes)), SeqCst);
         true
-    });
-    pump(server, client, move |_| {
-        let lost = doomed.load(SeqCst);
-        downward.lost.fetch_add(lost.into(), SeqCst);
-        !lost
+    };
+    let reply_passes = |_: &[u8]| {
+        let is_lost = doomed.load(SeqCst);
+        shared.lost.fetch_add(is_lost.into(), SeqCst);
+        !is_lost
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| pump(&client, &server, delay, request_passes));
+        pump(&server, &client, delay, reply_passes);
     });
     Ok(())
 }
 
-fn pump(mut from: TcpStream, mut to: TcpStream, passes: impl Fn(&[u8]) -> bool + Send + 'static) {
-    std::thread::spawn(move || {
-        let (mut buffer, _) = (vec![0; 1 << 16], to.set_nodelay(true));
+/// Copies until either side closes or something does not pass, and then closes both.
+fn pump(mut from: &TcpStream, mut to: &TcpStream, delay: Duration, passes: impl Fn(&[u8]) -> bool) {
+    let _ = to.set_nodelay(true);
+    let (sender, on_the_way) = mpsc::sync_channel::<(Instant, Vec<u8>)>(1024);
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            for (due, bytes) in on_the_way {
+                sleep(due - Instant::now());
+                if to.write_all(&bytes).is_err() {
+                    break;
+                }
+            }
+            let _ = to.shutdown(Shutdown::Both);
+            let _ = from.shutdown(Shutdown::Both);
+        });
+        let mut buffer = vec![0; 1 << 16];
         while let Ok(length @ 1..) = from.read(&mut buffer)
             && passes(&buffer[..length])
-            && to.write_all(&buffer[..length]).is_ok()
+            && sender
+                .send((Instant::now() + delay, buffer[..length].to_vec()))
+                .is_ok()
         {}
-        let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
+        drop(sender);
     });
 }
