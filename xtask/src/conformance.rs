@@ -15,6 +15,7 @@ pub enum Store {
     Redis,
     Tls,
     Cluster,
+    Sentinel,
     Postgres,
     Pgbouncer,
 }
@@ -26,6 +27,7 @@ impl Store {
             Self::Redis => Some(Server::Redis),
             Self::Tls => Some(Server::RedisTls),
             Self::Cluster => Some(Server::Cluster),
+            Self::Sentinel => Some(Server::Sentinel),
             Self::Postgres => Some(Server::Postgres),
             Self::Pgbouncer => Some(Server::PgBouncer),
         }

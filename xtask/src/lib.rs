@@ -5,6 +5,7 @@ mod process;
 mod programs;
 mod proxy;
 mod redis;
+mod sentinel;
 mod service;
 mod shared;
 
@@ -13,5 +14,6 @@ pub use process::{Process, eventually, free_port};
 pub use programs::{install_missing, install_servers};
 pub use proxy::Proxy;
 pub use redis::{Cluster, Redis};
+pub use sentinel::Sentinel;
 pub use service::Service;
 pub use shared::{Server, Servers};

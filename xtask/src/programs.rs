@@ -8,9 +8,10 @@ use anyhow::{Context, Result, ensure};
 use crate::process::is_root;
 
 /// Each program, with its package for apt, dnf and Homebrew.
-const PACKAGES: [(&str, [&str; 3]); 7] = [
+const PACKAGES: [(&str, [&str; 3]); 8] = [
     ("redis-server", ["redis-server", "redis", "redis"]),
     ("redis-cli", ["redis-tools", "redis", "redis"]),
+    ("redis-sentinel", ["redis-sentinel", "redis", "redis"]),
     ("initdb", ["postgresql", "postgresql-server", "postgresql"]),
     ("pgbouncer", ["pgbouncer", "pgbouncer", "pgbouncer"]),
     ("openssl", ["openssl", "openssl", "openssl"]),
@@ -37,7 +38,14 @@ pub(crate) fn find(program: &str) -> Result<PathBuf> {
 
 /// Installs what it takes to start servers of one's own.
 pub fn install_servers() -> Result<()> {
-    install_missing(&["redis-server", "redis-cli", "initdb", "openssl", "pgrep"])
+    install_missing(&[
+        "redis-server",
+        "redis-cli",
+        "redis-sentinel",
+        "initdb",
+        "openssl",
+        "pgrep",
+    ])
 }
 
 /// Says which of `programs` are missing, and installs them with the machine's package manager.

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use crate::process::{
@@ -21,6 +21,10 @@ pub struct Redis {
 }
 
 impl Redis {
+    /// A user with the rights that the documentation lists, and no more.
+    pub const APP_USER: &str =
+        "app on >s3cret ~catraca:* +eval +evalsha +get +mget +set +del +time +info +select";
+
     /// Starts one with these further options, such as `--maxmemory 4mb`.
     pub fn start(options: &str) -> Result<Self> {
         Self::start_in(unprivileged_folder()?, options)
@@ -35,9 +39,7 @@ impl Redis {
             "--tls-port {port} --tls-cert-file cert.pem --tls-key-file key.pem --tls-auth-clients no"
         );
         let redis = Self::start_in(folder, &tls)?;
-        redis.command(
-            "ACL SETUSER app on >s3cret ~catraca:* +eval +evalsha +get +mget +set +del +time +info",
-        )?;
+        redis.command(&format!("ACL SETUSER {}", Self::APP_USER))?;
         Ok((redis, format!("rediss://app:s3cret@127.0.0.1:{port}"), pem))
     }
 
@@ -80,6 +82,17 @@ impl Redis {
     /// Its URL.
     pub fn url(&self) -> String {
         format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    /// Sends a signal to the server if it runs, such as `STOP` to freeze it and `CONT` to wake it.
+    pub fn signal(&self, name: &str) {
+        self.process.iter().for_each(|process| process.signal(name));
+    }
+
+    /// Whether it is a primary. It must not be frozen.
+    pub fn is_primary(&self) -> bool {
+        self.command("INFO replication")
+            .is_ok_and(|state| state.contains("role:master"))
     }
 
     /// Runs `redis-cli` with these words.
@@ -126,6 +139,19 @@ impl Cluster {
             cluster.nodes.iter().all(is_ready)
         })?;
         Ok(cluster)
+    }
+
+    /// The place in `nodes` of the replica of the primary at `primary`.
+    pub fn replica_of(&self, primary: usize) -> Result<usize> {
+        let follows = format!("master_port:{}", self.nodes[primary].port);
+        let is_replica = |node: &Redis| {
+            node.command("INFO replication")
+                .is_ok_and(|state| state.contains(&follows))
+        };
+        self.nodes
+            .iter()
+            .position(is_replica)
+            .context("the primary has no replica")
     }
 
     fn addresses(&self) -> Vec<String> {

@@ -1,10 +1,11 @@
 //! The servers that the tests share, each named by an environment variable.
 
 use std::any::Any;
+use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::{Cluster, PgBouncer, Postgres, Redis, install_missing};
+use crate::{Cluster, PgBouncer, Postgres, Redis, Sentinel, install_missing};
 
 /// A shared server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,16 +14,18 @@ pub enum Server {
     Redis,
     RedisTls,
     Cluster,
+    Sentinel,
     Postgres,
     PgBouncer,
 }
 
 impl Server {
     /// All of them.
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Redis,
         Self::RedisTls,
         Self::Cluster,
+        Self::Sentinel,
         Self::Postgres,
         Self::PgBouncer,
     ];
@@ -34,6 +37,7 @@ impl Server {
             Self::Redis => "CATRACA_TEST_REDIS",
             Self::RedisTls => "CATRACA_TEST_REDIS_TLS",
             Self::Cluster => "CATRACA_TEST_CLUSTER",
+            Self::Sentinel => "CATRACA_TEST_SENTINEL",
             Self::Postgres => "CATRACA_TEST_POSTGRES",
             Self::PgBouncer => "CATRACA_TEST_PGBOUNCER",
         }
@@ -66,6 +70,7 @@ impl Servers {
                 Server::Redis | Server::RedisTls | Server::Cluster => {
                     &["redis-server", "redis-cli", "openssl", "pgrep"]
                 }
+                Server::Sentinel => &["redis-server", "redis-cli", "redis-sentinel", "pgrep"],
                 Server::Postgres => &["initdb", "openssl", "pgrep"],
                 Server::PgBouncer => &["initdb", "pgbouncer", "openssl", "pgrep"],
             })?;
@@ -75,6 +80,11 @@ impl Servers {
                 }
                 Server::Cluster => {
                     Cluster::start(0).map(|cluster| (cluster.url(), Box::new(cluster) as _))?
+                }
+                Server::Sentinel => {
+                    // Patient, so that a busy machine causes no failover.
+                    let sentinel = Sentinel::start(Duration::from_secs(30))?;
+                    (sentinel.url(), Box::new(sentinel))
                 }
                 Server::Postgres => {
                     Postgres::start().map(|postgres| (postgres.url(), Box::new(postgres) as _))?

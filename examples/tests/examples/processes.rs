@@ -93,6 +93,7 @@ async fn processes_on_each_server_admit_the_limit_and_run_a_key_once() {
     for url in [
         Server::Redis.url(),
         Server::Cluster.url(),
+        Server::Sentinel.url(),
         empty.url(),
         Server::PgBouncer.url(),
     ] {

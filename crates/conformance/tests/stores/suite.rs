@@ -19,5 +19,5 @@ mod sqlite {
     catraca_conformance::suite!(crate::open::sqlite);
 }
 
-on_server!(redis: redis(Redis), tls: redis(RedisTls), cluster: redis(Cluster));
+on_server!(redis: redis(Redis), tls: redis(RedisTls), cluster: redis(Cluster), sentinel: redis(Sentinel));
 on_server!(postgres: postgres(Postgres), pgbouncer: postgres(PgBouncer));
