@@ -112,10 +112,15 @@ pub struct PgBouncer {
 impl PgBouncer {
     /// Starts one in front of `postgres`.
     pub fn start(postgres: &Postgres) -> Result<Self> {
+        Self::with_pool(postgres, 3)
+    }
+
+    /// The same with `size` server connections.
+    pub fn with_pool(postgres: &Postgres, size: usize) -> Result<Self> {
         let (folder, port) = (unprivileged_folder()?, free_port()?);
         let settings = format!(
             "[databases]\npostgres = host=127.0.0.1 port={} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
-             listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 3\n",
+             listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = {size}\n",
             postgres.port
         );
         std::fs::write(folder.path().join("pgbouncer.ini"), settings)?;

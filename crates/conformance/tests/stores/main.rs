@@ -1,21 +1,52 @@
 //! Our own stores: the suite, their agreement with each other, and what is particular to each.
 
 mod differential;
+mod failovers;
+mod neighbours;
 mod open;
 mod postgres;
 mod redis;
+mod refusing_servers;
 mod sqlite;
 mod suite;
 mod transactions;
 
 use std::time::Duration;
 
-use catraca::{Error, Idempotency, Key, Limit, OnStoreFailure, Once, Quota, StoreErrorKind};
+use catraca::{
+    Error, Idempotency, Key, Limit, Limiter, OnStoreFailure, Once, Quota, StoreErrorKind, Verdict,
+};
 
 fn api() -> Limit {
     Limit::new("api", Quota::per_hour(10))
         .unwrap()
         .on_store_failure(OnStoreFailure::Closed)
+}
+
+/// The same with five an hour, and failing open.
+fn five() -> Limit {
+    Limit::new("five", Quota::per_hour(5)).unwrap()
+}
+
+/// Asks the store every time, so that each answer is the store's.
+fn uncached(store: impl catraca::Store) -> Limiter {
+    Limiter::builder(store)
+        .cache_denials(false)
+        .build()
+        .unwrap()
+}
+
+/// `None` for an error.
+async fn verdict(limiter: &Limiter, subject: &str) -> Option<Verdict> {
+    let decision = limiter.check(five().of(subject)).await;
+    decision.ok().map(|decision| decision.verdict())
+}
+
+async fn exhaust(limiter: &Limiter, subject: &str) {
+    eventually("the subject is refused", async || {
+        verdict(limiter, subject).await == Some(Verdict::Denied)
+    })
+    .await;
 }
 
 /// Runs the key `name`, whose result is the number of the attempt that finished.

@@ -284,3 +284,118 @@ async fn on_postgres_a_lost_reply_is_settled_and_another_database_is_refused() {
         "cannot see this claim"
     ));
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs a server: run `cargo xtask test`"]
+async fn on_postgres_a_commit_outlives_a_crash_though_commits_are_not_synchronous() {
+    let mut server = Postgres::start().unwrap();
+    let settings = "ALTER ROLE postgres SET synchronous_commit = off";
+    let app = App::postgres(&server.url(), &server.url(), &ManualClock::new()).await;
+    for sql in [
+        settings,
+        "ALTER SYSTEM SET wal_writer_delay = '10s'",
+        "SELECT pg_reload_conf()",
+    ] {
+        Postgres::sql_at(&server.url(), sql).unwrap();
+    }
+    let keys = app.keys().build().unwrap();
+    for name in ["a", "b", "c"] {
+        app.pay(claim(&keys, name).await).await.unwrap();
+    }
+    server.restart().unwrap();
+    assert_eq!(app.payments().await, [1, 1, 1]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs a server: run `cargo xtask test`"]
+async fn on_postgres_a_savepoint_or_an_ended_transaction_is_refused() {
+    let url = Server::Postgres.url();
+    let app = App::postgres(&url, &url, &ManualClock::new()).await;
+    let App::Postgres(store, pool, _) = &app else {
+        unreachable!()
+    };
+    let keys = app.keys().build().unwrap();
+
+    let mut outer = pool.begin().await.unwrap();
+    let savepoint = sqlx::Acquire::begin(&mut outer).await.unwrap();
+    let completion = claim(&keys, "k").await.completion(1).unwrap();
+    assert!(is_misuse(
+        store.commit(savepoint, completion).await,
+        "savepoint"
+    ));
+
+    sqlx::raw_sql("ROLLBACK")
+        .execute(&mut *outer)
+        .await
+        .unwrap();
+    let completion = claim(&keys, "k").await.completion(1).unwrap();
+    assert!(is_misuse(
+        store.commit(outer, completion).await,
+        "had ended"
+    ));
+    assert_eq!(app.pay(claim(&keys, "k").await).await.unwrap(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs a server: run `cargo xtask test`"]
+async fn on_postgres_deferred_work_has_the_applications_settings_and_errors() {
+    let url = Server::Postgres.url();
+    let app = App::postgres(&url, &url, &ManualClock::new()).await;
+    let App::Postgres(_, _, schema) = &app else {
+        unreachable!()
+    };
+    let deferred = format!(
+        "SET search_path = {schema};
+         ALTER TABLE payments ADD UNIQUE (attempt) DEFERRABLE INITIALLY DEFERRED;
+         CREATE TABLE seen (settings text);
+         CREATE FUNCTION look() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             INSERT INTO {schema}.seen VALUES
+                 (current_setting('enable_seqscan') || ' ' || current_setting('idle_in_transaction_session_timeout'));
+             RETURN NULL;
+         END $$;
+         CREATE CONSTRAINT TRIGGER look AFTER INSERT ON payments INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION look()"
+    );
+    Postgres::sql_at(&url, &deferred).unwrap();
+    let keys = app.keys().build().unwrap();
+    app.pay(claim(&keys, "first").await).await.unwrap();
+    assert_eq!(
+        Postgres::sql_at(&url, &format!("TABLE {schema}.seen")).unwrap(),
+        "on 0"
+    );
+
+    let Err(Error::Database(error)) = app.pay(claim(&keys, "second").await).await else {
+        panic!()
+    };
+    let error = error.downcast_ref::<sqlx::Error>().unwrap();
+    assert!(error.as_database_error().unwrap().is_unique_violation());
+    assert_eq!(claim(&keys, "second").await.attempt(), 1);
+}
+
+#[tokio::test]
+async fn on_sqlite_a_deferred_constraint_is_the_applications_error() {
+    let app = App::sqlite(&ManualClock::new()).await;
+    let App::Sqlite(store, path) = &app else {
+        unreachable!()
+    };
+    let keys = app.keys().build().unwrap();
+    let mut db = Connection::open(path).unwrap();
+    let schema = "PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL; CREATE TABLE accounts (id PRIMARY KEY);
+                  CREATE TABLE transfers (account REFERENCES accounts DEFERRABLE INITIALLY DEFERRED)";
+    db.execute_batch(schema).unwrap();
+
+    for (account, is_known) in [("NULL", true), ("7", false)] {
+        let completion = claim(&keys, account).await.completion(1).unwrap();
+        let transaction = db
+            .transaction_with_behavior(TransactionBehavior::Immediate)
+            .unwrap();
+        transaction
+            .execute_batch(&format!("INSERT INTO transfers VALUES ({account})"))
+            .unwrap();
+        match store.commit(transaction, completion) {
+            Err(Error::Database(error)) => {
+                assert!(!is_known && error.to_string().contains("FOREIGN KEY"));
+            }
+            other => assert!(is_known && other.is_ok(), "{other:?}"),
+        }
+    }
+}
