@@ -39,3 +39,10 @@ fn frozen_or_unheard_store_loses_nothing_and_a_wiped_one_shows_its_loss() {
         "{report}"
     );
 }
+
+#[test]
+#[ignore = "needs a server: run `cargo xtask test`"]
+fn nothing_passes_unchecked_on_a_healthy_node_of_a_cluster_that_fails_over() {
+    let (passed, report) = chaos("cluster-frozen");
+    assert!(passed && !report.contains(" 0 unchecked"), "{report}");
+}

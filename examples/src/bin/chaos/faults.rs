@@ -7,133 +7,195 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use catraca_store_sqlite::rusqlite::Connection;
-use xtask::{Cluster, Postgres, Process, Proxy, Redis, eventually};
+use xtask::{Cluster, Postgres, Process, Proxy, Redis, Sentinel, eventually};
 
-use crate::workload::under_load;
-use crate::{Arguments, Scenario};
+use crate::unchecked::Victims;
+use crate::workload::{Load, under_load};
+use crate::{Arguments, Scenario, fleet};
 
 /// Longer than the deadline of a key's call.
 const OUTAGE: Duration = Duration::from_secs(3);
+/// As between two regions.
+const FAR: Duration = Duration::from_millis(8);
 
 pub async fn run(arguments: &Arguments, scenario: Scenario) -> Result<String> {
     use Scenario::*;
-    let (seed, folder) = (arguments.seed, tempfile::tempdir()?);
+    let seed = arguments.seed;
+    let folder = tempfile::tempdir()?;
+    let file = folder.path().join("chaos.db");
+    let sqlite = format!("sqlite:{}", file.display());
+    // The server stays up, so nothing may pass unchecked.
+    let healthy = Load {
+        seed,
+        ..Load::default()
+    };
+    let outage = Load {
+        seed,
+        victims: Victims::all(),
+        ..Load::default()
+    };
+    let heavy = Load {
+        seed,
+        heavy_tenant: true,
+        ..Load::default()
+    };
+    let wait = || {
+        sleep(OUTAGE * 2);
+        Ok(())
+    };
+
     match scenario {
         RedisKilled | RedisWiped => {
-            let mut redis = Redis::start(if scenario == RedisKilled {
-                "--appendonly yes --appendfsync always"
-            } else {
+            let lossy = scenario == RedisWiped;
+            let mut redis = Redis::start(if lossy {
                 ""
+            } else {
+                "--appendonly yes --appendfsync always"
             })?;
-            let fault = |redis: &mut Redis| {
+            under_load(&redis.url(), Load { lossy, ..outage }, || {
                 redis.process = None;
                 sleep(OUTAGE);
                 redis.restart()
-            };
-            under_load(&redis.url(), seed, scenario == RedisWiped, || {
-                fault(&mut redis)
             })
             .await
         }
         RedisFrozen => {
             let redis = Redis::start("")?;
-            under_load(&redis.url(), seed, false, || freeze(&redis.process)).await
+            let network = Proxy::with_delay(redis.port, FAR)?;
+            under_load(&network.url_for(&redis.url()), outage, || {
+                freeze(&redis.process)
+            })
+            .await
         }
         RedisLostReplies => {
             let redis = Redis::start("")?;
-            let proxy = Proxy::start(redis.port)?;
-            under_load(
-                &format!("redis://127.0.0.1:{}", proxy.port),
-                seed,
-                false,
-                || lose_replies(&proxy, b"EVALSHA", seed),
-            )
+            let network = Proxy::start(redis.port)?;
+            under_load(&network.url_for(&redis.url()), healthy, || {
+                lose_replies(&network, b"EVALSHA", seed)
+            })
             .await
         }
         RedisFull => {
             let redis = Redis::start("")?;
-            let fault = || {
+            under_load(&redis.url(), healthy, || {
                 redis.command("CONFIG SET maxmemory 1")?;
                 sleep(OUTAGE);
                 redis.command("CONFIG SET maxmemory 0").map(drop)
-            };
-            under_load(&redis.url(), seed, false, fault).await
+            })
+            .await
         }
-        ClusterFailover => {
+        RedisHeavyTenant => {
+            let redis = Redis::start("")?;
+            under_load(&redis.url(), heavy, wait).await
+        }
+        ClusterFailover | ClusterFrozen => {
             let mut cluster = Cluster::start(1)?;
-            under_load(&cluster.url(), seed, true, || fail_over(&mut cluster)).await
+            let victims = Victims::on(&cluster.nodes[0], &cluster.url()).await?;
+            let replica = cluster.replica_of(0)?;
+            under_load(
+                &cluster.url(),
+                Load {
+                    lossy: true,
+                    victims,
+                    ..healthy
+                },
+                || {
+                    let [primary, replica] = cluster.nodes.get_disjoint_mut([0, replica])?;
+                    fail_over(primary, replica, scenario == ClusterFrozen)
+                },
+            )
+            .await
+        }
+        SentinelFailover | SentinelFrozen => {
+            let mut sentinel = Sentinel::start(Duration::from_secs(2))?;
+            under_load(
+                &sentinel.url(),
+                Load {
+                    lossy: true,
+                    ..outage
+                },
+                || {
+                    let [primary, replica] = &mut sentinel.servers;
+                    fail_over(primary, replica, scenario == SentinelFrozen)
+                },
+            )
+            .await
         }
         ClusterResharded => {
             let cluster = Cluster::start(0)?;
-            let (from, to) = (
-                cluster.nodes[0].command("CLUSTER MYID")?,
-                cluster.nodes[1].command("CLUSTER MYID")?,
-            );
+            let from = cluster.nodes[0].command("CLUSTER MYID")?;
+            let to = cluster.nodes[1].command("CLUSTER MYID")?;
             let reshard = format!(
-                "--cluster reshard 127.0.0.1:{} --cluster-from {from} --cluster-to {to}",
+                "--cluster reshard 127.0.0.1:{} --cluster-from {from} --cluster-to {to} --cluster-slots 3000 --cluster-yes",
                 cluster.nodes[0].port
             );
-            let fault = || {
-                cluster.nodes[0]
-                    .command(&format!("{reshard} --cluster-slots 3000 --cluster-yes"))
-                    .map(drop)
-            };
-            under_load(&cluster.url(), seed, false, fault).await
+            under_load(&cluster.url(), healthy, || {
+                cluster.nodes[0].command(&reshard).map(drop)
+            })
+            .await
         }
         PostgresKilled => {
             let mut postgres = Postgres::start()?;
-            let fault = |postgres: &mut Postgres| {
+            under_load(&postgres.url(), outage, || {
                 postgres.crash();
                 sleep(OUTAGE);
                 postgres.restart()
-            };
-            under_load(&postgres.url(), seed, false, || fault(&mut postgres)).await
+            })
+            .await
         }
         PostgresFrozen => {
             let postgres = Postgres::start()?;
-            under_load(&postgres.url(), seed, false, || freeze(&postgres.process)).await
+            let network = Proxy::with_delay(postgres.port, FAR)?;
+            under_load(&network.url_for(&postgres.url()), outage, || {
+                freeze(&postgres.process)
+            })
+            .await
         }
         PostgresLostReplies => {
             let postgres = Postgres::start()?;
-            let proxy = Proxy::start(postgres.port)?;
-            let url = postgres
-                .url()
-                .replace(&postgres.port.to_string(), &proxy.port.to_string());
-            under_load(&url, seed, false, || {
-                lose_replies(&proxy, b"COMMIT\0", seed)
+            let network = Proxy::start(postgres.port)?;
+            under_load(&network.url_for(&postgres.url()), healthy, || {
+                lose_replies(&network, b"COMMIT\0", seed)
             })
             .await
         }
         PostgresLockedRows => {
             let postgres = Postgres::start()?;
             let hold = "BEGIN; SELECT FROM catraca_cells FOR UPDATE SKIP LOCKED; SELECT pg_sleep(3); COMMIT";
-            under_load(&postgres.url(), seed, false, || {
+            under_load(&postgres.url(), healthy, || {
                 Postgres::sql_at(&postgres.url(), hold).map(drop)
             })
             .await
         }
+        PostgresHeavyTenant => {
+            let postgres = Postgres::start()?;
+            under_load(&postgres.url(), heavy, wait).await
+        }
         SqliteLocked => {
-            let file = folder.path().join("chaos.db");
-            let fault = || {
+            under_load(&sqlite, outage, || {
                 let frozen = Connection::open(&file)?;
                 frozen.execute_batch("BEGIN IMMEDIATE")?;
                 sleep(OUTAGE);
                 Ok(())
-            };
-            under_load(&format!("sqlite:{}", file.display()), seed, false, fault).await
+            })
+            .await
         }
+        SqliteHeavyTenant => under_load(&sqlite, heavy, wait).await,
         SqliteFull => match &arguments.disk {
             Some(disk) => {
-                under_load(
-                    &format!("sqlite:{}", disk.join("chaos.db").display()),
-                    seed,
-                    false,
-                    || fill(disk),
-                )
-                .await
+                let url = format!("sqlite:{}", disk.join("chaos.db").display());
+                under_load(&url, healthy, || fill(disk)).await
             }
             None => on_a_small_disk(folder.path(), seed),
         },
+        RedisFleet => {
+            let redis = Redis::start("")?;
+            fleet::run(&Proxy::with_delay(redis.port, FAR)?, &redis.url()).await
+        }
+        PostgresFleet => {
+            let postgres = Postgres::start()?;
+            fleet::run(&Proxy::with_delay(postgres.port, FAR)?, &postgres.url()).await
+        }
         LedgerSqlite | LedgerPostgres => bail!("a ledger scenario breaks no store alone"),
     }
 }
@@ -158,22 +220,20 @@ fn lose_replies(proxy: &Proxy, word: &'static [u8], seed: u64) -> Result<()> {
     Ok(())
 }
 
-/// Cuts the first primary's replica off, lets the primary acknowledge more writes, and kills it.
-fn fail_over(cluster: &mut Cluster) -> Result<()> {
-    let role = |node: &Redis| node.command("INFO replication").unwrap_or_default();
-    let follows = format!("master_port:{}", cluster.nodes[0].port);
-    let replica = cluster
-        .nodes
-        .iter()
-        .position(|node| role(node).contains(&follows))
-        .context("the primary has a replica")?;
-    cluster.nodes[0].command("ACL SETUSER default -psync -sync")?;
-    cluster.nodes[0].command("CLIENT KILL TYPE replica")?;
-    sleep(Duration::from_millis(500));
-    cluster.nodes[0].process = None;
-    eventually("the replica takes over", || {
-        role(&cluster.nodes[replica]).contains("role:master")
-    })
+/// Freezes the primary and leaves it so. Or else cuts its replica off, lets it acknowledge more writes, and kills it.
+fn fail_over(primary: &mut Redis, replica: &Redis, freezes: bool) -> Result<()> {
+    if freezes {
+        primary.signal("STOP");
+    } else {
+        primary.command("ACL SETUSER default -psync -sync")?;
+        primary.command("CLIENT KILL TYPE replica")?;
+        sleep(Duration::from_millis(500));
+        primary.process = None;
+    }
+    eventually("the replica takes over", || replica.is_primary())?;
+    // The others hear of it a moment later.
+    sleep(Duration::from_secs(1));
+    Ok(())
 }
 
 fn fill(disk: &Path) -> Result<()> {

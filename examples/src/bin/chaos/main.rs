@@ -1,7 +1,9 @@
 //! Breaks real servers and services under load, on loopback, and audits what was admitted and executed.
 
 mod faults;
+mod fleet;
 mod ledger;
+mod unchecked;
 mod workload;
 
 use anyhow::{Result, ensure};
@@ -38,17 +40,30 @@ enum Scenario {
     RedisKilled,
     /// With nothing on disk, which loses what it had
     RedisWiped,
+    /// Across a network
     RedisFrozen,
     RedisLostReplies,
     RedisFull,
+    /// Beside 200 callers who replay 900 KB
+    RedisHeavyTenant,
+    /// 20 processes on one counter, across a network
+    RedisFleet,
     /// To a replica that is behind, which loses acknowledged writes
     ClusterFailover,
+    /// A primary stays frozen, and its replica takes over
+    ClusterFrozen,
     ClusterResharded,
+    SentinelFailover,
+    SentinelFrozen,
     PostgresKilled,
+    /// Across a network
     PostgresFrozen,
     PostgresLostReplies,
     PostgresLockedRows,
+    PostgresHeavyTenant,
+    PostgresFleet,
     SqliteLocked,
+    SqliteHeavyTenant,
     /// On a small tmpfs, which needs Linux's user namespaces
     SqliteFull,
 }

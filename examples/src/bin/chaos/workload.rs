@@ -7,12 +7,29 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use catraca::{Error, Idempotency, Key, Limit, Limiter, OnStoreFailure, OnUnknown, Quota};
+use catraca::{Claimed, Error, Idempotency, Key, Limit, Limiter, OnStoreFailure, OnUnknown, Quota};
 use catraca_examples::OpenStore;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
+use crate::unchecked::{Victims, Watch};
+
 const LIMIT: u64 = 2;
+/// How long after a fault has ended its node may still count as down.
+const GRACE: Duration = Duration::from_secs(1);
+const HEAVY_CALLERS: usize = 200;
+const HEAVY_BYTES: usize = 900_000;
+
+/// What a fault is expected to do.
+#[derive(Default)]
+pub struct Load {
+    pub seed: u64,
+    /// The store may lose what it has acknowledged, which is then counted and is no failure.
+    pub lossy: bool,
+    pub victims: Victims,
+    /// One more tenant replays a large response from many callers.
+    pub heavy_tenant: bool,
+}
 
 struct Workload {
     /// Two stores, as two processes would have.
@@ -48,6 +65,24 @@ impl Workload {
         Ok(checked.is_ok() && ran)
     }
 
+    async fn replay_heavily(self: Arc<Self>, side: usize) -> Result<()> {
+        while !self.stop.load(SeqCst) {
+            match self.sides[side].1.claim(&Key::new("heavy", "report")).await {
+                Ok(Claimed::New(claim)) => {
+                    let mut report = vec![0; HEAVY_BYTES];
+                    fastrand::fill(&mut report);
+                    // If this fails, it is tried again in the background.
+                    let _ = claim.complete(&report).await;
+                }
+                Ok(Claimed::Replay(report)) => {
+                    ensure!(report.len() == HEAVY_BYTES, "a replay was cut short")
+                }
+                Err(_) => sleep(Duration::from_millis(10)).await,
+            }
+        }
+        Ok(())
+    }
+
     async fn call(self: Arc<Self>, mut random: fastrand::Rng) -> Result<()> {
         while !self.stop.load(SeqCst) {
             // A new name, or else one of the latest again.
@@ -60,16 +95,17 @@ impl Workload {
     }
 }
 
-/// Runs `fault` under load. With `lossy`, what the store lost is counted and is no failure.
+/// Runs `fault` under load, and audits the result.
 pub async fn under_load(
     url: &str,
-    seed: u64,
-    lossy: bool,
+    load: Load,
     fault: impl FnOnce() -> Result<()>,
 ) -> Result<String> {
+    let mut stores = Vec::new();
     let mut sides = Vec::new();
     for _ in 0..2 {
         let store = OpenStore::open(url, "chaos").await?.any();
+        stores.push(store.clone());
         sides.push((
             Limiter::new(store.clone()),
             Idempotency::builder(store)
@@ -79,23 +115,30 @@ pub async fn under_load(
     }
     let limit =
         Limit::new("chaos", Quota::per_day(LIMIT))?.on_store_failure(OnStoreFailure::Closed);
-    let (stop, names, failures, counts) = Default::default();
     let workload = Arc::new(Workload {
         sides,
         limit,
-        stop,
-        names,
-        failures,
-        counts,
+        stop: AtomicBool::new(false),
+        names: AtomicUsize::new(0),
+        failures: AtomicUsize::new(0),
+        counts: Mutex::default(),
     });
-    let mut random = fastrand::Rng::with_seed(seed);
-    let callers: Vec<_> = (0..8)
-        .map(|_| tokio::spawn(workload.clone().call(random.fork())))
-        .collect();
+    let mut random = fastrand::Rng::with_seed(load.seed);
+    let mut callers = Vec::new();
+    for _ in 0..8 {
+        callers.push(tokio::spawn(workload.clone().call(random.fork())));
+    }
+    for caller in (0..HEAVY_CALLERS).filter(|_| load.heavy_tenant) {
+        callers.push(tokio::spawn(workload.clone().replay_heavily(caller % 2)));
+    }
+    let watch = Watch::start(stores.swap_remove(0))?;
 
     sleep(Duration::from_millis(500)).await;
+    let broken = Instant::now();
     let faulted = tokio::task::block_in_place(fault);
-    let (mended, mut streak, mut recovery) = (Instant::now(), 0, Duration::ZERO);
+    let mended = Instant::now();
+    let mut streak = 0;
+    let mut recovery = Duration::ZERO;
     while faulted.is_ok() && streak < 20 && recovery < Duration::from_secs(30) {
         if workload
             .visit(streak % 2, workload.names.fetch_add(1, SeqCst))
@@ -107,6 +150,7 @@ pub async fn under_load(
             (streak, recovery) = (0, mended.elapsed());
         }
     }
+    let (unchecked, wrongly) = watch.finish(&load.victims, broken..mended + GRACE).await?;
     workload.stop.store(true, SeqCst);
     for caller in callers {
         caller.await??;
@@ -129,8 +173,12 @@ pub async fn under_load(
         .sum();
     let twice = counts.values().filter(|(_, runs)| *runs > 1).count();
     let report = format!(
-        "{names} names, {failures} failed calls, {over} units over a limit, {twice} keys run twice, normal after {recovery:.1?}"
+        "{names} names, {failures} failed calls, {over} units over a limit, {twice} keys run twice, \
+         {unchecked} unchecked, {wrongly} of them while their own node was healthy, normal after {recovery:.1?}"
     );
-    ensure!(lossy || (over, twice) == (0, 0), "{report}");
+    ensure!(
+        wrongly == 0 && (load.lossy || (over, twice) == (0, 0)),
+        "{report}"
+    );
     Ok(report)
 }
