@@ -11,6 +11,8 @@ use catraca_benches::{Servers, quantile};
 use tokio::runtime::Runtime;
 
 const ROUNDS: usize = 7;
+/// The round trip of the `far-` rows, as between two availability zones.
+const FAR: std::time::Duration = std::time::Duration::from_millis(2);
 
 pub struct Table<'a> {
     runtime: &'a Runtime,

@@ -25,14 +25,15 @@ pub fn roomy(name: &str) -> Limit {
     limit(name, Quota::per_second(1).burst(BURST.into()))
 }
 
-/// Distinct keys of 14 bytes or so, in a random order that is the same each time.
+/// Distinct API keys of 40 bytes, the same each time.
 pub fn keys(count: usize) -> Vec<String> {
-    let mut numbers: Vec<_> = (0..count).collect();
-    fastrand::Rng::with_seed(1).shuffle(&mut numbers);
-    numbers
-        .into_iter()
-        .map(|number| format!("account-{number:06}"))
-        .collect()
+    let mut random = fastrand::Rng::with_seed(1);
+    (0..count).map(|_| api_key(random.u128(..))).collect()
+}
+
+/// `sk_live_` and 32 hex digits.
+pub fn api_key(number: u128) -> String {
+    format!("sk_live_{number:032x}")
 }
 
 /// Claims and completes a new key.

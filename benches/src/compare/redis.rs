@@ -1,12 +1,15 @@
-//! The Redis store beside one Lua GCRA call for each check, on a multiplexed connection.
+//! The Redis store beside one Lua GCRA call for each check, on a multiplexed connection with `TCP_NODELAY`.
 
 use anyhow::Result;
 use catraca::{Limiter, Quota, Verdict};
 use catraca_benches::{BURST, Servers, keys, limit, roomy};
 use catraca_store_redis::RedisStore;
+use redis::IntoConnectionInfo;
 use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
+use xtask::Proxy;
 
-use super::{Table, leak, pick};
+use super::{FAR, Table, leak, pick};
 
 struct Peer(MultiplexedConnection, redis::Script);
 
@@ -23,36 +26,45 @@ impl Peer {
     }
 }
 
-pub(super) fn rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
-    let (url, names) = (servers.redis.url(), leak(keys(10_000)));
-    let limiter = leak(Limiter::new(
-        table.runtime.block_on(RedisStore::connect(&url))?,
-    ));
+fn connect(table: &Table<'_>, url: &str) -> Result<(&'static Limiter, &'static Peer)> {
+    let store = table.runtime.block_on(RedisStore::connect(url))?;
+    let settings = TcpSettings::default().set_nodelay(true);
+    let client = redis::Client::open(url.into_connection_info()?.set_tcp_settings(settings))?;
     let connection = table
         .runtime
-        .block_on(redis::Client::open(url)?.get_multiplexed_async_connection())?;
-    let peer = leak(Peer(
-        connection,
-        redis::Script::new(include_str!("gcra.lua")),
-    ));
-    let [a, b, c] = ["a", "b", "c"].map(|name| leak(roomy(name)));
-    let theirs = move |rule, random| peer.allows(rule, pick(names, random), 1_000_000, BURST);
+        .block_on(client.get_multiplexed_async_connection())?;
+    let peer = Peer(connection, redis::Script::new(include_str!("gcra.lua")));
+    Ok((leak(Limiter::new(store)), leak(peer)))
+}
 
-    for (name, target, callers) in [("redis-1", 0.9, 1), ("redis-64", 1.0, 64)] {
+pub(super) fn rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
+    let names = leak(keys(10_000));
+    let [a, b, c] = ["a", "b", "c"].map(|name| leak(roomy(name)));
+    let network = Proxy::with_delay(servers.redis.port, FAR)?;
+    let near = connect(table, &servers.redis.url())?;
+    let far = connect(table, &network.url_for(&servers.redis.url()))?;
+
+    for (name, target, callers, (limiter, peer)) in [
+        ("redis-1", 0.85, 1, near),
+        ("redis-64", 1.1, 64, near),
+        ("far-redis-8", 0.95, 8, far),
+        ("far-redis-64", 1.0, 64, far),
+    ] {
         let ours = move |random| async move {
+            let decision = limiter.check(a.of(pick(names, random))).await;
+            assert!(decision.unwrap().is_allowed());
+        };
+        let theirs = move |random| async move {
             assert!(
-                limiter
-                    .check(a.of(pick(names, random)))
+                peer.allows("a", pick(names, random), 1_000_000, BURST)
                     .await
-                    .unwrap()
-                    .is_allowed()
             );
         };
-        table.load(name, target, callers, ours, move |random| async move {
-            assert!(theirs("a", random).await);
-        });
+        table.load(name, target, callers, ours, theirs);
     }
 
+    let (limiter, peer) = near;
+    let theirs = move |rule, random| peer.allows(rule, pick(names, random), 1_000_000, BURST);
     let ours = move |random| async move {
         assert!(
             limiter
@@ -72,17 +84,17 @@ pub(super) fn rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
             (true, true, true)
         );
     };
-    table.load("redis-three-limits", 1.5, 64, ours, three);
+    table.load("redis-three-limits", 1.4, 64, ours, three);
 
     let hourly = leak(limit("flood", Quota::per_hour(1).gcra()));
     let (ours, theirs) = (
-        move || limiter.check(hourly.of("acme")),
-        move || peer.allows("flood", "acme", 3_600_000_000, 1),
+        move || limiter.check(hourly.of(&names[0])),
+        move || peer.allows("flood", &names[0], 3_600_000_000, 1),
     );
     assert!(table.runtime.block_on(ours())?.is_allowed() && table.runtime.block_on(theirs()));
     let denied =
         move |_| async move { assert_eq!(ours().await.unwrap().verdict(), Verdict::Denied) };
-    table.load("redis-flood", 10.0, 64, denied, move |_| async move {
+    table.load("redis-flood", 20.0, 64, denied, move |_| async move {
         assert!(!theirs().await);
     });
     Ok(())

@@ -3,14 +3,17 @@
 
 use anyhow::Result;
 use catraca::{Clock, Idempotency, Limiter, Store, SystemClock};
-use catraca_benches::{BURST, Servers, claim_and_complete, keys, roomy};
+use catraca_benches::{BURST, Servers, api_key, claim_and_complete, keys, roomy};
 use catraca_store_postgres::PostgresStore;
 use catraca_store_sqlite::SqliteStore;
 use catraca_store_sqlite::rusqlite::{Connection, Params};
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
+use sqlx::PgPool;
+use sqlx::postgres::{PgArguments, PgPoolOptions};
 use tokio::sync::{mpsc, oneshot};
+use xtask::{Postgres, Proxy};
 
-use super::{Call, Table, leak, pick};
+use super::{Call, FAR, Table, leak, pick};
 
 const TOLERANCE: i64 = (BURST as i64 - 1) * 1_000_000;
 const CLAIM: &str = "INSERT INTO keys VALUES ($1, NULL, $2) ON CONFLICT DO NOTHING";
@@ -45,7 +48,7 @@ fn our_checks(store: impl Store, names: &'static [String]) -> impl Call<BoxFutur
 fn our_keys(store: impl Store) -> impl Call<BoxFuture<'static, ()>> {
     let keys = leak(Idempotency::new(store));
     move |random: u64| {
-        Box::pin(async move { claim_and_complete(keys, &random.to_string()).await })
+        Box::pin(async move { claim_and_complete(keys, &api_key(random.into())).await })
             as BoxFuture<'static, ()>
     }
 }
@@ -102,61 +105,116 @@ pub(super) fn sqlite_rows(table: &mut Table<'_>, servers: &Servers) -> Result<()
     );
     table.load(
         "sqlite-64",
-        1.5,
+        1.4,
         64,
         our_checks(for_limits, names),
         move |random| normal.change_one(upsert, (pick(names, random), now())),
     );
     let peer = move |random: u64| async move {
-        full.change_one(CLAIM, (random.to_string(), now())).await;
-        full.change_one(COMPLETE, ([b'x'; 200], random.to_string()))
+        full.change_one(CLAIM, (api_key(random.into()), now()))
+            .await;
+        full.change_one(COMPLETE, ([b'x'; 200], api_key(random.into())))
             .await;
     };
-    table.load("sqlite-keys-64", 5.0, 64, our_keys(for_keys), peer);
+    table.load("sqlite-keys-64", 6.0, 64, our_keys(for_keys), peer);
     Ok(())
 }
 
+async fn change_one(pool: &PgPool, query: sqlx::query::Query<'_, sqlx::Postgres, PgArguments>) {
+    assert_eq!(query.execute(pool).await.unwrap().rows_affected(), 1);
+}
+
+fn connect(table: &Table<'_>, url: &str) -> Result<(PostgresStore, &'static PgPool)> {
+    let store = table.runtime.block_on(PostgresStore::connect(url))?;
+    let options = PgPoolOptions::new()
+        .max_connections(16)
+        .test_before_acquire(false);
+    Ok((store, leak(table.runtime.block_on(options.connect(url))?)))
+}
+
 pub(super) fn postgres_rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
-    let (url, names, upsert) = (
-        servers.postgres.url(),
-        leak(keys(10_000)),
-        leak(upsert("greatest")).as_str(),
-    );
-    xtask::Postgres::sql_at(
+    let url = servers.postgres.url();
+    Postgres::sql_at(
         &url,
         &format!(include_str!("peer.sql"), options = "WITH (fillfactor = 70)"),
-    )
-    .map(drop)?;
-    let store = table.runtime.block_on(PostgresStore::connect(&url))?;
-    let pool = leak(
-        table.runtime.block_on(
-            sqlx::postgres::PgPoolOptions::new()
-                .max_connections(16)
-                .test_before_acquire(false)
-                .connect(&url),
-        )?,
-    );
-    let change_one = move |query: sqlx::query::Query<'static, _, _>| async move {
-        assert_eq!(query.execute(pool).await.unwrap().rows_affected(), 1);
-    };
+    )?;
+    let network = Proxy::with_delay(servers.postgres.port, FAR)?;
+    let far_url = network.url_for(&url);
+    let near = connect(table, &url)?;
+    let far = connect(table, &far_url)?;
 
-    for (name, target, names) in [
-        ("postgres-64", 3.0, &names[..]),
-        ("postgres-hot", 8.0, &names[..1]),
-    ] {
-        let peer =
-            move |random| change_one(sqlx::query(upsert).bind(pick(names, random)).bind(now()));
-        table.load(name, target, 64, our_checks(store.clone(), names), peer);
-    }
-    let peer = move |random: u64| async move {
-        change_one(sqlx::query(CLAIM).bind(random.to_string()).bind(now())).await;
-        change_one(
-            sqlx::query(COMPLETE)
-                .bind([b'x'; 200])
-                .bind(random.to_string()),
-        )
-        .await;
+    let all = &leak(keys(10_000))[..];
+    let one = &all[..1];
+    let upsert = leak(upsert("greatest")).as_str();
+    let their_checks = |pool, names| {
+        move |random| {
+            change_one(
+                pool,
+                sqlx::query(upsert).bind(pick(names, random)).bind(now()),
+            )
+        }
     };
-    table.load("postgres-keys-64", 1.0, 64, our_keys(store), peer);
+    // A process knows only the counters that it has met, so each row begins with all of them met.
+    let meet_all = |table: &Table<'_>, store: &PostgresStore, pool| {
+        let (ours, theirs) = (our_checks(store.clone(), all), their_checks(pool, all));
+        for some in (0..all.len() as u64).collect::<Vec<_>>().chunks(64) {
+            table
+                .runtime
+                .block_on(join_all(some.iter().copied().map(&ours)));
+            table
+                .runtime
+                .block_on(join_all(some.iter().copied().map(theirs)));
+        }
+    };
+    for (name, target, callers, (store, pool), names) in [
+        ("postgres-64", 3.5, 64, &near, all),
+        ("postgres-hot", 20.0, 64, &near, one),
+        ("far-postgres-1", 0.85, 1, &far, all),
+        ("far-postgres-8", 0.9, 8, &far, all),
+        ("far-postgres-64", 4.5, 64, &far, all),
+    ] {
+        if table.wants(name) {
+            meet_all(table, store, pool);
+        }
+        table.load(
+            name,
+            target,
+            callers,
+            our_checks(store.clone(), names),
+            their_checks(pool, names),
+        );
+    }
+
+    for (name, target, callers, (store, pool)) in [
+        ("postgres-keys-64", 2.0, 64, near),
+        ("far-postgres-keys-8", 0.9, 8, far.clone()),
+    ] {
+        let theirs = move |random: u64| async move {
+            let key = api_key(random.into());
+            change_one(pool, sqlx::query(CLAIM).bind(&key).bind(now())).await;
+            change_one(pool, sqlx::query(COMPLETE).bind([b'x'; 200]).bind(&key)).await;
+        };
+        table.load(name, target, callers, our_keys(store), theirs);
+    }
+
+    // Each call takes a store that no other caller has, as each process has its own.
+    let (free, stores) = mpsc::unbounded_channel();
+    for _ in 0..16 {
+        let store = table.runtime.block_on(PostgresStore::connect(&far_url))?;
+        free.send(our_checks(store, one)).ok();
+    }
+    let (free, stores) = (leak(free), leak(tokio::sync::Mutex::new(stores)));
+    let ours = move |random| async move {
+        let check = stores.lock().await.recv().await.unwrap();
+        check(random).await;
+        free.send(check).ok();
+    };
+    table.load(
+        "far-postgres-replicas",
+        0.12,
+        16,
+        ours,
+        their_checks(far.1, one),
+    );
     Ok(())
 }

@@ -75,7 +75,7 @@ impl Workload {
                     let _ = claim.complete(&report).await;
                 }
                 Ok(Claimed::Replay(report)) => {
-                    ensure!(report.len() == HEAVY_BYTES, "a replay was cut short")
+                    ensure!(report.len() == HEAVY_BYTES, "a replay was cut short");
                 }
                 Err(_) => sleep(Duration::from_millis(10)).await,
             }
