@@ -107,16 +107,18 @@ impl Server {
                 values.push(write.and_then(Write::value).map(const_hex::encode));
             }
         }
+        let (earliest, latest) = self.clock.confirming(now);
         format!(
-            include_str!("sql/guess.sql"),
-            cells = self.cells,
+            include_str!("sql/execute.sql"),
+            name = self.statement.name,
             keys = keys,
             parts = parts,
             seen = seen,
             expiries = expiries,
             values = values,
             now = now.as_unix_micros(),
-            clock_confirms = self.clock.confirms(now),
+            earliest = earliest.as_unix_micros(),
+            latest = latest.as_unix_micros(),
             largest = largest_cell,
             server_time = SERVER_TIME,
         )
@@ -124,7 +126,7 @@ impl Server {
 
     async fn send_guesses(&self, connection: &mut Connection, sql: &str) -> sqlx::Result<Verdict> {
         let sent = Instant::now();
-        let mut rows = connection.run(sql).await?;
+        let mut rows = self.statement.run(connection, sql).await?;
         let mut verdict = Verdict {
             now: self.clock.observe(take_time(&mut rows)?, sent),
             unwritten: HashMap::new(),

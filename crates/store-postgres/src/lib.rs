@@ -22,6 +22,7 @@ mod error;
 mod guess;
 mod last_seen;
 mod locks;
+mod prepared;
 mod server;
 mod server_clock;
 mod store;

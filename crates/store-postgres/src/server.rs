@@ -15,6 +15,7 @@ use crate::backends::{Backends, Connection};
 use crate::database::Database;
 use crate::error::{READ_ONLY, classify, has_code};
 use crate::last_seen::LastSeen;
+use crate::prepared::Prepared;
 use crate::server_clock::ServerClock;
 use crate::text::{SERVER_TIME, cell_key, run, take_time};
 
@@ -27,6 +28,7 @@ pub(crate) struct Server {
     pub database: Database,
     /// The quoted name of the table.
     pub cells: String,
+    pub statement: Prepared,
     pub clock: ServerClock,
     pub last_seen: LastSeen,
     pub stuck: Cache<CellKey, ()>,
@@ -43,6 +45,7 @@ impl Server {
         } = Self::WORKERS;
         Self {
             cells: database.table("cells"),
+            statement: Prepared::guess(&database.table("cells")),
             database,
             clock,
             last_seen: LastSeen::default(),
@@ -126,7 +129,7 @@ impl Driver for Server {
         let mut connection = self.backends.connect(&self.database).await?;
         let sent = Instant::now();
         let mut rows = connection
-            .run(&format!("SELECT {SERVER_TIME}"))
+            .run(&format!("{} SELECT {SERVER_TIME}", self.statement.teach))
             .await
             .map_err(classify)?;
         self.clock

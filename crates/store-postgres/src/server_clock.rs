@@ -43,14 +43,12 @@ impl ServerClock {
         self.or_injected(server_time)
     }
 
-    /// The condition, in SQL, under which a decision that was made at `guess` may be written.
-    pub fn confirms(&self, guess: Timestamp) -> String {
-        if self.injected.is_some() {
-            return "true".into();
+    /// Between which times the server's own clock must be, for a decision that was made at `guess` to be written.
+    pub fn confirming(&self, guess: Timestamp) -> (Timestamp, Timestamp) {
+        match self.injected {
+            Some(_) => (Timestamp::default(), Timestamp::MAX),
+            None => (guess, guess + LONGEST_LAG),
         }
-        let earliest = guess.as_unix_micros();
-        let latest = (guess + LONGEST_LAG).as_unix_micros();
-        format!("{SERVER_TIME} BETWEEN {earliest} AND {latest}")
     }
 
     /// The time, in SQL.

@@ -1,4 +1,4 @@
-//! Statements go as text, several to a round trip, and none is prepared, so any pooler can carry them. All that is put
+//! Statements go as text, several to a round trip, so any pooler can carry them. All that is put
 //! into them is hex, integers and validated names.
 
 use std::fmt::{Display, Write};

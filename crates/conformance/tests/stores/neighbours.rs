@@ -190,8 +190,7 @@ async fn on_postgres_an_uncontended_call_is_one_round_trip() {
     let counted = trips.clone();
     network.lose_replies(move |bytes| {
         let text = String::from_utf8_lossy(bytes);
-        let is_batch =
-            text.contains("BEGIN") || text.contains("COMMIT") || text.contains("ROLLBACK");
+        let is_batch = text.contains("COMMIT") || text.contains("ROLLBACK");
         counted.fetch_add(is_batch.into(), SeqCst);
         false
     });

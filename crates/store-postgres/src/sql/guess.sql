@@ -1,12 +1,14 @@
--- Only an insert can wait, for another insert of its key.
-SET LOCAL lock_timeout = '10ms';
+-- $1 to $5: for each cell its key, its part, its value as last seen, and its new expiry and value.
+-- $6: the time of the decision. $7 and $8: between which the server's clock must be. $9: the largest cell to return.
+-- Writes each part whose cells are all as they were seen, and returns the cells of the other parts.
+PREPARE {name} (uuid[], int[], text[], bigint[], text[], bigint, bigint, bigint, int) AS
 WITH guessed AS MATERIALIZED (
     -- Locks each row that is as it was seen. An expired cell is as good as none.
     SELECT *, CASE
-        WHEN part IS NULL OR NOT (SELECT {clock_confirms}) THEN 'read'
+        WHEN part IS NULL OR NOT (SELECT {server_time} BETWEEN $7 AND $8) THEN 'read'
         WHEN (
             SELECT true FROM {cells} WHERE key = guess.key AND CASE
-                WHEN seen IS NULL THEN value IS NULL OR expires_at <= {now}
+                WHEN seen IS NULL THEN value IS NULL OR expires_at <= $6
                 ELSE value = decode(seen, 'hex')
             END
             FOR UPDATE SKIP LOCKED
@@ -14,8 +16,7 @@ WITH guessed AS MATERIALIZED (
         WHEN seen IS NULL AND (SELECT true FROM {cells} WHERE key = guess.key) IS NULL THEN 'new'
         ELSE 'contended'
     END AS state
-    FROM unnest({keys}::uuid[], {parts}::int[], {seen}::text[], {expiries}::bigint[], {values}::text[])
-        AS guess (key, part, seen, new_expiry, new_value)
+    FROM unnest($1, $2, $3, $4, $5) AS guess (key, part, seen, new_expiry, new_value)
 ), judged AS MATERIALIZED (
     SELECT key, state, new_expiry, new_value, bool_and(state IN ('locked', 'new')) OVER (PARTITION BY part) AS holds
     FROM guessed
@@ -32,9 +33,7 @@ WITH guessed AS MATERIALIZED (
 SELECT key::text, state = 'contended' AS is_contended, stored.*
 FROM judged LEFT JOIN LATERAL (
     SELECT expires_at, octet_length(value) AS size,
-        CASE WHEN octet_length(value) <= {largest} THEN encode(value, 'hex') END AS value
+        CASE WHEN octet_length(value) <= $9 THEN encode(value, 'hex') END AS value
     FROM {cells} WHERE key = judged.key LIMIT 1
 ) AS stored ON true
-WHERE NOT holds;
-SELECT {server_time};
-COMMIT
+WHERE NOT holds

@@ -1,0 +1,62 @@
+//! The one statement that is prepared, since planning it would take longer than running it.
+//!
+//! It is prepared in SQL, under a name that follows from its text. So it needs nothing of a pooler: a backend that does
+//! not know it says so, and is taught it once.
+
+use catraca_core::__private::digest;
+use sqlx::postgres::PgRow;
+
+use crate::backends::Connection;
+use crate::error::has_code;
+use crate::text::SERVER_TIME;
+
+const UNKNOWN_STATEMENT: &str = "26000";
+
+pub(crate) struct Prepared {
+    pub name: String,
+    /// Prepares it, unless the backend knows it already.
+    pub teach: String,
+}
+
+impl Prepared {
+    pub fn guess(cells: &str) -> Self {
+        let text = |name: &str| {
+            format!(
+                include_str!("sql/guess.sql"),
+                name = name,
+                cells = cells,
+                server_time = SERVER_TIME
+            )
+        };
+        let digest = digest("statement", [text("").as_bytes()]);
+        let name = format!("catraca_{}", const_hex::encode(&digest[..16]));
+        Self {
+            teach: format!(
+                include_str!("sql/prepare.sql"),
+                name = name,
+                statement = text(&name)
+            ),
+            name,
+        }
+    }
+
+    /// Runs a transaction that executes the statement.
+    pub async fn run(
+        &self,
+        connection: &mut Connection,
+        transaction: &str,
+    ) -> sqlx::Result<Vec<PgRow>> {
+        match connection.run(transaction).await {
+            // The failed transaction is still open, so a pooler sends this to the same backend.
+            Err(error) if has_code(&error, &[UNKNOWN_STATEMENT]) => {
+                connection
+                    .run(&format!(
+                        "ROLLBACK; BEGIN; {} COMMIT; {transaction}",
+                        self.teach
+                    ))
+                    .await
+            }
+            result => result,
+        }
+    }
+}
