@@ -56,7 +56,7 @@ impl RedisStoreBuilder {
         }
     }
 
-    /// Trusts the certificates in `pem` for TLS, in place of the system's.
+    /// Uses TLS, and trusts the certificates in `pem` in place of the system's.
     pub fn root_certificate(self, pem: impl Into<Vec<u8>>) -> Self {
         Self {
             root_certificate: Some(pem.into()),

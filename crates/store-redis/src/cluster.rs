@@ -73,11 +73,9 @@ struct View {
 async fn ask(dialer: &Dialer, node: &Address, delay: Duration) -> Result<View, StoreError> {
     tokio::time::sleep(delay).await;
     let ranges: Vec<Vec<Value>> = in_time(async {
-        let mut connection = dialer.connect(node).await.map_err(classify)?;
-        let mut question = redis::cmd("CLUSTER");
-        question
-            .arg("SLOTS")
-            .query_async(&mut connection)
+        let mut connection = dialer.connect(node).await?;
+        connection
+            .ask(redis::cmd("CLUSTER").arg("SLOTS"))
             .await
             .map_err(classify)
     })

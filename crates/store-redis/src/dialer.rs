@@ -1,14 +1,17 @@
 //! Opening a connection to any server of a deployment, with the URL's login and TLS settings.
 
-use catraca::StoreError;
-use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, RedisConnectionInfo,
-    RedisResult, TlsCertificates,
-};
+use std::io::ErrorKind;
+use std::sync::Arc;
 
-use crate::error::misconfigured;
+use catraca::StoreError;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use crate::connection::Connection;
+use crate::error::{classify, misconfigured};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Address {
@@ -26,71 +29,85 @@ impl Address {
     }
 }
 
+/// What a new connection says first.
+#[derive(Clone, Default)]
+pub(crate) struct Login {
+    pub username: Option<String>,
+    pub password: Option<String>,
+    pub database: i64,
+}
+
 #[derive(Clone)]
-pub(crate) struct Dialer(ConnectionInfo);
+pub(crate) struct Dialer {
+    pub login: Login,
+    pub tls: Option<TlsConnector>,
+}
 
 impl Dialer {
-    pub fn new(
-        info: ConnectionInfo,
-        root_certificate: Option<Vec<u8>>,
-    ) -> Result<Self, StoreError> {
-        if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
-            #[allow(
-                deprecated,
-                reason = "ring builds everywhere, and an application that wants another installs it first"
-            )]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+    /// It sets no timeout. Each caller has its own.
+    pub async fn connect(&self, address: &Address) -> Result<Connection, StoreError> {
+        let mut connection = self.open(address).await?;
+        if let Some(password) = &self.login.password {
+            let mut command = redis::cmd("AUTH");
+            command.arg(&self.login.username).arg(password);
+            connection.ask::<()>(&command).await.map_err(classify)?;
         }
-        // Without this, a small command waits until the one before it has been acknowledged.
-        let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let Some(pem) = root_certificate else {
-            return Ok(Self(info));
+        if self.login.database != 0 {
+            let mut command = redis::cmd("SELECT");
+            command.arg(self.login.database);
+            connection.ask::<()>(&command).await.map_err(classify)?;
+        }
+        Ok(connection)
+    }
+
+    async fn open(&self, address: &Address) -> Result<Connection, StoreError> {
+        let unreachable = |error: std::io::Error| classify(error.into());
+        let stream = TcpStream::connect((&*address.host, address.port))
+            .await
+            .map_err(unreachable)?;
+        // Otherwise the end of a batch may wait until its beginning has been acknowledged.
+        stream.set_nodelay(true).map_err(unreachable)?;
+        let Some(tls) = &self.tls else {
+            return Ok(Connection::new(stream));
         };
-        let certificates = TlsCertificates {
-            client_tls: None,
-            root_cert: Some(pem),
-        };
-        let client = Client::build_with_tls(info, certificates).map_err(|error| {
+
+        let name = ServerName::try_from(address.host.clone()).map_err(|error| {
             misconfigured(format!(
-                "the Redis URL or certificate is not valid: {error}"
+                "the host of Redis cannot have a certificate: {error}"
             ))
         })?;
-        Ok(Self(client.get_connection_info().clone()))
-    }
-
-    /// The server that the URL names first.
-    pub fn first_address(&self) -> Address {
-        match self.0.addr() {
-            ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
-                Address::new(host, *port)
+        match tls.connect(name, stream).await {
+            Ok(stream) => Ok(Connection::new(stream)),
+            Err(error) if error.kind() == ErrorKind::InvalidData => {
+                Err(misconfigured(format!("TLS with Redis failed: {error}")).with_source(error))
             }
-            _ => Address::default(),
+            Err(error) => Err(unreachable(error)),
         }
     }
+}
 
-    pub fn login(&self) -> &RedisConnectionInfo {
-        self.0.redis_settings()
+/// Trusts the certificates in `pem`, or else the system's.
+pub(crate) fn tls_connector(pem: Option<&[u8]>) -> Result<TlsConnector, StoreError> {
+    let certificates = match pem {
+        Some(pem) => CertificateDer::pem_slice_iter(pem).flatten().collect(),
+        None => rustls_native_certs::load_native_certs().certs,
+    };
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    if roots.is_empty() {
+        return Err(misconfigured(
+            "there is no valid certificate to trust: give `root_certificate` one in PEM",
+        ));
     }
 
-    pub fn with_login(&self, login: RedisConnectionInfo) -> Self {
-        Self(self.0.clone().set_redis_settings(login))
-    }
-
-    /// It sets no timeout. Each caller has its own.
-    pub async fn connect(&self, address: &Address) -> RedisResult<MultiplexedConnection> {
-        let mut target = self.0.addr().clone();
-        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
-            &mut target
-        {
-            host.clone_from(&address.host);
-            *port = address.port;
-        }
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None);
-        let client = Client::open(self.0.clone().set_addr(target))?;
-        client
-            .get_multiplexed_async_connection_with_config(&config)
-            .await
-    }
+    #[allow(
+        deprecated,
+        reason = "ring builds everywhere, and an application that wants another installs it first"
+    )]
+    let builder = {
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        ClientConfig::builder()
+    };
+    let config = builder.with_root_certificates(roots).with_no_client_auth();
+    Ok(TlsConnector::from(Arc::new(config)))
 }

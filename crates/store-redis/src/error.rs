@@ -21,13 +21,6 @@ const OVERLOADS: [&str; 7] = [
     "max number of clients",
     "Protocol error: invalid bulk length",
 ];
-/// A failed TLS handshake comes as an error of I/O, though the server was reached.
-const TLS_FAULTS: [&str; 4] = [
-    "certificate",
-    "corrupt message",
-    "fatal alert",
-    "peer is incompatible",
-];
 /// A store that was told of a cluster handles these, and never shows them.
 const OF_A_CLUSTER: [&str; 4] = ["MOVED", "ASK", "CROSSSLOT", "CLUSTERDOWN"];
 
@@ -37,15 +30,16 @@ pub(crate) fn classify(error: RedisError) -> StoreError {
         let message = "this Redis is a node of a cluster: use a redis+cluster:// URL";
         return misconfigured(message).with_source(error);
     }
-    let text = format!("{code} {error}");
-    let kind = if !error.is_io_error() {
-        kind_of(&text)
-    } else if mentions(&text, &TLS_FAULTS) {
-        StoreErrorKind::Misconfigured
-    } else {
-        StoreErrorKind::Unavailable
+    let text = match error.detail() {
+        Some(detail) if !code.is_empty() => format!("{code} {detail}"),
+        _ => error.to_string(),
     };
-    StoreError::new(kind, format!("Redis: {}", text.trim())).with_source(error)
+    let kind = if error.is_io_error() {
+        StoreErrorKind::Unavailable
+    } else {
+        kind_of(&text)
+    };
+    StoreError::new(kind, format!("Redis: {text}")).with_source(error)
 }
 
 /// An error that a command met inside a script, which passes it on only as text.

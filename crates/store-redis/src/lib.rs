@@ -16,6 +16,7 @@
 
 mod builder;
 mod cluster;
+mod connection;
 mod dialer;
 mod discovery;
 mod error;

@@ -7,10 +7,10 @@ use catraca::StoreError;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use redis::RedisResult;
-use redis::aio::MultiplexedConnection;
 use tokio::time::{Instant, timeout_at};
 
-use crate::dialer::{Address, Dialer};
+use crate::connection::Connection;
+use crate::dialer::{Address, Dialer, Login};
 use crate::error::{classify, in_time, misconfigured, most_telling};
 
 /// How long the other sentinels may take once one has answered. One of them may know of a later failover.
@@ -22,7 +22,7 @@ pub(crate) struct Sentinels {
     /// Many sentinels have no password though their servers do, and they refuse one that is offered.
     without_login: Dialer,
     with_login: Dialer,
-    connections: HashMap<Address, MultiplexedConnection>,
+    connections: HashMap<Address, Connection>,
 }
 
 /// What one sentinel says.
@@ -33,12 +33,11 @@ struct Opinion {
 }
 
 impl Sentinels {
-    pub fn new(
-        addresses: Vec<Address>,
-        service: String,
-        without_login: Dialer,
-        with_login: Dialer,
-    ) -> Self {
+    pub fn new(addresses: Vec<Address>, service: String, with_login: Dialer) -> Self {
+        let without_login = Dialer {
+            login: Login::default(),
+            tls: with_login.tls.clone(),
+        };
         Self {
             addresses,
             service,
@@ -90,19 +89,15 @@ impl Sentinels {
     async fn ask(
         &self,
         address: &Address,
-        open: Option<MultiplexedConnection>,
-    ) -> Result<(Address, MultiplexedConnection, Opinion), StoreError> {
+        open: Option<Connection>,
+    ) -> Result<(Address, Connection, Opinion), StoreError> {
         let mut connection = match open {
             Some(connection) => connection,
-            None => self
-                .without_login
-                .connect(address)
-                .await
-                .map_err(classify)?,
+            None => self.without_login.connect(address).await?,
         };
         let mut opinion = self.opinion(&mut connection).await;
         if matches!(&opinion, Err(error) if matches!(error.code(), Some("NOAUTH" | "NOPERM"))) {
-            connection = self.with_login.connect(address).await.map_err(classify)?;
+            connection = self.with_login.connect(address).await?;
             opinion = self.opinion(&mut connection).await;
         }
         let opinion = opinion.map_err(classify)?.ok_or_else(|| {
@@ -111,18 +106,14 @@ impl Sentinels {
         Ok((address.clone(), connection, opinion))
     }
 
-    async fn opinion(
-        &self,
-        connection: &mut MultiplexedConnection,
-    ) -> RedisResult<Option<Opinion>> {
+    async fn opinion(&self, connection: &mut Connection) -> RedisResult<Option<Opinion>> {
         let question = |name| redis::cmd("SENTINEL").arg(name).arg(&self.service).clone();
-        let primary: Option<(String, u16)> = question("GET-MASTER-ADDR-BY-NAME")
-            .query_async(connection)
-            .await?;
+        let primary: Option<(String, u16)> =
+            connection.ask(&question("GET-MASTER-ADDR-BY-NAME")).await?;
         let Some((host, port)) = primary else {
             return Ok(None);
         };
-        let facts: HashMap<String, String> = question("MASTER").query_async(connection).await?;
+        let facts: HashMap<String, String> = connection.ask(&question("MASTER")).await?;
         let epoch = facts
             .get("config-epoch")
             .and_then(|epoch| epoch.parse().ok());

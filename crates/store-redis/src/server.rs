@@ -7,9 +7,9 @@ use std::sync::Arc;
 use catraca::__node::{Answer, Batch, Driver, Round, Workers};
 use catraca::StoreError;
 use catraca_core::BoundOp;
-use redis::aio::MultiplexedConnection;
 use redis::{ErrorKind, RedisError, ServerErrorKind, Value};
 
+use crate::connection::Connection;
 use crate::dialer::{Address, Dialer};
 use crate::error::{classify, from_script, in_time, is_from_replica, is_full};
 use crate::reply::{NOT_THE_SCRIPTS, read_answer};
@@ -79,7 +79,7 @@ impl Server {
         }
         let missing: Vec<String> = in_time(async {
             let mut connection = self.connect().await?;
-            command.query_async(&mut connection).await.map_err(classify)
+            connection.ask(&command).await.map_err(classify)
         })
         .await?;
         if missing.is_empty() {
@@ -113,25 +113,25 @@ impl Server {
     /// Returns a reply for each call.
     async fn send(
         &self,
-        connection: &mut MultiplexedConnection,
+        connection: &mut Connection,
         calls: &[ScriptCall],
         jobs: &[Arc<Job>],
         largest_cell: usize,
     ) -> Result<Vec<Value>, StoreError> {
         let settings = self.settings.encode(largest_cell);
-        let mut pipeline = redis::pipe();
+        let mut commands = Vec::new();
         let mut is_script_call = Vec::new();
         for call in calls {
             if jobs[call.places[0]].asking {
-                pipeline.cmd("ASKING");
+                commands.push(redis::cmd("ASKING"));
                 is_script_call.push(false);
             }
             let requests = call.places.iter().map(|place| &jobs[*place].request);
-            pipeline.add_command(call.script.command(call.with_source, &settings, requests));
+            commands.push(call.script.command(call.with_source, &settings, requests));
             is_script_call.push(true);
         }
         let replies = connection
-            .send_packed_commands(&pipeline, 0, is_script_call.len())
+            .send(&commands)
             .await
             .map_err(|error| classify(error).with_possible_write())?;
         let replies = replies.into_iter().zip(is_script_call);
@@ -143,8 +143,8 @@ impl Server {
 
 impl Driver for Server {
     type Job = Job;
-    type Connection = MultiplexedConnection;
-    type Probe = MultiplexedConnection;
+    type Connection = Connection;
+    type Probe = Connection;
 
     const WORKERS: Workers = Workers {
         checks: 8,
@@ -154,13 +154,13 @@ impl Driver for Server {
         take_turns: false,
     };
 
-    async fn connect(&self) -> Result<MultiplexedConnection, StoreError> {
-        self.dialer.connect(&self.address).await.map_err(classify)
+    async fn connect(&self) -> Result<Connection, StoreError> {
+        self.dialer.connect(&self.address).await
     }
 
     async fn run(
         &self,
-        connection: &mut MultiplexedConnection,
+        connection: &mut Connection,
         batch: &mut Batch<Job>,
     ) -> Result<Round, StoreError> {
         let jobs = batch.jobs();
@@ -212,17 +212,14 @@ impl Driver for Server {
         Ok(round)
     }
 
-    async fn connect_probe(&self) -> Result<MultiplexedConnection, StoreError> {
+    async fn connect_probe(&self) -> Result<Connection, StoreError> {
         self.connect().await
     }
 
     /// A script, since a server that is loading or paused still answers simpler commands.
-    async fn probe(&self, probe: &mut MultiplexedConnection) -> Result<(), StoreError> {
-        let mut command = redis::cmd("EVAL");
-        command
-            .arg("return 1")
-            .arg(0)
-            .exec_async(probe)
+    async fn probe(&self, probe: &mut Connection) -> Result<(), StoreError> {
+        probe
+            .ask(redis::cmd("EVAL").arg("return 1").arg(0))
             .await
             .map_err(classify)
     }

@@ -1,10 +1,10 @@
 //! What a URL says: the kind of deployment, where to find it, and how to log in.
 
+use ::url::Url;
 use catraca::StoreError;
 use percent_encoding::percent_decode_str;
-use redis::{ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo};
 
-use crate::dialer::{Address, Dialer};
+use crate::dialer::{Address, Dialer, Login, tls_connector};
 use crate::error::misconfigured;
 use crate::sentinel::Sentinels;
 
@@ -32,88 +32,99 @@ pub(crate) fn parse(
     if !matches!(protocol, "redis" | "rediss") || !matches!(kind, "" | "cluster" | "sentinel") {
         return Err(misconfigured(SCHEMES));
     }
-    if kind.is_empty() {
-        let dialer = Dialer::new(connection_info(url)?, root_certificate)?;
-        return Ok((Deployment::Single(dialer.first_address()), dialer));
-    }
+    let uses_tls = protocol == "rediss" || root_certificate.is_some();
+    let tls = uses_tls
+        .then(|| tls_connector(root_certificate.as_deref()))
+        .transpose()?;
 
+    // A list of hosts is no part of a standard URL, so each host is read as a URL of its own.
     let (login, rest) = rest.split_at(rest.rfind('@').map_or(0, |at| at + 1));
     let (hosts, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    let first_host = hosts.split(',').next().unwrap_or_default().trim();
-    let first_url = format!("{protocol}://{login}{first_host}{tail}");
-    if kind == "cluster" {
-        let dialer = Dialer::new(connection_info(&first_url)?, root_certificate)?;
-        return Ok((Deployment::Cluster(addresses(hosts, REDIS_PORT)?), dialer));
+    let default_port = if kind == "sentinel" {
+        SENTINEL_PORT
+    } else {
+        REDIS_PORT
+    };
+    let mut addresses = Vec::new();
+    for host in hosts.split(',') {
+        let url = standard(host.trim())?;
+        let host = url.host_str().ok_or_else(|| not_valid("it has no host"))?;
+        addresses.push(Address::new(host, url.port().unwrap_or(default_port)));
     }
-    parse_sentinel(
-        &first_url,
-        addresses(hosts, SENTINEL_PORT)?,
-        root_certificate,
-    )
+    let url = standard(&format!("{login}host{tail}"))?;
+
+    let path = url.path().trim_matches('/');
+    let (service, database) = match kind {
+        "sentinel" => path.split_once('/').unwrap_or((path, "")),
+        _ => ("", path),
+    };
+    let login = Login {
+        username: Some(decoded(url.username())).filter(|name| !name.is_empty()),
+        password: url.password().map(decoded),
+        database: match database {
+            "" => 0,
+            number => number
+                .parse()
+                .map_err(|_| not_valid("its database is not a number"))?,
+        },
+    };
+    let dialer = Dialer { login, tls };
+
+    let deployment = match (kind, &addresses[..]) {
+        ("cluster", _) => Deployment::Cluster(addresses),
+        ("sentinel", _) if service.is_empty() => {
+            return Err(not_valid(
+                "it must end with the name of the service, as in redis+sentinel://one:26379,two:26379/mymaster",
+            ));
+        }
+        ("sentinel", _) => {
+            let dialer = Dialer {
+                login: sentinel_login(&url, &dialer.login),
+                tls: dialer.tls.clone(),
+            };
+            Deployment::Sentinel(Box::new(Sentinels::new(
+                addresses,
+                decoded(service),
+                dialer,
+            )))
+        }
+        (_, [address]) => Deployment::Single(address.clone()),
+        _ => {
+            return Err(not_valid(
+                "several hosts need redis+cluster:// or redis+sentinel://",
+            ));
+        }
+    };
+    Ok((deployment, dialer))
 }
 
-/// `first_url` names only the first of the sentinels.
-fn parse_sentinel(
-    first_url: &str,
-    addresses: Vec<Address>,
-    root_certificate: Option<Vec<u8>>,
-) -> Result<(Deployment, Dialer), StoreError> {
-    let mut url = redis::parse_redis_url(first_url).ok_or_else(bad_host)?;
-    let path = url.path().trim_matches('/').to_owned();
-    let (service, database) = path.split_once('/').unwrap_or((&path, ""));
-    if service.is_empty() {
-        return Err(misconfigured(
-            "a Sentinel URL ends with the name of the service, as in redis+sentinel://one:26379,two:26379/mymaster",
-        ));
-    }
-    url.set_path(database);
-    let dialer = Dialer::new(connection_info(url.as_str())?, root_certificate)?;
-
+/// The URL's own settings for the sentinels, or else the login of their servers.
+fn sentinel_login(url: &Url, of_servers: &Login) -> Login {
     let setting = |wanted: &str| {
         let mut settings = url.query_pairs();
         settings.find_map(|(name, value)| (name == wanted).then(|| value.into_owned()))
     };
-    let (username, password) = match setting("sentinel_password") {
-        Some(password) => (setting("sentinel_username"), Some(password)),
-        None => (
-            dialer.login().username().map(String::from),
-            dialer.login().password().map(String::from),
-        ),
-    };
-    let mut login = RedisConnectionInfo::default();
-    if let Some(username) = username {
-        login = login.set_username(username);
+    match setting("sentinel_password") {
+        Some(password) => Login {
+            username: setting("sentinel_username"),
+            password: Some(password),
+            database: 0,
+        },
+        None => Login {
+            database: 0,
+            ..of_servers.clone()
+        },
     }
-    if let Some(password) = password {
-        login = login.set_password(password);
-    }
-
-    let sentinels = Sentinels::new(
-        addresses,
-        percent_decode_str(service).decode_utf8_lossy().into_owned(),
-        dialer.with_login(RedisConnectionInfo::default()),
-        dialer.with_login(login),
-    );
-    Ok((Deployment::Sentinel(Box::new(sentinels)), dialer))
 }
 
-fn addresses(hosts: &str, default_port: u16) -> Result<Vec<Address>, StoreError> {
-    let address = |host: &str| {
-        let url = redis::parse_redis_url(&format!("redis://{}", host.trim()))?;
-        Some(Address::new(
-            url.host_str()?,
-            url.port().unwrap_or(default_port),
-        ))
-    };
-    let addresses: Option<_> = hosts.split(',').map(address).collect();
-    addresses.ok_or_else(bad_host)
+fn standard(after_scheme: &str) -> Result<Url, StoreError> {
+    Url::parse(&format!("redis://{after_scheme}")).map_err(not_valid)
 }
 
-fn connection_info(url: &str) -> Result<ConnectionInfo, StoreError> {
-    url.into_connection_info()
-        .map_err(|error| misconfigured(format!("the Redis URL is not valid: {error}")))
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
-fn bad_host() -> StoreError {
-    misconfigured("the Redis URL is not valid: write its hosts as HOST:PORT,HOST:PORT")
+fn not_valid(why: impl std::fmt::Display) -> StoreError {
+    misconfigured(format!("the Redis URL is not valid: {why}"))
 }

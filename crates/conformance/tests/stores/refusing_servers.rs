@@ -64,7 +64,7 @@ async fn documented_rights_are_enough_and_a_missing_one_is_loud() {
         failure(limiter.check(five().of("new")).await).0,
         StoreErrorKind::Misconfigured
     );
-    for (right, words) in [("-set", "+set"), ("-select", "database")] {
+    for (right, words) in [("-set", "+set"), ("-select", "select")] {
         redis.command(&format!("ACL SETUSER app {right}")).unwrap();
         let (kind, text) = failure(
             RedisStore::builder(&url)
