@@ -35,6 +35,11 @@ impl LastSeen {
         }
     }
 
+    pub fn has(&self, key: &CellKey) -> bool {
+        let cells = self.0.lock();
+        cells.newer.contains_key(key) || cells.older.contains_key(key)
+    }
+
     pub fn note(&self, key: CellKey, value: Option<&[u8]>, expires_at: Timestamp) {
         let mut cells = self.0.lock();
         cells.older.remove(&key);

@@ -40,14 +40,21 @@ impl Server {
         };
 
         let is_durable = ops.iter().any(|op| op.needs_durability());
-        let sql = self.begin(batch, is_durable)
-            + &format!(
-                include_str!("sql/lock.sql"),
+        let mut sql = self.begin(batch, is_durable);
+        sql += &format!(
+            include_str!("sql/lock.sql"),
+            turn = u128::from_be_bytes(*turn.as_bytes()) as u64 >> 1
+        );
+        // Everyone else waits for what follows. A row that has gone since it was seen only costs its job another try.
+        let unseen: Vec<_> = keys.iter().filter(|key| !self.last_seen.has(key)).collect();
+        if !unseen.is_empty() {
+            sql += &format!(
+                include_str!("sql/create.sql"),
                 cells = self.cells,
-                keys = Array::of(&keys),
-                turn = u128::from_be_bytes(*turn.as_bytes()) as u64 >> 1,
-            )
-            + &self.read_sql(&keys, batch.largest_cell(), "FOR UPDATE");
+                keys = Array::of(unseen)
+            );
+        }
+        sql += &self.read_sql(&keys, batch.largest_cell(), "FOR UPDATE");
         let now = match self.load(connection, &sql, &mut cells, true).await {
             Ok(now) => now,
             Err(error) if has_code(&error, &[LOCK_TIMEOUT, DEADLOCK, CANCELLED]) => {
