@@ -121,7 +121,7 @@ impl Driver for Server {
         checks: 4,
         keys: 2,
         large: 1,
-        batch_before_sharing: 4,
+        batch_before_sharing: 8,
         take_turns: true,
     };
 

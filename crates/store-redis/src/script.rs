@@ -17,41 +17,18 @@ pub(crate) enum Script {
     Settle,
 }
 
+/// A script is these files in turn, since Redis has no `require`.
 macro_rules! lua {
-    ($first_line:literal, $($part:expr),+) => {
-        concat!($first_line, include_str!("lua/prelude.lua"), $($part,)+ include_str!("lua/batch.lua"))
-    };
-}
-
-macro_rules! counters {
-    () => {
-        concat!(
-            include_str!("lua/prefetch.lua"),
-            include_str!("lua/pace.lua"),
-            "function define_general()\n",
-            include_str!("lua/load.lua"),
-            include_str!("lua/counter.lua"),
-            include_str!("lua/check.lua"),
-            "end\n"
-        )
-    };
-}
-
-macro_rules! keys {
-    () => {
-        concat!(include_str!("lua/load.lua"), include_str!("lua/key.lua"))
+    ($first_line:literal: $($file:literal)+) => {
+        concat!($first_line, $(include_str!(concat!("lua/", $file, ".lua"))),+)
     };
 }
 
 const SOURCES: [&str; 4] = [
-    lua!("", counters!()),
-    lua!(
-        "#!lua flags=allow-oom\n",
-        counters!(),
-        include_str!("lua/existing.lua")
-    ),
-    lua!("", keys!()),
-    lua!("#!lua flags=allow-oom\n", keys!()),
+    lua!("": "prelude" "formats" "pace" "cells" "counter" "check" "batch"),
+    lua!("#!lua flags=allow-oom\n": "prelude" "formats" "cells" "counter" "check" "existing" "batch"),
+    lua!("": "prelude" "cells" "key" "batch"),
+    lua!("#!lua flags=allow-oom\n": "prelude" "cells" "key" "batch"),
 ];
 static HASHES: LazyLock<[String; 4]> =
     LazyLock::new(|| SOURCES.map(|source| redis::Script::new(source).get_hash().into()));

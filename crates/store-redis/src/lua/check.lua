@@ -36,7 +36,15 @@ local function decide(demands, spend, time)
   return reply
 end
 
-return function(request, first)
+-- Each fetched value serves once, since the reader may write.
+local function get(key)
+  local bytes = fetched and fetched[key]
+  if not bytes then return call('GET', key) end
+  fetched[key] = false
+  return bytes
+end
+
+local function apply(request, first)
   local count, action, from, till, as_of, place = unpack(HEADER, request)
   local demands, time = {}, max(clock, as_of)
   for index = 1, count do

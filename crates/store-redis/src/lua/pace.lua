@@ -1,48 +1,55 @@
--- The way in for operations on counters. script.rs puts counter.lua and check.lua inside `define_general`, since even
--- defining their functions costs as much as the commonest check.
+-- The commonest check, for the rows `redis-1` and `redis-64` of the comparison: every limit is GCRA under the interval
+-- that its counter has, and allows. It answers with the new cells, and core works the waits out from those.
+--
+-- It is written without functions, and returns before the general ones are defined, since that alone costs as much as a
+-- check. Any other operation is left as it is for them.
+do
+  local cells, ttls = { '' }, { 0 }
+  local first, unanswered = 0, 0
+  for number = 1, #ARGV - 1 do
+    local request = ARGV[number + 1]
+    local count, action, from, till, _, place = unpack(HEADER, request)
+    local passes = action == CHECK and count > 0 and clock >= from and clock < till
 
-local SLIDING, GCRA, FIXED, CALENDAR = 0, 1, 2, 3
-local MAX_DEBT, MAX_LIMIT, MAX_PERIOD, MAX_TIME = 8640000000000000, 1e15, 316224000000000, 8e15
-local COUNTER, HIT, HIT_BYTES, EXACT = '<BI8I4I4I8I8', '<I7I7', 14, 128
-local CHECK, PEEK, REFUND, RESET = 0, 1, 2, 3
-local ALLOWED, DENIED, NEVER_FITS = 0, 1, 2
-local HEADER, DEMAND, DEMAND_BYTES, STATUS = '<BBddd', '<BBdddd', 34, '<BBdddddd'
+    for index = 1, passes and count or 0 do
+      local key = KEYS[first + index]
+      local kind, _, burst, interval, _, cost = unpack(DEMAND, request, place + (index - 1) * DEMAND_BYTES)
+      passes = kind == GCRA and cost > 0 and cost <= burst
+      local bytes = passes and (fetched and fetched[key] or redis.pcall('GET', key))
+      local debt, generation = 0, clock % 2 ^ 32
+      if bytes and #bytes == 33 then
+        local version, at, stored_generation, stored_kind, stored_debt, stored_interval = unpack(COUNTER, bytes)
+        passes = version == VERSION and stored_kind == GCRA and stored_interval == interval and at <= clock
+          and stored_debt <= MAX_DEBT
+        debt = stored_debt - (clock - at) * 1000
+        if debt > 0 or at == clock then generation = stored_generation else debt = 0 end
+      elseif bytes then
+        passes = false
+      end
+      passes = passes and debt <= (burst - cost) * interval
+      if not passes then break end
 
--- The commonest check, at a third of the cost since it makes no table: every limit is GCRA under the interval that its
--- counter has, and allows. It answers with the new cells, and core works the waits out from those. For anything else it
--- writes nothing and returns nil.
-local debts, cells = { 0 }, { '' }
-local function pace(request, first)
-  local count, action, from, till, _, place = unpack(HEADER, request)
-  if action ~= CHECK or count == 0 or clock < from or clock >= till then return nil end
-  for index = 1, count do
-    local kind, _, burst, interval, _, cost = unpack(DEMAND, request, place + (index - 1) * DEMAND_BYTES)
-    if kind ~= GCRA or cost == 0 or cost > burst then return nil end
-    local bytes, debt, generation = get(KEYS[first + index]), 0, clock % 2 ^ 32
-    if bytes then
-      if #bytes ~= 33 then return nil end
-      local version, at, stored_generation, stored_kind, a, b = unpack(COUNTER, bytes)
-      if version ~= VERSION or stored_kind ~= GCRA or b ~= interval or at > clock or a > MAX_DEBT then return nil end
-      debt = a - (clock - at) * 1000
-      if debt > 0 or at == clock then generation = stored_generation else debt = 0 end
+      debt = debt + cost * interval
+      cells[index] = pack(COUNTER, VERSION, clock, generation, GCRA, debt, interval)
+      ttls[index] = debt / 1e9 + (shortest_ttl + 1)
     end
-    if debt > (burst - cost) * interval then return nil end
-    debt = debt + cost * interval
-    debts[index], cells[index] = debt, pack(COUNTER, VERSION, clock, generation, GCRA, debt, interval)
-  end
-  local reply = string.char(PACED)
-  for index = 1, count do
-    save(KEYS[first + index], cells[index], clock + debts[index] / 1000)
-    reply = reply .. cells[index]
-  end
-  return reply
-end
 
-local define_general, general
-local function apply(request, first)
-  local reply = pace(request, first)
-  if reply then return reply end
-  general = general or define_general()
-  return general(request, first)
+    local reply = passes and PACED
+    for index = 1, passes and count or 0 do
+      local key = KEYS[first + index]
+      -- A server that refuses writes refuses the first, and the general functions then report it.
+      if redis.pcall('SET', key, cells[index], 'EX', string.format('%d', ttls[index])).err then
+        reply = false
+        break
+      end
+      if fetched then fetched[key] = cells[index] end
+      reply = reply .. cells[index]
+    end
+
+    replies[number] = reply
+    if not reply then unanswered = unanswered + 1 end
+    first = first + count
+  end
+  if unanswered == 0 then return replies end
 end
 

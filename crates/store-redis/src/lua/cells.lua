@@ -1,3 +1,7 @@
+-- Reading and writing one cell.
+
+local ceil, floor, min, max, sub = math.ceil, math.floor, math.min, math.max, string.sub
+
 -- Returns the cell that `bytes` hold, if any, or nil and why it cannot be read.
 local function load(bytes, decode)
   if not bytes then return nil end
@@ -6,5 +10,10 @@ local function load(bytes, decode)
   local cell, fault = decode(bytes)
   if cell then return cell end
   return nil, fault or CORRUPT
+end
+
+local function save(key, bytes, expires)
+  local seconds = (expires - clock) / 1000000 + 2
+  call('SET', key, bytes, 'EX', string.format('%d', max(seconds, shortest_ttl)))
 end
 
