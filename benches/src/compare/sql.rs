@@ -63,7 +63,7 @@ impl Writer {
         let db = Connection::open(servers.folder.path().join(format!("peer-{synchronous}.db")))?;
         db.execute_batch(&format!(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = {synchronous}; PRAGMA cache_size = -16000;
-             PRAGMA wal_autocheckpoint = 4000"
+             PRAGMA wal_autocheckpoint = 16000"
         ))?;
         db.execute_batch(&format!(
             include_str!("peer.sql"),

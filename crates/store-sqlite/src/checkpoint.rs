@@ -7,8 +7,8 @@ use catraca_core::BoundOp;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-/// The writer's own threshold. At four times the default, a page that changes often is copied far fewer times.
-pub(crate) const LOG_PAGES: usize = 4000;
+/// The writer's own threshold. At sixteen times the default, a page that changes often is copied far fewer times.
+pub(crate) const LOG_PAGES: usize = 16_000;
 
 const PAGE_BYTES: usize = 4096;
 
