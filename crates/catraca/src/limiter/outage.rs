@@ -30,24 +30,35 @@ impl Inner {
         caller: Option<&dyn Attributes>,
     ) -> Result<(Decision, Deciders), Error> {
         let mut deciders = Deciders::from_elem(Decider::Store, charges.len());
-        let of_store = loop {
+        let (of_store, foreseen) = loop {
             self.observers
                 .observe(&Event::new(EventKind::StoreFailed, None, caller).with_error(&error));
             cut_off(&mut deciders, charges, &error)?;
-            let reachable = those_of(Decider::Store, &deciders, charges);
-            if reachable.is_empty() {
-                break Decision::of(SystemClock.now(), []);
-            }
             // All or nothing: what the fallback will refuse must not be spent in the store.
             let local = those_of(Decider::Fallback, &deciders, charges);
-            let mode = mode_after(&self.decide_locally(&local, Mode::Peek).await?);
+            let foreseen = self.decide_locally(&local, Mode::Peek).await?;
+
+            let reachable = those_of(Decider::Store, &deciders, charges);
+            if reachable.is_empty() {
+                break (Decision::of(SystemClock.now(), []), foreseen);
+            }
+            let mode = if foreseen.is_allowed() {
+                Mode::Spend
+            } else {
+                Mode::Peek
+            };
             match self.counters.decide(&reachable, mode).await {
-                Ok(decision) => break decision,
+                Ok(decision) => break (decision, foreseen),
                 Err(another) => error = another,
             }
         };
-        let local = those_of(Decider::Fallback, &deciders, charges);
-        let of_fallback = self.decide_locally(&local, mode_after(&of_store)).await?;
+        // A refusal that was foreseen stands even if a unit has come back since, as the store was not charged.
+        let of_fallback = if foreseen.is_allowed() && of_store.is_allowed() {
+            let local = those_of(Decider::Fallback, &deciders, charges);
+            self.decide_locally(&local, Mode::Spend).await?
+        } else {
+            foreseen
+        };
 
         let timed = if of_store.limits().is_empty() {
             &of_fallback
@@ -119,14 +130,6 @@ fn those_of<'a>(wanted: Decider, deciders: &[Decider], charges: &[Charge<'a>]) -
         .filter(|(_, decider)| **decider == wanted)
         .map(|(charge, _)| *charge)
         .collect()
-}
-
-fn mode_after(decision: &Decision) -> Mode {
-    if decision.is_allowed() {
-        Mode::Spend
-    } else {
-        Mode::Peek
-    }
 }
 
 fn unchecked(charge: &Charge<'_>, now: Timestamp) -> LimitStatus {
