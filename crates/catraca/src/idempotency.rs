@@ -41,6 +41,8 @@ struct Inner {
     link: Arc<Link>,
     terms: Terms,
     running: Arc<Shares>,
+    /// Claims that the store has not answered, or that are being taken back.
+    claiming: Arc<Shares>,
     keepers: TaskTracker,
     observers: Observers,
 }

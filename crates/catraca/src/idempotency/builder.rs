@@ -10,6 +10,9 @@ use crate::observer::Observers;
 use crate::shares::Shares;
 use crate::{Error, Observer, Store};
 
+/// As many as a node's queue holds, so that one scope's claims leave room there for the others' heartbeats.
+const MAX_CLAIMING: usize = 8192;
+
 /// The settings of an [`Idempotency`].
 ///
 /// ```
@@ -108,6 +111,7 @@ impl IdempotencyBuilder {
             link: Link::new(self.store, self.deadline),
             terms: self.terms,
             running: Arc::new(Shares::new(self.max_running)),
+            claiming: Arc::new(Shares::new(MAX_CLAIMING)),
             keepers: TaskTracker::new(),
             observers: self.observers,
         }))

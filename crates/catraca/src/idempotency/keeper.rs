@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use super::{Claim, Inner, Key, Terms, no_place};
-use crate::error::wrong_reply;
+use crate::error::{overloaded, wrong_reply};
 use crate::{Event, EventKind, Observer, StoreError};
 
 /// How the attempt ended, and who wants to hear how the first try at recording that went.
@@ -50,6 +50,9 @@ pub(super) struct Keeper {
 impl Keeper {
     pub async fn run(self, job: String, caller: oneshot::Sender<Offer>) {
         let offer = |grant| drop(caller.send(Offer(Some(grant))));
+        let Some(claiming) = self.inner.claiming.try_take(self.key.scope, 1) else {
+            return offer(Err(overloaded("too many claims are waiting for the store")));
+        };
         let started = Instant::now();
         let claim = self.terms.claim(&self.key, self.owner, job);
         let request = Request::Key(&self.key.name, &claim);
@@ -77,6 +80,8 @@ impl Keeper {
             tokio::join!(self.withdraw(Some(reply)), refuse);
             return;
         };
+
+        drop(claiming);
 
         let (sender, ending) = oneshot::channel();
         let claim = Claim::new(

@@ -233,3 +233,19 @@ async fn caller_who_leaves_just_after_the_claim_was_sent_to_it_leaves_the_key_fr
     tokio::time::sleep(secs(1)).await;
     assert!(matches!(keys.claim(&key).await, Ok(Claimed::New(claim)) if claim.attempt() == 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_scopes_claims_on_a_slow_store_are_bounded_and_leave_room_for_others() {
+    let store = Switched::new();
+    let keys = Idempotency::new(store.clone());
+    store.set(crate::rig::Fault::Silent);
+    for name in 0..8000 {
+        let keys = keys.clone();
+        tokio::spawn(async move { keys.claim(&Key::new("heavy", &name.to_string())).await });
+    }
+    tokio::time::sleep(secs(1)).await;
+    assert_eq!(store.calls(), 7168);
+
+    store.set(crate::rig::Fault::None);
+    assert!(keys.claim(&Key::new("light", "k")).await.is_ok());
+}
