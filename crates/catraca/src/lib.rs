@@ -63,6 +63,6 @@ pub mod __node {
     pub use crate::error::runtime_stopped;
     pub use crate::node::{
         Answer, Batch, Driver, Found, Loaded, Node, Patience, Round, SWEEP_BYTES, SWEEP_ROWS,
-        Swept, Workers,
+        Swept, Workers, kind_of_io,
     };
 }

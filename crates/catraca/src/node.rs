@@ -32,7 +32,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 pub use self::batch::Batch;
 pub use self::call::{Answer, Patience};
 use self::call::{Call, LARGE_BYTES, Way};
-pub use self::driver::{Driver, Round, Workers};
+pub use self::driver::{Driver, Round, Workers, kind_of_io};
 use self::health::Health;
 pub use self::loaded::{Found, Loaded};
 use self::queue::Queue;

@@ -30,9 +30,20 @@ impl Database {
     }
 
     pub async fn connect(&self) -> Result<PgConnection, StoreError> {
+        let is_on_a_socket =
+            self.options.get_socket().is_some() || self.options.get_host().starts_with('/');
         PgConnection::connect_with(&self.options)
             .await
-            .map_err(classify)
+            .map_err(|error| match error {
+                // A server that has stopped has removed its socket. Any other missing file is a certificate.
+                sqlx::Error::Io(error)
+                    if is_on_a_socket && error.kind() == std::io::ErrorKind::NotFound =>
+                {
+                    StoreError::new(StoreErrorKind::Unavailable, "Postgres has no socket there")
+                        .with_source(error)
+                }
+                error => classify(error),
+            })
     }
 
     /// Proves that the schema is this release's, and that the role may do all that the store does.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use catraca::__node::kind_of_io;
 use catraca::{StoreError, StoreErrorKind};
 
 pub(crate) const UNDEFINED_TABLE: &str = "42P01";
@@ -50,11 +51,10 @@ pub(crate) fn kind_of(error: &sqlx::Error) -> StoreErrorKind {
     let pooler_says = |words: &[&str]| {
         code == POOLER && words.iter().any(|word| error.to_string().contains(word))
     };
-    // A failed TLS handshake comes as invalid data, though the server was reached.
-    let is_unreachable =
-        matches!(error, sqlx::Error::Io(error) if error.kind() != std::io::ErrorKind::InvalidData);
 
-    if is_unreachable || OUTAGES.contains(&&*code) || pooler_says(&POOLER_OUTAGES) {
+    if let sqlx::Error::Io(error) = error {
+        kind_of_io(error)
+    } else if OUTAGES.contains(&&*code) || pooler_says(&POOLER_OUTAGES) {
         StoreErrorKind::Unavailable
     } else if OVERLOADS.iter().any(|start| code.starts_with(start))
         || pooler_says(&POOLER_OVERLOADS)

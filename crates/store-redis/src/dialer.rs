@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::sync::Arc;
 
+use catraca::__node::kind_of_io;
 use catraca::StoreError;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -61,7 +62,9 @@ impl Dialer {
     }
 
     async fn open(&self, address: &Address) -> Result<Connection, StoreError> {
-        let unreachable = |error: std::io::Error| classify(error.into());
+        let unreachable = |error: std::io::Error| {
+            StoreError::new(kind_of_io(&error), format!("Redis: {error}")).with_source(error)
+        };
         let stream = TcpStream::connect((&*address.host, address.port))
             .await
             .map_err(unreachable)?;

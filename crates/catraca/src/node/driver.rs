@@ -1,6 +1,6 @@
 //! What a store provides to a [`Node`](super::Node).
 
-use catraca_core::{BoundOp, CellKey, StoreError};
+use catraca_core::{BoundOp, CellKey, StoreError, StoreErrorKind};
 
 use super::{Batch, Swept, Way};
 
@@ -45,6 +45,20 @@ pub trait Driver: Send + Sync + 'static {
         _cursor: CellKey,
     ) -> impl Future<Output = Result<Swept, StoreError>> + Send {
         async { Ok(Swept::default()) }
+    }
+}
+
+/// What an error of I/O means. One that is this process's own, such as a lack of file descriptors, is no outage.
+pub fn kind_of_io(error: &std::io::Error) -> StoreErrorKind {
+    use std::io::ErrorKind::*;
+    match error.kind() {
+        ConnectionRefused | ConnectionReset | ConnectionAborted | NotConnected | BrokenPipe
+        | UnexpectedEof | WriteZero | TimedOut | HostUnreachable | NetworkUnreachable
+        | NetworkDown | AddrNotAvailable => StoreErrorKind::Unavailable,
+        InvalidData | InvalidInput | NotFound | PermissionDenied => StoreErrorKind::Misconfigured,
+        // A name that does not resolve has no kind of its own. In a cluster, that is how a stopped server looks.
+        _ if error.raw_os_error().is_none() => StoreErrorKind::Unavailable,
+        _ => StoreErrorKind::Overloaded,
     }
 }
 

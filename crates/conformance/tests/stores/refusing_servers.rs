@@ -213,6 +213,12 @@ async fn postgres_url_that_names_another_authority_or_a_role_without_rights_is_r
         "{text}"
     );
 
+    let missing = PostgresStore::builder(&(trusting(&other) + ".missing")).start_when_down(true);
+    assert_eq!(
+        failure(missing.connect().await).0,
+        StoreErrorKind::Misconfigured
+    );
+
     let role = "CREATE ROLE reader LOGIN PASSWORD 's3cret'; GRANT SELECT ON ALL TABLES IN SCHEMA public TO reader";
     Postgres::sql_at(&postgres.url(), role).unwrap();
     let (kind, text) = failure(
