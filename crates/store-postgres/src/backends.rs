@@ -14,11 +14,15 @@ use sqlx::{PgConnection, Row};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::database::Database;
+use crate::error::has_code;
 use crate::text::{Array, run, without_comments};
 
 /// How often, and how long apart, one probe looks whether the backends that it has ended are gone.
 const LOOKS: usize = 4;
 const LOOK_PAUSE: Duration = Duration::from_millis(5);
+
+/// A role that may not end its own backends gets their places back all the same, or its store would run out of them.
+const NO_PRIVILEGE: &str = "42501";
 
 pub(crate) struct Backends {
     places: Arc<Semaphore>,
@@ -78,7 +82,13 @@ impl Backends {
                 break;
             }
             let sql = format!(include_str!("sql/orphans.sql"), tags = Array::of(&tags));
-            let rows = run(probe, without_comments(&sql)).await?;
+            let rows = run(probe, without_comments(&sql))
+                .await
+                .inspect_err(|error| {
+                    if has_code(error, &[NO_PRIVILEGE]) {
+                        self.orphans.lock().clear();
+                    }
+                })?;
             let alive: Vec<String> = rows
                 .iter()
                 .map(|row| row.try_get("tag"))

@@ -156,7 +156,8 @@ impl Driver for Server {
         // With the disk full or on a standby, what writes nothing can still be answered: a replay, or a denial.
         batch.deliver();
         if self.read_only(connection, batch, &error).await.is_err() {
-            return Err(error);
+            // The refusal may have been a pooler's, while the server went on.
+            return Err(error.with_possible_write());
         }
         Ok(if is_standby {
             Round::ReadOnly
