@@ -42,7 +42,7 @@ impl Discovery {
             Source::Fixed(address) => Ok(vec![Shard::whole(address.clone())]),
             Source::Cluster(cluster) => cluster.shards().await,
             Source::Sentinels(sentinels) => {
-                let primary = sentinels.primary().await;
+                let primary = sentinels.primary(self.routes.are_in_doubt()).await;
                 primary.map(|primary| vec![Shard::whole(primary)])
             }
         };

@@ -19,12 +19,15 @@ use crate::server::Job;
 const PAUSE: Duration = Duration::from_millis(20);
 /// A cluster says that it is down while it elects a primary. Only if that lasts do its working nodes count as down.
 const LONGEST_ELECTION: Duration = Duration::from_secs(5);
+/// After this long without a call, the cluster may well have been up in between.
+const NEW_ELECTION: Duration = Duration::from_secs(30);
 
 pub(crate) struct Router {
     routes: Arc<Routes>,
     /// Spares each call that works the lock below.
     cluster_is_down: AtomicBool,
-    cluster_down_since: Mutex<Instant>,
+    /// When it was first said to be down, and when last.
+    said_down: Mutex<(Instant, Instant)>,
 }
 
 impl Router {
@@ -32,7 +35,7 @@ impl Router {
         Self {
             routes,
             cluster_is_down: AtomicBool::new(false),
-            cluster_down_since: Mutex::new(Instant::now()),
+            said_down: Mutex::new((Instant::now(), Instant::now())),
         }
     }
 
@@ -108,10 +111,11 @@ impl Router {
 
     fn note_cluster_down(&self) -> Result<(), StoreError> {
         self.routes.doubts.notify_one();
-        let mut since = self.cluster_down_since.lock();
-        if !self.cluster_is_down.swap(true, Relaxed) {
+        let (since, last) = &mut *self.said_down.lock();
+        if !self.cluster_is_down.swap(true, Relaxed) || last.elapsed() > NEW_ELECTION {
             *since = Instant::now();
         }
+        *last = Instant::now();
         if since.elapsed() < LONGEST_ELECTION {
             return Ok(());
         }

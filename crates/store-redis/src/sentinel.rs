@@ -23,6 +23,7 @@ pub(crate) struct Sentinels {
     without_login: Dialer,
     with_login: Dialer,
     connections: HashMap<Address, Connection>,
+    latest: Option<Opinion>,
 }
 
 /// What one sentinel says.
@@ -44,10 +45,12 @@ impl Sentinels {
             without_login,
             with_login,
             connections: HashMap::new(),
+            latest: None,
         }
     }
 
-    pub async fn primary(&mut self) -> Result<Address, StoreError> {
+    /// An opinion from before the latest known failover counts only if `is_in_doubt`, as the sentinels may be new ones.
+    pub async fn primary(&mut self, is_in_doubt: bool) -> Result<Address, StoreError> {
         // Only a connection that answers is kept.
         let mut open = std::mem::take(&mut self.connections);
         let mut answered = HashMap::new();
@@ -80,10 +83,20 @@ impl Sentinels {
         drop(questions);
 
         self.connections = answered;
-        let latest = opinions.into_iter().max_by_key(|opinion| opinion.epoch);
-        latest
-            .map(|opinion| opinion.primary)
-            .ok_or_else(|| most_telling(errors))
+        if opinions.is_empty() {
+            return Err(most_telling(errors));
+        }
+        // Of equal epochs, the last one wins.
+        let known = self.latest.take().filter(|_| !is_in_doubt);
+        self.latest = known
+            .into_iter()
+            .chain(opinions)
+            .max_by_key(|opinion| opinion.epoch);
+        Ok(self
+            .latest
+            .as_ref()
+            .map(|opinion| opinion.primary.clone())
+            .unwrap_or_default())
     }
 
     async fn ask(
@@ -108,12 +121,15 @@ impl Sentinels {
 
     async fn opinion(&self, connection: &mut Connection) -> RedisResult<Option<Opinion>> {
         let question = |name| redis::cmd("SENTINEL").arg(name).arg(&self.service).clone();
-        let primary: Option<(String, u16)> =
-            connection.ask(&question("GET-MASTER-ADDR-BY-NAME")).await?;
-        let Some((host, port)) = primary else {
+        // The epoch comes first, so that a failover in between cannot give the old address the new epoch.
+        let questions = [question("MASTER"), question("GET-MASTER-ADDR-BY-NAME")];
+        let mut replies = connection.send(&questions).await?.into_iter();
+        let mut next = || replies.next().unwrap_or_default().extract_error();
+        let facts = next();
+        let Some((host, port)): Option<(String, u16)> = redis::from_redis_value(next()?)? else {
             return Ok(None);
         };
-        let facts: HashMap<String, String> = connection.ask(&question("MASTER")).await?;
+        let facts: HashMap<String, String> = redis::from_redis_value(facts?)?;
         let epoch = facts
             .get("config-epoch")
             .and_then(|epoch| epoch.parse().ok());
