@@ -51,7 +51,15 @@ impl Dialer {
         if let Some(password) = &self.login.password {
             let mut command = redis::cmd("AUTH");
             command.arg(&self.login.username).arg(password);
-            connection.ask::<()>(&command).await.map_err(classify)?;
+            connection.ask::<()>(&command).await.map_err(|error| {
+                // A server that does not know a command repeats its arguments.
+                if error.to_string().contains("unknown command") {
+                    return misconfigured(
+                        "Redis does not know the command AUTH, but the URL has a password",
+                    );
+                }
+                classify(error)
+            })?;
         }
         if self.login.database != 0 {
             let mut command = redis::cmd("SELECT");

@@ -38,8 +38,12 @@ pub(crate) fn parse(
         .transpose()?;
 
     // A list of hosts is no part of a standard URL, so each host is read as a URL of its own.
-    let (login, rest) = rest.split_at(rest.rfind('@').map_or(0, |at| at + 1));
-    let (hosts, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let before_query = rest.split('?').next().unwrap_or_default();
+    let (login, rest) = rest.split_at(before_query.rfind('@').map_or(0, |at| at + 1));
+    let (hosts, _) = rest.split_once('?').unwrap_or((rest, ""));
+    let last_host = hosts.rfind(',').map_or(0, |comma| comma + 1);
+    let tail =
+        rest[last_host..].trim_start_matches(|character| !matches!(character, '/' | '?' | '#'));
     let default_port = if kind == "sentinel" {
         SENTINEL_PORT
     } else {
@@ -127,4 +131,45 @@ fn decoded(text: &str) -> String {
 
 fn not_valid(why: impl std::fmt::Display) -> StoreError {
     misconfigured(format!("the Redis URL is not valid: {why}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Deployment, parse};
+    use crate::dialer::Address;
+
+    #[test]
+    fn urls_are_read_as_people_write_them() {
+        for (url, password, database) in [
+            ("redis://localhost", None, 0),
+            (
+                "redis://:p%40ss@[::1]:7000/3?protocol=resp3",
+                Some("p@ss"),
+                3,
+            ),
+            (
+                "redis+cluster://app:p@ss@one:7000/0, two:7001/0",
+                Some("p@ss"),
+                0,
+            ),
+            (
+                "redis+sentinel://one,two/main/2?sentinel_password=p@ss,word",
+                None,
+                2,
+            ),
+        ] {
+            let (deployment, dialer) = parse(url, None).unwrap();
+            assert_eq!(
+                (dialer.login.password.as_deref(), dialer.login.database),
+                (password, database),
+                "{url}"
+            );
+            if let Deployment::Cluster(seeds) = deployment {
+                assert_eq!(
+                    seeds,
+                    [Address::new("one", 7000), Address::new("two", 7001)]
+                );
+            }
+        }
+    }
 }
