@@ -69,8 +69,9 @@ local function answer(kind, code, attempt, time, payload)
   return pack('<BBdd', kind, code, attempt or 0, time or 0) .. (payload or '')
 end
 
--- Even learning a record's size means copying it, and the server does nothing else meanwhile. So a call of this script
--- stops once it has met this many bytes of records that are too large for it.
+-- A user without the right to STRLEN learns a record's size only by copying it, and the server does nothing else
+-- meanwhile. So a call of this script stops once it has copied this many bytes of records that are too large for it.
+local may_measure = redis.acl_check_cmd and redis.acl_check_cmd('STRLEN', KEYS[1])
 local MAX_LARGE_BYTES = 2 ^ 21
 local large_bytes = 0
 
@@ -78,11 +79,13 @@ local function apply(request, first)
   if large_bytes > MAX_LARGE_BYTES then return string.char(PUT_OFF) end
   local keys, action, flag, owner, fingerprint, length, keep, place = unpack('<BBBc16c32dd', request)
   local record_key, lease_key, payload = KEYS[first + 1], keys == 2 and KEYS[first + 2], sub(request, place)
-  local stored = call('GET', record_key)
+  local size = may_measure and call('STRLEN', record_key) or 0
+  local stored = size <= largest_cell and call('GET', record_key)
   if stored and #stored > largest_cell then
-    large_bytes = large_bytes + #stored
-    return pack('<Bd', LARGE, #stored)
+    size = #stored
+    large_bytes = large_bytes + size
   end
+  if size > largest_cell then return pack('<Bd', LARGE, size) end
   local record, record_fault = load(stored, decode_record)
   local lease, lease_fault
   if lease_key then lease, lease_fault = load(call('GET', lease_key), decode_lease) end
