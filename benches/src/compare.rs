@@ -73,7 +73,7 @@ impl Table<'_> {
     fn load<A, B>(
         &mut self,
         name: &'static str,
-        target: f64,
+        target: impl Into<Option<f64>>,
         callers: u64,
         ours: impl Call<A>,
         peer: impl Call<B>,
@@ -86,7 +86,7 @@ impl Table<'_> {
             || 1e6 / runtime.block_on(catraca_benches::throughput(callers, length, ours.clone()));
         let peer =
             || 1e6 / runtime.block_on(catraca_benches::throughput(callers, length, peer.clone()));
-        self.row(name, Some(target), "µs", ours, peer);
+        self.row(name, target.into(), "µs", ours, peer);
     }
 }
 

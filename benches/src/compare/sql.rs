@@ -1,6 +1,8 @@
 //! The SQL stores beside the statements that a team would write for itself: a prepared GCRA upsert for each check, and
 //! an insert and an update for each key.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use anyhow::Result;
 use catraca::{Clock, Idempotency, Limiter, Store, SystemClock};
 use catraca_benches::{BURST, Servers, api_key, claim_and_complete, keys, roomy};
@@ -196,6 +198,19 @@ pub(super) fn postgres_rows(table: &mut Table<'_>, servers: &Servers) -> Result<
         };
         table.load(name, target, callers, our_keys(store), theirs);
     }
+
+    // As in a fleet, where a subject's last request usually went to another process.
+    let other = table.runtime.block_on(PostgresStore::connect(&far_url))?;
+    let in_turn = [far.0, other].map(|store| our_checks(store, one));
+    let turns = leak(AtomicUsize::new(0));
+    let ours = move |random| in_turn[turns.fetch_add(1, Relaxed) % 2](random);
+    table.load(
+        "far-postgres-in-turn",
+        None,
+        1,
+        ours,
+        their_checks(far.1, one),
+    );
 
     // Each call takes a store that no other caller has, as each process has its own.
     let (free, stores) = mpsc::unbounded_channel();
