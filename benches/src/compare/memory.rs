@@ -70,26 +70,11 @@ fn time(limiter: impl Pass, names: &[String], warm: usize, passes: usize, thread
 }
 
 pub(super) fn rows(table: &mut Table<'_>) {
-    let uuids = |count| {
-        keys(count)
-            .iter()
-            .map(|name| format!("{name}-4000-8000-0123456789a"))
-            .collect()
-    };
-    let cases: [(_, _, Vec<String>, _, _); 5] = [
-        (
-            "memory-gcra-1",
-            Some(1.0),
-            vec![keys(1).remove(0); 100],
-            20_000,
-            1,
-        ),
-        ("memory-gcra-10k", Some(1.1), keys(10_000), 200, 1),
-        ("memory-gcra-1m", Some(1.4), keys(1_000_000), 2, 1),
-        ("memory-gcra-threads", Some(1.1), keys(10_000), 200, 2),
-        ("memory-gcra-10k-long-keys", None, uuids(10_000), 200, 1),
-    ];
-    for (name, target, names, passes, threads) in cases {
+    for (name, target, names, passes, threads) in [
+        ("memory-gcra-10k", Some(1.0), keys(10_000), 200, 1),
+        ("memory-gcra-1m", Some(1.2), keys(1_000_000), 2, 1),
+        ("memory-gcra-threads", Some(1.0), keys(10_000), 200, 2),
+    ] {
         table.row(
             name,
             target,
@@ -118,7 +103,7 @@ pub(super) fn rows(table: &mut Table<'_>) {
             1,
         )
     };
-    table.row("memory-sliding-10k", Some(0.7), "ns", sliding, peer);
+    table.row("memory-sliding-10k", Some(0.55), "ns", sliding, peer);
     table.row(
         "memory-bytes",
         Some(1.0),
