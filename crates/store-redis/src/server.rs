@@ -154,8 +154,11 @@ impl Driver for Server {
         take_turns: false,
     };
 
+    /// It ends with a round trip, since a proxy accepts a connection long before it has reached the server.
     async fn connect(&self) -> Result<Connection, StoreError> {
-        self.dialer.connect(&self.address).await
+        let mut connection = self.dialer.connect(&self.address).await?;
+        self.probe(&mut connection).await?;
+        Ok(connection)
     }
 
     async fn run(
