@@ -91,6 +91,10 @@ impl Link {
     pub async fn insist(&self, request: Request<'_>, scope: Holder) -> Result<Reply, StoreError> {
         let deadline = Instant::now() + self.deadline;
         let op = Op::new(request, Some(deadline.into_std())).in_scope(scope);
+        // A timer here could fire first in a busy task, and would take a slow store for a silent one.
+        if self.store.keeps_deadlines() {
+            return self.store.execute(&op).await.map(|outcome| outcome.0);
+        }
         let Ok(result) = timeout_at(deadline + GRACE, self.store.execute(&op)).await else {
             let kind = if woke_late(deadline + GRACE, self.deadline) {
                 StoreErrorKind::Overloaded

@@ -21,6 +21,12 @@ pub trait Store: Send + Sync + 'static {
         None
     }
 
+    /// Whether it answers by each operation's deadline, and itself tells an outage from overload. Not part of the API.
+    #[doc(hidden)]
+    fn keeps_deadlines(&self) -> bool {
+        false
+    }
+
     /// Decides a check without I/O, or returns `None` having changed nothing. Not part of the API.
     #[doc(hidden)]
     fn check_now(&self, _asks: &[Ask<'_>], _valid: Span) -> Option<Decision> {
@@ -43,6 +49,10 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
         S::injected_clock(self)
+    }
+
+    fn keeps_deadlines(&self) -> bool {
+        S::keeps_deadlines(self)
     }
 
     fn check_now(&self, asks: &[Ask<'_>], valid: Span) -> Option<Decision> {

@@ -40,6 +40,10 @@ impl Store for PostgresStore {
         self.0.node.call(op.bind(&self.0.namespace), patience).await
     }
 
+    fn keeps_deadlines(&self) -> bool {
+        true
+    }
+
     fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
         self.0.node.driver().clock.injected.clone()
     }

@@ -58,6 +58,10 @@ impl Store for RedisStore {
         }
     }
 
+    fn keeps_deadlines(&self) -> bool {
+        true
+    }
+
     fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
         self.0.settings.clock.clone()
     }
