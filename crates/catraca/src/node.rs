@@ -102,30 +102,28 @@ impl<D: Driver> Node<D> {
             self.health.admit(patience).await?;
         }
         let job = Arc::new(job);
-        let failure = match self.until_answered(&job, patience).await {
-            Err(failure) if needs_second_opinion(&failure) => failure,
-            result => return result,
-        };
-
-        // A connection broke. If the node lives, it may only have restarted while the connection was idle.
-        let may_repeat = !failure.may_have_written() || (*job).as_ref().is_repeatable();
-        let result = match self.health.examine(patience).await {
-            Ok(()) if may_repeat => self.until_answered(&job, patience).await,
-            Ok(()) => Err(connection_lost(failure.clone())),
-            Err(outage) => Err(outage),
-        };
-        let error = match result {
-            Err(error) if needs_second_opinion(&error) => {
-                let verdict = self.health.examine(patience).await;
-                verdict
-                    .err()
-                    .unwrap_or_else(|| connection_lost(error.clone()))
-                    .after(&error)
+        let mut first_failure: Option<StoreError> = None;
+        let error = loop {
+            let failure = match self.until_answered(&job, patience).await {
+                Ok(outcome) => return Ok(outcome),
+                Err(error) if error.is_confirmed() || !error.kind().is_outage() => break error,
+                Err(failure) => failure,
+            };
+            // A connection broke, and only the probe can tell whether the node did.
+            if let Err(outage) = self.health.examine(patience).await {
+                break outage.after(&failure);
             }
-            Err(error) => error,
-            Ok(outcome) => return Ok(outcome),
+            // The node may only have restarted while that connection was idle, so the job gets one more try.
+            let may_repeat = !failure.may_have_written() || (*job).as_ref().is_repeatable();
+            if !may_repeat || first_failure.is_some() {
+                break connection_lost(&failure);
+            }
+            first_failure = Some(failure);
         };
-        Err(error.after(&failure))
+        match first_failure {
+            Some(failure) => Err(error.after(&failure)),
+            None => Err(error),
+        }
     }
 
     /// Queues `job` again for as long as a lock is in its way, and moves it over if its cells turn out to be large.
@@ -202,13 +200,7 @@ impl<D: Driver> Node<D> {
     }
 }
 
-fn needs_second_opinion(error: &StoreError) -> bool {
-    error.kind().is_outage() && !error.is_confirmed()
-}
-
-fn connection_lost(cause: StoreError) -> StoreError {
-    overloaded(format!(
-        "the store is up, but this call lost its connection: {cause}"
-    ))
-    .with_source(cause)
+fn connection_lost(cause: &StoreError) -> StoreError {
+    let message = format!("the store is up, but this call lost its connection: {cause}");
+    overloaded(message).with_source(cause.clone()).after(cause)
 }

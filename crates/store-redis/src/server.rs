@@ -58,6 +58,53 @@ struct ScriptCall {
     with_source: bool,
 }
 
+impl ScriptCall {
+    /// Answers its jobs from the server's `reply`, and returns the call that some of them still need.
+    fn answer(
+        self,
+        reply: Value,
+        jobs: &[Arc<Job>],
+        batch: &mut Batch<Job>,
+        round: &mut Round,
+    ) -> Option<Self> {
+        let replies = match split_reply(reply, self.places.len()) {
+            Err(error) if is_unknown_script(&error) && !self.with_source => {
+                return Some(Self {
+                    with_source: true,
+                    ..self
+                });
+            }
+            replies => replies.map_err(classify),
+        };
+
+        let mut refused_as_full = Vec::new();
+        for (index, place) in self.places.into_iter().enumerate() {
+            let answer = match &replies {
+                Ok(replies) => read_answer(&jobs[place].op, &replies[index]),
+                Err(error) => Some(Answer::Done(Err(error.clone()))),
+            };
+            match answer {
+                Some(Answer::Done(Err(error)))
+                    if is_full(&error) && self.script == Script::Counters =>
+                {
+                    refused_as_full.push(place);
+                }
+                Some(Answer::Done(Err(error))) if is_from_replica(&error) => {
+                    *round = Round::ReadOnly;
+                    batch.answer(place, Answer::Done(Err(error)));
+                }
+                Some(answer) => batch.answer(place, answer),
+                None => {}
+            }
+        }
+        (!refused_as_full.is_empty()).then_some(Self {
+            script: Script::ExistingCounters,
+            places: refused_as_full,
+            with_source: false,
+        })
+    }
+}
+
 impl Server {
     pub fn new(dialer: Dialer, address: Address, settings: Settings) -> Self {
         Self {
@@ -173,43 +220,9 @@ impl Driver for Server {
             let replies = self
                 .send(connection, &calls, &jobs, batch.largest_cell())
                 .await?;
-            for (call, reply) in std::mem::take(&mut calls).into_iter().zip(replies) {
-                let replies = split_reply(reply, call.places.len());
-                if matches!(&replies, Err(error) if is_unknown_script(error)) && !call.with_source {
-                    calls.push(ScriptCall {
-                        with_source: true,
-                        ..call
-                    });
-                    continue;
-                }
-                let replies = replies.map_err(classify);
-
-                let mut refused_as_full = Vec::new();
-                for (index, place) in call.places.into_iter().enumerate() {
-                    let answer = match &replies {
-                        Ok(replies) => read_answer(&jobs[place].op, &replies[index]),
-                        Err(error) => Some(Answer::Done(Err(error.clone()))),
-                    };
-                    if let Some(Answer::Done(Err(error))) = &answer {
-                        if is_full(error) && call.script == Script::Counters {
-                            refused_as_full.push(place);
-                            continue;
-                        }
-                        if is_from_replica(error) {
-                            round = Round::ReadOnly;
-                        }
-                    }
-                    if let Some(answer) = answer {
-                        batch.answer(place, answer);
-                    }
-                }
-                if !refused_as_full.is_empty() {
-                    calls.push(ScriptCall {
-                        script: Script::ExistingCounters,
-                        places: refused_as_full,
-                        with_source: false,
-                    });
-                }
+            let sent = std::mem::take(&mut calls);
+            for (call, reply) in sent.into_iter().zip(replies) {
+                calls.extend(call.answer(reply, &jobs, batch, &mut round));
             }
         }
         Ok(round)
