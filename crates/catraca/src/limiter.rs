@@ -320,10 +320,17 @@ impl Limiter {
         charges: &[Charge<'_>],
         caller: Option<&dyn Attributes>,
     ) -> Option<Decision> {
+        // Checks that are decided at once pass the cache of denials by, so nothing would keep it true.
+        let is_decided_at_once = self.0.counters.check_now(&[]).is_some();
+        let mode = if is_decided_at_once {
+            Mode::Peek
+        } else {
+            Mode::Foresee
+        };
         let decision = self
             .0
             .counters
-            .decide(validate(charges).ok()?, Mode::Foresee)
+            .decide(validate(charges).ok()?, mode)
             .await
             .ok()?;
         if decision.is_allowed() {

@@ -14,6 +14,7 @@ crate::everywhere!(
     json_and_multipart_past_their_limits_are_refused_by_name,
     stalled_uploads_leave_room_for_other_callers_and_for_small_bodies,
     caller_whom_a_limit_refuses_gets_no_body_read,
+    refusal_before_the_body_tells_of_a_limit_that_has_run_out_since,
 );
 
 fn chunked(bytes: usize) -> Body {
@@ -193,4 +194,17 @@ async fn silent_upload_without_a_fingerprint_frees_its_key<F: Serve>(setup: Setu
         app.keyed("k", "").body("whole").answer().await.summary(),
         "201 run 1"
     );
+}
+
+async fn refusal_before_the_body_tells_of_a_limit_that_has_run_out_since<F: Serve>(setup: Setup) {
+    let app = setup.start::<F>(
+        "limit.all = { by = ['account'], quota = '2/1h' }
+         limit.pay = { by = ['account'], quota = '1/1m', routes = ['/pay'] }
+         size.pay = { routes = ['/pay'], max_items = { items = 5 } }",
+    );
+    let pay = || app.post("/pay").body(r#"{"items": []}"#).answer();
+    assert_eq!(pay().await.status, 201);
+    assert_eq!(pay().await.limits(), "429 1 0 60 60");
+    assert_eq!(app.post("/orders/1").answer().await.status, 201);
+    assert_eq!(pay().await.limits(), "429 2 0 3600 3600");
 }
