@@ -275,3 +275,19 @@ async fn scope_that_fills_the_records_stops_only_its_own_new_keys() {
         assert!(matches!(claim("light", name).await, Ok(Claimed::New(_))));
     }
 }
+
+#[tokio::test]
+async fn finished_check_that_is_polled_again_charges_nothing_more() {
+    let (_, _, limiter, api) = capped(10);
+    let mut check = std::pin::pin!(limiter.check(api.of("acme")));
+    let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+    assert!(check.as_mut().poll(&mut context).is_ready());
+
+    // Like any future, it may panic.
+    let again = std::panic::AssertUnwindSafe(|| check.as_mut().poll(&mut context).is_ready());
+    let _ = std::panic::catch_unwind(again);
+    assert_eq!(
+        limiter.peek(api.of("acme")).await.unwrap().limits()[0].remaining(),
+        9
+    );
+}

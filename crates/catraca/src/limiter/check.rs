@@ -83,6 +83,7 @@ where
         if let Some((charges, _)) = &self.unasked
             && let Some(decision) = self.limiter.check_unobserved_now(charges.as_ref())
         {
+            self.unasked = None;
             return Poll::Ready(Ok(decision));
         }
         let mut decision = Decision::empty();
