@@ -2,13 +2,13 @@
 
 use smallvec::SmallVec;
 
-use crate::check::{Demand, check};
 use crate::codec::{corrupt, decode, encode};
-use crate::counter::Counter;
-use crate::idempotency::{Cells, KeyAction};
+use crate::key::idempotency::{Cells, KeyAction};
+use crate::key::record::{Phase, Record};
+use crate::limit::check::{Demand, check};
+use crate::limit::counter::Counter;
 use crate::name::{Digest, digest};
 use crate::op::{CounterAction, Op, Reply, Request};
-use crate::record::{Phase, Record};
 use crate::{CellKey, Decision, Outcome, StoreError, StoreErrorKind, Timestamp};
 
 /// An [`Op`] that knows its cells. It borrows nothing, so it can be queued or sent to another thread.

@@ -28,34 +28,24 @@
 //! ```
 
 mod bound_op;
-mod check;
 mod clock;
 mod codec;
-mod counter;
-mod decision;
 mod error;
-mod fixed_window;
-mod gcra;
-mod hits;
-mod idempotency;
-mod level;
+mod key;
+mod limit;
 mod name;
 mod op;
-mod rate;
-mod record;
-mod sliding_window;
-mod statuses;
 mod store;
 mod timestamp;
 
 pub use async_trait::async_trait;
 pub use bound_op::{BoundOp, Write};
 pub use clock::{Clock, ManualClock, SystemClock};
-pub use decision::{Decision, LimitStatus, Verdict};
 pub use error::{StoreError, StoreErrorKind};
+pub use key::record::KeyState;
+pub use limit::decision::{Decision, LimitStatus, Verdict};
 pub use name::{CellKey, Namespace, Subject};
 pub use op::{Op, Outcome};
-pub use record::KeyState;
 pub use store::Store;
 pub use timestamp::Timestamp;
 
@@ -63,13 +53,13 @@ pub use timestamp::Timestamp;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::bound_op::{Work, group_of};
-    pub use crate::check::{Demand, Span, check, check_one, just_charged};
     pub use crate::codec::{MAX_RESULT_BYTES, corrupt, decode, encode};
-    pub use crate::counter::{Counter, Stamp};
-    pub use crate::idempotency::{ClaimReply, KeyAction, OwnerToken, Settled};
-    pub use crate::level::Level;
+    pub use crate::key::idempotency::{ClaimReply, KeyAction, OwnerToken, Settled};
+    pub use crate::limit::check::{Demand, Span, check, check_one, just_charged};
+    pub use crate::limit::counter::{Counter, Stamp};
+    pub use crate::limit::level::Level;
+    pub use crate::limit::rate::{MAX_DEBT_NANOS, MAX_LIMIT, MAX_PERIOD, Rate};
     pub use crate::name::{Digest, RuleName, digest};
     pub use crate::op::{Ask, CounterAction, Reply, Request};
-    pub use crate::rate::{MAX_DEBT_NANOS, MAX_LIMIT, MAX_PERIOD, Rate};
     pub use crate::timestamp::micros;
 }

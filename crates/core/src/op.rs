@@ -1,9 +1,9 @@
 use std::time::Instant;
 
 use crate::bound_op::{BoundOp, Work};
-use crate::check::{Demand, Span};
-use crate::counter::Stamp;
-use crate::idempotency::{ClaimReply, KeyAction, Settled};
+use crate::key::idempotency::{ClaimReply, KeyAction, Settled};
+use crate::limit::check::{Demand, Span};
+use crate::limit::counter::Stamp;
 use crate::name::{Digest, RuleName};
 use crate::{Decision, KeyState, Namespace, Timestamp};
 

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::check::Span;
+use crate::limit::check::Span;
 use crate::op::Ask;
 use crate::{Clock, Decision, LimitStatus, Op, Outcome, StoreError, Timestamp};
 

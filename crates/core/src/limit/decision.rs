@@ -1,10 +1,10 @@
 use std::time::Duration;
 
 use crate::Timestamp;
-use crate::check::Demand;
-use crate::counter::Stamp;
-use crate::level::{LazyLevel, Level};
-use crate::statuses::Statuses;
+use crate::limit::check::Demand;
+use crate::limit::counter::Stamp;
+use crate::limit::level::{LazyLevel, Level};
+use crate::limit::statuses::Statuses;
 
 /// The result of a check, or of one limit in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -4,8 +4,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::level::Level;
-use crate::rate::MAX_DEBT_NANOS;
+use crate::limit::level::Level;
+use crate::limit::rate::MAX_DEBT_NANOS;
 
 /// The debt at the counter's latest charge, and the interval under which it was run up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,9 +13,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::key::record::{KeyState, Lease, Phase, Record, Retired};
 use crate::name::Digest;
 use crate::op::Reply;
-use crate::record::{KeyState, Lease, Phase, Record, Retired};
 
 /// Made at random by whoever claims. The default, all zeros, is nobody's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,9 +7,9 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::hits::{EXACT, Hit, Hits};
-use crate::level::Level;
-use crate::rate::{MAX_LIMIT, MAX_PERIOD};
+use crate::limit::hits::{EXACT, Hit, Hits};
+use crate::limit::level::Level;
+use crate::limit::rate::{MAX_LIMIT, MAX_PERIOD};
 use crate::timestamp::micros;
 
 /// A window touches 129 slices, and one more hit is added before a merge.

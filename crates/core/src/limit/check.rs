@@ -1,7 +1,7 @@
 //! Several limits decided together: all are charged, or none.
 
-use crate::counter::Counter;
-use crate::rate::Rate;
+use crate::limit::counter::Counter;
+use crate::limit::rate::Rate;
 use crate::{Decision, LimitStatus, Timestamp, Verdict};
 
 /// What a check asks of one counter.

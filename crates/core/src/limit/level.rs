@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::gcra::Gcra;
+use crate::limit::gcra::Gcra;
 
 /// What is left of a limit, and the microseconds until a cost fits, until one more unit is back and until all are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

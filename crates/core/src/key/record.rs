@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
-use crate::idempotency::OwnerToken;
+use crate::key::idempotency::OwnerToken;
 use crate::name::Digest;
 
 /// The most former owners that a lease remembers. It bounds the cell under a flood of claims and releases.

@@ -6,11 +6,11 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
-use crate::fixed_window::{FixedWindow, aligned};
-use crate::gcra::Gcra;
-use crate::level::{LazyLevel, Level};
-use crate::rate::{MAX_LIMIT, Rate};
-use crate::sliding_window::Log;
+use crate::limit::fixed_window::{FixedWindow, aligned};
+use crate::limit::gcra::Gcra;
+use crate::limit::level::{LazyLevel, Level};
+use crate::limit::rate::{MAX_LIMIT, Rate};
+use crate::limit::sliding_window::Log;
 
 /// A counter that is further ahead of the clock than this, in microseconds, was charged while the clock was wrong.
 const MAX_LEAD: u64 = 86_400_000_000;

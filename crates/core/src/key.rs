@@ -1,0 +1,4 @@
+//! Idempotency keys: their two cells, and the state machine that moves them.
+
+pub(crate) mod idempotency;
+pub(crate) mod record;

@@ -1,0 +1,12 @@
+//! Limits: the three algorithms, the counter that holds any of them, and the check of several at once.
+
+pub(crate) mod check;
+pub(crate) mod counter;
+pub(crate) mod decision;
+pub(crate) mod fixed_window;
+pub(crate) mod gcra;
+pub(crate) mod hits;
+pub(crate) mod level;
+pub(crate) mod rate;
+pub(crate) mod sliding_window;
+pub(crate) mod statuses;
