@@ -3,6 +3,8 @@
 mod key;
 mod limit;
 mod matcher;
+mod networks;
+mod overrides;
 mod route;
 mod size;
 mod source;
@@ -18,6 +20,8 @@ pub use self::key::KeyFormat;
 pub(crate) use self::key::KeyRule;
 pub(crate) use self::limit::{RateRule, TierRef};
 pub(crate) use self::matcher::Matcher;
+use self::networks::Networks;
+use self::overrides::Overrides;
 pub(crate) use self::route::{Route, Routes};
 pub(crate) use self::size::CapRule;
 pub(crate) use self::source::{Facts, Source};
@@ -30,7 +34,7 @@ use crate::{Dialect, Policy, PolicyError, Stage};
 #[derive(Debug)]
 pub(crate) struct Rules {
     pub exempt_routes: Vec<Route>,
-    pub exempt_networks: Vec<IpNet>,
+    pub exempt_networks: Networks,
     pub client_ip: ClientIp,
     pub dialect: Dialect,
     pub max_buffered_body: usize,
@@ -127,7 +131,7 @@ impl Rules {
 
         Ok(Self {
             exempt_routes,
-            exempt_networks,
+            exempt_networks: Networks::new(exempt_networks),
             client_ip: ClientIp {
                 trusted,
                 header,

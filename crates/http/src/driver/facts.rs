@@ -32,10 +32,7 @@ impl Known {
             .map(|ip| (ip, rules.client_ip.subject(ip)));
         if !rules.exempt_networks.is_empty() {
             let (ip, _) = self.ip.as_ref().ok_or_else(|| no_peer(F::NO_PEER))?;
-            self.unlimited = rules
-                .exempt_networks
-                .iter()
-                .any(|network| network.contains(ip));
+            self.unlimited = rules.exempt_networks.contains(*ip);
         }
         Ok(())
     }

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use catraca::{Limit, OnStoreFailure, Quota, Timestamp};
 use smallvec::SmallVec;
 
-use super::matcher::{Matcher, Matchers};
-use super::{Context, Facts, Routes, Source, each};
+use super::{Context, Facts, Matcher, Overrides, Routes, Source, each};
 use crate::policy::{Algorithm, FailureMode, Fault, LimitSpec, StageName, Within};
 use crate::{Condition, QuotaSource, Refusal, Stage};
 
@@ -25,7 +24,7 @@ pub(crate) struct RateRule {
     cost: u64,
     default: Option<Tier>,
     plans: HashMap<String, Option<Tier>>,
-    conditions: Matchers,
+    conditions: Overrides,
     overrides: Vec<Option<Tier>>,
 }
 
@@ -103,7 +102,7 @@ impl RateRule {
                 .within(index)
                 .within("changes")?;
         }
-        let (mut conditions, mut overrides) = (Matchers::default(), Vec::new());
+        let (mut conditions, mut overrides) = (Overrides::default(), Vec::new());
         for (index, spec) in spec.overrides.iter().enumerate() {
             let matcher =
                 Matcher::new(Condition::flatten(&spec.when), &routes, context).within("when");
