@@ -20,7 +20,7 @@ pub use self::recording::Work;
 use crate::framework::{Framework, Half, Next, Reply};
 use crate::gate::{Identify, Shared};
 use crate::head::Snapshot;
-use crate::rules::Rules;
+use crate::rules::{Plan, Rules};
 use crate::{Caller, Gate, Limits, Refusal, RefusalKind, RequestHead, Stage};
 
 /// One request's way through the gate.
@@ -31,6 +31,7 @@ use crate::{Caller, Gate, Limits, Refusal, RefusalKind, RequestHead, Stage};
 pub struct Visit<F> {
     gate: Arc<Shared>,
     rules: Arc<Rules>,
+    plan: Plan,
     half: Half,
     /// What comes next, or the refusal that ended the way.
     step: Result<Step, Refusal>,
@@ -75,6 +76,7 @@ impl<F: Framework> Visit<F> {
         Box::new(Self {
             gate,
             rules,
+            plan: Plan::default(),
             half,
             step: Ok(Step::Identify),
             known,
@@ -152,7 +154,7 @@ impl<F: Framework> Visit<F> {
         while match step {
             Step::Limits(stage) => self.stage_now(stage, request)?,
             Step::Identify => self.identify_now(request)?,
-            Step::Key => !self.rules.keys.iter().any(|rule| rule.covers(request)),
+            Step::Key => self.plan.keys(&self.rules).next().is_none(),
             Step::Handler => false,
         } {
             step = self.after(step);
@@ -170,13 +172,13 @@ impl<F: Framework> Visit<F> {
         let misplaced = |fix| Refusal::of(RefusalKind::Misconfigured, fix);
         let twice =
             || misplaced("the request passes one gate twice: use `layer()`, or each half once");
-        let exempt = match (self.half, earlier) {
+        let exempt_outside = match (self.half, earlier) {
             (Half::Inner, Some(earlier)) => {
                 let passage = F::get::<Passage>(request)
                     .filter(|it| !it.taken_over.swap(true, Relaxed))
                     .ok_or_else(twice)?;
                 (self.rules, self.limits) = (passage.rules, earlier);
-                passage.exempt
+                Some(passage.exempt)
             }
             (Half::Inner, None) => {
                 return Err(misplaced(
@@ -184,12 +186,10 @@ impl<F: Framework> Visit<F> {
                 ));
             }
             (_, Some(_)) => return Err(twice()),
-            (_, None) => self
-                .rules
-                .exempt_routes
-                .iter()
-                .any(|route| route.matches(request)),
+            (_, None) => None,
         };
+        self.plan = Plan::of(&self.rules, request);
+        let exempt = exempt_outside.unwrap_or(self.plan.is_exempt());
         if self.half == Half::Outer {
             let taken_over = self.taken_over.insert(Arc::default()).clone();
             F::insert(
@@ -200,12 +200,8 @@ impl<F: Framework> Visit<F> {
                     taken_over,
                 },
             );
-            self.needs_inner_half = !exempt
-                && self
-                    .rules
-                    .keys
-                    .iter()
-                    .any(|it| !it.routes.is_any() && it.covers(request));
+            let mut keys = self.plan.keys(&self.rules);
+            self.needs_inner_half = !exempt && keys.any(|rule| !rule.routes.is_any());
         }
         if exempt {
             return Ok(Step::Handler);

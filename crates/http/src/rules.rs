@@ -5,6 +5,7 @@ mod limit;
 mod matcher;
 mod networks;
 mod overrides;
+mod plan;
 mod route;
 mod size;
 mod source;
@@ -22,12 +23,13 @@ pub(crate) use self::limit::{RateRule, TierRef};
 pub(crate) use self::matcher::Matcher;
 use self::networks::Networks;
 use self::overrides::Overrides;
+pub(crate) use self::plan::Plan;
+use self::plan::RouteIndex;
 pub(crate) use self::route::{Route, Routes};
 pub(crate) use self::size::CapRule;
 pub(crate) use self::source::{Facts, Source};
 use crate::client_ip::{ClientIp, ForwardingHeader};
 use crate::gate::Hooks;
-use crate::head::Head;
 use crate::policy::{Fault, Within};
 use crate::{Dialect, Policy, PolicyError, Stage};
 
@@ -42,6 +44,7 @@ pub(crate) struct Rules {
     pub limits: Vec<RateRule>,
     pub caps: Vec<CapRule>,
     pub keys: Vec<Arc<KeyRule>>,
+    index: RouteIndex,
 }
 
 /// What a rule may refer to.
@@ -54,19 +57,9 @@ pub(crate) struct Context<'a> {
 
 impl Rules {
     pub fn new(policy: &Policy, hooks: Option<&Hooks>) -> Result<Self, PolicyError> {
-        Self::validate(policy, hooks).map_err(|fault| policy.locate(fault))
-    }
-
-    /// The limits of `stage` whose routes cover the request.
-    #[inline]
-    pub fn limits_on<'r>(
-        &'r self,
-        stage: Stage,
-        head: &dyn Head,
-    ) -> impl Iterator<Item = &'r RateRule> {
-        self.limits
-            .iter()
-            .filter(move |rule| rule.stage == stage && rule.routes.matches(head))
+        let mut rules = Self::validate(policy, hooks).map_err(|fault| policy.locate(fault))?;
+        rules.index = RouteIndex::of(&rules);
+        Ok(rules)
     }
 
     fn validate(Policy { spec, .. }: &Policy, hooks: Option<&Hooks>) -> Result<Self, Fault> {
@@ -151,6 +144,7 @@ impl Rules {
                 KeyRule::new(name, spec, &context).map(Arc::new)
             })
             .within("idempotency")?,
+            index: RouteIndex::default(),
         })
     }
 }

@@ -84,20 +84,15 @@ impl<F: Framework> Visit<F> {
     pub(super) async fn read_body(&mut self, request: &mut F::Request) {
         if self.known.body.is_none() {
             let rules = &self.rules;
-            let caps = |shadow| {
-                rules
-                    .caps
-                    .iter()
-                    .filter(move |cap| cap.shadow == shadow)
-                    .filter_map(|cap| Some((cap, cap.max_body?)))
+            let sizes = |shadow| {
+                let caps = self
+                    .plan
+                    .caps(rules)
+                    .filter(move |cap| cap.shadow == shadow);
+                caps.filter_map(|cap| cap.max_body)
             };
-            let enforced = caps(false)
-                .filter(|(cap, _)| cap.routes.matches(request))
-                .map(|(_, most)| most)
-                .min();
-            let tried = caps(true)
-                .filter(|(cap, _)| cap.routes.matches(request))
-                .map(|(_, most)| most);
+            let enforced = sizes(false).min();
+            let tried = sizes(true);
             let limit = enforced.unwrap_or(tried.fold(rules.max_buffered_body, usize::max));
             self.known.body = Some(
                 body::read::<F>(

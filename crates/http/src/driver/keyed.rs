@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use catraca::Claimed;
 use http::HeaderValue;
+use smallvec::SmallVec;
 
 use super::Visit;
 use crate::fingerprint::fingerprint;
@@ -23,10 +24,8 @@ impl<F: Framework> Visit<F> {
         request: &mut F::Request,
     ) -> Result<Option<Keyed>, Refusal> {
         let rules = self.rules.clone();
-        for rule in &rules.keys {
-            if !rule.covers(request) {
-                continue;
-            }
+        let covering: SmallVec<[_; 2]> = self.plan.keys(&rules).collect();
+        for rule in covering {
             if rule.finds_key_in_body() {
                 self.read_body(request).await;
             }

@@ -29,18 +29,12 @@ impl<F: Framework> Visit<F> {
         stage: Stage,
         request: &F::Request,
     ) -> Result<bool, Refusal> {
-        if stage == Stage::Caller
-            && self
-                .rules
-                .caps
-                .iter()
-                .any(|cap| cap.routes.matches(request))
-        {
+        if stage == Stage::Caller && self.plan.caps(&self.rules).next().is_some() {
             return Ok(false);
         }
         let mut rules = self
-            .rules
-            .limits_on(stage, request)
+            .plan
+            .limits(&self.rules, stage)
             .filter(|_| !self.known.unlimited);
         let Some(first) = rules.next() else {
             return Ok(true);
@@ -91,18 +85,18 @@ impl<F: Framework> Visit<F> {
         request: &mut F::Request,
     ) -> Result<(), Refusal> {
         let limited =
-            !self.known.unlimited && self.rules.limits.iter().any(|rule| rule.stage == stage);
+            !self.known.unlimited && self.plan.limits(&self.rules, stage).next().is_some();
         if limited && self.will_read_body(stage, request) {
             Box::pin(self.refuse_unread(stage, request)).await?;
         }
         let mut fault = None;
-        if stage == Stage::Caller && !self.rules.caps.is_empty() {
+        if stage == Stage::Caller && self.plan.caps(&self.rules).next().is_some() {
             fault = Box::pin(self.check_sizes(request)).await.err();
         }
         if limited {
             if self
-                .rules
-                .limits_on(stage, request)
+                .plan
+                .limits(&self.rules, stage)
                 .any(|rule| rule.reads_body)
             {
                 Box::pin(self.read_body(request)).await;
@@ -114,11 +108,14 @@ impl<F: Framework> Visit<F> {
 
     fn will_read_body(&self, stage: Stage, request: &F::Request) -> bool {
         let declared = declared_length(request);
-        let mut caps = self.rules.caps.iter().filter(|_| stage == Stage::Caller);
-        let is_needed = caps.any(|cap| cap.routes.matches(request) && cap.reads_body(declared))
+        let mut caps = self
+            .plan
+            .caps(&self.rules)
+            .filter(|_| stage == Stage::Caller);
+        let is_needed = caps.any(|cap| cap.reads_body(declared))
             || self
-                .rules
-                .limits_on(stage, request)
+                .plan
+                .limits(&self.rules, stage)
                 .any(|rule| rule.reads_body);
         is_needed && self.known.body.is_none() && declared != Some(0)
     }
@@ -132,8 +129,8 @@ impl<F: Framework> Visit<F> {
         let dues: Few<_> = {
             let facts = self.known.with::<F>(&self.gate.hooks, request);
             let rules = self
-                .rules
-                .limits_on(stage, request)
+                .plan
+                .limits(&self.rules, stage)
                 .filter(|rule| !rule.reads_body);
             rules.filter_map(|rule| due(rule, &facts).ok()?).collect()
         };
@@ -164,7 +161,7 @@ impl<F: Framework> Visit<F> {
         let mut dues = Few::new();
         {
             let facts = self.known.with::<F>(&self.gate.hooks, request);
-            for rule in self.rules.limits_on(stage, request) {
+            for rule in self.plan.limits(&self.rules, stage) {
                 match due(rule, &facts) {
                     Ok(due) => dues.extend(due),
                     Err(_) if rule.shadow => self.report(EventKind::ShadowDenied, Some(&rule.name)),
@@ -202,11 +199,7 @@ impl<F: Framework> Visit<F> {
 
     async fn check_sizes(&mut self, request: &mut F::Request) -> Result<(), Refusal> {
         let (rules, declared) = (self.rules.clone(), declared_length(request));
-        let caps: Few<_> = rules
-            .caps
-            .iter()
-            .filter(|cap| cap.routes.matches(request))
-            .collect();
+        let caps: Few<_> = self.plan.caps(&rules).collect();
         if caps.iter().any(|cap| cap.reads_body(declared)) {
             self.read_body(request).await;
         }
@@ -228,19 +221,19 @@ impl<F: Framework> Visit<F> {
 
     /// A refund that fails leaves the charge, and the observer hears of it.
     pub(super) async fn refund(&mut self, status: u16) {
-        let refunds = |rule: &&RateRule| {
-            rule.refund_on
-                .iter()
-                .any(|statuses| statuses.contains(&status))
-        };
-        for mut receipt in std::mem::take(&mut self.receipts) {
-            receipt.retain(|name| {
-                self.rules
-                    .limits
+        let stages = [Stage::Ip, Stage::Caller, Stage::NewWork];
+        let refunded: Few<&str> = stages
+            .into_iter()
+            .flat_map(|stage| self.plan.limits(&self.rules, stage))
+            .filter(|rule| {
+                rule.refund_on
                     .iter()
-                    .filter(refunds)
-                    .any(|rule| *rule.name == *name)
-            });
+                    .any(|statuses| statuses.contains(&status))
+            })
+            .map(|rule| &*rule.name)
+            .collect();
+        for mut receipt in std::mem::take(&mut self.receipts) {
+            receipt.retain(|name| refunded.contains(&name));
             for (rule, status, at) in self
                 .gate
                 .limiter

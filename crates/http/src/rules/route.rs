@@ -10,7 +10,7 @@ const METHODS: [&str; 10] = [
 #[derive(Debug)]
 pub(crate) struct Route {
     pub method: Option<&'static str>,
-    pattern: String,
+    pub pattern: String,
     /// `None` for a path without parameters.
     router: Option<matchit::Router<()>>,
 }
