@@ -1,70 +1,167 @@
-//! The time that a limit by IP, with its headers, adds to an axum request, beside `tower_governor`.
+//! The time that a limit by API key, with its headers and an observer, adds to an axum request, beside `tower_governor`.
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use axum::body::Body;
 use axum::extract::{ConnectInfo, Request};
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use axum::{Router, routing::get};
-use catraca_axum::{Catraca, Quota};
-use catraca_benches::BURST;
+use catraca::{Event, EventKind};
+use catraca_axum::{Caller, Catraca};
+use catraca_benches::{BURST, keys};
 use catraca_store_memory::MemoryStore;
 use tower::Service;
-use tower_governor::GovernorLayer;
 use tower_governor::governor::GovernorConfigBuilder;
+use tower_governor::key_extractor::KeyExtractor;
+use tower_governor::{GovernorError, GovernorLayer};
 
 use super::Table;
 
-const REQUESTS: u32 = 200_000;
+const REQUESTS: u32 = 100_000;
+const HEADERS: [(&str, &str); 7] = [
+    ("host", "api.example.com"),
+    ("user-agent", "billing-client/2.4"),
+    ("accept", "application/json"),
+    ("accept-encoding", "gzip, br"),
+    ("accept-language", "en"),
+    ("x-request-id", "5f0c1f5e-8a57-4b0e-9d53-0c8d6f1f7a21"),
+    ("x-forwarded-proto", "https"),
+];
 
-/// Nanoseconds a request, from 10,000 addresses.
-async fn time(mut app: Router, header: &str) -> f64 {
-    let (mut random, started) = (fastrand::Rng::with_seed(1), Instant::now());
+static EVENTS: AtomicU64 = AtomicU64::new(0);
+
+#[derive(Clone)]
+struct BearerToken;
+
+impl KeyExtractor for BearerToken {
+    type Key = String;
+
+    /// It counts, as our observer does.
+    fn extract<T>(&self, request: &Request<T>) -> Result<String, GovernorError> {
+        EVENTS.fetch_add(1, Relaxed);
+        let header = request
+            .headers()
+            .get("authorization")
+            .and_then(|value| value.to_str().ok());
+        let token = header.and_then(|header| header.strip_prefix("Bearer "));
+        token
+            .map(String::from)
+            .ok_or(GovernorError::UnableToExtractKey)
+    }
+}
+
+/// Nanoseconds a request, each with eight headers.
+async fn time(mut app: Router, tokens: &[HeaderValue], wanted_header: &str) -> f64 {
+    let headers = HEADERS.map(|(name, value)| {
+        (
+            HeaderName::from_static(name),
+            HeaderValue::from_static(value),
+        )
+    });
+    let headers = HeaderMap::from_iter(headers);
+    let mut random = fastrand::Rng::with_seed(1);
+    let started = Instant::now();
     for _ in 0..REQUESTS {
         let mut request = Request::new(Body::empty());
-        request
-            .extensions_mut()
-            .insert(ConnectInfo(SocketAddr::from((
-                [10, 0, random.u8(..100), random.u8(..100)],
-                443,
-            ))));
+        *request.headers_mut() = headers.clone();
+        request.headers_mut().insert(
+            "authorization",
+            tokens[random.usize(..tokens.len())].clone(),
+        );
+        let peer = SocketAddr::from(([10, 0, random.u8(..100), random.u8(..100)], 443));
+        request.extensions_mut().insert(ConnectInfo(peer));
         let Ok(response) = app.call(request).await;
-        assert!(response.status() == 200 && response.headers().contains_key(header));
+        assert!(response.status() == 200 && response.headers().contains_key(wanted_header));
     }
     started.elapsed().as_nanos() as f64 / f64::from(REQUESTS)
 }
 
-pub(super) fn rows(table: &mut Table<'_>) -> Result<()> {
-    let routes = || Router::new().route("/", get(async || "hello"));
+fn routes() -> Router {
+    Router::new().route("/", get(async || "hello"))
+}
+
+/// `before` goes in front of the one limit that applies, and `after` goes into it.
+fn ours(before: &str, after: &str) -> Result<Router> {
+    let policy = format!(
+        "{before}\n[limit.api]\nby = ['api_key']\nquota = '1/1s'\nburst = {BURST}\n{after}"
+    );
     let gate = Catraca::builder(MemoryStore::new())
-        .limit_by_ip(Quota::per_second(1).burst(BURST.into()))
+        .policy(policy.parse()?)
+        .identify(|request| {
+            let caller = Caller::new().api_key(request.bearer_token().unwrap_or_default());
+            Ok(caller.environment("live").with("team", "t0"))
+        })
+        .observer(|event: &Event<'_>| {
+            EVENTS.fetch_add((event.kind() == EventKind::Allowed).into(), Relaxed);
+        })
         .build()?;
+    // `with_state` is what serving a router does first.
+    Ok(routes().layer(gate.layer()).with_state(()))
+}
+
+/// So many overrides and exempt networks of each kind, none of which a request meets.
+fn with_overrides(count: u32) -> Result<Router> {
+    let network = |number: u32| format!("'172.16.{}.{}'", number / 128, number % 128 * 2);
+    let networks: Vec<_> = (0..count).map(network).collect();
+    let mut overrides = Vec::new();
+    for (number, network) in (1..).zip(&networks) {
+        overrides.push(format!("{{ when = {{ ip = {network} }}, quota = '2/1s' }}"));
+        overrides.push(format!(
+            "{{ when = {{ environment = 'live', team = 't{number}' }}, quota = '2/1s' }}"
+        ));
+    }
+    ours(
+        &format!("attributes = ['team']\nexempt = [{}]", networks.join(",")),
+        &format!("overrides = [{}]", overrides.join(",\n")),
+    )
+}
+
+pub(super) fn rows(table: &mut Table<'_>) -> Result<()> {
+    let tokens = keys(10_000)
+        .into_iter()
+        .map(|key| format!("Bearer {key}").try_into());
+    let tokens: Vec<HeaderValue> = tokens.collect::<Result<_, _>>()?;
     let config = GovernorConfigBuilder::default()
+        .key_extractor(BearerToken)
         .per_second(1)
         .burst_size(BURST)
         .use_headers()
         .finish()
         .context("a valid quota")?;
-    // `with_state` is what serving a router does first.
-    let [bare, ours, peer] = [
-        routes(),
-        routes().layer(gate.layer()),
-        routes().layer(GovernorLayer::new(config)),
-    ]
-    .map(|app| app.with_state(()));
+    let peer = routes().layer(GovernorLayer::new(config)).with_state(());
+    let bare = routes().with_state(());
+
     let runtime = table.runtime;
     let added = |app: &Router, header| {
-        runtime.block_on(async {
-            time(app.clone(), header).await - time(bare.clone(), "content-type").await
-        })
+        let with = runtime.block_on(time(app.clone(), &tokens, header));
+        with - runtime.block_on(time(bare.clone(), &tokens, "content-type"))
     };
-    table.row(
-        "axum-overhead",
-        Some(1.2),
-        "ns",
-        || added(&ours, "ratelimit-remaining"),
-        || added(&peer, "x-ratelimit-remaining"),
-    );
+    let other_rule = |number| {
+        format!(
+            "[limit.other{number}]\nby = ['api_key']\nquota = '5/1m'\nroutes = ['/v1/other{number}/{{id}}']\n"
+        )
+    };
+    let other_rules: String = (0..200).map(other_rule).collect();
+    for (name, target, app) in [
+        ("axum-observed", 1.0, ours("", "")?),
+        ("axum-200-rules", 0.9, ours(&other_rules, "")?),
+    ] {
+        let ours = || added(&app, "ratelimit-remaining");
+        table.row(name, Some(target), "ns", ours, || {
+            added(&peer, "x-ratelimit-remaining")
+        });
+    }
+
+    if table.wants("axum-overrides") {
+        let many = with_overrides(10_000)?;
+        let few = with_overrides(10)?;
+        let with_many = || added(&many, "ratelimit-remaining");
+        table.row("axum-overrides", None, "ns", with_many, || {
+            added(&few, "ratelimit-remaining")
+        });
+    }
     Ok(())
 }
