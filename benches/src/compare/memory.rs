@@ -1,14 +1,21 @@
 //! The memory store beside `governor`'s keyed limiter.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use catraca::{Limit, Limiter, Quota};
+use catraca::{Event, Limit, Limiter, Quota};
 use catraca_benches::{BURST, keys, limit, resident_bytes, roomy};
 use catraca_store_memory::MemoryStore;
 use futures_util::FutureExt;
 use governor::RateLimiter;
 
 use super::Table;
+
+type Peer = governor::DefaultKeyedRateLimiter<String>;
+
+const ACCOUNTS: usize = 1000;
+
+static EVENTS: AtomicU64 = AtomicU64::new(0);
 
 /// Checks every key once, and expects each to be allowed.
 trait Pass: Sync {
@@ -31,7 +38,7 @@ impl Pass for (Limiter, Limit) {
     }
 }
 
-impl Pass for governor::DefaultKeyedRateLimiter<String> {
+impl Pass for Peer {
     fn pass(&self, names: &[String]) {
         names
             .iter()
@@ -39,11 +46,59 @@ impl Pass for governor::DefaultKeyedRateLimiter<String> {
     }
 }
 
+/// A limit by key and one by account, all or nothing.
+struct TwoLimits(Limiter, Limit, Limit, Vec<String>);
+
+impl Pass for TwoLimits {
+    fn pass(&self, names: &[String]) {
+        let checks = async {
+            for name in names {
+                let both = [self.1.of(name), self.2.of(&self.3[account_number(name)])];
+                assert!(
+                    self.0
+                        .check(both)
+                        .await
+                        .is_ok_and(|decision| decision.is_allowed())
+                );
+            }
+        };
+        checks.now_or_never().expect("the memory store never waits");
+    }
+}
+
+/// The same, as two limiters in turn.
+struct TwoPeers(Peer, Peer, Vec<String>);
+
+impl Pass for TwoPeers {
+    fn pass(&self, names: &[String]) {
+        for name in names {
+            let account = &self.2[account_number(name)];
+            assert!(self.0.check_key(name).is_ok() && self.1.check_key(account).is_ok());
+        }
+    }
+}
+
+struct CountingPeer(Peer);
+
+impl Pass for CountingPeer {
+    fn pass(&self, names: &[String]) {
+        for name in names {
+            assert!(self.0.check_key(name).is_ok());
+            EVENTS.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+fn account_number(name: &str) -> usize {
+    let digits = name.bytes().rev().take(4);
+    digits.fold(0, |number, digit| number * 31 + usize::from(digit)) % ACCOUNTS
+}
+
 fn ours(limit: Limit) -> (Limiter, Limit) {
     (Limiter::new(MemoryStore::new()), limit)
 }
 
-fn roomy_peer() -> governor::DefaultKeyedRateLimiter<String> {
+fn roomy_peer() -> Peer {
     RateLimiter::keyed(
         governor::Quota::per_second(1.try_into().unwrap()).allow_burst(BURST.try_into().unwrap()),
     )
@@ -85,6 +140,41 @@ pub(super) fn rows(table: &mut Table<'_>) {
     }
 
     let names = keys(10_000);
+    let observed = || {
+        let count = |_: &Event<'_>| _ = EVENTS.fetch_add(1, Relaxed);
+        let limiter = Limiter::builder(MemoryStore::new()).observer(count).build();
+        time(
+            (limiter.expect("the settings are valid"), roomy("api")),
+            &names,
+            1,
+            200,
+            1,
+        )
+    };
+    let counting = || time(CountingPeer(roomy_peer()), &names, 1, 200, 1);
+    table.row("memory-observed", Some(0.9), "ns", observed, counting);
+
+    let two_limits = || {
+        let limiter = Limiter::new(MemoryStore::new());
+        time(
+            TwoLimits(limiter, roomy("key"), roomy("account"), keys(ACCOUNTS)),
+            &names,
+            1,
+            100,
+            1,
+        )
+    };
+    let two_peers = || {
+        time(
+            TwoPeers(roomy_peer(), roomy_peer(), keys(ACCOUNTS)),
+            &names,
+            1,
+            100,
+            1,
+        )
+    };
+    table.row("memory-two-limits", Some(0.9), "ns", two_limits, two_peers);
+
     let sliding = || {
         time(
             ours(limit("api", Quota::per_minute(120))),
