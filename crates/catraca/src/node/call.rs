@@ -51,8 +51,9 @@ impl<J: AsRef<BoundOp>> Call<J> {
 
     /// Whether the caller has left, or will have before an answer can be back.
     pub fn is_hopeless(&self, now: Instant, round_trip: Duration) -> bool {
-        // The cap keeps one slow round trip from ruling out every later call.
-        let needed = round_trip.min(self.patience.length / 8);
+        // A call that is answered too late has been charged for nothing, hence the margin. The cap keeps one slow
+        // round trip from ruling out every later call.
+        let needed = (round_trip * 2).min(self.patience.length / 2);
         self.reply.is_closed() || now + needed >= self.patience.deadline
     }
 }
