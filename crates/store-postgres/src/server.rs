@@ -121,7 +121,7 @@ impl Driver for Server {
         checks: 4,
         keys: 2,
         large: 1,
-        batch_before_sharing: 8,
+        batch_before_sharing: 32,
         take_turns: true,
     };
 

@@ -1,1 +1,1 @@
-SELECT FROM (SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off') AS forced;
+SELECT FROM set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
