@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use catraca::{LimitStatus, Limiter, ManualClock, Quota, Timestamp, Verdict};
 use catraca_benches::{bodies, fingerprint, keys, limit};
-use catraca_core::__private::{Demand, Rate, check_one};
+use catraca_core::__private::{CounterCharge, Rate, check_one};
 use catraca_store_memory::MemoryStore;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use futures_util::FutureExt;
@@ -38,16 +38,16 @@ fn algorithms(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("algorithm");
     for (name, rate) in rates {
         group.bench_function(name, |bencher| {
-            let demand = Demand {
+            let charge = CounterCharge {
                 rate,
                 cost: 1,
                 shadow: false,
             };
-            let (mut counter, mut status, mut now) = (None, LimitStatus::unchecked(&demand), 0);
+            let (mut counter, mut status, mut now) = (None, LimitStatus::unchecked(&charge), 0);
             bencher.iter(|| {
                 now += 500_000;
                 check_one(
-                    black_box(&demand),
+                    black_box(&charge),
                     &mut counter,
                     Timestamp::from_unix_micros(now),
                     &mut status,

@@ -29,7 +29,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, u8, u32, Damage, Option<&[u8]>)| {
         },
     ];
     let run = |cells: &mut Cells, choice: u8, now| {
-        let (demands, owner) = (
+        let (charges, owner) = (
             [(rates[usize::from(choice / 8 % 3)], 2)],
             OwnerToken([choice / 64; 16]),
         );
@@ -39,13 +39,13 @@ libfuzzer_sys::fuzz_target!(|input: (u8, u8, u32, Damage, Option<&[u8]>)| {
         };
         match choice % 8 {
             0 | 1 => cells.counters(
-                &demands,
+                &charges,
                 CounterAction::Check {
                     valid: Span::ALWAYS,
                 },
                 now,
             ),
-            2 => cells.counters(&demands, CounterAction::Refund(vec![stamp]), now),
+            2 => cells.counters(&charges, CounterAction::Refund(vec![stamp]), now),
             3 => cells.key(
                 &KeyAction::Claim {
                     owner,

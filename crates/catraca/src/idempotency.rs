@@ -23,8 +23,8 @@ use self::keeper::{Grant, Keeper, Offer};
 pub use self::key::Key;
 pub use self::once::Once;
 pub use self::terms::{OnUnknown, Terms};
+use crate::breaker::Breaker;
 use crate::error::{overloaded, wrong_reply};
-use crate::link::Link;
 use crate::observer::{Attributes, Observers};
 use crate::shares::Shares;
 use crate::{Error, Event, EventKind, KeyState, Observer, Store, StoreError};
@@ -38,7 +38,7 @@ use crate::{Error, Event, EventKind, KeyState, Observer, Store, StoreError};
 pub struct Idempotency(Arc<Inner>);
 
 struct Inner {
-    link: Arc<Link>,
+    breaker: Arc<Breaker>,
     terms: Terms,
     running: Arc<Shares>,
     /// Claims that the store has not answered, or that are being taken back.
@@ -127,7 +127,7 @@ impl Idempotency {
         if !self.0.running.has_room(key.scope) {
             let state = self
                 .0
-                .link
+                .breaker
                 .call(Request::Key(&key.name, &KeyAction::Inspect), key.scope)
                 .await?;
             if !matches!(state, Reply::State(KeyState::Done { .. })) {
@@ -153,7 +153,7 @@ impl Idempotency {
     async fn operate(&self, key: &Key, action: KeyAction) -> Result<KeyState, Error> {
         match self
             .0
-            .link
+            .breaker
             .call(Request::Key(&key.name, &action), key.scope)
             .await?
         {

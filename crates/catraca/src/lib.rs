@@ -24,10 +24,10 @@
 //!
 //! The features `tracing` and `metrics` add ready [`Observer`]s.
 
+mod breaker;
 mod error;
 mod idempotency;
 mod limiter;
-mod link;
 mod node;
 mod observer;
 mod shares;

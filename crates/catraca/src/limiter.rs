@@ -249,14 +249,14 @@ impl Limiter {
                 .steady_rate()
                 .filter(|_| charge.subject_bytes() <= MAX_SUBJECT_BYTES)?,
         );
-        let mut status = LimitStatus::unchecked(&ask.demand);
+        let mut status = LimitStatus::unchecked(&ask.charge);
         let now = self
             .0
             .counters
-            .link
+            .breaker
             .store
             .check_one_now(&ask, &mut status)?;
-        Some(Decision::of_one(now, &ask.demand, &status))
+        Some(Decision::of_one(now, &ask.charge, &status))
     }
 
     fn check_and_report_now(

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use crate::codec::{corrupt, decode, encode};
 use crate::key::idempotency::{Cells, KeyAction};
 use crate::key::record::{Phase, Record};
-use crate::limit::check::{Demand, check};
+use crate::limit::check::{CounterCharge, check};
 use crate::limit::counter::Counter;
 use crate::name::{Digest, digest};
 use crate::op::{CounterAction, Op, Reply, Request};
@@ -22,7 +22,7 @@ pub struct BoundOp {
 #[derive(Clone, Debug)]
 #[doc(hidden)]
 pub enum Work {
-    Counters(SmallVec<[Demand; 1]>, CounterAction),
+    Counters(SmallVec<[CounterCharge; 1]>, CounterAction),
     Key(KeyAction),
 }
 
@@ -81,10 +81,11 @@ impl BoundOp {
     pub fn grouped(self, op: &Op<'_>) -> Self {
         let mut groups = SmallVec::new();
         match op.request() {
-            Request::Counters(asks, _) => {
-                for asks in asks.chunk_by(|one, next| one.subject.first() == next.subject.first()) {
-                    let group = group_of(asks[0].subject.first().copied());
-                    groups.extend(asks.iter().map(|_| group));
+            Request::Counters(named, _) => {
+                for named in named.chunk_by(|one, next| one.subject.first() == next.subject.first())
+                {
+                    let group = group_of(named[0].subject.first().copied());
+                    groups.extend(named.iter().map(|_| group));
                 }
             }
             Request::Key(name, _) => groups.resize(self.keys.len(), first_two_bytes(name)),
@@ -106,14 +107,14 @@ impl BoundOp {
     /// `action` on the counters at `places` of a [grouped](Self::grouped) operation.
     #[doc(hidden)]
     pub fn part(&self, places: &[usize], action: CounterAction) -> Self {
-        let Work::Counters(demands, _) = &self.work else {
+        let Work::Counters(charges, _) = &self.work else {
             return self.clone();
         };
-        let demands = places.iter().map(|place| demands[*place]).collect();
+        let charges = places.iter().map(|place| charges[*place]).collect();
         Self {
             keys: places.iter().map(|place| self.keys[*place]).collect(),
             groups: places.iter().map(|place| self.groups[*place]).collect(),
-            work: Work::Counters(demands, action),
+            work: Work::Counters(charges, action),
         }
     }
 
@@ -160,8 +161,8 @@ impl BoundOp {
     ) -> Result<(Outcome, Vec<Write>), StoreError> {
         let mut writes = Vec::new();
         let reply = match &self.work {
-            Work::Counters(demands, action) => {
-                self.apply_to_counters(demands, action, load, now, &mut writes)?
+            Work::Counters(charges, action) => {
+                self.apply_to_counters(charges, action, load, now, &mut writes)?
             }
             Work::Key(action) => self.apply_to_key(action, load, now, &mut writes)?,
         };
@@ -170,7 +171,7 @@ impl BoundOp {
 
     fn apply_to_counters<'c>(
         &self,
-        demands: &[Demand],
+        charges: &[CounterCharge],
         action: &CounterAction,
         load: impl Fn(&CellKey) -> Option<&'c [u8]>,
         now: Timestamp,
@@ -186,7 +187,7 @@ impl BoundOp {
                 writes,
             )?);
         }
-        let (reply, changed) = action.apply(demands, &mut counters, now);
+        let (reply, changed) = action.apply(charges, &mut counters, now);
         for ((key, counter), changed) in self.keys.iter().zip(&counters).zip(changed) {
             if let (Some(counter), true) = (counter, changed) {
                 writes.push(Write::put(*key, counter, counter.expires_at().0));
@@ -247,7 +248,7 @@ impl CounterAction {
     /// Applies the action to decoded counters, and says which of them need saving.
     pub fn apply(
         &self,
-        demands: &[Demand],
+        charges: &[CounterCharge],
         counters: &mut [Option<Counter>],
         now: Timestamp,
     ) -> (Reply, SmallVec<[bool; 16]>) {
@@ -264,9 +265,9 @@ impl CounterAction {
                 );
             }
             Self::Refund(stamps) => {
-                let refunds = counters.iter_mut().zip(stamps).zip(demands);
-                let changed = refunds.map(|((counter, stamp), demand)| {
-                    Counter::refund(counter, *stamp, demand.cost, now)
+                let refunds = counters.iter_mut().zip(stamps).zip(charges);
+                let changed = refunds.map(|((counter, stamp), charge)| {
+                    Counter::refund(counter, *stamp, charge.cost, now)
                 });
                 return (Reply::Adjusted, changed.collect());
             }
@@ -275,11 +276,11 @@ impl CounterAction {
             return (Reply::Outside(as_of), SmallVec::new());
         }
         let mut changed = SmallVec::<[bool; 16]>::new();
-        for (counter, demand) in counters.iter_mut().zip(demands) {
-            changed.push(Counter::heal(counter, demand.rate, now));
+        for (counter, charge) in counters.iter_mut().zip(charges) {
+            changed.push(Counter::heal(counter, charge.rate, now));
         }
         let mut decision = Decision::empty();
-        check(demands, counters, spend, as_of, &mut decision);
+        check(charges, counters, spend, as_of, &mut decision);
         for (changed, limit) in changed.iter_mut().zip(decision.limits()) {
             *changed |= limit.stamp().is_some();
         }

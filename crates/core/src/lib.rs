@@ -55,11 +55,11 @@ pub mod __private {
     pub use crate::bound_op::{Work, group_of};
     pub use crate::codec::{MAX_RESULT_BYTES, corrupt, decode, encode};
     pub use crate::key::idempotency::{ClaimReply, KeyAction, OwnerToken, Settled};
-    pub use crate::limit::check::{Demand, Span, check, check_one, just_charged};
+    pub use crate::limit::check::{CounterCharge, Span, check, check_one, just_charged};
     pub use crate::limit::counter::{Counter, Stamp};
     pub use crate::limit::level::Level;
     pub use crate::limit::rate::{MAX_DEBT_NANOS, MAX_LIMIT, MAX_PERIOD, Rate};
     pub use crate::name::{Digest, RuleName, digest};
-    pub use crate::op::{Ask, CounterAction, Reply, Request};
+    pub use crate::op::{CounterAction, NamedCharge, Reply, Request};
     pub use crate::timestamp::micros;
 }

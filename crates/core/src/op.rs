@@ -2,7 +2,7 @@ use std::time::Instant;
 
 use crate::bound_op::{BoundOp, Work};
 use crate::key::idempotency::{ClaimReply, KeyAction, Settled};
-use crate::limit::check::{Demand, Span};
+use crate::limit::check::{CounterCharge, Span};
 use crate::limit::counter::Stamp;
 use crate::name::{Digest, RuleName};
 use crate::{Decision, KeyState, Namespace, Timestamp};
@@ -18,17 +18,17 @@ pub struct Op<'a> {
 #[derive(Clone, Copy, Debug)]
 #[doc(hidden)]
 pub enum Request<'a> {
-    Counters(&'a [Ask<'a>], &'a CounterAction),
+    Counters(&'a [NamedCharge<'a>], &'a CounterAction),
     Key(&'a Digest, &'a KeyAction),
 }
 
 /// A counter's name, and what is asked of it.
 #[derive(Clone, Copy, Debug)]
 #[doc(hidden)]
-pub struct Ask<'a> {
+pub struct NamedCharge<'a> {
     pub rule: &'a RuleName,
     pub subject: &'a [&'a str],
-    pub demand: Demand,
+    pub charge: CounterCharge,
 }
 
 #[derive(Clone, Debug)]
@@ -81,13 +81,14 @@ impl<'a> Op<'a> {
     /// Turns the operation's names into the keys of cells in `namespace`.
     pub fn bind(&self, namespace: &Namespace) -> BoundOp {
         match self.request {
-            Request::Counters(asks, action) => {
-                let keys = asks.iter().map(|ask| {
-                    let parts = std::iter::once(&*ask.rule.text).chain(ask.subject.iter().copied());
+            Request::Counters(named, action) => {
+                let keys = named.iter().map(|named| {
+                    let parts =
+                        std::iter::once(&*named.rule.text).chain(named.subject.iter().copied());
                     namespace.cell("counter", parts.map(str::as_bytes))
                 });
-                let demands = asks.iter().map(|ask| ask.demand).collect();
-                BoundOp::new(keys.collect(), Work::Counters(demands, action.clone()))
+                let charges = named.iter().map(|named| named.charge).collect();
+                BoundOp::new(keys.collect(), Work::Counters(charges, action.clone()))
             }
             Request::Key(name, action) => {
                 let kinds = &["record", "lease"][..1 + usize::from(action.uses_lease())];

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::limit::check::Span;
-use crate::op::Ask;
+use crate::op::NamedCharge;
 use crate::{Clock, Decision, LimitStatus, Op, Outcome, StoreError, Timestamp};
 
 /// Runs one operation atomically. The [front page](crate) has a whole store, and `catraca-conformance` tests one.
@@ -29,14 +29,18 @@ pub trait Store: Send + Sync + 'static {
 
     /// Decides a check without I/O, or returns `None` having changed nothing. Not part of the API.
     #[doc(hidden)]
-    fn check_now(&self, _asks: &[Ask<'_>], _valid: Span) -> Option<Decision> {
+    fn check_now(&self, _asks: &[NamedCharge<'_>], _valid: Span) -> Option<Decision> {
         None
     }
 
     /// The same for the commonest check, of one limit under a rate that always holds. It returns the store's time.
     #[doc(hidden)]
     #[inline]
-    fn check_one_now(&self, _ask: &Ask<'_>, _status: &mut LimitStatus) -> Option<Timestamp> {
+    fn check_one_now(
+        &self,
+        _ask: &NamedCharge<'_>,
+        _status: &mut LimitStatus,
+    ) -> Option<Timestamp> {
         None
     }
 }
@@ -55,12 +59,12 @@ impl<S: Store + ?Sized> Store for Arc<S> {
         S::keeps_deadlines(self)
     }
 
-    fn check_now(&self, asks: &[Ask<'_>], valid: Span) -> Option<Decision> {
+    fn check_now(&self, asks: &[NamedCharge<'_>], valid: Span) -> Option<Decision> {
         S::check_now(self, asks, valid)
     }
 
     #[inline]
-    fn check_one_now(&self, ask: &Ask<'_>, status: &mut LimitStatus) -> Option<Timestamp> {
+    fn check_one_now(&self, ask: &NamedCharge<'_>, status: &mut LimitStatus) -> Option<Timestamp> {
         S::check_one_now(self, ask, status)
     }
 }

@@ -1,7 +1,9 @@
 //! The sharded table of decoded counters.
 
 use catraca::{LimitStatus, StoreError, StoreErrorKind, Timestamp, Verdict};
-use catraca_core::__private::{Ask, Counter, CounterAction, Demand, Reply, check_one};
+use catraca_core::__private::{
+    Counter, CounterAction, CounterCharge, NamedCharge, Reply, check_one,
+};
 
 use smallvec::SmallVec;
 
@@ -51,7 +53,7 @@ impl Counters {
     #[inline(always)]
     pub fn check_one(
         &self,
-        ask: &Ask<'_>,
+        ask: &NamedCharge<'_>,
         clock: &StoreClock,
         status: &mut LimitStatus,
     ) -> Option<Timestamp> {
@@ -61,7 +63,7 @@ impl Counters {
         let mut shard = self.shards[self.shard_of(hash)].lock();
         match shard.get(hash, &key) {
             Some(Some(counter)) if counter.is_from_the_future(now) => return None,
-            Some(counter) => check_one(&ask.demand, counter, now, status),
+            Some(counter) => check_one(&ask.charge, counter, now, status),
             None => return self.check_new(&mut shard, ask, clock, status),
         }
         Some(now)
@@ -72,13 +74,13 @@ impl Counters {
     fn check_new(
         &self,
         shard: &mut Shard,
-        ask: &Ask<'_>,
+        ask: &NamedCharge<'_>,
         clock: &StoreClock,
         status: &mut LimitStatus,
     ) -> Option<Timestamp> {
         let now = self.has_room(shard, ask.rule.id, 1).then(|| clock.now())?;
         let mut counter = None;
-        check_one(&ask.demand, &mut counter, now, status);
+        check_one(&ask.charge, &mut counter, now, status);
         if counter.is_some() {
             shard.insert(&self.keys, self.keys.of(ask), counter, self.shard_cap);
         }
@@ -91,13 +93,13 @@ impl Counters {
 
     pub fn apply(
         &self,
-        asks: &[Ask<'_>],
+        asks: &[NamedCharge<'_>],
         action: &CounterAction,
         clock: &StoreClock,
     ) -> Result<Reply, StoreError> {
         let keys: Few<CounterKey> = asks.iter().map(|ask| self.keys.of(ask)).collect();
         let hashes: Few<u64> = keys.iter().map(|key| self.keys.hash(key)).collect();
-        let demands: Few<Demand> = asks.iter().map(|ask| ask.demand).collect();
+        let demands: Few<CounterCharge> = asks.iter().map(|ask| ask.charge).collect();
 
         // Locks are taken in one order, so that two checks cannot deadlock.
         let mut order: Few<usize> = hashes.iter().map(|hash| self.shard_of(*hash)).collect();

@@ -1,6 +1,6 @@
 use std::hash::{BuildHasher, Hash};
 
-use catraca_core::__private::Ask;
+use catraca_core::__private::NamedCharge;
 use siphasher::sip128::{Hasher128, SipHasher13};
 
 /// A counter's name in three words, so that an entry is one cache line and a lookup follows no pointer.
@@ -28,7 +28,7 @@ impl Keys {
     }
 
     #[inline(always)]
-    pub fn of(&self, ask: &Ask<'_>) -> CounterKey {
+    pub fn of(&self, ask: &NamedCharge<'_>) -> CounterKey {
         let subject = match ask.subject {
             [part] if part.len() < 16 => pack(part.as_bytes()),
             parts => self.digest(parts),

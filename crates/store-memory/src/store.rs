@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use catraca::{Clock, Decision, LimitStatus, Store, StoreError, Timestamp};
-use catraca_core::__private::{Ask, CounterAction, Reply, Request, Span};
+use catraca_core::__private::{CounterAction, NamedCharge, Reply, Request, Span};
 use catraca_core::{Namespace, Op, Outcome, async_trait};
 
 use crate::MemoryStoreBuilder;
@@ -98,7 +98,7 @@ impl Store for MemoryStore {
         self.0.clock.injected.clone()
     }
 
-    fn check_now(&self, asks: &[Ask<'_>], valid: Span) -> Option<Decision> {
+    fn check_now(&self, asks: &[NamedCharge<'_>], valid: Span) -> Option<Decision> {
         match self
             .0
             .counters
@@ -109,7 +109,7 @@ impl Store for MemoryStore {
         }
     }
 
-    fn check_one_now(&self, ask: &Ask<'_>, status: &mut LimitStatus) -> Option<Timestamp> {
+    fn check_one_now(&self, ask: &NamedCharge<'_>, status: &mut LimitStatus) -> Option<Timestamp> {
         self.0.counters.check_one(ask, &self.0.clock, status)
     }
 }

@@ -209,13 +209,15 @@ fn sharing_cells(ops: &[Arc<BoundOp>]) -> Vec<Vec<usize>> {
 mod tests {
     use std::sync::Arc;
 
-    use catraca_core::__private::{Ask, CounterAction, Demand, Rate, Request, RuleName};
+    use catraca_core::__private::{
+        CounterAction, CounterCharge, NamedCharge, Rate, Request, RuleName,
+    };
     use catraca_core::{Namespace, Op};
 
     #[test]
     fn operations_that_are_joined_only_through_a_later_one_are_one_part() {
         let rule = RuleName::new("api");
-        let demand = Demand {
+        let charge = CounterCharge {
             rate: Rate::Fixed {
                 limit: 1,
                 window: 1,
@@ -224,13 +226,13 @@ mod tests {
             shadow: false,
         };
         let op = |subjects: &[&str]| {
-            let asks = subjects.chunks(1).map(|subject| Ask {
+            let named = subjects.chunks(1).map(|subject| NamedCharge {
                 rule: &rule,
                 subject,
-                demand,
+                charge,
             });
-            let asks: Vec<_> = asks.collect();
-            let op = Op::new(Request::Counters(&asks, &CounterAction::Reset), None);
+            let named: Vec<_> = named.collect();
+            let op = Op::new(Request::Counters(&named, &CounterAction::Reset), None);
             Arc::new(op.bind(&Namespace::default()))
         };
         let ops = [

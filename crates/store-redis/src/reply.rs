@@ -4,7 +4,7 @@ use bytes::Buf;
 use catraca::__node::Answer;
 use catraca::{Decision, KeyState, LimitStatus, StoreError, StoreErrorKind, Timestamp, Verdict};
 use catraca_core::__private::{
-    ClaimReply, Demand, Level, Reply, Settled, Stamp, Work, corrupt, decode, just_charged,
+    ClaimReply, CounterCharge, Level, Reply, Settled, Stamp, Work, corrupt, decode, just_charged,
 };
 use catraca_core::{BoundOp, Outcome};
 use smallvec::SmallVec;
@@ -59,8 +59,8 @@ fn evicting(policy: &str) -> StoreError {
 fn read_reply(op: &BoundOp, bytes: &[u8]) -> Option<Reply> {
     let (kind, mut body) = bytes.split_first()?;
     match (op.work(), *kind) {
-        (Work::Counters(demands, _), DECIDED) => read_decision(demands, body).map(Reply::Decided),
-        (Work::Counters(demands, _), PACED) => read_paced(demands, body).map(Reply::Decided),
+        (Work::Counters(charges, _), DECIDED) => read_decision(charges, body).map(Reply::Decided),
+        (Work::Counters(charges, _), PACED) => read_paced(charges, body).map(Reply::Decided),
         (Work::Counters(..), OUTSIDE) => {
             let [now] = take(&mut body)?;
             Some(Reply::Outside(Timestamp::from_unix_micros(now)))
@@ -71,10 +71,10 @@ fn read_reply(op: &BoundOp, bytes: &[u8]) -> Option<Reply> {
     }
 }
 
-fn read_decision(demands: &[Demand], mut body: &[u8]) -> Option<Decision> {
+fn read_decision(charges: &[CounterCharge], mut body: &[u8]) -> Option<Decision> {
     let [now] = take(&mut body)?;
     let mut limits = SmallVec::<[_; 4]>::new();
-    for demand in demands {
+    for charge in charges {
         let verdicts = [Verdict::Allowed, Verdict::Denied, Verdict::NeverFits];
         let verdict = *verdicts.get(usize::from(body.try_get_u8().ok()?))?;
         let was_charged = body.try_get_u8().ok()? == 1;
@@ -90,7 +90,7 @@ fn read_decision(demands: &[Demand], mut body: &[u8]) -> Option<Decision> {
             generation: generation as u32,
         };
         limits.push(LimitStatus::new(
-            demand,
+            charge,
             verdict,
             level,
             was_charged.then_some(stamp),
@@ -100,13 +100,13 @@ fn read_decision(demands: &[Demand], mut body: &[u8]) -> Option<Decision> {
 }
 
 /// The cells that pace.lua wrote, from which core works out the rest.
-fn read_paced(demands: &[Demand], body: &[u8]) -> Option<Decision> {
-    if body.len() != GCRA_CELL_BYTES * demands.len() {
+fn read_paced(charges: &[CounterCharge], body: &[u8]) -> Option<Decision> {
+    if body.len() != GCRA_CELL_BYTES * charges.len() {
         return None;
     }
     let mut limits = SmallVec::<[_; 4]>::new();
-    for (cell, demand) in body.chunks(GCRA_CELL_BYTES).zip(demands) {
-        limits.push(just_charged(demand, decode(cell).ok()?));
+    for (cell, charge) in body.chunks(GCRA_CELL_BYTES).zip(charges) {
+        limits.push(just_charged(charge, decode(cell).ok()?));
     }
     let now = Timestamp::from_unix_micros(limits.first()?.stamp()?.at);
     Some(Decision::of(now, limits))

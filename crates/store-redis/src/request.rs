@@ -1,7 +1,9 @@
 //! An operation as the scripts unpack it. Only the names of keys are stored, so the rest may change freely.
 
 use bytes::BufMut;
-use catraca_core::__private::{CounterAction, Demand, KeyAction, OwnerToken, Rate, Span, Work};
+use catraca_core::__private::{
+    CounterAction, CounterCharge, KeyAction, OwnerToken, Rate, Span, Work,
+};
 use catraca_core::{BoundOp, CellKey};
 use smallvec::SmallVec;
 
@@ -36,7 +38,7 @@ pub(crate) struct Request {
 impl Request {
     pub fn of(op: &BoundOp) -> Self {
         let (script, bytes) = match op.work() {
-            Work::Counters(demands, action) => (Script::Counters, on_counters(demands, action)),
+            Work::Counters(charges, action) => (Script::Counters, on_counters(charges, action)),
             Work::Key(action @ KeyAction::Claim { .. }) => (Script::Claim, on_key(op, action)),
             Work::Key(action) => (Script::Settle, on_key(op, action)),
         };
@@ -49,28 +51,28 @@ impl Request {
     }
 }
 
-fn on_counters(demands: &[Demand], action: &CounterAction) -> Vec<u8> {
+fn on_counters(charges: &[CounterCharge], action: &CounterAction) -> Vec<u8> {
     let (code, valid, as_of, stamps) = match action {
         CounterAction::Check { valid } => (0, *valid, 0, &[][..]),
         CounterAction::Peek { valid, as_of } => (1, *valid, as_of.as_unix_micros(), &[][..]),
         CounterAction::Refund(stamps) => (2, Span::ALWAYS, 0, &stamps[..]),
         CounterAction::Reset => (3, Span::ALWAYS, 0, &[][..]),
     };
-    let mut bytes = Vec::with_capacity(26 + 34 * demands.len());
-    bytes.extend([demands.len() as u8, code]);
+    let mut bytes = Vec::with_capacity(26 + 34 * charges.len());
+    bytes.extend([charges.len() as u8, code]);
     put(&mut bytes, [valid.from, valid.until, as_of]);
-    for (index, demand) in demands.iter().enumerate() {
-        let (kind, first, second) = match (stamps.get(index), demand.rate) {
+    for (index, charge) in charges.iter().enumerate() {
+        let (kind, first, second) = match (stamps.get(index), charge.rate) {
             (Some(stamp), _) => (0, stamp.at, stamp.generation.into()),
             (_, Rate::Sliding { window, .. }) => (0, window, 0),
             (_, Rate::Gcra { interval, .. }) => (1, interval, 0),
             (_, Rate::Fixed { window, .. }) => (2, window, 0),
             (_, Rate::Calendar { start, end, .. }) => (3, start, end),
         };
-        bytes.extend([kind, demand.shadow.into()]);
+        bytes.extend([kind, charge.shadow.into()]);
         put(
             &mut bytes,
-            [demand.rate.limit(), first, second, demand.cost],
+            [charge.rate.limit(), first, second, charge.cost],
         );
     }
     bytes

@@ -6,7 +6,7 @@
 
 use catraca::__node::Patience;
 use catraca::{Decision, LimitStatus, StoreError, Timestamp};
-use catraca_core::__private::{CounterAction, Demand, Reply, Span, Work, group_of};
+use catraca_core::__private::{CounterAction, CounterCharge, Reply, Span, Work, group_of};
 use catraca_core::{BoundOp, Outcome};
 use futures_util::future::join_all;
 
@@ -21,14 +21,14 @@ pub(crate) async fn execute(
     patience: Patience,
 ) -> Result<Outcome, StoreError> {
     let is_in_one_slot = op.groups().windows(2).all(|pair| pair[0] == pair[1]);
-    let (Work::Counters(demands, action), false) = (op.work(), is_in_one_slot) else {
+    let (Work::Counters(charges, action), false) = (op.work(), is_in_one_slot) else {
         return router.call_slot(op, patience).await;
     };
     let slots = Slots {
         router,
         op,
-        demands,
-        parts: parts_in_order(op.groups(), demands),
+        charges,
+        parts: parts_in_order(op.groups(), charges),
         patience,
     };
     let decided = match action {
@@ -45,7 +45,7 @@ pub(crate) async fn execute(
 
 /// Shadow limits come last since they refuse nothing, and limits for everyone before them. Among the others, the
 /// smallest is the likeliest to refuse.
-fn parts_in_order(groups: &[u16], demands: &[Demand]) -> Vec<Part> {
+fn parts_in_order(groups: &[u16], charges: &[CounterCharge]) -> Vec<Part> {
     let mut parts = Vec::<Part>::new();
     for (place, group) in groups.iter().enumerate() {
         match parts.iter_mut().find(|part| groups[part[0]] == *group) {
@@ -55,11 +55,11 @@ fn parts_in_order(groups: &[u16], demands: &[Demand]) -> Vec<Part> {
     }
     let everyone = group_of(None);
     let rank = |place: &usize| {
-        let demand = demands[*place];
+        let charge = charges[*place];
         (
-            demand.shadow,
+            charge.shadow,
             groups[*place] == everyone,
-            demand.rate.limit(),
+            charge.rate.limit(),
         )
     };
     parts.sort_by_key(|part| part.iter().map(rank).min());
@@ -76,7 +76,7 @@ enum Stop {
 struct Slots<'a> {
     router: &'a Router,
     op: &'a BoundOp,
-    demands: &'a [Demand],
+    charges: &'a [CounterCharge],
     parts: Vec<Part>,
     patience: Patience,
 }
@@ -133,7 +133,7 @@ impl Slots<'_> {
     }
 
     async fn decide(&self, part: &Part, action: &CounterAction) -> Result<Decision, Stop> {
-        let is_shadow = part.iter().all(|place| self.demands[*place].shadow);
+        let is_shadow = part.iter().all(|place| self.charges[*place].shadow);
         match self.call(part, action.clone()).await {
             Ok(Outcome(Reply::Decided(decision))) => Ok(decision),
             Ok(Outcome(reply)) => Err(Stop::Reply(reply)),
@@ -143,7 +143,7 @@ impl Slots<'_> {
             Err(_) if is_shadow => {
                 let unchecked = part
                     .iter()
-                    .map(|place| LimitStatus::unchecked(&self.demands[*place]));
+                    .map(|place| LimitStatus::unchecked(&self.charges[*place]));
                 Ok(Decision::of(Timestamp::default(), unchecked))
             }
             Err(error) => Err(Stop::Error(error)),

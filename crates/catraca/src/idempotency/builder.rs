@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio_util::task::TaskTracker;
 
 use super::{Idempotency, Inner, OnUnknown, Terms};
-use crate::link::Link;
+use crate::breaker::Breaker;
 use crate::observer::Observers;
 use crate::shares::Shares;
 use crate::{Error, Observer, Store};
@@ -102,13 +102,13 @@ impl IdempotencyBuilder {
     /// A setting is out of range.
     pub fn build(self) -> Result<Idempotency, Error> {
         self.terms.validate().map_err(|(_, error)| error)?;
-        Link::check_deadline(self.deadline)?;
+        Breaker::check_deadline(self.deadline)?;
         Ok(self.finish())
     }
 
     pub(super) fn finish(self) -> Idempotency {
         Idempotency(Arc::new(Inner {
-            link: Link::new(self.store, self.deadline),
+            breaker: Breaker::new(self.store, self.deadline),
             terms: self.terms,
             running: Arc::new(Shares::new(self.max_running)),
             claiming: Arc::new(Shares::new(MAX_CLAIMING)),

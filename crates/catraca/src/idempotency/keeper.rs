@@ -56,7 +56,7 @@ impl Keeper {
         let started = Instant::now();
         let claim = self.terms.claim(&self.key, self.owner, job);
         let request = Request::Key(&self.key.name, &claim);
-        let attempt = match self.inner.link.call(request, self.key.scope).await {
+        let attempt = match self.inner.breaker.call(request, self.key.scope).await {
             Ok(Reply::Claim(ClaimReply::Claimed { attempt })) => attempt,
             Ok(Reply::Claim(other)) => return offer(Ok(Err(other))),
             Ok(_) => return offer(Err(wrong_reply())),
@@ -177,7 +177,7 @@ impl Keeper {
     async fn send(&self, action: &KeyAction) -> Result<Settled, StoreError> {
         match self
             .inner
-            .link
+            .breaker
             .insist(Request::Key(&self.key.name, action), self.key.scope)
             .await
         {

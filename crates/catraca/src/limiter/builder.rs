@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::counters::Counters;
 use super::{Inner, Limiter};
-use crate::link::Link;
+use crate::breaker::Breaker;
 use crate::observer::Observers;
 use crate::{Error, Observer, Store};
 
@@ -74,7 +74,7 @@ impl LimiterBuilder {
     ///
     /// The deadline is zero or above an hour.
     pub fn build(self) -> Result<Limiter, Error> {
-        Link::check_deadline(self.deadline)?;
+        Breaker::check_deadline(self.deadline)?;
         Ok(self.finish())
     }
 

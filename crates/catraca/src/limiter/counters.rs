@@ -4,16 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
-use catraca_core::__private::{Ask, CounterAction, Level, Rate, Reply, Request, Span, micros};
+use catraca_core::__private::{
+    CounterAction, Level, NamedCharge, Rate, Reply, Request, Span, micros,
+};
 use smallvec::SmallVec;
 
 use super::denials::Denials;
 use super::{MAX_LIMITS, OnStoreFailure};
+use crate::breaker::{Breaker, NO_SCOPE};
 use crate::error::{overloaded, wrong_reply};
-use crate::link::{Link, NO_SCOPE};
 use crate::{Charge, Clock, Decision, Store, StoreError, SystemClock, Timestamp, Verdict};
 
-type Asks<'a, const N: usize> = SmallVec<[Ask<'a>; N]>;
+type Asks<'a, const N: usize> = SmallVec<[NamedCharge<'a>; N]>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Mode {
@@ -24,7 +26,7 @@ pub(super) enum Mode {
 }
 
 pub(super) struct Counters {
-    pub link: Arc<Link>,
+    pub breaker: Arc<Breaker>,
     clock: Option<Arc<dyn Clock>>,
     /// How far the store's clock was last seen ahead of ours, in microseconds.
     skew: AtomicI64,
@@ -42,7 +44,7 @@ impl Counters {
     ) -> Self {
         let (clock, denials) = (store.injected_clock(), cache_denials.then(Denials::new));
         Self {
-            link: Link::new(store, deadline),
+            breaker: Breaker::new(store, deadline),
             clock,
             skew: 0.into(),
             denials,
@@ -88,7 +90,7 @@ impl Counters {
     /// Decides without I/O, if the store can and no dated change bears on the wait.
     pub fn check_now(&self, charges: &[Charge<'_>]) -> Option<Decision> {
         let (asks, valid) = self.asks::<MAX_LIMITS>(charges, None);
-        self.link
+        self.breaker
             .store
             .check_now(&asks, valid)
             .filter(|it| next_change(charges, it, it.decided_at()).is_none())
@@ -144,7 +146,7 @@ impl Counters {
                 },
             };
             match self
-                .link
+                .breaker
                 .call(Request::Counters(&asks, &action), NO_SCOPE)
                 .await?
             {
@@ -172,7 +174,7 @@ impl Counters {
     ) -> Result<(), StoreError> {
         let (asks, _) = self.asks::<4>(charges, None);
         let result = self
-            .link
+            .breaker
             .call(Request::Counters(&asks, &action), NO_SCOPE)
             .await;
         self.denials

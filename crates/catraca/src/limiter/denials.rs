@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use catraca_core::__private::{Ask, micros};
+use catraca_core::__private::{NamedCharge, micros};
 use siphasher::sip128::{Hasher128, SipHasher13};
 use tokio::time::Instant;
 
@@ -42,24 +42,24 @@ impl Denials {
         }
     }
 
-    fn counter(&self, ask: &Ask<'_>) -> (u128, &AtomicU64) {
+    fn counter(&self, ask: &NamedCharge<'_>) -> (u128, &AtomicU64) {
         let mut hasher = SipHasher13::new_with_key(&self.secret);
         (ask.rule.id, ask.subject).hash(&mut hasher);
         let hash = hasher.finish128().as_u128();
         (hash, &self.versions[hash as usize % VERSIONS])
     }
 
-    pub fn key(&self, asks: &[Ask<'_>]) -> u128 {
+    pub fn key(&self, asks: &[NamedCharge<'_>]) -> u128 {
         let mut hasher = SipHasher13::new_with_key(&self.secret);
         for ask in asks {
             let (counter, version) = self.counter(ask);
             hasher.write_u128(counter);
-            (version.load(Relaxed), ask.demand).hash(&mut hasher);
+            (version.load(Relaxed), ask.charge).hash(&mut hasher);
         }
         hasher.finish128().as_u128()
     }
 
-    pub fn invalidate(&self, asks: &[Ask<'_>]) {
+    pub fn invalidate(&self, asks: &[NamedCharge<'_>]) {
         for ask in asks {
             self.counter(ask).1.fetch_add(1, Relaxed);
         }

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use catraca_core::__private::{Ask, Demand, Rate, RuleName, Span};
+use catraca_core::__private::{CounterCharge, NamedCharge, Rate, RuleName, Span};
 
 use super::schedule::Schedule;
 use crate::{Error, Quota, Subject, Timestamp};
@@ -188,16 +188,16 @@ impl<'a> Charge<'a> {
     }
 
     #[inline]
-    pub(super) fn ask(&self, rate: Rate) -> Ask<'_> {
-        let demand = Demand {
+    pub(super) fn ask(&self, rate: Rate) -> NamedCharge<'_> {
+        let demand = CounterCharge {
             rate,
             cost: self.cost,
             shadow: self.limit.shadow,
         };
-        Ask {
+        NamedCharge {
             rule: &self.limit.name,
             subject: self.subject.parts(),
-            demand,
+            charge: demand,
         }
     }
 

@@ -133,7 +133,7 @@ fn those_of<'a>(wanted: Decider, deciders: &[Decider], charges: &[Charge<'a>]) -
 }
 
 fn unchecked(charge: &Charge<'_>, now: Timestamp) -> LimitStatus {
-    let demand = charge.ask(charge.limit.rate_at(now).0).demand;
+    let demand = charge.ask(charge.limit.rate_at(now).0).charge;
     // No store is needed to know that a cost is above the limit.
     let verdict = if demand.cost > demand.rate.limit() {
         Verdict::NeverFits

@@ -9,7 +9,7 @@ use tokio::time::timeout_at;
 
 use super::Patience;
 use super::worker::silent;
-use crate::link::woke_late;
+use crate::breaker::woke_late;
 
 /// How long calls believe that a node refuses connections, before one of them has it probed again.
 const REFUSAL_HOLDS: Duration = Duration::from_millis(10);

@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::worker::{CONNECT_TIMEOUT, silent};
 use super::{Driver, Health};
+use crate::breaker::woke_late;
 use crate::error::overloaded;
-use crate::link::woke_late;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);

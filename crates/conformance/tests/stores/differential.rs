@@ -15,9 +15,9 @@ use crate::open;
 
 #[derive(Clone, Debug)]
 enum Step {
-    /// A demand for each of the first few counters.
-    Check(Vec<Demand>),
-    Peek(Vec<Demand>, u64),
+    /// A charge for each of the first few counters.
+    Check(Vec<CounterCharge>),
+    Peek(Vec<CounterCharge>, u64),
     Outside,
     Refund(usize),
     Reset,
@@ -44,25 +44,25 @@ fn rate() -> impl Strategy<Value = Rate> {
 /// Mostly under the rates that the case began with, so that usage builds up.
 fn counter_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
     (rate(), rate(), rate()).prop_flat_map(|usual| {
-        let demand = |usual| {
+        let charge = |usual| {
             let cost = prop_oneof![12 => 0..4u64, 1 => 0..MAX_LIMIT, 1 => Just(u64::MAX)];
             (
                 prop_oneof![5 => Just(usual), 1 => rate()],
                 cost,
                 prop::bool::weighted(0.15),
             )
-                .prop_map(|(rate, cost, shadow)| Demand { rate, cost, shadow })
+                .prop_map(|(rate, cost, shadow)| CounterCharge { rate, cost, shadow })
         };
-        let demands = || {
+        let charges = || {
             (
-                [demand(usual.0), demand(usual.1), demand(usual.2)],
+                [charge(usual.0), charge(usual.1), charge(usual.2)],
                 1..4usize,
             )
                 .prop_map(|(all, count)| all[..count].to_vec())
         };
         let step = prop_oneof![
-            16 => demands().prop_map(Step::Check),
-            3 => (demands(), 0..500u64).prop_map(|(demands, ahead)| Step::Peek(demands, ahead)),
+            16 => charges().prop_map(Step::Check),
+            3 => (charges(), 0..500u64).prop_map(|(charges, ahead)| Step::Peek(charges, ahead)),
             4 => (0..4usize).prop_map(Step::Refund),
             1 => prop_oneof![Just(Step::Reset), Just(Step::Outside)],
         ];
@@ -74,7 +74,7 @@ fn counter_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
 fn long_log_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
     (130..500u64, 700..3000u64).prop_flat_map(|(limit, window)| {
         let check =
-            move |cost| Step::Check(vec![Demand { rate: Rate::Sliding { limit, window }, cost, shadow: false }]);
+            move |cost| Step::Check(vec![CounterCharge { rate: Rate::Sliding { limit, window }, cost, shadow: false }]);
         vec((0..7i64, prop_oneof![20 => (1..3u64).prop_map(check), 1 => (0..200usize).prop_map(Step::Refund)]), 700)
     })
 }
@@ -138,13 +138,13 @@ async fn play(
     let (rules, tenant) = (["a", "b", "c"].map(RuleName::new), format!("tenant {case}"));
     let (key, mut receipts) = (
         digest("case", [tenant.as_bytes()]),
-        Vec::<Vec<(usize, Demand, Stamp)>>::new(),
+        Vec::<Vec<(usize, CounterCharge, Stamp)>>::new(),
     );
     for (index, (pause, step)) in steps.into_iter().enumerate() {
         let now = clock.now().as_unix_micros().saturating_add_signed(pause);
         clock.set(Timestamp::from_unix_micros(now));
-        let place = |demands: &[Demand], now: u64| -> Vec<_> {
-            let dated = |demand: &Demand| match demand.rate {
+        let place = |charges: &[CounterCharge], now: u64| -> Vec<_> {
+            let dated = |charge: &CounterCharge| match charge.rate {
                 Rate::Calendar { limit, end, .. } => Rate::Calendar {
                     limit,
                     start: now - now % end,
@@ -152,16 +152,16 @@ async fn play(
                 },
                 rate => rate,
             };
-            demands
+            charges
                 .iter()
-                .map(|demand| Demand {
-                    rate: dated(demand),
-                    ..*demand
+                .map(|charge| CounterCharge {
+                    rate: dated(charge),
+                    ..*charge
                 })
                 .enumerate()
                 .collect()
         };
-        let any = [Demand {
+        let any = [CounterCharge {
             rate: Rate::Fixed {
                 limit: 1,
                 window: 1,
@@ -169,15 +169,15 @@ async fn play(
             cost: 1,
             shadow: false,
         }; 2];
-        let (demands, action) = match &step {
-            Step::Check(demands) => (
-                place(demands, now),
+        let (charges, action) = match &step {
+            Step::Check(charges) => (
+                place(charges, now),
                 CounterAction::Check {
                     valid: Span::ALWAYS,
                 },
             ),
-            Step::Peek(demands, ahead) => (
-                place(demands, now + ahead),
+            Step::Peek(charges, ahead) => (
+                place(charges, now + ahead),
                 CounterAction::Peek {
                     valid: Span::ALWAYS,
                     as_of: Timestamp::from_unix_micros(now + ahead),
@@ -195,27 +195,27 @@ async fn play(
             Step::Refund(_) if receipts.is_empty() => continue,
             Step::Refund(back) => {
                 let receipt = receipts.remove(receipts.len() - 1 - back % receipts.len());
-                let (demands, stamps) = receipt
+                let (charges, stamps) = receipt
                     .into_iter()
-                    .map(|(rule, demand, stamp)| ((rule, demand), stamp))
+                    .map(|(rule, charge, stamp)| ((rule, charge), stamp))
                     .unzip();
-                (demands, CounterAction::Refund(stamps))
+                (charges, CounterAction::Refund(stamps))
             }
             Step::Reset | Step::Key(_) => (place(&any, now), CounterAction::Reset),
         };
         let subject = [tenant.as_str()];
-        let asks: Vec<_> = demands
+        let named: Vec<_> = charges
             .iter()
-            .map(|&(rule, demand)| Ask {
+            .map(|&(rule, charge)| NamedCharge {
                 rule: &rules[rule],
                 subject: &subject,
-                demand,
+                charge,
             })
             .collect();
         let request = if let Step::Key(action) = &step {
             Request::Key(&key, action)
         } else {
-            Request::Counters(&asks, &action)
+            Request::Counters(&named, &action)
         };
 
         let op = Op::new(request, None);
@@ -232,10 +232,10 @@ async fn play(
             );
         }
         if let Reply::Decided(decision) = &outcomes[0].0 {
-            let charged = demands
+            let charged = charges
                 .iter()
                 .zip(decision.limits())
-                .filter_map(|(&(rule, demand), status)| Some((rule, demand, status.stamp()?)));
+                .filter_map(|(&(rule, charge), status)| Some((rule, charge, status.stamp()?)));
             receipts
                 .extend(Some(charged.collect::<Vec<_>>()).filter(|receipt| !receipt.is_empty()));
         }

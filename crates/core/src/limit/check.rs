@@ -7,7 +7,7 @@ use crate::{Decision, LimitStatus, Timestamp, Verdict};
 /// What a check asks of one counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(hidden)]
-pub struct Demand {
+pub struct CounterCharge {
     pub rate: Rate,
     pub cost: u64,
     /// Counted and reported, but never the reason for a refusal.
@@ -40,33 +40,33 @@ impl Span {
     }
 }
 
-/// Decides `demands` against their counters, and with `spend` charges them if every enforced one fits.
+/// Decides `charges` against their counters, and with `spend` charges them if every enforced one fits.
 #[doc(hidden)]
 pub fn check(
-    demands: &[Demand],
+    charges: &[CounterCharge],
     counters: &mut [Option<Counter>],
     spend: bool,
     now: Timestamp,
     out: &mut Decision,
 ) {
     out.start(now);
-    for (demand, counter) in demands.iter().zip(&*counters) {
-        out.push(read(demand, counter, now));
+    for (charge, counter) in charges.iter().zip(&*counters) {
+        out.push(read(charge, counter, now));
     }
     if spend && out.verdict() == Verdict::Allowed {
-        for ((demand, counter), status) in demands.iter().zip(counters).zip(out.limits_mut()) {
-            if let Some(charged) = try_charge(demand, counter, now) {
+        for ((charge, counter), status) in charges.iter().zip(counters).zip(out.limits_mut()) {
+            if let Some(charged) = try_charge(charge, counter, now) {
                 *status = charged;
             }
         }
     }
 }
 
-/// The same as [`check`] with one demand and `spend`. A warm counter that allows takes one pass.
+/// The same as [`check`] with one charge and `spend`. A warm counter that allows takes one pass.
 #[inline(always)]
 #[doc(hidden)]
 pub fn check_one(
-    demand: &Demand,
+    charge: &CounterCharge,
     counter: &mut Option<Counter>,
     now: Timestamp,
     out: &mut LimitStatus,
@@ -74,56 +74,56 @@ pub fn check_one(
     // Apart, so that the warm path's numbers stay in registers.
     #[inline(never)]
     fn otherwise(
-        demand: &Demand,
+        charge: &CounterCharge,
         counter: &mut Option<Counter>,
         now: Timestamp,
         out: &mut LimitStatus,
     ) {
-        *out = try_charge(demand, counter, now).unwrap_or_else(|| read(demand, counter, now));
+        *out = try_charge(charge, counter, now).unwrap_or_else(|| read(charge, counter, now));
     }
     match counter
         .as_mut()
-        .and_then(|counter| counter.try_charge_again(demand.rate, demand.cost, now))
+        .and_then(|counter| counter.try_charge_again(charge.rate, charge.cost, now))
     {
         Some((level, stamp)) => {
-            *out = LimitStatus::lazy(demand, Verdict::Allowed, level, Some(stamp));
+            *out = LimitStatus::lazy(charge, Verdict::Allowed, level, Some(stamp));
         }
-        None => otherwise(demand, counter, now, out),
+        None => otherwise(charge, counter, now, out),
     }
 }
 
-/// What `demand` was told, given the counter as its charge left it.
+/// What `charge` was told, given the counter as its charge left it.
 #[doc(hidden)]
-pub fn just_charged(demand: &Demand, counter: Counter) -> LimitStatus {
+pub fn just_charged(charge: &CounterCharge, counter: Counter) -> LimitStatus {
     let stamp = counter.stamp();
     let level = Counter::level(
         &Some(counter),
-        demand.rate,
-        demand.cost,
+        charge.rate,
+        charge.cost,
         Timestamp(stamp.at),
     );
-    LimitStatus::new(demand, Verdict::Allowed, level, Some(stamp))
+    LimitStatus::new(charge, Verdict::Allowed, level, Some(stamp))
 }
 
-fn read(demand: &Demand, counter: &Option<Counter>, now: Timestamp) -> LimitStatus {
-    let limit = demand.rate.limit();
-    let level = Counter::level(counter, demand.rate, demand.cost, now);
-    let verdict = match demand.cost {
+fn read(charge: &CounterCharge, counter: &Option<Counter>, now: Timestamp) -> LimitStatus {
+    let limit = charge.rate.limit();
+    let level = Counter::level(counter, charge.rate, charge.cost, now);
+    let verdict = match charge.cost {
         cost if cost <= level.remaining => Verdict::Allowed,
         cost if cost <= limit => Verdict::Denied,
         _ => Verdict::NeverFits,
     };
-    LimitStatus::new(demand, verdict, level, None)
+    LimitStatus::new(charge, verdict, level, None)
 }
 
 fn try_charge(
-    demand: &Demand,
+    charge: &CounterCharge,
     counter: &mut Option<Counter>,
     now: Timestamp,
 ) -> Option<LimitStatus> {
-    let (level, stamp) = Counter::try_charge(counter, demand.rate, demand.cost, now)?;
+    let (level, stamp) = Counter::try_charge(counter, charge.rate, charge.cost, now)?;
     Some(LimitStatus::new(
-        demand,
+        charge,
         Verdict::Allowed,
         level.get(),
         Some(stamp),

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use crate::Timestamp;
-use crate::limit::check::Demand;
+use crate::limit::check::CounterCharge;
 use crate::limit::counter::Stamp;
 use crate::limit::level::{LazyLevel, Level};
 use crate::limit::statuses::Statuses;
@@ -79,10 +79,10 @@ impl Decision {
 
     /// Takes `status` field by field, so that a caller loads only those that it looks at.
     #[inline(always)]
-    pub fn of_one(now: Timestamp, demand: &Demand, status: &LimitStatus) -> Self {
+    pub fn of_one(now: Timestamp, charge: &CounterCharge, status: &LimitStatus) -> Self {
         let limit = LimitStatus {
-            limit: demand.rate.limit(),
-            shadow: demand.shadow,
+            limit: charge.rate.limit(),
+            shadow: charge.shadow,
             ..*status
         };
         let verdict = if limit.shadow {
@@ -189,13 +189,18 @@ impl LimitStatus {
 #[doc(hidden)]
 impl LimitStatus {
     #[inline(always)]
-    pub fn new(demand: &Demand, verdict: Verdict, level: Level, stamp: Option<Stamp>) -> Self {
-        Self::lazy(demand, verdict, LazyLevel::Known(level), stamp)
+    pub fn new(
+        charge: &CounterCharge,
+        verdict: Verdict,
+        level: Level,
+        stamp: Option<Stamp>,
+    ) -> Self {
+        Self::lazy(charge, verdict, LazyLevel::Known(level), stamp)
     }
 
     #[inline(always)]
     pub(crate) fn lazy(
-        demand: &Demand,
+        charge: &CounterCharge,
         verdict: Verdict,
         level: LazyLevel,
         stamp: Option<Stamp>,
@@ -204,7 +209,7 @@ impl LimitStatus {
             at: charged_at,
             generation,
         } = stamp.unwrap_or_default();
-        let (limit, shadow) = (demand.rate.limit(), demand.shadow);
+        let (limit, shadow) = (charge.rate.limit(), charge.shadow);
         Self {
             limit,
             level,
@@ -218,8 +223,8 @@ impl LimitStatus {
 
     /// For a store to overwrite.
     #[inline(always)]
-    pub fn unchecked(demand: &Demand) -> Self {
-        Self::new(demand, Verdict::Unchecked, Level::default(), None)
+    pub fn unchecked(charge: &CounterCharge) -> Self {
+        Self::new(charge, Verdict::Unchecked, Level::default(), None)
     }
 
     pub fn stamp(&self) -> Option<Stamp> {

@@ -1,7 +1,7 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use catraca_core::__private::{Counter, Demand, Rate, check, check_one, micros};
+use catraca_core::__private::{Counter, CounterCharge, Rate, check, check_one, micros};
 use catraca_core::{Decision, LimitStatus, Timestamp, Verdict};
 use governor::clock::{Clock, FakeRelativeClock};
 use proptest::collection::vec;
@@ -34,13 +34,13 @@ proptest! {
         steps in vec((0..200u64, vec((rate(), 0..4u64), 1..4)), 0..40),
     ) {
         let (mut cells, mut now) = (Cells::default(), START);
-        for (pause, demands) in steps {
+        for (pause, charges) in steps {
             now += pause;
             let before = cells.clone();
-            let decision = cells.check(&demands, now);
+            let decision = cells.check(&charges, now);
             prop_assert!(decision.is_allowed() || cells.0 == before.0);
             if let Some(wait) = decision.retry_after() {
-                prop_assert!(cells.clone().check(&demands, now + micros(wait)).is_allowed());
+                prop_assert!(cells.clone().check(&charges, now + micros(wait)).is_allowed());
             }
         }
     }
@@ -50,11 +50,11 @@ proptest! {
         let (mut one, mut general, mut now) = (None::<Counter>, [None], START);
         for (forward, back, rate, cost) in steps {
             now = now + forward - back;
-            let (demand, now) = (Demand { rate, cost, shadow: false }, Timestamp::from_unix_micros(now));
-            let (mut first, mut second) = (LimitStatus::unchecked(&demand), Decision::empty());
-            check_one(&demand, &mut one, now, &mut first);
-            check(&[demand], &mut general, true, now, &mut second);
-            prop_assert_eq!((Decision::of_one(now, &demand, &first), &one), (second, &general[0]));
+            let (charge, now) = (CounterCharge { rate, cost, shadow: false }, Timestamp::from_unix_micros(now));
+            let (mut first, mut second) = (LimitStatus::unchecked(&charge), Decision::empty());
+            check_one(&charge, &mut one, now, &mut first);
+            check(&[charge], &mut general, true, now, &mut second);
+            prop_assert_eq!((Decision::of_one(now, &charge, &first), &one), (second, &general[0]));
         }
     }
 
@@ -113,21 +113,21 @@ fn refund_of_a_merged_hit_that_has_left_the_window_gives_nothing() {
 
 /// Units admitted per period to a caller who takes each as soon as it is told that it can.
 fn long_run(rate: Rate, period: u64, periods: u64) -> f64 {
-    let demand = Demand {
+    let charge = CounterCharge {
         rate,
         cost: 1,
         shadow: false,
     };
     let (mut counter, mut status, mut now, mut admitted) =
-        (None, LimitStatus::unchecked(&demand), START, 0u64);
+        (None, LimitStatus::unchecked(&charge), START, 0u64);
     while now < START + period * periods {
         check_one(
-            &demand,
+            &charge,
             &mut counter,
             Timestamp::from_unix_micros(now),
             &mut status,
         );
-        let decision = Decision::of_one(Timestamp::from_unix_micros(now), &demand, &status);
+        let decision = Decision::of_one(Timestamp::from_unix_micros(now), &charge, &status);
         admitted += u64::from(decision.is_allowed());
         now += decision.retry_after().map_or(1, micros);
     }

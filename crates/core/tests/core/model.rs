@@ -28,17 +28,17 @@ impl Cells {
 
     pub fn counters(
         &mut self,
-        demands: &[(Rate, u64)],
+        charges: &[(Rate, u64)],
         action: CounterAction,
         now: u64,
     ) -> Result<Reply, StoreError> {
-        let rules: Vec<_> = (0..demands.len())
+        let rules: Vec<_> = (0..charges.len())
             .map(|index| RuleName::new(&format!("rule{index}")))
             .collect();
-        let ask = |(rule, &(rate, cost))| Ask {
+        let named = |(rule, &(rate, cost))| NamedCharge {
             rule,
             subject: &["acme"],
-            demand: Demand {
+            charge: CounterCharge {
                 rate,
                 cost,
                 shadow: false,
@@ -46,16 +46,16 @@ impl Cells {
         };
         self.run(
             Request::Counters(
-                &rules.iter().zip(demands).map(ask).collect::<Vec<_>>(),
+                &rules.iter().zip(charges).map(named).collect::<Vec<_>>(),
                 &action,
             ),
             now,
         )
     }
 
-    pub fn check(&mut self, demands: &[(Rate, u64)], now: u64) -> Decision {
+    pub fn check(&mut self, charges: &[(Rate, u64)], now: u64) -> Decision {
         match self.counters(
-            demands,
+            charges,
             CounterAction::Check {
                 valid: Span::ALWAYS,
             },

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use catraca_core::__private::{Ask, CounterAction, Demand, Rate, Reply, Request, RuleName, Span};
+use catraca_core::__private::{
+    CounterAction, CounterCharge, NamedCharge, Rate, Reply, Request, RuleName, Span,
+};
 use catraca_core::{Op, Store, StoreError, StoreErrorKind};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -21,7 +23,7 @@ const PROBE_PAUSE: Duration = Duration::from_millis(100);
 /// One refused or dropped connection is routine: the next call reconnects.
 const FAILURES_TO_OPEN: u32 = 3;
 
-pub(crate) struct Link {
+pub(crate) struct Breaker {
     pub store: Box<dyn Store>,
     deadline: Duration,
     open: AtomicBool,
@@ -31,7 +33,7 @@ pub(crate) struct Link {
     failures_in_a_row: AtomicU32,
 }
 
-impl Link {
+impl Breaker {
     pub fn new(store: Box<dyn Store>, deadline: Duration) -> Arc<Self> {
         let (open, cause, answers, failures_in_a_row) = Default::default();
         Arc::new(Self {
@@ -121,13 +123,13 @@ pub(crate) fn woke_late(alarm: Instant, waited: Duration) -> bool {
 }
 
 /// The breaker is open for as long as this lives, so it cannot stay open after its runtime has gone.
-struct OpenBreaker(Weak<Link>);
+struct OpenBreaker(Weak<Breaker>);
 
 impl OpenBreaker {
     /// The probe writes, since a store may serve only reads, and moves over subjects, since a cluster may be partly up.
     async fn probe_until_answered(self) {
         let rule = RuleName::new("catraca:probe");
-        let demand = Demand {
+        let demand = CounterCharge {
             rate: Rate::Fixed {
                 limit: 1 << 40,
                 window: 1_000_000,
@@ -137,14 +139,16 @@ impl OpenBreaker {
         };
         for round in 0u64.. {
             sleep(PROBE_PAUSE).await;
-            let Some(link) = self.0.upgrade() else { return };
+            let Some(breaker) = self.0.upgrade() else {
+                return;
+            };
             let subject = round.to_string();
-            let asks = [Ask {
+            let asks = [NamedCharge {
                 rule: &rule,
                 subject: &[&subject],
-                demand,
+                charge: demand,
             }];
-            let result = link
+            let result = breaker
                 .insist(
                     Request::Counters(
                         &asks,
@@ -164,8 +168,8 @@ impl OpenBreaker {
 
 impl Drop for OpenBreaker {
     fn drop(&mut self) {
-        if let Some(link) = self.0.upgrade() {
-            link.open.store(false, Relaxed);
+        if let Some(breaker) = self.0.upgrade() {
+            breaker.open.store(false, Relaxed);
         }
     }
 }
