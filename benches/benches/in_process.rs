@@ -3,9 +3,9 @@
 use std::hint::black_box;
 use std::time::Duration;
 
-use catraca::{LimitStatus, Limiter, ManualClock, Quota, Timestamp, Verdict};
+use catraca::{Limiter, ManualClock, Quota, Timestamp, Verdict};
 use catraca_benches::{bodies, fingerprint, keys, limit};
-use catraca_core::__private::{CounterCharge, Rate, check_one};
+use catraca_core::__private::{CounterCharge, Rate, check};
 use catraca_store_memory::MemoryStore;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use futures_util::FutureExt;
@@ -43,16 +43,13 @@ fn algorithms(criterion: &mut Criterion) {
                 cost: 1,
                 shadow: false,
             };
-            let (mut counter, mut status, mut now) = (None, LimitStatus::unchecked(&charge), 0);
+            let mut counter = [None];
+            let mut now = 0;
             bencher.iter(|| {
                 now += 500_000;
-                check_one(
-                    black_box(&charge),
-                    &mut counter,
-                    Timestamp::from_unix_micros(now),
-                    &mut status,
-                );
-                assert_eq!(black_box(&status).verdict(), Verdict::Allowed);
+                let now = Timestamp::from_unix_micros(now);
+                let decision = check(black_box(&[charge]), &mut counter, true, now);
+                assert_eq!(black_box(&decision).verdict(), Verdict::Allowed);
             });
         });
     }

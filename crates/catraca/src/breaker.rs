@@ -35,14 +35,13 @@ pub(crate) struct Breaker {
 
 impl Breaker {
     pub fn new(store: Box<dyn Store>, deadline: Duration) -> Arc<Self> {
-        let (open, cause, answers, failures_in_a_row) = Default::default();
         Arc::new(Self {
             store,
             deadline,
-            open,
-            cause,
-            answers,
-            failures_in_a_row,
+            open: AtomicBool::new(false),
+            cause: Mutex::default(),
+            answers: AtomicU64::new(0),
+            failures_in_a_row: AtomicU32::new(0),
         })
     }
 
@@ -129,7 +128,7 @@ impl OpenBreaker {
     /// The probe writes, since a store may serve only reads, and moves over subjects, since a cluster may be partly up.
     async fn probe_until_answered(self) {
         let rule = RuleName::new("catraca:probe");
-        let demand = CounterCharge {
+        let charge = CounterCharge {
             rate: Rate::Fixed {
                 limit: 1 << 40,
                 window: 1_000_000,
@@ -137,27 +136,22 @@ impl OpenBreaker {
             cost: 1,
             shadow: false,
         };
+        let check = CounterAction::Check {
+            valid: Span::ALWAYS,
+        };
         for round in 0u64.. {
             sleep(PROBE_PAUSE).await;
             let Some(breaker) = self.0.upgrade() else {
                 return;
             };
             let subject = round.to_string();
-            let asks = [NamedCharge {
+            let named = [NamedCharge {
                 rule: &rule,
                 subject: &[&subject],
-                charge: demand,
+                charge,
             }];
             let result = breaker
-                .insist(
-                    Request::Counters(
-                        &asks,
-                        &CounterAction::Check {
-                            valid: Span::ALWAYS,
-                        },
-                    ),
-                    NO_SCOPE,
-                )
+                .insist(Request::Counters(&named, &check), NO_SCOPE)
                 .await;
             if !result.is_err_and(|error| error.kind().is_outage()) {
                 return;

@@ -1,6 +1,7 @@
 mod builder;
 mod check;
 mod counters;
+mod dated;
 mod denials;
 mod limit;
 mod outage;
@@ -14,22 +15,14 @@ use std::sync::Arc;
 use catraca_core::__private::CounterAction;
 
 pub use self::builder::LimiterBuilder;
-use self::check::Check;
+use self::check::validate;
+pub use self::check::{MAX_LIMITS, MAX_SUBJECT_BYTES};
 use self::counters::{Counters, Mode};
 pub use self::limit::{Charge, Limit, OnStoreFailure};
-use self::outage::{Decider, Deciders};
 pub use self::quota::Quota;
-use self::receipt::Item;
 pub use self::receipt::Receipt;
-use crate::observer::{Attributes, Observers};
-use crate::{Decision, Error, Event, EventKind, LimitStatus, Observer, Store, Timestamp, Verdict};
-
-/// The most limits in one check.
-#[doc(hidden)]
-pub const MAX_LIMITS: usize = 16;
-/// The most bytes in all parts of a subject.
-#[doc(hidden)]
-pub const MAX_SUBJECT_BYTES: usize = 8192;
+use crate::observer::Observers;
+use crate::{Decision, Error, Store};
 
 /// Decides limits on a store. Clones share everything.
 ///
@@ -78,14 +71,12 @@ impl Limiter {
     /// # Errors
     ///
     /// The store is overloaded or unreadable, or it is down and a limit [fails closed](OnStoreFailure).
-    #[inline(always)]
+    #[inline]
     pub fn check<'a>(
         &self,
         charges: impl AsRef<[Charge<'a>]>,
     ) -> impl Future<Output = Result<Decision, Error>> {
-        Check::new(self, charges, async |limiter: &Self, charges| {
-            limiter.check_later(charges.as_ref(), None).await
-        })
+        self.check_for(charges, None)
     }
 
     /// Like [`check`](Self::check), with a receipt for whatever was charged.
@@ -111,7 +102,10 @@ impl Limiter {
         &self,
         charges: impl AsRef<[Charge<'a>]>,
     ) -> Result<(Decision, Receipt), Error> {
-        self.check_for(charges.as_ref(), None).await
+        let charges = charges.as_ref();
+        let decision = self.check(charges).await?;
+        let receipt = Receipt::of(charges, &decision);
+        Ok((decision, receipt))
     }
 
     /// Waits until the charges fit, and spends them. Waiters are not served in order.
@@ -136,11 +130,8 @@ impl Limiter {
     ///
     /// The store failed. A peek never fails open.
     pub async fn peek<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<Decision, Error> {
-        Ok(self
-            .0
-            .counters
-            .decide(validate(charges.as_ref())?, Mode::Peek)
-            .await?)
+        let charges = validate(charges.as_ref())?;
+        Ok(self.0.counters.decide(charges, Mode::Peek).await?)
     }
 
     /// Forgets what these subjects have spent, and voids their receipts.
@@ -153,11 +144,11 @@ impl Limiter {
         if let Some(fallback) = &self.0.fallback {
             fallback.adjust(charges, CounterAction::Reset).await?;
         }
-        Ok(self
-            .0
+        self.0
             .counters
             .adjust(charges, CounterAction::Reset)
-            .await?)
+            .await?;
+        Ok(())
     }
 
     /// Gives back what the receipt's check charged, or less, and never more. Under GCRA only the latest charge can
@@ -167,205 +158,7 @@ impl Limiter {
     ///
     /// The store failed, and the charge may stand.
     pub async fn refund(&self, receipt: Receipt) -> Result<(), Error> {
-        self.give_back(&receipt, false).await.map(drop)
-    }
-
-    /// With `peek`, also says where that leaves the receipt's limits.
-    async fn give_back(
-        &self,
-        receipt: &Receipt,
-        peek: bool,
-    ) -> Result<Vec<(Limit, LimitStatus, Timestamp)>, Error> {
-        let stores = [
-            (Decider::Fallback, self.0.fallback.as_ref()),
-            (Decider::Store, Some(&self.0.counters)),
-        ];
-        let mut left = Vec::new();
-        for (decider, counters) in stores {
-            let items: Vec<&Item> = receipt
-                .items
-                .iter()
-                .filter(|item| item.decider == decider)
-                .collect();
-            let Some(counters) = counters.filter(|_| !items.is_empty()) else {
-                continue;
-            };
-            let subjects: Vec<Vec<&str>> = items
-                .iter()
-                .map(|item| item.subject.iter().map(String::as_str).collect())
-                .collect();
-            let charges: Vec<_> = items
-                .iter()
-                .zip(&subjects)
-                .map(|(item, subject)| item.limit.of(&subject[..]).cost(item.cost))
-                .collect();
-
-            let refund = CounterAction::Refund(items.iter().map(|item| item.stamp).collect());
-            counters
-                .adjust(&charges, refund)
-                .await
-                .inspect_err(|error| {
-                    let event = Event::new(EventKind::StoreFailed, None, None);
-                    self.0.observers.observe(&event.with_error(error));
-                })?;
-            if peek {
-                let decision = counters.decide(&charges, Mode::Peek).await?;
-                for (item, status) in items.iter().zip(decision.limits()) {
-                    left.push((item.limit.clone(), *status, decision.decided_at()));
-                }
-            }
-        }
-        Ok(left)
-    }
-}
-
-/// The two halves of a check, with the caller that events name. Not part of the API.
-#[doc(hidden)]
-impl Limiter {
-    /// Tries the store before any timer, breaker or cache. `None` means that nothing was done.
-    #[inline(always)]
-    pub fn check_now(
-        &self,
-        charges: &[Charge<'_>],
-        caller: Option<&dyn Attributes>,
-    ) -> Option<Decision> {
-        self.check_unobserved_now(charges)
-            .or_else(|| self.check_and_report_now(charges, caller))
-    }
-
-    #[inline(always)]
-    fn check_unobserved_now(&self, charges: &[Charge<'_>]) -> Option<Decision> {
-        match charges {
-            [charge] if self.0.observers.is_empty() => self.check_one_now(charge),
-            _ => None,
-        }
-    }
-
-    #[inline(always)]
-    fn check_one_now(&self, charge: &Charge<'_>) -> Option<Decision> {
-        let ask = charge.ask(
-            charge
-                .limit
-                .steady_rate()
-                .filter(|_| charge.subject_bytes() <= MAX_SUBJECT_BYTES)?,
-        );
-        let mut status = LimitStatus::unchecked(&ask.charge);
-        let now = self
-            .0
-            .counters
-            .breaker
-            .store
-            .check_one_now(&ask, &mut status)?;
-        Some(Decision::of_one(now, &ask.charge, &status))
-    }
-
-    fn check_and_report_now(
-        &self,
-        charges: &[Charge<'_>],
-        caller: Option<&dyn Attributes>,
-    ) -> Option<Decision> {
-        let one = if let [charge] = charges {
-            self.check_one_now(charge)
-        } else {
-            None
-        };
-        let decision = one.or_else(|| self.0.counters.check_now(validate(charges).ok()?))?;
-        self.report(charges, &decision, caller);
-        Some(decision)
-    }
-
-    pub async fn check_later(
-        &self,
-        charges: &[Charge<'_>],
-        caller: Option<&dyn Attributes>,
-    ) -> Result<Decision, Error> {
-        Ok(self.ask_stores(charges, caller).await?.0)
-    }
-
-    /// Also says who decided each limit, unless the store decided all.
-    async fn ask_stores(
-        &self,
-        charges: &[Charge<'_>],
-        caller: Option<&dyn Attributes>,
-    ) -> Result<(Decision, Deciders), Error> {
-        let (decision, deciders) = match self
-            .0
-            .counters
-            .decide(validate(charges)?, Mode::Spend)
-            .await
-        {
-            Ok(decision) => (decision, Deciders::new()),
-            Err(error) => Box::pin(self.0.decide_around(charges, error, caller)).await?,
-        };
-        self.report(charges, &decision, caller);
-        Ok((decision, deciders))
-    }
-
-    pub async fn check_for(
-        &self,
-        charges: &[Charge<'_>],
-        caller: Option<&dyn Attributes>,
-    ) -> Result<(Decision, Receipt), Error> {
-        let (decision, deciders) = match self.check_now(charges, caller) {
-            Some(decision) => (decision, Deciders::new()),
-            None => Box::pin(self.ask_stores(charges, caller)).await?,
-        };
-        let receipt = Receipt::new(charges, &decision, &deciders);
-        Ok((decision, receipt))
-    }
-
-    /// The refusal that a check would get now, if the store can tell. It spends nothing.
-    pub async fn foresee_refusal(
-        &self,
-        charges: &[Charge<'_>],
-        caller: Option<&dyn Attributes>,
-    ) -> Option<Decision> {
-        // Checks that are decided at once pass the cache of denials by, so nothing would keep it true.
-        let is_decided_at_once = self.0.counters.check_now(&[]).is_some();
-        let mode = if is_decided_at_once {
-            Mode::Peek
-        } else {
-            Mode::Foresee
-        };
-        let decision = self
-            .0
-            .counters
-            .decide(validate(charges).ok()?, mode)
-            .await
-            .ok()?;
-        if decision.is_allowed() {
-            return None;
-        }
-        self.report(charges, &decision, caller);
-        Some(decision)
-    }
-
-    pub async fn refund_and_peek(
-        &self,
-        receipt: Receipt,
-    ) -> Result<Vec<(Limit, LimitStatus, Timestamp)>, Error> {
-        self.give_back(&receipt, true).await
-    }
-
-    fn report(&self, charges: &[Charge<'_>], decision: &Decision, caller: Option<&dyn Attributes>) {
-        if decision.evicted() > 0 {
-            self.0
-                .observers
-                .observe(&Event::new(EventKind::Evicted, None, None));
-        }
-        for (charge, status) in charges.iter().zip(decision.limits()) {
-            let kind = match status.verdict() {
-                Verdict::Allowed if decision.is_allowed() => EventKind::Allowed,
-                Verdict::Denied | Verdict::NeverFits if status.is_shadow() => {
-                    EventKind::ShadowDenied
-                }
-                Verdict::Denied | Verdict::NeverFits => EventKind::Denied,
-                _ => continue,
-            };
-            self.0
-                .observers
-                .observe(&Event::new(kind, Some(charge.limit.name()), caller).with_status(status));
-        }
+        self.0.refund(&receipt).await
     }
 }
 
@@ -373,29 +166,4 @@ impl fmt::Debug for Limiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Limiter").finish_non_exhaustive()
     }
-}
-
-fn validate<'c, 'a>(charges: &'c [Charge<'a>]) -> Result<&'c [Charge<'a>], Error> {
-    if charges.len() > MAX_LIMITS {
-        return Err(Error::invalid(format!(
-            "a check takes at most {MAX_LIMITS} limits, not {}",
-            charges.len()
-        )));
-    }
-    for (index, charge) in charges.iter().enumerate() {
-        let name = charge.limit.name();
-        if charge.subject_bytes() > MAX_SUBJECT_BYTES {
-            return Err(Error::invalid(format!(
-                "the subject of limit {name:?} is above {MAX_SUBJECT_BYTES} bytes"
-            )));
-        }
-        if charges[..index].iter().any(|other| {
-            other.limit.name() == name && other.subject.parts() == charge.subject.parts()
-        }) {
-            return Err(Error::invalid(format!(
-                "one check charges a subject of {name:?} twice: add the costs instead"
-            )));
-        }
-    }
-    Ok(charges)
 }

@@ -159,6 +159,7 @@ impl<'a> Event<'a> {
 /// Not part of the API.
 #[doc(hidden)]
 impl<'a> Event<'a> {
+    #[inline]
     pub fn new(
         kind: EventKind,
         rule: Option<&'a str>,
@@ -241,8 +242,11 @@ impl Observers {
 }
 
 impl Observer for Observers {
+    #[inline]
     fn observe(&self, event: &Event<'_>) {
-        self.0.iter().for_each(|observer| observer.observe(event));
+        for observer in &self.0 {
+            observer.observe(event);
+        }
     }
 }
 

@@ -5,24 +5,26 @@ use smallvec::SmallVec;
 use crate::codec::{corrupt, decode, encode};
 use crate::key::idempotency::{Cells, KeyAction};
 use crate::key::record::{Phase, Record};
-use crate::limit::check::{CounterCharge, check};
+use crate::limit::action::CounterAction;
+use crate::limit::charge::CounterCharge;
 use crate::limit::counter::Counter;
-use crate::name::{Digest, digest};
-use crate::op::{CounterAction, Op, Reply, Request};
-use crate::{CellKey, Decision, Outcome, StoreError, StoreErrorKind, Timestamp};
+use crate::reply::Reply;
+use crate::{CellKey, Outcome, StoreError, StoreErrorKind, Timestamp};
 
-/// An [`Op`] that knows its cells. It borrows nothing, so it can be queued or sent to another thread.
+/// An [`Op`](crate::Op) that knows its cells. It borrows nothing, so it can be queued or sent to another thread.
 #[derive(Clone, Debug)]
 pub struct BoundOp {
-    keys: SmallVec<[CellKey; 2]>,
-    work: Work,
-    groups: SmallVec<[u16; 4]>,
+    pub(crate) keys: SmallVec<[CellKey; 2]>,
+    pub(crate) work: Work,
+    pub(crate) groups: SmallVec<[u16; 4]>,
 }
 
+/// What a [`BoundOp`] does to its cells.
 #[derive(Clone, Debug)]
-#[doc(hidden)]
 pub enum Work {
+    /// There is one cell for each charge.
     Counters(SmallVec<[CounterCharge; 1]>, CounterAction),
+    /// The cells are the key's record and, for some actions, its lease.
     Key(KeyAction),
 }
 
@@ -76,68 +78,6 @@ impl BoundOp {
         }
     }
 
-    /// Notes which of `op`'s cells must be on one node of a cluster: a tenant's counters, or a key's two cells.
-    #[doc(hidden)]
-    pub fn grouped(self, op: &Op<'_>) -> Self {
-        let mut groups = SmallVec::new();
-        match op.request() {
-            Request::Counters(named, _) => {
-                for named in named.chunk_by(|one, next| one.subject.first() == next.subject.first())
-                {
-                    let group = group_of(named[0].subject.first().copied());
-                    groups.extend(named.iter().map(|_| group));
-                }
-            }
-            Request::Key(name, _) => groups.resize(self.keys.len(), first_two_bytes(name)),
-        }
-        Self { groups, ..self }
-    }
-
-    /// One for each key, after [`grouped`](Self::grouped).
-    #[doc(hidden)]
-    pub fn groups(&self) -> &[u16] {
-        &self.groups
-    }
-
-    #[doc(hidden)]
-    pub fn work(&self) -> &Work {
-        &self.work
-    }
-
-    /// `action` on the counters at `places` of a [grouped](Self::grouped) operation.
-    #[doc(hidden)]
-    pub fn part(&self, places: &[usize], action: CounterAction) -> Self {
-        let Work::Counters(charges, _) = &self.work else {
-            return self.clone();
-        };
-        let charges = places.iter().map(|place| charges[*place]).collect();
-        Self {
-            keys: places.iter().map(|place| self.keys[*place]).collect(),
-            groups: places.iter().map(|place| self.groups[*place]).collect(),
-            work: Work::Counters(charges, action),
-        }
-    }
-
-    /// The size of the result that it stores.
-    #[doc(hidden)]
-    pub fn result_bytes(&self) -> usize {
-        match &self.work {
-            Work::Key(KeyAction::Complete { result, .. } | KeyAction::Resolve { result, .. }) => {
-                result.as_deref().map_or(0, <[u8]>::len)
-            }
-            _ => 0,
-        }
-    }
-
-    /// Whether it may be sent again when its reply is lost. A check that runs twice only overcharges.
-    #[doc(hidden)]
-    pub fn is_repeatable(&self) -> bool {
-        !matches!(
-            self.work,
-            Work::Counters(_, CounterAction::Refund(_) | CounterAction::Reset)
-        )
-    }
-
     /// The cells to lock and load. They are distinct and unsorted: sort them first if locks can deadlock.
     pub fn keys(&self) -> &[CellKey] {
         &self.keys
@@ -177,20 +117,20 @@ impl BoundOp {
         now: Timestamp,
         writes: &mut Vec<Write>,
     ) -> Result<Reply, StoreError> {
+        let is_reset = matches!(action, CounterAction::Reset);
         let mut counters = SmallVec::<[Option<Counter>; 4]>::new();
         for key in &self.keys {
             let counter = load(key).map(decode_counter).transpose();
-            counters.push(discard_corrupt(
-                counter,
-                matches!(action, CounterAction::Reset),
-                *key,
-                writes,
-            )?);
+            counters.push(discard_corrupt(counter, is_reset, *key, writes)?);
         }
-        let (reply, changed) = action.apply(charges, &mut counters, now);
-        for ((key, counter), changed) in self.keys.iter().zip(&counters).zip(changed) {
-            if let (Some(counter), true) = (counter, changed) {
-                writes.push(Write::put(*key, counter, counter.expires_at().0));
+
+        let reply = action.apply(charges, &mut counters[..], now);
+
+        for (key, counter) in self.keys.iter().zip(counters) {
+            let Some(counter) = counter else { continue };
+            let write = Write::put(*key, &counter, counter.expires_at().0);
+            if write.value() != load(key) {
+                writes.push(write);
             }
         }
         Ok(reply)
@@ -204,7 +144,8 @@ impl BoundOp {
         writes: &mut Vec<Write>,
     ) -> Result<Reply, StoreError> {
         let forgetting = matches!(action, KeyAction::Forget);
-        let (record_key, lease_key) = (self.keys[0], self.keys.get(1).copied());
+        let record_key = self.keys[0];
+        let lease_key = self.keys.get(1).copied();
         let record = load(&record_key).map(decode_record).transpose();
         let record = discard_corrupt(record, forgetting, record_key, &mut Vec::new())?;
         let lease = match lease_key {
@@ -227,71 +168,13 @@ impl BoundOp {
     }
 }
 
-#[doc(hidden)]
-impl AsRef<Self> for BoundOp {
-    fn as_ref(&self) -> &Self {
-        self
-    }
-}
-
-/// The group of the counters whose subjects begin with `tenant`, or of those that count everyone together.
-#[doc(hidden)]
-pub fn group_of(tenant: Option<&str>) -> u16 {
-    first_two_bytes(&digest("group", tenant.map(str::as_bytes)))
-}
-
-fn first_two_bytes(digest: &Digest) -> u16 {
-    u16::from_be_bytes([digest[0], digest[1]])
-}
-
-impl CounterAction {
-    /// Applies the action to decoded counters, and says which of them need saving.
-    pub fn apply(
-        &self,
-        charges: &[CounterCharge],
-        counters: &mut [Option<Counter>],
-        now: Timestamp,
-    ) -> (Reply, SmallVec<[bool; 16]>) {
-        let (valid, spend, as_of) = match self {
-            Self::Check { valid } => (valid, true, now),
-            Self::Peek { valid, as_of } => (valid, false, now.max(*as_of)),
-            Self::Reset => {
-                return (
-                    Reply::Adjusted,
-                    counters
-                        .iter_mut()
-                        .map(|it| Counter::reset(it, now))
-                        .collect(),
-                );
-            }
-            Self::Refund(stamps) => {
-                let refunds = counters.iter_mut().zip(stamps).zip(charges);
-                let changed = refunds.map(|((counter, stamp), charge)| {
-                    Counter::refund(counter, *stamp, charge.cost, now)
-                });
-                return (Reply::Adjusted, changed.collect());
-            }
-        };
-        if !valid.contains(as_of) {
-            return (Reply::Outside(as_of), SmallVec::new());
-        }
-        let mut changed = SmallVec::<[bool; 16]>::new();
-        for (counter, charge) in counters.iter_mut().zip(charges) {
-            changed.push(Counter::heal(counter, charge.rate, now));
-        }
-        let mut decision = Decision::empty();
-        check(charges, counters, spend, as_of, &mut decision);
-        for (changed, limit) in changed.iter_mut().zip(decision.limits()) {
-            *changed |= limit.stamp().is_some();
-        }
-        (Reply::Decided(decision), changed)
-    }
-}
-
 fn decode_counter(bytes: &[u8]) -> Result<Counter, StoreError> {
-    Some(decode(bytes)?)
-        .filter(Counter::is_valid)
-        .ok_or_else(corrupt)
+    let counter: Counter = decode(bytes)?;
+    if counter.is_valid() {
+        Ok(counter)
+    } else {
+        Err(corrupt())
+    }
 }
 
 fn decode_record(bytes: &[u8]) -> Result<Record, StoreError> {

@@ -15,10 +15,10 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub struct StoreError {
     kind: StoreErrorKind,
-    may_have_written: bool,
-    is_confirmed: bool,
+    pub(crate) may_have_written: bool,
+    pub(crate) is_confirmed: bool,
     /// A bit for each limit of the operation that the error does not concern.
-    spared: u16,
+    pub(crate) spared: u16,
     message: Arc<str>,
     source: Option<Arc<dyn Error + Send + Sync>>,
 }
@@ -108,41 +108,5 @@ impl StoreError {
     /// Whether the operation may have taken effect all the same.
     pub fn may_have_written(&self) -> bool {
         self.may_have_written
-    }
-}
-
-/// For the stores that watch their own nodes. Not part of the API.
-#[doc(hidden)]
-impl StoreError {
-    /// Says that a probe has confirmed this outage of one node, so that no breaker in front of the store opens for all.
-    #[must_use]
-    pub fn confirmed(mut self) -> Self {
-        self.is_confirmed = true;
-        self
-    }
-
-    pub fn is_confirmed(&self) -> bool {
-        self.is_confirmed
-    }
-
-    /// Says that only the limits at these places in the operation are cut off, and that the others were not charged.
-    #[must_use]
-    pub fn only_for(mut self, places: impl IntoIterator<Item = usize>) -> Self {
-        self.spared = u16::MAX;
-        for place in places {
-            self.spared &= !(1 << place);
-        }
-        self
-    }
-
-    pub fn spares(&self, place: usize) -> bool {
-        self.spared >> place & 1 == 1
-    }
-
-    /// Keeps what an `earlier` try at the same operation may have written.
-    #[must_use]
-    pub fn after(mut self, earlier: &Self) -> Self {
-        self.may_have_written |= earlier.may_have_written;
-        self
     }
 }

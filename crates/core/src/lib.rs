@@ -35,6 +35,7 @@ mod key;
 mod limit;
 mod name;
 mod op;
+mod reply;
 mod store;
 mod timestamp;
 
@@ -43,23 +44,13 @@ pub use bound_op::{BoundOp, Write};
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use error::{StoreError, StoreErrorKind};
 pub use key::record::KeyState;
-pub use limit::decision::{Decision, LimitStatus, Verdict};
+pub use limit::decision::Decision;
+pub use limit::status::{LimitStatus, Verdict};
 pub use name::{CellKey, Namespace, Subject};
-pub use op::{Op, Outcome};
+pub use op::Op;
+pub use reply::Outcome;
 pub use store::Store;
 pub use timestamp::Timestamp;
 
-/// What Catraca's own crates share. It is not part of the API, and changes in any release.
 #[doc(hidden)]
-pub mod __private {
-    pub use crate::bound_op::{Work, group_of};
-    pub use crate::codec::{MAX_RESULT_BYTES, corrupt, decode, encode};
-    pub use crate::key::idempotency::{ClaimReply, KeyAction, OwnerToken, Settled};
-    pub use crate::limit::check::{CounterCharge, Span, check, check_one, just_charged};
-    pub use crate::limit::counter::{Counter, Stamp};
-    pub use crate::limit::level::Level;
-    pub use crate::limit::rate::{MAX_DEBT_NANOS, MAX_LIMIT, MAX_PERIOD, Rate};
-    pub use crate::name::{Digest, RuleName, digest};
-    pub use crate::op::{CounterAction, NamedCharge, Reply, Request};
-    pub use crate::timestamp::micros;
-}
+pub mod __private;

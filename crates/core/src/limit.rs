@@ -1,5 +1,7 @@
 //! Limits: the three algorithms, the counter that holds any of them, and the check of several at once.
 
+pub(crate) mod action;
+pub(crate) mod charge;
 pub(crate) mod check;
 pub(crate) mod counter;
 pub(crate) mod decision;
@@ -9,4 +11,5 @@ pub(crate) mod hits;
 pub(crate) mod level;
 pub(crate) mod rate;
 pub(crate) mod sliding_window;
+pub(crate) mod status;
 pub(crate) mod statuses;

@@ -128,13 +128,15 @@ impl fmt::Debug for CellKey {
 
 /// A limit's name, with a short digest of it for tables in memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[doc(hidden)]
 pub struct RuleName {
-    pub text: Box<str>,
+    /// The digest.
     pub id: u64,
+    /// The name.
+    pub text: Box<str>,
 }
 
 impl RuleName {
+    /// Digests `text`.
     pub fn new(text: &str) -> Self {
         let digest = digest("rule", [text.as_bytes()]);
         Self {
@@ -144,11 +146,10 @@ impl RuleName {
     }
 }
 
-#[doc(hidden)]
+/// A BLAKE3 hash.
 pub type Digest = [u8; 32];
 
 /// BLAKE3 of `kind` and the parts, each after its length as four little-endian bytes.
-#[doc(hidden)]
 pub fn digest<'a>(kind: &'a str, parts: impl IntoIterator<Item = &'a [u8]>) -> Digest {
     let mut hasher = blake3::Hasher::new();
     for part in std::iter::once(kind.as_bytes()).chain(parts) {

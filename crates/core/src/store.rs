@@ -2,9 +2,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::limit::check::Span;
-use crate::op::NamedCharge;
-use crate::{Clock, Decision, LimitStatus, Op, Outcome, StoreError, Timestamp};
+use crate::limit::charge::{NamedCharge, Span};
+use crate::{Clock, Decision, Op, Outcome, StoreError};
 
 /// Runs one operation atomically. The [front page](crate) has a whole store, and `catraca-conformance` tests one.
 #[async_trait]
@@ -29,18 +28,7 @@ pub trait Store: Send + Sync + 'static {
 
     /// Decides a check without I/O, or returns `None` having changed nothing. Not part of the API.
     #[doc(hidden)]
-    fn check_now(&self, _asks: &[NamedCharge<'_>], _valid: Span) -> Option<Decision> {
-        None
-    }
-
-    /// The same for the commonest check, of one limit under a rate that always holds. It returns the store's time.
-    #[doc(hidden)]
-    #[inline]
-    fn check_one_now(
-        &self,
-        _ask: &NamedCharge<'_>,
-        _status: &mut LimitStatus,
-    ) -> Option<Timestamp> {
+    fn check_now(&self, _charges: &[NamedCharge<'_>], _valid: Span) -> Option<Decision> {
         None
     }
 }
@@ -59,12 +47,8 @@ impl<S: Store + ?Sized> Store for Arc<S> {
         S::keeps_deadlines(self)
     }
 
-    fn check_now(&self, asks: &[NamedCharge<'_>], valid: Span) -> Option<Decision> {
-        S::check_now(self, asks, valid)
-    }
-
     #[inline]
-    fn check_one_now(&self, ask: &NamedCharge<'_>, status: &mut LimitStatus) -> Option<Timestamp> {
-        S::check_one_now(self, ask, status)
+    fn check_now(&self, charges: &[NamedCharge<'_>], valid: Span) -> Option<Decision> {
+        S::check_now(self, charges, valid)
     }
 }

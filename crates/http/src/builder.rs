@@ -199,7 +199,7 @@ impl<F> GateBuilder<F> {
         let limiter = limiter.build().map_err(PolicyError::new)?;
         let shared = Shared {
             rules: ArcSwap::from_pointee(self.hooks.rules(&self.policy)?),
-            answers_at_once: limiter.check_now(&[], None).is_some(),
+
             limiter,
             idempotency: idempotency.build().map_err(PolicyError::new)?,
             observers: self.observers,

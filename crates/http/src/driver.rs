@@ -152,7 +152,10 @@ impl<F: Framework> Visit<F> {
     /// Takes the steps that need no waiting, and returns the first that does.
     fn advance(&mut self, mut step: Step, request: &mut F::Request) -> Result<Step, Refusal> {
         while match step {
-            Step::Limits(stage) => self.stage_now(stage, request)?,
+            Step::Limits(stage) => {
+                self.plan.limits(&self.rules, stage).next().is_none()
+                    && (stage != Stage::Caller || self.plan.caps(&self.rules).next().is_none())
+            }
             Step::Identify => self.identify_now(request)?,
             Step::Key => self.plan.keys(&self.rules).next().is_none(),
             Step::Handler => false,

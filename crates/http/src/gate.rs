@@ -22,8 +22,7 @@ pub struct Gate<F>(pub(crate) Arc<Shared>, pub(crate) PhantomData<fn() -> F>);
 pub(crate) struct Shared {
     pub rules: ArcSwap<Rules>,
     pub limiter: Limiter,
-    /// The limits' store needs no I/O.
-    pub answers_at_once: bool,
+
     pub idempotency: Idempotency,
     pub observers: Observers,
     pub budget: Budget,

@@ -45,11 +45,9 @@ impl StoreClock {
 
     /// Follows the wall clock after drift, a correction or a suspend.
     pub fn follow_wall(&self) {
-        let (before, wall, after) = (
-            self.elapsed(),
-            SystemClock.now().as_unix_micros(),
-            self.elapsed(),
-        );
+        let before = self.elapsed();
+        let wall = SystemClock.now().as_unix_micros();
+        let after = self.elapsed();
         let start = wall.wrapping_sub(after);
         let interrupted = after.abs_diff(before) > 1000;
         if !interrupted && start.abs_diff(self.start_on_wall.load(Relaxed)) > MAX_DRIFT_MICROS {

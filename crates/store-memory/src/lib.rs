@@ -19,6 +19,7 @@ mod clock;
 mod counters;
 mod key;
 mod lock;
+mod locked;
 mod records;
 mod room;
 mod shard;

@@ -54,9 +54,9 @@ impl Records {
         clock: &StoreClock,
     ) -> Result<Outcome, StoreError> {
         if !self.bytes.has_room(scope) {
-            self.shards
-                .iter()
-                .for_each(|shard| _ = self.sweep_step(shard, clock));
+            for shard in &self.shards {
+                self.sweep_step(shard, clock);
+            }
         }
         let mut shard = self.shards[usize::from(name[0]) % self.shards.len()].lock();
         let (outcome, writes) = op.apply(
@@ -104,7 +104,8 @@ impl Records {
 
     /// Returns whether more may have expired.
     fn sweep_step(&self, shard: &Mutex<Shard>, clock: &StoreClock) -> bool {
-        let (mut shard, now) = (shard.lock(), clock.now());
+        let mut shard = shard.lock();
+        let now = clock.now();
         for _ in 0..SWEEP_STEP {
             match shard.by_expiry.first() {
                 Some(&(expires_at, key)) if expires_at <= now => self.remove(&mut shard, key),

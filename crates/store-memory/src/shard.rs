@@ -1,19 +1,17 @@
 //! One lock's share of the counters: a dense array, which is quick to sweep and can shrink, under a table of indexes.
 
-use std::hint::black_box;
-
 use catraca::Timestamp;
 use catraca_core::__private::Counter;
 use hashbrown::HashTable;
 
-use crate::key::{CounterKey, Keys};
+use crate::key::CounterKey;
 use crate::room::Room;
 
-#[derive(Debug, Default)]
 pub(crate) struct Shard {
     /// Two bytes for each entry, so that the indexes of a million keys stay in the cache.
     index: HashTable<u16>,
     entries: Vec<Entry>,
+    cap: usize,
     sweep_cursor: usize,
     pub room: Room,
 }
@@ -36,73 +34,93 @@ impl Entry {
 }
 
 impl Shard {
+    pub fn new(cap: usize) -> Self {
+        Self {
+            index: HashTable::new(),
+            entries: Vec::new(),
+            cap,
+            sweep_cursor: 0,
+            room: Room::default(),
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.entries.len()
     }
 
-    #[inline(always)]
-    pub fn get(&mut self, hash: u64, key: &CounterKey) -> Option<&mut Option<Counter>> {
-        // A search reads a tag, then an index, then an entry. This fetches the index's line while the tag's is on its way.
-        black_box(
-            self.index
-                .get_bucket(hash as usize & (self.index.num_buckets() - 1))
-                .copied(),
-        );
-        let place = *self
-            .index
-            .find(hash, |place| self.entries[*place as usize].key == *key)?;
-        Some(&mut self.entries[place as usize].counter)
+    /// The place of the key's entry, which holds until an entry is removed.
+    #[inline]
+    pub fn find(&self, key: &CounterKey) -> Option<usize> {
+        let is_it = |place: &u16| self.entries[usize::from(*place)].key == *key;
+        self.index.find(key.hash, is_it).copied().map(usize::from)
     }
 
-    pub fn insert(&mut self, keys: &Keys, key: CounterKey, counter: Option<Counter>, cap: usize) {
+    #[inline]
+    pub fn counter(&self, place: usize) -> &Option<Counter> {
+        &self.entries[place].counter
+    }
+
+    #[inline]
+    pub fn counter_mut(&mut self, place: usize) -> &mut Option<Counter> {
+        &mut self.entries[place].counter
+    }
+
+    /// Whether `rule` may have one of `wanted` new counters.
+    pub fn has_room(&self, rule: u64, wanted: usize) -> bool {
+        self.room.missing(rule, wanted, self.cap) == 0
+    }
+
+    pub fn insert(&mut self, key: CounterKey, counter: Counter) {
         let place = self.entries.len();
         if place == self.entries.capacity() {
             // Doubling would leave up to half of the largest allocation unused.
-            self.entries
-                .reserve_exact((place / 4).max(4).min(cap.saturating_sub(place)));
+            let growth = (place / 4).max(4).min(self.cap.saturating_sub(place));
+            self.entries.reserve_exact(growth);
         }
         self.room.add(key.rule);
-        self.entries.push(Entry { key, counter });
-        self.index
-            .insert_unique(keys.hash(&key), place as u16, |place| {
-                keys.hash(&self.entries[*place as usize].key)
-            });
+        self.entries.push(Entry {
+            key,
+            counter: Some(counter),
+        });
+        let hash_at = |place: &u16| self.entries[usize::from(*place)].key.hash;
+        self.index.insert_unique(key.hash, place as u16, hash_at);
     }
 
     /// Puts the last entry in the gap.
-    fn remove(&mut self, keys: &Keys, place: usize) {
-        let removed = self.entries.swap_remove(place);
+    fn remove(&mut self, place: usize) {
+        let removed = self.entries.swap_remove(place).key;
+        self.room.remove(removed.rule);
         if let Ok(slot) = self
             .index
-            .find_entry(keys.hash(&removed.key), |other| *other as usize == place)
+            .find_entry(removed.hash, |it| usize::from(*it) == place)
         {
             slot.remove();
         }
+
         let last = self.entries.len();
         if let Some(moved) = self.entries.get(place)
             && let Some(slot) = self
                 .index
-                .find_mut(keys.hash(&moved.key), |other| *other as usize == last)
+                .find_mut(moved.key.hash, |it| usize::from(*it) == last)
         {
             *slot = place as u16;
         }
-        self.room.remove(removed.key.rule);
     }
 
     /// Makes room for `rule` to have one of `wanted` new counters. It drops the expired ones and then the least spent,
     /// and some more so that the search is rare, but none in `spared`. Returns how many live counters it dropped.
     pub fn make_room(
         &mut self,
-        keys: &Keys,
-        (rule, wanted): (u64, usize),
+        rule: u64,
+        wanted: usize,
         spared: &[CounterKey],
-        cap: usize,
         now: Timestamp,
     ) -> u32 {
-        let needed = self.room.missing(rule, wanted, cap);
+        let needed = self.room.missing(rule, wanted, self.cap);
         if needed == 0 || !self.room.is_worth_searching(rule, now) {
             return 0;
         }
+
         let mut dropped = Vec::new();
         let mut live = Vec::new();
         for (place, entry) in self.entries.iter().enumerate() {
@@ -111,7 +129,7 @@ impl Shard {
             }
             if entry.is_expired(now) {
                 dropped.push(place);
-            } else if self.room.may_evict(rule, entry.key.rule, cap)
+            } else if self.room.may_evict(rule, entry.key.rule, self.cap)
                 && let Some(counter) = &entry.counter
                 && let Some(share) = counter.share_below_half(now)
             {
@@ -133,13 +151,13 @@ impl Shard {
         dropped.extend(live[..evicted].iter().map(|(_, place)| place));
         dropped.sort_unstable();
         for place in dropped.into_iter().rev() {
-            self.remove(keys, place);
+            self.remove(place);
         }
         evicted as u32
     }
 
     /// Looks at the next `steps` entries, and returns how many had expired.
-    pub fn sweep(&mut self, keys: &Keys, steps: usize, now: Timestamp) -> usize {
+    pub fn sweep(&mut self, steps: usize, now: Timestamp) -> usize {
         let before = self.len();
         for _ in 0..steps.min(before) {
             // Downwards, so that an entry that fills a gap has been looked at already.
@@ -149,13 +167,13 @@ impl Shard {
                 .checked_sub(1)
                 .unwrap_or(self.len() - 1);
             if self.entries[self.sweep_cursor].is_expired(now) {
-                self.remove(keys, self.sweep_cursor);
+                self.remove(self.sweep_cursor);
             }
         }
         if self.len() < self.entries.capacity() / 4 || self.entries.is_empty() {
             self.entries.shrink_to_fit();
             self.index
-                .shrink_to_fit(|place| keys.hash(&self.entries[*place as usize].key));
+                .shrink_to_fit(|place| self.entries[usize::from(*place)].key.hash);
         }
         before - self.len()
     }

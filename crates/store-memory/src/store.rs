@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use catraca::{Clock, Decision, LimitStatus, Store, StoreError, Timestamp};
+use catraca::{Clock, Decision, Store, StoreError};
 use catraca_core::__private::{CounterAction, NamedCharge, Reply, Request, Span};
 use catraca_core::{Namespace, Op, Outcome, async_trait};
 
@@ -56,10 +56,8 @@ impl MemoryStore {
             records: Records::new(settings.max_record_bytes),
             _alive: alive,
         });
-        let (weak, pause) = (
-            Arc::downgrade(&tables),
-            settings.sweep_every.max(Duration::from_millis(1)),
-        );
+        let weak = Arc::downgrade(&tables);
+        let pause = settings.sweep_every.max(Duration::from_millis(1));
         // Without the thread the store still keeps to its caps, by dropping what has expired when it is full.
         let _ = std::thread::Builder::new()
             .name("catraca-sweep".into())
@@ -79,18 +77,20 @@ impl MemoryStore {
 #[async_trait]
 impl Store for MemoryStore {
     async fn execute(&self, op: &Op<'_>) -> Result<Outcome, StoreError> {
+        let Tables {
+            clock,
+            counters,
+            records,
+            ..
+        } = &*self.0;
         match op.request() {
-            Request::Counters(asks, action) => self
-                .0
-                .counters
-                .apply(asks, action, &self.0.clock)
-                .map(Outcome),
-            Request::Key(name, _) => self.0.records.apply(
-                name,
-                op.scope(),
-                &op.bind(&Namespace::default()),
-                &self.0.clock,
-            ),
+            Request::Counters(charges, action) => {
+                counters.apply(charges, action, clock).map(Outcome)
+            }
+            Request::Key(name, _) => {
+                let bound = op.bind(&Namespace::default());
+                records.apply(name, op.scope(), &bound, clock)
+            }
         }
     }
 
@@ -98,19 +98,13 @@ impl Store for MemoryStore {
         self.0.clock.injected.clone()
     }
 
-    fn check_now(&self, asks: &[NamedCharge<'_>], valid: Span) -> Option<Decision> {
-        match self
-            .0
-            .counters
-            .apply(asks, &CounterAction::Check { valid }, &self.0.clock)
-        {
+    #[inline]
+    fn check_now(&self, charges: &[NamedCharge<'_>], valid: Span) -> Option<Decision> {
+        let check = CounterAction::Check { valid };
+        match self.0.counters.apply(charges, &check, &self.0.clock) {
             Ok(Reply::Decided(decision)) => Some(decision),
             _ => None,
         }
-    }
-
-    fn check_one_now(&self, ask: &NamedCharge<'_>, status: &mut LimitStatus) -> Option<Timestamp> {
-        self.0.counters.check_one(ask, &self.0.clock, status)
     }
 }
 

@@ -4,7 +4,8 @@ use bytes::Buf;
 use catraca::__node::Answer;
 use catraca::{Decision, KeyState, LimitStatus, StoreError, StoreErrorKind, Timestamp, Verdict};
 use catraca_core::__private::{
-    ClaimReply, CounterCharge, Level, Reply, Settled, Stamp, Work, corrupt, decode, just_charged,
+    ClaimReply, Counter, CounterCharge, Level, Reply, Settled, Stamp, Work, corrupt, decode,
+    just_charged,
 };
 use catraca_core::{BoundOp, Outcome};
 use smallvec::SmallVec;
@@ -106,7 +107,9 @@ fn read_paced(charges: &[CounterCharge], body: &[u8]) -> Option<Decision> {
     }
     let mut limits = SmallVec::<[_; 4]>::new();
     for (cell, charge) in body.chunks(GCRA_CELL_BYTES).zip(charges) {
-        limits.push(just_charged(charge, decode(cell).ok()?));
+        let counter: Counter = decode(cell).ok()?;
+        let now = Timestamp::from_unix_micros(counter.stamp().at);
+        limits.push(just_charged(charge, &counter, now));
     }
     let now = Timestamp::from_unix_micros(limits.first()?.stamp()?.at);
     Some(Decision::of(now, limits))

@@ -80,10 +80,10 @@ impl LimiterBuilder {
 
     pub(super) fn finish(self) -> Limiter {
         Limiter(Arc::new(Inner {
-            counters: Counters::new(self.store, self.deadline, self.cache_denials, false),
+            counters: Counters::new(self.store, self.deadline, self.cache_denials),
             fallback: self
                 .fallback
-                .map(|store| Counters::new(store, self.deadline, false, true)),
+                .map(|store| Counters::fallback(store, self.deadline)),
             observers: self.observers,
         }))
     }

@@ -1,92 +1,137 @@
-//! The future of a check. An `async fn` cannot be forced inline, and copying the charge into its state and the decision
-//! out again would cost as much as a check on the memory store does.
+//! The one way through a check: a synchronous attempt and, where that decides nothing, an asynchronous continuation.
 
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::Context;
 
-use crate::{Charge, Decision, Error, Limiter};
+use futures_util::FutureExt;
+use futures_util::future::{self, Either};
 
-pub(super) struct Check<'l, C, M, F> {
-    limiter: &'l Limiter,
-    /// The charges, and what makes the future that asks a store with I/O.
-    unasked: Option<(C, M)>,
-    later: Option<Pin<Box<F>>>,
-}
+use super::counters::Mode;
+use super::{Inner, Limiter};
+use crate::observer::Attributes;
+use crate::{Charge, Decision, Error, Event, EventKind, Observer, Verdict};
 
-/// Nothing is pinned in place.
-impl<C, M, F> Unpin for Check<'_, C, M, F> {}
+/// The most limits in one check.
+pub const MAX_LIMITS: usize = 16;
+/// The most bytes in all parts of a subject.
+pub const MAX_SUBJECT_BYTES: usize = 8192;
 
-/// The compiler's own would hold all of `F`'s, and be too large to inline.
-impl<C, M, F> Drop for Check<'_, C, M, F> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        #[cold]
-        #[inline(never)]
-        fn discard<F>(_later: Pin<Box<F>>) {}
-        if let Some(later) = self.later.take() {
-            discard(later);
+#[doc(hidden)]
+impl Limiter {
+    /// A check whose events name `caller`. It is no `async fn`, because programs rely on its future being `Unpin`.
+    #[inline]
+    pub fn check_for<'a>(
+        &self,
+        charges: impl AsRef<[Charge<'a>]>,
+        caller: Option<&dyn Attributes>,
+    ) -> impl Future<Output = Result<Decision, Error>> {
+        let limiter = &*self.0;
+        let start = move |_: &mut Context<'_>| match limiter.attempt(charges.as_ref(), caller) {
+            Some(decision) => Either::Left(future::ready(Ok(decision))),
+            None => Either::Right(Box::pin(async move {
+                limiter.continuation(charges.as_ref(), caller).await
+            })),
+        };
+        future::lazy(start).flatten()
+    }
+
+    /// The refusal that a check would get now, if the store can tell. It spends nothing.
+    pub async fn foresee_refusal(
+        &self,
+        charges: &[Charge<'_>],
+        caller: Option<&dyn Attributes>,
+    ) -> Option<Decision> {
+        let charges = validate(charges).ok()?;
+        let decision = self.0.counters.decide(charges, Mode::Foresee).await.ok()?;
+        if decision.is_allowed() {
+            return None;
         }
+        self.0.report(charges, &decision, caller);
+        Some(decision)
     }
 }
 
-impl<'l, 'a, C, M, F> Check<'l, C, M, F>
-where
-    C: AsRef<[Charge<'a>]>,
-    M: FnOnce(&'l Limiter, C) -> F,
-    F: Future<Output = Result<Decision, Error>>,
-{
-    #[inline(always)]
-    pub fn new(limiter: &'l Limiter, charges: C, later: M) -> Self {
-        Self {
-            limiter,
-            unasked: Some((charges, later)),
-            later: None,
-        }
+impl Inner {
+    /// Asks the store before any timer, breaker or cache. `None` means that nothing was done.
+    fn attempt(&self, charges: &[Charge<'_>], caller: Option<&dyn Attributes>) -> Option<Decision> {
+        validate(charges).ok()?;
+        let decision = self.counters.check_now(charges)?;
+        self.report(charges, &decision, caller);
+        Some(decision)
     }
 
-    /// Writing to `out` in place of returning a decision lets the caller keep its own in registers.
-    #[cold]
-    #[inline(never)]
-    fn poll_into(
-        &mut self,
-        out: &mut Decision,
-        context: &mut Context<'_>,
-    ) -> Poll<Result<(), Error>> {
-        if let Some((charges, later)) = self.unasked.take() {
-            if let Some(decision) = self.limiter.check_and_report_now(charges.as_ref(), None) {
-                *out = decision;
-                return Poll::Ready(Ok(()));
-            }
-            self.later = Some(Box::pin(later(self.limiter, charges)));
+    async fn continuation(
+        &self,
+        charges: &[Charge<'_>],
+        caller: Option<&dyn Attributes>,
+    ) -> Result<Decision, Error> {
+        validate(charges)?;
+        let decision = match self.counters.decide(charges, Mode::Spend).await {
+            Ok(decision) => decision,
+            Err(error) => Box::pin(self.decide_around(charges, error, caller)).await?,
+        };
+        self.report(charges, &decision, caller);
+        Ok(decision)
+    }
+
+    #[inline]
+    fn report(&self, charges: &[Charge<'_>], decision: &Decision, caller: Option<&dyn Attributes>) {
+        if self.observers.is_empty() {
+            return;
         }
-        let later = self
-            .later
-            .as_mut()
-            .expect("a check is not polled after it has ended");
-        later
-            .as_mut()
-            .poll(context)
-            .map_ok(|decision| *out = decision)
+        if decision.evicted() > 0 {
+            let event = Event::new(EventKind::Evicted, None, None);
+            self.observers.observe(&event);
+        }
+        for (charge, status) in charges.iter().zip(decision.limits()) {
+            let kind = match status.verdict() {
+                Verdict::Allowed if decision.is_allowed() => EventKind::Allowed,
+                Verdict::Denied | Verdict::NeverFits if status.is_shadow() => {
+                    EventKind::ShadowDenied
+                }
+                Verdict::Denied | Verdict::NeverFits => EventKind::Denied,
+                _ => continue,
+            };
+            let event = Event::new(kind, Some(charge.limit.name()), caller);
+            self.observers.observe(&event.with_status(status));
+        }
     }
 }
 
-impl<'l, 'a, C, M, F> Future for Check<'l, C, M, F>
-where
-    C: AsRef<[Charge<'a>]>,
-    M: FnOnce(&'l Limiter, C) -> F,
-    F: Future<Output = Result<Decision, Error>>,
-{
-    type Output = F::Output;
-
-    #[inline(always)]
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
-        if let Some((charges, _)) = &self.unasked
-            && let Some(decision) = self.limiter.check_unobserved_now(charges.as_ref())
-        {
-            self.unasked = None;
-            return Poll::Ready(Ok(decision));
-        }
-        let mut decision = Decision::empty();
-        self.poll_into(&mut decision, context).map_ok(|()| decision)
+#[inline]
+pub(super) fn validate<'c, 'a>(charges: &'c [Charge<'a>]) -> Result<&'c [Charge<'a>], Error> {
+    if charges.len() > MAX_LIMITS {
+        return Err(too_many(charges.len()));
     }
+    for (place, charge) in charges.iter().enumerate() {
+        if charge.subject_bytes() > MAX_SUBJECT_BYTES {
+            return Err(too_long(charge));
+        }
+        if charges[..place].iter().any(|it| it.shares_counter(charge)) {
+            return Err(charged_twice(charge));
+        }
+    }
+    Ok(charges)
+}
+
+#[cold]
+fn too_many(count: usize) -> Error {
+    Error::invalid(format!(
+        "a check takes at most {MAX_LIMITS} limits, not {count}"
+    ))
+}
+
+#[cold]
+fn too_long(charge: &Charge<'_>) -> Error {
+    let name = charge.limit.name();
+    Error::invalid(format!(
+        "the subject of limit {name:?} is above {MAX_SUBJECT_BYTES} bytes"
+    ))
+}
+
+#[cold]
+fn charged_twice(charge: &Charge<'_>) -> Error {
+    let name = charge.limit.name();
+    Error::invalid(format!(
+        "one check charges a subject of {name:?} twice: add the costs instead"
+    ))
 }

@@ -19,7 +19,7 @@ const VERSIONS: usize = 256;
 
 pub(super) struct Denials {
     secret: [u8; 16],
-    /// Made at the first denial, so that a store that answers without I/O never pays for it.
+    /// Made at the first denial.
     cache: OnceLock<moka::sync::Cache<u128, Denial>>,
     /// Part of each cache key. Resetting, refunding or using up a counter moves its version on, which orphans what was
     /// cached.
@@ -29,7 +29,7 @@ pub(super) struct Denials {
 #[derive(Clone)]
 struct Denial {
     decision: Decision,
-    asked: (Instant, Timestamp),
+    answered: Instant,
 }
 
 impl Denials {
@@ -42,54 +42,55 @@ impl Denials {
         }
     }
 
-    fn counter(&self, ask: &NamedCharge<'_>) -> (u128, &AtomicU64) {
+    fn counter(&self, named: &NamedCharge<'_>) -> (u128, &AtomicU64) {
         let mut hasher = SipHasher13::new_with_key(&self.secret);
-        (ask.rule.id, ask.subject).hash(&mut hasher);
+        (named.rule.id, named.subject).hash(&mut hasher);
         let hash = hasher.finish128().as_u128();
         (hash, &self.versions[hash as usize % VERSIONS])
     }
 
-    pub fn key(&self, asks: &[NamedCharge<'_>]) -> u128 {
+    pub fn key(&self, charges: &[NamedCharge<'_>]) -> u128 {
         let mut hasher = SipHasher13::new_with_key(&self.secret);
-        for ask in asks {
-            let (counter, version) = self.counter(ask);
+        for named in charges {
+            let (counter, version) = self.counter(named);
             hasher.write_u128(counter);
-            (version.load(Relaxed), ask.charge).hash(&mut hasher);
+            (version.load(Relaxed), named.charge).hash(&mut hasher);
         }
         hasher.finish128().as_u128()
     }
 
-    pub fn invalidate(&self, asks: &[NamedCharge<'_>]) {
-        for ask in asks {
-            self.counter(ask).1.fetch_add(1, Relaxed);
+    pub fn invalidate(&self, charges: &[NamedCharge<'_>]) {
+        for named in charges {
+            self.counter(named).1.fetch_add(1, Relaxed);
         }
     }
 
     /// `now` is the injected clock's time, if there is one.
     pub fn get(&self, key: u128, now: Option<Timestamp>) -> Option<Decision> {
-        let Denial { decision, asked } = self.cache.get()?.get(&key)?;
-        let (real_age, wait) = (asked.0.elapsed(), decision.retry_after()?);
-        let age = now.map_or(real_age, |now| now.since(asked.1));
-        let refusing = decision
-            .limits()
-            .iter()
-            .filter(|limit| limit.verdict() == Verdict::Denied);
-        let unchanged = refusing
-            .map(|limit| limit.next_unit_after())
-            .fold(wait, Duration::min);
-        if real_age >= LONGEST
-            || age >= unchanged.min(LONGEST)
-            || now.is_some_and(|now| now < asked.1)
-        {
+        let Denial { decision, answered } = self.cache.get()?.get(&key)?;
+        let real_age = answered.elapsed();
+        let age = match now {
+            Some(now) if now < decision.decided_at() => return None,
+            Some(now) => now.since(decision.decided_at()),
+            None => real_age,
+        };
+
+        // It is true until a unit comes back to a limit that refuses.
+        let mut lifetime = decision.retry_after()?.min(LONGEST);
+        for limit in decision.limits() {
+            if limit.verdict() == Verdict::Denied {
+                lifetime = lifetime.min(limit.next_unit_after());
+            }
+        }
+        if real_age >= LONGEST || age >= lifetime {
             return None;
         }
+
         let aged = decision.limits().iter().map(|limit| {
-            limit.revised(
-                limit.verdict(),
-                limit
-                    .level()
-                    .map_waits(|wait| wait.saturating_sub(micros(age))),
-            )
+            let level = limit
+                .level()
+                .map_waits(|wait| wait.saturating_sub(micros(age)));
+            limit.revised(limit.verdict(), level)
         });
         Some(Decision::of(decision.decided_at() + age, aged))
     }
@@ -101,7 +102,7 @@ impl Denials {
             key,
             Denial {
                 decision: decision.clone(),
-                asked: (Instant::now(), decision.decided_at()),
+                answered: Instant::now(),
             },
         );
     }

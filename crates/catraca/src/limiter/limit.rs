@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use catraca_core::__private::{CounterCharge, NamedCharge, Rate, RuleName, Span};
+use catraca_core::__private::{CounterCharge, MAX_DEBT_NANOS, NamedCharge, Rate, RuleName, Span};
 
 use super::schedule::Schedule;
 use crate::{Error, Quota, Subject, Timestamp};
@@ -47,10 +47,9 @@ impl Limit {
     ///
     /// The quota is out of range, or its settings contradict each other.
     pub fn new(name: &str, quota: Quota) -> Result<Self, Error> {
-        let (name, schedule) = (Arc::new(RuleName::new(name)), quota.schedule()?);
         Ok(Self {
-            name,
-            schedule,
+            name: Arc::new(RuleName::new(name)),
+            schedule: quota.schedule()?,
             change: None,
             shadow: false,
             on_store_failure: OnStoreFailure::Open,
@@ -111,33 +110,43 @@ impl Limit {
         }
     }
 
+    /// The rate that holds at `now`, and the span in which it does.
     #[doc(hidden)]
-    #[inline]
     pub fn rate_at(&self, now: Timestamp) -> (Rate, Span) {
-        self.steady_rate()
-            .map_or_else(|| self.scheduled_rate_at(now), |rate| (rate, Span::ALWAYS))
+        let mut schedule = &self.schedule;
+        let mut valid = Span::ALWAYS;
+        match &self.change {
+            Some((time, _)) if now < *time => valid.until = time.as_unix_micros(),
+            Some((time, later)) => {
+                schedule = later;
+                valid.from = time.as_unix_micros();
+            }
+            None => {}
+        }
+        let (rate, span) = schedule.at(now);
+        (rate, span.intersect(valid))
     }
 
-    fn scheduled_rate_at(&self, now: Timestamp) -> (Rate, Span) {
-        let (schedule, span) = match &self.change {
-            None => return self.schedule.at(now),
-            Some((time, _)) if now < *time => (
-                &self.schedule,
-                Span {
-                    until: time.as_unix_micros(),
-                    ..Span::ALWAYS
-                },
-            ),
-            Some((time, later)) => (
-                later,
-                Span {
-                    from: time.as_unix_micros(),
-                    ..Span::ALWAYS
-                },
-            ),
+    /// This process's part of `rate` on the fallback store.
+    pub(super) fn local_share(&self, mut rate: Rate) -> Rate {
+        let OnStoreFailure::Local { percent } = self.failure_mode() else {
+            return rate;
         };
-        let (rate, valid) = schedule.at(now);
-        (rate, valid.intersect(span))
+        let percent = u64::from(percent.clamp(1, 100));
+        let share = (rate.limit() * percent).div_ceil(100);
+        match &mut rate {
+            Rate::Sliding { limit, .. }
+            | Rate::Fixed { limit, .. }
+            | Rate::Calendar { limit, .. } => {
+                *limit = share;
+            }
+            Rate::Gcra { burst, interval } => {
+                let longest = MAX_DEBT_NANOS / share.max(1);
+                *burst = share;
+                *interval = (*interval * 100).div_ceil(percent).min(longest);
+            }
+        }
+        rate
     }
 
     /// The rate, if it does not depend on the time.
@@ -188,25 +197,27 @@ impl<'a> Charge<'a> {
     }
 
     #[inline]
-    pub(super) fn ask(&self, rate: Rate) -> NamedCharge<'_> {
-        let demand = CounterCharge {
-            rate,
-            cost: self.cost,
-            shadow: self.limit.shadow,
-        };
+    pub(super) fn named(&self, rate: Rate) -> NamedCharge<'_> {
         NamedCharge {
             rule: &self.limit.name,
             subject: self.subject.parts(),
-            charge: demand,
+            charge: CounterCharge {
+                rate,
+                cost: self.cost,
+                shadow: self.limit.shadow,
+            },
         }
     }
 
     #[inline]
     pub(super) fn subject_bytes(&self) -> usize {
-        match self.subject.parts() {
-            [part] => part.len(),
-            parts => parts.iter().map(|part| part.len().max(1)).sum(),
-        }
+        let parts = self.subject.parts();
+        parts.iter().map(|part| part.len().max(1)).sum()
+    }
+
+    #[inline]
+    pub(super) fn shares_counter(&self, other: &Self) -> bool {
+        self.limit.name == other.limit.name && self.subject.parts() == other.subject.parts()
     }
 }
 

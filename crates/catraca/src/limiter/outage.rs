@@ -1,25 +1,20 @@
 //! What a check answers when its store fails, or the nodes of some of its limits do.
 
-use catraca_core::__private::Level;
-use smallvec::SmallVec;
-
 use super::counters::Mode;
-use super::{Inner, MAX_LIMITS, OnStoreFailure};
+use super::{Inner, OnStoreFailure};
 use crate::observer::Attributes;
 use crate::{
     Charge, Clock, Decision, Error, Event, EventKind, LimitStatus, Observer, StoreError,
-    SystemClock, Timestamp, Verdict,
+    SystemClock,
 };
 
 /// Who decides one limit of a check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Decider {
+enum Decider {
     Store,
     Fallback,
     Nobody,
 }
-
-pub(super) type Deciders = SmallVec<[Decider; MAX_LIMITS]>;
 
 impl Inner {
     /// Each limit that `error` cuts off does as it was told, and the others stay in force.
@@ -28,8 +23,8 @@ impl Inner {
         charges: &[Charge<'_>],
         mut error: StoreError,
         caller: Option<&dyn Attributes>,
-    ) -> Result<(Decision, Deciders), Error> {
-        let mut deciders = Deciders::from_elem(Decider::Store, charges.len());
+    ) -> Result<Decision, Error> {
+        let mut deciders = vec![Decider::Store; charges.len()];
         let (of_store, foreseen) = loop {
             self.observers
                 .observe(&Event::new(EventKind::StoreFailed, None, caller).with_error(&error));
@@ -68,27 +63,26 @@ impl Inner {
         let now = timed.decided_at();
         let mut of_store = of_store.limits().iter().copied();
         let mut of_fallback = of_fallback.limits().iter().copied();
-        let limits = charges
-            .iter()
-            .zip(&deciders)
-            .filter_map(|(charge, decider)| {
-                let report = |kind| {
-                    let event = Event::new(kind, Some(charge.limit.name()), caller);
-                    self.observers.observe(&event.with_error(&error));
-                };
-                match decider {
-                    Decider::Store => of_store.next(),
-                    Decider::Fallback => {
-                        report(EventKind::FellBack);
-                        of_fallback.next()
-                    }
-                    Decider::Nobody => {
-                        report(EventKind::FailedOpen);
-                        Some(unchecked(charge, now))
-                    }
+        let mut limits = Vec::new();
+        for (charge, decider) in charges.iter().zip(deciders) {
+            let report = |kind| {
+                let event = Event::new(kind, Some(charge.limit.name()), caller);
+                self.observers.observe(&event.with_error(&error));
+            };
+            match decider {
+                Decider::Store => limits.extend(of_store.next()),
+                Decider::Fallback => {
+                    report(EventKind::FellBack);
+                    limits.extend(of_fallback.next().map(LimitStatus::local));
                 }
-            });
-        Ok((Decision::of(now, limits), deciders))
+                Decider::Nobody => {
+                    report(EventKind::FailedOpen);
+                    let (rate, _) = charge.limit.rate_at(now);
+                    limits.push(LimitStatus::unchecked(&charge.named(rate).charge));
+                }
+            }
+        }
+        Ok(Decision::of(now, limits))
     }
 
     async fn decide_locally(&self, charges: &[Charge<'_>], mode: Mode) -> Result<Decision, Error> {
@@ -130,15 +124,4 @@ fn those_of<'a>(wanted: Decider, deciders: &[Decider], charges: &[Charge<'a>]) -
         .filter(|(_, decider)| **decider == wanted)
         .map(|(charge, _)| *charge)
         .collect()
-}
-
-fn unchecked(charge: &Charge<'_>, now: Timestamp) -> LimitStatus {
-    let demand = charge.ask(charge.limit.rate_at(now).0).charge;
-    // No store is needed to know that a cost is above the limit.
-    let verdict = if demand.cost > demand.rate.limit() {
-        Verdict::NeverFits
-    } else {
-        Verdict::Unchecked
-    };
-    LimitStatus::new(&demand, verdict, Level::default(), None)
 }

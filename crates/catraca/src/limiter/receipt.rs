@@ -1,58 +1,131 @@
+//! Taking back what a check charged.
+
 use std::fmt;
 
-use catraca_core::__private::Stamp;
+use catraca_core::__private::{CounterAction, Stamp};
 
-use super::outage::Decider;
-use crate::{Charge, Decision, Limit};
+use super::counters::{Counters, Mode};
+use super::{Inner, Limiter};
+use crate::{Charge, Decision, Error, Event, EventKind, Limit, LimitStatus, Observer, Timestamp};
 
 /// The right to take back what one check charged. [`Limiter::refund`](crate::Limiter::refund) uses it up, and a reset
 /// makes it void.
 pub struct Receipt {
-    pub(super) items: Vec<Item>,
+    items: Vec<Item>,
 }
 
-pub(super) struct Item {
-    pub limit: Limit,
-    pub subject: Vec<String>,
-    pub cost: u64,
-    pub stamp: Stamp,
-    /// Which store has the charge.
-    pub decider: Decider,
+struct Item {
+    limit: Limit,
+    subject: Vec<String>,
+    cost: u64,
+    stamp: Stamp,
+    /// The fallback store has the charge.
+    is_local: bool,
 }
 
 impl Receipt {
-    /// Without `deciders`, the store decided all.
-    pub(super) fn new(charges: &[Charge<'_>], decision: &Decision, deciders: &[Decider]) -> Self {
-        let mut items = Vec::new();
-        for (place, (charge, status)) in charges.iter().zip(decision.limits()).enumerate() {
-            if let Some(stamp) = status.stamp() {
-                items.push(Item {
-                    limit: charge.limit.clone(),
-                    subject: charge
-                        .subject
-                        .parts()
-                        .iter()
-                        .map(|part| (*part).to_owned())
-                        .collect(),
-                    cost: charge.cost,
-                    stamp,
-                    decider: deciders.get(place).copied().unwrap_or(Decider::Store),
-                });
-            }
-        }
-        Self { items }
-    }
-
     /// Keeps only the charges of the limits whose name passes `keep`.
     pub fn retain(&mut self, mut keep: impl FnMut(&str) -> bool) {
         self.items.retain(|item| keep(item.limit.name()));
+    }
+
+    /// For what `decision` spent of `charges`.
+    #[doc(hidden)]
+    pub fn of(charges: &[Charge<'_>], decision: &Decision) -> Self {
+        let mut items = Vec::new();
+        for (charge, status) in charges.iter().zip(decision.limits()) {
+            let Some(stamp) = status.stamp() else {
+                continue;
+            };
+            let parts = charge.subject.parts().iter();
+            items.push(Item {
+                limit: charge.limit.clone(),
+                subject: parts.map(|part| part.to_string()).collect(),
+                cost: charge.cost,
+                stamp,
+                is_local: status.is_local(),
+            });
+        }
+        Self { items }
     }
 }
 
 impl fmt::Debug for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map()
-            .entries(self.items.iter().map(|item| (item.limit.name(), item.cost)))
-            .finish()
+        let costs = self.items.iter().map(|item| (item.limit.name(), item.cost));
+        f.debug_map().entries(costs).finish()
+    }
+}
+
+/// The items of a receipt that one store holds.
+struct Part<'r> {
+    counters: &'r Counters,
+    items: Vec<&'r Item>,
+    subjects: Vec<Vec<&'r str>>,
+}
+
+impl Part<'_> {
+    fn charges(&self) -> Vec<Charge<'_>> {
+        let pairs = self.items.iter().zip(&self.subjects);
+        pairs
+            .map(|(item, subject)| item.limit.of(&subject[..]).cost(item.cost))
+            .collect()
+    }
+}
+
+impl Inner {
+    pub(super) async fn refund(&self, receipt: &Receipt) -> Result<(), Error> {
+        for part in self.parts(receipt) {
+            let stamps = part.items.iter().map(|item| item.stamp).collect();
+            let refund = CounterAction::Refund(stamps);
+            if let Err(error) = part.counters.adjust(&part.charges(), refund).await {
+                let event = Event::new(EventKind::StoreFailed, None, None);
+                self.observers.observe(&event.with_error(&error));
+                return Err(error.into());
+            }
+        }
+        Ok(())
+    }
+
+    fn parts<'r>(&'r self, receipt: &'r Receipt) -> Vec<Part<'r>> {
+        let mut parts = Vec::new();
+        for (is_local, counters) in [
+            (true, self.fallback.as_ref()),
+            (false, Some(&self.counters)),
+        ] {
+            let held = receipt.items.iter().filter(|it| it.is_local == is_local);
+            let items: Vec<&Item> = held.collect();
+            if let Some(counters) = counters
+                && !items.is_empty()
+            {
+                let subject = |item: &&'r Item| item.subject.iter().map(String::as_str).collect();
+                parts.push(Part {
+                    counters,
+                    subjects: items.iter().map(subject).collect(),
+                    items,
+                });
+            }
+        }
+        parts
+    }
+}
+
+#[doc(hidden)]
+impl Limiter {
+    /// Refunds, and says where that leaves each of the receipt's limits.
+    pub async fn refund_and_peek(
+        &self,
+        receipt: Receipt,
+    ) -> Result<Vec<(Limit, LimitStatus, Timestamp)>, Error> {
+        self.0.refund(&receipt).await?;
+
+        let mut left = Vec::new();
+        for part in self.0.parts(&receipt) {
+            let decision = part.counters.decide(&part.charges(), Mode::Peek).await?;
+            for (item, status) in part.items.iter().zip(decision.limits()) {
+                left.push((item.limit.clone(), *status, decision.decided_at()));
+            }
+        }
+        Ok(left)
     }
 }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::key::record::{KeyState, Lease, Phase, Record, Retired};
 use crate::name::Digest;
-use crate::op::Reply;
+use crate::reply::Reply;
 
 /// Made at random by whoever claims. The default, all zeros, is nobody's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

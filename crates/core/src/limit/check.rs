@@ -1,131 +1,103 @@
 //! Several limits decided together: all are charged, or none.
 
+use std::ops::IndexMut;
+
+use crate::limit::charge::CounterCharge;
 use crate::limit::counter::Counter;
-use crate::limit::rate::Rate;
-use crate::{Decision, LimitStatus, Timestamp, Verdict};
+use crate::limit::decision::Decision;
+use crate::limit::level::Level;
+use crate::limit::status::{LimitStatus, Verdict};
+use crate::timestamp::Timestamp;
 
-/// What a check asks of one counter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[doc(hidden)]
-pub struct CounterCharge {
-    pub rate: Rate,
-    pub cost: u64,
-    /// Counted and reported, but never the reason for a refusal.
-    pub shadow: bool,
-}
+/// The counters of one operation, in the order of its charges, wherever the store holds them.
+pub trait Counters: IndexMut<usize, Output = Option<Counter>> {}
 
-/// The stretch of the store's time in which an operation's rates hold. Calendars and dated changes end it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[doc(hidden)]
-pub struct Span {
-    pub from: u64,
-    pub until: u64,
-}
-
-impl Span {
-    pub const ALWAYS: Self = Self {
-        from: 0,
-        until: 1 << 53,
-    };
-
-    pub fn contains(self, now: Timestamp) -> bool {
-        (self.from..self.until).contains(&now.0)
-    }
-
-    pub fn intersect(self, other: Self) -> Self {
-        Self {
-            from: self.from.max(other.from),
-            until: self.until.min(other.until),
-        }
-    }
-}
+impl<T: IndexMut<usize, Output = Option<Counter>> + ?Sized> Counters for T {}
 
 /// Decides `charges` against their counters, and with `spend` charges them if every enforced one fits.
-#[doc(hidden)]
+#[inline]
 pub fn check(
-    charges: &[CounterCharge],
-    counters: &mut [Option<Counter>],
+    charges: &[impl AsRef<CounterCharge>],
+    counters: &mut (impl Counters + ?Sized),
     spend: bool,
     now: Timestamp,
-    out: &mut Decision,
-) {
-    out.start(now);
-    for (charge, counter) in charges.iter().zip(&*counters) {
-        out.push(read(charge, counter, now));
+) -> Decision {
+    let charges = || charges.iter().map(AsRef::as_ref).enumerate();
+
+    let mut is_admitted = spend;
+    for (place, charge) in charges() {
+        is_admitted &= charge.shadow || fits(charge, &counters[place], now);
     }
-    if spend && out.verdict() == Verdict::Allowed {
-        for ((charge, counter), status) in charges.iter().zip(counters).zip(out.limits_mut()) {
-            if let Some(charged) = try_charge(charge, counter, now) {
-                *status = charged;
-            }
+
+    let mut decision = Decision::new(now);
+    for (place, charge) in charges() {
+        let counter = &mut counters[place];
+        let is_spent =
+            is_admitted && charge.cost > 0 && (!charge.shadow || fits(charge, counter, now));
+        decision.push(if is_spent {
+            spend_on(charge, counter, now)
+        } else {
+            read(charge, counter, now)
+        });
+    }
+    decision
+}
+
+/// What `charge` is told, given the counter as that charge has left it.
+#[inline]
+pub fn just_charged(charge: &CounterCharge, counter: &Counter, now: Timestamp) -> LimitStatus {
+    let level = counter.level(charge.rate, charge.cost, now.0);
+    LimitStatus::new(charge, Verdict::Allowed, level, Some(counter.stamp()))
+}
+
+#[inline]
+fn fits(charge: &CounterCharge, counter: &Option<Counter>, now: Timestamp) -> bool {
+    if charge.cost > charge.rate.limit() {
+        return false;
+    }
+    match counter {
+        Some(counter) if charge.cost > 0 => {
+            counter.admits(charge.rate, charge.cost, now.0) || counter.expires_at() <= now
         }
+        _ => true,
     }
 }
 
-/// The same as [`check`] with one charge and `spend`. A warm counter that allows takes one pass.
-#[inline(always)]
-#[doc(hidden)]
-pub fn check_one(
-    charge: &CounterCharge,
-    counter: &mut Option<Counter>,
-    now: Timestamp,
-    out: &mut LimitStatus,
-) {
-    // Apart, so that the warm path's numbers stay in registers.
-    #[inline(never)]
-    fn otherwise(
-        charge: &CounterCharge,
-        counter: &mut Option<Counter>,
-        now: Timestamp,
-        out: &mut LimitStatus,
-    ) {
-        *out = try_charge(charge, counter, now).unwrap_or_else(|| read(charge, counter, now));
-    }
-    match counter
-        .as_mut()
-        .and_then(|counter| counter.try_charge_again(charge.rate, charge.cost, now))
-    {
-        Some((level, stamp)) => {
-            *out = LimitStatus::lazy(charge, Verdict::Allowed, level, Some(stamp));
+#[inline]
+fn spend_on(charge: &CounterCharge, slot: &mut Option<Counter>, now: Timestamp) -> LimitStatus {
+    let counter = match slot {
+        Some(counter) if counter.expires_at() > now => counter,
+        Some(expired) => {
+            expired.restart(charge.rate, now.0);
+            expired
         }
-        None => otherwise(charge, counter, now, out),
-    }
-}
-
-/// What `charge` was told, given the counter as its charge left it.
-#[doc(hidden)]
-pub fn just_charged(charge: &CounterCharge, counter: Counter) -> LimitStatus {
-    let stamp = counter.stamp();
-    let level = Counter::level(
-        &Some(counter),
-        charge.rate,
-        charge.cost,
-        Timestamp(stamp.at),
-    );
-    LimitStatus::new(charge, Verdict::Allowed, level, Some(stamp))
+        None => slot.insert(Counter::new(charge.rate, now.0)),
+    };
+    counter.charge(charge.rate, charge.cost, now.0);
+    just_charged(charge, counter, now)
 }
 
 fn read(charge: &CounterCharge, counter: &Option<Counter>, now: Timestamp) -> LimitStatus {
     let limit = charge.rate.limit();
-    let level = Counter::level(counter, charge.rate, charge.cost, now);
-    let verdict = match charge.cost {
-        cost if cost <= level.remaining => Verdict::Allowed,
-        cost if cost <= limit => Verdict::Denied,
-        _ => Verdict::NeverFits,
+    let level = match counter {
+        Some(counter) if counter.expires_at() > now => {
+            // Under a slower rate than it was charged by, a counter expires before its waits would end.
+            let lifetime = counter.expires_at().0 - now.0;
+            let level = counter.level(charge.rate, charge.cost, now.0);
+            level.map_waits(|wait| wait.min(lifetime))
+        }
+        _ => Level {
+            remaining: limit,
+            ..Level::default()
+        },
+    };
+
+    let verdict = if charge.cost <= level.remaining {
+        Verdict::Allowed
+    } else if charge.cost <= limit {
+        Verdict::Denied
+    } else {
+        Verdict::NeverFits
     };
     LimitStatus::new(charge, verdict, level, None)
-}
-
-fn try_charge(
-    charge: &CounterCharge,
-    counter: &mut Option<Counter>,
-    now: Timestamp,
-) -> Option<LimitStatus> {
-    let (level, stamp) = Counter::try_charge(counter, charge.rate, charge.cost, now)?;
-    Some(LimitStatus::new(
-        charge,
-        Verdict::Allowed,
-        level.get(),
-        Some(stamp),
-    ))
 }

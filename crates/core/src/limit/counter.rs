@@ -1,22 +1,23 @@
-//! One subject's usage of one limit, whatever the algorithm.
+//! One subject's usage of one limit, whatever the algorithm. This file has what the algorithms share: the time of the
+//! latest charge, expiry, receipts, and a change from one algorithm to another.
 //!
 //! A refusal writes nothing, so a counter under a changed quota is always read as if the change had come with its
 //! latest charge. That reading does not shift between calls, which is why the advertised wait works.
 
 use serde::{Deserialize, Serialize};
 
-use crate::Timestamp;
-use crate::limit::fixed_window::{FixedWindow, aligned};
+use crate::limit::fixed_window::FixedWindow;
 use crate::limit::gcra::Gcra;
-use crate::limit::level::{LazyLevel, Level};
-use crate::limit::rate::{MAX_LIMIT, Rate};
+use crate::limit::level::Level;
+use crate::limit::rate::Rate;
 use crate::limit::sliding_window::Log;
+use crate::timestamp::Timestamp;
 
 /// A counter that is further ahead of the clock than this, in microseconds, was charged while the clock was wrong.
 const MAX_LEAD: u64 = 86_400_000_000;
 
+/// A counter's cell, decoded.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[doc(hidden)]
 pub struct Counter {
     /// The latest charge. The counter's time runs back from here only when it is [healed](Self::heal) or reset.
     at: u64,
@@ -37,13 +38,183 @@ enum Usage {
 
 /// Names a charge for its refund.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[doc(hidden)]
 pub struct Stamp {
+    /// The counter's time at the charge.
     pub at: u64,
+    /// The counter's generation after it.
     pub generation: u32,
 }
 
 impl Counter {
+    /// A counter of `rate`'s algorithm on which nothing is spent.
+    pub(crate) fn new(rate: Rate, clock: u64) -> Self {
+        Self {
+            at: clock,
+            generation: clock as u32,
+            limit: 0,
+            usage: Usage::holding(0, clock, 0, rate),
+        }
+    }
+
+    /// Makes an expired counter a new one. A log keeps its buffer.
+    pub(crate) fn restart(&mut self, rate: Rate, clock: u64) {
+        self.at = clock;
+        self.generation = clock as u32;
+        match (&mut self.usage, rate) {
+            (Usage::Sliding(log), Rate::Sliding { window, .. }) => {
+                log.clear();
+                log.window = window;
+            }
+            (usage, _) => *usage = Usage::holding(0, clock, 0, rate),
+        }
+    }
+
+    /// The same usage under `rate`'s algorithm.
+    #[cold]
+    fn converted(&self, rate: Rate) -> Self {
+        let units = self.used(self.at);
+        Self {
+            at: self.at,
+            generation: self.generation.wrapping_add(1),
+            limit: 0,
+            usage: Usage::holding(units, self.at, self.expires_at().0, rate),
+        }
+    }
+
+    /// Whether `cost`, which is within the limit, fits.
+    #[inline]
+    pub(crate) fn admits(&self, rate: Rate, cost: u64, clock: u64) -> bool {
+        let now = clock.max(self.at);
+        match (&self.usage, rate) {
+            (Usage::Sliding(log), Rate::Sliding { limit, window }) => {
+                log.admits(limit, window, cost, now)
+            }
+            (Usage::Gcra(gcra), Rate::Gcra { burst, interval }) => {
+                gcra.after(now - self.at, interval).admits(burst, cost)
+            }
+            (usage, _) => match (usage, rate.period(clock)) {
+                (Usage::Fixed(fixed), Some(period)) => {
+                    fixed.within(self.at, period).admits(rate.limit(), cost)
+                }
+                _ => self.converted(rate).admits(rate, cost, clock),
+            },
+        }
+    }
+
+    /// Spends a cost that [fits](Self::admits).
+    #[inline]
+    pub(crate) fn charge(&mut self, rate: Rate, cost: u64, clock: u64) {
+        let now = clock.max(self.at);
+        let mut voids_receipts = false;
+        match (&mut self.usage, rate) {
+            (Usage::Sliding(log), Rate::Sliding { limit, window }) => {
+                voids_receipts = log.window != window;
+                log.charge(limit, window, cost, now);
+            }
+            (Usage::Gcra(gcra), Rate::Gcra { interval, .. }) => {
+                *gcra = gcra.after(now - self.at, interval);
+                gcra.charge(cost);
+            }
+            (usage, _) => match (usage, rate.period(clock)) {
+                (Usage::Fixed(fixed), Some(period)) => {
+                    let current = fixed.within(self.at, period);
+                    voids_receipts = current.used < fixed.used;
+                    *fixed = current;
+                    fixed.charge(cost);
+                }
+                _ => {
+                    *self = self.converted(rate);
+                    return self.charge(rate, cost, clock);
+                }
+            },
+        }
+        self.at = now;
+        self.generation = self.generation.wrapping_add(voids_receipts.into());
+        self.limit = rate.limit().try_into().unwrap_or(u32::MAX);
+    }
+
+    /// What is left under `rate`, with waits counted from `clock`.
+    #[inline]
+    pub(crate) fn level(&self, rate: Rate, cost: u64, clock: u64) -> Level {
+        let now = clock.max(self.at);
+        let level = match (&self.usage, rate) {
+            (Usage::Sliding(log), Rate::Sliding { limit, window }) => {
+                log.level(limit, window, cost, now)
+            }
+            (Usage::Gcra(gcra), Rate::Gcra { burst, interval }) => {
+                gcra.after(now - self.at, interval).level(burst, cost)
+            }
+            (usage, _) => match (usage, rate.period(clock)) {
+                (Usage::Fixed(fixed), Some(period)) => {
+                    fixed.within(self.at, period).level(rate.limit(), cost, now)
+                }
+                _ => return self.converted(rate).level(rate, cost, clock),
+            },
+        };
+        if now == clock {
+            level
+        } else {
+            level.map_waits(|wait| wait + (now - clock))
+        }
+    }
+
+    /// Names the latest charge.
+    #[inline]
+    pub fn stamp(&self) -> Stamp {
+        Stamp {
+            at: self.at,
+            generation: self.generation,
+        }
+    }
+
+    /// Gives back as much of a charge as is safe.
+    pub(crate) fn refund(&mut self, stamp: Stamp, cost: u64, clock: u64) {
+        if self.generation != stamp.generation {
+            return;
+        }
+        match &mut self.usage {
+            Usage::Sliding(log) => log.refund(stamp.at, cost, clock.max(self.at)),
+            Usage::Gcra(gcra) => gcra.refund(cost, self.at.abs_diff(stamp.at)),
+            Usage::Fixed(fixed) => fixed.refund(cost),
+        }
+    }
+
+    /// Empties the counter. It is kept until it expires, so that its receipts stay void.
+    pub(crate) fn reset(&mut self, clock: u64) {
+        match &mut self.usage {
+            Usage::Sliding(log) => log.clear(),
+            Usage::Gcra(gcra) => gcra.clear(),
+            Usage::Fixed(fixed) => fixed.used = 0,
+        }
+        self.move_back(clock.min(self.at));
+    }
+
+    /// Brings a counter back from the future, with its usage. That is saved even after a refusal: otherwise it would be
+    /// brought back again and again, and never expire.
+    #[inline]
+    pub(crate) fn heal(&mut self, rate: Rate, clock: u64) {
+        if self.at <= clock + MAX_LEAD {
+            return;
+        }
+        self.move_back(clock);
+        if let (Usage::Fixed(fixed), Some(period)) = (&mut self.usage, rate.period(clock)) {
+            fixed.end = period.end;
+        }
+    }
+
+    /// Shifts all its times so that its latest charge was `at`, and voids its receipts.
+    #[cold]
+    fn move_back(&mut self, at: u64) {
+        let shift = self.at - at;
+        match &mut self.usage {
+            Usage::Sliding(log) => log.move_back(shift),
+            Usage::Gcra(_) => {}
+            Usage::Fixed(fixed) => fixed.end -= shift,
+        }
+        self.at = at;
+        self.generation = self.generation.wrapping_add(1);
+    }
+
     /// From this moment on the counter is the same as none.
     #[inline]
     pub fn expires_at(&self) -> Timestamp {
@@ -56,317 +227,41 @@ impl Counter {
 
     /// The share of its limit that is spent, in units of 2^-32, or `None` from one half on.
     pub fn share_below_half(&self, now: Timestamp) -> Option<u32> {
-        let (used, limit) = (self.used(now.0.max(self.at)), u64::from(self.limit));
+        let used = self.used(now.0.max(self.at));
+        let limit = u64::from(self.limit);
         (used * 2 < limit).then(|| ((used << 32) / limit) as u32)
     }
 
+    /// Under the rate of its latest charge.
     fn used(&self, now: u64) -> u64 {
         match &self.usage {
-            Usage::Sliding(log) => log.used(now, log.window),
-            Usage::Gcra(gcra) => gcra
-                .after(now - self.at, gcra.interval)
-                .used()
-                .min(MAX_LIMIT),
+            Usage::Sliding(log) => log.used(log.window, now),
+            Usage::Gcra(gcra) => gcra.used(now - self.at),
             Usage::Fixed(fixed) => fixed.used,
         }
     }
 
-    /// A counter of `rate`'s algorithm on which `units` were spent `at`.
-    #[cold]
-    fn holding(units: u64, at: u64, end: u64, generation: u32, rate: Rate) -> Self {
-        let usage = match rate {
-            Rate::Sliding { window, .. } => {
-                Usage::Sliding(Box::new(Log::holding(units, at, window)))
-            }
-            Rate::Gcra { interval, .. } => Usage::Gcra(Gcra::holding(units, interval)),
-            Rate::Fixed { .. } | Rate::Calendar { .. } => {
-                Usage::Fixed(FixedWindow { used: units, end })
-            }
-        };
-        Self {
-            at,
-            generation,
-            limit: 0,
-            usage,
-        }
-    }
-
-    /// The same usage under another algorithm.
-    fn converted(&self, rate: Rate) -> Self {
-        Self::holding(
-            self.used(self.at),
-            self.at,
-            self.expires_at().0,
-            self.generation.wrapping_add(1),
-            rate,
-        )
-    }
-
-    /// The level of `slot` under `rate`, with waits counted from `now`.
-    pub(crate) fn level(slot: &Option<Self>, rate: Rate, cost: u64, now: Timestamp) -> Level {
-        let Some(counter) = slot.as_ref().filter(|counter| counter.expires_at() > now) else {
-            return Level {
-                remaining: rate.limit(),
-                ..Level::default()
-            };
-        };
-        let level = counter
-            .read(rate, cost, now.0)
-            .or_else(|| counter.converted(rate).read(rate, cost, now.0));
-        let (behind, lifetime) = (
-            counter.at.saturating_sub(now.0),
-            counter.expires_at().0 - now.0,
-        );
-        level
-            .unwrap_or_default()
-            .map_waits(|wait| (wait + behind).min(lifetime))
-    }
-
-    /// `None` if `rate` is of another algorithm.
-    fn read(&self, rate: Rate, cost: u64, clock: u64) -> Option<Level> {
-        let now = clock.max(self.at);
-        match (&self.usage, rate) {
-            (Usage::Sliding(log), Rate::Sliding { limit, window }) => {
-                Some(log.level(limit, window, cost, now))
-            }
-            (Usage::Gcra(gcra), Rate::Gcra { burst, interval }) => {
-                Some(gcra.after(now - self.at, interval).level(burst, cost))
-            }
-            (Usage::Fixed(fixed), _) => Some(fixed.within(self.at, bounds(rate, clock)?).level(
-                rate.limit(),
-                cost,
-                now,
-            )),
-            _ => None,
-        }
-    }
-
-    /// Spends `cost` if it fits and is not zero. Otherwise the counter is left as it was.
-    pub(crate) fn try_charge(
-        slot: &mut Option<Self>,
-        rate: Rate,
-        cost: u64,
-        now: Timestamp,
-    ) -> Option<(LazyLevel, Stamp)> {
-        let mut counter = match slot {
-            _ if !rate.can_charge(cost) => return None,
-            Some(counter) if counter.follows(rate) => {
-                return counter.try_charge_again(rate, cost, now);
-            }
-            Some(counter) if counter.expires_at() > now => counter.converted(rate),
-            _ => Self::holding(0, now.0, 0, now.0 as u32, rate),
-        };
-        let charged = counter.spend(rate, cost, now.0)?;
-        *slot = Some(counter);
-        Some(charged)
-    }
-
-    /// The same, but also `None` if the counter is of another algorithm.
-    #[inline(always)]
-    pub(crate) fn try_charge_again(
-        &mut self,
-        rate: Rate,
-        cost: u64,
-        now: Timestamp,
-    ) -> Option<(LazyLevel, Stamp)> {
-        // Each arm names its algorithm again, and so compiles to code for that one alone.
-        match (&self.usage, rate) {
-            (Usage::Gcra(_), Rate::Gcra { burst, interval }) => {
-                self.renew_and_spend(Rate::Gcra { burst, interval }, cost, now)
-            }
-            (Usage::Sliding(_), Rate::Sliding { limit, window }) => {
-                self.renew_and_spend(Rate::Sliding { limit, window }, cost, now)
-            }
-            _ if self.follows(rate) => self.renew_and_spend(rate, cost, now),
-            _ => None,
-        }
-    }
-
-    #[inline(always)]
-    fn renew_and_spend(
-        &mut self,
-        rate: Rate,
-        cost: u64,
-        now: Timestamp,
-    ) -> Option<(LazyLevel, Stamp)> {
-        if !rate.can_charge(cost) {
-            return None;
-        }
-        if self.expires_at() <= now {
-            self.restart(rate, now);
-        }
-        self.spend(rate, cost, now.0)
-    }
-
-    #[inline]
-    fn follows(&self, rate: Rate) -> bool {
-        matches!(
-            (&self.usage, rate),
-            (Usage::Sliding(_), Rate::Sliding { .. })
-                | (Usage::Gcra(_), Rate::Gcra { .. })
-                | (Usage::Fixed(_), Rate::Fixed { .. } | Rate::Calendar { .. })
-        )
-    }
-
-    /// Makes an expired counter a new one, keeping its allocation.
-    #[inline]
-    fn restart(&mut self, rate: Rate, now: Timestamp) {
-        self.clear();
-        (self.at, self.generation) = (now.0, now.0 as u32);
-        if let (Usage::Sliding(log), Rate::Sliding { window, .. }) = (&mut self.usage, rate) {
-            log.window = window;
-        }
-    }
-
-    #[inline(always)]
-    fn spend(&mut self, rate: Rate, cost: u64, clock: u64) -> Option<(LazyLevel, Stamp)> {
-        let (now, limit) = (clock.max(self.at), rate.limit());
-        let mut voids_receipts = false;
-        let level = match (&mut self.usage, rate) {
-            (Usage::Sliding(log), Rate::Sliding { window, .. }) => {
-                voids_receipts = log.window != window;
-                LazyLevel::Known(log.try_charge(limit, window, cost, now)?)
-            }
-            (Usage::Gcra(gcra), Rate::Gcra { interval, .. }) => {
-                let paid = gcra.after(now - self.at, interval);
-                if paid.debt > (limit - cost) * interval {
-                    return None;
-                }
-                *gcra = Gcra {
-                    debt: paid.debt + cost * interval,
-                    interval,
-                };
-                LazyLevel::Gcra {
-                    gcra: *gcra,
-                    burst: limit,
-                    cost,
-                }
-            }
-            (Usage::Fixed(fixed), _) => {
-                let current = fixed.within(self.at, bounds(rate, clock)?);
-                if current.used + cost > limit {
-                    return None;
-                }
-                voids_receipts = current.used < fixed.used;
-                *fixed = FixedWindow {
-                    used: current.used + cost,
-                    ..current
-                };
-                LazyLevel::Known(fixed.level(limit, cost, now))
-            }
-            _ => return None,
-        };
-        self.at = now;
-        self.generation = self.generation.wrapping_add(voids_receipts.into());
-        self.limit = limit.try_into().unwrap_or(u32::MAX);
-        let level = if now == clock {
-            level
-        } else {
-            level.delayed(now - clock)
-        };
-        Some((level, self.stamp()))
-    }
-
-    /// Names the latest charge.
-    #[inline]
-    pub(crate) fn stamp(&self) -> Stamp {
-        Stamp {
-            at: self.at,
-            generation: self.generation,
-        }
-    }
-
-    /// Gives back as much of a charge as is safe. Returns whether the counter needs saving.
-    pub fn refund(slot: &mut Option<Self>, stamp: Stamp, cost: u64, now: Timestamp) -> bool {
-        let Some(counter) = slot
-            .as_mut()
-            .filter(|it| it.expires_at() > now && it.generation == stamp.generation)
-        else {
-            return false;
-        };
-        match &mut counter.usage {
-            Usage::Sliding(log) => log.refund(stamp.at, cost, now.0.max(counter.at)),
-            // Time may have paid off part of an earlier charge, and a later one taken its place.
-            Usage::Gcra(_) if stamp.at != counter.at => return false,
-            Usage::Gcra(gcra) => {
-                gcra.debt = gcra.debt.saturating_sub(cost.saturating_mul(gcra.interval));
-            }
-            Usage::Fixed(fixed) => fixed.used = fixed.used.saturating_sub(cost),
-        }
-        true
-    }
-
-    /// Empties the counter, but keeps it until it expires so that its receipts stay void. Returns whether it needs
-    /// saving.
-    pub fn reset(slot: &mut Option<Self>, now: Timestamp) -> bool {
-        let Some(counter) = slot.as_mut().filter(|counter| counter.expires_at() > now) else {
-            return false;
-        };
-        counter.clear();
-        counter.move_back(now.0.min(counter.at));
-        true
-    }
-
-    #[inline]
-    pub fn is_from_the_future(&self, now: Timestamp) -> bool {
-        self.at > now.0 + MAX_LEAD
-    }
-
-    /// Brings a counter back from the future, with its usage. Returns whether it needs saving, which it does even after
-    /// a refusal: otherwise it would be brought back again and again, and never expire.
-    pub fn heal(slot: &mut Option<Self>, rate: Rate, now: Timestamp) -> bool {
-        let Some(counter) = slot
-            .as_mut()
-            .filter(|counter| counter.is_from_the_future(now))
-        else {
-            return false;
-        };
-        counter.move_back(now.0);
-        if let (Usage::Fixed(fixed), Some((_, end))) = (&mut counter.usage, bounds(rate, now.0)) {
-            fixed.end = end;
-        }
-        true
-    }
-
-    /// Shifts all its times so that its latest charge was `at`, and voids its receipts.
-    fn move_back(&mut self, at: u64) {
-        let shift = self.at - at;
-        match &mut self.usage {
-            Usage::Sliding(log) => log.move_back(shift),
-            Usage::Gcra(_) => {}
-            Usage::Fixed(fixed) => fixed.end -= shift,
-        }
-        self.at = at;
-        self.generation = self.generation.wrapping_add(1);
-    }
-
-    #[inline]
-    fn clear(&mut self) {
-        match &mut self.usage {
-            Usage::Sliding(log) => log.clear(),
-            Usage::Gcra(gcra) => gcra.debt = 0,
-            Usage::Fixed(fixed) => fixed.used = 0,
-        }
-    }
-
     pub(crate) fn is_valid(&self) -> bool {
-        self.at <= Timestamp::MAX.0
-            && match &self.usage {
-                Usage::Sliding(log) => log.is_valid(self.at),
-                Usage::Gcra(gcra) => gcra.is_valid(),
-                Usage::Fixed(fixed) => {
-                    fixed.used <= MAX_LIMIT && (self.at + 1..1 << 53).contains(&fixed.end)
-                }
-            }
+        let usage_is_valid = match &self.usage {
+            Usage::Sliding(log) => log.is_valid(self.at),
+            Usage::Gcra(gcra) => gcra.is_valid(),
+            Usage::Fixed(fixed) => fixed.is_valid(self.at),
+        };
+        usage_is_valid && self.at <= Timestamp::MAX.0
     }
 }
 
-/// The fixed window that holds `now`, for the rates that have one.
-#[inline(always)]
-fn bounds(rate: Rate, now: u64) -> Option<(u64, u64)> {
-    match rate {
-        Rate::Fixed { window, .. } => Some(aligned(now, window)),
-        Rate::Calendar { start, end, .. } => Some((start, end)),
-        Rate::Sliding { .. } | Rate::Gcra { .. } => None,
+impl Usage {
+    /// `units` spent `at`, under `rate`'s algorithm. A fixed window keeps them until `end`.
+    fn holding(units: u64, at: u64, end: u64, rate: Rate) -> Self {
+        match rate {
+            Rate::Sliding { window, .. } => {
+                Self::Sliding(Box::new(Log::holding(units, at, window)))
+            }
+            Rate::Gcra { interval, .. } => Self::Gcra(Gcra::holding(units, interval)),
+            Rate::Fixed { .. } | Rate::Calendar { .. } => {
+                Self::Fixed(FixedWindow { used: units, end })
+            }
+        }
     }
 }

@@ -1,8 +1,11 @@
 //! A count that starts again at each boundary of the epoch or of a calendar.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::limit::level::Level;
+use crate::limit::rate::MAX_LIMIT;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct FixedWindow {
@@ -11,33 +14,41 @@ pub(crate) struct FixedWindow {
 }
 
 impl FixedWindow {
-    /// What a count last charged `at` is worth in the window `start..end` of the store's clock.
-    #[inline(always)]
-    pub fn within(self, at: u64, (start, end): (u64, u64)) -> Self {
-        if at < start {
-            Self { used: 0, end }
-        } else if at < end {
-            Self {
-                used: self.used,
-                end,
-            }
-        } else {
-            // The clock stepped back into an earlier window, which must not open again.
-            self
+    /// What a count that was last charged `at` is worth in `period`, which holds the store's clock.
+    #[inline]
+    pub fn within(self, at: u64, period: Range<u64>) -> Self {
+        if at >= period.end {
+            // The clock stepped back into an earlier period, which must not open again.
+            return self;
+        }
+        Self {
+            used: if at < period.start { 0 } else { self.used },
+            end: period.end,
         }
     }
 
-    #[inline(always)]
+    #[inline]
+    pub fn admits(self, limit: u64, cost: u64) -> bool {
+        self.used + cost <= limit
+    }
+
+    #[inline]
+    pub fn charge(&mut self, cost: u64) {
+        self.used += cost;
+    }
+
+    pub fn refund(&mut self, cost: u64) {
+        self.used = self.used.saturating_sub(cost);
+    }
+
+    #[inline]
     pub fn level(self, limit: u64, cost: u64, now: u64) -> Level {
         let remaining = limit.saturating_sub(self.used);
         let full = if self.used == 0 { 0 } else { self.end - now };
         Level::from_waits(limit, remaining, cost, full, |_| full)
     }
-}
 
-/// The window of this length, aligned to the epoch, that holds `now`.
-#[inline]
-pub(crate) fn aligned(now: u64, window: u64) -> (u64, u64) {
-    let start = now - now % window;
-    (start, start + window)
+    pub fn is_valid(self, latest_charge: u64) -> bool {
+        self.used <= MAX_LIMIT && latest_charge < self.end && self.end < 1 << 53
+    }
 }

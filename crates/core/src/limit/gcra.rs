@@ -5,13 +5,13 @@
 use serde::{Deserialize, Serialize};
 
 use crate::limit::level::Level;
-use crate::limit::rate::MAX_DEBT_NANOS;
+use crate::limit::rate::{MAX_DEBT_NANOS, MAX_LIMIT};
 
 /// The debt at the counter's latest charge, and the interval under which it was run up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Gcra {
-    pub debt: u64,
-    pub interval: u64,
+    debt: u64,
+    interval: u64,
 }
 
 impl Gcra {
@@ -28,7 +28,7 @@ impl Gcra {
         let debt = if interval == self.interval {
             self.debt
         } else {
-            self.rescaled(interval)
+            self.debt_under(interval)
         };
         Self {
             debt: debt.saturating_sub(elapsed.saturating_mul(1000)),
@@ -37,46 +37,58 @@ impl Gcra {
     }
 
     #[cold]
-    fn rescaled(self, interval: u64) -> u64 {
-        let debt = (u128::from(self.debt) * u128::from(interval)).div_ceil(self.interval.into());
+    fn debt_under(self, interval: u64) -> u64 {
+        let scaled = u128::from(self.debt) * u128::from(interval);
+        let debt = scaled.div_ceil(self.interval.into());
         debt.min(MAX_DEBT_NANOS.into()) as u64
     }
 
+    /// Whether `cost`, which is at most `burst`, fits.
     #[inline]
-    pub fn used(self) -> u64 {
-        self.debt.div_ceil(self.interval)
+    pub fn admits(self, burst: u64, cost: u64) -> bool {
+        self.debt <= (burst - cost) * self.interval
     }
 
-    /// Never zero, so that a reset counter outlasts the instant at which its receipts could match.
+    #[inline]
+    pub fn charge(&mut self, cost: u64) {
+        self.debt += cost * self.interval;
+    }
+
+    /// Takes back a charge that is `age` microseconds older than the latest. Time may have paid off part of an earlier
+    /// charge, and a later one taken its place, so only the latest comes back.
+    pub fn refund(&mut self, cost: u64, age: u64) {
+        if age == 0 {
+            self.debt = self.debt.saturating_sub(cost.saturating_mul(self.interval));
+        }
+    }
+
+    #[inline]
+    pub fn level(self, burst: u64, cost: u64) -> Level {
+        let remaining = burst.saturating_sub(self.debt.div_ceil(self.interval));
+        let wait = |units| {
+            let tolerated = (burst - units) * self.interval;
+            self.debt.saturating_sub(tolerated).div_ceil(1000)
+        };
+        Level::from_waits(burst, remaining, cost, self.debt.div_ceil(1000), wait)
+    }
+
+    /// The units still owed after `elapsed` microseconds.
+    pub fn used(self, elapsed: u64) -> u64 {
+        let debt = self.after(elapsed, self.interval).debt;
+        debt.div_ceil(self.interval).min(MAX_LIMIT)
+    }
+
+    /// In microseconds. It is never zero, so that a reset counter outlasts the instant at which its receipts could match.
     #[inline]
     pub fn lifetime(self) -> u64 {
-        whole_micros(self.debt).max(1)
+        self.debt.div_ceil(1000).max(1)
     }
 
-    /// Microseconds until `cost`, which is at most `burst`, fits.
-    #[inline]
-    pub fn wait(self, burst: u64, cost: u64) -> u64 {
-        whole_micros(self.debt.saturating_sub((burst - cost) * self.interval))
-    }
-
-    #[inline(always)]
-    pub fn level(self, burst: u64, cost: u64) -> Level {
-        let remaining = burst.saturating_sub(self.used());
-        Level::from_waits(burst, remaining, cost, whole_micros(self.debt), |units| {
-            self.wait(burst, units)
-        })
+    pub fn clear(&mut self) {
+        self.debt = 0;
     }
 
     pub fn is_valid(self) -> bool {
         self.debt <= MAX_DEBT_NANOS && (1..=MAX_DEBT_NANOS).contains(&self.interval)
     }
-}
-
-#[inline(always)]
-#[expect(
-    clippy::manual_div_ceil,
-    reason = "a debt is too small to overflow, and this takes half the instructions"
-)]
-fn whole_micros(nanos: u64) -> u64 {
-    (nanos + 999) / 1000
 }

@@ -1,7 +1,8 @@
 //! A sliding window's hits, oldest first.
 //!
-//! With many keys, touching a log's buffer is a miss that costs more than the rest of a check. So the hits are packed
-//! into words, the latest words wait here and go to the buffer together, and the times at both ends are kept here too.
+//! It behaves as a plain queue of [`Hit`]s, and is packed for the row `memory-sliding-10k`: with many keys, touching a
+//! log's buffer is a cache miss that costs more than the rest of a check. So the hits are packed into words, the latest
+//! words wait here and go to the buffer together, and the times at both ends are kept here too.
 //!
 //! A hit of cost 1 that comes within 35 minutes of the one before is one word: the low 31 bits of its time. Any other
 //! is wide: its time and its cost in four words of 31 bits, each with the top bit set.
@@ -48,7 +49,8 @@ pub(crate) struct Hits {
     fresh_count: u8,
     len: u32,
     /// The times of the first hit and of the last, which mean nothing while there is none.
-    ends: (u64, u64),
+    first_at: u64,
+    last_at: u64,
 }
 
 impl Hits {
@@ -57,10 +59,14 @@ impl Hits {
         self.len as usize
     }
 
-    /// The times of the first hit and of the last.
-    #[inline(always)]
-    pub fn ends(&self) -> Option<(u64, u64)> {
-        (self.len > 0).then_some(self.ends)
+    #[inline]
+    pub fn first_at(&self) -> Option<u64> {
+        (self.len > 0).then_some(self.first_at)
+    }
+
+    #[inline]
+    pub fn last_at(&self) -> Option<u64> {
+        (self.len > 0).then_some(self.last_at)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Hit> {
@@ -69,63 +75,61 @@ impl Hits {
 
     /// Each hit, with the index of its first word.
     fn walk(&self) -> impl Iterator<Item = (usize, Hit)> {
-        let (mut next, mut at) = (0, self.ends.0);
+        let mut next = 0;
+        let mut previous_at = self.first_at;
         (0..self.len).map(move |_| {
-            let (index, word) = (next, self.word(next));
-            let (hit, words) = match word & WIDE {
-                0 => (
-                    Hit {
-                        at: at + (u64::from(word).wrapping_sub(at) & LOW_BITS),
-                        cost: 1,
-                    },
-                    1,
-                ),
-                _ => (self.wide_hit(index), WIDE_WORDS),
+            let index = next;
+            let word = self.word(index);
+            let hit = if word & WIDE == 0 {
+                next += 1;
+                let pause = u64::from(word).wrapping_sub(previous_at) & LOW_BITS;
+                Hit {
+                    at: previous_at + pause,
+                    cost: 1,
+                }
+            } else {
+                next += WIDE_WORDS;
+                self.wide_hit(index)
             };
-            (next, at) = (index + words, hit.at);
+            previous_at = hit.at;
             (index, hit)
         })
     }
 
-    #[inline]
     fn word(&self, index: usize) -> u32 {
-        self.settled
-            .get(index)
-            .copied()
-            .unwrap_or_else(|| self.fresh[index - self.settled.len()])
+        match self.settled.get(index) {
+            Some(word) => *word,
+            None => self.fresh[index - self.settled.len()],
+        }
     }
 
     fn wide_hit(&self, index: usize) -> Hit {
         Hit::from_wide(std::array::from_fn(|offset| self.word(index + offset)))
     }
 
-    #[inline]
     fn words(&self) -> usize {
         self.settled.len() + usize::from(self.fresh_count)
     }
 
     /// `most` is the number of hits that the log can reach, for when the buffer has to grow.
-    #[inline(always)]
+    #[inline]
     pub fn push(&mut self, hit: Hit, most: usize) {
         if self.len == 0 {
-            self.ends = (hit.at, hit.at);
+            self.first_at = hit.at;
+            self.last_at = hit.at;
         }
-        if hit.cost == 1 && hit.at.wrapping_sub(self.ends.1) <= LOW_BITS {
+        if hit.cost == 1 && hit.at.wrapping_sub(self.last_at) <= LOW_BITS {
             self.push_word(hit.at as u32 & !WIDE, most);
         } else {
-            self.push_wide(hit, most);
+            for word in hit.to_wide() {
+                self.push_word(word, most);
+            }
         }
-        (self.len, self.ends.1) = (self.len + 1, hit.at);
+        self.len += 1;
+        self.last_at = hit.at;
     }
 
-    #[inline(never)]
-    fn push_wide(&mut self, hit: Hit, most: usize) {
-        hit.to_wide()
-            .into_iter()
-            .for_each(|word| self.push_word(word, most));
-    }
-
-    #[inline(always)]
+    #[inline]
     fn push_word(&mut self, word: u32, most: usize) {
         if usize::from(self.fresh_count) >= FRESH {
             self.settle(most);
@@ -135,39 +139,33 @@ impl Hits {
     }
 
     /// The buffer grows to a word for each hit while none is wide or likely to be, and else to all that it can need.
-    #[inline(never)]
     fn settle(&mut self, most: usize) {
         let needed = self.words();
         if needed > self.settled.capacity() {
-            let room = if needed <= self.len() && most <= EXACT {
-                most
-            } else {
-                most * WIDE_WORDS
-            };
+            let is_narrow = needed <= self.len() && most <= EXACT;
+            let room = if is_narrow { most } else { most * WIDE_WORDS };
             self.settled
                 .reserve_exact(room.max(needed) - self.settled.len());
         }
-        self.settled
-            .extend(&self.fresh[..std::mem::take(&mut self.fresh_count).into()]);
+        self.settled.extend(&self.fresh[..self.fresh_count.into()]);
+        self.fresh_count = 0;
     }
 
     /// Adds `hit`'s cost to the last hit, which must exist and takes its time.
-    pub fn join_last(&mut self, hit: Hit, most: usize) {
-        let end = self.words();
-        let (kept, cost) = match self.word(end - 1) & WIDE {
-            0 => (end - 1, 1),
-            _ => (end - WIDE_WORDS, self.wide_hit(end - WIDE_WORDS).cost),
-        };
+    pub fn join_last(&mut self, mut hit: Hit, most: usize) {
+        let mut kept = self.words();
+        if self.word(kept - 1) & WIDE == 0 {
+            kept -= 1;
+            hit.cost += 1;
+        } else {
+            kept -= WIDE_WORDS;
+            hit.cost += self.wide_hit(kept).cost;
+        }
+
         self.fresh_count = kept.saturating_sub(self.settled.len()) as u8;
         self.settled.truncate(kept);
         self.len -= 1;
-        self.push(
-            Hit {
-                at: hit.at,
-                cost: cost + hit.cost,
-            },
-            most,
-        );
+        self.push(hit, most);
     }
 
     pub fn drop_oldest(&mut self, count: usize) {
@@ -180,19 +178,22 @@ impl Hits {
             self.fresh.copy_within(words - settled.., 0);
             self.fresh_count -= (words - settled) as u8;
         }
-        (self.len, self.ends.0) = (self.len - count as u32, first.at);
+        self.len -= count as u32;
+        self.first_at = first.at;
     }
 
     pub fn clear(&mut self) {
         self.settled.clear();
-        (self.fresh_count, self.len) = (0, 0);
+        self.fresh_count = 0;
+        self.len = 0;
     }
 
     /// Puts `hits` in place of the present ones.
     pub fn replace(&mut self, hits: &[Hit], most: usize) {
         self.clear();
-        hits.iter()
-            .for_each(|hit| self.push(*hit, most.max(hits.len())));
+        for hit in hits {
+            self.push(*hit, most.max(hits.len()));
+        }
     }
 }
 
@@ -207,8 +208,9 @@ impl Eq for Hits {}
 impl Serialize for Hits {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut sequence = serializer.serialize_seq(Some(self.len()))?;
-        self.iter()
-            .try_for_each(|hit| sequence.serialize_element(&hit))?;
+        for hit in self.iter() {
+            sequence.serialize_element(&hit)?;
+        }
         sequence.end()
     }
 }
@@ -256,7 +258,7 @@ mod tests {
                     }
                 }
                 prop_assert_eq!(&packed.iter().collect::<Vec<_>>(), &plain);
-                prop_assert_eq!(packed.ends(), plain.first().zip(plain.last()).map(|(first, last)| (first.at, last.at)));
+                prop_assert_eq!(packed.first_at().zip(packed.last_at()), plain.first().zip(plain.last()).map(|(first, last)| (first.at, last.at)));
             }
         }
     }

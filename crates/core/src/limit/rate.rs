@@ -1,20 +1,23 @@
+//! Quotas as the algorithms take them.
+
+use std::ops::Range;
 use std::time::Duration;
 
 // These bounds keep every number, and the sums that the algorithms form, below 2^53, where Lua is exact.
 
 /// The largest count of a quota.
-#[doc(hidden)]
 pub const MAX_LIMIT: u64 = 1_000_000_000_000_000;
 /// The longest window, retention or lease.
-#[doc(hidden)]
 pub const MAX_PERIOD: Duration = Duration::from_secs(3660 * 86_400);
 /// The longest time that a GCRA burst may take to come back: 100 days.
-#[doc(hidden)]
 pub const MAX_DEBT_NANOS: u64 = 100 * 86_400 * 1_000_000_000;
 
 /// A validated quota, as the algorithms take it. Times are in microseconds, and `interval` is in nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[doc(hidden)]
+#[allow(
+    missing_docs,
+    reason = "each algorithm's file says what its numbers mean"
+)]
 pub enum Rate {
     Sliding { limit: u64, window: u64 },
     Gcra { burst: u64, interval: u64 },
@@ -34,9 +37,17 @@ impl Rate {
         }
     }
 
+    /// The period that holds `now`, for the rates that count in fixed windows.
     #[inline]
-    pub(crate) fn can_charge(self, cost: u64) -> bool {
-        (1..=self.limit()).contains(&cost)
+    pub(crate) fn period(self, now: u64) -> Option<Range<u64>> {
+        match self {
+            Self::Fixed { window, .. } => {
+                let start = now - now % window;
+                Some(start..start + window)
+            }
+            Self::Calendar { start, end, .. } => Some(start..end),
+            Self::Sliding { .. } | Self::Gcra { .. } => None,
+        }
     }
 
     /// The time in which a whole limit comes back.

@@ -17,12 +17,20 @@ const CAPACITY: usize = EXACT + 2;
 
 type Unpacked = SmallVec<[Hit; CAPACITY]>;
 
+/// Aligned so that a check reads two cache lines of it, and never three.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(align(64))]
 pub(crate) struct Log {
     pub window: u64,
-    pub total: u64,
+    total: u64,
     hits: Hits,
+}
+
+/// The hits that have left the window.
+#[derive(Default)]
+struct Expired {
+    count: usize,
+    cost: u64,
 }
 
 impl Log {
@@ -38,128 +46,122 @@ impl Log {
         }
     }
 
-    /// How many hits have left the window at `now`, and the cost of those that have not.
-    fn split(&self, now: u64, window: u64) -> (usize, u64) {
-        let expired = self.hits.iter().take_while(|hit| hit.at + window <= now);
-        expired.fold((0, self.total), |(count, used), hit| {
-            (count + 1, used - hit.cost)
-        })
-    }
-
-    pub fn used(&self, now: u64, window: u64) -> u64 {
-        self.split(now, window).1
-    }
-
-    pub fn level(&self, limit: u64, window: u64, cost: u64, now: u64) -> Level {
-        let full = self
-            .hits
-            .ends()
-            .map_or(0, |(_, last)| (last + window).saturating_sub(now));
-        Level::from_waits(
-            limit,
-            limit.saturating_sub(self.used(now, window)),
-            cost,
-            full,
-            |units| {
-                let mut left = self.total;
-                let makes_room = |hit: &Hit| {
-                    left -= hit.cost;
-                    left + units <= limit
-                };
-                self.hits
-                    .iter()
-                    .find(makes_room)
-                    .map_or(full, |hit| hit.at + window - now)
-            },
-        )
-    }
-
-    #[inline(always)]
-    pub fn try_charge(&mut self, limit: u64, window: u64, cost: u64, now: u64) -> Option<Level> {
-        let any_expired = self
-            .hits
-            .ends()
-            .is_some_and(|(first, _)| first + window <= now);
-        let (expired, used) = if any_expired {
-            self.split(now, window)
-        } else {
-            (0, self.total)
-        };
-        if used + cost > limit {
-            return None;
-        }
-        if any_expired {
-            self.hits.drop_oldest(expired);
-        }
-        (self.window, self.total) = (window, used + cost);
-
-        let (hit, most) = (
-            Hit { at: now, cost },
-            (limit + 1).min(CAPACITY as u64) as usize,
-        );
-        match self.hits.ends() {
-            Some((_, last)) if last == now || self.hits.len() >= EXACT => {
-                self.merge(hit, last, most);
+    #[inline]
+    fn expired(&self, window: u64, now: u64) -> Expired {
+        let mut expired = Expired::default();
+        if self.hits.first_at().is_some_and(|at| at + window <= now) {
+            for hit in self.hits.iter().take_while(|hit| hit.at + window <= now) {
+                expired.count += 1;
+                expired.cost += hit.cost;
             }
-            _ => self.hits.push(hit, most),
         }
+        expired
+    }
 
-        // While the same cost fits again, the first hit alone decides the waits.
-        Some(
-            match self.hits.ends().filter(|_| self.total + cost <= limit) {
-                Some((first, _)) => Level {
-                    remaining: limit - self.total,
-                    retry: 0,
-                    next_unit: first + window - now,
-                    full: window,
-                },
-                None => self.level(limit, window, cost, now),
-            },
-        )
+    #[inline]
+    pub fn used(&self, window: u64, now: u64) -> u64 {
+        self.total - self.expired(window, now).cost
+    }
+
+    #[inline]
+    pub fn admits(&self, limit: u64, window: u64, cost: u64, now: u64) -> bool {
+        self.total + cost <= limit || self.used(window, now) + cost <= limit
+    }
+
+    #[inline]
+    pub fn charge(&mut self, limit: u64, window: u64, cost: u64, now: u64) {
+        let expired = self.expired(window, now);
+        if expired.count > 0 {
+            self.hits.drop_oldest(expired.count);
+        }
+        self.total = self.total - expired.cost + cost;
+        self.window = window;
+
+        let hit = Hit { at: now, cost };
+        let most_hits = (limit + 1).min(CAPACITY as u64) as usize;
+        match self.hits.last_at() {
+            Some(last) if last == now || self.hits.len() >= EXACT => {
+                self.merge(hit, last, most_hits);
+            }
+            _ => self.hits.push(hit, most_hits),
+        }
     }
 
     /// Adds a hit that shares its instant with the `last`, or that finds the log crowded.
-    #[inline(never)]
-    fn merge(&mut self, hit: Hit, last: u64, most: usize) {
+    fn merge(&mut self, hit: Hit, last: u64, most_hits: usize) {
         let slice = self.window.div_ceil(EXACT as u64);
         if last / slice == hit.at / slice {
-            return self.hits.join_last(hit, most);
+            return self.hits.join_last(hit, most_hits);
         }
-        let mut hits: Unpacked = self.hits.iter().chain([hit]).collect();
-        hits.dedup_by(|later, earlier| {
-            let same_slice = later.at / slice == earlier.at / slice;
-            if same_slice {
-                *earlier = Hit {
-                    at: later.at,
-                    cost: earlier.cost + later.cost,
-                };
+
+        let mut merged = Unpacked::new();
+        for hit in self.hits.iter().chain([hit]) {
+            match merged.last_mut() {
+                Some(earlier) if earlier.at / slice == hit.at / slice => {
+                    earlier.at = hit.at;
+                    earlier.cost += hit.cost;
+                }
+                _ => merged.push(hit),
             }
-            same_slice
-        });
-        self.hits.replace(&hits, most);
+        }
+        self.hits.replace(&merged, most_hits);
     }
 
     /// Takes back a charge made `at`, unless it has left the window, where its entry may be gone.
     pub fn refund(&mut self, at: u64, cost: u64, now: u64) {
-        let mut hits: Unpacked = self.hits.iter().collect();
-        let index = hits.partition_point(|hit| hit.at < at);
-        if let Some(hit) = hits.get_mut(index).filter(|_| at + self.window > now) {
-            let given = cost.min(hit.cost);
-            hit.cost -= given;
-            self.total -= given;
-            if hit.cost == 0 {
-                hits.remove(index);
-            }
-            self.hits.replace(&hits, 0);
+        if at + self.window <= now {
+            return;
         }
+        let mut hits: Unpacked = self.hits.iter().collect();
+        let place = hits.partition_point(|hit| hit.at < at);
+        let Some(hit) = hits.get_mut(place) else {
+            return;
+        };
+
+        let given = cost.min(hit.cost);
+        hit.cost -= given;
+        self.total -= given;
+        if hit.cost == 0 {
+            hits.remove(place);
+        }
+        self.hits.replace(&hits, 0);
+    }
+
+    #[inline]
+    pub fn level(&self, limit: u64, window: u64, cost: u64, now: u64) -> Level {
+        let remaining = limit.saturating_sub(self.used(window, now));
+        let full = self
+            .hits
+            .last_at()
+            .map_or(0, |last| (last + window).saturating_sub(now));
+        let wait = |units| (self.time_of_room(limit, units) + window).saturating_sub(now);
+        Level::from_waits(limit, remaining, cost, full, wait)
+    }
+
+    /// The time of the hit whose leaving makes room for `units`, which do not fit while it stays.
+    #[inline]
+    fn time_of_room(&self, limit: u64, units: u64) -> u64 {
+        let excess = self.total + units - limit;
+        let mut time = self.hits.first_at().unwrap_or_default();
+        // Every hit frees at least one unit.
+        if excess > 1 {
+            let mut freed = 0;
+            for hit in self.hits.iter() {
+                time = hit.at;
+                freed += hit.cost;
+                if freed >= excess {
+                    break;
+                }
+            }
+        }
+        time
     }
 
     pub fn move_back(&mut self, shift: u64) {
-        let earlier = |hit: Hit| Hit {
-            at: hit.at.saturating_sub(shift),
-            cost: hit.cost,
-        };
-        let hits: Unpacked = self.hits.iter().map(earlier).collect();
+        let mut hits: Unpacked = self.hits.iter().collect();
+        for hit in &mut hits {
+            hit.at = hit.at.saturating_sub(shift);
+        }
         self.hits.replace(&hits, 0);
     }
 
@@ -169,15 +171,12 @@ impl Log {
     }
 
     pub fn is_valid(&self, latest_charge: u64) -> bool {
+        let times = self.hits.iter().map(|hit| hit.at);
+        let costs = self.hits.iter().map(|hit| hit.cost);
         (1..=micros(MAX_PERIOD)).contains(&self.window)
             && self.hits.len() < CAPACITY
-            && self
-                .hits
-                .iter()
-                .map(|hit| hit.at)
-                .chain([latest_charge])
-                .is_sorted()
+            && times.chain([latest_charge]).is_sorted()
             && self.total <= MAX_LIMIT
-            && self.total == self.hits.iter().map(|hit| hit.cost).sum::<u64>()
+            && self.total == costs.sum::<u64>()
     }
 }

@@ -1,10 +1,10 @@
-//! The limits of a decision. A decision is moved several times on its way to the caller, so it holds only one status
-//! in place. Longer lists reuse their thread's buffers, so that a warm check still allocates nothing.
+//! A list that reuses its thread's buffers. A decision is moved several times on its way to the caller, so it keeps its
+//! limits out of line, and a warm check still allocates nothing.
 
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 
-use crate::LimitStatus;
+use crate::limit::status::LimitStatus;
 
 const SPARE_BUFFERS: usize = 8;
 
@@ -13,75 +13,42 @@ thread_local! {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Statuses {
-    None,
-    One(LimitStatus),
-    Many(Buffer),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Buffer(Vec<LimitStatus>);
+pub(crate) struct Statuses(Vec<LimitStatus>);
 
 impl Statuses {
-    #[inline(always)]
-    pub fn push(&mut self, status: LimitStatus) {
-        match self {
-            Self::None => *self = Self::One(status),
-            Self::One(first) => *self = Self::Many(Buffer::of(*first, status)),
-            Self::Many(buffer) => buffer.0.push(status),
-        }
+    #[inline]
+    pub fn new() -> Self {
+        let spare = SPARES.try_with(|spares| spares.borrow_mut().pop());
+        Self(spare.ok().flatten().unwrap_or_default())
     }
 }
 
-impl Buffer {
-    fn of(first: LimitStatus, second: LimitStatus) -> Self {
-        let mut statuses = SPARES
-            .try_with(|spares| spares.borrow_mut().pop())
-            .ok()
-            .flatten()
-            .unwrap_or_default();
-        statuses.extend([first, second]);
-        Self(statuses)
-    }
-}
-
-impl Drop for Buffer {
-    /// Passes no reference on, which would keep every decision out of registers.
-    #[inline(always)]
+impl Drop for Statuses {
+    #[inline]
     fn drop(&mut self) {
-        recycle(std::mem::take(&mut self.0));
+        self.0.clear();
+        // A thread that is ending has no spares any more.
+        let _ = SPARES.try_with(|spares| {
+            let mut spares = spares.borrow_mut();
+            if spares.len() < SPARE_BUFFERS {
+                spares.push(std::mem::take(&mut self.0));
+            }
+        });
     }
-}
-
-#[inline(never)]
-fn recycle(mut statuses: Vec<LimitStatus>) {
-    statuses.clear();
-    let _ = SPARES.try_with(|spares| {
-        if spares.borrow().len() < SPARE_BUFFERS {
-            spares.borrow_mut().push(statuses);
-        }
-    });
 }
 
 impl Deref for Statuses {
-    type Target = [LimitStatus];
+    type Target = Vec<LimitStatus>;
 
     #[inline]
-    fn deref(&self) -> &[LimitStatus] {
-        match self {
-            Self::None => &[],
-            Self::One(status) => std::slice::from_ref(status),
-            Self::Many(buffer) => &buffer.0,
-        }
+    fn deref(&self) -> &Self::Target {
+        &self.0
     }
 }
 
 impl DerefMut for Statuses {
-    fn deref_mut(&mut self) -> &mut [LimitStatus] {
-        match self {
-            Self::None => &mut [],
-            Self::One(status) => std::slice::from_mut(status),
-            Self::Many(buffer) => &mut buffer.0,
-        }
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
     }
 }

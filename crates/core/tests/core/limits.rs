@@ -1,8 +1,8 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use catraca_core::__private::{Counter, CounterCharge, Rate, check, check_one, micros};
-use catraca_core::{Decision, LimitStatus, Timestamp, Verdict};
+use catraca_core::__private::{Counter, CounterCharge, Rate, check, micros};
+use catraca_core::{Timestamp, Verdict};
 use governor::clock::{Clock, FakeRelativeClock};
 use proptest::collection::vec;
 use proptest::option::weighted;
@@ -46,15 +46,13 @@ proptest! {
     }
 
     #[test]
-    fn one_pass_check_equals_the_general_one(steps in vec((0..300u64, 0..20u64, rate(), 0..5u64), 0..60)) {
-        let (mut one, mut general, mut now) = (None::<Counter>, [None], START);
+    fn counter_kept_decoded_decides_as_a_stored_one(steps in vec((0..300u64, 0..20u64, rate(), 0..5u64), 0..60)) {
+        let (mut decoded, mut cells, mut now) = ([None::<Counter>], Cells::default(), START);
         for (forward, back, rate, cost) in steps {
             now = now + forward - back;
-            let (charge, now) = (CounterCharge { rate, cost, shadow: false }, Timestamp::from_unix_micros(now));
-            let (mut first, mut second) = (LimitStatus::unchecked(&charge), Decision::empty());
-            check_one(&charge, &mut one, now, &mut first);
-            check(&[charge], &mut general, true, now, &mut second);
-            prop_assert_eq!((Decision::of_one(now, &charge, &first), &one), (second, &general[0]));
+            let charge = CounterCharge { rate, cost, shadow: false };
+            let decision = check(&[charge], &mut decoded, true, Timestamp::from_unix_micros(now));
+            prop_assert_eq!(decision, cells.check(&[(rate, cost)], now));
         }
     }
 
@@ -118,16 +116,14 @@ fn long_run(rate: Rate, period: u64, periods: u64) -> f64 {
         cost: 1,
         shadow: false,
     };
-    let (mut counter, mut status, mut now, mut admitted) =
-        (None, LimitStatus::unchecked(&charge), START, 0u64);
+    let (mut counter, mut now, mut admitted) = ([None], START, 0u64);
     while now < START + period * periods {
-        check_one(
-            &charge,
+        let decision = check(
+            &[charge],
             &mut counter,
+            true,
             Timestamp::from_unix_micros(now),
-            &mut status,
         );
-        let decision = Decision::of_one(Timestamp::from_unix_micros(now), &charge, &status);
         admitted += u64::from(decision.is_allowed());
         now += decision.retry_after().map_or(1, micros);
     }

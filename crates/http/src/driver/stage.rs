@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use catraca::{Charge, Decision, EventKind, Limit};
+use catraca::{Charge, EventKind, Limit, Receipt};
 use smallvec::SmallVec;
 
 use super::Visit;
@@ -22,63 +22,6 @@ struct Due<'r, 'a> {
 }
 
 impl<F: Framework> Visit<F> {
-    /// Decides the stage if that needs no waiting and meets no fault. `false` means that nothing was done.
-    #[inline]
-    pub(super) fn stage_now(
-        &mut self,
-        stage: Stage,
-        request: &F::Request,
-    ) -> Result<bool, Refusal> {
-        if stage == Stage::Caller && self.plan.caps(&self.rules).next().is_some() {
-            return Ok(false);
-        }
-        let mut rules = self
-            .plan
-            .limits(&self.rules, stage)
-            .filter(|_| !self.known.unlimited);
-        let Some(first) = rules.next() else {
-            return Ok(true);
-        };
-        let (facts, limiter) = (
-            self.known.with::<F>(&self.gate.hooks, request),
-            &self.gate.limiter,
-        );
-        let waits = |rule: &RateRule| {
-            !self.gate.answers_at_once || rule.reads_body || !rule.refund_on.is_empty()
-        };
-
-        // One limit with one quota, by one attribute, needs no lists.
-        let second = rules.next();
-        if let (None, false, Some(limit), [by]) = (
-            second,
-            waits(first),
-            first.sole_limit(&facts),
-            &first.by[..],
-        ) && let Ok(subject) = facts.required(by, &first.routes)
-        {
-            let charge = limit.of(&*subject).cost(first.cost(&facts));
-            let Some(decision) = limiter.check_now(&[charge], Some(&self.known)) else {
-                return Ok(false);
-            };
-            return self.limits.note([(first, limit)], &decision).map(|()| true);
-        }
-
-        let mut dues = Few::new();
-        for rule in [first].into_iter().chain(second).chain(rules) {
-            match (!waits(rule)).then(|| due(rule, &facts)) {
-                Some(Ok(due)) => dues.extend(due),
-                _ => return Ok(false),
-            }
-        }
-        if dues.is_empty() {
-            return Ok(true);
-        }
-        let decision = limiter.check_now(&charges(&dues, &subjects(&dues)), Some(&self.known));
-        decision.map_or(Ok(false), |decision| {
-            self.limits.note(limits(&dues), &decision).map(|()| true)
-        })
-    }
-
     pub(super) async fn stage(
         &mut self,
         stage: Stage,
@@ -175,21 +118,19 @@ impl<F: Framework> Visit<F> {
         let subjects = subjects(&dues);
         let charges = charges(&dues, &subjects);
 
-        let (limiter, mut decision) = (&self.gate.limiter, Decision::empty());
+        let limiter = &self.gate.limiter;
         let spends = fault
             .as_ref()
             .is_none_or(|fault| fault.kind() != RefusalKind::NeverFits);
-        if !spends {
-            // Only for the headers, so a failure is no reason to say anything else.
-            decision = Box::pin(limiter.peek(&charges)).await.unwrap_or(decision);
-        } else if dues.iter().any(|due| !due.rule.refund_on.is_empty()) {
-            let receipt;
-            (decision, receipt) = Box::pin(limiter.check_for(&charges, Some(&self.known))).await?;
-            self.receipts.push(receipt);
-        } else if let Some(at_once) = limiter.check_now(&charges, Some(&self.known)) {
-            decision = at_once;
+        let decision = if spends {
+            limiter.check_for(&charges, Some(&self.known)).await?
+        } else if let Ok(decision) = Box::pin(limiter.peek(&charges)).await {
+            decision
         } else {
-            decision = Box::pin(limiter.check_later(&charges, Some(&self.known))).await?;
+            return Ok(());
+        };
+        if spends && dues.iter().any(|due| !due.rule.refund_on.is_empty()) {
+            self.receipts.push(Receipt::of(&charges, &decision));
         }
 
         self.limits

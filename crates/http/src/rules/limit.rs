@@ -153,22 +153,6 @@ impl RateRule {
         })
     }
 
-    /// The default limit, if nothing about this request could choose another.
-    #[inline]
-    pub fn sole_limit<'a>(&self, facts: &impl Facts<'a>) -> Option<&Limit> {
-        let may_differ = |caller: &crate::Caller| {
-            !self.plans.is_empty() || caller.quota_for(&self.name).is_some()
-        };
-        let is_sole = self.overrides.is_empty()
-            && !facts
-                .caller()
-                .is_some_and(|it| it.is_anonymous() || may_differ(it));
-        self.default
-            .as_ref()
-            .filter(|_| is_sole)
-            .map(|tier| &tier.limit)
-    }
-
     #[inline]
     pub fn choose<'r, 'a>(&'r self, facts: &impl Facts<'a>) -> Result<Chosen<'r>, Refusal> {
         let caller = facts.caller();

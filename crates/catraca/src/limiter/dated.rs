@@ -1,0 +1,61 @@
+//! The wait of a refused caller whose quota changes, on a date, before they would be back.
+
+use std::time::Duration;
+
+use catraca_core::__private::{Level, micros};
+
+use crate::{Charge, Decision, LimitStatus, Timestamp, Verdict};
+
+/// The first dated change after `seen` that comes before a refused caller would be back.
+#[inline]
+pub(super) fn next_change(
+    charges: &[Charge<'_>],
+    decision: &Decision,
+    seen: Timestamp,
+) -> Option<Timestamp> {
+    if decision.is_allowed() {
+        return None;
+    }
+    let back = match decision.retry_after() {
+        // Callers round a wait up to whole seconds.
+        Some(wait) => decision.decided_at() + wait + Duration::from_secs(1),
+        None => Timestamp::MAX,
+    };
+    let changes = charges.iter().filter_map(|it| it.limit.changes_at());
+    changes.filter(|time| seen < *time && *time <= back).min()
+}
+
+/// Corrects the waits of the limits that change at `change`, given what they will say `then`.
+pub(super) fn across_change(
+    charges: &[Charge<'_>],
+    decision: &Decision,
+    change: Timestamp,
+    then: &Decision,
+) -> Decision {
+    let until_change = micros(change.since(decision.decided_at()));
+    let mut limits = decision.limits().to_vec();
+    for (place, charge) in charges.iter().enumerate() {
+        if charge.limit.changes_at() == Some(change) {
+            limits[place] = corrected(&limits[place], &then.limits()[place], until_change);
+        }
+    }
+    Decision::of(decision.decided_at(), limits)
+}
+
+fn corrected(now: &LimitStatus, then: &LimitStatus, until_change: u64) -> LimitStatus {
+    let waiting = match now.verdict() {
+        Verdict::Allowed => Verdict::Allowed,
+        _ => Verdict::Denied,
+    };
+    let (verdict, retry) = match (now.verdict(), then.verdict()) {
+        (_, Verdict::NeverFits) => (Verdict::NeverFits, 0),
+        (_, Verdict::Denied) => (waiting, until_change + then.level().retry),
+        (Verdict::NeverFits, _) => (waiting, until_change),
+        _ => (waiting, until_change.min(now.level().retry)),
+    };
+    let level = Level {
+        retry,
+        ..now.level()
+    };
+    now.revised(verdict, level)
+}

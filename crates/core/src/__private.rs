@@ -1,0 +1,246 @@
+//! The seam between this crate and Catraca's others. It is not part of the API, and changes in any release.
+//!
+//! Users see an operation and its outcome as opaque. Our own crates look inside: `catraca` builds operations and reads
+//! replies, the memory store applies actions to decoded counters, and the Redis store ports them to Lua.
+#![allow(
+    missing_docs,
+    reason = "fields and accessors are named for what they hold"
+)]
+
+use std::time::Instant;
+
+use smallvec::SmallVec;
+
+pub use crate::bound_op::Work;
+pub use crate::codec::{MAX_RESULT_BYTES, corrupt, decode, encode};
+pub use crate::key::idempotency::{ClaimReply, KeyAction, OwnerToken, Settled};
+pub use crate::limit::action::CounterAction;
+pub use crate::limit::charge::{CounterCharge, NamedCharge, Span};
+pub use crate::limit::check::{Counters, check, just_charged};
+pub use crate::limit::counter::{Counter, Stamp};
+pub use crate::limit::level::Level;
+pub use crate::limit::rate::{MAX_DEBT_NANOS, MAX_LIMIT, MAX_PERIOD, Rate};
+pub use crate::name::{Digest, RuleName, digest};
+pub use crate::op::Request;
+pub use crate::reply::Reply;
+pub use crate::timestamp::micros;
+use crate::{BoundOp, Decision, LimitStatus, Op, StoreError, Timestamp, Verdict};
+
+/// Making and reading an operation.
+#[doc(hidden)]
+impl<'a> Op<'a> {
+    pub fn new(request: Request<'a>, deadline: Option<Instant>) -> Self {
+        Self {
+            request,
+            deadline,
+            scope: 0,
+        }
+    }
+
+    /// Says whose idempotency key it is, for a store that shares its room out.
+    pub fn in_scope(self, scope: u64) -> Self {
+        Self { scope, ..self }
+    }
+
+    pub fn scope(&self) -> u64 {
+        self.scope
+    }
+
+    pub fn request(&self) -> Request<'a> {
+        self.request
+    }
+}
+
+/// Routing, batching and repeating an operation.
+#[doc(hidden)]
+impl BoundOp {
+    /// Notes which of `op`'s cells must be on one node of a cluster: a tenant's counters, or a key's two cells.
+    pub fn grouped(self, op: &Op<'_>) -> Self {
+        let mut groups = SmallVec::new();
+        match op.request() {
+            Request::Counters(named, _) => {
+                for named in named.chunk_by(|one, next| one.subject.first() == next.subject.first())
+                {
+                    let group = group_of(named[0].subject.first().copied());
+                    groups.extend(named.iter().map(|_| group));
+                }
+            }
+            Request::Key(name, _) => groups.resize(self.keys.len(), first_two_bytes(name)),
+        }
+        Self { groups, ..self }
+    }
+
+    /// One for each key, after [`grouped`](Self::grouped).
+    pub fn groups(&self) -> &[u16] {
+        &self.groups
+    }
+
+    pub fn work(&self) -> &Work {
+        &self.work
+    }
+
+    /// `action` on the counters at `places` of a [grouped](Self::grouped) operation.
+    pub fn part(&self, places: &[usize], action: CounterAction) -> Self {
+        let Work::Counters(charges, _) = &self.work else {
+            return self.clone();
+        };
+        let charges = places.iter().map(|place| charges[*place]).collect();
+        Self {
+            keys: places.iter().map(|place| self.keys[*place]).collect(),
+            groups: places.iter().map(|place| self.groups[*place]).collect(),
+            work: Work::Counters(charges, action),
+        }
+    }
+
+    /// The size of the result that it stores.
+    pub fn result_bytes(&self) -> usize {
+        match &self.work {
+            Work::Key(KeyAction::Complete { result, .. } | KeyAction::Resolve { result, .. }) => {
+                result.as_deref().map_or(0, <[u8]>::len)
+            }
+            _ => 0,
+        }
+    }
+
+    /// Whether it may be sent again when its reply is lost. A check that runs twice only overcharges.
+    pub fn is_repeatable(&self) -> bool {
+        !matches!(
+            self.work,
+            Work::Counters(_, CounterAction::Refund(_) | CounterAction::Reset)
+        )
+    }
+}
+
+#[doc(hidden)]
+impl AsRef<Self> for BoundOp {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+/// The group of the counters whose subjects begin with `tenant`, or of those that count everyone together.
+pub fn group_of(tenant: Option<&str>) -> u16 {
+    first_two_bytes(&digest("group", tenant.map(str::as_bytes)))
+}
+
+fn first_two_bytes(digest: &Digest) -> u16 {
+    u16::from_be_bytes([digest[0], digest[1]])
+}
+
+/// Putting a decision together from its limits.
+#[doc(hidden)]
+impl Decision {
+    pub fn of(now: Timestamp, limits: impl IntoIterator<Item = LimitStatus>) -> Self {
+        let mut decision = Self::new(now);
+        for limit in limits {
+            decision.push(limit);
+        }
+        decision
+    }
+
+    /// How many live counters the store dropped to make room.
+    #[inline]
+    pub fn evicted(&self) -> u32 {
+        self.evicted
+    }
+
+    pub fn set_evicted(&mut self, count: u32) {
+        self.evicted = count;
+    }
+}
+
+/// Making and correcting a limit's status.
+#[doc(hidden)]
+impl LimitStatus {
+    #[inline]
+    pub fn new(
+        charge: &CounterCharge,
+        verdict: Verdict,
+        level: Level,
+        stamp: Option<Stamp>,
+    ) -> Self {
+        Self {
+            limit: charge.rate.limit(),
+            level,
+            stamp,
+            verdict,
+            shadow: charge.shadow,
+            is_local: false,
+        }
+    }
+
+    /// For a limit that no store has decided. None is needed to know that a cost is above the limit.
+    pub fn unchecked(charge: &CounterCharge) -> Self {
+        let verdict = if charge.cost > charge.rate.limit() {
+            Verdict::NeverFits
+        } else {
+            Verdict::Unchecked
+        };
+        Self::new(charge, verdict, Level::default(), None)
+    }
+
+    /// Names what was spent, if anything was.
+    pub fn stamp(&self) -> Option<Stamp> {
+        self.stamp
+    }
+
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
+    pub fn revised(self, verdict: Verdict, level: Level) -> Self {
+        Self {
+            verdict,
+            level,
+            ..self
+        }
+    }
+
+    /// Says that the fallback store decided it, and so holds its charge.
+    pub fn local(self) -> Self {
+        Self {
+            is_local: true,
+            ..self
+        }
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.is_local
+    }
+}
+
+/// For the stores that watch their own nodes.
+#[doc(hidden)]
+impl StoreError {
+    /// Says that a probe has confirmed this outage of one node, so that no breaker in front of the store opens for all.
+    #[must_use]
+    pub fn confirmed(mut self) -> Self {
+        self.is_confirmed = true;
+        self
+    }
+
+    pub fn is_confirmed(&self) -> bool {
+        self.is_confirmed
+    }
+
+    /// Says that only the limits at these places in the operation are cut off, and that the others were not charged.
+    #[must_use]
+    pub fn only_for(mut self, places: impl IntoIterator<Item = usize>) -> Self {
+        self.spared = u16::MAX;
+        for place in places {
+            self.spared &= !(1 << place);
+        }
+        self
+    }
+
+    pub fn spares(&self, place: usize) -> bool {
+        self.spared >> place & 1 == 1
+    }
+
+    /// Keeps what an `earlier` try at the same operation may have written.
+    #[must_use]
+    pub fn after(mut self, earlier: &Self) -> Self {
+        self.may_have_written |= earlier.may_have_written;
+        self
+    }
+}

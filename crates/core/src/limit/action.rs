@@ -1,0 +1,84 @@
+//! Everything that can be done to counters.
+
+use crate::limit::charge::{CounterCharge, Span};
+use crate::limit::check::{Counters, check};
+use crate::limit::counter::{Counter, Stamp};
+use crate::reply::Reply;
+use crate::timestamp::Timestamp;
+
+/// What an operation does with its charges.
+#[derive(Clone, Debug)]
+pub enum CounterAction {
+    /// Spends them all, or none.
+    Check {
+        /// When their rates hold.
+        valid: Span,
+    },
+    /// Says whether they would fit.
+    Peek {
+        /// When their rates hold.
+        valid: Span,
+        /// The counters are read as they will be then, if that is in the future.
+        as_of: Timestamp,
+    },
+    /// Takes them back. There is one stamp for each.
+    Refund(Vec<Stamp>),
+    /// Empties their counters.
+    Reset,
+}
+
+impl CounterAction {
+    /// Applies the action to decoded counters.
+    #[inline]
+    pub fn apply(
+        &self,
+        charges: &[impl AsRef<CounterCharge>],
+        counters: &mut (impl Counters + ?Sized),
+        now: Timestamp,
+    ) -> Reply {
+        let (valid, as_of) = match self {
+            Self::Check { valid } => (valid, now),
+            Self::Peek { valid, as_of } => (valid, now.max(*as_of)),
+            Self::Refund(stamps) => return refund(charges, stamps, counters, now),
+            Self::Reset => return reset(charges.len(), counters, now),
+        };
+        if !valid.contains(as_of) {
+            return Reply::Outside(as_of);
+        }
+
+        for (place, charge) in charges.iter().enumerate() {
+            if let Some(counter) = &mut counters[place] {
+                counter.heal(charge.as_ref().rate, now.0);
+            }
+        }
+        let spend = matches!(self, Self::Check { .. });
+        Reply::Decided(check(charges, counters, spend, as_of))
+    }
+}
+
+fn refund(
+    charges: &[impl AsRef<CounterCharge>],
+    stamps: &[Stamp],
+    counters: &mut (impl Counters + ?Sized),
+    now: Timestamp,
+) -> Reply {
+    for (place, (charge, stamp)) in charges.iter().zip(stamps).enumerate() {
+        if let Some(counter) = live(&mut counters[place], now) {
+            counter.refund(*stamp, charge.as_ref().cost, now.0);
+        }
+    }
+    Reply::Adjusted
+}
+
+fn reset(count: usize, counters: &mut (impl Counters + ?Sized), now: Timestamp) -> Reply {
+    for place in 0..count {
+        if let Some(counter) = live(&mut counters[place], now) {
+            counter.reset(now.0);
+        }
+    }
+    Reply::Adjusted
+}
+
+fn live(slot: &mut Option<Counter>, now: Timestamp) -> Option<&mut Counter> {
+    slot.as_mut().filter(|counter| counter.expires_at() > now)
+}

@@ -1,0 +1,77 @@
+//! What one limit says about a check.
+
+use std::time::Duration;
+
+use crate::limit::counter::Stamp;
+use crate::limit::level::Level;
+
+/// The result of a check, or of one limit in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// The cost fits.
+    Allowed,
+    /// The store is down, and the limit fails open. Nothing was counted.
+    Unchecked,
+    /// The cost does not fit now, but will.
+    Denied,
+    /// The cost is above the limit itself, so waiting cannot help.
+    NeverFits,
+}
+
+/// One limit's state after a check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LimitStatus {
+    pub(crate) limit: u64,
+    pub(crate) level: Level,
+    /// `None` if nothing was spent.
+    pub(crate) stamp: Option<Stamp>,
+    pub(crate) verdict: Verdict,
+    pub(crate) shadow: bool,
+    /// The fallback store decided it.
+    pub(crate) is_local: bool,
+}
+
+impl LimitStatus {
+    /// What this limit alone said. It can allow a check that another refuses.
+    #[inline]
+    pub fn verdict(&self) -> Verdict {
+        self.verdict
+    }
+
+    /// Whether the limit is only counted and reported.
+    #[inline]
+    pub fn is_shadow(&self) -> bool {
+        self.shadow
+    }
+
+    /// The most that can be spent at once: the quota's count, or its burst.
+    #[inline]
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    /// What can still be spent now.
+    #[inline]
+    pub fn remaining(&self) -> u64 {
+        self.level.remaining
+    }
+
+    /// The time until the same cost fits, after any charge. Zero if it fits now, or never will.
+    #[inline]
+    pub fn retry_after(&self) -> Duration {
+        Duration::from_micros(self.level.retry)
+    }
+
+    /// The time until [`remaining`](Self::remaining) grows. Zero if nothing is spent.
+    #[inline]
+    pub fn next_unit_after(&self) -> Duration {
+        Duration::from_micros(self.level.next_unit)
+    }
+
+    /// The time until the whole limit is back.
+    #[inline]
+    pub fn full_after(&self) -> Duration {
+        Duration::from_micros(self.level.full)
+    }
+}

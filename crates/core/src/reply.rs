@@ -1,0 +1,27 @@
+//! What an operation answers.
+
+use crate::key::idempotency::{ClaimReply, Settled};
+use crate::key::record::KeyState;
+use crate::limit::decision::Decision;
+use crate::timestamp::Timestamp;
+
+/// What an operation answered. A store returns it as [`BoundOp::apply`](crate::BoundOp::apply) made it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outcome(#[doc(hidden)] pub Reply);
+
+/// The inside of an [`Outcome`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    /// To a check or a peek.
+    Decided(Decision),
+    /// The store's clock is outside the span in which the operation's rates hold. Nothing was done.
+    Outside(Timestamp),
+    /// To a refund or a reset.
+    Adjusted,
+    /// To a claim.
+    Claim(ClaimReply),
+    /// To the commands of a key's owner.
+    Settled(Settled),
+    /// To an operator: the key as it was before the operation.
+    State(KeyState),
+}
