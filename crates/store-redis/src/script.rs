@@ -17,21 +17,34 @@ pub(crate) enum Script {
     Settle,
 }
 
-/// A script is these files in turn, since Redis has no `require`.
+/// A script is these files in turn, since Redis has no `require`. Each sees the locals of those
+/// before it.
 macro_rules! lua {
     ($first_line:literal: $($file:literal)+) => {
         concat!($first_line, $(include_str!(concat!("lua/", $file, ".lua"))),+)
     };
 }
 
+/// In the order of [`Script`].
 const SOURCES: [&str; 4] = [
-    lua!("": "prelude" "formats" "pace" "cells" "counter" "check" "batch"),
-    lua!("#!lua flags=allow-oom\n": "prelude" "formats" "cells" "counter" "check" "existing" "batch"),
-    lua!("": "prelude" "cells" "key" "batch"),
-    lua!("#!lua flags=allow-oom\n": "prelude" "cells" "key" "batch"),
+    lua!("":
+        "prelude" "formats" "pace" "cells"
+        "algorithm" "gcra" "sliding_window" "fixed_window" "counter" "check" "batch"
+    ),
+    lua!("#!lua flags=allow-oom\n":
+        "prelude" "formats" "cells"
+        "algorithm" "gcra" "sliding_window" "fixed_window" "counter" "check" "existing" "batch"
+    ),
+    lua!("": "prelude" "cells" "record" "idempotency" "key" "batch"),
+    lua!("#!lua flags=allow-oom\n": "prelude" "cells" "record" "idempotency" "key" "batch"),
 ];
 static HASHES: LazyLock<[String; 4]> =
     LazyLock::new(|| SOURCES.map(|source| redis::Script::new(source).get_hash().into()));
+
+/// The size of `SETTINGS` in prelude.lua.
+const SETTINGS_BYTES: usize = 17;
+/// In place of an injected time, it has the script read the server's.
+const SERVER_CLOCK: f64 = -1.0;
 
 /// How a store calls its scripts.
 #[derive(Clone, Debug, Default)]
@@ -45,8 +58,9 @@ impl Settings {
     /// A script's first argument.
     pub fn encode(&self, largest_cell: usize) -> Vec<u8> {
         let clock = self.clock.as_ref();
-        let now = clock.map_or(-1.0, |clock| clock.now().as_unix_micros() as f64);
-        let mut bytes = Vec::with_capacity(17);
+        let now = clock.map_or(SERVER_CLOCK, |clock| clock.now().as_unix_micros() as f64);
+
+        let mut bytes = Vec::with_capacity(SETTINGS_BYTES);
         bytes.extend(now.to_le_bytes());
         bytes.extend((largest_cell as f64).to_le_bytes());
         bytes.push(self.allow_eviction.into());
@@ -67,11 +81,13 @@ impl Script {
         } else {
             command.arg("EVALSHA").arg(&HASHES[self as usize]);
         }
+
         let keys = requests.clone().flat_map(|request| &request.keys);
         command.arg(keys.clone().count());
         for key in keys {
             command.arg(&key[..]);
         }
+
         command.arg(settings);
         for request in requests {
             command.arg(&request.bytes);

@@ -1,12 +1,20 @@
-
 -- Runs each operation by itself, so that one that fails does not fail its neighbours.
-local first = 0
+
+local keys_before = 0
 for number = 1, #ARGV - 1 do
   local request = ARGV[number + 1]
+
   if not replies[number] then
-    local ok, reply = pcall(apply, request, first)
-    replies[number] = ok and reply or string.char(FAILED) .. tostring(type(reply) == 'table' and reply.err or reply)
+    local succeeded, result = pcall(apply, request, keys_before)
+    if succeeded then
+      replies[number] = result
+    else
+      local message = type(result) == 'table' and result.err or result
+      replies[number] = string.char(REPLY_FAILED) .. tostring(message)
+    end
   end
-  first = first + string.byte(request)
+
+  local key_count = string.byte(request)
+  keys_before = keys_before + key_count
 end
 return replies

@@ -1,19 +1,41 @@
 -- Reading and writing one cell.
 
-local ceil, floor, min, max, sub = math.ceil, math.floor, math.min, math.max, string.sub
+local ceil = math.ceil
+local floor = math.floor
+local min = math.min
+local max = math.max
+local sub = string.sub
 
--- Returns the cell that `bytes` hold, if any, or nil and why it cannot be read.
-local function load(bytes, decode)
-  if not bytes then return nil end
+-- A TTL is cut to whole seconds, and must still outlast its cell.
+local TTL_MARGIN = 2
+
+---@alias Fault integer `REPLY_CORRUPT` or `REPLY_NEWER`: why a cell cannot be read.
+
+---@generic Cell
+---@param bytes string|false What GET gave.
+---@param decode fun(bytes: string): Cell?, Fault? Returns nothing for a corrupt cell.
+---@return Cell? cell
+---@return Fault? fault
+local function load_cell(bytes, decode)
+  if not bytes then
+    return nil
+  end
+
   local version = string.byte(bytes)
-  if version ~= VERSION then return nil, version and NEWER or CORRUPT end
+  if not version then
+    return nil, REPLY_CORRUPT
+  elseif version ~= VERSION then
+    return nil, REPLY_NEWER
+  end
+
   local cell, fault = decode(bytes)
-  if cell then return cell end
-  return nil, fault or CORRUPT
+  if not cell then
+    return nil, fault or REPLY_CORRUPT
+  end
+  return cell
 end
 
-local function save(key, bytes, expires)
-  local seconds = (expires - clock) / 1000000 + 2
-  call('SET', key, bytes, 'EX', string.format('%d', max(seconds, shortest_ttl)))
+local function save_cell(key, bytes, expires_at)
+  local ttl = (expires_at - clock) / MICROS_PER_SECOND + TTL_MARGIN
+  call('SET', key, bytes, 'EX', string.format('%d', max(ttl, shortest_ttl)))
 end
-

@@ -1,77 +1,223 @@
--- The operations on counters: check.rs, and their part of bound_op.rs.
+-- The operations on counters: limit/check.rs, and their part of bound_op.rs. A check decides
+-- several limits together: all are charged, or none.
 
-local function shifted(time, by, most)
-  return time > 0 and min(time + by, most) or 0
+-- The verdicts, as in reply.rs.
+local ALLOWED = 0
+local DENIED = 1
+local NEVER_FITS = 2
+
+-- The kind of reply, and the time. In a decision, a status for each charge follows.
+local TIMED_REPLY = '<Bd'
+-- verdict, was_charged, remaining, retry, next_unit, full, at, generation
+local STATUS = '<BBdddddd'
+
+---What an operation asks of one counter, and what has come of it so far.
+---@class Charge
+---@field key string
+---@field cost integer
+---@field shadow boolean Counted and reported, but never the reason for a refusal.
+---@field rate Rate|false A refund has none.
+---@field stamp Stamp|false Only a refund has one.
+---@field counter Counter?
+---@field fault Fault?
+---@field lifetime integer How long the stored counter lasts.
+---@field usage Usage|false
+---@field verdict integer|false
+---@field to_save Counter|false
+
+---@return Rate
+local function decode_rate(kind, limit, first, second)
+  if kind == SLIDING then
+    return { algorithm = SlidingWindow, limit = limit, window = first }
+  elseif kind == GCRA then
+    return { algorithm = Gcra, limit = limit, interval = first }
+  elseif kind == FIXED then
+    return { algorithm = FixedWindow, limit = limit, window = first }
+  elseif kind == CALENDAR then
+    return { algorithm = FixedWindow, limit = limit, start = first, ends = second }
+  end
 end
 
-local function decide(demands, spend, time)
-  local allowed = spend
-  for _, d in ipairs(demands) do
-    local c = d.counter
-    d.healed = heal(c, d) and c
-    if c and expiry(c) <= time then c = nil end
-    if d.kind == FIXED then d.x, d.y = time - time % d.x, time - time % d.x + d.x end
-    if d.kind == CALENDAR then d.kind = FIXED end
-    d.expires = c and expiry(c)
-    if not c or c.kind ~= d.kind then c = converted(c, d) end
-    d.counter, d.now = c, max(time, c.at)
-    d.used, d.mark = usage(c, d, d.now)
-    d.fits = d.cost <= max(d.limit - d.used, 0)
-    allowed = allowed and (d.fits or d.shadow)
-  end
-
-  local reply = pack('<Bd', DECIDED, time)
-  for _, d in ipairs(demands) do
-    local c, used, mark, most = d.counter, d.used, d.mark, (d.expires or time) - time
-    d.changed = allowed and d.fits and d.cost > 0
-    if d.changed then
-      used, mark = charge(c, d, d.now, used, mark)
-      most = math.huge
-    end
-    local remaining, retry, next_unit, full = level(c, d, d.now, used, mark)
-    local behind, verdict = d.now - time, d.fits and ALLOWED or d.cost <= d.limit and DENIED or NEVER_FITS
-    reply = reply .. pack(STATUS, verdict, d.changed and 1 or 0, remaining, shifted(retry, behind, most),
-      shifted(next_unit, behind, most), shifted(full, behind, most), c.at, c.generation % 2 ^ 32)
-  end
-  return reply
-end
-
--- Each fetched value serves once, since the reader may write.
+---Each fetched value serves once, since the reader may write.
 local function get(key)
   local bytes = fetched and fetched[key]
-  if not bytes then return call('GET', key) end
+  if not bytes then
+    return call('GET', key)
+  end
+
   fetched[key] = false
   return bytes
 end
 
-local function apply(request, first)
-  local count, action, from, till, as_of, place = unpack(HEADER, request)
-  local demands, time = {}, max(clock, as_of)
-  for index = 1, count do
-    local kind, shadow, limit, x, y, cost = unpack(DEMAND, request, place + (index - 1) * DEMAND_BYTES)
-    local counter, fault = load(get(KEYS[first + index]), decode_counter)
-    if fault and not (action == RESET and fault == CORRUPT) then return string.char(fault) end
-    -- Every field is named at once, so that the table never grows.
-    demands[index] = { kind = kind, shadow = shadow == 1, limit = limit, x = x, y = y, cost = cost, counter = counter,
-      fault = fault, expires = false, now = 0, used = 0, mark = 0, fits = false, changed = false, healed = false }
-  end
-  if time < from or time >= till then return pack('<Bd', OUTSIDE, time) end
+---The charge at `place` in the request, with the counter at `key`.
+---@return Charge
+local function load_charge(key, action, request, place)
+  local kind, shadow, limit, first, second, cost = unpack(CHARGE, request, place)
+  local counter, fault = load_cell(get(key), decode_counter)
 
-  local reply = string.char(ADJUSTED)
-  if action == CHECK or action == PEEK then
-    reply = decide(demands, action == CHECK, time)
+  -- Every field is named at once, so that the table never grows.
+  return {
+    key = key,
+    cost = cost,
+    shadow = shadow == 1,
+    rate = action ~= REFUND and decode_rate(kind, limit, first, second),
+    stamp = action == REFUND and { at = first, generation = second },
+    counter = counter,
+    fault = fault,
+    lifetime = 0,
+    usage = false,
+    verdict = false,
+    to_save = false,
+  }
+end
+
+---Gives the charge a live counter of its rate's algorithm, and its usage and verdict at `time`.
+---@param charge Charge
+local function read(charge, time)
+  local rate = charge.rate
+  if heal(charge.counter, rate) then
+    charge.to_save = charge.counter
+  end
+
+  charge.lifetime = lifetime_of(charge.counter, time)
+  if charge.lifetime == 0 then
+    charge.counter = new_counter(rate)
+  elseif charge.counter.algorithm ~= rate.algorithm then
+    charge.counter = converted(charge.counter, rate)
+  end
+
+  charge.usage = usage_of(charge.counter, rate, time)
+  if charge.cost == 0 or rate.algorithm.admits(rate, charge.usage, charge.cost) then
+    charge.verdict = ALLOWED
+  elseif charge.cost <= rate.limit then
+    charge.verdict = DENIED
   else
-    for _, d in ipairs(demands) do
-      local c = d.counter
-      d.changed = c and expiry(c) > time and (action == RESET and reset(c) or refund(c, d.x, d.y, d.cost))
+    charge.verdict = NEVER_FITS
+  end
+end
+
+---A wait as the caller counts it, whose time is `behind` the counter's.
+local function delayed(wait, behind, longest)
+  if wait > 0 then
+    return min(wait + behind, longest)
+  end
+  return 0
+end
+
+---@param charge Charge
+---@param was_charged boolean
+local function encode_status(charge, was_charged, time)
+  local counter = charge.counter
+  local remaining, retry, next_unit, full = level(counter, charge.rate, charge.usage, charge.cost)
+  local behind = charge.usage.now - time
+  -- A counter that is left as it was frees the whole limit when it expires.
+  local longest = was_charged and math.huge or charge.lifetime
+
+  return pack(
+    STATUS,
+    charge.verdict,
+    was_charged and 1 or 0,
+    remaining,
+    delayed(retry, behind, longest),
+    delayed(next_unit, behind, longest),
+    delayed(full, behind, longest),
+    counter.at,
+    counter.generation % GENERATIONS
+  )
+end
+
+-- Each action marks the counters that need saving, and returns its reply.
+
+---Spends the charges if every enforced one fits.
+---@param charges Charge[]
+local function check(charges, time)
+  local is_allowed = true
+  for _, charge in ipairs(charges) do
+    read(charge, time)
+    if charge.verdict ~= ALLOWED and not charge.shadow then
+      is_allowed = false
     end
   end
-  for index, d in ipairs(demands) do
-    if d.fault then call('DEL', KEYS[first + index]) end
-    if d.changed then
-      save_counter(KEYS[first + index], d.counter)
-    elseif d.healed then
-      save_counter(KEYS[first + index], d.healed)
+
+  local reply = pack(TIMED_REPLY, REPLY_DECIDED, time)
+  for _, charge in ipairs(charges) do
+    local is_charged = is_allowed and charge.verdict == ALLOWED and charge.cost > 0
+    if is_charged then
+      spend(charge.counter, charge.rate, charge.usage, charge.cost)
+      charge.to_save = charge.counter
+    end
+    reply = reply .. encode_status(charge, is_charged, time)
+  end
+  return reply
+end
+
+---@param charges Charge[]
+local function peek(charges, time)
+  local reply = pack(TIMED_REPLY, REPLY_DECIDED, time)
+  for _, charge in ipairs(charges) do
+    read(charge, time)
+    reply = reply .. encode_status(charge, false, time)
+  end
+  return reply
+end
+
+---@param charges Charge[]
+local function refund(charges)
+  for _, charge in ipairs(charges) do
+    if refund_counter(charge.counter, charge.stamp, charge.cost) then
+      charge.to_save = charge.counter
+    end
+  end
+  return string.char(REPLY_ADJUSTED)
+end
+
+---@param charges Charge[]
+local function reset(charges)
+  for _, charge in ipairs(charges) do
+    if reset_counter(charge.counter) then
+      charge.to_save = charge.counter
+    end
+  end
+  return string.char(REPLY_ADJUSTED)
+end
+
+local ACTIONS = {
+  [CHECK] = check,
+  [PEEK] = peek,
+  [REFUND] = refund,
+  [RESET] = reset,
+}
+
+---@param request string
+---@param keys_before integer How many of KEYS belong to earlier operations.
+---@return string reply
+local function apply(request, keys_before)
+  local count, action, valid_from, valid_till, as_of, first_charge = unpack(HEADER, request)
+
+  local charges = {}
+  for index = 1, count do
+    local place = first_charge + (index - 1) * CHARGE_BYTES
+    local charge = load_charge(KEYS[keys_before + index], action, request, place)
+
+    -- A reset is how an operator gets rid of a corrupt counter, so it alone gets past one.
+    if charge.fault and not (action == RESET and charge.fault == REPLY_CORRUPT) then
+      return string.char(charge.fault)
+    end
+    charges[index] = charge
+  end
+
+  local time = max(clock, as_of)
+  if time < valid_from or time >= valid_till then
+    return pack(TIMED_REPLY, REPLY_OUTSIDE, time)
+  end
+
+  local reply = ACTIONS[action](charges, time)
+
+  for _, charge in ipairs(charges) do
+    if charge.fault then
+      call('DEL', charge.key)
+    elseif charge.to_save then
+      save_counter(charge.key, charge.to_save)
     end
   end
   return reply

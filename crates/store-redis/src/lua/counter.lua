@@ -1,192 +1,155 @@
--- One counter: counter.rs and the three algorithms. `a` and `b` are the window and total of a log, the debt and
--- interval of GCRA, or the count and end of a fixed window. A log's hits stay packed, and are spliced.
+-- One subject's usage of one limit, whatever the algorithm: limit/counter.rs and limit/level.rs.
 
+-- version, at, generation, kind. The algorithm's fields follow.
+local COUNTER_HEAD = '<BI8I4I4'
+local COUNTER_HEAD_BYTES = 17
+
+local MAX_TIME = 8e15
+-- A counter that is further ahead of the clock than this was charged while the clock was wrong.
 local MAX_LEAD = 86400000000
 
+---@type table<integer, Algorithm>
+local ALGORITHMS = {
+  [SLIDING] = SlidingWindow,
+  [GCRA] = Gcra,
+  [FIXED] = FixedWindow,
+}
+
+---@return Counter?
 local function decode_counter(bytes)
-  if #bytes < 33 then return nil end
-  local at, generation, kind, a, b = unpack('<I8I4I4I8I8', bytes, 2)
-  local valid, hits = #bytes == 33, ''
-  if kind == SLIDING then
-    hits = sub(bytes, 42)
-    valid = #bytes >= 41 and unpack('<I8', bytes, 34) * HIT_BYTES == #hits and a >= 1 and a <= MAX_PERIOD and b <= MAX_LIMIT
-  elseif kind == GCRA then
-    valid = valid and a <= MAX_DEBT and b >= 1 and b <= MAX_DEBT
-  else
-    valid = valid and kind == FIXED and a <= MAX_LIMIT and b > at and b < 2 ^ 53
+  if #bytes < COUNTER_HEAD_BYTES then
+    return nil
   end
-  return valid and at <= MAX_TIME and { at = at, generation = generation, kind = kind, a = a, b = b, hits = hits }
-end
 
-local function expiry(c)
-  if c.kind == GCRA then return c.at + max(ceil(c.a / 1000), 1) end
-  return c.kind == SLIDING and c.at + c.a or c.b
-end
-
-local function save_counter(key, c)
-  local bytes = pack(COUNTER, VERSION, c.at, c.generation % 2 ^ 32, c.kind, c.a, c.b)
-  save(key, c.kind == SLIDING and bytes .. pack('<I8', #c.hits / HIT_BYTES) .. c.hits or bytes, expiry(c))
-end
-
--- ceil(debt * new / old), by long multiplication, since the product is not exact in a double.
-local function rescale(debt, new, old)
-  local part, quotient, remainder = debt % old, 0, 0
-  for bit = 52, 0, -1 do
-    quotient = quotient * 2
-    if remainder >= old - remainder then quotient, remainder = quotient + 1, remainder - (old - remainder) else remainder = remainder * 2 end
-    if floor(new / 2 ^ bit) % 2 == 1 then
-      if remainder >= old - part then quotient, remainder = quotient + 1, remainder - (old - part) else remainder = remainder + part end
-    end
+  local _, at, generation, kind, place = unpack(COUNTER_HEAD, bytes)
+  local algorithm = ALGORITHMS[kind]
+  if not algorithm or at > MAX_TIME then
+    return nil
   end
-  return min(floor(debt / old) * new + quotient + min(remainder, 1), MAX_DEBT)
+  return algorithm.decode(bytes, place, at, generation)
 end
 
--- The place of the first hit that is still in the window, and the cost from there on.
-local function split(c, now, window)
-  local hits, place, used = c.hits, 1, c.b
-  while place < #hits do
-    local at, cost = unpack(HIT, hits, place)
-    if at + window > now then break end
-    place, used = place + HIT_BYTES, used - cost
-  end
-  return place, used
+---@param counter Counter
+local function save_counter(key, counter)
+  local algorithm = counter.algorithm
+  local generation = counter.generation % GENERATIONS
+  local head = pack(COUNTER_HEAD, VERSION, counter.at, generation, algorithm.kind)
+  save_cell(key, head .. algorithm.encode(counter), algorithm.expires_at(counter))
 end
 
--- A counter of the demand's algorithm with the usage of `old`, if any.
-local function converted(old, d)
-  local units, at, ends, generation = 0, clock, 0, clock
-  if old then
-    at, ends, generation, units = old.at, expiry(old), old.generation + 1, old.a
-    if old.kind == SLIDING then units = select(2, split(old, at, old.a)) end
-    if old.kind == GCRA then units = min(ceil(old.a / old.b), MAX_LIMIT) end
+---The time from `time` until the counter is the same as none, or 0 if it already is.
+---@param counter Counter?
+local function lifetime_of(counter, time)
+  if not counter then
+    return 0
   end
-  local c = { at = at, generation = generation, kind = d.kind, a = units, b = ends, hits = '' }
-  if d.kind == SLIDING then c.a, c.b, c.hits = d.x, units, units > 0 and pack(HIT, at, units) or '' end
-  if d.kind == GCRA then c.a, c.b = min(units * d.x, MAX_DEBT), d.x end
-  return c
+  return max(counter.algorithm.expires_at(counter) - time, 0)
 end
 
--- The units in use at `now` under the demand's rate, and the first live hit, the debt or the window's end.
-local function usage(c, d, now)
-  if c.kind == SLIDING then
-    local place, used = split(c, now, d.x)
-    return used, place
-  elseif c.kind == GCRA then
-    local debt = max((c.b == d.x and c.a or rescale(c.a, d.x, c.b)) - (now - c.at) * 1000, 0)
-    return ceil(debt / d.x), debt
-  elseif c.at < d.x then
-    return 0, d.y
-  end
-  return c.a, c.at < d.y and d.y or c.b
+---@param rate Rate
+---@return Counter
+local function new_counter(rate)
+  local generation = clock
+  return rate.algorithm.holding(0, clock, generation, rate, 0)
 end
 
--- The time until `units` fit, given that they do not now.
-local function wait(c, d, now, used, mark, units)
-  if c.kind == GCRA then return ceil(max(mark - (d.limit - units) * d.x, 0) / 1000) end
-  if c.kind == FIXED then return mark - now end
-  for place = mark, #c.hits, HIT_BYTES do
-    local at, cost = unpack(HIT, c.hits, place)
-    used = used - cost
-    if used + units <= d.limit then return at + d.x - now end
-  end
-  error('a stored log does not add up to its total')
+---The same usage under another algorithm.
+---@param counter Counter
+---@param rate Rate
+---@return Counter
+local function converted(counter, rate)
+  local units = counter.algorithm.held(counter)
+  local ends = counter.algorithm.expires_at(counter)
+  return rate.algorithm.holding(units, counter.at, counter.generation + 1, rate, ends)
 end
 
-local function level(c, d, now, used, mark)
-  local remaining, full = max(d.limit - used, 0), 0
-  if c.kind == SLIDING then
-    if #c.hits > 0 then full = max(unpack(HIT, c.hits, #c.hits - HIT_BYTES + 1) + d.x - now, 0) end
-  elseif used > 0 then
-    full = wait(c, d, now, used, mark, d.limit)
+---A counter's time never runs back from its latest charge.
+---@param counter Counter Of the rate's algorithm.
+---@param rate Rate
+---@return Usage
+local function usage_of(counter, rate, time)
+  return counter.algorithm.usage(counter, rate, max(time, counter.at), time)
+end
+
+---Spends a cost that fits, and brings `usage` up to date.
+local function spend(counter, rate, usage, cost)
+  counter.algorithm.spend(counter, rate, usage, cost)
+  counter.at = usage.now
+end
+
+---What is left of a limit, with waits counted from `usage.now`.
+---@return integer remaining
+---@return integer retry The time until `cost` fits, or 0 if it does now or never will.
+---@return integer next_unit The time until one more unit is back.
+---@return integer full The time until all are.
+local function level(counter, rate, usage, cost)
+  local algorithm = counter.algorithm
+  local remaining = max(rate.limit - usage.used, 0)
+
+  local next_unit = 0
+  if remaining < rate.limit then
+    next_unit = algorithm.wait(counter, rate, usage, remaining + 1)
   end
-  local next_unit = remaining < d.limit and wait(c, d, now, used, mark, remaining + 1) or 0
+
   local retry = 0
-  if d.cost > remaining and d.cost <= d.limit then
-    retry = d.cost == remaining + 1 and next_unit or wait(c, d, now, used, mark, d.cost)
+  if cost > remaining and cost <= rate.limit then
+    retry = cost == remaining + 1 and next_unit or algorithm.wait(counter, rate, usage, cost)
   end
-  return remaining, retry, next_unit, full
+
+  return remaining, retry, next_unit, algorithm.full(counter, rate, usage)
 end
 
-local function merged(hits, slice)
-  local parts, last_at, last_cost = {}, unpack(HIT, hits)
-  for place = 1 + HIT_BYTES, #hits, HIT_BYTES do
-    local at, cost = unpack(HIT, hits, place)
-    if floor(at / slice) ~= floor(last_at / slice) then
-      parts[#parts + 1], last_cost = pack(HIT, last_at, last_cost), 0
-    end
-    last_at, last_cost = at, last_cost + cost
+---Names a charge for its refund.
+---@class Stamp
+---@field at integer
+---@field generation integer
+
+---Gives back as much of a charge as is safe.
+---@param counter Counter?
+---@param stamp Stamp
+---@return boolean needs_saving
+local function refund_counter(counter, stamp, cost)
+  if lifetime_of(counter, clock) == 0 or counter.generation ~= stamp.generation then
+    return false
   end
-  return table.concat(parts) .. pack(HIT, last_at, last_cost)
+  return counter.algorithm.refund(counter, stamp.at, cost)
 end
 
--- Spends a cost that fits, and returns the new usage.
-local function charge(c, d, now, used, mark)
-  c.at = now
-  if c.kind == GCRA then
-    c.a, c.b = mark + d.cost * d.x, d.x
-    return used + d.cost, c.a
-  elseif c.kind == FIXED then
-    if used < c.a then c.generation = c.generation + 1 end
-    c.a, c.b = used + d.cost, mark
-    return c.a, mark
-  end
-  if c.a ~= d.x then c.generation = c.generation + 1 end
-  local hits, slice, last = c.hits, ceil(d.x / EXACT), #c.hits - HIT_BYTES + 1
-  local crowded, at, cost = last - mark >= (EXACT - 1) * HIT_BYTES, nil, 0
-  if last >= mark then at, cost = unpack(HIT, hits, last) end
-  if at == now or crowded and floor(at / slice) == floor(now / slice) then
-    hits = sub(hits, mark, last - 1) .. pack(HIT, now, cost + d.cost)
-  else
-    hits = (mark > 1 and sub(hits, mark) or hits) .. pack(HIT, now, d.cost)
-    if crowded then hits = merged(hits, slice) end
-  end
-  c.a, c.b, c.hits = d.x, used + d.cost, hits
-  return c.b, 1
+---Shifts all its times so that its latest charge was `at`, and voids its receipts.
+---@param counter Counter
+local function move_back(counter, at)
+  counter.algorithm.move_back(counter, counter.at - at)
+  counter.at = at
+  counter.generation = (counter.generation + 1) % GENERATIONS
 end
 
--- Returns whether the counter needs saving.
-local function refund(c, charged_at, generation, cost)
-  if c.generation ~= generation or c.kind == GCRA and c.at ~= charged_at then return false end
-  if c.kind ~= SLIDING then
-    c.a = max(c.a - cost * (c.kind == GCRA and c.b or 1), 0)
-  elseif charged_at + c.a > max(clock, c.at) then
-    local found
-    for place = #c.hits - HIT_BYTES + 1, 1, -HIT_BYTES do
-      if unpack(HIT, c.hits, place) < charged_at then break end
-      found = place
-    end
-    if found then
-      local at, held = unpack(HIT, c.hits, found)
-      c.hits = sub(c.hits, 1, found - 1) .. (held > cost and pack(HIT, at, held - cost) or '') .. sub(c.hits, found + HIT_BYTES)
-      c.b = c.b - min(cost, held)
-    end
+---Empties the counter, but keeps it until it expires so that its receipts stay void.
+---@param counter Counter?
+---@return boolean needs_saving
+local function reset_counter(counter)
+  if lifetime_of(counter, clock) == 0 then
+    return false
   end
+
+  counter.algorithm.clear(counter)
+  move_back(counter, min(clock, counter.at))
   return true
 end
 
--- Shifts all its times so that its latest charge was `at`, and voids its receipts.
-local function move_back(c, at)
-  local shift, hits = c.at - at, {}
-  for place = 1, #c.hits, HIT_BYTES do
-    local hit_at, cost = unpack(HIT, c.hits, place)
-    hits[#hits + 1] = pack(HIT, max(hit_at - shift, 0), cost)
+---Brings a counter back from the future, with its usage. It then needs saving even after a refusal:
+---otherwise it would be brought back again and again, and never expire.
+---@param counter Counter?
+---@param rate Rate
+---@return boolean needs_saving
+local function heal(counter, rate)
+  if not counter or counter.at <= clock + MAX_LEAD then
+    return false
   end
-  if c.kind == FIXED then c.b = c.b - shift end
-  c.at, c.hits, c.generation = at, table.concat(hits), (c.generation + 1) % 2 ^ 32
-end
 
--- Brings a counter back from the future, with its usage. Returns whether it needs saving.
-local function heal(c, d)
-  if not c or c.at <= clock + MAX_LEAD then return false end
-  move_back(c, clock)
-  if c.kind == FIXED and d.kind == FIXED then c.b = clock - clock % d.x + d.x end
-  if c.kind == FIXED and d.kind == CALENDAR then c.b = d.y end
+  move_back(counter, clock)
+  local algorithm = counter.algorithm
+  if algorithm == rate.algorithm and algorithm.realign then
+    algorithm.realign(counter, rate)
+  end
   return true
 end
-
-local function reset(c)
-  if c.kind == SLIDING then c.b, c.hits = 0, '' else c.a = 0 end
-  move_back(c, min(clock, c.at))
-  return true
-end
-

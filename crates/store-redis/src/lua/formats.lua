@@ -1,18 +1,43 @@
--- The layouts and bounds of counters and of the operations on them.
+-- What pace.lua shares with the general operations on counters. Every check runs this file, so
+-- what only those need is defined after pace.lua.
 
-local SLIDING, GCRA, FIXED, CALENDAR = 0, 1, 2, 3
-local MAX_DEBT, MAX_LIMIT, MAX_PERIOD, MAX_TIME = 8640000000000000, 1e15, 316224000000000, 8e15
-local COUNTER, HIT, HIT_BYTES, EXACT = '<BI8I4I4I8I8', '<I7I7', 14, 128
-local CHECK, PEEK, REFUND, RESET = 0, 1, 2, 3
-local ALLOWED, DENIED, NEVER_FITS = 0, 1, 2
-local HEADER, DEMAND, DEMAND_BYTES, STATUS = '<BBddd', '<BBdddd', 34, '<BBdddddd'
+-- The actions, as in request.rs.
+local CHECK = 0
+local PEEK = 1
+local REFUND = 2
+local RESET = 3
 
--- One command reads every counter of a batch. It gives nothing for a key of another type, so what it did not find is
--- asked for again.
+-- The kinds of rate, as in request.rs. The first three are also the kinds of stored counter.
+local SLIDING = 0
+local GCRA = 1
+local FIXED = 2
+local CALENDAR = 3
+
+-- A request is a header, and then a charge for each of its keys.
+-- count, action, valid_from, valid_till, as_of
+local HEADER = '<BBddd'
+-- kind, shadow, limit, two parameters that depend on the kind, cost
+local CHARGE = '<BBdddd'
+local CHARGE_BYTES = 34
+
+-- A whole GCRA counter: version, at, generation, kind, debt, interval
+local GCRA_CELL = '<BI8I4I4I8I8'
+local GCRA_CELL_BYTES = 33
+
+-- A generation wraps around as a `u32` does.
+local GENERATIONS = 2 ^ 32
+local MAX_DEBT_NANOS = 8640000000000000
+local NANOS_PER_MICRO = 1000
+local NANOS_PER_SECOND = 1e9
+
+-- One command reads every counter of a batch. It gives nothing for a key of another type, so what
+-- it did not find is asked for again.
+---@type table<string, string|false>?
 local fetched
 if #KEYS > 2 then
   fetched = {}
   local values = call('MGET', spread(KEYS))
-  for index = 1, #values do fetched[KEYS[index]] = values[index] end
+  for index = 1, #values do
+    fetched[KEYS[index]] = values[index]
+  end
 end
-

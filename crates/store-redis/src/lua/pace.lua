@@ -1,55 +1,92 @@
--- The commonest check, for the rows `redis-1` and `redis-64` of the comparison: every limit is GCRA under the interval
--- that its counter has, and allows. It answers with the new cells, and core works the waits out from those.
+-- The commonest check, for the rows `redis-1` and `redis-64` of the comparison: every limit is GCRA
+-- under the interval that its counter has, and allows. It answers with the new cells, and core
+-- works the waits out from those.
 --
--- It is written without functions, and returns before the general ones are defined, since that alone costs as much as a
--- check. Any other operation is left as it is for them.
+-- It is written without functions, and returns before the general ones are defined, since that
+-- alone costs as much as a check. Any other operation is left as it is for them.
 do
-  local cells, ttls = { '' }, { 0 }
-  local first, unanswered = 0, 0
+  -- The new cells of one operation. Each table starts with room for one, and serves the batch.
+  local cells = { '' }
+  local ttls = { 0 }
+  local keys_before = 0
+  local unanswered = 0
+
   for number = 1, #ARGV - 1 do
     local request = ARGV[number + 1]
-    local count, action, from, till, _, place = unpack(HEADER, request)
-    local passes = action == CHECK and count > 0 and clock >= from and clock < till
+    local count, action, valid_from, valid_till, _, first_charge = unpack(HEADER, request)
+    local passes = action == CHECK and count > 0 and clock >= valid_from and clock < valid_till
 
-    for index = 1, passes and count or 0 do
-      local key = KEYS[first + index]
-      local kind, _, burst, interval, _, cost = unpack(DEMAND, request, place + (index - 1) * DEMAND_BYTES)
-      passes = kind == GCRA and cost > 0 and cost <= burst
-      local bytes = passes and (fetched and fetched[key] or redis.pcall('GET', key))
-      local debt, generation = 0, clock % 2 ^ 32
-      if bytes and #bytes == 33 then
-        local version, at, stored_generation, stored_kind, stored_debt, stored_interval = unpack(COUNTER, bytes)
-        passes = version == VERSION and stored_kind == GCRA and stored_interval == interval and at <= clock
-          and stored_debt <= MAX_DEBT
-        debt = stored_debt - (clock - at) * 1000
-        if debt > 0 or at == clock then generation = stored_generation else debt = 0 end
-      elseif bytes then
-        passes = false
+    -- Decide every charge before any is written.
+    if passes then
+      for index = 1, count do
+        local key = KEYS[keys_before + index]
+        local place = first_charge + (index - 1) * CHARGE_BYTES
+        local kind, _, burst, interval, _, cost = unpack(CHARGE, request, place)
+        passes = kind == GCRA and cost > 0 and cost <= burst
+
+        -- A counter that is absent or has expired starts with these.
+        local debt = 0
+        local generation = clock % GENERATIONS
+
+        local bytes = passes and (fetched and fetched[key] or redis.pcall('GET', key))
+        if bytes and #bytes == GCRA_CELL_BYTES then
+          local version, at, stored_generation, stored_kind, stored_debt, stored_interval =
+            unpack(GCRA_CELL, bytes)
+          passes = version == VERSION
+            and stored_kind == GCRA
+            and stored_interval == interval
+            and at <= clock
+            and stored_debt <= MAX_DEBT_NANOS
+
+          debt = stored_debt - (clock - at) * NANOS_PER_MICRO
+          if debt > 0 or at == clock then
+            generation = stored_generation
+          else
+            debt = 0
+          end
+        elseif bytes then
+          -- Another kind of cell, or the error that GET gave.
+          passes = false
+        end
+
+        passes = passes and debt <= (burst - cost) * interval
+        if not passes then
+          break
+        end
+
+        debt = debt + cost * interval
+        cells[index] = pack(GCRA_CELL, VERSION, clock, generation, GCRA, debt, interval)
+        ttls[index] = debt / NANOS_PER_SECOND + (shortest_ttl + 1)
       end
-      passes = passes and debt <= (burst - cost) * interval
-      if not passes then break end
-
-      debt = debt + cost * interval
-      cells[index] = pack(COUNTER, VERSION, clock, generation, GCRA, debt, interval)
-      ttls[index] = debt / 1e9 + (shortest_ttl + 1)
     end
 
-    local reply = passes and PACED
-    for index = 1, passes and count or 0 do
-      local key = KEYS[first + index]
-      -- A server that refuses writes refuses the first, and the general functions then report it.
-      if redis.pcall('SET', key, cells[index], 'EX', string.format('%d', ttls[index])).err then
-        reply = false
-        break
+    local reply = false
+    if passes then
+      reply = REPLY_PACED
+      for index = 1, count do
+        local key = KEYS[keys_before + index]
+
+        -- A server that refuses writes refuses the first, and the general functions then report it.
+        if redis.pcall('SET', key, cells[index], 'EX', string.format('%d', ttls[index])).err then
+          reply = false
+          break
+        end
+
+        if fetched then
+          fetched[key] = cells[index]
+        end
+        reply = reply .. cells[index]
       end
-      if fetched then fetched[key] = cells[index] end
-      reply = reply .. cells[index]
     end
 
     replies[number] = reply
-    if not reply then unanswered = unanswered + 1 end
-    first = first + count
+    if not reply then
+      unanswered = unanswered + 1
+    end
+    keys_before = keys_before + count
   end
-  if unanswered == 0 then return replies end
-end
 
+  if unanswered == 0 then
+    return replies
+  end
+end

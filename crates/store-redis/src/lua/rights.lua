@@ -1,13 +1,26 @@
--- Returns the commands that the store needs and the user may not run, as they are written in an ACL.
+-- Finds the commands that the store needs and the user may not run.
+--
+-- KEYS     None on a cluster. Otherwise two in different slots, which a cluster's node refuses.
+-- Returns  The missing commands, as they are written in an ACL.
 
 local key = 'catraca:{0000}'
-local needed = { { 'evalsha', '', 1, key }, { 'get', key }, { 'mget', key }, { 'set', key, '' }, { 'del', key }, { 'time' } }
+local needed = {
+  { 'evalsha', '', 1, key },
+  { 'get', key },
+  { 'mget', key },
+  { 'set', key, '' },
+  { 'del', key },
+  { 'time' },
+}
 
 local missing = {}
--- A server that only speaks Redis's protocol may lack this function. Its first refused call is an error all the same.
+-- A server that only speaks Redis's protocol may lack this function. Its first refused call is an
+-- error all the same.
 if redis.acl_check_cmd then
   for _, command in ipairs(needed) do
-    if not redis.acl_check_cmd(unpack(command)) then table.insert(missing, '+' .. command[1]) end
+    if not redis.acl_check_cmd(unpack(command)) then
+      table.insert(missing, '+' .. command[1])
+    end
   end
 end
 return missing

@@ -1,0 +1,141 @@
+-- The generic cell rate algorithm: limit/gcra.rs. Each unit adds one interval of debt, time pays
+-- debt off, and a charge fits while the debt stays within `burst` intervals. Debts and intervals
+-- are in nanoseconds.
+
+---@class GcraCounter: Counter
+---@field debt integer The debt at the latest charge.
+---@field interval integer The interval under which it was run up.
+
+---@class GcraRate: Rate
+---@field interval integer
+
+---@class GcraUsage: Usage
+---@field debt integer The debt at `now`, under the rate's interval.
+
+-- debt, interval. They are the end of `GCRA_CELL`.
+local GCRA_FIELDS = '<I8I8'
+-- The highest bit of a number that a double holds exactly.
+local HIGHEST_BIT = 52
+
+local function whole_micros(nanos)
+  return ceil(nanos / NANOS_PER_MICRO)
+end
+
+---Adds `addend` to `quotient * divisor + remainder`, without forming a sum above `divisor`.
+---@return integer quotient
+---@return integer remainder
+local function add_with_carry(quotient, remainder, addend, divisor)
+  local room = divisor - addend
+  if remainder >= room then
+    return quotient + 1, remainder - room
+  end
+  return quotient, remainder + addend
+end
+
+---The same units under another interval: `ceil(debt * interval / counter.interval)`. The product is
+---not exact in a double, so the part of a unit is scaled by long multiplication.
+---@param counter GcraCounter
+local function rescaled_debt(counter, interval)
+  local divisor = counter.interval
+  local whole_units = floor(counter.debt / divisor)
+  local part = counter.debt % divisor
+
+  local quotient = 0
+  local remainder = 0
+  for bit = HIGHEST_BIT, 0, -1 do
+    quotient, remainder = add_with_carry(quotient * 2, remainder, remainder, divisor)
+    if floor(interval / 2 ^ bit) % 2 == 1 then
+      quotient, remainder = add_with_carry(quotient, remainder, part, divisor)
+    end
+  end
+
+  local rounding = min(remainder, 1)
+  return min(whole_units * interval + quotient + rounding, MAX_DEBT_NANOS)
+end
+
+---@type Algorithm
+local Gcra = { kind = GCRA }
+
+local function new_gcra(at, generation, debt, interval)
+  return { algorithm = Gcra, at = at, generation = generation, debt = debt, interval = interval }
+end
+
+function Gcra.decode(bytes, place, at, generation)
+  if #bytes ~= GCRA_CELL_BYTES then
+    return nil
+  end
+
+  local debt, interval = unpack(GCRA_FIELDS, bytes, place)
+  if debt > MAX_DEBT_NANOS or interval < 1 or interval > MAX_DEBT_NANOS then
+    return nil
+  end
+  return new_gcra(at, generation, debt, interval)
+end
+
+function Gcra.encode(counter)
+  return pack(GCRA_FIELDS, counter.debt, counter.interval)
+end
+
+function Gcra.holding(units, at, generation, rate)
+  local debt = min(units * rate.interval, MAX_DEBT_NANOS)
+  return new_gcra(at, generation, debt, rate.interval)
+end
+
+function Gcra.held(counter)
+  return min(ceil(counter.debt / counter.interval), MAX_LIMIT)
+end
+
+-- Never the latest charge itself, so that a reset counter outlasts the instant at which its
+-- receipts could match.
+function Gcra.expires_at(counter)
+  return counter.at + max(whole_micros(counter.debt), 1)
+end
+
+function Gcra.usage(counter, rate, now)
+  local debt = counter.debt
+  if counter.interval ~= rate.interval then
+    debt = rescaled_debt(counter, rate.interval)
+  end
+
+  local paid = (now - counter.at) * NANOS_PER_MICRO
+  debt = max(debt - paid, 0)
+  return { now = now, used = ceil(debt / rate.interval), debt = debt }
+end
+
+function Gcra.admits(rate, usage, cost)
+  return usage.debt <= (rate.limit - cost) * rate.interval
+end
+
+function Gcra.spend(counter, rate, usage, cost)
+  usage.used = usage.used + cost
+  usage.debt = usage.debt + cost * rate.interval
+
+  counter.debt = usage.debt
+  counter.interval = rate.interval
+end
+
+function Gcra.wait(_, rate, usage, units)
+  local excess = usage.debt - (rate.limit - units) * rate.interval
+  return whole_micros(max(excess, 0))
+end
+
+function Gcra.full(_, _, usage)
+  return whole_micros(usage.debt)
+end
+
+function Gcra.refund(counter, charged_at, cost)
+  -- Time may have paid off part of an earlier charge, and a later one taken its place.
+  if charged_at ~= counter.at then
+    return false
+  end
+
+  counter.debt = max(counter.debt - cost * counter.interval, 0)
+  return true
+end
+
+function Gcra.clear(counter)
+  counter.debt = 0
+end
+
+-- A debt counts from the latest charge, and so moves with it.
+function Gcra.move_back() end
