@@ -15,36 +15,64 @@ use crate::error::{from_script, misconfigured};
 pub(crate) const NOT_THE_SCRIPTS: &str = "Redis gave a reply that is not the script's";
 
 // The kinds of reply, as in prelude.lua.
-const DECIDED: u8 = 0;
-const OUTSIDE: u8 = 1;
-const ADJUSTED: u8 = 2;
-const CLAIM: u8 = 3;
-const SETTLED: u8 = 4;
-const STATE: u8 = 5;
-const CORRUPT: u8 = 6;
-const NEWER: u8 = 7;
-const EVICTING: u8 = 8;
-const FAILED: u8 = 9;
-const PACED: u8 = 10;
-const LARGE: u8 = 11;
-const PUT_OFF: u8 = 12;
+const REPLY_DECIDED: u8 = 0;
+const REPLY_OUTSIDE: u8 = 1;
+const REPLY_ADJUSTED: u8 = 2;
+const REPLY_CLAIM: u8 = 3;
+const REPLY_SETTLED: u8 = 4;
+const REPLY_STATE: u8 = 5;
+const REPLY_CORRUPT: u8 = 6;
+const REPLY_NEWER: u8 = 7;
+const REPLY_EVICTING: u8 = 8;
+const REPLY_FAILED: u8 = 9;
+const REPLY_PACED: u8 = 10;
+const REPLY_LARGE: u8 = 11;
+const REPLY_PUT_OFF: u8 = 12;
+
+// The verdicts, as in check.lua.
+const ALLOWED: u8 = 0;
+const DENIED: u8 = 1;
+const NEVER_FITS: u8 = 2;
+
+// The answers to a claim, as in idempotency.lua.
+const CLAIMED: u8 = 0;
+const IN_PROGRESS: u8 = 1;
+const REPLAY: u8 = 2;
+const RESULT_TOO_LARGE: u8 = 3;
+const MISMATCH: u8 = 4;
+const OUTCOME_UNKNOWN: u8 = 5;
+const RETIRED: u8 = 6;
+
+// The answers to an owner's other commands, as in idempotency.lua.
+const APPLIED: u8 = 0;
+const COMPLETED: u8 = 1;
+const LOST: u8 = 2;
+
+// The states of a key: the phases in record.lua, and one more in idempotency.lua.
+const RUNNING: u8 = 0;
+const UNKNOWN: u8 = 1;
+const TOO_LARGE: u8 = 2;
+const DONE: u8 = 3;
+const ABSENT: u8 = 4;
 
 const GCRA_CELL_BYTES: usize = 33;
+/// Every number is a double.
+const NUMBER_BYTES: usize = size_of::<f64>();
 
 /// `None` if the script left the operation for the next batch.
 pub(crate) fn read_answer(op: &BoundOp, bytes: &[u8]) -> Option<Answer> {
     let unsupported = |message| StoreError::new(StoreErrorKind::Unsupported, message);
     let result = match bytes {
-        [PUT_OFF] => return None,
-        [LARGE, size @ ..] if size.len() == 8 => {
+        [REPLY_PUT_OFF] => return None,
+        [REPLY_LARGE, size @ ..] if size.len() == NUMBER_BYTES => {
             return Some(Answer::Large((&mut &*size).get_f64_le() as usize));
         }
-        [CORRUPT] => Err(corrupt()),
-        [NEWER] => Err(unsupported(
+        [REPLY_CORRUPT] => Err(corrupt()),
+        [REPLY_NEWER] => Err(unsupported(
             "a stored cell is from a newer release: upgrade Catraca",
         )),
-        [EVICTING, policy @ ..] => Err(evicting(&String::from_utf8_lossy(policy))),
-        [FAILED, message @ ..] => Err(from_script(&String::from_utf8_lossy(message))),
+        [REPLY_EVICTING, policy @ ..] => Err(evicting(&String::from_utf8_lossy(policy))),
+        [REPLY_FAILED, message @ ..] => Err(from_script(&String::from_utf8_lossy(message))),
         _ => read_reply(op, bytes).ok_or_else(|| unsupported(NOT_THE_SCRIPTS)),
     };
     Some(Answer::Done(result.map(Outcome)))
@@ -60,13 +88,15 @@ fn evicting(policy: &str) -> StoreError {
 fn read_reply(op: &BoundOp, bytes: &[u8]) -> Option<Reply> {
     let (kind, mut body) = bytes.split_first()?;
     match (op.work(), *kind) {
-        (Work::Counters(charges, _), DECIDED) => read_decision(charges, body).map(Reply::Decided),
-        (Work::Counters(charges, _), PACED) => read_paced(charges, body).map(Reply::Decided),
-        (Work::Counters(..), OUTSIDE) => {
+        (Work::Counters(charges, _), REPLY_DECIDED) => {
+            read_decision(charges, body).map(Reply::Decided)
+        }
+        (Work::Counters(charges, _), REPLY_PACED) => read_paced(charges, body).map(Reply::Decided),
+        (Work::Counters(..), REPLY_OUTSIDE) => {
             let [now] = take(&mut body)?;
             Some(Reply::Outside(Timestamp::from_unix_micros(now)))
         }
-        (Work::Counters(..), ADJUSTED) => Some(Reply::Adjusted),
+        (Work::Counters(..), REPLY_ADJUSTED) => Some(Reply::Adjusted),
         (Work::Counters(..), _) => None,
         (Work::Key(_), kind) => read_key_reply(kind, body),
     }
@@ -74,12 +104,18 @@ fn read_reply(op: &BoundOp, bytes: &[u8]) -> Option<Reply> {
 
 fn read_decision(charges: &[CounterCharge], mut body: &[u8]) -> Option<Decision> {
     let [now] = take(&mut body)?;
+
     let mut limits = SmallVec::<[_; 4]>::new();
     for charge in charges {
-        let verdicts = [Verdict::Allowed, Verdict::Denied, Verdict::NeverFits];
-        let verdict = *verdicts.get(usize::from(body.try_get_u8().ok()?))?;
+        let verdict = match body.try_get_u8().ok()? {
+            ALLOWED => Verdict::Allowed,
+            DENIED => Verdict::Denied,
+            NEVER_FITS => Verdict::NeverFits,
+            _ => return None,
+        };
         let was_charged = body.try_get_u8().ok()? == 1;
         let [remaining, retry, next_unit, full, at, generation] = take(&mut body)?;
+
         let level = Level {
             remaining,
             retry,
@@ -105,43 +141,45 @@ fn read_paced(charges: &[CounterCharge], body: &[u8]) -> Option<Decision> {
     if body.len() != GCRA_CELL_BYTES * charges.len() {
         return None;
     }
+
     let mut limits = SmallVec::<[_; 4]>::new();
     for (cell, charge) in body.chunks(GCRA_CELL_BYTES).zip(charges) {
         let counter: Counter = decode(cell).ok()?;
         let now = Timestamp::from_unix_micros(counter.stamp().at);
         limits.push(just_charged(charge, &counter, now));
     }
+
     let now = Timestamp::from_unix_micros(limits.first()?.stamp()?.at);
     Some(Decision::of(now, limits))
 }
 
-/// The codes are those at the top of key.lua.
 fn read_key_reply(kind: u8, mut body: &[u8]) -> Option<Reply> {
     let code = body.try_get_u8().ok()?;
     let [attempt, time] = take(&mut body)?;
     let attempt = attempt as u32;
+
     Some(match (kind, code) {
-        (CLAIM, 0) => Reply::Claim(ClaimReply::Claimed { attempt }),
-        (CLAIM, 1) => Reply::Claim(ClaimReply::InProgress {
+        (REPLY_CLAIM, CLAIMED) => Reply::Claim(ClaimReply::Claimed { attempt }),
+        (REPLY_CLAIM, IN_PROGRESS) => Reply::Claim(ClaimReply::InProgress {
             job: String::from_utf8_lossy(body).into_owned(),
         }),
-        (CLAIM, 2) => Reply::Claim(ClaimReply::Replay(body.to_vec())),
-        (CLAIM, 3) => Reply::Claim(ClaimReply::TooLarge),
-        (CLAIM, 4) => Reply::Claim(ClaimReply::Mismatch),
-        (CLAIM, 5) => Reply::Claim(ClaimReply::Unknown),
-        (CLAIM, 6) => Reply::Claim(ClaimReply::Retired),
-        (SETTLED, 0) => Reply::Settled(Settled::Applied),
-        (SETTLED, 1) => Reply::Settled(Settled::Completed),
-        (SETTLED, 2) => Reply::Settled(Settled::Lost),
-        (STATE, 0) => Reply::State(KeyState::running(attempt, time)),
-        (STATE, 1) => Reply::State(KeyState::unknown(attempt, time)),
-        (STATE, 2) => Reply::State(KeyState::done(attempt, time, None)),
-        (STATE, 3) => Reply::State(KeyState::done(attempt, time, Some(body.to_vec()))),
-        (STATE, 4) => Reply::State(KeyState::Absent),
+        (REPLY_CLAIM, REPLAY) => Reply::Claim(ClaimReply::Replay(body.to_vec())),
+        (REPLY_CLAIM, RESULT_TOO_LARGE) => Reply::Claim(ClaimReply::TooLarge),
+        (REPLY_CLAIM, MISMATCH) => Reply::Claim(ClaimReply::Mismatch),
+        (REPLY_CLAIM, OUTCOME_UNKNOWN) => Reply::Claim(ClaimReply::Unknown),
+        (REPLY_CLAIM, RETIRED) => Reply::Claim(ClaimReply::Retired),
+        (REPLY_SETTLED, APPLIED) => Reply::Settled(Settled::Applied),
+        (REPLY_SETTLED, COMPLETED) => Reply::Settled(Settled::Completed),
+        (REPLY_SETTLED, LOST) => Reply::Settled(Settled::Lost),
+        (REPLY_STATE, RUNNING) => Reply::State(KeyState::running(attempt, time)),
+        (REPLY_STATE, UNKNOWN) => Reply::State(KeyState::unknown(attempt, time)),
+        (REPLY_STATE, TOO_LARGE) => Reply::State(KeyState::done(attempt, time, None)),
+        (REPLY_STATE, DONE) => Reply::State(KeyState::done(attempt, time, Some(body.to_vec()))),
+        (REPLY_STATE, ABSENT) => Reply::State(KeyState::Absent),
         _ => return None,
     })
 }
 
 fn take<const N: usize>(body: &mut &[u8]) -> Option<[u64; N]> {
-    (body.len() >= N * 8).then(|| std::array::from_fn(|_| body.get_f64_le() as u64))
+    (body.len() >= N * NUMBER_BYTES).then(|| std::array::from_fn(|_| body.get_f64_le() as u64))
 }

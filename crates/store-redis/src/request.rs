@@ -1,4 +1,5 @@
-//! An operation as the scripts unpack it. Only the names of keys are stored, so the rest may change freely.
+//! An operation as the scripts unpack it. Only the names of keys are stored, so the rest may change
+//! freely.
 
 use bytes::BufMut;
 use catraca_core::__private::{
@@ -10,14 +11,41 @@ use smallvec::SmallVec;
 use crate::routes::SLOTS;
 use crate::script::Script;
 
+// The actions on counters, as in formats.lua.
+const CHECK: u8 = 0;
+const PEEK: u8 = 1;
+const REFUND: u8 = 2;
+const RESET: u8 = 3;
+
+// The kinds of rate, as in formats.lua.
+const SLIDING: u8 = 0;
+const GCRA: u8 = 1;
+const FIXED: u8 = 2;
+const CALENDAR: u8 = 3;
+
+// The actions on a key, as in key.lua.
+const CLAIM: u8 = 0;
+const RENEW: u8 = 1;
+const COMPLETE: u8 = 2;
+const ABANDON: u8 = 3;
+const RELEASE: u8 = 4;
+const INSPECT: u8 = 5;
+const RESOLVE: u8 = 6;
+const FORGET: u8 = 7;
+
+// The sizes of `HEADER` and `CHARGE` in formats.lua.
+const HEADER_BYTES: usize = 26;
+const CHARGE_BYTES: usize = 34;
+
 /// `catraca:{GROUP}DIGEST` in hex. The braces choose the slot, and no user's text gets near them.
 pub(crate) type KeyName = [u8; 46];
 const GROUP_IN_NAME: std::ops::Range<usize> = 9..13;
+const DIGEST_IN_NAME: std::ops::RangeFrom<usize> = 14..;
 
 fn key_name(group: u16, cell: &CellKey) -> KeyName {
     let mut name = *b"catraca:{0000}00000000000000000000000000000000";
     let _ = const_hex::encode_to_slice(group.to_be_bytes(), &mut name[GROUP_IN_NAME]);
-    let _ = const_hex::encode_to_slice(cell.as_bytes(), &mut name[14..]);
+    let _ = const_hex::encode_to_slice(cell.as_bytes(), &mut name[DIGEST_IN_NAME]);
     name
 }
 
@@ -42,6 +70,7 @@ impl Request {
             Work::Key(action @ KeyAction::Claim { .. }) => (Script::Claim, on_key(op, action)),
             Work::Key(action) => (Script::Settle, on_key(op, action)),
         };
+
         let cells = op.groups().iter().zip(op.keys());
         Self {
             script,
@@ -52,82 +81,135 @@ impl Request {
 }
 
 fn on_counters(charges: &[CounterCharge], action: &CounterAction) -> Vec<u8> {
-    let (code, valid, as_of, stamps) = match action {
-        CounterAction::Check { valid } => (0, *valid, 0, &[][..]),
-        CounterAction::Peek { valid, as_of } => (1, *valid, as_of.as_unix_micros(), &[][..]),
-        CounterAction::Refund(stamps) => (2, Span::ALWAYS, 0, &stamps[..]),
-        CounterAction::Reset => (3, Span::ALWAYS, 0, &[][..]),
+    let (code, valid, as_of) = match action {
+        CounterAction::Check { valid } => (CHECK, *valid, 0),
+        CounterAction::Peek { valid, as_of } => (PEEK, *valid, as_of.as_unix_micros()),
+        CounterAction::Refund(_) => (REFUND, Span::ALWAYS, 0),
+        CounterAction::Reset => (RESET, Span::ALWAYS, 0),
     };
-    let mut bytes = Vec::with_capacity(26 + 34 * charges.len());
+    let stamps = match action {
+        CounterAction::Refund(stamps) => &stamps[..],
+        _ => &[],
+    };
+
+    let mut bytes = Vec::with_capacity(HEADER_BYTES + CHARGE_BYTES * charges.len());
     bytes.extend([charges.len() as u8, code]);
     put(&mut bytes, [valid.from, valid.until, as_of]);
+
     for (index, charge) in charges.iter().enumerate() {
-        let (kind, first, second) = match (stamps.get(index), charge.rate) {
-            (Some(stamp), _) => (0, stamp.at, stamp.generation.into()),
-            (_, Rate::Sliding { window, .. }) => (0, window, 0),
-            (_, Rate::Gcra { interval, .. }) => (1, interval, 0),
-            (_, Rate::Fixed { window, .. }) => (2, window, 0),
-            (_, Rate::Calendar { start, end, .. }) => (3, start, end),
+        let (kind, parameters) = match (stamps.get(index), charge.rate) {
+            // A refund sends its stamp in place of the rate, and its kind is not read.
+            (Some(stamp), _) => (SLIDING, [stamp.at, stamp.generation.into()]),
+            (None, Rate::Sliding { window, .. }) => (SLIDING, [window, 0]),
+            (None, Rate::Gcra { interval, .. }) => (GCRA, [interval, 0]),
+            (None, Rate::Fixed { window, .. }) => (FIXED, [window, 0]),
+            (None, Rate::Calendar { start, end, .. }) => (CALENDAR, [start, end]),
         };
         bytes.extend([kind, charge.shadow.into()]);
-        put(
-            &mut bytes,
-            [charge.rate.limit(), first, second, charge.cost],
-        );
+        put(&mut bytes, [charge.rate.limit()]);
+        put(&mut bytes, parameters);
+        put(&mut bytes, [charge.cost]);
     }
     bytes
 }
 
 fn on_key(op: &BoundOp, action: &KeyAction) -> Vec<u8> {
-    let nobody = OwnerToken::default();
-    let (code, flag, owner, lease, keep, payload) = match action {
-        KeyAction::Claim {
-            owner,
-            lease,
-            keep,
-            hold,
-            job,
-            ..
-        } => (0, *hold, *owner, *lease, *keep, Some(job.as_bytes())),
-        KeyAction::Renew { owner, lease } => (1, false, *owner, *lease, 0, None),
-        KeyAction::Complete {
-            owner,
-            result,
-            retention,
-        } => (
-            2,
-            result.is_some(),
-            *owner,
-            0,
-            *retention,
-            result.as_deref(),
-        ),
-        KeyAction::Abandon { owner } => (3, false, *owner, 0, 0, None),
-        KeyAction::Release { owner, lease, undo } => (4, *undo, *owner, *lease, 0, None),
-        KeyAction::Inspect => (5, false, nobody, 0, 0, None),
-        KeyAction::Resolve { result, retention } => (
-            6,
-            result.is_some(),
-            nobody,
-            0,
-            *retention,
-            result.as_deref(),
-        ),
-        KeyAction::Forget => (7, false, nobody, 0, 0, None),
-    };
-    let fingerprint = match action {
-        KeyAction::Claim { fingerprint, .. } => *fingerprint,
-        _ => [0; 32],
-    };
-    let mut bytes = vec![op.keys().len() as u8, code, flag.into()];
-    bytes.extend(owner.0);
-    bytes.extend(fingerprint);
-    put(&mut bytes, [lease, keep]);
-    bytes.extend(payload.unwrap_or_default());
+    let command = KeyCommand::of(action);
+
+    let mut bytes = vec![op.keys().len() as u8, command.action, command.flag.into()];
+    bytes.extend(command.owner.0);
+    bytes.extend(command.fingerprint);
+    put(&mut bytes, [command.lease, command.keep]);
+    bytes.extend(command.payload);
     bytes
 }
 
-/// Numbers go as doubles, which is what Lua has. Only a cost can be too large to be exact, and it then never fits.
+/// The fields of every action on a key, as in idempotency.lua. One that an action does not use is
+/// zero or empty.
+#[derive(Default)]
+struct KeyCommand<'a> {
+    action: u8,
+    /// A claim's `hold`, a release's `undo`, or whether there is a result.
+    flag: bool,
+    owner: OwnerToken,
+    fingerprint: [u8; 32],
+    lease: u64,
+    /// A claim's `keep`, or a result's `retention`.
+    keep: u64,
+    /// A claim's job, or the result.
+    payload: &'a [u8],
+}
+
+impl<'a> KeyCommand<'a> {
+    fn of(action: &'a KeyAction) -> Self {
+        match action {
+            KeyAction::Claim {
+                owner,
+                fingerprint,
+                lease,
+                keep,
+                hold,
+                job,
+            } => Self {
+                action: CLAIM,
+                flag: *hold,
+                owner: *owner,
+                fingerprint: *fingerprint,
+                lease: *lease,
+                keep: *keep,
+                payload: job.as_bytes(),
+            },
+            KeyAction::Renew { owner, lease } => Self {
+                action: RENEW,
+                owner: *owner,
+                lease: *lease,
+                ..Self::default()
+            },
+            KeyAction::Complete {
+                owner,
+                result,
+                retention,
+            } => Self {
+                action: COMPLETE,
+                flag: result.is_some(),
+                owner: *owner,
+                keep: *retention,
+                payload: result.as_deref().unwrap_or_default(),
+                ..Self::default()
+            },
+            KeyAction::Abandon { owner } => Self {
+                action: ABANDON,
+                owner: *owner,
+                ..Self::default()
+            },
+            KeyAction::Release { owner, lease, undo } => Self {
+                action: RELEASE,
+                flag: *undo,
+                owner: *owner,
+                lease: *lease,
+                ..Self::default()
+            },
+            KeyAction::Inspect => Self {
+                action: INSPECT,
+                ..Self::default()
+            },
+            KeyAction::Resolve { result, retention } => Self {
+                action: RESOLVE,
+                flag: result.is_some(),
+                keep: *retention,
+                payload: result.as_deref().unwrap_or_default(),
+                ..Self::default()
+            },
+            KeyAction::Forget => Self {
+                action: FORGET,
+                ..Self::default()
+            },
+        }
+    }
+}
+
+/// Numbers go as doubles, which is what Lua has. Only a cost can be too large to be exact, and it
+/// then never fits.
 fn put<const N: usize>(bytes: &mut Vec<u8>, numbers: [u64; N]) {
     for number in numbers {
         bytes.put_f64_le(number as f64);
