@@ -38,11 +38,10 @@ pub struct RedisStoreBuilder {
 
 impl RedisStoreBuilder {
     pub(crate) fn new(url: &str) -> Self {
-        let (namespace, settings) = Default::default();
         Self {
             url: url.into(),
-            namespace,
-            settings,
+            namespace: Namespace::default(),
+            settings: Settings::default(),
             root_certificate: None,
             start_when_down: false,
         }
@@ -109,6 +108,7 @@ impl RedisStoreBuilder {
             Err(error) if self.start_when_down && error.kind().is_outage() => {}
             checked => checked?,
         }
+
         Ok(RedisStore(Arc::new(Inner {
             router: Router::new(routes),
             namespace: self.namespace,
@@ -131,6 +131,7 @@ async fn check_primaries(routes: &Routes) -> Result<(), StoreError> {
         .into_iter()
         .filter_map(Result::err)
         .collect();
+
     let is_misconfigured = errors
         .iter()
         .any(|error| error.kind() == StoreErrorKind::Misconfigured);

@@ -35,12 +35,12 @@ impl Cluster {
 
     pub async fn shards(&mut self) -> Result<Vec<Shard>, StoreError> {
         let mut nodes = self.seeds.clone();
-        nodes.extend(
-            self.members
-                .iter()
-                .filter(|it| !self.seeds.contains(it))
-                .cloned(),
-        );
+        let others = self
+            .members
+            .iter()
+            .filter(|member| !self.seeds.contains(member));
+        nodes.extend(others.cloned());
+
         let first = self.turn % nodes.len();
         nodes.rotate_left(first);
         self.turn += 1;
@@ -49,6 +49,7 @@ impl Cluster {
             .zip(&nodes)
             .map(|(place, node)| ask(&self.dialer, node, HEAD_START * place))
             .collect();
+
         let mut errors = Vec::new();
         while let Some(answer) = questions.next().await {
             match answer {
@@ -90,6 +91,7 @@ async fn ask(dialer: &Dialer, node: &Address, delay: Duration) -> Result<View, S
             }
         }
     }
+
     if view.shards.is_empty() {
         let message = "the Redis Cluster has not formed: no node holds a slot";
         return Err(StoreError::new(StoreErrorKind::Unavailable, message));
@@ -104,6 +106,7 @@ fn read_range(range: &[Value], asked: &Address) -> Option<(Shard, Vec<Address>)>
     };
     let members = members.iter().map(|member| read_member(member, asked));
     let members: Vec<_> = members.collect::<Option<_>>()?;
+
     let shard = Shard {
         slots: from_redis_value_ref(first).ok()?..=from_redis_value_ref(last).ok()?,
         primary: members.first()?.clone(),

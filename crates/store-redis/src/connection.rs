@@ -37,17 +37,16 @@ impl Connection {
 
         let mut replies = Vec::with_capacity(commands.len());
         for _ in commands {
-            replies.push(
-                redis::parse_redis_value_async(&mut self.decoder, &mut self.transport).await?,
-            );
+            let reply =
+                redis::parse_redis_value_async(&mut self.decoder, &mut self.transport).await?;
+            replies.push(reply);
         }
         Ok(replies)
     }
 
     pub async fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
         let reply = self.send(std::slice::from_ref(command)).await?.pop();
-        Ok(redis::from_redis_value(
-            reply.unwrap_or_default().extract_error()?,
-        )?)
+        let reply = reply.unwrap_or_default().extract_error()?;
+        Ok(redis::from_redis_value(reply)?)
     }
 }

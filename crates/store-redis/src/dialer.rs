@@ -48,6 +48,7 @@ impl Dialer {
     /// It sets no timeout. Each caller has its own.
     pub async fn connect(&self, address: &Address) -> Result<Connection, StoreError> {
         let mut connection = self.open(address).await?;
+
         if let Some(password) = &self.login.password {
             let mut command = redis::cmd("AUTH");
             command.arg(&self.login.username).arg(password);
@@ -61,6 +62,7 @@ impl Dialer {
                 classify(error)
             })?;
         }
+
         if self.login.database != 0 {
             let mut command = redis::cmd("SELECT");
             command.arg(self.login.database);
@@ -78,6 +80,7 @@ impl Dialer {
             .map_err(unreachable)?;
         // Otherwise the end of a batch may wait until its beginning has been acknowledged.
         stream.set_nodelay(true).map_err(unreachable)?;
+
         let Some(tls) = &self.tls else {
             return Ok(Connection::new(stream));
         };
@@ -103,6 +106,7 @@ pub(crate) fn tls_connector(pem: Option<&[u8]>) -> Result<TlsConnector, StoreErr
         Some(pem) => CertificateDer::pem_slice_iter(pem).flatten().collect(),
         None => rustls_native_certs::load_native_certs().certs,
     };
+
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates);
     if roots.is_empty() {

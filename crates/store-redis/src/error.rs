@@ -30,6 +30,7 @@ pub(crate) fn classify(error: RedisError) -> StoreError {
         let message = "this Redis is a node of a cluster: use a redis+cluster:// URL";
         return misconfigured(message).with_source(error);
     }
+
     let text = match error.detail() {
         Some(detail) if !code.is_empty() => format!("{code} {detail}"),
         _ => error.to_string(),

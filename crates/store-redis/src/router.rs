@@ -26,8 +26,13 @@ pub(crate) struct Router {
     routes: Arc<Routes>,
     /// Spares each call that works the lock below.
     cluster_is_down: AtomicBool,
-    /// When it was first said to be down, and when last.
-    said_down: Mutex<(Instant, Instant)>,
+    said_down: Mutex<SaidDown>,
+}
+
+/// When the cluster was first said to be down, and when last.
+struct SaidDown {
+    first: Instant,
+    last: Instant,
 }
 
 impl Router {
@@ -35,7 +40,10 @@ impl Router {
         Self {
             routes,
             cluster_is_down: AtomicBool::new(false),
-            said_down: Mutex::new((Instant::now(), Instant::now())),
+            said_down: Mutex::new(SaidDown {
+                first: Instant::now(),
+                last: Instant::now(),
+            }),
         }
     }
 
@@ -54,8 +62,9 @@ impl Router {
     pub async fn call_slot(&self, op: &BoundOp, patience: Patience) -> Result<Outcome, StoreError> {
         let slot = op.groups().first().map_or(0, |group| slot_of(*group));
         let mut node = self.routes.node_of(slot)?;
-        let mut was_sent_on = false;
+        let mut was_redirected = false;
         let mut asking = false;
+
         loop {
             let job = Job::new(op.clone()).asking(asking);
             let error = match node.call(job, patience).await {
@@ -75,12 +84,13 @@ impl Router {
             match code {
                 "MOVED" | "ASK" => {
                     // Two nodes may point at each other for a moment.
-                    if std::mem::replace(&mut was_sent_on, true) && !asking {
+                    if was_redirected && !asking {
                         pause(patience, "the Redis Cluster is moving this slot").await?;
                     }
-                    node = self
-                        .routes
-                        .node_at(&self.redirection(&error, &node.driver().address))?;
+                    was_redirected = true;
+
+                    let target = self.redirection(&error, &node.driver().address);
+                    node = self.routes.node_at(&target)?;
                 }
                 "TRYAGAIN" => {
                     pause(patience, "the Redis Cluster is moving this slot").await?;
@@ -102,6 +112,7 @@ impl Router {
     /// Where `error`, which came from the node at `from`, sends the call.
     fn redirection(&self, error: &StoreError, from: &Address) -> Address {
         self.routes.doubts.notify_one();
+
         let target = cause(error).and_then(|cause| cause.redirect_node());
         let target = target.and_then(|(address, _slot)| address.rsplit_once(':'));
         let (host, port) = target.unwrap_or_default();
@@ -111,12 +122,15 @@ impl Router {
 
     fn note_cluster_down(&self) -> Result<(), StoreError> {
         self.routes.doubts.notify_one();
-        let (since, last) = &mut *self.said_down.lock();
-        if !self.cluster_is_down.swap(true, Relaxed) || last.elapsed() > NEW_ELECTION {
-            *since = Instant::now();
+
+        let mut said_down = self.said_down.lock();
+        let was_down = self.cluster_is_down.swap(true, Relaxed);
+        if !was_down || said_down.last.elapsed() > NEW_ELECTION {
+            said_down.first = Instant::now();
         }
-        *last = Instant::now();
-        if since.elapsed() < LONGEST_ELECTION {
+        said_down.last = Instant::now();
+
+        if said_down.first.elapsed() < LONGEST_ELECTION {
             return Ok(());
         }
         let message = "the Redis Cluster is down: with `cluster-require-full-coverage no`, its working nodes would serve";

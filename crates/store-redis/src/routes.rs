@@ -68,7 +68,8 @@ impl Routes {
         let table = self.table.read();
         let shards = table.shards.as_ref().map_err(StoreError::clone)?;
         let place = shards.partition_point(|(last, _)| *last < slot);
-        Ok(shards[place.min(shards.len() - 1)].1.clone())
+        let (_, node) = &shards[place.min(shards.len() - 1)];
+        Ok(node.clone())
     }
 
     /// Starts the node if it is new.
@@ -77,6 +78,7 @@ impl Routes {
         if let Some(node) = table.nodes.get(address) {
             return Ok(node.clone());
         }
+
         let _entered = self.runtime.enter();
         let server = Server::new(self.dialer.clone(), address.clone(), self.settings.clone());
         let node = Arc::new(Node::start(Arc::new(server), None)?);

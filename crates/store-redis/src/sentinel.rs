@@ -62,6 +62,7 @@ impl Sentinels {
             .iter()
             .map(|address| in_time(self.ask(address, open.remove(address))))
             .collect();
+
         let mut until = None;
         loop {
             let answer = match until {
@@ -86,6 +87,7 @@ impl Sentinels {
         if opinions.is_empty() {
             return Err(most_telling(errors));
         }
+
         // Of equal epochs, the last one wins.
         let known = self.latest.take().filter(|_| !is_in_doubt);
         self.latest = known
@@ -108,11 +110,13 @@ impl Sentinels {
             Some(connection) => connection,
             None => self.without_login.connect(address).await?,
         };
+
         let mut opinion = self.opinion(&mut connection).await;
         if matches!(&opinion, Err(error) if matches!(error.code(), Some("NOAUTH" | "NOPERM"))) {
             connection = self.with_login.connect(address).await?;
             opinion = self.opinion(&mut connection).await;
         }
+
         let opinion = opinion.map_err(classify)?.ok_or_else(|| {
             misconfigured("the sentinels watch no service of the name that ends the Redis URL")
         })?;
@@ -124,11 +128,14 @@ impl Sentinels {
         // The epoch comes first, so that a failover in between cannot give the old address the new epoch.
         let questions = [question("MASTER"), question("GET-MASTER-ADDR-BY-NAME")];
         let mut replies = connection.send(&questions).await?.into_iter();
-        let mut next = || replies.next().unwrap_or_default().extract_error();
-        let facts = next();
-        let Some((host, port)): Option<(String, u16)> = redis::from_redis_value(next()?)? else {
+
+        let mut next_reply = || replies.next().unwrap_or_default().extract_error();
+        let facts = next_reply();
+        let Some((host, port)): Option<(String, u16)> = redis::from_redis_value(next_reply()?)?
+        else {
             return Ok(None);
         };
+
         let facts: HashMap<String, String> = redis::from_redis_value(facts?)?;
         let epoch = facts
             .get("config-epoch")

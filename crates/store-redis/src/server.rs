@@ -97,6 +97,7 @@ impl ScriptCall {
                 None => {}
             }
         }
+
         (!refused_as_full.is_empty()).then_some(Self {
             script: Script::ExistingCounters,
             places: refused_as_full,
@@ -124,11 +125,13 @@ impl Server {
             // A server that enforces slots refuses these two together.
             command.arg(2).arg("catraca:{0000}").arg("catraca:{0001}");
         }
+
         let missing: Vec<String> = in_time(async {
             let mut connection = self.connect().await?;
             connection.ask(&command).await.map_err(classify)
         })
         .await?;
+
         if missing.is_empty() {
             return Ok(());
         }
@@ -149,6 +152,7 @@ impl Server {
                 .or_default()
                 .push(place);
         }
+
         let calls = calls.into_iter().map(|((script, ..), places)| ScriptCall {
             script,
             places,
@@ -177,6 +181,7 @@ impl Server {
             commands.push(call.script.command(call.with_source, &settings, requests));
             is_script_call.push(true);
         }
+
         let replies = connection
             .send(&commands)
             .await

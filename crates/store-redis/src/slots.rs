@@ -21,9 +21,11 @@ pub(crate) async fn execute(
     patience: Patience,
 ) -> Result<Outcome, StoreError> {
     let is_in_one_slot = op.groups().windows(2).all(|pair| pair[0] == pair[1]);
-    let (Work::Counters(charges, action), false) = (op.work(), is_in_one_slot) else {
-        return router.call_slot(op, patience).await;
+    let (charges, action) = match op.work() {
+        Work::Counters(charges, action) if !is_in_one_slot => (charges, action),
+        _ => return router.call_slot(op, patience).await,
     };
+
     let slots = Slots {
         router,
         op,
@@ -53,6 +55,7 @@ fn parts_in_order(groups: &[u16], charges: &[CounterCharge]) -> Vec<Part> {
             None => parts.push(vec![place]),
         }
     }
+
     let everyone = group_of(None);
     let rank = |place: &usize| {
         let charge = charges[*place];
@@ -113,6 +116,7 @@ impl Slots<'_> {
     /// Asks all slots side by side. An outage names all the limits that it cuts off, so that the others stay in force.
     async fn read(&self, peek: &CounterAction) -> Result<Vec<Decision>, Stop> {
         let answers = join_all(self.parts.iter().map(|part| self.decide(part, peek))).await;
+
         let mut decisions = Vec::new();
         let mut outage = None;
         let mut cut_off = Part::new();
@@ -126,6 +130,7 @@ impl Slots<'_> {
                 Err(stop) => return Err(stop),
             }
         }
+
         match outage {
             Some(outage) => Err(Stop::Error(outage.only_for(cut_off))),
             None => Ok(decisions),
@@ -190,6 +195,7 @@ impl Slots<'_> {
             limits.extend(part.iter().zip(decision.limits()));
         }
         limits.sort_by_key(|(place, _)| **place);
+
         let now = decisions.iter().map(Decision::decided_at).max();
         Decision::of(
             now.unwrap_or_default(),

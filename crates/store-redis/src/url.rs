@@ -32,6 +32,7 @@ pub(crate) fn parse(
     if !matches!(protocol, "redis" | "rediss") || !matches!(kind, "" | "cluster" | "sentinel") {
         return Err(misconfigured(SCHEMES));
     }
+
     let uses_tls = protocol == "rediss" || root_certificate.is_some();
     let tls = uses_tls
         .then(|| tls_connector(root_certificate.as_deref()))
@@ -40,10 +41,11 @@ pub(crate) fn parse(
     // A list of hosts is no part of a standard URL, so each host is read as a URL of its own.
     let before_query = rest.split('?').next().unwrap_or_default();
     let (login, rest) = rest.split_at(before_query.rfind('@').map_or(0, |at| at + 1));
-    let (hosts, _) = rest.split_once('?').unwrap_or((rest, ""));
+    let hosts = rest.split('?').next().unwrap_or_default();
     let last_host = hosts.rfind(',').map_or(0, |comma| comma + 1);
     let tail =
         rest[last_host..].trim_start_matches(|character| !matches!(character, '/' | '?' | '#'));
+
     let default_port = if kind == "sentinel" {
         SENTINEL_PORT
     } else {
@@ -55,8 +57,8 @@ pub(crate) fn parse(
         let host = url.host_str().ok_or_else(|| not_valid("it has no host"))?;
         addresses.push(Address::new(host, url.port().unwrap_or(default_port)));
     }
-    let url = standard(&format!("{login}host{tail}"))?;
 
+    let url = standard(&format!("{login}host{tail}"))?;
     let path = url.path().trim_matches('/');
     let (service, database) = match kind {
         "sentinel" => path.split_once('/').unwrap_or((path, "")),
