@@ -191,6 +191,7 @@ impl<'a> Event<'a> {
         }
     }
 
+    #[inline]
     pub(crate) fn with_status(self, status: &'a LimitStatus) -> Self {
         Self {
             status: Some(status),

@@ -18,6 +18,7 @@ pub use crate::limit::action::CounterAction;
 pub use crate::limit::charge::{CounterCharge, NamedCharge, Span};
 pub use crate::limit::check::{Counters, check, just_charged};
 pub use crate::limit::counter::{Counter, Stamp};
+use crate::limit::lazy_level::LazyLevel;
 pub use crate::limit::level::Level;
 pub use crate::limit::rate::{MAX_DEBT_NANOS, MAX_LIMIT, MAX_PERIOD, Rate};
 pub use crate::name::{Digest, RuleName, digest};
@@ -161,7 +162,7 @@ impl LimitStatus {
     ) -> Self {
         Self {
             limit: charge.rate.limit(),
-            level,
+            level: LazyLevel::Known(level),
             stamp,
             verdict,
             shadow: charge.shadow,
@@ -184,14 +185,16 @@ impl LimitStatus {
         self.stamp
     }
 
+    #[inline]
     pub fn level(&self) -> Level {
-        self.level
+        self.level.get()
     }
 
+    #[inline]
     pub fn revised(self, verdict: Verdict, level: Level) -> Self {
         Self {
             verdict,
-            level,
+            level: LazyLevel::Known(level),
             ..self
         }
     }

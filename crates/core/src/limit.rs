@@ -8,6 +8,7 @@ pub(crate) mod decision;
 pub(crate) mod fixed_window;
 pub(crate) mod gcra;
 pub(crate) mod hits;
+pub(crate) mod lazy_level;
 pub(crate) mod level;
 pub(crate) mod rate;
 pub(crate) mod sliding_window;

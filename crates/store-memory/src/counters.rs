@@ -1,5 +1,6 @@
 //! The sharded table of decoded counters.
 
+use catraca::__private::MAX_LIMITS;
 use catraca::{StoreError, StoreErrorKind};
 use catraca_core::__private::{CounterAction, NamedCharge, Reply};
 
@@ -33,8 +34,24 @@ impl Counters {
         self.shards.iter().map(|shard| shard.lock().len()).sum()
     }
 
-    #[inline]
+    /// One and two limits get copies of the same code, in which the compiler unrolls every loop. That halves the cost of
+    /// `memory-gcra-10k` and `memory-two-limits`.
+    #[inline(always)]
     pub fn apply(
+        &self,
+        charges: &[NamedCharge<'_>],
+        action: &CounterAction,
+        clock: &StoreClock,
+    ) -> Result<Reply, StoreError> {
+        match charges.len() {
+            1 => self.apply_to::<1>(charges, action, clock),
+            2 => self.apply_to::<2>(charges, action, clock),
+            _ => self.apply_to::<MAX_LIMITS>(charges, action, clock),
+        }
+    }
+
+    #[inline(always)]
+    fn apply_to<const MOST: usize>(
         &self,
         charges: &[NamedCharge<'_>],
         action: &CounterAction,
@@ -42,21 +59,22 @@ impl Counters {
     ) -> Result<Reply, StoreError> {
         // The time is read before the locks, which is safe for a counter that exists: its own time never runs back.
         let now = clock.now();
-        let mut locked = Locked::new();
-        for charge in charges {
-            locked.add(self.keys.of(charge));
+        let mut locked = Locked::<MOST>::new(charges.len());
+        for (place, charge) in charges.iter().enumerate() {
+            locked.set_key(place, self.keys.of(charge));
         }
         locked.lock(&self.shards);
 
         if locked.has_newcomers() || !matches!(action, CounterAction::Check { .. }) {
-            return Self::apply_and_tidy(&mut locked, charges, action, clock);
+            return Self::apply_and_tidy(locked, charges, action, clock);
         }
         Ok(action.apply(charges, &mut locked, now))
     }
 
     /// The same where the table itself may change: room is made first, and new counters go in afterwards.
-    fn apply_and_tidy(
-        locked: &mut Locked<'_>,
+    #[cold]
+    fn apply_and_tidy<const MOST: usize>(
+        mut locked: Locked<'_, MOST>,
         charges: &[NamedCharge<'_>],
         action: &CounterAction,
         clock: &StoreClock,
@@ -70,12 +88,13 @@ impl Counters {
             && locked.is_crowded()
         {
             let peek = CounterAction::Peek { valid, as_of: now };
-            if matches!(peek.apply(charges, locked, now), Reply::Decided(it) if it.is_allowed()) {
+            if matches!(peek.apply(charges, &mut locked, now), Reply::Decided(it) if it.is_allowed())
+            {
                 evicted = locked.make_room(charges, now).ok_or_else(full)?;
             }
         }
 
-        let mut reply = action.apply(charges, locked, now);
+        let mut reply = action.apply(charges, &mut locked, now);
         locked.insert_newcomers(charges);
         match &mut reply {
             Reply::Decided(decision) => decision.set_evicted(evicted),

@@ -1,45 +1,58 @@
 //! A counter's name in three words, so that an entry is one cache line and a look-up follows no pointer.
 
-use catraca_core::__private::NamedCharge;
-use polymur_hash::PolymurHash;
+use std::hash::Hasher;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use catraca_core::__private::NamedCharge;
+use foldhash::SharedSeed;
+use foldhash::fast::FoldHasher;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CounterKey {
     pub rule: u64,
     /// Of the rule and the subject. It is evenly spread, so it also chooses the shard and the place in its table.
     pub hash: u64,
-    /// The same under another secret.
+    /// Of the subject.
     second_hash: u64,
 }
 
-/// Two universal hashes under secrets that never leave the process. Whatever subjects callers choose, two of them share
-/// a counter with a chance of about 2^-100.
-pub(crate) struct Keys {
-    first: PolymurHash,
-    second: PolymurHash,
+/// Makes 128 bits of a name, from two hashes under unrelated secrets. Neither a secret nor a hash leaves the process, so
+/// a caller cannot search for a subject that shares another's counter.
+pub(crate) struct Keys([Secret; 2]);
+
+struct Secret {
+    start: u64,
+    seed: SharedSeed,
 }
 
 impl Keys {
     pub fn new() -> Self {
-        let secret = || uuid::Uuid::new_v4().as_u128();
-        Self {
-            first: PolymurHash::new(secret()),
-            second: PolymurHash::new(secret()),
-        }
+        Self([Secret::new(), Secret::new()])
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn of(&self, named: &NamedCharge<'_>) -> CounterKey {
         let rule = named.rule.id;
-        let mut key = CounterKey {
-            rule,
-            hash: rule,
-            second_hash: rule,
-        };
+        let [first, second] = &self.0;
+        let mut first = FoldHasher::with_seed(first.start ^ rule, &first.seed);
+        let mut second = FoldHasher::with_seed(second.start, &second.seed);
         for part in named.subject {
-            key.hash = self.first.hash_with_tweak(part, key.hash);
-            key.second_hash = self.second.hash_with_tweak(part, key.second_hash);
+            first.write(part.as_bytes());
+            second.write(part.as_bytes());
         }
-        key
+        CounterKey {
+            rule,
+            hash: first.finish(),
+            second_hash: second.finish(),
+        }
+    }
+}
+
+impl Secret {
+    fn new() -> Self {
+        let (start, seed) = uuid::Uuid::new_v4().as_u64_pair();
+        Self {
+            start,
+            seed: SharedSeed::from_u64(seed),
+        }
     }
 }

@@ -2,8 +2,6 @@
 
 use std::ops::{Index, IndexMut};
 
-use arrayvec::ArrayVec;
-use catraca::__private::MAX_LIMITS;
 use catraca::Timestamp;
 use catraca_core::__private::{Counter, NamedCharge};
 
@@ -11,115 +9,128 @@ use crate::key::CounterKey;
 use crate::lock::{Guard, Lock};
 use crate::shard::Shard;
 
-pub(crate) struct Locked<'a> {
-    /// One for each charge.
-    slots: ArrayVec<Slot, MAX_LIMITS>,
-    shards: ArrayVec<Guard<'a, Shard>, MAX_LIMITS>,
-    /// Empty, or one for each slot. The counter of a slot that has no entry lives here until it is inserted.
-    newcomers: ArrayVec<Option<Counter>, MAX_LIMITS>,
+/// Each array has a place for each of `len` charges.
+pub(crate) struct Locked<'a, const MOST: usize> {
+    len: usize,
+    slots: [Slot; MOST],
+    /// A shard's guard is at the place of the first charge that needs it.
+    guards: [Option<Guard<'a, Shard>>; MOST],
+    /// A counter that has no entry lives here until it is inserted.
+    newcomers: [Option<Counter>; MOST],
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Slot {
     key: CounterKey,
-    /// Its shard's place in [`Locked::shards`].
-    shard: usize,
+    /// The place of its shard's guard.
+    guard: usize,
     /// Its place in that shard.
     entry: Option<usize>,
 }
 
-impl<'a> Locked<'a> {
+impl<'a, const MOST: usize> Locked<'a, MOST> {
     #[inline]
-    pub fn new() -> Self {
+    pub fn new(len: usize) -> Self {
         Self {
-            slots: ArrayVec::new(),
-            shards: ArrayVec::new(),
-            newcomers: ArrayVec::new(),
+            len,
+            slots: [Slot::default(); MOST],
+            guards: [const { None }; MOST],
+            newcomers: [const { None }; MOST],
         }
     }
 
     #[inline]
-    pub fn add(&mut self, key: CounterKey) {
-        self.slots.push(Slot {
-            key,
-            shard: 0,
-            entry: None,
-        });
+    pub fn set_key(&mut self, place: usize, key: CounterKey) {
+        self.slots[place].key = key;
     }
 
     /// Locks the shard of each key, and finds its entry there.
-    #[inline]
+    #[inline(always)]
     pub fn lock(&mut self, shards: &'a [Lock<Shard>]) {
+        // Nobody waits while holding a lock, so two checks cannot deadlock.
+        while let Err(busy) = self.try_lock(shards) {
+            self.guards = [const { None }; MOST];
+            busy.wait();
+        }
+    }
+
+    #[inline(always)]
+    fn try_lock(&mut self, shards: &'a [Lock<Shard>]) -> Result<(), &'a Lock<Shard>> {
         // From the middle of the hash, since a shard's table uses both ends.
-        let number_of = |slot: &Slot| (slot.key.hash >> 32) as usize & (shards.len() - 1);
+        let number_of = |slot: Slot| (slot.key.hash >> 32) as usize & (shards.len() - 1);
 
-        let mut place = 0;
-        while place < self.slots.len() {
-            let number = number_of(&self.slots[place]);
-            let earlier = self.slots[..place]
-                .iter()
-                .find(|it| number_of(it) == number);
-            let shard = match earlier {
-                Some(earlier) => earlier.shard,
-                None => {
-                    let Some(guard) = shards[number].try_lock() else {
-                        // Nobody waits while holding a lock, so two checks cannot deadlock.
-                        self.shards.clear();
-                        shards[number].wait();
-                        place = 0;
-                        continue;
-                    };
-                    self.shards.push(guard);
-                    self.shards.len() - 1
-                }
-            };
-            let slot = &mut self.slots[place];
-            slot.shard = shard;
-            slot.entry = self.shards[shard].find(&slot.key);
-            place += 1;
+        for place in 0..self.len {
+            let slot = self.slots[place];
+            let number = number_of(slot);
+            let guard = (0..place).find(|earlier| number_of(self.slots[*earlier]) == number);
+            if guard.is_none() {
+                let shard = &shards[number];
+                self.guards[place] = Some(shard.try_lock().ok_or(shard)?);
+            }
+            self.slots[place].guard = guard.unwrap_or(place);
+            self.slots[place].entry = self.shard(place).find(&slot.key);
         }
+        Ok(())
+    }
 
-        if self.slots.iter().any(|slot| slot.entry.is_none()) {
-            self.newcomers.extend(self.slots.iter().map(|_| None));
-        }
+    #[inline]
+    fn shard(&self, place: usize) -> &Shard {
+        let guard = self.guards[self.slots[place].guard].as_deref();
+        guard.expect("the shard is locked")
+    }
+
+    #[inline]
+    fn shard_mut(&mut self, place: usize) -> &mut Shard {
+        let guard = self.guards[self.slots[place].guard].as_deref_mut();
+        guard.expect("the shard is locked")
+    }
+
+    /// The places of the counters that have no entry.
+    #[inline]
+    fn new_places(&self) -> impl Iterator<Item = usize> {
+        (0..self.len).filter(|place| self.slots[*place].entry.is_none())
     }
 
     #[inline]
     pub fn has_newcomers(&self) -> bool {
-        !self.newcomers.is_empty()
+        self.new_places().next().is_some()
     }
 
     /// Whether some new counter may find no room.
     pub fn is_crowded(&self) -> bool {
-        let mut new = self.slots.iter().filter(|slot| slot.entry.is_none());
-        let wanted = new.clone().count();
-        new.any(|slot| !self.shards[slot.shard].has_room(slot.key.rule, wanted))
+        let wanted = self.new_places().count();
+        self.new_places().any(|place| {
+            !self
+                .shard(place)
+                .has_room(self.slots[place].key.rule, wanted)
+        })
     }
 
     /// Makes room for the new counters of enforced limits. Returns how many live ones it dropped, or `None` if that was
     /// not enough.
     pub fn make_room(&mut self, charges: &[NamedCharge<'_>], now: Timestamp) -> Option<u32> {
-        let spared: ArrayVec<_, MAX_LIMITS> = self.slots.iter().map(|slot| slot.key).collect();
-        let mut needy = ArrayVec::<Slot, MAX_LIMITS>::new();
-        for (slot, NamedCharge { charge, .. }) in self.slots.iter().zip(charges) {
-            if slot.entry.is_none() && !charge.shadow && charge.cost > 0 {
-                needy.push(*slot);
-            }
-        }
+        let slots = self.slots;
+        let spared = slots.map(|slot| slot.key);
+        let needs_room = |place: &usize| {
+            let charge = charges[*place].charge;
+            !charge.shadow && charge.cost > 0
+        };
+        let needy: Vec<usize> = self.new_places().filter(needs_room).collect();
 
         let mut evicted = 0;
-        for slot in &needy {
-            let wanted = needy.iter().filter(|it| it.shard == slot.shard).count();
-            let shard = &mut self.shards[slot.shard];
-            evicted += shard.make_room(slot.key.rule, wanted, &spared, now);
-            if !shard.has_room(slot.key.rule, wanted) {
+        for &place in &needy {
+            let Slot { key, guard, .. } = slots[place];
+            let wanted = needy.iter().filter(|it| slots[**it].guard == guard).count();
+            let shard = self.shard_mut(place);
+            evicted += shard.make_room(key.rule, wanted, &spared, now);
+            if !shard.has_room(key.rule, wanted) {
                 return None;
             }
         }
 
         // Entries have moved into the gaps.
-        for slot in &mut self.slots {
-            slot.entry = self.shards[slot.shard].find(&slot.key);
+        for place in 0..self.len {
+            self.slots[place].entry = self.shard(place).find(&self.slots[place].key);
         }
         Some(evicted)
     }
@@ -127,45 +138,42 @@ impl<'a> Locked<'a> {
     /// Those of enforced limits go first, since a shadow limit gets only the room that is left.
     pub fn insert_newcomers(&mut self, charges: &[NamedCharge<'_>]) {
         for shadow in [false, true] {
-            for (place, newcomer) in self.newcomers.iter_mut().enumerate() {
-                let Slot { key, shard, .. } = self.slots[place];
-                let shard = &mut self.shards[shard];
-                if charges[place].charge.shadow == shadow
-                    && let Some(counter) = newcomer.take()
-                    && (!shadow || shard.has_room(key.rule, 1))
+            for (place, named) in charges.iter().enumerate() {
+                let key = self.slots[place].key;
+                if named.charge.shadow == shadow
+                    && let Some(counter) = self.newcomers[place].take()
+                    && (!shadow || self.shard(place).has_room(key.rule, 1))
                 {
-                    shard.insert(key, counter);
+                    self.shard_mut(place).insert(key, counter);
                 }
             }
         }
     }
 
     pub fn forget_searches(&mut self) {
-        for shard in &mut self.shards {
+        for shard in self.guards.iter_mut().flatten() {
             shard.room.forget_searches();
         }
     }
 }
 
-impl Index<usize> for Locked<'_> {
+impl<const MOST: usize> Index<usize> for Locked<'_, MOST> {
     type Output = Option<Counter>;
 
     #[inline]
     fn index(&self, place: usize) -> &Option<Counter> {
-        let slot = &self.slots[place];
-        match slot.entry {
-            Some(entry) => self.shards[slot.shard].counter(entry),
+        match self.slots[place].entry {
+            Some(entry) => self.shard(place).counter(entry),
             None => &self.newcomers[place],
         }
     }
 }
 
-impl IndexMut<usize> for Locked<'_> {
+impl<const MOST: usize> IndexMut<usize> for Locked<'_, MOST> {
     #[inline]
     fn index_mut(&mut self, place: usize) -> &mut Option<Counter> {
-        let slot = &self.slots[place];
-        match slot.entry {
-            Some(entry) => self.shards[slot.shard].counter_mut(entry),
+        match self.slots[place].entry {
+            Some(entry) => self.shard_mut(place).counter_mut(entry),
             None => &mut self.newcomers[place],
         }
     }

@@ -1,9 +1,7 @@
 //! The one way through a check: a synchronous attempt and, where that decides nothing, an asynchronous continuation.
 
-use std::task::Context;
-
-use futures_util::FutureExt;
-use futures_util::future::{self, Either};
+use std::future::poll_fn;
+use std::task::Poll;
 
 use super::counters::Mode;
 use super::{Inner, Limiter};
@@ -25,13 +23,21 @@ impl Limiter {
         caller: Option<&dyn Attributes>,
     ) -> impl Future<Output = Result<Decision, Error>> {
         let limiter = &*self.0;
-        let start = move |_: &mut Context<'_>| match limiter.attempt(charges.as_ref(), caller) {
-            Some(decision) => Either::Left(future::ready(Ok(decision))),
-            None => Either::Right(Box::pin(async move {
-                limiter.continuation(charges.as_ref(), caller).await
-            })),
-        };
-        future::lazy(start).flatten()
+        let mut charges = Some(charges);
+        let mut continuation = None;
+        poll_fn(move |context| {
+            if let Some(charges) = charges.take() {
+                if let Some(decision) = limiter.attempt(charges.as_ref(), caller) {
+                    return Poll::Ready(Ok(decision));
+                }
+                let rest = async move { limiter.continuation(charges.as_ref(), caller).await };
+                continuation = Some(Box::pin(rest));
+            }
+            let rest = continuation
+                .as_mut()
+                .expect("a check is not polled after its end");
+            rest.as_mut().poll(context)
+        })
     }
 
     /// The refusal that a check would get now, if the store can tell. It spends nothing.
@@ -52,10 +58,15 @@ impl Limiter {
 
 impl Inner {
     /// Asks the store before any timer, breaker or cache. `None` means that nothing was done.
+    ///
+    /// It is inlined into the caller, who knows the number of charges, so its loops cost nothing (`memory-gcra-10k`).
+    #[inline(always)]
     fn attempt(&self, charges: &[Charge<'_>], caller: Option<&dyn Attributes>) -> Option<Decision> {
         validate(charges).ok()?;
         let decision = self.counters.check_now(charges)?;
-        self.report(charges, &decision, caller);
+        if !self.observers.is_empty() {
+            self.report(charges, &decision, caller);
+        }
         Some(decision)
     }
 
@@ -73,11 +84,8 @@ impl Inner {
         Ok(decision)
     }
 
-    #[inline]
+    #[inline(always)]
     fn report(&self, charges: &[Charge<'_>], decision: &Decision, caller: Option<&dyn Attributes>) {
-        if self.observers.is_empty() {
-            return;
-        }
         if decision.evicted() > 0 {
             let event = Event::new(EventKind::Evicted, None, None);
             self.observers.observe(&event);
@@ -97,7 +105,7 @@ impl Inner {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn validate<'c, 'a>(charges: &'c [Charge<'a>]) -> Result<&'c [Charge<'a>], Error> {
     if charges.len() > MAX_LIMITS {
         return Err(too_many(charges.len()));

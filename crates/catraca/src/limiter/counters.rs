@@ -59,15 +59,14 @@ impl Counters {
     }
 
     /// Decides without I/O, if the store can and no dated change bears on the wait.
-    #[inline]
+    #[inline(always)]
     pub fn check_now(&self, charges: &[Charge<'_>]) -> Option<Decision> {
         let mut named = Named::new();
         let valid = self.name(charges, None, &mut named);
         let decision = self.breaker.store.check_now(&named, valid)?;
-        match next_change(charges, &decision, decision.decided_at()) {
-            None => Some(decision),
-            Some(_) => None,
-        }
+        let is_final = decision.is_allowed()
+            || next_change(charges, &decision, decision.decided_at()).is_none();
+        is_final.then_some(decision)
     }
 
     pub async fn decide(&self, charges: &[Charge<'_>], mode: Mode) -> Result<Decision, StoreError> {
@@ -164,7 +163,7 @@ impl Counters {
     }
 
     /// Gives each charge the rate that holds at `now`, or else by a guess, and returns the span in which all of them hold.
-    #[inline]
+    #[inline(always)]
     fn name<'a>(
         &self,
         charges: &'a [Charge<'_>],

@@ -7,7 +7,6 @@ use catraca_core::__private::{Level, micros};
 use crate::{Charge, Decision, LimitStatus, Timestamp, Verdict};
 
 /// The first dated change after `seen` that comes before a refused caller would be back.
-#[inline]
 pub(super) fn next_change(
     charges: &[Charge<'_>],
     decision: &Decision,

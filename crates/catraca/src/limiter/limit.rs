@@ -96,6 +96,7 @@ impl Limit {
     }
 
     /// The name, which is part of each counter's key.
+    #[inline]
     pub fn name(&self) -> &str {
         &self.name.text
     }

@@ -29,7 +29,7 @@ pub enum CounterAction {
 
 impl CounterAction {
     /// Applies the action to decoded counters.
-    #[inline]
+    #[inline(always)]
     pub fn apply(
         &self,
         charges: &[impl AsRef<CounterCharge>],

@@ -15,7 +15,7 @@ pub trait Counters: IndexMut<usize, Output = Option<Counter>> {}
 impl<T: IndexMut<usize, Output = Option<Counter>> + ?Sized> Counters for T {}
 
 /// Decides `charges` against their counters, and with `spend` charges them if every enforced one fits.
-#[inline]
+#[inline(always)]
 pub fn check(
     charges: &[impl AsRef<CounterCharge>],
     counters: &mut (impl Counters + ?Sized),
@@ -32,25 +32,22 @@ pub fn check(
     let mut decision = Decision::new(now);
     for (place, charge) in charges() {
         let counter = &mut counters[place];
-        let is_spent =
-            is_admitted && charge.cost > 0 && (!charge.shadow || fits(charge, counter, now));
-        decision.push(if is_spent {
-            spend_on(charge, counter, now)
+        if is_admitted && charge.cost > 0 && (!charge.shadow || fits(charge, counter, now)) {
+            decision.push(spend_on(charge, counter, now));
         } else {
-            read(charge, counter, now)
-        });
+            decision.push(read(charge, counter, now));
+        }
     }
     decision
 }
 
 /// What `charge` is told, given the counter as that charge has left it.
-#[inline]
 pub fn just_charged(charge: &CounterCharge, counter: &Counter, now: Timestamp) -> LimitStatus {
     let level = counter.level(charge.rate, charge.cost, now.0);
     LimitStatus::new(charge, Verdict::Allowed, level, Some(counter.stamp()))
 }
 
-#[inline]
+#[inline(always)]
 fn fits(charge: &CounterCharge, counter: &Option<Counter>, now: Timestamp) -> bool {
     if charge.cost > charge.rate.limit() {
         return false;
@@ -63,7 +60,7 @@ fn fits(charge: &CounterCharge, counter: &Option<Counter>, now: Timestamp) -> bo
     }
 }
 
-#[inline]
+#[inline(always)]
 fn spend_on(charge: &CounterCharge, slot: &mut Option<Counter>, now: Timestamp) -> LimitStatus {
     let counter = match slot {
         Some(counter) if counter.expires_at() > now => counter,
@@ -73,8 +70,14 @@ fn spend_on(charge: &CounterCharge, slot: &mut Option<Counter>, now: Timestamp) 
         }
         None => slot.insert(Counter::new(charge.rate, now.0)),
     };
-    counter.charge(charge.rate, charge.cost, now.0);
-    just_charged(charge, counter, now)
+    LimitStatus {
+        limit: charge.rate.limit(),
+        level: counter.charge(charge.rate, charge.cost, now.0),
+        stamp: Some(counter.stamp()),
+        verdict: Verdict::Allowed,
+        shadow: charge.shadow,
+        is_local: false,
+    }
 }
 
 fn read(charge: &CounterCharge, counter: &Option<Counter>, now: Timestamp) -> LimitStatus {

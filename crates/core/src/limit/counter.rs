@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::limit::fixed_window::FixedWindow;
 use crate::limit::gcra::Gcra;
+use crate::limit::lazy_level::LazyLevel;
 use crate::limit::level::Level;
 use crate::limit::rate::Rate;
 use crate::limit::sliding_window::Log;
@@ -70,7 +71,6 @@ impl Counter {
     }
 
     /// The same usage under `rate`'s algorithm.
-    #[cold]
     fn converted(&self, rate: Rate) -> Self {
         let units = self.used(self.at);
         Self {
@@ -82,7 +82,7 @@ impl Counter {
     }
 
     /// Whether `cost`, which is within the limit, fits.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admits(&self, rate: Rate, cost: u64, clock: u64) -> bool {
         let now = clock.max(self.at);
         match (&self.usage, rate) {
@@ -92,49 +92,55 @@ impl Counter {
             (Usage::Gcra(gcra), Rate::Gcra { burst, interval }) => {
                 gcra.after(now - self.at, interval).admits(burst, cost)
             }
-            (usage, _) => match (usage, rate.period(clock)) {
-                (Usage::Fixed(fixed), Some(period)) => {
-                    fixed.within(self.at, period).admits(rate.limit(), cost)
-                }
-                _ => self.converted(rate).admits(rate, cost, clock),
-            },
+            (Usage::Fixed(fixed), Rate::Fixed { limit, .. } | Rate::Calendar { limit, .. }) => {
+                fixed
+                    .within(self.at, rate.period(clock))
+                    .admits(limit, cost)
+            }
+            _ => cost <= self.level_if_converted(rate, cost, clock).remaining,
         }
     }
 
-    /// Spends a cost that [fits](Self::admits).
-    #[inline]
-    pub(crate) fn charge(&mut self, rate: Rate, cost: u64, clock: u64) {
+    /// Spends a cost that [fits](Self::admits), and returns the level that it leaves.
+    #[inline(always)]
+    pub(crate) fn charge(&mut self, rate: Rate, cost: u64, clock: u64) -> LazyLevel {
         let now = clock.max(self.at);
         let mut voids_receipts = false;
-        match (&mut self.usage, rate) {
+        let level = match (&mut self.usage, rate) {
             (Usage::Sliding(log), Rate::Sliding { limit, window }) => {
                 voids_receipts = log.window != window;
                 log.charge(limit, window, cost, now);
+                LazyLevel::Known(log.level(limit, window, cost, now))
             }
-            (Usage::Gcra(gcra), Rate::Gcra { interval, .. }) => {
+            (Usage::Gcra(gcra), Rate::Gcra { burst, interval }) => {
                 *gcra = gcra.after(now - self.at, interval);
                 gcra.charge(cost);
+                LazyLevel::Gcra {
+                    gcra: *gcra,
+                    burst,
+                    cost,
+                }
             }
-            (usage, _) => match (usage, rate.period(clock)) {
-                (Usage::Fixed(fixed), Some(period)) => {
-                    let current = fixed.within(self.at, period);
-                    voids_receipts = current.used < fixed.used;
-                    *fixed = current;
-                    fixed.charge(cost);
-                }
-                _ => {
-                    *self = self.converted(rate);
-                    return self.charge(rate, cost, clock);
-                }
-            },
-        }
+            (Usage::Fixed(fixed), Rate::Fixed { limit, .. } | Rate::Calendar { limit, .. }) => {
+                let current = fixed.within(self.at, rate.period(clock));
+                voids_receipts = current.used < fixed.used;
+                *fixed = current;
+                fixed.charge(cost);
+                LazyLevel::Known(fixed.level(limit, cost, now))
+            }
+            _ => return self.convert_and_charge(rate, cost, clock),
+        };
         self.at = now;
         self.generation = self.generation.wrapping_add(voids_receipts.into());
         self.limit = rate.limit().try_into().unwrap_or(u32::MAX);
+        if now == clock {
+            level
+        } else {
+            LazyLevel::Known(level.get().map_waits(|wait| wait + (now - clock)))
+        }
     }
 
     /// What is left under `rate`, with waits counted from `clock`.
-    #[inline]
     pub(crate) fn level(&self, rate: Rate, cost: u64, clock: u64) -> Level {
         let now = clock.max(self.at);
         let level = match (&self.usage, rate) {
@@ -144,18 +150,25 @@ impl Counter {
             (Usage::Gcra(gcra), Rate::Gcra { burst, interval }) => {
                 gcra.after(now - self.at, interval).level(burst, cost)
             }
-            (usage, _) => match (usage, rate.period(clock)) {
-                (Usage::Fixed(fixed), Some(period)) => {
-                    fixed.within(self.at, period).level(rate.limit(), cost, now)
-                }
-                _ => return self.converted(rate).level(rate, cost, clock),
-            },
+            (Usage::Fixed(fixed), Rate::Fixed { limit, .. } | Rate::Calendar { limit, .. }) => {
+                fixed
+                    .within(self.at, rate.period(clock))
+                    .level(limit, cost, now)
+            }
+            _ => return self.level_if_converted(rate, cost, clock),
         };
-        if now == clock {
-            level
-        } else {
-            level.map_waits(|wait| wait + (now - clock))
-        }
+        level.map_waits(|wait| wait + (now - clock))
+    }
+
+    #[cold]
+    fn level_if_converted(&self, rate: Rate, cost: u64, clock: u64) -> Level {
+        self.converted(rate).level(rate, cost, clock)
+    }
+
+    #[cold]
+    fn convert_and_charge(&mut self, rate: Rate, cost: u64, clock: u64) -> LazyLevel {
+        *self = self.converted(rate);
+        self.charge(rate, cost, clock)
     }
 
     /// Names the latest charge.
@@ -197,8 +210,10 @@ impl Counter {
             return;
         }
         self.move_back(clock);
-        if let (Usage::Fixed(fixed), Some(period)) = (&mut self.usage, rate.period(clock)) {
-            fixed.end = period.end;
+        if let (Usage::Fixed(fixed), Rate::Fixed { .. } | Rate::Calendar { .. }) =
+            (&mut self.usage, rate)
+        {
+            fixed.end = rate.period(clock).end;
         }
     }
 

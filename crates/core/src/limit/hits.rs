@@ -121,12 +121,16 @@ impl Hits {
         if hit.cost == 1 && hit.at.wrapping_sub(self.last_at) <= LOW_BITS {
             self.push_word(hit.at as u32 & !WIDE, most);
         } else {
-            for word in hit.to_wide() {
-                self.push_word(word, most);
-            }
+            self.push_wide(hit, most);
         }
         self.len += 1;
         self.last_at = hit.at;
+    }
+
+    fn push_wide(&mut self, hit: Hit, most: usize) {
+        for word in hit.to_wide() {
+            self.push_word(word, most);
+        }
     }
 
     #[inline]

@@ -37,16 +37,16 @@ impl Rate {
         }
     }
 
-    /// The period that holds `now`, for the rates that count in fixed windows.
+    /// The fixed window that holds `now`. Under the other algorithms all time is one period.
     #[inline]
-    pub(crate) fn period(self, now: u64) -> Option<Range<u64>> {
+    pub(crate) fn period(self, now: u64) -> Range<u64> {
         match self {
             Self::Fixed { window, .. } => {
                 let start = now - now % window;
-                Some(start..start + window)
+                start..start + window
             }
-            Self::Calendar { start, end, .. } => Some(start..end),
-            Self::Sliding { .. } | Self::Gcra { .. } => None,
+            Self::Calendar { start, end, .. } => start..end,
+            Self::Sliding { .. } | Self::Gcra { .. } => 0..u64::MAX,
         }
     }
 

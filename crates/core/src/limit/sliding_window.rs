@@ -48,12 +48,17 @@ impl Log {
 
     #[inline]
     fn expired(&self, window: u64, now: u64) -> Expired {
+        match self.hits.first_at() {
+            Some(first) if first + window <= now => self.count_until(now - window),
+            _ => Expired::default(),
+        }
+    }
+
+    fn count_until(&self, time: u64) -> Expired {
         let mut expired = Expired::default();
-        if self.hits.first_at().is_some_and(|at| at + window <= now) {
-            for hit in self.hits.iter().take_while(|hit| hit.at + window <= now) {
-                expired.count += 1;
-                expired.cost += hit.cost;
-            }
+        for hit in self.hits.iter().take_while(|hit| hit.at <= time) {
+            expired.count += 1;
+            expired.cost += hit.cost;
         }
         expired
     }
@@ -68,7 +73,7 @@ impl Log {
         self.total + cost <= limit || self.used(window, now) + cost <= limit
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn charge(&mut self, limit: u64, window: u64, cost: u64, now: u64) {
         let expired = self.expired(window, now);
         if expired.count > 0 {
@@ -127,34 +132,34 @@ impl Log {
         self.hits.replace(&hits, 0);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn level(&self, limit: u64, window: u64, cost: u64, now: u64) -> Level {
         let remaining = limit.saturating_sub(self.used(window, now));
         let full = self
             .hits
             .last_at()
             .map_or(0, |last| (last + window).saturating_sub(now));
-        let wait = |units| (self.time_of_room(limit, units) + window).saturating_sub(now);
+        let wait = |units| {
+            // Every hit frees at least one unit, so the first is often enough.
+            let leaves_at = match (self.total + units - limit, self.hits.first_at()) {
+                (1, Some(first)) => first,
+                (excess, _) => self.time_that_frees(excess),
+            };
+            (leaves_at + window).saturating_sub(now)
+        };
         Level::from_waits(limit, remaining, cost, full, wait)
     }
 
-    /// The time of the hit whose leaving makes room for `units`, which do not fit while it stays.
-    #[inline]
-    fn time_of_room(&self, limit: u64, units: u64) -> u64 {
-        let excess = self.total + units - limit;
-        let mut time = self.hits.first_at().unwrap_or_default();
-        // Every hit frees at least one unit.
-        if excess > 1 {
-            let mut freed = 0;
-            for hit in self.hits.iter() {
-                time = hit.at;
-                freed += hit.cost;
-                if freed >= excess {
-                    break;
-                }
+    /// The time of the hit with which `units` will have left the log.
+    fn time_that_frees(&self, units: u64) -> u64 {
+        let mut freed = 0;
+        for hit in self.hits.iter() {
+            freed += hit.cost;
+            if freed >= units {
+                return hit.at;
             }
         }
-        time
+        0
     }
 
     pub fn move_back(&mut self, shift: u64) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::limit::counter::Stamp;
-use crate::limit::level::Level;
+use crate::limit::lazy_level::LazyLevel;
 
 /// The result of a check, or of one limit in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,7 +23,7 @@ pub enum Verdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LimitStatus {
     pub(crate) limit: u64,
-    pub(crate) level: Level,
+    pub(crate) level: LazyLevel,
     /// `None` if nothing was spent.
     pub(crate) stamp: Option<Stamp>,
     pub(crate) verdict: Verdict,
@@ -54,24 +54,24 @@ impl LimitStatus {
     /// What can still be spent now.
     #[inline]
     pub fn remaining(&self) -> u64 {
-        self.level.remaining
+        self.level.get().remaining
     }
 
     /// The time until the same cost fits, after any charge. Zero if it fits now, or never will.
     #[inline]
     pub fn retry_after(&self) -> Duration {
-        Duration::from_micros(self.level.retry)
+        Duration::from_micros(self.level.get().retry)
     }
 
     /// The time until [`remaining`](Self::remaining) grows. Zero if nothing is spent.
     #[inline]
     pub fn next_unit_after(&self) -> Duration {
-        Duration::from_micros(self.level.next_unit)
+        Duration::from_micros(self.level.get().next_unit)
     }
 
     /// The time until the whole limit is back.
     #[inline]
     pub fn full_after(&self) -> Duration {
-        Duration::from_micros(self.level.full)
+        Duration::from_micros(self.level.get().full)
     }
 }

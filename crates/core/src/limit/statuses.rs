@@ -1,15 +1,13 @@
-//! A list that reuses its thread's buffers. A decision is moved several times on its way to the caller, so it keeps its
+//! A list that reuses its thread's last buffer. A decision is moved several times on its way to the caller, so it keeps its
 //! limits out of line, and a warm check still allocates nothing.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 
 use crate::limit::status::LimitStatus;
 
-const SPARE_BUFFERS: usize = 8;
-
 thread_local! {
-    static SPARES: RefCell<Vec<Vec<LimitStatus>>> = const { RefCell::new(Vec::new()) };
+    static SPARE: Cell<Vec<LimitStatus>> = const { Cell::new(Vec::new()) };
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,22 +16,18 @@ pub(crate) struct Statuses(Vec<LimitStatus>);
 impl Statuses {
     #[inline]
     pub fn new() -> Self {
-        let spare = SPARES.try_with(|spares| spares.borrow_mut().pop());
-        Self(spare.ok().flatten().unwrap_or_default())
+        // A thread that is ending has no spare any more.
+        let mut buffer = SPARE.try_with(Cell::take).unwrap_or_default();
+        buffer.clear();
+        Self(buffer)
     }
 }
 
 impl Drop for Statuses {
     #[inline]
     fn drop(&mut self) {
-        self.0.clear();
-        // A thread that is ending has no spares any more.
-        let _ = SPARES.try_with(|spares| {
-            let mut spares = spares.borrow_mut();
-            if spares.len() < SPARE_BUFFERS {
-                spares.push(std::mem::take(&mut self.0));
-            }
-        });
+        let buffer = std::mem::take(&mut self.0);
+        let _ = SPARE.try_with(|spare| spare.set(buffer));
     }
 }
 
