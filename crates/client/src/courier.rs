@@ -9,7 +9,7 @@ use reqwest_middleware::{Error, Middleware, Next};
 use tokio::time::sleep;
 
 use crate::pauses::{Pauses, Sender};
-use crate::{Attempt, GaveUp, Outcome, Retries, told};
+use crate::{Attempt, GaveUp, Outcome, Retries, retry_hint};
 
 /// Middleware for `reqwest-middleware` 0.5 that keys, paces and retries requests. Clones share their pauses.
 ///
@@ -244,9 +244,9 @@ impl Middleware for Courier {
 
             // A wait past the bound pauses nobody: it is often one route's daily limit, and other routes still work.
             if let (Ok((_, seen)), Some(StatusCode::TOO_MANY_REQUESTS)) = (&result, status)
-                && !told::never_fits(seen.body())
+                && !retry_hint::never_fits(seen.body())
                 && let Some(pause) =
-                    told::wait(seen.headers(), true, now).or(decided.unwrap_or_default())
+                    retry_hint::wait(seen.headers(), true, now).or(decided.unwrap_or_default())
                 && self.retries.would_wait(pause)
             {
                 self.pauses.extend(&sender, pause);

@@ -20,7 +20,7 @@ mod courier;
 #[cfg(feature = "reqwest-0_13")]
 mod pauses;
 mod retries;
-mod told;
+mod retry_hint;
 
 pub use catraca::{Limiter, Quota};
 #[cfg(feature = "reqwest-0_13")]

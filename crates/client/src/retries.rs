@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, Method, StatusCode};
 
-use crate::told;
+use crate::retry_hint;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
@@ -188,9 +188,9 @@ impl Retries {
                     || response.status() == 409 && in_progress();
                 // A 429 says that nothing ran. The others may come after the effect.
                 (
-                    limited && !told::never_fits(response.body())
+                    limited && !retry_hint::never_fits(response.body())
                         || passing && attempt.harmless_twice,
-                    told::wait(response.headers(), limited, now),
+                    retry_hint::wait(response.headers(), limited, now),
                 )
             }
         };

@@ -6,7 +6,7 @@ use serde::Serialize;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::keeper::Ending;
+use super::heartbeat::Ending;
 use super::{Completion, Key, Terms};
 use crate::{Error, StoreError, StoreErrorKind};
 

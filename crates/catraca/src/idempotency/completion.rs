@@ -7,7 +7,7 @@ use catraca_core::{BoundOp, CellKey, Namespace, Op, Write};
 use tokio::sync::oneshot;
 
 use super::claim::tell;
-use super::keeper::Ending;
+use super::heartbeat::Ending;
 use super::{Claim, Mark};
 use crate::{Error, Timestamp};
 
