@@ -1,8 +1,8 @@
 mod builder;
 mod claim;
 mod completion;
-mod job;
 mod heartbeat;
+mod job;
 mod key;
 mod once;
 mod terms;
@@ -18,8 +18,8 @@ use tokio_util::task::TaskTracker;
 pub use self::builder::IdempotencyBuilder;
 pub use self::claim::{Claim, Mark};
 pub use self::completion::Completion;
+use self::heartbeat::{Grant, Heartbeat};
 pub use self::job::{Job, Started};
-use self::heartbeat::{Grant, Keeper, Offer};
 pub use self::key::Key;
 pub use self::once::Once;
 pub use self::terms::{OnUnknown, Terms};
@@ -40,10 +40,12 @@ pub struct Idempotency(Arc<Inner>);
 struct Inner {
     breaker: Arc<Breaker>,
     terms: Terms,
+    /// Attempts that hold their key, up to `max_running`.
     running: Arc<Shares>,
     /// Claims that the store has not answered, or that are being taken back.
     claiming: Arc<Shares>,
-    keepers: TaskTracker,
+    /// The task of each attempt, so that a drain can wait for them.
+    heartbeats: TaskTracker,
     observers: Observers,
 }
 
@@ -112,17 +114,19 @@ impl Idempotency {
     /// For shutdown: refuses new claims from now on, and waits up to `patience` until running work has ended and been
     /// recorded. Returns how many attempts have not.
     pub async fn drain(&self, patience: Duration) -> usize {
-        self.0.keepers.close();
-        let _ = tokio::time::timeout(patience, self.0.keepers.wait()).await;
-        self.0.keepers.len()
+        self.0.heartbeats.close();
+        let _ = tokio::time::timeout(patience, self.0.heartbeats.wait()).await;
+        self.0.heartbeats.len()
     }
 
-    async fn ask(&self, key: &Key, terms: Terms, job: String) -> Grant {
+    /// Starts the task of a new attempt, and waits for the store's answer to its claim.
+    async fn start_attempt(&self, key: &Key, terms: Terms, job: String) -> Grant {
         // Taken first, so that a drain cannot miss a claim that it did not refuse.
-        let tracked = self.0.keepers.token();
-        if self.0.keepers.is_closed() {
+        let tracked = self.0.heartbeats.token();
+        if self.0.heartbeats.is_closed() {
             return Err(overloaded("this process is shutting down"));
         }
+
         // Only new work needs a place. Looking first spares the store a claim that would be taken back at once.
         if !self.0.running.has_room(key.scope) {
             let state = self
@@ -134,7 +138,8 @@ impl Idempotency {
                 return Err(no_place());
             }
         }
-        let keeper = Keeper {
+
+        let heartbeat = Heartbeat {
             inner: self.0.clone(),
             key: *key,
             terms,
@@ -142,12 +147,14 @@ impl Idempotency {
         };
         let (sender, offer) = oneshot::channel();
         tokio::spawn(async move {
-            keeper.run(job, sender).await;
+            heartbeat.run(job, sender).await;
             drop(tracked);
         });
-        offer
-            .await
-            .map_or_else(|_| Err(claim::runtime_gone()), Offer::accept)
+
+        match offer.await {
+            Ok(offer) => offer.accept(),
+            Err(_) => Err(claim::runtime_gone()),
+        }
     }
 
     async fn operate(&self, key: &Key, action: KeyAction) -> Result<KeyState, Error> {
@@ -177,15 +184,19 @@ impl Idempotency {
                 "an idempotency key cannot be empty, or all work without one would run only once",
             ));
         }
-        let (kind, claimed) = match self.ask(key, terms.clone(), String::new()).await? {
+
+        let grant = self
+            .start_attempt(key, terms.clone(), String::new())
+            .await?;
+        let (kind, claimed) = match grant {
             Ok(claim) if claim.attempt() == 1 => (EventKind::Claimed, Claimed::New(claim)),
             Ok(claim) => (EventKind::TookOver, Claimed::New(claim)),
             Err(ClaimReply::Replay(result)) => (EventKind::Replayed, Claimed::Replay(result)),
             Err(other) => return Err(refusal(&other)),
         };
-        self.0
-            .observers
-            .observe(&Event::new(kind, terms.rule.as_deref(), caller));
+
+        let event = Event::new(kind, terms.rule.as_deref(), caller);
+        self.0.observers.observe(&event);
         Ok(claimed)
     }
 
@@ -194,6 +205,7 @@ impl Idempotency {
             result: terms.keepable(Some(result)),
             retention: micros(terms.retention),
         };
+
         match self.operate(key, action).await? {
             KeyState::Unknown { .. } => Ok(()),
             KeyState::Running { .. } => Err(Error::InProgress),
@@ -217,6 +229,7 @@ fn no_place() -> StoreError {
     overloaded("too many idempotent operations are running: see `max_running`")
 }
 
+/// The error for a claim that the store did not grant.
 fn refusal(reply: &ClaimReply) -> Error {
     match reply {
         ClaimReply::InProgress { .. } => Error::InProgress,

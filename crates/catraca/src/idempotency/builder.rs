@@ -36,11 +36,10 @@ pub struct IdempotencyBuilder {
 
 impl IdempotencyBuilder {
     pub(super) fn new(store: Box<dyn Store>) -> Self {
-        let deadline = Duration::from_secs(2);
         Self {
             store,
             terms: Terms::default(),
-            deadline,
+            deadline: Duration::from_secs(2),
             max_running: 10_000,
             observers: Observers::default(),
         }
@@ -97,6 +96,8 @@ impl IdempotencyBuilder {
         self
     }
 
+    /// Checks the settings, and builds the [`Idempotency`].
+    ///
     /// # Errors
     ///
     /// A setting is out of range.
@@ -112,7 +113,7 @@ impl IdempotencyBuilder {
             terms: self.terms,
             running: Arc::new(Shares::new(self.max_running)),
             claiming: Arc::new(Shares::new(MAX_CLAIMING)),
-            keepers: TaskTracker::new(),
+            heartbeats: TaskTracker::new(),
             observers: self.observers,
         }))
     }

@@ -33,6 +33,7 @@ use crate::{Error, StoreError, StoreErrorKind};
 #[derive(Debug)]
 pub struct Claim(pub(super) Arc<Attempt>);
 
+/// One try at a key's work, shared by every handle on its claim.
 #[derive(Debug)]
 pub(super) struct Attempt {
     pub key: Key,
@@ -46,7 +47,7 @@ pub(super) struct Attempt {
 #[derive(Debug)]
 pub(super) struct State {
     /// Taken by whatever ends the attempt, so that it ends once.
-    pub keeper: Option<oneshot::Sender<Ending>>,
+    pub heartbeat: Option<oneshot::Sender<Ending>>,
     pub mark: Mark,
 }
 
@@ -70,10 +71,10 @@ impl Claim {
         owner: OwnerToken,
         number: u32,
         started: Instant,
-        keeper: oneshot::Sender<Ending>,
+        heartbeat: oneshot::Sender<Ending>,
     ) -> Self {
         let state = Mutex::new(State {
-            keeper: Some(keeper),
+            heartbeat: Some(heartbeat),
             mark: Mark::None,
         });
         Self(Arc::new(Attempt {
@@ -138,26 +139,29 @@ impl Claim {
         self.completion_of(Some(&json), result)
     }
 
-    pub(super) fn take_keeper(&self, mark: Mark) -> Result<oneshot::Sender<Ending>, Error> {
+    /// Takes the one right to end the attempt, and leaves `mark` in its place.
+    pub(super) fn take_heartbeat(&self, mark: Mark) -> Result<oneshot::Sender<Ending>, Error> {
         let mut state = self.0.state.lock();
-        let keeper = state
-            .keeper
-            .take()
-            .ok_or_else(|| Error::invalid("this claim has ended: a key is completed once"))?;
+        let Some(heartbeat) = state.heartbeat.take() else {
+            return Err(Error::invalid(
+                "this claim has ended: a key is completed once",
+            ));
+        };
         state.mark = mark;
-        Ok(keeper)
+        Ok(heartbeat)
     }
 
     /// The action is on its way when this returns, whether or not the future is awaited.
     fn end(&self, action: KeyAction) -> impl Future<Output = Result<(), Error>> + use<> {
-        let recorded = self
-            .take_keeper(Mark::Ended)
-            .map(|keeper| tell(keeper, Some(action)));
+        let sent = self
+            .take_heartbeat(Mark::Ended)
+            .map(|heartbeat| send_ending(heartbeat, Some(action)));
+
         async move {
-            if recorded?.await? == Settled::Lost {
-                Err(Error::Lost)
-            } else {
-                Ok(())
+            let recorded = sent?;
+            match recorded.await? {
+                Settled::Applied | Settled::Completed => Ok(()),
+                Settled::Lost => Err(Error::Lost),
             }
         }
     }
@@ -176,7 +180,7 @@ impl Claim {
 
     pub fn set_mark(&self, mark: Mark) {
         let mut state = self.0.state.lock();
-        if state.keeper.is_some() {
+        if state.heartbeat.is_some() {
             state.mark = mark;
         }
     }
@@ -197,12 +201,14 @@ impl Claim {
 }
 
 /// Sends the ending at once. The future tells how the first try at recording it went.
-pub(super) fn tell(
-    keeper: oneshot::Sender<Ending>,
+pub(super) fn send_ending(
+    heartbeat: oneshot::Sender<Ending>,
     action: Option<KeyAction>,
 ) -> impl Future<Output = Result<Settled, StoreError>> {
     let (reply, recorded) = oneshot::channel();
-    drop(keeper.send(Ending { action, reply }));
+    // If the task has gone, `reply` is dropped here, and the future reports that.
+    let _ = heartbeat.send(Ending { action, reply });
+
     async move { recorded.await.unwrap_or_else(|_| Err(runtime_gone())) }
 }
 

@@ -6,7 +6,7 @@ use catraca_core::__private::{KeyAction, Reply, Request, Settled};
 use catraca_core::{BoundOp, CellKey, Namespace, Op, Write};
 use tokio::sync::oneshot;
 
-use super::claim::tell;
+use super::claim::send_ending;
 use super::heartbeat::Ending;
 use super::{Claim, Mark};
 use crate::{Error, Timestamp};
@@ -19,7 +19,7 @@ use crate::{Error, Timestamp};
 pub struct Completion<T> {
     claim: Claim,
     action: KeyAction,
-    keeper: oneshot::Sender<Ending>,
+    heartbeat: oneshot::Sender<Ending>,
     result: T,
 }
 
@@ -30,14 +30,13 @@ impl Claim {
         bytes: Option<&[u8]>,
         result: T,
     ) -> Result<Completion<T>, Error> {
-        let (action, keeper) = (
-            self.0.terms.complete(self.0.owner, bytes),
-            self.take_keeper(Mark::Uncommitted)?,
-        );
+        let action = self.0.terms.complete(self.0.owner, bytes);
+        let heartbeat = self.take_heartbeat(Mark::Uncommitted)?;
+
         Ok(Completion {
             claim: self.share(),
             action,
-            keeper,
+            heartbeat,
             result,
         })
     }
@@ -67,11 +66,12 @@ impl<T> Completion<T> {
         if record.is_none() && attempt.started.elapsed() < attempt.terms.lease {
             return Err(Self::other_database());
         }
+
         let (outcome, mut writes) = self.bind(namespace).apply(|_| record, now)?;
-        writes
-            .pop()
-            .filter(|_| outcome.0 == Reply::Settled(Settled::Applied))
-            .ok_or(Error::Lost)
+        if outcome.0 != Reply::Settled(Settled::Applied) {
+            return Err(Error::Lost);
+        }
+        writes.pop().ok_or(Error::Lost)
     }
 
     pub fn other_database() -> Error {
@@ -81,9 +81,11 @@ impl<T> Completion<T> {
         )
     }
 
+    /// Stops the heartbeat after the transaction has committed, and gives the result back.
     pub fn committed(self) -> T {
         self.claim.0.state.lock().mark = Mark::Ended;
-        drop(tell(self.keeper, None));
+        // There is nothing left to record, so there is no answer to wait for.
+        drop(send_ending(self.heartbeat, None));
         self.result
     }
 
@@ -92,13 +94,11 @@ impl<T> Completion<T> {
     pub fn failed(self, cause: Error) -> impl Future<Output = Result<T, Error>> {
         let attempt = &self.claim.0;
         attempt.state.lock().mark = Mark::Ended;
-        let (released, result) = (
-            tell(
-                self.keeper,
-                Some(attempt.terms.release(attempt.owner, true)),
-            ),
-            self.result,
-        );
+
+        let release = attempt.terms.release(attempt.owner, true);
+        let released = send_ending(self.heartbeat, Some(release));
+        let result = self.result;
+
         async move {
             match (released.await, cause) {
                 (Ok(Settled::Completed), Error::Store(_)) => Ok(result),

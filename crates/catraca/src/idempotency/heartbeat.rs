@@ -12,14 +12,18 @@ use super::{Claim, Inner, Key, Terms, no_place};
 use crate::error::{overloaded, wrong_reply};
 use crate::{Event, EventKind, Observer, StoreError};
 
+/// Where to report how the first try at recording an ending went.
+type FirstTry = oneshot::Sender<Result<Settled, StoreError>>;
+
 /// How the attempt ended, and who wants to hear how the first try at recording that went.
 #[derive(Debug)]
 pub(super) struct Ending {
     /// `None` if the application's transaction has recorded it.
     pub action: Option<KeyAction>,
-    pub reply: oneshot::Sender<Result<Settled, StoreError>>,
+    pub reply: FirstTry,
 }
 
+/// The answer to a claim. The outer error is a failure of the store, and the inner one is its reason to refuse.
 pub(super) type Grant = Result<Result<Claim, ClaimReply>, StoreError>;
 
 /// A grant on its way to a caller who may leave at any moment. A claim that never arrives has run nothing, so it is
@@ -27,6 +31,11 @@ pub(super) type Grant = Result<Result<Claim, ClaimReply>, StoreError>;
 pub(super) struct Offer(Option<Grant>);
 
 impl Offer {
+    /// If the caller has left, the offer is dropped, which takes its claim back.
+    fn send(caller: oneshot::Sender<Self>, grant: Grant) {
+        let _ = caller.send(Self(Some(grant)));
+    }
+
     pub fn accept(mut self) -> Grant {
         self.0.take().unwrap_or_else(|| Err(wrong_reply()))
     }
@@ -40,19 +49,22 @@ impl Drop for Offer {
     }
 }
 
-pub(super) struct Keeper {
+/// Holds a key for one attempt, from its claim until its end is recorded.
+pub(super) struct Heartbeat {
     pub inner: Arc<Inner>,
     pub key: Key,
     pub terms: Terms,
     pub owner: OwnerToken,
 }
 
-impl Keeper {
+impl Heartbeat {
+    /// Claims the key and gives `caller` the answer. If the claim is granted, it runs until the attempt has ended.
     pub async fn run(self, job: String, caller: oneshot::Sender<Offer>) {
-        let offer = |grant| drop(caller.send(Offer(Some(grant))));
+        let offer = |grant| Offer::send(caller, grant);
         let Some(claiming) = self.inner.claiming.try_take(self.key.scope, 1) else {
             return offer(Err(overloaded("too many claims are waiting for the store")));
         };
+
         let started = Instant::now();
         let claim = self.terms.claim(&self.key, self.owner, job);
         let request = Request::Key(&self.key.name, &claim);
@@ -70,6 +82,7 @@ impl Keeper {
                 return;
             }
         };
+
         let Some(_place) = self.inner.running.try_take(self.key.scope, 1) else {
             // The caller hears once the key is free again, so that a retry does not find it in progress.
             let (reply, withdrawn) = oneshot::channel();
@@ -80,7 +93,6 @@ impl Keeper {
             tokio::join!(self.withdraw(Some(reply)), refuse);
             return;
         };
-
         drop(claiming);
 
         let (sender, ending) = oneshot::channel();
@@ -93,20 +105,23 @@ impl Keeper {
             sender,
         );
         offer(Ok(Ok(claim)));
+
         let last_renewal = started + self.terms.max_run;
         tokio::select! {
             biased;
             () = self.finish(ending, last_renewal) => {}
-            () = self.heartbeat(last_renewal) => {}
+            () = self.renew_lease(last_renewal) => {}
         }
     }
 
-    async fn withdraw(&self, reply: Option<oneshot::Sender<Result<Settled, StoreError>>>) {
+    /// Takes back a claim whose work never ran.
+    async fn withdraw(&self, reply: Option<FirstTry>) {
         let release = self.terms.release(self.owner, true);
-        self.record(&release, reply, Instant::now() + self.terms.lease)
-            .await;
+        let give_up = Instant::now() + self.terms.lease;
+        self.record(&release, reply, give_up).await;
     }
 
+    /// Waits for the attempt to end, and records how it did.
     async fn finish(&self, ending: oneshot::Receiver<Ending>, last_renewal: Instant) {
         let (action, reply) = match ending.await {
             Ok(Ending {
@@ -117,13 +132,16 @@ impl Keeper {
             // Dropped, perhaps by a panic. The effect may have happened, so the key is not released.
             Err(_) => (KeyAction::Abandon { owner: self.owner }, None),
         };
+
         let completing = matches!(action, KeyAction::Complete { .. });
         // Only a result is worth holding the key for. After one lease anything else comes about by itself.
-        let give_up = if completing {
+        let hold_until = if completing {
             last_renewal.max(Instant::now())
         } else {
             Instant::now()
-        } + self.terms.lease;
+        };
+        let give_up = hold_until + self.terms.lease;
+
         match (self.record(&action, reply, give_up).await, action) {
             (Some(Settled::Applied), KeyAction::Abandon { .. }) => {
                 self.report(EventKind::Abandoned);
@@ -137,28 +155,32 @@ impl Keeper {
     async fn record(
         &self,
         action: &KeyAction,
-        mut reply: Option<oneshot::Sender<Result<Settled, StoreError>>>,
+        mut reply: Option<FirstTry>,
         give_up: Instant,
     ) -> Option<Settled> {
         let mut pause = Duration::from_millis(20);
         loop {
             let result = self.send(action).await;
             let settled = result.as_ref().ok().copied();
-            drop(reply.take().map(|reply| reply.send(result)));
+            if let Some(reply) = reply.take() {
+                let _ = reply.send(result);
+            }
             if settled.is_some() || Instant::now() >= give_up {
                 return settled;
             }
+
             sleep(pause).await;
             pause = (pause * 2).min(Duration::from_secs(1));
         }
     }
 
     /// Never ends: after its last renewal the attempt may still finish.
-    async fn heartbeat(&self, last_renewal: Instant) {
+    async fn renew_lease(&self, last_renewal: Instant) {
         let renew = KeyAction::Renew {
             owner: self.owner,
             lease: micros(self.terms.lease),
         };
+
         let mut pause = self.terms.lease / 3;
         loop {
             sleep(pause).await;
@@ -171,11 +193,12 @@ impl Keeper {
                 Err(_) => self.terms.lease / 10,
             };
         }
+
         std::future::pending::<()>().await;
     }
 
     async fn send(&self, action: &KeyAction) -> Result<Settled, StoreError> {
-        match self
+        let result = match self
             .inner
             .breaker
             .insist(Request::Key(&self.key.name, action), self.key.scope)
@@ -184,14 +207,17 @@ impl Keeper {
             Ok(Reply::Settled(settled)) => Ok(settled),
             Ok(_) => Err(wrong_reply()),
             Err(error) => Err(error),
+        };
+
+        if let Err(error) = &result {
+            self.report_failure(error);
         }
-        .inspect_err(|error| self.report_failure(error))
+        result
     }
 
     fn report(&self, kind: EventKind) {
-        self.inner
-            .observers
-            .observe(&Event::new(kind, self.terms.rule.as_deref(), None));
+        let event = Event::new(kind, self.terms.rule.as_deref(), None);
+        self.inner.observers.observe(&event);
     }
 
     fn report_failure(&self, error: &StoreError) {

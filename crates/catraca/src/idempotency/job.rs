@@ -35,6 +35,7 @@ impl Job {
 
 impl Drop for Job {
     fn drop(&mut self) {
+        // The release is sent at once. The future would only report on it.
         drop(self.0.withdraw());
     }
 }
@@ -69,15 +70,19 @@ impl Idempotency {
                 "a job's id can be at most {MAX_ID_BYTES} bytes"
             )));
         }
+
+        // The identity's first part is the scope, by which tenants get their fair shares.
         let identity = identity.into();
-        let (tenant, rest) = identity.parts().split_at(identity.parts().len().min(1));
+        let parts = identity.parts();
+        let (tenant, rest) = parts.split_at(parts.len().min(1));
         let key = Key::of_kind("job", tenant, rest);
         let terms = Terms {
             retention: Duration::ZERO,
             on_unknown: OnUnknown::TakeOver,
             ..self.0.terms.clone()
         };
-        match self.ask(&key, terms, id.to_owned()).await? {
+
+        match self.start_attempt(&key, terms, id.to_owned()).await? {
             Ok(claim) => Ok(Started::New(Job(claim))),
             Err(ClaimReply::InProgress { job }) => Ok(Started::Running(job)),
             Err(other) => Err(refusal(&other)),

@@ -47,7 +47,7 @@ impl Key {
         let scope_digest = digest("scope", scope.iter().map(|part| part.as_bytes()));
         Self {
             name: digest(kind, scope.iter().chain(rest).map(|part| part.as_bytes())),
-            scope: Holder::from_le_bytes(std::array::from_fn(|index| scope_digest[index])),
+            scope: Holder::from_le_bytes(prefix(&scope_digest)),
             fingerprint: Digest::default(),
             is_empty: false,
         }
@@ -55,7 +55,7 @@ impl Key {
 
     pub(super) fn downstream(&self) -> String {
         let digest = digest("downstream", [&self.name[..], &self.fingerprint[..]]);
-        uuid::Builder::from_custom_bytes(std::array::from_fn(|index| digest[index]))
+        uuid::Builder::from_custom_bytes(prefix(&digest))
             .into_uuid()
             .to_string()
     }
@@ -63,10 +63,11 @@ impl Key {
 
 impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "Key({:08x}..)",
-            u32::from_be_bytes(std::array::from_fn(|index| self.name[index]))
-        )
+        write!(f, "Key({:08x}..)", u32::from_be_bytes(prefix(&self.name)))
     }
+}
+
+/// The first `N` bytes of `digest`.
+fn prefix<const N: usize>(digest: &Digest) -> [u8; N] {
+    std::array::from_fn(|index| digest[index])
 }

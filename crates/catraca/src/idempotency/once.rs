@@ -59,19 +59,25 @@ impl Idempotency {
         let claim = match self.claim(key).await? {
             Claimed::New(claim) => claim,
             Claimed::Replay(json) => {
-                let unreadable = |error| {
+                let value = serde_json::from_slice(&json).map_err(|error| {
                     Error::invalid(format!("the key's result is not of this type: {error}"))
-                };
+                })?;
                 return Ok(Once {
-                    value: serde_json::from_slice(&json).map_err(unreadable)?,
+                    value,
                     replayed: true,
                 });
             }
         };
+
         let work = work(claim.share());
-        match tokio::spawn(async move { record(claim, work.await).await }).await {
-            Ok(result) => result.map(|value| Once {
-                value,
+        let task = tokio::spawn(async move {
+            let result = work.await;
+            record(claim, result).await
+        });
+
+        match task.await {
+            Ok(result) => Ok(Once {
+                value: result?,
                 replayed: false,
             }),
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
@@ -88,9 +94,8 @@ async fn record<T: Serialize, E: From<Error>>(claim: Claim, result: Result<T, E>
         }
         (Mark::Uncommitted | Mark::Ended, result) => result,
         (_, Ok(value)) => {
-            let _ = claim
-                .finish(serde_json::to_vec(&value).ok().as_deref())
-                .await;
+            let json = serde_json::to_vec(&value).ok();
+            let _ = claim.finish(json.as_deref()).await;
             Ok(value)
         }
         (_, Err(error)) => {

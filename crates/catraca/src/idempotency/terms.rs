@@ -46,25 +46,21 @@ impl Default for Terms {
 impl Terms {
     /// Names the setting that is out of range.
     pub fn validate(&self) -> Result<(), (&'static str, Error)> {
-        for (name, length) in [
+        let lengths = [
             ("retention", self.retention),
             ("lease", self.lease),
             ("max_run", self.max_run),
-        ] {
+        ];
+        for (name, length) in lengths {
             if !(Duration::from_millis(1)..=MAX_PERIOD).contains(&length) {
-                return Err((
-                    name,
-                    Error::invalid(format!(
-                        "`{name}` must be from 1 ms to 10 years, not {length:?}"
-                    )),
-                ));
+                let message = format!("`{name}` must be from 1 ms to 10 years, not {length:?}");
+                return Err((name, Error::invalid(message)));
             }
         }
+
         if self.max_result > MAX_RESULT_BYTES {
-            return Err((
-                "max_result",
-                Error::invalid("`max_result` can be at most 16 MiB"),
-            ));
+            let error = Error::invalid("`max_result` can be at most 16 MiB");
+            return Err(("max_result", error));
         }
         Ok(())
     }
@@ -83,6 +79,7 @@ impl Terms {
         }
     }
 
+    /// The result as it is stored, or `None` if it is too large to keep.
     pub(super) fn keepable(&self, result: Option<&[u8]>) -> Option<Arc<[u8]>> {
         result
             .filter(|result| result.len() <= self.max_result)
@@ -97,6 +94,7 @@ impl Terms {
         }
     }
 
+    /// With `undo`, it takes back this attempt alone, so an earlier one's outcome stays unknown.
     pub(super) fn release(&self, owner: OwnerToken, undo: bool) -> KeyAction {
         KeyAction::Release {
             owner,
