@@ -64,12 +64,14 @@ impl<D: Driver> Node<D> {
         let queues = Way::ALL.map(|way| {
             let queue = Arc::new(Queue::new(way, D::WORKERS));
             for _ in 0..D::WORKERS.of(way) {
+                // The first worker for large responses is the one that sweeps.
                 let sweeper = sweeper.take_if(|_| way == Way::Large);
                 let worker = Worker::new(driver.clone(), queue.clone(), health.clone(), sweeper);
                 tokio::spawn(tasks.clone().run_until_cancelled_owned(worker.run()));
             }
             queue
         });
+
         Ok(Self {
             driver,
             queues,
@@ -101,6 +103,7 @@ impl<D: Driver> Node<D> {
         if !D::READS_WHILE_DOWN {
             self.health.admit(patience).await?;
         }
+
         let job = Arc::new(job);
         let mut first_failure: Option<StoreError> = None;
         let error = loop {
@@ -109,10 +112,12 @@ impl<D: Driver> Node<D> {
                 Err(error) if error.is_confirmed() || !error.kind().is_outage() => break error,
                 Err(failure) => failure,
             };
+
             // A connection broke, and only the probe can tell whether the node did.
             if let Err(outage) = self.health.examine(patience).await {
                 break outage.after(&failure);
             }
+
             // The node may only have restarted while that connection was idle, so the job gets one more try.
             let may_repeat = !failure.may_have_written() || (*job).as_ref().is_repeatable();
             if !may_repeat || first_failure.is_some() {
@@ -120,6 +125,7 @@ impl<D: Driver> Node<D> {
             }
             first_failure = Some(failure);
         };
+
         match first_failure {
             Some(failure) => Err(error.after(&failure)),
             None => Err(error),
@@ -142,6 +148,7 @@ impl<D: Driver> Node<D> {
                 patience,
                 reply,
             })?;
+
             match self.wait_for(answer, patience).await {
                 Some(Answer::Done(result)) => return result,
                 Some(Answer::Large(stored)) => {
@@ -171,6 +178,7 @@ impl<D: Driver> Node<D> {
         if let Ok(answer) = timeout_at(patience.doubt_at(), &mut answer).await {
             return answer.ok();
         }
+
         self.health.doubt();
         timeout_at(patience.deadline, answer).await.ok()?.ok()
     }
@@ -179,17 +187,18 @@ impl<D: Driver> Node<D> {
         if let Some(outage) = self.health.outage() {
             return Err(outage);
         }
+
         self.health.doubt();
         sleep_until(patience.deadline.min(Instant::now() + pause)).await;
         if Instant::now() < patience.deadline {
             return Ok(());
         }
-        Err(self.too_late(
-            patience,
-            "another transaction held a lock until this call's deadline",
-        ))
+
+        let why = "another transaction held a lock until this call's deadline";
+        Err(self.too_late(patience, why))
     }
 
+    /// The error for a call that has reached its deadline: an outage if the node is down, and otherwise overload.
     fn too_late(&self, patience: Patience, why: &str) -> StoreError {
         let outage = self.health.verdict_at_deadline(patience);
         outage.unwrap_or_else(|| overloaded(why))

@@ -41,9 +41,10 @@ impl<J: AsRef<BoundOp>> Batch<J> {
     /// How long until the last of its callers stops waiting.
     pub fn time_left(&self) -> Duration {
         let deadlines = self.calls.iter().map(|call| call.patience.deadline);
-        deadlines
-            .max()
-            .map_or(Duration::ZERO, |last| last - Instant::now())
+        match deadlines.max() {
+            Some(last) => last - Instant::now(),
+            None => Duration::ZERO,
+        }
     }
 
     /// Notes the answer to the job at `index` of [`jobs`](Self::jobs).
@@ -58,11 +59,9 @@ impl<J: AsRef<BoundOp>> Batch<J> {
 
     /// Sends the answers so far, so that their callers need not wait for the rest. Their jobs leave the batch.
     pub fn deliver(&mut self) {
-        let mut answered = Vec::with_capacity(self.calls.len());
-        for (call, answer) in std::mem::take(&mut self.calls)
-            .into_iter()
-            .zip(self.answers.drain(..))
-        {
+        let calls = std::mem::take(&mut self.calls);
+        let mut answered = Vec::with_capacity(calls.len());
+        for (call, answer) in calls.into_iter().zip(self.answers.drain(..)) {
             match answer {
                 Some(answer) => answered.push((call, answer)),
                 None => self.calls.push(call),
@@ -79,7 +78,9 @@ impl<J: AsRef<BoundOp>> Batch<J> {
     /// Gives `error` to every job that has no answer.
     pub(super) fn fail(&mut self, error: &StoreError) {
         for answer in &mut self.answers {
-            answer.get_or_insert_with(|| Answer::Done(Err(error.clone())));
+            if answer.is_none() {
+                *answer = Some(Answer::Done(Err(error.clone())));
+            }
         }
     }
 

@@ -27,8 +27,10 @@ impl Way {
 
     /// The way that `op` starts on, and the most bytes that it can send or bring back there.
     pub fn of(op: &BoundOp) -> (Self, usize) {
+        if !op.needs_durability() {
+            return (Self::Checks, op.keys().len() * COUNTER_BYTES);
+        }
         match op.result_bytes() {
-            _ if !op.needs_durability() => (Self::Checks, op.keys().len() * COUNTER_BYTES),
             0..=LARGE_BYTES => (Self::Keys, LARGE_BYTES),
             bytes => (Self::Large, bytes),
         }

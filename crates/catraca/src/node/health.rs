@@ -61,6 +61,7 @@ impl Health {
         let Some(outage) = self.outage() else {
             return Ok(());
         };
+
         let latest = self.state.borrow().latest;
         let is_fresh = latest.is_some_and(|(_, ended)| ended.elapsed() < REFUSAL_HOLDS);
         if is_fresh || outage.kind() == StoreErrorKind::Timeout {
@@ -78,12 +79,16 @@ impl Health {
     pub async fn examine(&self, patience: Patience) -> Result<(), StoreError> {
         let asked = Instant::now();
         self.doubt();
+
         let has_ended = |state: &State| state.latest.is_some_and(|(began, _)| began >= asked);
         let outage = match timeout_at(patience.deadline, self.until(has_ended)).await {
             Ok(()) => self.outage(),
             Err(_) => self.verdict_at_deadline(patience),
         };
-        outage.map_or(Ok(()), Err)
+        match outage {
+            Some(outage) => Err(outage),
+            None => Ok(()),
+        }
     }
 
     /// The node is down if it has been silent to the probe, and to everyone else, for half of a call's patience.
@@ -154,6 +159,7 @@ impl Health {
                 StoreErrorKind::Timeout => !self.has_answered_since(probe),
                 kind => kind.is_outage(),
             });
+
             state.outage = failure.as_ref().map(outage);
             state.latest = Some((probe.began, Instant::now()));
         });

@@ -43,7 +43,10 @@ struct Cell {
 
 impl Cell {
     fn value(&self) -> Option<&[u8]> {
-        self.write.as_ref().map_or(self.found.value(), Write::value)
+        match &self.write {
+            Some(write) => write.value(),
+            None => self.found.value(),
+        }
     }
 }
 
@@ -88,6 +91,7 @@ impl Loaded {
         if !writes.is_empty() && !writable {
             return Answer::Locked;
         }
+
         for write in writes {
             let cell = self.cells.entry(write.key()).or_default();
             cell.write = Some(write);

@@ -68,20 +68,21 @@ impl<D: Driver> Prober<D> {
             self.health.end_probe(failure);
 
             let pause = if self.health.outage().is_some() {
-                retry
+                let pause = retry;
+                retry = LONGEST_RETRY.min(retry * 2);
+                pause
             } else {
+                retry = FIRST_RETRY;
                 HEARTBEAT
             };
-            retry = if pause == HEARTBEAT {
-                FIRST_RETRY
-            } else {
-                LONGEST_RETRY.min(retry * 2)
-            };
+
+            // A call that doubts the node cuts the pause short.
             sleep(SHORTEST_PAUSE).await;
             let _ = timeout(pause, self.health.doubted()).await;
         }
     }
 
+    /// Probes on the open connection, or on a new one if there is none or it has broken.
     async fn examine(&mut self) -> Result<(), StoreError> {
         if let Some(connection) = self.connection.take() {
             let result = self.probe(connection).await;
@@ -95,30 +96,25 @@ impl<D: Driver> Prober<D> {
                 _ => return result,
             }
         }
-        let connection = within(
-            CONNECT_TIMEOUT,
-            "accept a connection",
-            self.driver.connect_probe(),
-        )
-        .await?;
+
+        let connecting = self.driver.connect_probe();
+        let connection = within(CONNECT_TIMEOUT, "accept a connection", connecting).await?;
         self.probe(connection).await
     }
 
     /// Keeps `connection` if it works.
     async fn probe(&mut self, mut connection: D::Probe) -> Result<(), StoreError> {
         let began = Instant::now();
-        within(
-            PROBE_TIMEOUT,
-            "answer a probe",
-            self.driver.probe(&mut connection),
-        )
-        .await?;
+        let probing = self.driver.probe(&mut connection);
+        within(PROBE_TIMEOUT, "answer a probe", probing).await?;
+
         self.health.note_round_trip(began.elapsed());
         self.connection = Some(connection);
         Ok(())
     }
 }
 
+/// Runs `step` for `longest` at most. `what` completes the sentence "the store did not … in time".
 async fn within<T>(
     longest: Duration,
     what: &str,

@@ -83,6 +83,7 @@ impl<J: AsRef<BoundOp>> Queue<J> {
                 "{MAX_WAITING} calls are already waiting for the store"
             )));
         }
+
         state.waiting.push_back(call);
         if state.waiting.len() == 1 {
             self.wake(&state);
@@ -98,10 +99,12 @@ impl<J: AsRef<BoundOp>> Queue<J> {
         self.first_attempt.cancelled().await;
     }
 
+    /// Wakes a worker for the waiting calls, unless one is about to look by itself.
     fn wake(&self, state: &State<J>) {
         if state.waiting.is_empty() || state.gathering > 0 {
             return;
         }
+
         if state.idle > 0 {
             // The worker that ran last, so that the others' connections can be closed when they are not needed.
             self.work.notify_last();
@@ -136,14 +139,16 @@ impl<J: AsRef<BoundOp>> Queue<J> {
             let Some(call) = state.turns.admit(call) else {
                 continue;
             };
+
             // No other worker could take a call that has a cell in this batch.
             let belongs = call.op().keys().iter().any(|cell| cells.contains(cell));
             let fits = batch.len() < MAX_BATCH_CALLS && bytes + call.bytes <= MAX_BATCH_BYTES;
-            let wanted = batch.is_empty() || fits && (batch.len() < share || belongs);
+            let wanted = batch.is_empty() || (fits && (batch.len() < share || belongs));
             if !wanted {
                 state.waiting.push_front(call);
                 break;
             }
+
             if self.workers.take_turns {
                 cells.extend(call.op().keys().iter().copied());
             }
@@ -152,10 +157,12 @@ impl<J: AsRef<BoundOp>> Queue<J> {
         }
 
         if self.workers.take_turns {
-            state.turns.take_off(&batch);
+            state.turns.start(&batch);
         }
         state.in_flight += batch.len();
-        state.idle += usize::from(batch.is_empty());
+        if batch.is_empty() {
+            state.idle += 1;
+        }
         self.wake(&state);
         batch
     }
@@ -173,9 +180,10 @@ impl<J: AsRef<BoundOp>> Queue<J> {
         for call in calls {
             state.in_flight -= 1;
             if self.workers.take_turns {
-                state.turns.land(call);
+                state.turns.finish(call);
             }
         }
+
         let released = state.turns.release();
         self.push_front(&mut state, released);
     }
@@ -217,8 +225,11 @@ impl<J: AsRef<BoundOp>> Queue<J> {
         let calls_wait = !state.waiting.is_empty() && state.idle + state.gathering == 0;
         // Checks always have a connection ready, since their deadline is too short to make one.
         let keeps_one_ready = self.way == Way::Checks && state.connected == 0;
+
         let begins = !state.connecting && (calls_wait || keeps_one_ready || has_own_reason);
-        state.connecting |= begins;
+        if begins {
+            state.connecting = true;
+        }
         begins
     }
 
@@ -234,7 +245,11 @@ impl<J: AsRef<BoundOp>> Queue<J> {
     pub fn could_not_connect(&self, error: &StoreError) {
         let mut state = self.state.lock();
         if state.connected == 0 {
-            state.refusal = Some(error.clone()).filter(|error| !error.kind().is_outage());
+            state.refusal = if error.kind().is_outage() {
+                None
+            } else {
+                Some(error.clone())
+            };
             for call in state.waiting.drain(..) {
                 let _ = call.reply.send(Answer::Done(Err(error.clone())));
             }

@@ -52,7 +52,10 @@ impl Sweeper {
             let wraps = reached_end && self.cursor != start;
             let found_many = swept.deleted > 0 && swept.deleted * 10 >= swept.seen;
 
-            self.cursor = swept.last.filter(|_| !reached_end).unwrap_or(start);
+            self.cursor = match swept.last {
+                Some(last) if !reached_end => last,
+                _ => start,
+            };
             if wraps || was_cut_short || found_many {
                 pause = pause.min(HURRIED_PAUSE);
             }

@@ -28,29 +28,34 @@ impl<J: AsRef<BoundOp>> Turns<J> {
         self.held_back.len()
     }
 
-    /// Returns `call` if it is its turn, and otherwise keeps it until [`land`](Self::land).
+    /// Returns `call` if it is its turn, and otherwise keeps it until [`release`](Self::release).
     pub fn admit(&mut self, call: Call<J>) -> Option<Call<J>> {
         let cells = call.op().keys();
         let is_taken = |cell| self.in_flight.contains_key(cell) || self.promised.contains(cell);
         if !cells.iter().any(is_taken) {
             return Some(call);
         }
+
         self.promised.extend(cells);
         self.held_back.push(call);
         None
     }
 
-    pub fn take_off(&mut self, batch: &[Call<J>]) {
+    /// Counts the cells of `batch` as in flight.
+    pub fn start(&mut self, batch: &[Call<J>]) {
         for cell in batch.iter().flat_map(|call| call.op().keys()) {
             *self.in_flight.entry(*cell).or_default() += 1;
         }
     }
 
-    pub fn land(&mut self, call: &Call<J>) {
+    /// Counts the cells of `call` as no longer in flight.
+    pub fn finish(&mut self, call: &Call<J>) {
         for cell in call.op().keys() {
             match self.in_flight.get_mut(cell) {
                 Some(count @ 2..) => *count -= 1,
-                _ => _ = self.in_flight.remove(cell),
+                _ => {
+                    self.in_flight.remove(cell);
+                }
             }
         }
     }

@@ -66,9 +66,12 @@ impl<D: Driver> Worker<D> {
             let soonest = Instant::now() + FIRST_CONNECT_PAUSE;
             let vacancy = self.queue.vacancy.notified();
             match &self.sweeper {
-                Some(sweeper) => _ = timeout_at(sweeper.due.max(soonest), vacancy).await,
+                Some(sweeper) => {
+                    let _ = timeout_at(sweeper.due.max(soonest), vacancy).await;
+                }
                 None => vacancy.await,
             }
+
             if self.queue.has_connection() {
                 sleep(SPARE_DELAY).await;
             }
@@ -82,10 +85,12 @@ impl<D: Driver> Worker<D> {
             if !D::READS_WHILE_DOWN {
                 self.health.until_up().await;
             }
+
             let attempt = timeout(CONNECT_TIMEOUT, self.driver.connect()).await;
-            let error = match attempt.unwrap_or_else(|_| Err(silent("accept a connection"))) {
-                Ok(connection) => return Some(connection),
-                Err(error) => error,
+            let error = match attempt {
+                Ok(Ok(connection)) => return Some(connection),
+                Ok(Err(error)) => error,
+                Err(_) => silent("accept a connection"),
             };
             self.health.doubt();
             self.queue.could_not_connect(&error);
@@ -106,6 +111,7 @@ impl<D: Driver> Worker<D> {
             if self.is_sweep_due() && self.sweep(&mut connection).await.is_err() {
                 return;
             }
+
             let calls = self.queue.take(self.round_trip);
             if calls.is_empty() {
                 if self.wait_for_calls().await {
@@ -113,6 +119,7 @@ impl<D: Driver> Worker<D> {
                 }
                 return;
             }
+
             match self.serve(&mut connection, calls).await {
                 Some(Round::Served) => self.health.note_answer(),
                 Some(Round::ReadOnly) if connected_at.elapsed() < SHORTEST_LIFE => {}
@@ -128,10 +135,11 @@ impl<D: Driver> Worker<D> {
     /// Returns `false` if there has been nothing to do for too long.
     async fn wait_for_calls(&self) -> bool {
         let too_long = Instant::now() + LONGEST_IDLE;
-        let alarm = self
-            .sweeper
-            .as_ref()
-            .map_or(too_long, |sweeper| sweeper.due.min(too_long));
+        let alarm = match &self.sweeper {
+            Some(sweeper) => sweeper.due.min(too_long),
+            None => too_long,
+        };
+
         let woken = timeout_at(alarm, self.queue.work.notified()).await.is_ok();
         self.queue.woke();
         woken || alarm < too_long
@@ -194,10 +202,12 @@ impl<D: Driver> Worker<D> {
         let Some(sweeper) = &mut self.sweeper else {
             return Ok(());
         };
+
         let swept = timeout(SWEEP_TIMEOUT, self.driver.sweep(connection, sweeper.cursor)).await;
         let swept = swept.unwrap_or_else(|_| Err(silent("finish a sweep")));
         sweeper.advance(swept.as_ref().ok());
-        swept.map(drop)
+        swept?;
+        Ok(())
     }
 }
 
@@ -208,6 +218,7 @@ impl<D: Driver> Drop for Worker<D> {
     }
 }
 
+/// A timeout. `what` is what the store failed to do, such as "answer a probe".
 pub(super) fn silent(what: &str) -> StoreError {
     StoreError::new(
         StoreErrorKind::Timeout,
