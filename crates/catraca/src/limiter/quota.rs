@@ -139,13 +139,33 @@ impl Quota {
         }
     }
 
+    /// Validates the quota, and turns it into the rates that a store applies.
     pub(super) fn schedule(&self) -> Result<Schedule, Error> {
-        let limit = self.count;
-        if limit.max(self.burst.unwrap_or(0)) > MAX_LIMIT {
+        if self.count.max(self.burst.unwrap_or(0)) > MAX_LIMIT {
             return Err(Error::invalid(format!(
                 "a quota's count and burst can be at most {MAX_LIMIT}"
             )));
         }
+        let algorithm = self.checked_algorithm()?;
+
+        let zone = self.time_zone.as_deref();
+        match self.period {
+            Period::Month => Schedule::calendar(self.count, CalendarUnit::Month, zone),
+            Period::Length(DAY) if zone.is_some() => {
+                Schedule::calendar(self.count, CalendarUnit::Day, zone)
+            }
+            Period::Length(_) if zone.is_some() => {
+                Err(Error::invalid("a time zone needs a quota per day or month"))
+            }
+            Period::Length(period) => {
+                let rate = self.steady_rate(algorithm, period)?;
+                Ok(Schedule::Steady(rate))
+            }
+        }
+    }
+
+    /// The algorithm that was named, or else the one that the other settings imply. It must agree with them.
+    fn checked_algorithm(&self) -> Result<Algorithm, Error> {
         let calendar = self.time_zone.is_some() || self.period == Period::Month;
         let implied = match (calendar, self.burst) {
             (true, _) => Algorithm::Fixed,
@@ -153,6 +173,7 @@ impl Quota {
             (false, None) => Algorithm::Sliding,
         };
         let algorithm = self.algorithm.unwrap_or(implied);
+
         if self.burst.is_some() && algorithm != Algorithm::Gcra {
             return Err(Error::invalid("only a GCRA quota has a burst"));
         }
@@ -161,37 +182,35 @@ impl Quota {
                 "a quota by month or in a time zone is a fixed window: name no other algorithm",
             ));
         }
-
-        let zone = self.time_zone.as_deref();
-        let period = match self.period {
-            Period::Month => return Schedule::calendar(limit, CalendarUnit::Month, zone),
-            Period::Length(DAY) if calendar => {
-                return Schedule::calendar(limit, CalendarUnit::Day, zone);
-            }
-            Period::Length(_) if calendar => {
-                return Err(Error::invalid("a time zone needs a quota per day or month"));
-            }
-            Period::Length(period) if (Duration::from_micros(1)..=MAX_PERIOD).contains(&period) => {
-                period
-            }
-            Period::Length(period) => {
-                return Err(Error::invalid(format!(
-                    "a period must be from 1 microsecond to 10 years, not {period:?}"
-                )));
-            }
-        };
-        let window = micros(period + Duration::from_nanos(999));
-        Ok(Schedule::Steady(match algorithm {
-            Algorithm::Gcra if limit > 0 => self.paced(period)?,
-            Algorithm::Sliding | Algorithm::Gcra => Rate::Sliding { limit, window },
-            Algorithm::Fixed => Rate::Fixed { limit, window },
-        }))
+        Ok(algorithm)
     }
 
-    fn paced(&self, period: Duration) -> Result<Rate, Error> {
-        let (nanos, burst) = (period.as_nanos() as u64, self.burst.unwrap_or(self.count));
-        let (interval, lost) = (nanos / self.count, nanos % self.count);
-        if lost > nanos / 1001 {
+    /// The rate of a quota that follows no calendar.
+    fn steady_rate(&self, algorithm: Algorithm, period: Duration) -> Result<Rate, Error> {
+        if !(Duration::from_micros(1)..=MAX_PERIOD).contains(&period) {
+            return Err(Error::invalid(format!(
+                "a period must be from 1 microsecond to 10 years, not {period:?}"
+            )));
+        }
+
+        let limit = self.count;
+        // Rounded up to a whole microsecond.
+        let window = micros(period + Duration::from_nanos(999));
+        match algorithm {
+            Algorithm::Gcra if limit > 0 => self.gcra_rate(period),
+            // A count of zero has no interval, and a sliding window refuses everything just as well.
+            Algorithm::Sliding | Algorithm::Gcra => Ok(Rate::Sliding { limit, window }),
+            Algorithm::Fixed => Ok(Rate::Fixed { limit, window }),
+        }
+    }
+
+    fn gcra_rate(&self, period: Duration) -> Result<Rate, Error> {
+        let nanos = period.as_nanos() as u64;
+        let burst = self.burst.unwrap_or(self.count);
+        let interval = nanos / self.count;
+
+        let lost_to_rounding = nanos % self.count;
+        if lost_to_rounding > nanos / 1001 {
             return Err(Error::invalid(
                 "GCRA cannot keep within 0.1% of so high a rate: use a sliding window",
             ));
@@ -215,21 +234,25 @@ impl FromStr for Quota {
                 "cannot read the quota {text:?}: {why}; write it like \"120/1m\""
             ))
         };
+
         let lower = text.to_lowercase();
         let halves = lower.split_once('/').or_else(|| lower.split_once(" per "));
         let (count, period) = halves.ok_or_else(|| bad("it needs a count and a period"))?;
+
         let count = count
             .trim()
             .replace('_', "")
             .parse()
             .map_err(|_| bad("the count is not a whole number"))?;
-        if text
-            .trim_end()
-            .strip_suffix('M')
-            .is_some_and(|rest| !rest.ends_with(char::is_alphabetic))
+
+        // Only the original text still tells `M` from `m`.
+        if let Some(rest) = text.trim_end().strip_suffix('M')
+            && !rest.ends_with(char::is_alphabetic)
         {
             return Err(bad("`M` could be minutes or months"));
         }
+
+        // A bare unit, as in `120/minute`, means one of it.
         let period = period.trim();
         let period = if period.starts_with(char::is_alphabetic) {
             format!("1{period}")
@@ -239,6 +262,7 @@ impl FromStr for Quota {
         let span: jiff::Span = period
             .parse()
             .map_err(|_| bad("the period is not a length of time"))?;
+
         if span.fieldwise() == jiff::Span::new().months(1) {
             return Ok(Self::per_month(count));
         }
@@ -252,17 +276,14 @@ impl FromStr for Quota {
 impl std::fmt::Display for Quota {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.period {
-            Period::Month => write!(f, "{}/month", self.count),
-            Period::Length(DAY) => write!(f, "{}/day", self.count),
+            Period::Month => write!(f, "{}/month", self.count)?,
+            Period::Length(DAY) => write!(f, "{}/day", self.count)?,
             Period::Length(length) => {
-                write!(
-                    f,
-                    "{}/{:#}",
-                    self.count,
-                    SignedDuration::try_from(length).unwrap_or(SignedDuration::MAX)
-                )
+                let length = SignedDuration::try_from(length).unwrap_or(SignedDuration::MAX);
+                write!(f, "{}/{length:#}", self.count)?;
             }
-        }?;
+        }
+
         match (&self.time_zone, self.burst, self.algorithm) {
             (Some(zone), ..) => write!(f, " in {zone}"),
             (_, Some(burst), _) => write!(f, " by GCRA with a burst of {burst}"),

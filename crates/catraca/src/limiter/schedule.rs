@@ -2,6 +2,7 @@
 
 use catraca_core::__private::{Rate, Span};
 use catraca_core::Timestamp;
+use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
 use crate::Error;
@@ -24,12 +25,14 @@ pub(super) enum CalendarUnit {
 
 impl Schedule {
     pub fn calendar(limit: u64, unit: CalendarUnit, zone: Option<&str>) -> Result<Self, Error> {
-        let zone = zone
-            .map_or(Ok(TimeZone::UTC), TimeZone::get)
-            .map_err(|error| Error::invalid(error.to_string()))?;
+        let zone = match zone {
+            Some(name) => TimeZone::get(name).map_err(|error| Error::invalid(error.to_string()))?,
+            None => TimeZone::UTC,
+        };
         Ok(Self::Calendar { limit, unit, zone })
     }
 
+    /// The rate in force at `now`, and the span of time for which it holds.
     pub fn at(&self, now: Timestamp) -> (Rate, Span) {
         match self {
             Self::Steady(rate) => (*rate, Span::ALWAYS),
@@ -37,43 +40,51 @@ impl Schedule {
                 let (start, end) = unit
                     .around(now, zone)
                     .expect("every Timestamp is far inside jiff's range");
-                (
-                    Rate::Calendar {
-                        limit: *limit,
-                        start,
-                        end,
-                    },
-                    Span {
-                        from: start,
-                        until: end,
-                    },
-                )
+                let rate = Rate::Calendar {
+                    limit: *limit,
+                    start,
+                    end,
+                };
+                let span = Span {
+                    from: start,
+                    until: end,
+                };
+                (rate, span)
             }
         }
     }
 }
 
 impl CalendarUnit {
+    /// The start and the end of the day or month that holds `now`, in microseconds since the Unix epoch.
     fn around(self, now: Timestamp, zone: &TimeZone) -> Result<(u64, u64), jiff::Error> {
         let now = jiff::Timestamp::from_microsecond(now.as_unix_micros() as i64)?;
         let today = zone.to_datetime(now).date();
-        let next = |date: jiff::civil::Date| match self {
-            Self::Day => date.tomorrow(),
-            Self::Month => date.last_of_month().tomorrow(),
-        };
-        let first = match self {
+        let first_day = match self {
             Self::Day => today,
             Self::Month => today.first_of_month(),
         };
-        let midnight = |date: jiff::civil::Date| zone.to_timestamp(date.into());
-        let (mut start, mut end) = (midnight(first)?, midnight(next(first)?)?);
+        let next_first_day = self.next_first_day(first_day)?;
+
+        let midnight = |date: Date| zone.to_timestamp(date.into());
+        let mut start = midnight(first_day)?;
+        let mut end = midnight(next_first_day)?;
         // Where clocks go back across midnight, the repeated hour belongs to the day that has already begun.
         if end <= now {
-            (start, end) = (end, midnight(next(next(first)?)?)?);
+            start = end;
+            end = midnight(self.next_first_day(next_first_day)?)?;
         }
-        Ok((
-            start.min(now).as_microsecond().max(0) as u64,
-            end.as_microsecond() as u64,
-        ))
+
+        let start = start.min(now).as_microsecond().max(0) as u64;
+        let end = end.as_microsecond() as u64;
+        Ok((start, end))
+    }
+
+    /// The date on which the day or month after that of `date` begins.
+    fn next_first_day(self, date: Date) -> Result<Date, jiff::Error> {
+        match self {
+            Self::Day => date.tomorrow(),
+            Self::Month => date.last_of_month().tomorrow(),
+        }
     }
 }

@@ -21,11 +21,11 @@ impl MetricsObserver {
 
 impl Observer for MetricsObserver {
     fn observe(&self, event: &Event<'_>) {
-        let (rule, code) = (
-            event.rule().unwrap_or_default().to_owned(),
-            event.code().unwrap_or_default().to_owned(),
-        );
-        metrics::counter!("catraca_events_total", "kind" => event.kind().as_str(), "rule" => rule, "code" => code)
+        let kind = event.kind().as_str();
+        let rule = event.rule().unwrap_or_default().to_owned();
+        let code = event.code().unwrap_or_default().to_owned();
+
+        metrics::counter!("catraca_events_total", "kind" => kind, "rule" => rule, "code" => code)
             .increment(1);
     }
 }

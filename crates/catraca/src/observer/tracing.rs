@@ -40,6 +40,7 @@ impl Observer for TracingObserver {
                 )
             };
         }
+
         use EventKind::*;
         match event.kind() {
             StoreFailed | FailedOpen | FellBack | Evicted | Abandoned | Lost => log!(Level::WARN),
