@@ -57,11 +57,11 @@ impl ManualClock {
     }
 
     fn shift(&self, to: impl Fn(u64) -> u64) {
+        // The update always gives a value, so it cannot fail.
+        let update = |now| Some(to(now).min(Timestamp::MAX.0));
         let _ = self
             .0
-            .fetch_update(Ordering::SeqCst, Ordering::SeqCst, |now| {
-                Some(to(now).min(Timestamp::MAX.0))
-            });
+            .fetch_update(Ordering::SeqCst, Ordering::SeqCst, update);
     }
 }
 

@@ -28,19 +28,20 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
 
 #[doc(hidden)]
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StoreError> {
-    match bytes {
-        [VERSION, body @ ..] => match bincode::serde::decode_from_slice(body, format()) {
-            Ok((value, read)) if read == body.len() => Ok(value),
-            Ok(_) => Err(corrupt()),
-            Err(error) => Err(corrupt().with_source(error)),
-        },
-        [] => Err(corrupt()),
-        [version, ..] => Err(StoreError::new(
-            StoreErrorKind::Unsupported,
-            format!(
-                "a stored cell has format version {version}, and this release reads {VERSION}: upgrade Catraca"
-            ),
-        )),
+    let Some((&version, body)) = bytes.split_first() else {
+        return Err(corrupt());
+    };
+    if version != VERSION {
+        let message = format!(
+            "a stored cell has format version {version}, and this release reads {VERSION}: upgrade Catraca"
+        );
+        return Err(StoreError::new(StoreErrorKind::Unsupported, message));
+    }
+
+    match bincode::serde::decode_from_slice(body, format()) {
+        Ok((value, read)) if read == body.len() => Ok(value),
+        Ok(_) => Err(corrupt()),
+        Err(error) => Err(corrupt().with_source(error)),
     }
 }
 
@@ -57,7 +58,10 @@ pub(crate) mod u56 {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
     pub fn serialize<S: Serializer>(value: &u64, serializer: S) -> Result<S::Ok, S::Error> {
-        (*value as u32, (value >> 32) as u16, (value >> 48) as u8).serialize(serializer)
+        let low = *value as u32;
+        let middle = (value >> 32) as u16;
+        let high = (value >> 48) as u8;
+        (low, middle, high).serialize(serializer)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {

@@ -50,10 +50,10 @@ impl Add<Duration> for Timestamp {
 /// Saturates at the Unix epoch and at [`Timestamp::MAX`].
 impl From<SystemTime> for Timestamp {
     fn from(time: SystemTime) -> Self {
-        Self(0)
-            + time
-                .duration_since(SystemTime::UNIX_EPOCH)
-                .unwrap_or_default()
+        let since_epoch = time
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default();
+        Self(0) + since_epoch
     }
 }
 

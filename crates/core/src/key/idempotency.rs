@@ -107,12 +107,14 @@ pub(crate) struct Cells {
 }
 
 impl Cells {
+    /// Treats whatever has expired by `now` as absent.
     pub fn new(record: Option<Record>, lease: Option<Lease>, now: u64) -> Self {
         let mut lease = lease
             .filter(|lease| lease.expires() > now)
             .unwrap_or_default();
         lease.retired.retain(|retired| retired.until > now);
         let record = record.filter(|record| record.expires > now);
+
         Self {
             record,
             lease,
@@ -161,29 +163,42 @@ impl Cells {
         }
     }
 
+    /// Stores `new` as the key's record, unless the record that is there stands in the way.
     fn claim(&mut self, mut new: Record, lease: u64, hold: bool) -> ClaimReply {
         if self.lease.find_retired(new.owner).is_some() {
             return ClaimReply::Retired;
         }
+
         if let Some(old) = &mut self.record {
-            let leased = self.lease.owner == old.owner && self.lease.until > self.now;
+            if old.fingerprint != new.fingerprint {
+                return ClaimReply::Mismatch;
+            }
+
+            let is_same_owner = old.owner == new.owner;
+            let is_leased = self.lease.is_held_by(old.owner, self.now);
             match &mut old.phase {
-                _ if old.fingerprint != new.fingerprint => return ClaimReply::Mismatch,
                 Phase::Done { result, .. } => return ClaimReply::Replay(std::mem::take(result)),
                 Phase::TooLarge => return ClaimReply::TooLarge,
-                Phase::Running { .. } if old.owner == new.owner => {
+                // A repeated claim gets the same answer.
+                Phase::Running { .. } if is_same_owner => {
                     return ClaimReply::Claimed {
                         attempt: old.attempt,
                     };
                 }
-                Phase::Running { job } if leased => {
+                Phase::Running { job } if is_leased => {
                     return ClaimReply::InProgress {
                         job: std::mem::take(job),
                     };
                 }
-                _ if old.owner == new.owner => return ClaimReply::Retired,
-                _ if hold => return ClaimReply::Unknown,
                 Phase::Running { .. } | Phase::Unknown => {}
+            }
+
+            // The earlier attempt's outcome is unknown, so this claim would be a takeover.
+            if is_same_owner {
+                return ClaimReply::Retired;
+            }
+            if hold {
+                return ClaimReply::Unknown;
             }
             new.attempt = old.attempt.saturating_add(1);
             self.lease.retire(Retired {
@@ -192,6 +207,7 @@ impl Cells {
                 released: false,
             });
         }
+
         let attempt = new.attempt;
         self.set_lease(new.owner, self.now + lease);
         self.set_record(Some(new));
@@ -210,22 +226,21 @@ impl Cells {
     }
 
     fn renew(&mut self, owner: OwnerToken, lease: u64) -> Settled {
-        match self.owned(owner) {
-            Ok(Record {
-                phase: Phase::Running { .. },
-                ..
-            }) => {
-                let granted = if self.lease.owner == owner {
-                    self.lease.until
-                } else {
-                    0
-                };
-                self.set_lease(owner, granted.max(self.now + lease));
-                Settled::Applied
-            }
-            Ok(_) => Settled::Lost,
-            Err(settled) => settled,
+        let record = match self.owned(owner) {
+            Ok(record) => record,
+            Err(settled) => return settled,
+        };
+        if !matches!(record.phase, Phase::Running { .. }) {
+            return Settled::Lost;
         }
+
+        // A renewal never shortens the lease that its owner has.
+        let mut until = self.now + lease;
+        if self.lease.owner == owner {
+            until = until.max(self.lease.until);
+        }
+        self.set_lease(owner, until);
+        Settled::Applied
     }
 
     fn complete(&mut self, owner: OwnerToken, result: Option<&[u8]>, retention: u64) -> Settled {
@@ -264,22 +279,27 @@ impl Cells {
                 Settled::Lost
             };
         }
+
         let settled = match self.owned(owner) {
-            Ok(record) => {
-                let attempt = record.attempt.saturating_sub(1);
-                let earlier = Record {
+            // Undoing a takeover brings back the earlier attempt's unknown outcome.
+            Ok(record) if undo && record.attempt > 1 => {
+                self.set_record(Some(Record {
                     owner: OwnerToken::default(),
-                    attempt,
+                    attempt: record.attempt - 1,
                     phase: Phase::Unknown,
                     ..record
-                };
-                self.set_record((undo && attempt > 0).then_some(earlier));
+                }));
+                Settled::Applied
+            }
+            Ok(_) => {
+                self.set_record(None);
                 Settled::Applied
             }
             Err(Settled::Completed) => return Settled::Completed,
             // The token is retired all the same: its claim may still be on the way.
             Err(settled) => settled,
         };
+
         self.lease.retire(Retired {
             token: owner,
             until: self.now + lease,
@@ -290,34 +310,31 @@ impl Cells {
     }
 
     fn state(&self) -> KeyState {
-        let Some(Record {
-            expires,
-            owner,
-            attempt,
-            phase,
-            ..
-        }) = &self.record
-        else {
+        let Some(record) = &self.record else {
             return KeyState::Absent;
         };
-        match phase {
-            Phase::Running { .. } if self.lease.owner == *owner && self.lease.until > self.now => {
-                KeyState::running(*attempt, self.lease.until - self.now)
+        let attempt = record.attempt;
+        let expires = record.expires;
+
+        match &record.phase {
+            Phase::Running { .. } if self.lease.is_held_by(record.owner, self.now) => {
+                KeyState::running(attempt, self.lease.until - self.now)
             }
-            Phase::Running { .. } | Phase::Unknown => KeyState::unknown(*attempt, *expires),
-            Phase::TooLarge => KeyState::done(*attempt, *expires, None),
-            Phase::Done { result, .. } => KeyState::done(*attempt, *expires, Some(result.clone())),
+            Phase::Running { .. } | Phase::Unknown => KeyState::unknown(attempt, expires),
+            Phase::TooLarge => KeyState::done(attempt, expires, None),
+            Phase::Done { result, .. } => KeyState::done(attempt, expires, Some(result.clone())),
         }
     }
 
     fn resolve(&mut self, result: Option<&[u8]>, retention: u64) -> KeyState {
         let before = self.state();
-        if let (KeyState::Unknown { .. }, Some(record)) = (&before, &self.record) {
-            let (expires, phase) = (self.now + retention, Phase::finished(result));
+        if matches!(before, KeyState::Unknown { .. })
+            && let Some(record) = &self.record
+        {
             self.set_record(Some(Record {
-                expires,
+                expires: self.now + retention,
                 owner: OwnerToken::default(),
-                phase,
+                phase: Phase::finished(result),
                 ..*record
             }));
         }
@@ -333,10 +350,13 @@ impl Cells {
     }
 
     fn set_record(&mut self, record: Option<Record>) {
-        (self.record, self.record_changed) = (record, true);
+        self.record = record;
+        self.record_changed = true;
     }
 
     fn set_lease(&mut self, owner: OwnerToken, until: u64) {
-        (self.lease.owner, self.lease.until, self.lease_changed) = (owner, until, true);
+        self.lease.owner = owner;
+        self.lease.until = until;
+        self.lease_changed = true;
     }
 }

@@ -12,6 +12,7 @@ use crate::name::Digest;
 /// The most former owners that a lease remembers. It bounds the cell under a flood of claims and releases.
 const MAX_RETIRED: usize = 64;
 
+/// Who has the key, for which request, and how far the work has come.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub expires: u64,
@@ -39,11 +40,15 @@ impl Phase {
     /// The one payload codec so far: the bytes as they are.
     pub const PLAIN: u8 = 0;
 
+    /// A `result` of `None` is one too large to keep.
     pub fn finished(result: Option<&[u8]>) -> Self {
-        result.map_or(Self::TooLarge, |result| Self::Done {
-            codec: Self::PLAIN,
-            result: result.to_vec(),
-        })
+        match result {
+            Some(result) => Self::Done {
+                codec: Self::PLAIN,
+                result: result.to_vec(),
+            },
+            None => Self::TooLarge,
+        }
     }
 
     pub fn is_finished(&self) -> bool {
@@ -51,6 +56,7 @@ impl Phase {
     }
 }
 
+/// Until when the owner counts as alive, and who owned the key before.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Lease {
     pub owner: OwnerToken,
@@ -68,6 +74,11 @@ pub(crate) struct Retired {
 }
 
 impl Lease {
+    pub fn is_held_by(&self, owner: OwnerToken, now: u64) -> bool {
+        self.owner == owner && self.until > now
+    }
+
+    /// When the cell is no longer needed, either by its owner or to keep a former one out.
     pub fn expires(&self) -> u64 {
         self.retired
             .iter()
