@@ -20,13 +20,22 @@ struct Member {
 
 /// `None` if the body is not JSON.
 pub(super) fn canonical(body: &[u8]) -> Result<Option<Vec<u8>>, Refusal> {
-    if !str::from_utf8(body).is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok()) {
+    let is_json =
+        str::from_utf8(body).is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok());
+    if !is_json {
         return Ok(None);
     }
-    let (mut out, mut scratch) = (Vec::with_capacity(body.len()), Vec::new());
+
+    let mut out = Vec::with_capacity(body.len());
+    let mut scratch = Vec::new();
     // For each open container, where it begins in `out` and in `members`.
-    let (mut open, mut members) = (Vec::<(usize, usize)>::new(), Vec::<Member>::new());
-    let (mut rest, mut string_start) = (body, 0);
+    let mut open: Vec<(usize, usize)> = Vec::new();
+    // The members of every open object.
+    let mut members: Vec<Member> = Vec::new();
+    // Where the latest string begins in `out`. If a colon follows, it was a member's name.
+    let mut string_start = 0;
+
+    let mut rest = body;
     while let Some(&byte) = rest.first() {
         let mut length = 1;
         match byte {
@@ -54,8 +63,8 @@ pub(super) fn canonical(body: &[u8]) -> Result<Option<Vec<u8>>, Refusal> {
                 end: 0,
             }),
             b'"' => {
-                let escaped;
-                (length, escaped) = string_length(rest);
+                let (token_length, escaped) = string_length(rest);
+                length = token_length;
                 string_start = out.len();
                 if !escaped {
                     push_string(&mut out, &rest[1..length - 1]);
@@ -66,6 +75,7 @@ pub(super) fn canonical(body: &[u8]) -> Result<Option<Vec<u8>>, Refusal> {
                 }
             }
             b',' | b' ' | b'\t' | b'\r' | b'\n' => {}
+            // A number, `true`, `false` or `null`, which is copied as it was written.
             _ => {
                 length = rest
                     .iter()
@@ -82,10 +92,15 @@ pub(super) fn canonical(body: &[u8]) -> Result<Option<Vec<u8>>, Refusal> {
 
 /// The length of the string token at the start of `json`, and whether it has an escape.
 fn string_length(json: &[u8]) -> (usize, bool) {
-    let (mut index, mut escaped) = (1, false);
+    let mut index = 1;
+    let mut escaped = false;
     while json[index] != b'"' {
-        escaped |= json[index] == b'\\';
-        index += if json[index] == b'\\' { 2 } else { 1 };
+        if json[index] == b'\\' {
+            escaped = true;
+            index += 2;
+        } else {
+            index += 1;
+        }
     }
     (index + 1, escaped)
 }
@@ -98,15 +113,20 @@ fn push_string(out: &mut Vec<u8>, text: &[u8]) {
 }
 
 fn sort_members(out: &mut Vec<u8>, start: usize, members: &mut [Member], scratch: &mut Vec<u8>) {
+    // Each member ends where the next one starts.
     let mut end = out.len();
     for member in members.iter_mut().rev() {
-        (member.end, end) = (end, member.start);
+        member.end = end;
+        end = member.start;
     }
+
+    // The sort is stable, so members of one name stay in order.
     members.sort_by(|a, b| out[a.start..a.name_end].cmp(&out[b.start..b.name_end]));
     scratch.clear();
-    members
-        .iter()
-        .for_each(|member| scratch.extend_from_slice(&out[member.start..member.end]));
+    for member in members {
+        scratch.extend_from_slice(&out[member.start..member.end]);
+    }
+
     out.truncate(start);
     if scratch.len() <= INLINE_BYTES {
         out.extend_from_slice(scratch);

@@ -12,9 +12,10 @@ const MAX_PARTS: usize = 1000;
 
 /// One digest for each part, over its headers and content. `None` if the body does not parse.
 pub(super) fn canonical(body: &Bytes, boundary: &str) -> Result<Option<Vec<u8>>, Refusal> {
-    let mut parts =
-        multer::Multipart::new(stream::iter([Ok::<_, Infallible>(body.clone())]), boundary);
+    let chunks = stream::iter([Ok::<_, Infallible>(body.clone())]);
+    let mut parts = multer::Multipart::new(chunks, boundary);
     let mut digests = Vec::new();
+
     // The whole body is at hand, so no future here waits.
     while let Some(Ok(part)) = parts.next_field().now_or_never() {
         let Some(part) = part else {
@@ -26,12 +27,14 @@ pub(super) fn canonical(body: &Bytes, boundary: &str) -> Result<Option<Vec<u8>>,
                 format!("the body has more than {MAX_PARTS} parts"),
             ));
         }
+
         let mut headers: Vec<_> = part
             .headers()
             .iter()
             .map(|(name, value)| (name.clone(), value.clone()))
             .collect();
-        headers.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
+        headers.sort_by(|(a, _), (b, _)| a.as_str().cmp(b.as_str()));
+
         let Some(Ok(content)) = part.bytes().now_or_never() else {
             break;
         };
