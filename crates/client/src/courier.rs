@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use catraca::{Limit, Limiter, Quota};
-use http::{Extensions, HeaderName, HeaderValue, StatusCode};
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, StatusCode};
 use reqwest::{Request, Response, ResponseBuilderExt};
 use reqwest_middleware::{Error, Middleware, Next};
 use tokio::time::sleep;
@@ -120,15 +120,30 @@ impl Courier {
                 "a pace of 0 would send nothing".into(),
             ));
         }
+
         let quota = quota
             .stretched(|period| period.saturating_add(period / 64 + Duration::from_millis(250)));
+        let limit = Limit::new("catraca:pace", quota)?;
         Ok(Self {
-            pace: Some((limiter, Limit::new("catraca:pace", quota)?)),
+            pace: Some((limiter, limit)),
             ..self
         })
     }
 
-    /// Waits out any pause, and then for a place in the pace.
+    /// Gives an unsafe request a new key, unless it has one or that is turned off.
+    fn add_key(&self, request: &mut Request) -> Result<(), Error> {
+        let needs_key = self.generate_keys
+            && !request.method().is_safe()
+            && !request.headers().contains_key(&self.key_header);
+        if needs_key {
+            let key = uuid::Uuid::new_v4().to_string();
+            let key = HeaderValue::try_from(key).map_err(Error::middleware)?;
+            request.headers_mut().insert(&self.key_header, key);
+        }
+        Ok(())
+    }
+
+    /// Waits out any pause, and then for a place in the pace. The outer error is a failure of the pace's limiter.
     async fn take_turn(
         &self,
         sender: &Sender,
@@ -136,22 +151,43 @@ impl Courier {
     ) -> Result<Result<(), GaveUp>, catraca::Error> {
         loop {
             while let Some(left) = self.pauses.left(sender) {
-                match self.retries.wait(attempt, Some(left), fastrand::u32(..)) {
-                    Ok(wait) => (*attempt, ()) = (attempt.delayed(wait), sleep(wait).await),
+                let wait = match self.retries.wait(attempt, Some(left), fastrand::u32(..)) {
+                    Ok(wait) => wait,
                     Err(reason) => return Ok(Err(reason)),
-                }
+                };
+                sleep(wait).await;
+                *attempt = attempt.delayed(wait);
             }
+
             let Some((limiter, limit)) = &self.pace else {
                 return Ok(Ok(()));
             };
-            match limiter
-                .check(limit.of(&[&*sender[0], &*sender[1]]))
-                .await?
-                .retry_after()
-            {
+            let subject = [sender.origin.as_str(), sender.credential.as_str()];
+            let retry_after = limiter.check(limit.of(&subject)).await?.retry_after();
+            match retry_after {
                 Some(wait) => sleep(wait).await,
                 None => return Ok(Ok(())),
             }
+        }
+    }
+
+    /// After a 429, holds back the sender's other requests for as long as the response says, or else for `own_wait`.
+    fn pause_if_limited(
+        &self,
+        sender: &Sender,
+        seen: &http::Response<Vec<u8>>,
+        now: SystemTime,
+        own_wait: Option<Duration>,
+    ) {
+        if seen.status() != StatusCode::TOO_MANY_REQUESTS || retry_hint::never_fits(seen.body()) {
+            return;
+        }
+
+        // A wait past the bound pauses nobody: it is often one route's daily limit, and other routes still work.
+        if let Some(pause) = retry_hint::wait(seen.headers(), true, now).or(own_wait)
+            && self.retries.would_wait(pause)
+        {
+            self.pauses.extend(sender, pause);
         }
     }
 }
@@ -164,61 +200,46 @@ impl Middleware for Courier {
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> Result<Response, Error> {
-        let unsafe_method = !request.method().is_safe();
-        if unsafe_method && self.generate_keys && !request.headers().contains_key(&self.key_header)
-        {
-            let key = HeaderValue::try_from(uuid::Uuid::new_v4().to_string())
-                .map_err(Error::middleware)?;
-            request.headers_mut().insert(&self.key_header, key);
-        }
-        let text = |name| {
-            request
-                .headers()
-                .get(name)
-                .map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
+        self.add_key(&mut request)?;
+        let sender = Sender {
+            origin: request.url().origin().ascii_serialization(),
+            credential: header_text(&request, &self.credential_header).unwrap_or_default(),
         };
-        let sender = [
-            request.url().origin().ascii_serialization(),
-            text(&self.credential_header).unwrap_or_default(),
-        ];
         let mut delivery = Delivery {
-            key: text(&self.key_header),
+            key: header_text(&request, &self.key_header),
             attempts: 0,
             replayed: false,
         };
-        let (mut attempt, keyed) = (
-            Attempt::first(request.method()),
-            unsafe_method && delivery.key.is_some(),
-        );
-        attempt = if keyed { attempt.with_key() } else { attempt };
-        let give_up = |reason, delivery, status, source| {
-            Err(Error::middleware(Undelivered {
-                reason,
-                delivery,
-                status,
-                source,
-            }))
-        };
+
+        let unsafe_method = !request.method().is_safe();
+        let keyed = unsafe_method && delivery.key.is_some();
+        let mut attempt = Attempt::first(request.method());
+        if keyed {
+            attempt = attempt.with_key();
+        }
 
         loop {
             match self.take_turn(&sender, &mut attempt).await {
                 Ok(Ok(())) => {}
-                Ok(Err(reason)) => return give_up(reason, delivery, None, None),
+                Ok(Err(reason)) => return Err(undelivered(reason, delivery, None, None)),
                 Err(error) => {
-                    return give_up(GaveUp::Pace, delivery, None, Some(Error::middleware(error)));
+                    let source = Some(Error::middleware(error));
+                    return Err(undelivered(GaveUp::Pace, delivery, None, source));
                 }
             }
-            let (spare, url) = (request.try_clone(), request.url().clone());
-            (attempt, delivery.attempts) = (
-                if spare.is_some() {
-                    attempt
-                } else {
-                    attempt.with_stream()
-                },
-                attempt.number(),
-            );
-            let result =
-                async { examine(next.clone().run(request, extensions).await?, keyed).await }.await;
+
+            // Sending uses the request up, so a retry needs a copy. A streamed body cannot be copied.
+            let spare = request.try_clone();
+            if spare.is_none() {
+                attempt = attempt.with_stream();
+            }
+            let url = request.url().clone();
+            delivery.attempts = attempt.number();
+
+            let result = match next.clone().run(request, extensions).await {
+                Ok(response) => examine(response, keyed).await,
+                Err(error) => Err(error),
+            };
             let outcome = match &result {
                 Ok((_, seen)) => Outcome::Answered(seen),
                 Err(Error::Reqwest(error)) if error.is_connect() => Outcome::NotSent,
@@ -227,43 +248,39 @@ impl Middleware for Courier {
                 }
                 Err(_) => return result.map(|(response, _)| response),
             };
+
             // After a redirect, a 429 or a failed connection is the second request's, and the first has run.
-            let last_url = result
-                .as_ref()
-                .map_or_else(Error::url, |(response, _)| Some(response.url()));
+            let last_url = match &result {
+                Ok((response, _)) => Some(response.url()),
+                Err(error) => error.url(),
+            };
             if unsafe_method && !keyed && last_url.is_some_and(|last| *last != url) {
                 attempt = attempt.with_stream();
             }
-            let (now, status) = (
-                SystemTime::now(),
-                result.as_ref().ok().map(|(_, seen)| seen.status()),
-            );
+
+            let now = SystemTime::now();
             let decided = self
                 .retries
                 .decide(&attempt, outcome, now, fastrand::u32(..));
-
-            // A wait past the bound pauses nobody: it is often one route's daily limit, and other routes still work.
-            if let (Ok((_, seen)), Some(StatusCode::TOO_MANY_REQUESTS)) = (&result, status)
-                && !retry_hint::never_fits(seen.body())
-                && let Some(pause) =
-                    retry_hint::wait(seen.headers(), true, now).or(decided.unwrap_or_default())
-                && self.retries.would_wait(pause)
-            {
-                self.pauses.extend(&sender, pause);
+            if let Ok((_, seen)) = &result {
+                self.pause_if_limited(&sender, seen, now, decided.unwrap_or_default());
             }
+
             match (decided, spare) {
-                (Err(reason), _) => return give_up(reason, delivery, status, result.err()),
+                (Err(reason), _) => {
+                    let status = result.as_ref().ok().map(|(_, seen)| seen.status());
+                    return Err(undelivered(reason, delivery, status, result.err()));
+                }
                 (Ok(Some(wait)), Some(spare)) => {
+                    // The response would keep its connection busy during the wait.
                     drop(result);
                     sleep(wait).await;
-                    (request, attempt) = (spare, attempt.next(wait));
+                    request = spare;
+                    attempt = attempt.next(wait);
                 }
                 _ => {
                     let (mut response, seen) = result?;
-                    let mut marks = ["idempotent-replayed", "x-idempotent-replayed"]
-                        .into_iter()
-                        .filter_map(|name| seen.headers().get(name));
-                    delivery.replayed = marks.any(|mark| mark == "true");
+                    delivery.replayed = is_replay(seen.headers());
                     response.extensions_mut().insert(delivery);
                     return Ok(response);
                 }
@@ -272,35 +289,62 @@ impl Middleware for Courier {
     }
 }
 
+fn header_text(request: &Request, name: &HeaderName) -> Option<String> {
+    let value = request.headers().get(name)?;
+    Some(String::from_utf8_lossy(value.as_bytes()).into_owned())
+}
+
+fn is_replay(headers: &HeaderMap) -> bool {
+    let is_true = |name: &str| headers.get(name).is_some_and(|value| value == "true");
+    is_true("idempotent-replayed") || is_true("x-idempotent-replayed")
+}
+
+fn undelivered(
+    reason: GaveUp,
+    delivery: Delivery,
+    status: Option<StatusCode>,
+    source: Option<Error>,
+) -> Error {
+    Error::middleware(Undelivered {
+        reason,
+        delivery,
+        status,
+        source,
+    })
+}
+
 /// The response for the caller, and what the decision needs to see of it.
 async fn examine(
     mut response: Response,
     keyed: bool,
 ) -> Result<(Response, http::Response<Vec<u8>>), Error> {
     let mut seen = http::Response::new(Vec::new());
-    (*seen.status_mut(), *seen.headers_mut()) = (response.status(), response.headers().clone());
+    *seen.status_mut() = response.status();
+    *seen.headers_mut() = response.headers().clone();
+
     let body_matters = matches!(
         response.status(),
         StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS
     );
-    if keyed || body_matters {
-        let (builder, extensions) = (
-            http::Response::builder().url(response.url().clone()),
-            std::mem::take(response.extensions_mut()),
-        );
-        let builder = builder
-            .status(response.status())
-            .version(response.version());
-        let body = response.bytes().await?;
-        if body_matters {
-            *seen.body_mut() = body.to_vec();
-        }
-        let mut whole = builder.body(body).map_err(Error::middleware)?;
-        *whole.headers_mut() = seen.headers().clone();
-        whole.extensions_mut().extend(extensions);
-        response = whole.into();
+    if !keyed && !body_matters {
+        return Ok((response, seen));
     }
-    Ok((response, seen))
+
+    // Reading the body uses the response up, so the caller gets one that is built again from its parts.
+    let builder = http::Response::builder()
+        .url(response.url().clone())
+        .status(response.status())
+        .version(response.version());
+    let extensions = std::mem::take(response.extensions_mut());
+    let body = response.bytes().await?;
+    if body_matters {
+        *seen.body_mut() = body.to_vec();
+    }
+
+    let mut whole = builder.body(body).map_err(Error::middleware)?;
+    *whole.headers_mut() = seen.headers().clone();
+    whole.extensions_mut().extend(extensions);
+    Ok((whole.into(), seen))
 }
 
 impl Default for Courier {

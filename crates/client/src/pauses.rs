@@ -5,31 +5,48 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// The origin, and the credential that is used there.
-pub(crate) type Sender = [String; 2];
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Sender {
+    pub origin: String,
+    pub credential: String,
+}
 
 /// Until when each sender was told to stop, so that one task's 429 holds back the others.
 #[derive(Default)]
-pub(crate) struct Pauses(Mutex<HashMap<Sender, (Instant, Duration)>>);
+pub(crate) struct Pauses(Mutex<HashMap<Sender, Pause>>);
+
+/// A start and a length, since the end of a very long pause would overflow an `Instant`.
+struct Pause {
+    since: Instant,
+    length: Duration,
+}
+
+impl Pause {
+    fn left(&self) -> Duration {
+        self.length.saturating_sub(self.since.elapsed())
+    }
+}
 
 impl Pauses {
+    /// How much longer `sender` must wait, or `None` if it need not.
     pub fn left(&self, sender: &Sender) -> Option<Duration> {
-        let (since, length) = *self.0.lock().get(sender)?;
-        length
-            .checked_sub(since.elapsed())
-            .filter(|left| !left.is_zero())
+        let left = self.0.lock().get(sender)?.left();
+        if left.is_zero() { None } else { Some(left) }
     }
 
+    /// Pauses `sender` for at least `length` from now.
     pub fn extend(&self, sender: &Sender, length: Duration) {
         let mut pauses = self.0.lock();
+        // Pauses that have ended make room before the map grows.
         if pauses.len() == pauses.capacity() {
-            pauses.retain(|_, (since, length)| since.elapsed() < *length);
+            pauses.retain(|_, pause| !pause.left().is_zero());
         }
-        let left = pauses
-            .get(sender)
-            .map(|(since, length)| length.saturating_sub(since.elapsed()));
-        pauses.insert(
-            sender.clone(),
-            (Instant::now(), left.unwrap_or_default().max(length)),
-        );
+
+        let left = pauses.get(sender).map_or(Duration::ZERO, Pause::left);
+        let pause = Pause {
+            since: Instant::now(),
+            length: left.max(length),
+        };
+        pauses.insert(sender.clone(), pause);
     }
 }

@@ -172,35 +172,49 @@ impl Retries {
         now: SystemTime,
         random: u32,
     ) -> Result<Option<Duration>, GaveUp> {
-        let (retryable, told) = match outcome {
-            Outcome::NotSent => (true, None),
-            Outcome::Lost => (attempt.harmless_twice, None),
-            Outcome::Answered(response) => {
-                let limited = response.status() == StatusCode::TOO_MANY_REQUESTS;
-                let in_progress = || {
-                    response.headers().contains_key("retry-after")
-                        || self
-                            .in_progress
-                            .as_ref()
-                            .is_some_and(|test| test(response.headers(), response.body()))
-                };
-                let passing = matches!(response.status().as_u16(), 502..=504)
-                    || response.status() == 409 && in_progress();
-                // A 429 says that nothing ran. The others may come after the effect.
-                (
-                    limited && !retry_hint::never_fits(response.body())
-                        || passing && attempt.harmless_twice,
-                    retry_hint::wait(response.headers(), limited, now),
-                )
-            }
-        };
-        if !retryable || !attempt.can_resend {
+        if !self.is_retryable(attempt, outcome) || !attempt.can_resend {
             return Ok(None);
         }
         if attempt.number >= self.max_attempts {
             return Err(GaveUp::Attempts(attempt.number));
         }
-        self.wait(attempt, told, random).map(Some)
+
+        let hint = match outcome {
+            Outcome::Answered(response) => {
+                let limited = response.status() == StatusCode::TOO_MANY_REQUESTS;
+                retry_hint::wait(response.headers(), limited, now)
+            }
+            Outcome::NotSent | Outcome::Lost => None,
+        };
+        self.wait(attempt, hint, random).map(Some)
+    }
+
+    /// Whether another attempt may do better, and can do no harm.
+    fn is_retryable(&self, attempt: &Attempt, outcome: Outcome<'_>) -> bool {
+        let response = match outcome {
+            Outcome::NotSent => return true,
+            Outcome::Lost => return attempt.harmless_twice,
+            Outcome::Answered(response) => response,
+        };
+
+        // A 429 says that nothing ran. The others may come after the effect.
+        match response.status().as_u16() {
+            429 => !retry_hint::never_fits(response.body()),
+            409 => self.is_in_progress(response) && attempt.harmless_twice,
+            502..=504 => attempt.harmless_twice,
+            _ => false,
+        }
+    }
+
+    /// Whether a 409 means that an earlier attempt is still running.
+    fn is_in_progress(&self, response: &http::Response<Vec<u8>>) -> bool {
+        if response.headers().contains_key("retry-after") {
+            return true;
+        }
+        match &self.in_progress {
+            Some(test) => test(response.headers(), response.body()),
+            None => false,
+        }
     }
 
     #[cfg(feature = "reqwest-0_13")]
@@ -212,21 +226,22 @@ impl Retries {
     pub(crate) fn wait(
         &self,
         attempt: &Attempt,
-        told: Option<Duration>,
+        hint: Option<Duration>,
         random: u32,
     ) -> Result<Duration, GaveUp> {
         let ceiling = self
             .first_backoff
             .saturating_mul(2u32.saturating_pow(attempt.number - 1))
             .min(LONGEST_BACKOFF);
-        let (backoff, left) = (
-            ceiling / 2 + ceiling / 2 * random / u32::MAX,
-            self.max_wait.saturating_sub(attempt.waited),
-        );
-        match told.unwrap_or(backoff) {
-            least if least > left => Err(GaveUp::Wait(least)),
-            _ => Ok(told.unwrap_or_default().saturating_add(backoff).min(left)),
+        let jitter = ceiling / 2 * random / u32::MAX;
+        let backoff = ceiling / 2 + jitter;
+
+        let left = self.max_wait.saturating_sub(attempt.waited);
+        let least = hint.unwrap_or(backoff);
+        if least > left {
+            return Err(GaveUp::Wait(least));
         }
+        Ok(hint.unwrap_or_default().saturating_add(backoff).min(left))
     }
 }
 
