@@ -29,6 +29,7 @@ pub(crate) struct Backends {
     orphans: Arc<Mutex<Vec<Place>>>,
 }
 
+/// The right to one backend, and the tag that its statements begin with.
 struct Place {
     tag: String,
     _permit: OwnedSemaphorePermit,
@@ -59,6 +60,7 @@ impl Backends {
             tag: uuid::Uuid::new_v4().simple().to_string(),
             _permit: permit.expect("the places are never closed"),
         };
+
         let mut connection = database.connect().await?;
         database.check_schema(&mut connection).await?;
         Ok(Connection {
@@ -81,14 +83,18 @@ impl Backends {
             if tags.is_empty() {
                 break;
             }
+
             let sql = format!(include_str!("sql/orphans.sql"), tags = Array::of(&tags));
-            let rows = run(probe, without_comments(&sql))
-                .await
-                .inspect_err(|error| {
-                    if has_code(error, &[NO_PRIVILEGE]) {
+            let rows = match run(probe, without_comments(&sql)).await {
+                Ok(rows) => rows,
+                Err(error) => {
+                    if has_code(&error, &[NO_PRIVILEGE]) {
                         self.orphans.lock().clear();
                     }
-                })?;
+                    return Err(error);
+                }
+            };
+
             let alive: Vec<String> = rows
                 .iter()
                 .map(|row| row.try_get("tag"))

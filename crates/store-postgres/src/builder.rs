@@ -133,11 +133,13 @@ impl PostgresStoreBuilder {
             Err(error) if self.start_when_down && error.kind().is_outage() => false,
             Err(error) => return Err(error),
         };
+
         let server = Server::new(database, ServerClock::new(self.clock));
         let node = Node::start(Arc::new(server), Some(self.sweep_every))?;
         if is_up {
             node.warm_up().await;
         }
+
         Ok(PostgresStore(Arc::new(Inner {
             node,
             namespace: self.namespace,
@@ -145,20 +147,20 @@ impl PostgresStoreBuilder {
     }
 
     fn database(&self) -> Result<Database, StoreError> {
-        let is_plain = |name: &&String| {
-            (1..=50).contains(&name.len())
-                && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
-        };
-        if let Some(name) = self
-            .schema
-            .iter()
-            .chain([&self.prefix])
-            .find(|name| !is_plain(name))
-        {
-            return Err(misconfigured(format!(
-                "a schema or table prefix is 1 to 50 ASCII letters, digits and `_`, not {name:?}"
-            )));
+        if let Some(schema) = &self.schema {
+            check_name(schema)?;
         }
+        check_name(&self.prefix)?;
+
+        Ok(Database {
+            options: self.connect_options()?,
+            schema: self.schema.clone(),
+            prefix: self.prefix.clone(),
+            auto_migrate: self.auto_migrate,
+        })
+    }
+
+    fn connect_options(&self) -> Result<PgConnectOptions, StoreError> {
         if !self.url.starts_with("postgres://") && !self.url.starts_with("postgresql://") {
             return Err(misconfigured("a Postgres URL begins with postgres://"));
         }
@@ -166,6 +168,7 @@ impl PostgresStoreBuilder {
             .url
             .parse()
             .map_err(|error| misconfigured(format!("the Postgres URL is not valid: {error}")))?;
+
         // As in libpq, naming an authority makes `require` verify it. sqlx alone would ignore it.
         let options = match options.get_ssl_mode() {
             PgSslMode::Require if names_an_authority(&self.url) => {
@@ -173,16 +176,23 @@ impl PostgresStoreBuilder {
             }
             _ => options,
         };
+
         // PgBouncer refuses the first setting, and statements hold stored responses.
-        let options = options.extra_float_digits(None).disable_statement_logging();
-        let (schema, prefix) = (self.schema.clone(), self.prefix.clone());
-        Ok(Database {
-            options,
-            schema,
-            prefix,
-            auto_migrate: self.auto_migrate,
-        })
+        Ok(options.extra_float_digits(None).disable_statement_logging())
     }
+}
+
+/// These names go into the text of statements, so they must be plain.
+fn check_name(name: &str) -> Result<(), StoreError> {
+    let is_plain = name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if is_plain && (1..=50).contains(&name.len()) {
+        return Ok(());
+    }
+    Err(misconfigured(format!(
+        "a schema or table prefix is 1 to 50 ASCII letters, digits and `_`, not {name:?}"
+    )))
 }
 
 fn names_an_authority(url: &str) -> bool {

@@ -1,7 +1,7 @@
 use catraca::__node::Found;
 use catraca::{Completion, DatabaseError, Error, StoreErrorKind, Timestamp};
 use catraca_core::{CellKey, Write};
-use sqlx::postgres::PgTransactionManager;
+use sqlx::postgres::{PgDatabaseError, PgTransactionManager};
 use sqlx::{AssertSqlSafe, PgConnection, Postgres, Row, Transaction};
 use sqlx_core::transaction::TransactionManager;
 
@@ -43,15 +43,16 @@ impl PostgresStore {
         completion: Completion<T>,
     ) -> Result<T, Error> {
         let namespace = &self.0.namespace;
-        let locked = self
-            .lock(&mut transaction, completion.record_key(namespace))
-            .await;
-        let write =
-            locked.and_then(|(record, now)| completion.fence(namespace, record.value(), now));
+        let key = completion.record_key(namespace);
+        let write = match self.lock(&mut transaction, key).await {
+            Ok((record, now)) => completion.fence(namespace, record.value(), now),
+            Err(error) => Err(error),
+        };
         let saved = match write {
             Ok(write) => self.save(&mut transaction, &write).await,
             Err(error) => Err(error),
         };
+
         let error = match saved {
             Ok(()) => match transaction.commit().await.map_err(of_the_application) {
                 Ok(()) => return Ok(completion.committed()),
@@ -78,6 +79,7 @@ impl PostgresStore {
                 "`commit` was given a savepoint, which its outer transaction could still undo: give it the outermost one".into(),
             ));
         }
+
         let server = self.0.node.driver();
         let lock = server.read_sql(&[key], i32::MAX as usize, "FOR UPDATE");
         let sql = [
@@ -99,9 +101,9 @@ impl PostgresStore {
             }
             Err(error) => return Err(of_the_application(error)),
         };
-        let now = server
-            .clock
-            .or_injected(take_time(&mut rows).map_err(classify)?);
+
+        let server_time = take_time(&mut rows).map_err(classify)?;
+        let now = server.clock.or_injected(server_time);
         let record = match rows.last().filter(|row| !row.is_empty()) {
             Some(row) => Cell::read(row).map_err(classify)?.found,
             None => Found::Absent,
@@ -128,8 +130,8 @@ impl PostgresStore {
 /// An error on the application's connection is the application's own, unless trying again may help.
 fn of_the_application(error: sqlx::Error) -> Error {
     let kind = kind_of(&error);
-    if kind.is_outage() || kind == StoreErrorKind::Overloaded || error.as_database_error().is_none()
-    {
+    let is_transient = kind.is_outage() || kind == StoreErrorKind::Overloaded;
+    if is_transient || error.as_database_error().is_none() {
         classify(error).into()
     } else {
         Error::Database(DatabaseError::new(error))
@@ -138,7 +140,8 @@ fn of_the_application(error: sqlx::Error) -> Error {
 
 /// The server says where an error arose only if that was inside a function.
 fn is_from_a_trigger(error: &sqlx::Error) -> bool {
-    let error = error.as_database_error();
-    let error = error.and_then(|error| error.try_downcast_ref::<sqlx::postgres::PgDatabaseError>());
-    error.is_some_and(|error| error.r#where().is_some())
+    error
+        .as_database_error()
+        .and_then(|error| error.try_downcast_ref::<PgDatabaseError>())
+        .is_some_and(|error| error.r#where().is_some())
 }

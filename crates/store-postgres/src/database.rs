@@ -32,33 +32,33 @@ impl Database {
     pub async fn connect(&self) -> Result<PgConnection, StoreError> {
         let is_on_a_socket =
             self.options.get_socket().is_some() || self.options.get_host().starts_with('/');
-        PgConnection::connect_with(&self.options)
-            .await
-            .map_err(|error| match error {
-                // A server that has stopped has removed its socket. Any other missing file is a certificate.
-                sqlx::Error::Io(error)
-                    if is_on_a_socket && error.kind() == std::io::ErrorKind::NotFound =>
-                {
-                    StoreError::new(StoreErrorKind::Unavailable, "Postgres has no socket there")
-                        .with_source(error)
-                }
-                error => classify(error),
-            })
+        match PgConnection::connect_with(&self.options).await {
+            Ok(connection) => Ok(connection),
+            // A server that has stopped has removed its socket. Any other missing file is a certificate.
+            Err(sqlx::Error::Io(error))
+                if is_on_a_socket && error.kind() == std::io::ErrorKind::NotFound =>
+            {
+                let message = "Postgres has no socket there";
+                Err(StoreError::new(StoreErrorKind::Unavailable, message).with_source(error))
+            }
+            Err(error) => Err(classify(error)),
+        }
     }
 
     /// Proves that the schema is this release's, and that the role may do all that the store does.
     pub async fn check(&self) -> Result<(), StoreError> {
-        let connecting = tokio::time::timeout(START_TIMEOUT, self.connect()).await;
-        let mut connection = connecting.map_err(|_| {
+        let Ok(connected) = tokio::time::timeout(START_TIMEOUT, self.connect()).await else {
             let message = "Postgres did not accept a connection in time";
-            StoreError::new(StoreErrorKind::Timeout, message)
-        })??;
+            return Err(StoreError::new(StoreErrorKind::Timeout, message));
+        };
+        let mut connection = connected?;
         self.check_schema(&mut connection).await?;
 
         let cells = self.table("cells");
         let rights = format!(include_str!("sql/rights.sql"), cells = cells);
         let missing = run(&mut connection, rights).await.map_err(classify)?;
         let _ = connection.close().await;
+
         match missing.first().map(|row| row.try_get::<&str, _>(0)) {
             Some(Ok(right)) => Err(misconfigured(format!(
                 "the role lacks {right} on {cells}: grant it SELECT, INSERT, UPDATE and DELETE"
@@ -80,6 +80,7 @@ impl Database {
             }
             version => version,
         };
+
         match version.map_err(classify)? {
             VERSION => Ok(()),
             other => Err(StoreError::new(
@@ -101,15 +102,13 @@ impl Database {
 
     /// Under a lock of the transaction, since one of the session would not survive a pooler.
     async fn create(&self, connection: &mut PgConnection) -> Result<i32, sqlx::Error> {
-        let (version, schema) = (
-            self.table("version"),
-            self.schema.as_deref().unwrap_or("pg_catalog"),
-        );
+        let schema = self.schema.as_deref().unwrap_or("pg_catalog");
+        let place = match &self.schema {
+            Some(schema) => format!("'{schema}'"),
+            None => "current_schema()".into(),
+        };
+
         // Queries on the catalog see what the last holder of the lock made, which a cached look-up might not.
-        let place = self
-            .schema
-            .as_ref()
-            .map_or("current_schema()".into(), |schema| format!("'{schema}'"));
         let survey = format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT FROM pg_advisory_xact_lock({MIGRATION_LOCK});
              SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = '{schema}'),
@@ -120,14 +119,17 @@ impl Database {
             .await?
             .pop()
             .ok_or(sqlx::Error::RowNotFound)?;
+        let has_schema: bool = found.try_get(0)?;
+        let has_tables: bool = found.try_get(1)?;
+
         let mut sql = String::new();
-        if !found.try_get::<bool, _>(0)? {
+        if !has_schema {
             sql += &format!("CREATE SCHEMA \"{schema}\";");
         }
-        if !found.try_get::<bool, _>(1)? {
+        if !has_tables {
             sql += &format!(
                 include_str!("sql/schema.sql"),
-                version = version,
+                version = self.table("version"),
                 cells = self.table("cells")
             );
         }

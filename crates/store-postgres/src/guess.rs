@@ -14,6 +14,9 @@ use crate::error::{CANCELLED, DEADLOCK, LOCK_TIMEOUT, UNIQUE_VIOLATION, has_code
 use crate::server::Server;
 use crate::text::{Array, Cell, SERVER_TIME, take_time};
 
+/// The errors of a statement that met another transaction's rows.
+const CONFLICTS: [&str; 4] = [UNIQUE_VIOLATION, LOCK_TIMEOUT, DEADLOCK, CANCELLED];
+
 /// Operations that have cells in common, decided together. They are written all or none.
 struct Guess {
     /// Their places in the batch, and their answers if the guess is right.
@@ -37,7 +40,10 @@ impl Server {
         batch: &mut Batch<BoundOp>,
     ) -> sqlx::Result<Vec<CellKey>> {
         let ops = batch.jobs();
+        let is_durable = ops.iter().any(|op| op.needs_durability());
         let mut contended = Vec::new();
+
+        // The parts of each statement that is still to be sent. At first, one statement has them all.
         let mut statements = vec![sharing_cells(&ops)];
         while let Some(mut parts) = statements.pop() {
             let now = self.clock.guess();
@@ -45,7 +51,6 @@ impl Server {
                 .iter()
                 .map(|part| self.guess(&ops, part, now))
                 .collect();
-            let is_durable = ops.iter().any(|op| op.needs_durability());
             let sql = self.begin(batch, is_durable)
                 + &self.guess_sql(&guesses, now, batch.largest_cell());
 
@@ -58,12 +63,7 @@ impl Server {
                 }
                 // A row that another transaction is inserting cannot be seen or skipped, and fails the whole statement.
                 // So halves are tried until its part is alone.
-                Err(error)
-                    if has_code(
-                        &error,
-                        &[UNIQUE_VIOLATION, LOCK_TIMEOUT, DEADLOCK, CANCELLED],
-                    ) =>
-                {
+                Err(error) if has_code(&error, &CONFLICTS) => {
                     connection.run("ROLLBACK").await?;
                     if parts.len() > 1 && !batch.time_left().is_zero() {
                         let second_half = parts.split_off(parts.len() / 2);
@@ -80,11 +80,13 @@ impl Server {
         Ok(contended)
     }
 
+    /// Decides the operations at the places `part`, on their cells as they were last seen.
     fn guess(&self, ops: &[Arc<BoundOp>], part: &[usize], now: Timestamp) -> Guess {
         let mut cells = Loaded::for_ops(part.iter().map(|place| &*ops[*place]));
         for key in cells.keys() {
             cells.set(key, self.last_seen.guess(key, now), true);
         }
+
         let answers = part
             .iter()
             .map(|place| (*place, cells.apply(&ops[*place], now)));
@@ -95,7 +97,11 @@ impl Server {
     }
 
     fn guess_sql(&self, guesses: &[Guess], now: Timestamp, largest_cell: usize) -> String {
-        let [mut keys, mut parts, mut seen, mut expiries, mut values] = <[Array; 5]>::default();
+        let mut keys = Array::default();
+        let mut parts = Array::default();
+        let mut seen = Array::default();
+        let mut expiries = Array::default();
+        let mut values = Array::default();
         for (number, guess) in guesses.iter().enumerate() {
             // A part that would write nothing is only read, and decided on what comes back.
             let writes = guess.cells.writes().next().is_some();
@@ -107,6 +113,7 @@ impl Server {
                 values.push(write.and_then(Write::value).map(const_hex::encode));
             }
         }
+
         let (earliest, latest) = self.clock.confirming(now);
         format!(
             include_str!("sql/execute.sql"),
@@ -132,6 +139,7 @@ impl Server {
             unwritten: HashMap::new(),
             contended: Vec::new(),
         };
+
         for row in rows.iter().filter(|row| !row.is_empty()) {
             let cell = Cell::read(row)?;
             if row.try_get("is_contended")? {
@@ -142,6 +150,7 @@ impl Server {
         Ok(verdict)
     }
 
+    /// Gives the guessed answers if the guess was written, and otherwise decides again on the cells that came back.
     fn answer(
         &self,
         batch: &mut Batch<BoundOp>,
@@ -188,6 +197,7 @@ fn sharing_cells(ops: &[Arc<BoundOp>]) -> Vec<Vec<usize>> {
         }
         place
     };
+
     let mut first_user = HashMap::new();
     for (place, op) in ops.iter().enumerate() {
         for key in op.keys() {

@@ -46,9 +46,11 @@ impl LastSeen {
         if let Some((_, former)) = cells.newer.remove(&key) {
             cells.newer_bytes -= former.len() + OVERHEAD;
         }
+
         let Some(value) = value.filter(|value| value.len() <= LARGEST_VALUE) else {
             return;
         };
+
         if cells.newer_bytes >= GENERATION_BYTES {
             cells.older = std::mem::take(&mut cells.newer);
             cells.newer_bytes = 0;

@@ -21,13 +21,8 @@ impl Server {
         batch: &mut Batch<BoundOp>,
         contended: &[CellKey],
     ) -> sqlx::Result<()> {
-        // Waiting for a row that someone has left locked would hold up the others, so its jobs go on guessing.
-        for (place, op) in batch.jobs().iter().enumerate() {
-            if op.keys().iter().any(|key| self.stuck.contains_key(key)) {
-                batch.answer(place, Answer::Locked);
-            }
-        }
-        batch.deliver();
+        self.turn_away_stuck(batch);
+
         let ops = batch.jobs();
         let mut cells = Loaded::for_ops(ops.iter().map(Arc::as_ref));
         let keys = cells.keys();
@@ -40,11 +35,54 @@ impl Server {
         };
 
         let is_durable = ops.iter().any(|op| op.needs_durability());
-        let mut sql = self.begin(batch, is_durable);
-        sql += &format!(
+        let sql = self.begin(batch, is_durable) + &self.lock_sql(turn, &keys, batch.largest_cell());
+        let now = match self.load(connection, &sql, &mut cells, true).await {
+            Ok(now) => now,
+            Err(error) if has_code(&error, &[LOCK_TIMEOUT, DEADLOCK, CANCELLED]) => {
+                connection.run("ROLLBACK").await?;
+                if has_code(&error, &[LOCK_TIMEOUT]) {
+                    for key in contended {
+                        self.stuck.insert(*key, ());
+                    }
+                }
+                for place in 0..ops.len() {
+                    batch.answer(place, Answer::Locked);
+                }
+                return Ok(());
+            }
+            Err(error) => return Err(error),
+        };
+
+        let answers: Vec<_> = ops.iter().map(|op| cells.apply(op, now)).collect();
+        connection.run(&self.save_sql(&cells)).await?;
+
+        for write in cells.writes() {
+            self.last_seen
+                .note(write.key(), write.value(), write.expires_at());
+        }
+        for (place, answer) in answers.into_iter().enumerate() {
+            batch.answer(place, answer);
+        }
+        Ok(())
+    }
+
+    /// Waiting for a row that someone has left locked would hold up the others, so its jobs go on guessing.
+    fn turn_away_stuck(&self, batch: &mut Batch<BoundOp>) {
+        for (place, op) in batch.jobs().iter().enumerate() {
+            if op.keys().iter().any(|key| self.stuck.contains_key(key)) {
+                batch.answer(place, Answer::Locked);
+            }
+        }
+        batch.deliver();
+    }
+
+    /// Waits in line for the cell `turn`, creates the rows that may be missing, and then locks and reads `keys`.
+    fn lock_sql(&self, turn: &CellKey, keys: &[CellKey], largest_cell: usize) -> String {
+        let mut sql = format!(
             include_str!("sql/lock.sql"),
             turn = u128::from_be_bytes(*turn.as_bytes()) as u64 >> 1
         );
+
         // Everyone else waits for what follows. A row that has gone since it was seen only costs its job another try.
         let unseen: Vec<_> = keys.iter().filter(|key| !self.last_seen.has(key)).collect();
         if !unseen.is_empty() {
@@ -54,32 +92,8 @@ impl Server {
                 keys = Array::of(unseen)
             );
         }
-        sql += &self.read_sql(&keys, batch.largest_cell(), "FOR UPDATE");
-        let now = match self.load(connection, &sql, &mut cells, true).await {
-            Ok(now) => now,
-            Err(error) if has_code(&error, &[LOCK_TIMEOUT, DEADLOCK, CANCELLED]) => {
-                connection.run("ROLLBACK").await?;
-                if has_code(&error, &[LOCK_TIMEOUT]) {
-                    contended
-                        .iter()
-                        .for_each(|key| self.stuck.insert(**key, ()));
-                }
-                (0..ops.len()).for_each(|place| batch.answer(place, Answer::Locked));
-                return Ok(());
-            }
-            Err(error) => return Err(error),
-        };
 
-        let answers: Vec<_> = ops.iter().map(|op| cells.apply(op, now)).collect();
-        connection.run(&self.save_sql(&cells)).await?;
-        for write in cells.writes() {
-            self.last_seen
-                .note(write.key(), write.value(), write.expires_at());
-        }
-        for (place, answer) in answers.into_iter().enumerate() {
-            batch.answer(place, answer);
-        }
-        Ok(())
+        sql + &self.read_sql(keys, largest_cell, "FOR UPDATE")
     }
 
     /// After the server has refused a write with `refusal`, which the jobs that need one get.
@@ -95,6 +109,7 @@ impl Server {
         let read = self.read_sql(&cells.keys(), batch.largest_cell(), "");
         let sql = format!("ROLLBACK; {begin}{read}COMMIT");
         let now = self.load(connection, &sql, &mut cells, false).await?;
+
         for (place, op) in ops.iter().enumerate() {
             match cells.apply(op, now) {
                 Answer::Locked => batch.answer(place, Answer::Done(Err(refusal.clone()))),
@@ -126,6 +141,7 @@ impl Server {
         let sent = Instant::now();
         let mut rows = connection.run(sql).await?;
         let now = self.clock.observe(take_time(&mut rows)?, sent);
+
         for row in rows.iter().filter(|row| !sqlx::Row::is_empty(*row)) {
             let cell = Cell::read(row)?;
             self.last_seen
@@ -139,7 +155,10 @@ impl Server {
         if cells.writes().next().is_none() {
             return "ROLLBACK".into();
         }
-        let [mut keys, mut expiries, mut values] = <[Array; 3]>::default();
+
+        let mut keys = Array::default();
+        let mut expiries = Array::default();
+        let mut values = Array::default();
         for write in cells.writes() {
             keys.push(Some(write.key()));
             expiries.push(Some(write.expires_at().as_unix_micros()));

@@ -30,14 +30,12 @@ impl Prepared {
         };
         let digest = digest("statement", [text("").as_bytes()]);
         let name = format!("catraca_{}", const_hex::encode(&digest[..16]));
-        Self {
-            teach: format!(
-                include_str!("sql/prepare.sql"),
-                name = name,
-                statement = text(&name)
-            ),
-            name,
-        }
+        let teach = format!(
+            include_str!("sql/prepare.sql"),
+            name = name,
+            statement = text(&name)
+        );
+        Self { name, teach }
     }
 
     /// Runs a transaction that executes the statement.
@@ -49,12 +47,8 @@ impl Prepared {
         match connection.run(transaction).await {
             // The failed transaction is still open, so a pooler sends this to the same backend.
             Err(error) if has_code(&error, &[UNKNOWN_STATEMENT]) => {
-                connection
-                    .run(&format!(
-                        "ROLLBACK; BEGIN; {} COMMIT; {transaction}",
-                        self.teach
-                    ))
-                    .await
+                let retry = format!("ROLLBACK; BEGIN; {} COMMIT; {transaction}", self.teach);
+                connection.run(&retry).await
             }
             result => result,
         }

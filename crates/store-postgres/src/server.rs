@@ -31,6 +31,7 @@ pub(crate) struct Server {
     pub statement: Prepared,
     pub clock: ServerClock,
     pub last_seen: LastSeen,
+    /// The cells whose lock has timed out lately.
     pub stuck: Cache<CellKey, ()>,
     backends: Backends,
 }
@@ -101,6 +102,7 @@ impl Server {
             .await?
             .pop()
             .ok_or(sqlx::Error::RowNotFound)?;
+
         let last: Option<&str> = row.try_get("last")?;
         Ok(Swept {
             seen: row.try_get::<i64, _>("seen")? as u32,
@@ -127,13 +129,12 @@ impl Driver for Server {
 
     async fn connect(&self) -> Result<Connection, StoreError> {
         let mut connection = self.backends.connect(&self.database).await?;
+
         let sent = Instant::now();
-        let mut rows = connection
-            .run(&format!("{} SELECT {SERVER_TIME}", self.statement.teach))
-            .await
-            .map_err(classify)?;
-        self.clock
-            .observe(take_time(&mut rows).map_err(classify)?, sent);
+        let sql = format!("{} SELECT {SERVER_TIME}", self.statement.teach);
+        let mut rows = connection.run(&sql).await.map_err(classify)?;
+        let server_time = take_time(&mut rows).map_err(classify)?;
+        self.clock.observe(server_time, sent);
         Ok(connection)
     }
 
@@ -146,6 +147,7 @@ impl Driver for Server {
             Ok(()) => return Ok(Round::Served),
             Err(error) => error,
         };
+
         let is_refusal = error.as_database_error().is_some();
         let is_standby = has_code(&error, &[READ_ONLY]);
         let error = classify(error);
@@ -159,11 +161,11 @@ impl Driver for Server {
             // The refusal may have been a pooler's, while the server went on.
             return Err(error.with_possible_write());
         }
-        Ok(if is_standby {
-            Round::ReadOnly
+        if is_standby {
+            Ok(Round::ReadOnly)
         } else {
-            Round::Served
-        })
+            Ok(Round::Served)
+        }
     }
 
     async fn connect_probe(&self) -> Result<PgConnection, StoreError> {

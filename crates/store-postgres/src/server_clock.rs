@@ -60,8 +60,9 @@ impl ServerClock {
     }
 
     pub fn or_injected(&self, server_time: Timestamp) -> Timestamp {
-        self.injected
-            .as_ref()
-            .map_or(server_time, |clock| clock.now())
+        match &self.injected {
+            Some(clock) => clock.now(),
+            None => server_time,
+        }
     }
 }

@@ -21,11 +21,10 @@ pub(crate) async fn run(connection: &mut PgConnection, sql: String) -> sqlx::Res
 /// One of the `.sql` files, without its comments, which the server would scan and log with every batch.
 pub(crate) fn without_comments(sql: &str) -> String {
     let mut text = String::with_capacity(sql.len());
-    for line in sql
-        .lines()
-        .map(str::trim)
-        .filter(|line| !line.starts_with("--"))
-    {
+    for line in sql.lines().map(str::trim) {
+        if line.starts_with("--") {
+            continue;
+        }
         text.push_str(line);
         text.push(' ');
     }
@@ -51,7 +50,10 @@ impl Array {
             self.0.push(',');
         }
         match item {
-            Some(item) => _ = write!(self.0, "{item}"),
+            Some(item) => {
+                // Writing to a `String` cannot fail.
+                let _ = write!(self.0, "{item}");
+            }
             None => self.0.push_str("NULL"),
         }
     }

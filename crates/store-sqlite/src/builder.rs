@@ -69,13 +69,16 @@ impl SqliteStoreBuilder {
     /// The file cannot be opened, is not a database, or has the schema of a newer release.
     pub async fn open(self) -> Result<SqliteStore, StoreError> {
         let connections = blocking(move || {
+            // One each for the writer, the checkpointer and the probe.
             let open = || schema::open(&self.path);
             Ok([open()?, open()?, open()?])
         })
         .await?;
+
         let path = connections[0].path().unwrap_or_default().to_owned();
         let clock = self.clock.clone().unwrap_or(Arc::new(SystemClock));
         let file = File::new(connections, clock).map_err(classify)?;
+
         Ok(SqliteStore(Arc::new(Inner {
             file: path,
             namespace: self.namespace,

@@ -30,18 +30,18 @@ impl Checkpointer {
         for op in ops {
             self.pages += 1 + op.result_bytes() / PAGE_BYTES;
         }
-        if self.pages >= LOG_PAGES / 4 {
-            self.pages = 0;
-            let connection = self.connection.clone();
-            // One that fails leaves its work to the writer.
-            let checkpoint = |connection: &Connection| {
-                connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))
-            };
-            tokio::task::spawn_blocking(move || {
-                connection
-                    .try_lock()
-                    .map(|connection| checkpoint(&connection))
-            });
+        if self.pages < LOG_PAGES / 4 {
+            return;
         }
+
+        self.pages = 0;
+        let connection = self.connection.clone();
+        tokio::task::spawn_blocking(move || {
+            // While the lock is taken, an earlier checkpoint is still running.
+            if let Some(connection) = connection.try_lock() {
+                // One that fails leaves its work to the writer.
+                let _ = connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()));
+            }
+        });
     }
 }

@@ -27,6 +27,8 @@ pub(crate) fn classify(error: rusqlite::Error) -> StoreError {
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
 ) -> Result<T, StoreError> {
-    let ended = tokio::task::spawn_blocking(work).await;
-    ended.map_err(|error| runtime_stopped().with_source(error))?
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) => Err(runtime_stopped().with_source(error)),
+    }
 }

@@ -28,12 +28,10 @@ impl File {
         let [writer, checkpointer, mut probe] = connections;
         let locked_out = Arc::new(AtomicBool::new(false));
         wait_briefly_for_locks(&mut probe)?;
+        let session = Session::new(writer, clock, locked_out.clone())?;
+
         Ok(Self {
-            session: Arc::new(FairMutex::new(Session::new(
-                writer,
-                clock,
-                locked_out.clone(),
-            )?)),
+            session: Arc::new(FairMutex::new(session)),
             checkpointer: Mutex::new(Checkpointer::new(checkpointer)),
             probe: Arc::new(Mutex::new(probe)),
             locked_out,
@@ -97,9 +95,14 @@ impl Driver for File {
     async fn probe(&self, (): &mut ()) -> Result<(), StoreError> {
         let mut first_version = None;
         while self.locked_out.load(Relaxed) {
-            match self.try_lock().await? {
-                None => self.locked_out.store(false, Relaxed),
-                Some(version) if *first_version.get_or_insert(version) != version => break,
+            let Some(version) = self.try_lock().await? else {
+                self.locked_out.store(false, Relaxed);
+                continue;
+            };
+            match first_version {
+                None => first_version = Some(version),
+                // Whoever holds the lock has committed, so the file is busy and not down.
+                Some(first) if first != version => break,
                 Some(_) => {}
             }
         }

@@ -34,10 +34,10 @@ impl<'t> Rows<'t> {
                 return Ok(Found::Large(size));
             }
             // A value of another type reads as empty, which is corrupt for its own call alone.
-            Ok(Found::Value(
-                row.get_ref(2)?.as_bytes().unwrap_or_default().to_vec(),
-            ))
+            let value = row.get_ref(2)?.as_bytes().unwrap_or_default();
+            Ok(Found::Value(value.to_vec()))
         };
+
         let found = self
             .load
             .query_row((key.as_bytes(), largest_cell as i64), read);
@@ -47,7 +47,8 @@ impl<'t> Rows<'t> {
     /// Takes at most one write for each cell that was loaded.
     pub fn save<'w>(mut self, writes: impl IntoIterator<Item = &'w Write>) -> Result<()> {
         for write in writes {
-            let (key, expires_at) = (write.key(), write.expires_at().as_unix_micros() as i64);
+            let key = write.key();
+            let expires_at = write.expires_at().as_unix_micros() as i64;
             match (self.rowids.get(&key), write.value()) {
                 (None, Some(value)) => self.insert.execute((key.as_bytes(), expires_at, value))?,
                 (Some(rowid), Some(value)) => self.update.execute((rowid, expires_at, value))?,

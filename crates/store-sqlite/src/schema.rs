@@ -11,16 +11,15 @@ use crate::error::{classify, is_busy};
 const VERSION: i64 = 1;
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// Opens a connection to a file that is in WAL mode and has this release's tables.
 pub(crate) fn open(path: &Path) -> Result<Connection, StoreError> {
     let unopened = |error| {
         let error = classify(error);
-        StoreError::new(
-            error.kind(),
-            format!("cannot open {}: {error}", path.display()),
-        )
-        .with_source(error)
+        let message = format!("cannot open {}: {error}", path.display());
+        StoreError::new(error.kind(), message).with_source(error)
     };
     let mut connection = Connection::open(path).map_err(unopened)?;
+
     let started = Instant::now();
     // Switching to WAL reports a busy file without waiting for it.
     let (mode, version) = loop {
@@ -31,6 +30,7 @@ pub(crate) fn open(path: &Path) -> Result<Connection, StoreError> {
             result => break result.map_err(unopened)?,
         }
     };
+
     if mode != "wal" {
         let message = format!(
             "{path:?} is not a file that processes can share: give a path, or use the memory store"
@@ -47,8 +47,10 @@ pub(crate) fn open(path: &Path) -> Result<Connection, StoreError> {
     Ok(connection)
 }
 
+/// Asks for WAL mode and creates missing tables. Returns the journal mode and the schema's version.
 fn prepare(connection: &mut Connection) -> rusqlite::Result<(String, i64)> {
     let mode = connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
+
     if !has_tables(connection)? {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         if !has_tables(&transaction)? {
@@ -56,12 +58,10 @@ fn prepare(connection: &mut Connection) -> rusqlite::Result<(String, i64)> {
         }
         transaction.commit()?;
     }
-    Ok((
-        mode,
-        connection.query_row("SELECT max(version) FROM catraca_version", [], |row| {
-            row.get(0)
-        })?,
-    ))
+
+    let query = "SELECT max(version) FROM catraca_version";
+    let version = connection.query_row(query, [], |row| row.get(0))?;
+    Ok((mode, version))
 }
 
 /// By a query, since the connection's cached schema would not show what another process has just made.

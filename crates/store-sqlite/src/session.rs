@@ -54,13 +54,16 @@ impl Session {
         let mut answers = self.transact(ops, largest_cell, false).map_err(classify)?;
         if !is_busy(&error) {
             let error = classify(error).with_possible_write();
-            for answer in answers.iter_mut().filter(|it| matches!(it, Answer::Locked)) {
-                *answer = Answer::Done(Err(error.clone()));
+            for answer in &mut answers {
+                if matches!(answer, Answer::Locked) {
+                    *answer = Answer::Done(Err(error.clone()));
+                }
             }
         }
         Ok((answers, Round::ReadOnly))
     }
 
+    /// Runs `ops` in one transaction. Unless it is `writing`, those that need a write get [`Answer::Locked`].
     fn transact(
         &mut self,
         ops: &[Arc<BoundOp>],
@@ -68,6 +71,7 @@ impl Session {
         writing: bool,
     ) -> rusqlite::Result<Vec<Answer>> {
         self.set_durable(ops.iter().any(|op| op.needs_durability()))?;
+
         // A deferred transaction that turns into a writer fails at once, whatever the busy handler says.
         let behavior = if writing {
             TransactionBehavior::Immediate
@@ -84,8 +88,10 @@ impl Session {
         for key in cells.keys() {
             cells.set(key, rows.load(key, largest_cell)?, writing);
         }
+
         let now = self.clock.now();
         let answers = ops.iter().map(|op| cells.apply(op, now)).collect();
+
         rows.save(cells.writes())?;
         transaction.commit()?;
         Ok(answers)
@@ -105,7 +111,9 @@ impl Session {
     pub fn sweep(&mut self, cursor: CellKey) -> rusqlite::Result<Swept> {
         let now = self.clock.now().as_unix_micros() as i64;
         let swept = self.survey(cursor, now)?;
-        if let (Some(last), 1..) = (swept.last, swept.deleted) {
+        if swept.deleted > 0
+            && let Some(last) = swept.last
+        {
             self.set_durable(false)?;
             let range = (cursor.as_bytes(), last.as_bytes(), now);
             self.connection
@@ -114,11 +122,13 @@ impl Session {
         Ok(swept)
     }
 
+    /// Counts what one step of the sweep would delete.
     fn survey(&self, cursor: CellKey, now: i64) -> rusqlite::Result<Swept> {
         let mut statement = self
             .connection
             .prepare_cached(include_str!("sql/survey.sql"))?;
         let mut rows = statement.query((cursor.as_bytes(), SWEEP_ROWS, now))?;
+
         let mut swept = Swept::default();
         while swept.deleted_bytes < SWEEP_BYTES.into()
             && let Some(row) = rows.next()?

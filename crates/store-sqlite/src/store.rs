@@ -76,12 +76,14 @@ impl SqliteStore {
         match self.complete(transaction, &completion) {
             Ok(()) => Ok(completion.committed()),
             Err(error) => {
+                // The attempt is taken back at once, and a blocking call cannot wait for the answer.
                 drop(completion.failed(error.clone()));
                 Err(error)
             }
         }
     }
 
+    /// Writes the key's result in `transaction`, if the attempt still owns the key, and commits.
     fn complete<T>(
         &self,
         transaction: Transaction<'_>,
@@ -102,31 +104,32 @@ impl SqliteStore {
                 "the transaction was rolled back before its commit".into(),
             ));
         }
+
         let mut rows = Rows::new(&transaction).map_err(classify)?;
         let record = rows
             .load(completion.record_key(namespace), i32::MAX as usize)
             .map_err(classify)?;
-        let write = completion.fence(
-            namespace,
-            record.value(),
-            clock.as_deref().unwrap_or(&SystemClock).now(),
-        )?;
+        let now = clock.as_deref().unwrap_or(&SystemClock).now();
+        let write = completion.fence(namespace, record.value(), now)?;
         rows.save([&write]).map_err(classify)?;
 
         // The setting cannot change inside a transaction, so a commit that it does not sync is synced here.
         let synchronous: u8 = transaction
             .pragma_query_value(None, "synchronous", |row| row.get(0))
             .map_err(classify)?;
-        transaction
-            .commit()
-            .map_err(|error| match error.sqlite_error_code() {
-                Some(ErrorCode::ConstraintViolation) => Error::Database(DatabaseError::new(error)),
-                _ => classify(error).with_possible_write().into(),
-            })?;
+        transaction.commit().map_err(commit_error)?;
         if synchronous < SYNCHRONOUS_FULL {
             sync_log(file)?;
         }
         Ok(())
+    }
+}
+
+/// A deferred constraint that fails is the application's own error. After any other, the commit may have happened.
+fn commit_error(error: rusqlite::Error) -> Error {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::ConstraintViolation) => Error::Database(DatabaseError::new(error)),
+        _ => classify(error).with_possible_write().into(),
     }
 }
 
