@@ -45,7 +45,9 @@ impl Rig {
     pub async fn admitted(&self, charge: Charge<'_>, tries: u32) -> u32 {
         let mut admitted = 0;
         for _ in 0..tries {
-            admitted += u32::from(self.check(charge).await.is_allowed());
+            if self.check(charge).await.is_allowed() {
+                admitted += 1;
+            }
         }
         admitted
     }

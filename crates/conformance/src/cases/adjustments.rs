@@ -39,10 +39,8 @@ pub async fn reset_restores_the_limit_and_voids_receipts(rig: Rig) {
 
 pub async fn refund_gives_back_its_own_charge(rig: Rig) {
     for api in each_algorithm(10) {
-        let (first, second) = (
-            spend(&rig, api.of("a").cost(2)).await,
-            spend(&rig, api.of("a").cost(3)).await,
-        );
+        let first = spend(&rig, api.of("a").cost(2)).await;
+        let second = spend(&rig, api.of("a").cost(3)).await;
         let (_, of_a_refusal) = rig
             .limiter
             .check_with_receipt(api.of("a").cost(6))

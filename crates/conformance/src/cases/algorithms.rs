@@ -37,10 +37,8 @@ pub async fn sliding_window_gives_units_back_in_order(rig: Rig) {
 }
 
 pub async fn long_log_gives_a_unit_back_at_most_one_slice_late(rig: Rig) {
-    let (api, step) = (
-        limit("api", Quota::new(300, secs(128))),
-        Duration::from_millis(100),
-    );
+    let api = limit("api", Quota::new(300, secs(128)));
+    let step = Duration::from_millis(100);
     for _ in 0..300 {
         assert!(rig.check(api.of("a")).await.is_allowed());
         rig.clock.advance(step);

@@ -15,10 +15,8 @@ pub async fn advertised_wait_is_exact_and_retrying_does_not_lengthen_it(rig: Rig
 }
 
 pub async fn refused_check_spends_no_other_limit(rig: Rig) {
-    let (user, everyone) = (
-        limit("user", Quota::per_minute(1)),
-        limit("everyone", Quota::per_minute(10)),
-    );
+    let user = limit("user", Quota::per_minute(1));
+    let everyone = limit("everyone", Quota::per_minute(10));
     for index in 0..20 {
         let decision = rig.check([everyone.of(()), user.of("greedy")]).await;
         assert_eq!(
@@ -38,10 +36,8 @@ pub async fn refused_check_spends_no_other_limit(rig: Rig) {
 }
 
 pub async fn wait_is_the_longest_of_all_limits(rig: Rig) {
-    let (short, long) = (
-        limit("short", Quota::per_second(2)),
-        limit("long", Quota::per_hour(6)),
-    );
+    let short = limit("short", Quota::per_second(2));
+    let long = limit("long", Quota::per_hour(6));
     let both = [short.of("a").cost(2), long.of("a").cost(5)];
     assert!(rig.check(both).await.is_allowed());
     assert_eq!(rig.check(both).await.retry_after(), Some(secs(3600)));
@@ -65,14 +61,16 @@ pub async fn cost_above_the_limit_never_fits(rig: Rig) {
 
 pub async fn extreme_costs_and_quotas_get_answers(rig: Rig) {
     const MOST: u64 = 1_000_000_000_000_000;
-    let (decade, longest_burst) = (secs(3660 * 86_400), secs(100 * 86_400));
+    let decade = secs(3660 * 86_400);
+    let longest_burst = secs(100 * 86_400);
     let quotas = [
         Quota::new(MOST, decade),
         Quota::new(MOST, decade).fixed(),
         Quota::new(864_000_000_000_000, longest_burst).gcra(),
     ];
     for (index, quota) in quotas.into_iter().enumerate() {
-        let (count, api) = (quota.count(), limit(&index.to_string(), quota));
+        let count = quota.count();
+        let api = limit(&index.to_string(), quota);
         assert_eq!(
             rig.check(api.of("a").cost(u64::MAX)).await.verdict(),
             Verdict::NeverFits
@@ -90,10 +88,8 @@ pub async fn extreme_costs_and_quotas_get_answers(rig: Rig) {
 }
 
 pub async fn rules_and_subjects_have_separate_counters(rig: Rig) {
-    let (one, other) = (
-        limit("a", Quota::per_minute(1)),
-        limit("a:", Quota::per_minute(1)),
-    );
+    let one = limit("a", Quota::per_minute(1));
+    let other = limit("a:", Quota::per_minute(1));
     let long = "x".repeat(4000);
     let subjects: [&[&str]; 10] = [
         &["a:b", "c"],
@@ -124,10 +120,8 @@ pub async fn rules_and_subjects_have_separate_counters(rig: Rig) {
 }
 
 pub async fn shadow_limit_is_counted_and_refuses_nothing(rig: Rig) {
-    let (real, trial) = (
-        limit("real", Quota::per_minute(3)),
-        limit("trial", Quota::per_hour(2)).shadow(true),
-    );
+    let real = limit("real", Quota::per_minute(3));
+    let trial = limit("trial", Quota::per_hour(2)).shadow(true);
     for (allowed, trial_says) in [
         (true, Verdict::Allowed),
         (true, Verdict::Allowed),
@@ -158,12 +152,11 @@ pub async fn simultaneous_checks_admit_exactly_the_limit(rig: Rig) {
 }
 
 pub async fn simultaneous_checks_in_opposite_orders_are_all_or_nothing(rig: Rig) {
-    let (small, large) = (
-        limit("small", Quota::per_minute(40)),
-        limit("large", Quota::per_minute(1000)),
-    );
+    let small = limit("small", Quota::per_minute(40));
+    let large = limit("large", Quota::per_minute(1000));
     let allowed = rig.together(100, |rig, index| {
-        let (small, large) = (small.clone(), large.clone());
+        let small = small.clone();
+        let large = large.clone();
         async move {
             let mut charges = [small.of(&["a", "x"]), large.of("a")];
             charges.rotate_left(index % 2);

@@ -28,17 +28,16 @@ async fn replay(keys: &Idempotency, key: Key) -> Vec<u8> {
 pub async fn finished_key_replays_its_bytes(rig: Rig) {
     let keys = rig.keys().build().unwrap();
     for length in [0, 1, 256, 1 << 20] {
-        let (key, result) = (
-            Key::new("acme", &length.to_string()),
-            (0..length).map(|byte| byte as u8).collect::<Vec<_>>(),
-        );
+        let key = Key::new("acme", &length.to_string());
+        let result = (0..length).map(|byte| byte as u8).collect::<Vec<_>>();
         claim(&keys, key).await.complete(&result).await.unwrap();
         assert!(replay(&keys, key).await == result, "{length} bytes");
     }
 }
 
 pub async fn mismatch_is_reported_before_in_progress(rig: Rig) {
-    let (keys, other) = (rig.keys().build().unwrap(), key().fingerprint("pay 6"));
+    let keys = rig.keys().build().unwrap();
+    let other = key().fingerprint("pay 6");
     let running = claim(&keys, key()).await;
     assert!(matches!(keys.claim(&other).await, Err(Error::KeyReused)));
     assert!(matches!(keys.claim(&key()).await, Err(Error::InProgress)));
@@ -143,18 +142,15 @@ pub async fn key_is_new_at_the_instant_retention_ends(rig: Rig) {
 }
 
 pub async fn simultaneous_claims_run_once(rig: Rig) {
-    let (keys, runs) = (rig.keys().build().unwrap(), Arc::new(AtomicU32::new(0)));
+    let keys = rig.keys().build().unwrap();
+    let runs = Arc::new(AtomicU32::new(0));
     let answers = rig.together(160, |_, index| {
-        let (keys, runs) = (keys.clone(), runs.clone());
+        let keys = keys.clone();
+        let runs = runs.clone();
         async move {
             let key = Key::new("acme", &(index / 16).to_string());
-            let once = keys
-                .run_once(
-                    &key,
-                    |_| async move { Ok(runs.fetch_add(1, Ordering::SeqCst)) },
-                )
-                .await;
-            match once {
+            let work = |_| async move { Ok(runs.fetch_add(1, Ordering::SeqCst)) };
+            match keys.run_once(&key, work).await {
                 Err(Error::InProgress) => None,
                 once => Some((index / 16, once.unwrap().value)),
             }
@@ -187,7 +183,8 @@ pub async fn flood_evicts_no_record(rig: Rig) {
     let keys = rig.keys().build().unwrap();
     claim(&keys, key()).await.complete(b"paid").await.unwrap();
     let flood = rig.together(50, |rig, task| {
-        let (keys, api) = (keys.clone(), limit("api", Quota::per_hour(1)));
+        let keys = keys.clone();
+        let api = limit("api", Quota::per_hour(1));
         async move {
             for name in (0..20).map(|index| format!("{task}.{index}")) {
                 // A full store may refuse any of these.

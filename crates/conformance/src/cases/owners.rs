@@ -63,13 +63,11 @@ fn abandon(owner: OwnerToken) -> KeyAction {
     KeyAction::Abandon { owner }
 }
 
+/// Sends each command to one key, and checks that it gets the reply beside it.
 async fn play<const N: usize>(rig: &Rig, steps: [(KeyAction, Reply); N]) {
     for (index, (action, wanted)) in steps.into_iter().enumerate() {
-        let outcome = rig
-            .store
-            .execute(&Op::new(Request::Key(&[9; 32], &action), None))
-            .await
-            .unwrap();
+        let op = Op::new(Request::Key(&[9; 32], &action), None);
+        let outcome = rig.store.execute(&op).await.unwrap();
         assert_eq!(outcome.0, wanted, "step {index}: {action:?}");
     }
 }

@@ -29,7 +29,7 @@ pub async fn changed_plan_keeps_the_usage(rig: Rig) {
 
 pub async fn changed_algorithm_keeps_the_usage(rig: Rig) {
     let quota = || Quota::per_minute(10);
-    for (spent, quota) in (1..).zip([
+    let quotas = [
         quota(),
         quota().gcra(),
         quota().fixed(),
@@ -37,7 +37,8 @@ pub async fn changed_algorithm_keeps_the_usage(rig: Rig) {
         quota().fixed(),
         quota().gcra(),
         quota(),
-    ]) {
+    ];
+    for (spent, quota) in (1..).zip(quotas) {
         assert_eq!(
             rig.check(limit("api", quota).of("a")).await.limits()[0].remaining(),
             10 - spent
