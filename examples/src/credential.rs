@@ -4,35 +4,41 @@ use catraca_http::{Caller, Refusal, RequestHead};
 
 pub fn identify(request: &RequestHead<'_>) -> Result<Caller, Refusal> {
     let token = request.bearer_token().unwrap_or_default();
-    let is_name = |name: &str| {
-        (1..=200).contains(&name.len())
-            && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-')
+    let parts: Vec<_> = token.split('.').collect();
+    let [environment, plan, account, key] = parts[..] else {
+        return Err(invalid_key());
     };
-    match token.split('.').collect::<Vec<_>>()[..] {
-        [
-            environment @ ("live" | "test"),
-            plan @ ("standard" | "growth" | "enterprise"),
-            account,
-            key,
-        ] if is_name(account) && is_name(key) => Ok(Caller::new()
-            .environment(environment)
-            .plan(plan)
-            .account(account)
-            .api_key(token)
-            .with("key_name", key)),
-        _ => Err(Refusal::new(
-            401,
-            "invalid_api_key",
-            "send Authorization: Bearer ENV.PLAN.ACCOUNT.KEY",
-        )),
+
+    let is_valid = matches!(environment, "live" | "test")
+        && matches!(plan, "standard" | "growth" | "enterprise")
+        && is_name(account)
+        && is_name(key);
+    if !is_valid {
+        return Err(invalid_key());
     }
+
+    Ok(Caller::new()
+        .environment(environment)
+        .plan(plan)
+        .account(account)
+        .api_key(token)
+        .with("key_name", key))
+}
+
+fn is_name(name: &str) -> bool {
+    (1..=200).contains(&name.len()) && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-')
+}
+
+fn invalid_key() -> Refusal {
+    let message = "send Authorization: Bearer ENV.PLAN.ACCOUNT.KEY";
+    Refusal::new(401, "invalid_api_key", message)
 }
 
 /// The account in its environment, which is who owns business data.
 pub fn owner(caller: &Caller) -> String {
-    ["environment", "account"]
-        .map(|name| caller.get(name).unwrap_or_default())
-        .join(".")
+    let environment = caller.get("environment").unwrap_or_default();
+    let account = caller.get("account").unwrap_or_default();
+    format!("{environment}.{account}")
 }
 
 pub fn is_test(caller: &Caller) -> bool {

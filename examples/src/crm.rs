@@ -24,18 +24,40 @@ pub const POLICY: &str = include_str!("../policies/crm.toml");
 /// Adds authentication and the error envelope.
 pub fn gate(builder: GateBuilder<Axum>) -> GateBuilder<Axum> {
     builder.identify(identify).render(|refusal, _| {
-        let category = if refusal.status() == 429 { "RATE_LIMITS".into() } else { refusal.code().to_uppercase() };
-        let envelope = json!({ "status": "error", "message": refusal.message(), "category": category, "correlationId": new_id("cor") });
-        let reason = match refusal.kind() {
-            _ if refusal.rules().any(|rule| rule == "batch-size") => "batch-size",
-            _ if refusal.rules().any(|rule| rule == "global") => "global-rate",
-            RefusalKind::RateLimited | RefusalKind::NeverFits => "endpoint-rate",
-            _ => return refusal.to_json(&envelope),
+        let category = if refusal.status() == 429 {
+            "RATE_LIMITS".into()
+        } else {
+            refusal.code().to_uppercase()
         };
-        let mut response = refusal.to_json(&envelope);
-        response.headers_mut().insert("workfuse-ratelimit-reason", HeaderValue::from_static(reason));
+        let mut response = refusal.to_json(&json!({
+            "status": "error",
+            "message": refusal.message(),
+            "category": category,
+            "correlationId": new_id("cor"),
+        }));
+
+        if let Some(reason) = limit_reason(refusal) {
+            let reason = HeaderValue::from_static(reason);
+            response
+                .headers_mut()
+                .insert("workfuse-ratelimit-reason", reason);
+        }
         response
     })
+}
+
+/// Which kind of limit refused the request, if one did.
+fn limit_reason(refusal: &Refusal) -> Option<&'static str> {
+    if refusal.rules().any(|rule| rule == "batch-size") {
+        return Some("batch-size");
+    }
+    if refusal.rules().any(|rule| rule == "global") {
+        return Some("global-rate");
+    }
+    match refusal.kind() {
+        RefusalKind::RateLimited | RefusalKind::NeverFits => Some("endpoint-rate"),
+        _ => None,
+    }
 }
 
 type App = State<Arc<Queue>>;
@@ -77,20 +99,23 @@ async fn count_contacts(queue: App, who: Who) -> Answer {
 
 async fn create_contact(queue: App, who: Who, body: Bytes) -> Answer {
     let Contact { email } = parse(&body)?;
-    match queue
+    let status = queue
         .data
         .with(move |db| data::upsert_contact(db, &owner(&who), &email))
-        .await?
-    {
-        "rejected" => Err(Refusal::new(400, "invalid_request", "email needs an @"))?,
-        status => Ok((StatusCode::CREATED, Json(json!({ "status": status })))),
+        .await?;
+    if status == "rejected" {
+        return Err(Refusal::new(400, "invalid_request", "email needs an @").into());
     }
+    Ok((StatusCode::CREATED, Json(json!({ "status": status }))))
 }
 
 async fn accept_batch(queue: App, who: Who, body: Bytes) -> Answer {
-    let (Batch { items }, id, now) = (parse(&body)?, new_id("bat"), jiff::Timestamp::now());
+    let Batch { items } = parse(&body)?;
+    let id = new_id("bat");
+    let now = jiff::Timestamp::now();
     let answer =
         json!({ "batchId": id, "accepted": items.len(), "receivedAt": format!("{now:.3}") });
+
     queue
         .data
         .with(move |db| data::add_batch(db, &id, &owner(&who), &items.into()))

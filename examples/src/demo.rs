@@ -63,13 +63,11 @@ pub async fn actix_delay(
     request: ServiceRequest,
     next: actix_web::middleware::Next<impl MessageBody>,
 ) -> actix_web::Result<ServiceResponse<impl MessageBody>> {
-    let delay = millis(
-        request
-            .headers()
-            .get(DELAY)
-            .filter(|_| request.method() == "POST")
-            .map(|value| value.as_bytes()),
-    );
+    let delay = if request.method() == "POST" {
+        millis(request.headers().get(DELAY).map(|value| value.as_bytes()))
+    } else {
+        Duration::ZERO
+    };
     let response = next.call(request).await;
     pause(delay).await;
     response

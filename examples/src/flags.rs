@@ -48,33 +48,35 @@ pub enum OpenStore {
 impl OpenStore {
     /// Opens any URL that `--store` takes. A server may be down for now.
     pub async fn open(url: &str, namespace: &str) -> Result<Self> {
-        Ok(match url.split_once(':').unwrap_or((url, "")) {
-            ("memory", "") => Self::Memory(MemoryStore::new()),
-            ("sqlite", path) => Self::Sqlite(
-                SqliteStore::builder(path)
+        match url.split_once(':').unwrap_or((url, "")) {
+            ("memory", "") => Ok(Self::Memory(MemoryStore::new())),
+            ("sqlite", path) => {
+                let store = SqliteStore::builder(path)
                     .namespace(namespace)
                     .open()
-                    .await?,
-                path.into(),
-            ),
-            ("postgres" | "postgresql", _) => Self::Postgres(
-                PostgresStore::builder(url)
+                    .await?;
+                Ok(Self::Sqlite(store, path.into()))
+            }
+            ("postgres" | "postgresql", _) => {
+                let store = PostgresStore::builder(url)
                     .namespace(namespace)
                     .start_when_down(true)
                     .connect()
-                    .await?,
-            ),
-            (scheme, _) if scheme.starts_with("redis") => Self::Redis(
-                RedisStore::builder(url)
+                    .await?;
+                Ok(Self::Postgres(store))
+            }
+            (scheme, _) if scheme.starts_with("redis") => {
+                let store = RedisStore::builder(url)
                     .namespace(namespace)
                     .start_when_down(true)
                     .connect()
-                    .await?,
-            ),
+                    .await?;
+                Ok(Self::Redis(store))
+            }
             _ => bail!(
                 "--store takes memory, sqlite:PATH, redis://…, redis+cluster://…, redis+sentinel://… or postgres://…"
             ),
-        })
+        }
     }
 
     /// The store, whichever it is.

@@ -82,6 +82,7 @@ pub fn routes(flags: &Flags, store: OpenStore, isolation: Isolation) -> anyhow::
             bail!("ledger commits with its store, so it needs --store sqlite:PATH or postgres://…")
         }
     };
+
     let ledger = Arc::new(Ledger {
         namespace: flags.namespace.clone(),
         books,
@@ -112,11 +113,13 @@ async fn transfer(
             .map(Into::into),
         commit_alone: headers.contains_key("x-demo-commit-alone"),
     };
+
     demo::pause(demo::duration(&headers, demo::DELAY)).await;
-    Ok(match &ledger.books {
+    let response = match &ledger.books {
         Books::Sqlite(books) => books.transfer(transfer, claim, trouble).await?,
         Books::Postgres(books) => books.transfer(transfer, claim, trouble).await?,
-    })
+    };
+    Ok(response)
 }
 
 #[derive(Deserialize)]

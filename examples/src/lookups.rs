@@ -23,7 +23,12 @@ pub const POLICY: &str = include_str!("../policies/lookups.toml");
 pub fn gate<F>(builder: GateBuilder<F>) -> GateBuilder<F> {
     builder
         .unverified("environment", |request| {
-            if request.bearer_token().is_some_and(|it| it.starts_with("test.")) { "test" } else { "live" }
+            let token = request.bearer_token().unwrap_or_default();
+            if token.starts_with("test.") {
+                "test"
+            } else {
+                "live"
+            }
         })
         .identify(identify)
         .render(|refusal, _| {
@@ -31,9 +36,11 @@ pub fn gate<F>(builder: GateBuilder<F>) -> GateBuilder<F> {
                 RefusalKind::KeyInvalid => "IDEMPOTENCY_KEY_INVALIDA".into(),
                 _ => refusal.code().to_uppercase(),
             };
-            refusal.to_json(
-                &json!({ "erro": refusal.message(), "codigo": code, "retryable": refusal.retry_after().is_some() }),
-            )
+            refusal.to_json(&json!({
+                "erro": refusal.message(),
+                "codigo": code,
+                "retryable": refusal.retry_after().is_some(),
+            }))
         })
 }
 
@@ -53,6 +60,19 @@ struct Order {
     placa: String,
 }
 
+impl Order {
+    fn describe(&self, id: &str, charged: u64, left: u64) -> Value {
+        json!({
+            "id": id,
+            "servico": self.servico,
+            "status": "processando",
+            "valor_cobrado": charged,
+            "saldo_restante": left,
+            "resultado_url": url_of(id),
+        })
+    }
+}
+
 impl Lookups {
     /// `jobs` keeps a vehicle to one running look-up.
     pub fn new(jobs: Idempotency) -> Arc<Self> {
@@ -69,42 +89,36 @@ impl Lookups {
         caller: &Caller,
         body: &[u8],
     ) -> Result<(Value, Option<String>), Refusal> {
-        let (order, owner, id) = (parse::<Order>(body)?, owner(caller), new_id("con"));
-        let describe = |id: &str, charged: u64, left: u64| {
-            let url = format!("/v1/consultas/{id}");
-            json!({ "id": id, "servico": order.servico, "status": "processando", "valor_cobrado": charged, "saldo_restante": left, "resultado_url": url })
-        };
-        // A caller who cannot pay may join a look-up, but must not give others one to join.
+        let order: Order = parse(body)?;
+        let owner = owner(caller);
+        let id = new_id("con");
+
+        // A caller who cannot pay may join a look-up, but must not give others one to join. So its job has no id,
+        // and whoever meets such a job waits until it has gone.
         let affordable = self.wallets.balance(caller).saldo >= price(caller);
+        let job_id = if affordable { id.as_str() } else { "" };
+        let vehicle = [owner.as_str(), &order.servico, &order.placa];
         let job = loop {
-            match self
-                .jobs
-                .start_job(
-                    &[&*owner, &order.servico, &order.placa],
-                    if affordable { &id } else { "" },
-                )
-                .await?
-            {
+            match self.jobs.start_job(&vehicle, job_id).await? {
                 Started::New(job) => break job,
                 Started::Running(id) if id.is_empty() => {
                     tokio::time::sleep(Duration::from_millis(10)).await;
                 }
                 Started::Running(id) => {
-                    let mut joined = describe(&id, 0, self.wallets.balance(caller).saldo);
-                    (joined["reaproveitada"], joined["mensagem"]) =
-                        (true.into(), "this look-up is already running".into());
+                    let mut joined = order.describe(&id, 0, self.wallets.balance(caller).saldo);
+                    joined["reaproveitada"] = true.into();
+                    joined["mensagem"] = "this look-up is already running".into();
                     return Ok((joined, None));
                 }
             }
         };
 
-        let left = self
-            .wallets
-            .debit(caller, if affordable { price(caller) } else { u64::MAX })?;
-        let answer = (
-            describe(&id, price(caller), left),
-            Some(format!("/v1/consultas/{id}")),
-        );
+        // A job without an id must be refused, even if the balance has grown since.
+        let amount = if affordable { price(caller) } else { u64::MAX };
+        let left = self.wallets.debit(caller, amount)?;
+        let created = order.describe(&id, price(caller), left);
+        let url = url_of(&id);
+
         self.statuses
             .lock()
             .insert((owner.clone(), id.clone()), "processando");
@@ -112,16 +126,15 @@ impl Lookups {
             tokio::time::sleep(Duration::from_secs(2)).await;
             // If the store is down, the job ends with its lease.
             let _ = job.finish().await;
-            self.statuses.lock().insert(
-                (owner, id),
-                if order.placa == "ERR0000" {
-                    "erro"
-                } else {
-                    "concluida"
-                },
-            );
+
+            let status = if order.placa == "ERR0000" {
+                "erro"
+            } else {
+                "concluida"
+            };
+            self.statuses.lock().insert((owner, id), status);
         });
-        Ok(answer)
+        Ok((created, Some(url)))
     }
 
     fn status(&self, caller: &Caller, id: &str) -> Result<Value, Refusal> {
@@ -137,6 +150,10 @@ impl Lookups {
         let left = self.wallets.debit(caller, price(caller))?;
         Ok(json!({ "id": new_id("fipe"), "valor_cobrado": price(caller), "saldo_restante": left }))
     }
+}
+
+fn url_of(id: &str) -> String {
+    format!("/v1/consultas/{id}")
 }
 
 fn price(caller: &Caller) -> u64 {

@@ -35,6 +35,7 @@ impl<F: 'static> Service<F> {
         tracing_subscriber::fmt()
             .with_writer(std::io::stderr)
             .init();
+
         let policy = adjust(flags.load_policy(built_in_policy)?);
         let store = OpenStore::open(&flags.store, &flags.namespace).await?;
         let gate = builder(store.any())
@@ -42,19 +43,22 @@ impl<F: 'static> Service<F> {
             .observer(TracingObserver::new())
             .build()?;
 
-        let (listen, reloading, mut hangups) =
-            (flags.listen, gate.clone(), signal(SignalKind::hangup())?);
+        let listen = flags.listen;
+        let reloading = gate.clone();
+        let reload = move || -> Result<()> {
+            let policy = adjust(flags.load_policy(built_in_policy)?);
+            Ok(reloading.set_policy(&policy)?)
+        };
+        let mut hangups = signal(SignalKind::hangup())?;
         tokio::spawn(async move {
             while hangups.recv().await.is_some() {
-                match flags
-                    .load_policy(built_in_policy)
-                    .and_then(|policy| Ok(reloading.set_policy(&adjust(policy))?))
-                {
+                match reload() {
                     Ok(()) => tracing::info!("the policy was read again"),
                     Err(error) => tracing::error!("the old policy stays in force: {error:#}"),
                 }
             }
         });
+
         Ok(Self {
             gate,
             store,
@@ -68,14 +72,15 @@ impl<F: 'static> Service<F> {
 
     fn bind(&self) -> Result<TcpListener> {
         let socket = if self.listen.is_ipv4() {
-            tokio::net::TcpSocket::new_v4()
+            tokio::net::TcpSocket::new_v4()?
         } else {
-            tokio::net::TcpSocket::new_v6()
-        }?;
+            tokio::net::TcpSocket::new_v6()?
+        };
         socket.set_reuseaddr(true)?;
         socket
             .bind(self.listen)
             .with_context(|| format!("cannot listen on {}", self.listen))?;
+
         let listener = socket.listen(4096)?.into_std()?;
         println!("listening on http://{}", listener.local_addr()?);
         Ok(listener)
@@ -83,7 +88,10 @@ impl<F: 'static> Service<F> {
 }
 
 async fn stopped([mut terminate, mut interrupt]: [Signal; 2]) {
-    tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
 }
 
 impl Service<catraca_axum::Axum> {
@@ -110,18 +118,20 @@ impl Service<catraca_actix::Actix> {
         use actix_web::middleware::from_fn;
         let gate = self.gate.clone();
         let app = move || {
-            let app = App::new()
+            App::new()
                 .app_data(web::PayloadConfig::new(2 << 20))
-                .configure(routes.clone());
-            app.wrap(from_fn(crate::demo::actix_delay))
+                .configure(routes.clone())
+                .wrap(from_fn(crate::demo::actix_delay))
                 .wrap(gate.layer())
                 .wrap(from_fn(crate::request_id::assign))
         };
+
         let server = HttpServer::new(app)
             .disable_signals()
             .shutdown_timeout(PATIENCE.as_secs())
             .listen(self.bind()?)?
             .run();
+
         let handle = server.handle();
         tokio::spawn(async move {
             stopped(self.stop_signals).await;

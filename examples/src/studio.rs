@@ -21,11 +21,12 @@ pub use steps::Steps;
 
 use crate::credential::{identify, is_test, owner};
 use crate::demo::{axum_delay, new_id, not_found, parse};
-use crate::wallet::{PRICE, Wallets};
+use crate::wallet::{Balance, PRICE, Wallets};
 
 /// The built-in policy.
 pub const POLICY: &str = include_str!("../policies/studio.toml");
 const MAX_PHOTO_BYTES: usize = 15 << 20;
+const MAX_PHOTOS: u32 = 20;
 
 /// Adds authentication, the contract's codes, and the observer behind `/etapas`.
 pub fn gate(builder: GateBuilder<Axum>, steps: Steps) -> GateBuilder<Axum> {
@@ -63,35 +64,13 @@ type Created = Result<(StatusCode, Json<Value>), Rejection>;
 
 /// The routes.
 pub fn routes(steps: Steps) -> Router {
-    let set_balance = async |app: App, who: Who, body: Bytes| {
-        app.wallets
-            .set(&who, &body)
-            .map(Json)
-            .map_err(Rejection::from)
-    };
     Router::new()
-        .route(
-            "/galerias",
-            post(async |app: App, who: Who, body: Bytes| created(&buy(&app, &who, &body, "gal")?)),
-        )
-        .route(
-            "/conferencias",
-            post(async |app: App, who: Who, body: Bytes| created(&buy(&app, &who, &body, "conf")?)),
-        )
+        .route("/galerias", post(create_gallery))
+        .route("/conferencias", post(create_review))
         .route("/fichas", post(create_ficha))
         .route("/fichas/{id}/fotos", post(add_photo))
-        .route(
-            "/contas",
-            post(async |body: Bytes| {
-                parse::<IgnoredAny>(&body)
-                    .map_err(Into::into)
-                    .and(created(&new_id("conta")))
-            }),
-        )
-        .route(
-            "/saldo",
-            get(async |app: App, who: Who| Json(app.wallets.balance(&who))).put(set_balance),
-        )
+        .route("/contas", post(create_account))
+        .route("/saldo", get(balance).put(set_balance))
         .route("/etapas", get(async move |who: Who| Json(steps.of(&who))))
         .fallback(async || Rejection::from(not_found()))
         // The policy's size rules are the limit.
@@ -111,6 +90,29 @@ fn buy(app: &Studio, caller: &Caller, body: &[u8], kind: &str) -> Result<String,
     Ok(new_id(kind))
 }
 
+async fn create_gallery(app: App, who: Who, body: Bytes) -> Created {
+    let id = buy(&app, &who, &body, "gal")?;
+    created(&id)
+}
+
+async fn create_review(app: App, who: Who, body: Bytes) -> Created {
+    let id = buy(&app, &who, &body, "conf")?;
+    created(&id)
+}
+
+async fn create_account(body: Bytes) -> Created {
+    parse::<IgnoredAny>(&body)?;
+    created(&new_id("conta"))
+}
+
+async fn balance(app: App, who: Who) -> Json<Balance> {
+    Json(app.wallets.balance(&who))
+}
+
+async fn set_balance(app: App, who: Who, body: Bytes) -> Result<Json<Balance>, Rejection> {
+    Ok(Json(app.wallets.set(&who, &body)?))
+}
+
 async fn create_ficha(app: App, who: Who, body: Bytes) -> Created {
     let id = buy(&app, &who, &body, "ficha")?;
     app.photos.lock().insert((owner(&who), id.clone()), 0);
@@ -125,44 +127,36 @@ async fn add_photo(app: App, who: Who, Path(ficha): Path<String>, mut form: Mult
             "send one file as multipart/form-data",
         )
     };
-    let file = form
-        .next_field()
-        .await
-        .ok()
-        .flatten()
-        .ok_or_else(unreadable)?;
-    if file.bytes().await.map_err(|_| unreadable())?.len() > MAX_PHOTO_BYTES {
-        Err(Refusal::new(
-            413,
-            "body_too_large",
-            "a photo is at most 15 MB",
-        ))?;
+    let Ok(Some(file)) = form.next_field().await else {
+        return Err(unreadable().into());
+    };
+    let photo = file.bytes().await.map_err(|_| unreadable())?;
+    if photo.len() > MAX_PHOTO_BYTES {
+        let message = "a photo is at most 15 MB";
+        return Err(Refusal::new(413, "body_too_large", message).into());
     }
-    match app
-        .photos
-        .lock()
+
+    let mut photos = app.photos.lock();
+    let count = photos
         .get_mut(&(owner(&who), ficha))
-        .ok_or_else(not_found)?
-    {
-        20.. => Err(Refusal::new(
-            422,
-            "too_many_photos",
-            "a ficha has at most 20 photos",
-        ))?,
-        count => *count += 1,
+        .ok_or_else(not_found)?;
+    if *count >= MAX_PHOTOS {
+        let message = format!("a ficha has at most {MAX_PHOTOS} photos");
+        return Err(Refusal::new(422, "too_many_photos", message).into());
     }
+    *count += 1;
     created(&new_id("foto"))
 }
 
 /// Lets an integrator rehearse a 429 in the sandbox.
 async fn force_429(who: Option<Who>, request: Request, next: Next) -> Result<Response, Rejection> {
-    if who.is_some_and(|who| is_test(&who))
-        && request
-            .headers()
-            .get("x-sellume-teste")
-            .is_some_and(|it| it == "forcar-429")
-    {
-        Err(Refusal::rate_limited(Duration::from_secs(5)))?;
+    let in_sandbox = who.is_some_and(|who| is_test(&who));
+    let asked = request
+        .headers()
+        .get("x-sellume-teste")
+        .is_some_and(|value| value == "forcar-429");
+    if in_sandbox && asked {
+        return Err(Refusal::rate_limited(Duration::from_secs(5)).into());
     }
     Ok(next.run(request).await)
 }

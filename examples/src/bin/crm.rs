@@ -34,11 +34,10 @@ async fn main() -> anyhow::Result<()> {
     let adjust = move |policy: Policy| if preview { policy.shadow(true) } else { policy };
     let service =
         Service::new(flags, POLICY, |store| gate(Catraca::builder(store)), adjust).await?;
+
     let scratch = tempfile::tempdir()?;
-    let queue = Queue::start(
-        &data.unwrap_or(scratch.path().join("crm.db")),
-        if redeliver { 2 } else { 1 },
-    )
-    .await?;
+    let file = data.unwrap_or(scratch.path().join("crm.db"));
+    let deliveries = if redeliver { 2 } else { 1 };
+    let queue = Queue::start(&file, deliveries).await?;
     service.serve(routes(queue)).await
 }

@@ -45,29 +45,23 @@ impl Studio {
         path: &str,
         key: Option<&str>,
     ) -> Result<(Value, Option<Delivery>)> {
-        let url = format!(
-            "{}{path}",
-            self.arguments.base.as_str().trim_end_matches('/')
-        );
-        let request = self
+        let base = self.arguments.base.as_str().trim_end_matches('/');
+        let mut request = self
             .client
-            .request(method.clone(), url)
+            .request(method.clone(), format!("{base}{path}"))
             .bearer_auth(&self.arguments.token);
-        let request = if method == Method::POST {
-            request
+        if method == Method::POST {
+            request = request
                 .header("content-type", "application/json")
-                .body("{}")
-        } else {
-            request
-        };
-        let response = key
-            .into_iter()
-            .fold(request, |request, key| {
-                request.header("idempotency-key", key)
-            })
-            .send()
-            .await?;
-        let (status, delivery) = (response.status(), response.extensions().get().cloned());
+                .body("{}");
+        }
+        if let Some(key) = key {
+            request = request.header("idempotency-key", key);
+        }
+
+        let response = request.send().await?;
+        let status = response.status();
+        let delivery = response.extensions().get().cloned();
         ensure!(
             status.is_success(),
             "{method} {path}: {status} {}",
@@ -77,30 +71,34 @@ impl Studio {
     }
 
     async fn create_galleries(&self, count: u64) -> Result<()> {
-        let (bar, mut failures) = (indicatif::ProgressBar::new(count), Vec::new());
+        let bar = indicatif::ProgressBar::new(count);
+        let mut failures = Vec::new();
         let mut calls = stream::iter(0..count)
             .map(|_| self.call(Method::POST, "/galerias", None))
             .buffer_unordered(20);
         while let Some(result) = calls.next().await {
-            failures.extend(result.err());
+            if let Err(error) = result {
+                failures.push(error);
+            }
             bar.inc(1);
         }
         bar.finish_and_clear();
+
         println!(
             "{} of {count} calls succeeded",
             count - failures.len() as u64
         );
-        failures.into_iter().next().map_or(Ok(()), Err)
+        match failures.into_iter().next() {
+            Some(first) => Err(first),
+            None => Ok(()),
+        }
     }
 
     async fn certify(&self) -> Result<()> {
         let (_, first) = self.call(Method::POST, "/galerias", None).await?;
-        self.call(
-            Method::POST,
-            "/galerias",
-            first.as_ref().and_then(Delivery::key),
-        )
-        .await?;
+        let key = first.as_ref().and_then(Delivery::key);
+        self.call(Method::POST, "/galerias", key).await?;
+
         let (steps, _) = self.call(Method::GET, "/etapas", None).await?;
         println!("{steps}");
         ensure!(
@@ -139,22 +137,20 @@ async fn main() -> Result<()> {
         !arguments.certify || arguments.token.starts_with("test."),
         "--certify needs a test key"
     );
+
     let courier = match arguments.pace.clone() {
         Some(quota) => Courier::new().pace(Limiter::new(MemoryStore::new()), quota)?,
         None => Courier::new(),
     };
-    let client = ClientBuilder::new(
-        reqwest::Client::builder()
-            .timeout(Duration::from_secs(30))
-            .build()?,
-    );
-    let studio = Studio {
-        client: client
-            .with(courier)
-            .with(Rehearsal(arguments.certify.into()))
-            .build(),
-        arguments,
-    };
+    let plain = reqwest::Client::builder()
+        .timeout(Duration::from_secs(30))
+        .build()?;
+    let client = ClientBuilder::new(plain)
+        .with(courier)
+        .with(Rehearsal(arguments.certify.into()))
+        .build();
+    let studio = Studio { client, arguments };
+
     if studio.arguments.certify {
         studio.certify().await?;
     }

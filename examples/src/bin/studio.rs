@@ -14,7 +14,8 @@ struct Arguments {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let (flags, steps) = (Arguments::parse().flags, Steps::new(SystemClock));
+    let flags = Arguments::parse().flags;
+    let steps = Steps::new(SystemClock);
     let service = Service::new(
         flags,
         POLICY,

@@ -30,15 +30,12 @@ impl Api {
             .policy(POLICY.parse()?)
             .build()?;
         let app = axum_routes(Lookups::new(gate.idempotency().clone())).layer(gate.layer());
+
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
         let address = listener.local_addr()?;
-        tokio::spawn(
-            axum::serve(
-                listener,
-                app.into_make_service_with_connect_info::<SocketAddr>(),
-            )
-            .into_future(),
-        );
+        let service = app.into_make_service_with_connect_info::<SocketAddr>();
+        tokio::spawn(axum::serve(listener, service).into_future());
+
         Ok(Self {
             client: Client::builder().no_proxy().build()?,
             address,
@@ -46,10 +43,8 @@ impl Api {
     }
 
     fn order(&self, key: &str, plate: &str) -> RequestBuilder {
-        let request = self
-            .client
-            .post(format!("http://{}/v1/consultas", self.address));
-        request
+        self.client
+            .post(format!("http://{}/v1/consultas", self.address))
             .header("idempotency-key", key)
             .json(&json!({ "servico": "consulta", "placa": plate }))
     }
@@ -77,12 +72,11 @@ impl Answer {
                 .headers
                 .get(*name)
                 .and_then(|value| value.to_str().ok());
-            println!(
-                "      {name}: {}",
-                header
-                    .or(self.body[name].as_str())
-                    .map_or_else(|| self.body[name].to_string(), Into::into)
-            );
+            let field = &self.body[name];
+            match header.or(field.as_str()) {
+                Some(text) => println!("      {name}: {text}"),
+                None => println!("      {name}: {field}"),
+            }
         }
         ensure!(self.status == expected, "expected {expected}");
         Ok(())

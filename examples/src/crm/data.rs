@@ -57,8 +57,8 @@ pub fn add_batch(db: &Connection, id: &str, owner: &str, items: &Value) -> Resul
     db.execute(
         "INSERT INTO batches (id, owner, items) VALUES (?1, ?2, ?3)",
         (id, owner, items.to_string()),
-    )
-    .map(drop)
+    )?;
+    Ok(())
 }
 
 /// The id, owner and items of the oldest unfinished batch, which is now being processed.
@@ -85,8 +85,8 @@ pub fn add_result(
     db.execute(
         "REPLACE INTO results VALUES (?1, ?2, ?3, ?4)",
         (batch, email, status, attempts),
-    )
-    .map(drop)
+    )?;
+    Ok(())
 }
 
 pub fn finish_batch(db: &Connection, id: &str) -> Result<()> {
@@ -94,43 +94,48 @@ pub fn finish_batch(db: &Connection, id: &str) -> Result<()> {
     db.execute(
         "DELETE FROM batches WHERE status = 'done' AND received_at <= unixepoch() - ?1",
         [KEPT_SECONDS],
-    )
-    .map(drop)
+    )?;
+    Ok(())
 }
 
 pub fn describe_batch(db: &Connection, id: &str, owner: &str) -> Result<Option<Value>> {
     let find = "SELECT status, items FROM batches WHERE id = ?1 AND owner = ?2 AND received_at > unixepoch() - ?3";
-    let Some((status, items)) = db
+    let batch = db
         .query_row(find, (id, owner, KEPT_SECONDS), |row| {
             <(String, String)>::try_from(row)
         })
-        .optional()?
-    else {
+        .optional()?;
+    let Some((status, items)) = batch else {
         return Ok(None);
     };
-    let (items, mut results) = (items_of(&items), Vec::new());
+    let items = items_of(&items);
+
+    let mut results = Vec::new();
     let mut find =
         db.prepare("SELECT status, attempts FROM results WHERE batch = ?1 AND email = ?2")?;
     for (email, _) in &items {
         let found = find
             .query_row([id, email], |row| <(String, u32)>::try_from(row))
             .optional()?;
-        results.extend(found.map(
-            |(status, attempts)| json!({ "email": email, "status": status, "attempts": attempts }),
-        ));
+        if let Some((status, attempts)) = found {
+            results.push(json!({ "email": email, "status": status, "attempts": attempts }));
+        }
     }
-    Ok(Some(
-        json!({ "status": status, "total": items.len(), "processed": results.len(), "results": results }),
-    ))
+
+    Ok(Some(json!({
+        "status": status,
+        "total": items.len(),
+        "processed": results.len(),
+        "results": results,
+    })))
 }
 
 /// Each item's email, and how many of its attempts are to fail.
 pub fn items_of(json: &str) -> Vec<(String, u64)> {
     let item = |item: Value| {
-        (
-            item["email"].as_str().unwrap_or_default().into(),
-            item["demoFailures"].as_u64().unwrap_or(0),
-        )
+        let email = item["email"].as_str().unwrap_or_default();
+        let failures = item["demoFailures"].as_u64().unwrap_or(0);
+        (email.to_owned(), failures)
     };
     serde_json::from_str::<Vec<Value>>(json)
         .unwrap_or_default()

@@ -28,12 +28,14 @@ impl Queue {
             .await?;
         let keys = Idempotency::builder(store.clone())
             .lease(Duration::from_secs(2))
-            .retention(Duration::from_secs(30 * 86_400));
+            .retention(Duration::from_secs(30 * 86_400))
+            .build()?;
         let queue = Arc::new(Self {
             data: Data::open(path)?,
             store,
-            keys: keys.build()?,
+            keys,
         });
+
         let worker = queue.clone();
         tokio::spawn(async move {
             loop {
@@ -50,39 +52,57 @@ impl Queue {
         let Some((batch, owner, items)) = self.data.with(|db| data::next_batch(db)).await? else {
             return Ok(false);
         };
-        for (email, failures) in std::iter::repeat_n(data::items_of(&items), deliveries).flatten() {
-            let (key, mut backoff) = (Key::new(&batch, &email), Duration::from_millis(100));
-            let work = |claim| {
-                self.clone().upsert(
-                    claim,
-                    [batch.clone(), owner.clone(), email.clone()],
-                    failures,
-                )
-            };
-            while let Err(error) = self.keys.run_once(&key, work).await {
-                tracing::info!(%error, ?backoff, "an item will be retried");
-                tokio::time::sleep(backoff).await;
-                backoff = (backoff * 2).min(Duration::from_secs(10));
+
+        let items = data::items_of(&items);
+        for _ in 0..deliveries {
+            for (email, failures) in &items {
+                self.deliver_item(&batch, &owner, email, *failures).await;
             }
         }
+
         self.data
             .with(move |db| data::finish_batch(db, &batch))
             .await?;
         Ok(true)
     }
 
+    /// Tries until the item has a result, from this delivery or an earlier one.
+    async fn deliver_item(self: &Arc<Self>, batch: &str, owner: &str, email: &str, failures: u64) {
+        let key = Key::new(batch, email);
+        let work = |claim| {
+            self.clone().upsert(
+                claim,
+                batch.to_owned(),
+                owner.to_owned(),
+                email.to_owned(),
+                failures,
+            )
+        };
+
+        let mut backoff = Duration::from_millis(100);
+        while let Err(error) = self.keys.run_once(&key, work).await {
+            tracing::info!(%error, ?backoff, "an item will be retried");
+            tokio::time::sleep(backoff).await;
+            backoff = (backoff * 2).min(Duration::from_secs(10));
+        }
+    }
+
     /// The contact, its result and the key's record commit together. A rejection is a result, and so is final.
     async fn upsert(
         self: Arc<Self>,
         claim: Claim,
-        [batch, owner, email]: [String; 3],
+        batch: String,
+        owner: String,
+        email: String,
         failures: u64,
     ) -> Result<String> {
-        let (store, attempt) = (self.store.clone(), claim.attempt());
+        let store = self.store.clone();
+        let attempt = claim.attempt();
         let fails = email.contains('@') && u64::from(attempt) <= failures;
         if fails && attempt <= MAX_FAILURES {
             bail!("the platform failed, as the item asked");
         }
+
         let commit = self.data.with(move |db| -> Result<String> {
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let status = if fails {
@@ -91,7 +111,9 @@ impl Queue {
                 data::upsert_contact(&transaction, &owner, &email)?
             };
             data::add_result(&transaction, &batch, &email, status, attempt)?;
-            Ok(store.commit(transaction, claim.completion(status.to_owned())?)?)
+
+            let completion = claim.completion(status.to_owned())?;
+            Ok(store.commit(transaction, completion)?)
         });
         Ok(commit.await?)
     }

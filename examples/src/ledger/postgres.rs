@@ -67,45 +67,32 @@ impl Books {
         claim: RequestClaim,
         trouble: Trouble,
     ) -> Result<Response, Refusal> {
-        let mut transaction = self
-            .pool()
-            .await?
-            .begin_with(self.begin)
-            .await
-            .map_err(database_down)?;
-        let insert = sqlx::query("INSERT INTO transfers VALUES ($1, $2, $3, $4)");
-        let insert = insert
+        let pool = self.pool().await?;
+        let mut transaction = pool.begin_with(self.begin).await.map_err(database_down)?;
+        sqlx::query("INSERT INTO transfers VALUES ($1, $2, $3, $4)")
             .bind(&transfer.id)
             .bind(&transfer.owner)
             .bind(&transfer.reference)
-            .bind(transfer.amount);
-        insert
+            .bind(transfer.amount)
             .execute(&mut *transaction)
             .await
             .map_err(database_down)?;
+
         pause(trouble.hold).await;
         trouble.crash_at("before-commit");
-        let response = match trouble.commit_alone {
-            false => {
-                self.store
-                    .commit(transaction, claim.completion(transfer.response())?)
-                    .await?
-            }
-            true => transaction
-                .commit()
-                .await
-                .map(|()| transfer.response())
-                .map_err(database_down)?,
+        let response = if trouble.commit_alone {
+            transaction.commit().await.map_err(database_down)?;
+            transfer.response()
+        } else {
+            let completion = claim.completion(transfer.response())?;
+            self.store.commit(transaction, completion).await?
         };
         trouble.crash_at("after-commit");
         Ok(response)
     }
 
     pub async fn count(&self, owner: String, reference: String) -> Result<i64, Refusal> {
-        let count = sqlx::query_scalar(
-            "SELECT count(*) FROM transfers WHERE owner = $1 AND reference = $2",
-        );
-        count
+        sqlx::query_scalar("SELECT count(*) FROM transfers WHERE owner = $1 AND reference = $2")
             .bind(owner)
             .bind(reference)
             .fetch_one(self.pool().await?)

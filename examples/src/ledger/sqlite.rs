@@ -49,14 +49,15 @@ impl Books {
             transaction
                 .execute("INSERT INTO transfers VALUES (?1, ?2, ?3, ?4)", row)
                 .map_err(database_down)?;
+
             std::thread::sleep(trouble.hold);
             trouble.crash_at("before-commit");
-            let response = match trouble.commit_alone {
-                false => store.commit(transaction, claim.completion(transfer.response())?)?,
-                true => transaction
-                    .commit()
-                    .map(|()| transfer.response())
-                    .map_err(database_down)?,
+            let response = if trouble.commit_alone {
+                transaction.commit().map_err(database_down)?;
+                transfer.response()
+            } else {
+                let completion = claim.completion(transfer.response())?;
+                store.commit(transaction, completion)?
             };
             trouble.crash_at("after-commit");
             Ok(response)

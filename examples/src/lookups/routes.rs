@@ -18,15 +18,14 @@ pub fn axum_routes(lookups: Arc<Lookups>) -> axum::Router {
     type Who = Extension<Caller>;
 
     let create = async |State(app): App, who: Who, body: Bytes| {
-        Ok::<_, Rejection>(match app.create(&who, &body).await? {
-            (created, Some(url)) => (
-                StatusCode::CREATED,
-                [(header::LOCATION, url)],
-                Json(created),
-            )
-                .into_response(),
+        let response = match app.create(&who, &body).await? {
+            (created, Some(url)) => {
+                let headers = [(header::LOCATION, url)];
+                (StatusCode::CREATED, headers, Json(created)).into_response()
+            }
             (joined, None) => Json(joined).into_response(),
-        })
+        };
+        Ok::<_, Rejection>(response)
     };
     let status = async |app: App, who: Who, Path(id): Path<String>| {
         app.status(&who, &id).map(Json).map_err(Rejection::from)
@@ -62,12 +61,13 @@ pub fn actix_routes(lookups: Arc<Lookups>, config: &mut actix_web::web::ServiceC
     type Who = ReqData<Caller>;
 
     let create = async |app: App, who: Who, body: Bytes| {
-        Ok::<_, Rejection>(match app.into_inner().create(&who, &body).await? {
+        let response = match app.into_inner().create(&who, &body).await? {
             (created, Some(url)) => HttpResponse::Created()
                 .insert_header(("location", url))
                 .json(created),
             (joined, None) => HttpResponse::Ok().json(joined),
-        })
+        };
+        Ok::<_, Rejection>(response)
     };
     let status = async |app: App, who: Who, id: Path<String>| {
         app.status(&who, &id).map(Json).map_err(Rejection::from)

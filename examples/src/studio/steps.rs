@@ -23,8 +23,16 @@ struct Seen {
     /// By owner, the latest priced call without a key, and the latest replay of one.
     unkeyed: HashMap<String, Timestamp>,
     replayed: HashMap<String, Timestamp>,
-    /// By API key, when the latest 429 said to come back, and whether the next call waited for that.
-    told: HashMap<String, (Timestamp, Option<bool>)>,
+    /// By API key, the latest 429.
+    retry_hints: HashMap<String, RetryHint>,
+}
+
+#[derive(Debug)]
+struct RetryHint {
+    /// When the 429 said to come back.
+    back_at: Timestamp,
+    /// Whether the next call waited for that, or `None` until there is one.
+    waited: Option<bool>,
 }
 
 impl Steps {
@@ -37,14 +45,21 @@ impl Steps {
     }
 
     pub(super) fn of(&self, caller: &Caller) -> Value {
-        let (seen, owner) = (self.seen.lock(), owner(caller));
+        let seen = self.seen.lock();
+        let owner = owner(caller);
         let lately = |times: &HashMap<_, _>| {
             times
                 .get(&owner)
                 .is_some_and(|time| self.clock.now().since(*time) < WEEK)
         };
-        let waited = caller.get("api_key").and_then(|key| seen.told.get(key)?.1);
-        json!({ "IDEMPOTENCIA": lately(&seen.replayed) && !lately(&seen.unkeyed), "LIMITE_429": waited == Some(true) })
+        let waited = caller
+            .get("api_key")
+            .and_then(|key| seen.retry_hints.get(key)?.waited);
+
+        json!({
+            "IDEMPOTENCIA": lately(&seen.replayed) && !lately(&seen.unkeyed),
+            "LIMITE_429": waited == Some(true),
+        })
     }
 }
 
@@ -61,24 +76,32 @@ impl Observer for Steps {
         else {
             return;
         };
-        let (mut seen, now, owner) = (
-            self.seen.lock(),
-            self.clock.now(),
-            format!("{environment}.{account}"),
-        );
+
+        let mut seen = self.seen.lock();
+        let now = self.clock.now();
+        let owner = format!("{environment}.{account}");
         let priced = method == "POST" && PRICED.contains(&path);
+
         match (event.kind(), event.retry_after()) {
             (EventKind::Identified, _) if path != "/etapas" => {
                 if priced && event.attribute("header.idempotency-key").is_none() {
                     seen.unkeyed.insert(owner, now);
                 }
-                if let Some((back_at, waited @ None)) = seen.told.get_mut(key) {
-                    *waited = Some(now >= *back_at);
+                if let Some(hint) = seen.retry_hints.get_mut(key)
+                    && hint.waited.is_none()
+                {
+                    hint.waited = Some(now >= hint.back_at);
                 }
             }
-            (EventKind::Replayed, _) if priced => _ = seen.replayed.insert(owner, now),
+            (EventKind::Replayed, _) if priced => {
+                seen.replayed.insert(owner, now);
+            }
             (EventKind::Refused, Some(wait)) if event.code() == Some("rate_limited") => {
-                _ = seen.told.insert(key.into(), (now + wait, None));
+                let hint = RetryHint {
+                    back_at: now + wait,
+                    waited: None,
+                };
+                seen.retry_hints.insert(key.into(), hint);
             }
             _ => {}
         }

@@ -92,33 +92,27 @@ pub async fn run(arguments: &Arguments, scenario: Scenario) -> Result<String> {
             let mut cluster = Cluster::start(1)?;
             let victims = Victims::on(&cluster.nodes[0], &cluster.url()).await?;
             let replica = cluster.replica_of(0)?;
-            under_load(
-                &cluster.url(),
-                Load {
-                    lossy: true,
-                    victims,
-                    ..healthy
-                },
-                || {
-                    let [primary, replica] = cluster.nodes.get_disjoint_mut([0, replica])?;
-                    fail_over(primary, replica, scenario == ClusterFrozen)
-                },
-            )
+            let load = Load {
+                lossy: true,
+                victims,
+                ..healthy
+            };
+            under_load(&cluster.url(), load, || {
+                let [primary, replica] = cluster.nodes.get_disjoint_mut([0, replica])?;
+                fail_over(primary, replica, scenario == ClusterFrozen)
+            })
             .await
         }
         SentinelFailover | SentinelFrozen => {
             let mut sentinel = Sentinel::start(Duration::from_secs(2))?;
-            under_load(
-                &sentinel.url(),
-                Load {
-                    lossy: true,
-                    ..outage
-                },
-                || {
-                    let [primary, replica] = &mut sentinel.servers;
-                    fail_over(primary, replica, scenario == SentinelFrozen)
-                },
-            )
+            let load = Load {
+                lossy: true,
+                ..outage
+            };
+            under_load(&sentinel.url(), load, || {
+                let [primary, replica] = &mut sentinel.servers;
+                fail_over(primary, replica, scenario == SentinelFrozen)
+            })
             .await
         }
         ClusterResharded => {
@@ -257,12 +251,10 @@ fn on_a_small_disk(folder: &Path, seed: u64) -> Result<String> {
         .arg(std::env::current_exe()?)
         .arg(folder)
         .output()?;
-    let report = String::from_utf8_lossy(&output.stdout)
-        .split_once(": ")
-        .unwrap_or_default()
-        .1
-        .trim()
-        .to_owned();
+
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let (_scenario, report) = stdout.split_once(": ").unwrap_or_default();
+    let report = report.trim().to_owned();
     ensure!(
         output.status.success(),
         "{report} {}",

@@ -50,30 +50,29 @@ async fn call(client: &reqwest::Client, service: &Service, until: Instant) -> Re
     while Instant::now() < until {
         let request = client.get(format!("{}/v1/saldo", service.url));
         let response = request.bearer_auth("live.standard.acme.k1").send().await?;
-        answers.push(
-            match (
-                response.status().as_u16(),
-                response.headers().get("ratelimit-remaining"),
-            ) {
-                (200, Some(remaining)) => Answer::Served(remaining.to_str()?.parse()?),
-                (200, None) => Answer::Unchecked,
-                _ => Answer::Failed,
-            },
-        );
+
+        let remaining = response.headers().get("ratelimit-remaining");
+        let answer = match (response.status().as_u16(), remaining) {
+            (200, Some(remaining)) => Answer::Served(remaining.to_str()?.parse()?),
+            (200, None) => Answer::Unchecked,
+            _ => Answer::Failed,
+        };
+        answers.push(answer);
     }
     Ok(answers)
 }
 
 /// Two requests that were told the same figure were counted as one.
 fn audit(answers: &[Answer]) -> Result<String> {
-    let mut told = BTreeMap::<u64, usize>::new();
+    let mut by_remaining = BTreeMap::<u64, usize>::new();
     for answer in answers {
         if let Answer::Served(remaining) = answer {
-            *told.entry(*remaining).or_default() += 1;
+            *by_remaining.entry(*remaining).or_default() += 1;
         }
     }
-    let served: usize = told.values().sum();
-    let uncounted = served - told.len();
+
+    let served: usize = by_remaining.values().sum();
+    let uncounted = served - by_remaining.len();
     let unchecked = answers
         .iter()
         .filter(|answer| **answer == Answer::Unchecked)

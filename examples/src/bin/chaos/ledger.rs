@@ -1,6 +1,7 @@
 //! Exactly once: `ledger` processes are killed and frozen, and Postgres restarted, under callers who retry.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -36,32 +37,27 @@ impl Callers {
     /// One try, at the process in `place`. Returns whether it was answered.
     async fn send(&self, place: usize, key: &str, crash: Option<&str>) -> Result<bool> {
         self.requests.fetch_add(1, SeqCst);
-        let request = self
+        let mut request = self
             .client
             .post(format!("{}/transfers", self.urls.lock()[place]))
-            .bearer_auth("live.standard.acme.k1");
-        let trouble = crash
-            .map(|point| ("x-demo-crash", point))
-            .into_iter()
-            .chain(self.commit_alone.then_some(("x-demo-commit-alone", "")));
-        let request = trouble.fold(request, |request, (name, value)| {
-            request.header(name, value)
-        });
-        let Ok(response) = request
+            .bearer_auth("live.standard.acme.k1")
             .header("idempotency-key", key)
-            .json(&json!({ "reference": key, "amount": 5 }))
-            .send()
-            .await
-        else {
+            .json(&json!({ "reference": key, "amount": 5 }));
+        if let Some(point) = crash {
+            request = request.header("x-demo-crash", point);
+        }
+        if self.commit_alone {
+            request = request.header("x-demo-commit-alone", "");
+        }
+
+        let Ok(response) = request.send().await else {
             return Ok(false);
         };
         match (response.status().as_u16(), response.json::<Value>().await) {
             (201, Ok(body)) => {
-                self.answers
-                    .lock()
-                    .entry(key.into())
-                    .or_default()
-                    .push(body["id"].as_str().context("an id")?.into());
+                let id = body["id"].as_str().context("an id")?;
+                let mut answers = self.answers.lock();
+                answers.entry(key.into()).or_default().push(id.into());
             }
             (409 | 503, _) | (_, Err(_)) => return Ok(false),
             (status, Ok(body)) => bail!("key {key} got {status} {body}"),
@@ -86,26 +82,34 @@ impl Callers {
 
     /// Asks for each key twice, as a caller does who lost the first answer.
     async fn call(self: Arc<Self>, keys: usize, mut random: fastrand::Rng) -> Result<()> {
-        while let Some(key) = Some(self.next_key.fetch_add(1, SeqCst)).filter(|key| *key < keys) {
+        loop {
+            let key = self.next_key.fetch_add(1, SeqCst);
+            if key >= keys {
+                return Ok(());
+            }
+
             while key >= self.released.load(SeqCst) {
                 sleep(Duration::from_millis(2)).await;
             }
             self.insist(&key.to_string(), &mut random).await?;
             self.insist(&key.to_string(), &mut random).await?;
         }
-        Ok(())
     }
 }
 
 pub async fn run(arguments: &Arguments, on_postgres: bool) -> Result<String> {
-    let (folder, mut postgres) = (
-        tempfile::tempdir()?,
-        on_postgres.then(Postgres::start).transpose()?,
-    );
+    let folder = tempfile::tempdir()?;
     let file = folder.path().join("ledger.db");
-    let store = postgres
-        .as_ref()
-        .map_or(format!("sqlite:{}", file.display()), Postgres::url);
+    let mut postgres = if on_postgres {
+        Some(Postgres::start()?)
+    } else {
+        None
+    };
+    let store = match &postgres {
+        Some(postgres) => postgres.url(),
+        None => format!("sqlite:{}", file.display()),
+    };
+
     let start = |place: usize| {
         let mut command = Command::new(std::env::current_exe()?.with_file_name("ledger"));
         command.args([
@@ -121,6 +125,7 @@ pub async fn run(arguments: &Arguments, on_postgres: bool) -> Result<String> {
     let mut services = (0..ISOLATION.len())
         .map(start)
         .collect::<Result<Vec<_>>>()?;
+
     let callers = Arc::new(Callers {
         client: reqwest::Client::builder()
             .no_proxy()
@@ -138,57 +143,40 @@ pub async fn run(arguments: &Arguments, on_postgres: bool) -> Result<String> {
         .map(|_| tokio::spawn(callers.clone().call(arguments.keys, random.fork())))
         .collect();
 
-    let (mut counts, mut kinds) = (std::collections::BTreeMap::<&str, usize>::new(), Vec::new());
+    let mut counts = BTreeMap::<&str, usize>::new();
+    let mut kinds = Vec::new();
     for fault in 1..=arguments.faults {
         // Each fault comes at a random point of its own share of the keys, while some of them are in flight.
-        let (share, end) = (
-            arguments.keys / arguments.faults,
-            arguments.keys * fault / arguments.faults,
-        );
+        let share = arguments.keys / arguments.faults;
+        let end = arguments.keys * fault / arguments.faults;
         callers.released.store(end, SeqCst);
         let due = end.saturating_sub(random.usize(..=share / 2));
         while callers.next_key.load(SeqCst) < due && !tasks.iter().all(|task| task.is_finished()) {
             sleep(Duration::from_millis(1)).await;
         }
+
         if kinds.is_empty() {
-            kinds.extend([
-                "kill",
-                "kill",
-                "kill",
-                "freeze",
-                "freeze",
-                "before-commit",
-                "after-commit",
-            ]);
-            kinds.extend(on_postgres.then_some("restart Postgres"));
-            random.shuffle(&mut kinds);
+            kinds = shuffled_faults(on_postgres, &mut random);
         }
-        let (kind, place) = (
-            kinds.pop().context("refilled above")?,
-            random.usize(..services.len()),
-        );
+        let kind = kinds.pop().context("refilled above")?;
+        let place = random.usize(..services.len());
         *counts.entry(kind).or_default() += 1;
         match kind {
             "freeze" => {
                 services[place].process.signal("STOP");
-                sleep(Duration::from_millis(
-                    random.u64(LEASE_MS / 2..LEASE_MS * 5),
-                ))
-                .await;
+                let frozen = Duration::from_millis(random.u64(LEASE_MS / 2..LEASE_MS * 5));
+                sleep(frozen).await;
                 services[place].process.signal("CONT");
             }
             "restart Postgres" => {
-                block_in_place(|| postgres.iter_mut().try_for_each(Postgres::restart))?;
+                if let Some(postgres) = &mut postgres {
+                    block_in_place(|| postgres.restart())?;
+                }
             }
             _ => {
                 let key = format!("crash-{fault}");
-                for _ in (0..200).take_while(|_| kind != "kill") {
-                    if callers.send(place, &key, Some(kind)).await?
-                        || services[place].process.child().try_wait()?.is_some()
-                    {
-                        break;
-                    }
-                    sleep(Duration::from_millis(20)).await;
+                if kind != "kill" {
+                    ask_to_crash(&callers, &mut services[place], place, &key, kind).await?;
                 }
                 services[place].process.child().kill()?;
                 services[place] = start(place)?;
@@ -197,23 +185,14 @@ pub async fn run(arguments: &Arguments, on_postgres: bool) -> Result<String> {
             }
         }
     }
+
     callers.released.store(usize::MAX, SeqCst);
     for task in tasks {
         task.await??;
     }
 
     drop(services);
-    let query = "SELECT reference || ' ' || id FROM transfers";
-    let rows: Vec<String> = match &postgres {
-        Some(postgres) => Postgres::sql_at(&postgres.url(), query)?
-            .lines()
-            .map(Into::into)
-            .collect(),
-        None => Connection::open(&file)?
-            .prepare(query)?
-            .query_map([], |row| row.get(0))?
-            .collect::<Result<_, _>>()?,
-    };
+    let rows = read_rows(postgres.as_ref(), &file)?;
     let report = audit(&rows, &callers.answers.lock())?;
     Ok(format!(
         "{report}, in {} requests, through {counts:?}",
@@ -221,20 +200,71 @@ pub async fn run(arguments: &Arguments, on_postgres: bool) -> Result<String> {
     ))
 }
 
+/// One round of faults, in which each kind comes at least once.
+fn shuffled_faults(on_postgres: bool, random: &mut fastrand::Rng) -> Vec<&'static str> {
+    let mut kinds = vec![
+        "kill",
+        "kill",
+        "kill",
+        "freeze",
+        "freeze",
+        "before-commit",
+        "after-commit",
+    ];
+    if on_postgres {
+        kinds.push("restart Postgres");
+    }
+    random.shuffle(&mut kinds);
+    kinds
+}
+
+/// Sends a transfer that makes `service` crash at `point`, until it has crashed or answered.
+async fn ask_to_crash(
+    callers: &Callers,
+    service: &mut Service,
+    place: usize,
+    key: &str,
+    point: &str,
+) -> Result<()> {
+    for _ in 0..200 {
+        let answered = callers.send(place, key, Some(point)).await?;
+        if answered || service.process.child().try_wait()?.is_some() {
+            break;
+        }
+        sleep(Duration::from_millis(20)).await;
+    }
+    Ok(())
+}
+
+/// Each transfer as its key, a space and its id.
+fn read_rows(postgres: Option<&Postgres>, file: &Path) -> Result<Vec<String>> {
+    let query = "SELECT reference || ' ' || id FROM transfers";
+    let rows = match postgres {
+        Some(postgres) => Postgres::sql_at(&postgres.url(), query)?
+            .lines()
+            .map(Into::into)
+            .collect(),
+        None => Connection::open(file)?
+            .prepare(query)?
+            .query_map([], |row| row.get(0))?
+            .collect::<Result<_, _>>()?,
+    };
+    Ok(rows)
+}
+
 fn audit(rows: &[String], answers: &HashMap<String, Vec<String>>) -> Result<String> {
     let mut ids = HashMap::<&str, Vec<&str>>::new();
-    rows.iter()
-        .filter_map(|row| row.split_once(' '))
-        .for_each(|(key, id)| ids.entry(key).or_default().push(id));
+    for (key, id) in rows.iter().filter_map(|row| row.split_once(' ')) {
+        ids.entry(key).or_default().push(id);
+    }
+
     let twice = ids.values().filter(|ids| ids.len() > 1).count();
+    let is_only_row = |key: &str, id: &str| ids.get(key).is_some_and(|ids| *ids == [id]);
     let wrong = answers
         .iter()
-        .filter(|(key, given)| {
-            !given
-                .iter()
-                .all(|id| ids.get(key.as_str()).is_some_and(|ids| *ids == [id]))
-        })
+        .filter(|(key, given)| !given.iter().all(|id| is_only_row(key, id)))
         .count();
+
     let report = format!(
         "{} keys answered, {} rows, {twice} charged twice, {wrong} with an answer that is not their one row",
         answers.len(),

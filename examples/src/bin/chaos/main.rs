@@ -76,6 +76,7 @@ async fn main() -> Result<()> {
     } else {
         &arguments.scenarios
     };
+
     let mut failed = 0;
     for &scenario in scenarios {
         let name = scenario
@@ -88,12 +89,15 @@ async fn main() -> Result<()> {
             }
             _ => faults::run(&arguments, scenario).await,
         };
-        failed += usize::from(audit.is_err());
         match audit {
             Ok(report) => println!("ok   {name}: {report}"),
-            Err(error) => println!("FAIL {name}: {error:#}"),
+            Err(error) => {
+                failed += 1;
+                println!("FAIL {name}: {error:#}");
+            }
         }
     }
+
     ensure!(
         failed == 0,
         "{failed} of {} scenarios failed",

@@ -38,19 +38,32 @@ struct Workload {
     stop: AtomicBool,
     names: AtomicUsize,
     failures: AtomicUsize,
-    /// For each name, the units admitted and the times that its key ran.
-    counts: Mutex<HashMap<usize, (u64, u64)>>,
+    /// What happened under each name.
+    counts: Mutex<HashMap<usize, Counts>>,
+}
+
+#[derive(Default)]
+struct Counts {
+    /// The units that its limit admitted.
+    admitted: u64,
+    /// The times that its key ran.
+    runs: u64,
 }
 
 impl Workload {
     /// Returns whether the store answered both calls.
     async fn visit(self: &Arc<Self>, side: usize, name: usize) -> Result<bool> {
-        let ((limiter, keys), text, this) = (&self.sides[side], name.to_string(), self.clone());
+        let (limiter, keys) = &self.sides[side];
+        let text = name.to_string();
+
         let checked = limiter.check(self.limit.of(&text)).await;
-        self.counts.lock().entry(name).or_default().0 +=
-            u64::from(checked.as_ref().is_ok_and(|decision| decision.is_allowed()));
+        if checked.as_ref().is_ok_and(|decision| decision.is_allowed()) {
+            self.counts.lock().entry(name).or_default().admitted += 1;
+        }
+
+        let this = self.clone();
         let work = |_| async move {
-            this.counts.lock().entry(name).or_default().1 += 1;
+            this.counts.lock().entry(name).or_default().runs += 1;
             Ok(name)
         };
         let ran = match keys.run_once(&Key::new("chaos", &text), work).await {
@@ -60,6 +73,7 @@ impl Workload {
             Ok(_) | Err(Error::InProgress | Error::OutcomeUnknown) => true,
             Err(_) => false,
         };
+
         self.failures
             .fetch_add(usize::from(checked.is_err()) + usize::from(!ran), SeqCst);
         Ok(checked.is_ok() && ran)
@@ -87,8 +101,9 @@ impl Workload {
         while !self.stop.load(SeqCst) {
             // A new name, or else one of the latest again.
             let latest = self.names.fetch_add((random.u8(..4) == 0).into(), SeqCst);
-            self.visit(random.usize(..2), latest.saturating_sub(random.usize(..8)))
-                .await?;
+            let side = random.usize(..2);
+            let name = latest.saturating_sub(random.usize(..8));
+            self.visit(side, name).await?;
             sleep(Duration::from_millis(10)).await;
         }
         Ok(())
@@ -106,12 +121,11 @@ pub async fn under_load(
     for _ in 0..2 {
         let store = OpenStore::open(url, "chaos").await?.any();
         stores.push(store.clone());
-        sides.push((
-            Limiter::new(store.clone()),
-            Idempotency::builder(store)
-                .on_unknown(OnUnknown::Hold)
-                .build()?,
-        ));
+        let limiter = Limiter::new(store.clone());
+        let keys = Idempotency::builder(store)
+            .on_unknown(OnUnknown::Hold)
+            .build()?;
+        sides.push((limiter, keys));
     }
     let limit =
         Limit::new("chaos", Quota::per_day(LIMIT))?.on_store_failure(OnStoreFailure::Closed);
@@ -123,13 +137,16 @@ pub async fn under_load(
         failures: AtomicUsize::new(0),
         counts: Mutex::default(),
     });
+
     let mut random = fastrand::Rng::with_seed(load.seed);
     let mut callers = Vec::new();
     for _ in 0..8 {
         callers.push(tokio::spawn(workload.clone().call(random.fork())));
     }
-    for caller in (0..HEAVY_CALLERS).filter(|_| load.heavy_tenant) {
-        callers.push(tokio::spawn(workload.clone().replay_heavily(caller % 2)));
+    if load.heavy_tenant {
+        for caller in 0..HEAVY_CALLERS {
+            callers.push(tokio::spawn(workload.clone().replay_heavily(caller % 2)));
+        }
     }
     let watch = Watch::start(stores.swap_remove(0))?;
 
@@ -137,19 +154,20 @@ pub async fn under_load(
     let broken = Instant::now();
     let faulted = tokio::task::block_in_place(fault);
     let mended = Instant::now();
+
     let mut streak = 0;
     let mut recovery = Duration::ZERO;
     while faulted.is_ok() && streak < 20 && recovery < Duration::from_secs(30) {
-        if workload
-            .visit(streak % 2, workload.names.fetch_add(1, SeqCst))
-            .await?
-        {
+        let name = workload.names.fetch_add(1, SeqCst);
+        if workload.visit(streak % 2, name).await? {
             streak += 1;
         } else {
             sleep(Duration::from_millis(10)).await;
-            (streak, recovery) = (0, mended.elapsed());
+            streak = 0;
+            recovery = mended.elapsed();
         }
     }
+
     let (unchecked, wrongly) = watch.finish(&load.victims, broken..mended + GRACE).await?;
     workload.stop.store(true, SeqCst);
     for caller in callers {
@@ -159,25 +177,27 @@ pub async fn under_load(
     ensure!(streak == 20, "the service did not recover");
 
     // Whatever the store forgot is admitted or executed again here.
-    let (names, failures) = (workload.names.load(SeqCst), workload.failures.load(SeqCst));
+    let names = workload.names.load(SeqCst);
+    let failures = workload.failures.load(SeqCst);
     for name in (0..names).flat_map(|name| [name; LIMIT as usize]) {
         ensure!(
             workload.visit(0, name).await?,
             "the store failed after its recovery"
         );
     }
+
     let counts = workload.counts.lock();
     let over: u64 = counts
         .values()
-        .map(|(admitted, _)| admitted.saturating_sub(LIMIT))
+        .map(|counts| counts.admitted.saturating_sub(LIMIT))
         .sum();
-    let twice = counts.values().filter(|(_, runs)| *runs > 1).count();
+    let twice = counts.values().filter(|counts| counts.runs > 1).count();
     let report = format!(
         "{names} names, {failures} failed calls, {over} units over a limit, {twice} keys run twice, \
          {unchecked} unchecked, {wrongly} of them while their own node was healthy, normal after {recovery:.1?}"
     );
     ensure!(
-        wrongly == 0 && (load.lossy || (over, twice) == (0, 0)),
+        wrongly == 0 && (load.lossy || (over == 0 && twice == 0)),
         "{report}"
     );
     Ok(report)
