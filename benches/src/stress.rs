@@ -18,19 +18,24 @@ use crate::compare::leak;
 pub async fn run() -> Result<()> {
     capped().await?;
     fingerprints();
+
     let mut servers = Servers::start()?;
     let stores = servers.stores().await?;
     for (name, store) in &stores[1..] {
         flood(name, store.clone()).await?;
     }
-    servers
+
+    for server in servers
         .redis
         .process
         .iter()
         .chain(&servers.postgres.process)
-        .for_each(|server| server.signal("STOP"));
+    {
+        server.signal("STOP");
+    }
     outage("silent Redis", stores[1].1.clone()).await?;
     outage("silent Postgres", stores[3].1.clone()).await?;
+
     servers.redis.process = None;
     servers.postgres.crash();
     outage("dead Redis", stores[1].1.clone()).await?;
@@ -39,15 +44,11 @@ pub async fn run() -> Result<()> {
 
 async fn capped() -> Result<()> {
     const CAP: usize = 500_000;
-    let (store, api) = (
-        MemoryStore::builder().max_counters(CAP).build(),
-        limit("api", Quota::per_hour(10).gcra()),
-    );
-    let (limiter, records, before) = (
-        Limiter::new(store.clone()),
-        Idempotency::new(store.clone()),
-        resident_bytes(),
-    );
+    let store = MemoryStore::builder().max_counters(CAP).build();
+    let api = limit("api", Quota::per_hour(10).gcra());
+    let limiter = Limiter::new(store.clone());
+    let records = Idempotency::new(store.clone());
+    let before = resident_bytes();
     let run = async |name: &str| {
         records
             .run_once(&Key::new("acme", name), |_| async { Ok::<_, Error>(()) })
@@ -62,7 +63,9 @@ async fn capped() -> Result<()> {
     for name in keys(1000) {
         run(&name).await?;
     }
-    let (mut sizes, mut most) = (Vec::new(), 0);
+
+    let mut sizes = Vec::new();
+    let mut most = 0;
     for number in 1..=10_000_000 {
         ensure!(
             limiter
@@ -75,6 +78,7 @@ async fn capped() -> Result<()> {
             most = most.max(store.counters());
         }
     }
+
     ensure!(most <= CAP && !limiter.check(api.of("drained")).await?.is_allowed());
     for name in keys(1000) {
         ensure!(run(&name).await?.replayed);
@@ -93,12 +97,8 @@ fn fingerprints() {
             std::hint::black_box(fingerprint(media_type, body));
             started.elapsed().as_secs_f64()
         };
-        let ratio = quantile(
-            &mut (0..51)
-                .map(|_| time(&large) / time(&small))
-                .collect::<Vec<_>>(),
-            0.5,
-        );
+        let mut ratios: Vec<_> = (0..51).map(|_| time(&large) / time(&small)).collect();
+        let ratio = quantile(&mut ratios, 0.5);
         println!(
             "Fingerprint of ten times the {name}, {} to {} bytes: {ratio:.1} times as long.",
             small.len(),
@@ -112,10 +112,8 @@ fn fingerprints() {
 /// offer ten times the checks of one limit that a store serves.
 async fn flood(name: &str, store: Arc<dyn Store>) -> Result<()> {
     const SUBJECTS: usize = 1000;
-    let (names, limiter) = (
-        leak(keys(SUBJECTS)),
-        leak(Limiter::builder(store).cache_denials(false).build()?),
-    );
+    let names = leak(keys(SUBJECTS));
+    let limiter = leak(Limiter::builder(store).cache_denials(false).build()?);
     let daily = |name: String| Limit::new(&name, Quota::per_day(20)).expect("the quota is valid");
     let [probe, api] = ["probe", "flooded"]
         .map(|name| leak(std::array::from_fn(|index| daily(format!("{name}{index}")))));
@@ -127,27 +125,27 @@ async fn flood(name: &str, store: Arc<dyn Store>) -> Result<()> {
         )
     };
     let capacity = throughput(256, Duration::from_secs(2), move |random| async move {
-        drop(check(probe, random).await);
+        let _ = check(probe, random).await;
     })
     .await;
 
-    let ([offered, admitted, overloaded, unchecked], started, mut sizes) =
-        (leak([0; 4].map(AtomicU64::new)), Instant::now(), Vec::new());
+    let [offered, admitted, overloaded, unchecked] = leak([0; 4].map(AtomicU64::new));
+    let started = Instant::now();
     let offer = move || async move {
         while started.elapsed() < Duration::from_secs(5) {
             let due = (started.elapsed().as_secs_f64() * capacity * 10.0) as u64;
             for _ in 0..due.saturating_sub(offered.load(Relaxed)).min(50) {
                 let number = offered.fetch_add(1, Relaxed);
                 let mut checking = Box::pin(async move {
-                    match check(api, number).await {
+                    let counter = match check(api, number).await {
                         Ok(decision) if decision.verdict() == Verdict::Unchecked => unchecked,
                         Ok(decision) if decision.is_allowed() => admitted,
                         Err(Error::Store(error)) if error.kind() == StoreErrorKind::Overloaded => {
                             overloaded
                         }
                         _ => return,
-                    }
-                    .fetch_add(1, Relaxed);
+                    };
+                    counter.fetch_add(1, Relaxed);
                 });
                 // A task only for a call that has to wait, so that making the load costs little.
                 if futures_util::poll!(&mut checking).is_pending() {
@@ -158,6 +156,7 @@ async fn flood(name: &str, store: Arc<dyn Store>) -> Result<()> {
         }
     };
     let flooding = [tokio::spawn(offer()), tokio::spawn(offer())];
+    let mut sizes = Vec::new();
     for _ in 0..5 {
         tokio::time::sleep(Duration::from_millis(950)).await;
         sizes.push((resident_bytes() / 1e6).round());
@@ -165,19 +164,23 @@ async fn flood(name: &str, store: Arc<dyn Store>) -> Result<()> {
     futures_util::future::try_join_all(flooding).await?;
 
     // Normal again is twenty answers in a row, each within 20 ms.
-    let (ended, mut streak, mut normal) = (Instant::now(), 0, Duration::ZERO);
+    let ended = Instant::now();
+    let mut streak = 0;
+    let mut normal = Duration::ZERO;
     while streak < 20 && ended.elapsed() < Duration::from_secs(10) {
         let asked = Instant::now();
         let fine = check(probe, 0)
             .await
             .is_ok_and(|it| it.verdict() != Verdict::Unchecked)
             && asked.elapsed() < Duration::from_millis(20);
-        (streak, normal) = if fine {
-            (streak + 1, normal)
+        if fine {
+            streak += 1;
         } else {
-            (0, ended.elapsed())
-        };
+            streak = 0;
+            normal = ended.elapsed();
+        }
     }
+
     let [offered, admitted, overloaded, unchecked] =
         [offered, admitted, overloaded, unchecked].map(|count| count.load(Relaxed));
     println!(
@@ -203,22 +206,14 @@ async fn outage(name: &str, store: Arc<dyn Store>) -> Result<()> {
         .layer(gate.layer())
         .route("/bare", get(async || ""));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-    let (address, client) = (
-        listener.local_addr()?,
-        leak(reqwest::Client::builder().no_proxy().build()?),
-    );
+    let address = listener.local_addr()?;
+    let client = leak(reqwest::Client::builder().no_proxy().build()?);
     tokio::spawn(axum::serve(listener, app).into_future());
     let request = move |path: &'static str| async move {
-        assert_eq!(
-            client
-                .get(format!("http://{address}{path}"))
-                .send()
-                .await
-                .unwrap()
-                .status(),
-            200
-        );
+        let response = client.get(format!("http://{address}{path}")).send().await;
+        assert_eq!(response.unwrap().status(), 200);
     };
+
     let mut ratios = Vec::new();
     for _ in 0..8 {
         let rate = |path| throughput(8, Duration::from_millis(250), move |_| request(path));

@@ -45,7 +45,9 @@ pub fn run(shell: &Shell, stores: &[Store]) -> Result<()> {
         .filter_map(Store::to_possible_value)
         .map(|value| value.get_name().to_owned())
         .collect();
-    let servers = Servers::start(&stores.iter().filter_map(Store::server).collect::<Vec<_>>())?;
+
+    let wanted: Vec<_> = stores.iter().filter_map(Store::server).collect();
+    let servers = Servers::start(&wanted)?;
     let filters = names
         .iter()
         .map(|name| format!("suite::{name}::conformance::"));
@@ -58,23 +60,44 @@ pub fn run(shell: &Shell, stores: &[Store]) -> Result<()> {
         .ignore_status()
         .read()?;
 
-    let mut cases = BTreeMap::<&str, BTreeMap<&str, &str>>::new();
-    for (test, result) in report
-        .lines()
-        .filter_map(|line| line.strip_prefix("test suite::")?.split_once(" ... "))
-    {
-        if let Some((store, case)) = test.split_once("::conformance::") {
+    let cases = results_by_case(&report);
+    let failed = print_table(&names, &cases);
+    ensure!(
+        failed == 0 && !cases.is_empty(),
+        "the suite did not pass:\n{}",
+        report.split_once("failures:").unwrap_or_default().1
+    );
+    Ok(())
+}
+
+/// For each case, its result on each store.
+type Cases<'a> = BTreeMap<&'a str, BTreeMap<&'a str, &'a str>>;
+
+/// Reads the output of `cargo test`.
+fn results_by_case(report: &str) -> Cases<'_> {
+    let mut cases = Cases::new();
+    for line in report.lines() {
+        if let Some(line) = line.strip_prefix("test suite::")
+            && let Some((test, result)) = line.split_once(" ... ")
+            && let Some((store, case)) = test.split_once("::conformance::")
+        {
             cases.entry(case).or_default().insert(store, result);
         }
     }
+    cases
+}
+
+/// Prints a column for each store in `names`, and returns how many results are not `ok`.
+fn print_table(names: &[String], cases: &Cases<'_>) -> usize {
     let width = cases.keys().map(|case| case.len()).max().unwrap_or(0);
     let print = |first: &str, cells: Vec<&str>| {
         let cells: Vec<_> = cells.iter().map(|cell| format!("{cell:9}")).collect();
         println!("{first:width$}  {}", cells.join(" ").trim_end());
     };
+
     print("case", names.iter().map(String::as_str).collect());
     let mut failed = 0;
-    for (case, results) in &cases {
+    for (case, results) in cases {
         let results: Vec<_> = names
             .iter()
             .map(|name| results.get(name.as_str()).copied().unwrap_or("missing"))
@@ -82,14 +105,10 @@ pub fn run(shell: &Shell, stores: &[Store]) -> Result<()> {
         failed += results.iter().filter(|result| **result != "ok").count();
         print(case, results);
     }
+
     println!(
         "{} passed, {failed} failed",
         cases.len() * names.len() - failed
     );
-    ensure!(
-        failed == 0 && !cases.is_empty(),
-        "the suite did not pass:\n{}",
-        report.split_once("failures:").unwrap_or_default().1
-    );
-    Ok(())
+    failed
 }

@@ -38,6 +38,7 @@ impl Postgres {
             "host all postgres all trust\nhost all all all scram-sha-256\n",
         )?;
         certificate(&folder.path().join("data"))?;
+
         let mut postgres = Self {
             process: None,
             port: free_port()?,
@@ -49,10 +50,9 @@ impl Postgres {
 
     /// Stops it without a checkpoint, so that the next start has to recover.
     pub fn crash(&mut self) {
-        self.process
-            .take()
-            .into_iter()
-            .for_each(|process| process.stop("QUIT"));
+        if let Some(process) = self.process.take() {
+            process.stop("QUIT");
+        }
     }
 
     /// Crashes it if it runs, and starts it again on the same port.
@@ -73,6 +73,7 @@ impl Postgres {
             "--ssl=on",
         ]);
         command.args(["--ssl-cert-file=cert.pem", "--ssl-key-file=key.pem"]);
+
         self.process = Some(serve(&mut command, self.folder.path(), || {
             Self::sql_at(&self.url(), "SELECT").is_ok()
         })?);
@@ -117,13 +118,15 @@ impl PgBouncer {
 
     /// The same with `size` server connections.
     pub fn with_pool(postgres: &Postgres, size: usize) -> Result<Self> {
-        let (folder, port) = (unprivileged_folder()?, free_port()?);
+        let folder = unprivileged_folder()?;
+        let port = free_port()?;
         let settings = format!(
             "[databases]\npostgres = host=127.0.0.1 port={} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
              listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = {size}\n",
             postgres.port
         );
         std::fs::write(folder.path().join("pgbouncer.ini"), settings)?;
+
         let mut command = unprivileged(find("pgbouncer")?, folder.path());
         let process = serve(command.arg("pgbouncer.ini"), folder.path(), || {
             Postgres::sql_at(&url(port), "SELECT").is_ok()

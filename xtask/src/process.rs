@@ -26,6 +26,7 @@ impl Process {
             .process_group(0)
             .spawn()
             .with_context(|| format!("cannot start {command:?}"))?;
+
         let mut watchdog = Command::new("sh");
         watchdog.args([
             "-c",
@@ -90,11 +91,14 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) -> Result<()> {
 pub fn free_port() -> Result<u16> {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let start = std::process::id().wrapping_mul(7919) % 20_000;
-    let mut ports = (0..1000)
-        .map(|_| 10_000 + ((start + TAKEN.fetch_add(1, Ordering::SeqCst)) % 20_000) as u16);
-    ports
-        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
-        .context("no port is free")
+    for _ in 0..1000 {
+        let offset = (start + TAKEN.fetch_add(1, Ordering::SeqCst)) % 20_000;
+        let port = 10_000 + offset as u16;
+        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return Ok(port);
+        }
+    }
+    bail!("no port is free")
 }
 
 pub(crate) fn is_root() -> bool {
@@ -154,6 +158,7 @@ pub(crate) fn serve(
             .is_ok_and(|status| status.is_some());
         ended || ready()
     });
+
     if started.is_err() || ended {
         bail!(
             "{command:?} did not start:\n{}",
@@ -167,8 +172,7 @@ pub(crate) fn serve(
 pub(crate) fn certificate(folder: &Path) -> Result<()> {
     let arguments = "req -x509 -newkey rsa:2048 -nodes -days 2 -keyout key.pem -out cert.pem -subj /CN=localhost \
                      -addext subjectAltName=IP:127.0.0.1,DNS:localhost -addext basicConstraints=critical,CA:FALSE";
-    output(
-        unprivileged(crate::programs::find("openssl")?, folder).args(arguments.split_whitespace()),
-    )
-    .map(drop)
+    let mut openssl = unprivileged(crate::programs::find("openssl")?, folder);
+    output(openssl.args(arguments.split_whitespace()))?;
+    Ok(())
 }

@@ -21,19 +21,23 @@ const PACKAGES: [(&str, [&str; 3]); 8] = [
 
 /// Debian keeps Postgres's programs off the path, and PgBouncer off an ordinary user's.
 pub(crate) fn find(program: &str) -> Result<PathBuf> {
-    let versions = std::fs::read_dir("/usr/lib/postgresql")
-        .into_iter()
-        .flatten()
-        .flatten();
-    let mut postgres: Vec<_> = versions.map(|version| version.path().join("bin")).collect();
-    postgres.sort_by(|a, b| b.cmp(a));
+    let mut folders = Vec::new();
+    if let Ok(versions) = std::fs::read_dir("/usr/lib/postgresql") {
+        for version in versions.flatten() {
+            folders.push(version.path().join("bin"));
+        }
+    }
+    folders.sort_by(|a, b| b.cmp(a));
+
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut folders = postgres
-        .into_iter()
-        .chain(std::env::split_paths(&path))
-        .chain(["/usr/sbin".into()]);
-    let found = folders.find_map(|folder| Some(folder.join(program)).filter(|file| file.is_file()));
-    found.with_context(|| format!("{program} is not installed: `cargo xtask test` installs it"))
+    folders.extend(std::env::split_paths(&path));
+    folders.push("/usr/sbin".into());
+
+    folders
+        .iter()
+        .map(|folder| folder.join(program))
+        .find(|file| file.is_file())
+        .with_context(|| format!("{program} is not installed: `cargo xtask test` installs it"))
 }
 
 /// Installs what it takes to start servers of one's own.
@@ -57,6 +61,7 @@ pub fn install_missing(programs: &[&str]) -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
+
     let names = missing
         .iter()
         .map(|(program, _)| *program)

@@ -116,12 +116,16 @@ fn relay(client: TcpStream, shared: &Arc<Shared>) -> std::io::Result<()> {
 
     let request_passes = |bytes: &[u8]| {
         let mut rule = shared.loses.lock().unwrap();
-        doomed.fetch_or(rule.as_mut().is_some_and(|rule| rule(bytes)), SeqCst);
+        if rule.as_mut().is_some_and(|rule| rule(bytes)) {
+            doomed.store(true, SeqCst);
+        }
         true
     };
     let reply_passes = |_: &[u8]| {
         let is_lost = doomed.load(SeqCst);
-        shared.lost.fetch_add(is_lost.into(), SeqCst);
+        if is_lost {
+            shared.lost.fetch_add(1, SeqCst);
+        }
         !is_lost
     };
     std::thread::scope(|scope| {
@@ -146,13 +150,18 @@ fn pump(mut from: &TcpStream, mut to: &TcpStream, delay: Duration, passes: impl 
             let _ = to.shutdown(Shutdown::Both);
             let _ = from.shutdown(Shutdown::Both);
         });
+
         let mut buffer = vec![0; 1 << 16];
-        while let Ok(length @ 1..) = from.read(&mut buffer)
-            && passes(&buffer[..length])
-            && sender
-                .send((Instant::now() + delay, buffer[..length].to_vec()))
-                .is_ok()
-        {}
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            let bytes = &buffer[..length];
+            if !passes(bytes) {
+                break;
+            }
+            let due = Instant::now() + delay;
+            if sender.send((due, bytes.to_vec())).is_err() {
+                break;
+            }
+        }
         drop(sender);
     });
 }

@@ -32,7 +32,8 @@ impl Redis {
 
     /// Also returns a URL with TLS, a user and a password, and the certificate to trust.
     pub fn start_with_tls() -> Result<(Self, String, PathBuf)> {
-        let (folder, port) = (unprivileged_folder()?, free_port()?);
+        let folder = unprivileged_folder()?;
+        let port = free_port()?;
         certificate(folder.path())?;
         let pem = folder.path().join("cert.pem");
         let tls = format!(
@@ -67,15 +68,13 @@ impl Redis {
             "--port",
             &self.port.to_string(),
         ]);
+
         let ready = || {
             self.command("PING")
                 .is_ok_and(|reply| !reply.contains("LOADING"))
         };
-        self.process = Some(serve(
-            command.args(&self.options),
-            self.folder.path(),
-            ready,
-        )?);
+        command.args(&self.options);
+        self.process = Some(serve(&mut command, self.folder.path(), ready)?);
         Ok(())
     }
 
@@ -86,7 +85,9 @@ impl Redis {
 
     /// Sends a signal to the server if it runs, such as `STOP` to freeze it and `CONT` to wake it.
     pub fn signal(&self, name: &str) {
-        self.process.iter().for_each(|process| process.signal(name));
+        if let Some(process) = &self.process {
+            process.signal(name);
+        }
     }
 
     /// Whether it is a primary. It must not be frozen.
@@ -123,10 +124,12 @@ impl Cluster {
         let cluster = Self {
             nodes: (0..3 * (replicas + 1)).map(start).collect::<Result<_>>()?,
         };
+
         let addresses = cluster.addresses().join(" ");
         cluster.nodes[0].command(&format!(
             "--cluster create {addresses} --cluster-replicas {replicas} --cluster-yes"
         ))?;
+
         let says = |node: &Redis, command, text| {
             node.command(command)
                 .is_ok_and(|reply| reply.contains(text))

@@ -17,14 +17,12 @@ pub struct Service {
 impl Service {
     /// Runs `command` on a free port, and waits until it listens.
     pub fn start(command: &mut Command) -> Result<Self> {
-        let mut process = Process::spawn(
-            command
-                .args(["--listen", "127.0.0.1:0"])
-                .stdout(Stdio::piped()),
-        )?;
+        command.args(["--listen", "127.0.0.1:0"]);
+        let mut process = Process::spawn(command.stdout(Stdio::piped()))?;
+
+        let stdout = process.child().stdout.take().context("stdout is piped")?;
         let mut line = String::new();
-        BufReader::new(process.child().stdout.take().context("stdout is piped")?)
-            .read_line(&mut line)?;
+        BufReader::new(stdout).read_line(&mut line)?;
         let url = line
             .trim()
             .strip_prefix("listening on ")

@@ -43,6 +43,18 @@ impl Server {
         }
     }
 
+    /// The programs that it takes to start one.
+    fn programs(self) -> &'static [&'static str] {
+        match self {
+            Self::Redis | Self::RedisTls | Self::Cluster => {
+                &["redis-server", "redis-cli", "openssl", "pgrep"]
+            }
+            Self::Sentinel => &["redis-server", "redis-cli", "redis-sentinel", "pgrep"],
+            Self::Postgres => &["initdb", "openssl", "pgrep"],
+            Self::PgBouncer => &["initdb", "pgbouncer", "openssl", "pgrep"],
+        }
+    }
+
     /// For a test. A missing server is a failure, never a skip.
     pub fn url(self) -> String {
         std::env::var(self.variable())
@@ -62,24 +74,20 @@ impl Servers {
     /// Starts each of `wanted` that the environment does not name already.
     pub fn start(wanted: &[Server]) -> Result<Self> {
         let mut servers = Self::default();
-        for &server in wanted
-            .iter()
-            .filter(|server| std::env::var_os(server.variable()).is_none())
-        {
-            install_missing(match server {
-                Server::Redis | Server::RedisTls | Server::Cluster => {
-                    &["redis-server", "redis-cli", "openssl", "pgrep"]
-                }
-                Server::Sentinel => &["redis-server", "redis-cli", "redis-sentinel", "pgrep"],
-                Server::Postgres => &["initdb", "openssl", "pgrep"],
-                Server::PgBouncer => &["initdb", "pgbouncer", "openssl", "pgrep"],
-            })?;
+        for &server in wanted {
+            if std::env::var_os(server.variable()).is_some() {
+                continue;
+            }
+            install_missing(server.programs())?;
+
             let (url, running): (_, Box<dyn Any>) = match server {
                 Server::Redis => {
-                    Redis::start("").map(|redis| (redis.url(), Box::new(redis) as _))?
+                    let redis = Redis::start("")?;
+                    (redis.url(), Box::new(redis))
                 }
                 Server::Cluster => {
-                    Cluster::start(0).map(|cluster| (cluster.url(), Box::new(cluster) as _))?
+                    let cluster = Cluster::start(0)?;
+                    (cluster.url(), Box::new(cluster))
                 }
                 Server::Sentinel => {
                     // Patient, so that a busy machine causes no failover.
@@ -87,7 +95,8 @@ impl Servers {
                     (sentinel.url(), Box::new(sentinel))
                 }
                 Server::Postgres => {
-                    Postgres::start().map(|postgres| (postgres.url(), Box::new(postgres) as _))?
+                    let postgres = Postgres::start()?;
+                    (postgres.url(), Box::new(postgres))
                 }
                 Server::RedisTls => {
                     let (redis, url, certificate) = Redis::start_with_tls()?;
@@ -114,6 +123,9 @@ impl Servers {
             .variables
             .iter()
             .find(|(name, _)| *name == server.variable());
-        started.map_or_else(|| server.url(), |(_, url)| url.clone())
+        match started {
+            Some((_, url)) => url.clone(),
+            None => server.url(),
+        }
     }
 }

@@ -2,36 +2,33 @@ use super::Row;
 
 /// Bars from 1, on a scale where each doubling is as long as the last.
 pub(super) fn draw(rows: &[Row]) -> String {
-    let (place, bottom) = (
-        |ratio: f64| 300.0 + ratio.clamp(0.4, 64.0).log2() * 70.0,
-        40 + rows.len() * 22,
-    );
+    let place = |ratio: f64| 300.0 + ratio.clamp(0.4, 64.0).log2() * 70.0;
+    let bottom = 40 + rows.len() * 22;
     let mut svg = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='780' height='{}' font-family='sans-serif' font-size='13'>\n\
          <rect width='100%' height='100%' fill='white'/>\n\
          <text x='10' y='20' font-weight='bold'>Times faster, or smaller, than the peer. A black mark is the target.</text>\n",
         bottom + 24
     );
+
     for ratio in [0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0] {
-        let (x, y) = (place(ratio), bottom + 16);
+        let x = place(ratio);
+        let y = bottom + 16;
         svg += &format!(
             "<path d='M{x} 32V{bottom}' stroke='#ccc'/><text x='{x}' y='{y}' text-anchor='middle'>{ratio}</text>\n"
         );
     }
-    for (
-        index,
-        Row {
+
+    for (index, row) in rows.iter().enumerate() {
+        let Row {
             name,
             ratio,
             target,
-        },
-    ) in rows.iter().enumerate()
-    {
-        let (y, end, colour) = (
-            48 + index * 22,
-            place(*ratio),
-            if *ratio < 1.0 { "#c8553d" } else { "#2a7f9e" },
-        );
+        } = row;
+        let y = 48 + index * 22;
+        let end = place(*ratio);
+        let colour = if *ratio < 1.0 { "#c8553d" } else { "#2a7f9e" };
+
         svg += &format!(
             "<text x='10' y='{}'>{name}</text><path d='M300 {y}H{end:.1}' stroke='{colour}' stroke-width='14'/>",
             y + 4
@@ -40,14 +37,15 @@ pub(super) fn draw(rows: &[Row]) -> String {
             "<text x='770' y='{}' text-anchor='end'>{ratio:.2}</text>",
             y + 4
         );
-        svg.extend(target.map(|target| {
-            format!(
+        if let Some(target) = target {
+            svg += &format!(
                 "<path d='M{:.1} {}v18' stroke='black' stroke-width='2'/>",
-                place(target),
+                place(*target),
                 y - 9
-            )
-        }));
+            );
+        }
         svg.push('\n');
     }
+
     svg + "</svg>\n"
 }

@@ -11,15 +11,18 @@ use xtask::Proxy;
 
 use super::{FAR, Table, leak, pick};
 
-struct Peer(MultiplexedConnection, redis::Script);
+struct Peer {
+    connection: MultiplexedConnection,
+    script: redis::Script,
+}
 
 impl Peer {
     async fn allows(&self, rule: &str, name: &str, interval: u64, burst: u32) -> bool {
-        let mut call = self.1.key(format!("{rule}:{name}"));
+        let mut call = self.script.key(format!("{rule}:{name}"));
         let (allowed, _remaining, _wait): (bool, u64, u64) = call
             .arg(interval)
             .arg(burst)
-            .invoke_async(&mut self.0.clone())
+            .invoke_async(&mut self.connection.clone())
             .await
             .unwrap();
         allowed
@@ -33,7 +36,10 @@ fn connect(table: &Table<'_>, url: &str) -> Result<(&'static Limiter, &'static P
     let connection = table
         .runtime
         .block_on(client.get_multiplexed_async_connection())?;
-    let peer = Peer(connection, redis::Script::new(include_str!("gcra.lua")));
+    let peer = Peer {
+        connection,
+        script: redis::Script::new(include_str!("gcra.lua")),
+    };
     Ok((leak(Limiter::new(store)), leak(peer)))
 }
 
@@ -66,13 +72,8 @@ pub(super) fn rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
     let (limiter, peer) = near;
     let theirs = move |rule, random| peer.allows(rule, pick(names, random), 1_000_000, BURST);
     let ours = move |random| async move {
-        assert!(
-            limiter
-                .check([a, b, c].map(|it| it.of(pick(names, random))))
-                .await
-                .unwrap()
-                .is_allowed()
-        );
+        let charges = [a, b, c].map(|limit| limit.of(pick(names, random)));
+        assert!(limiter.check(charges).await.unwrap().is_allowed());
     };
     let three = move |random| async move {
         assert_eq!(
@@ -87,10 +88,8 @@ pub(super) fn rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
     table.load("redis-three-limits", 1.4, 64, ours, three);
 
     let hourly = leak(limit("flood", Quota::per_hour(1).gcra()));
-    let (ours, theirs) = (
-        move || limiter.check(hourly.of(&names[0])),
-        move || peer.allows("flood", &names[0], 3_600_000_000, 1),
-    );
+    let ours = move || limiter.check(hourly.of(&names[0]));
+    let theirs = move || peer.allows("flood", &names[0], 3_600_000_000, 1);
     assert!(table.runtime.block_on(ours())?.is_allowed() && table.runtime.block_on(theirs()));
     let denied =
         move |_| async move { assert_eq!(ours().await.unwrap().verdict(), Verdict::Denied) };

@@ -33,16 +33,12 @@ fn now() -> i64 {
 }
 
 fn our_checks(store: impl Store, names: &'static [String]) -> impl Call<BoxFuture<'static, ()>> {
-    let (limiter, api) = (leak(Limiter::new(store)), leak(roomy("api")));
+    let limiter = leak(Limiter::new(store));
+    let api = leak(roomy("api"));
     move |random| {
         Box::pin(async move {
-            assert!(
-                limiter
-                    .check(api.of(pick(names, random)))
-                    .await
-                    .unwrap()
-                    .is_allowed()
-            );
+            let decision = limiter.check(api.of(pick(names, random))).await;
+            assert!(decision.unwrap().is_allowed());
         }) as BoxFuture<'static, ()>
     }
 }
@@ -71,20 +67,23 @@ impl Writer {
             include_str!("peer.sql"),
             options = "WITHOUT ROWID"
         ))?;
+
         let (jobs, mut queue) = mpsc::unbounded_channel::<Job>();
         std::thread::spawn(move || {
-            std::iter::from_fn(|| queue.blocking_recv()).for_each(|job| job(&db));
+            while let Some(job) = queue.blocking_recv() {
+                job(&db);
+            }
         });
         Ok(leak(Self(jobs)))
     }
 
     async fn change_one(&self, sql: &'static str, parameters: impl Params + Send + 'static) {
         let (reply, changed) = oneshot::channel();
-        self.0
-            .send(Box::new(move |db| {
-                _ = reply.send(db.prepare_cached(sql).unwrap().execute(parameters).unwrap());
-            }))
-            .unwrap();
+        let job: Job = Box::new(move |db| {
+            let mut statement = db.prepare_cached(sql).unwrap();
+            let _ = reply.send(statement.execute(parameters).unwrap());
+        });
+        self.0.send(job).unwrap();
         assert_eq!(changed.await, Ok(1));
     }
 }
@@ -95,16 +94,13 @@ pub(super) fn sqlite_rows(table: &mut Table<'_>, servers: &Servers) -> Result<()
             .runtime
             .block_on(SqliteStore::open(servers.folder.path().join(name)))
     };
-    let (for_limits, for_keys, names, upsert) = (
-        open("limits.db")?,
-        open("keys.db")?,
-        leak(keys(10_000)),
-        leak(upsert("max")),
-    );
-    let (normal, full) = (
-        Writer::start(servers, "NORMAL")?,
-        Writer::start(servers, "FULL")?,
-    );
+    let for_limits = open("limits.db")?;
+    let for_keys = open("keys.db")?;
+    let names = leak(keys(10_000));
+    let upsert = leak(upsert("max"));
+    let normal = Writer::start(servers, "NORMAL")?;
+    let full = Writer::start(servers, "FULL")?;
+
     table.load(
         "sqlite-64",
         1.4,
@@ -112,6 +108,7 @@ pub(super) fn sqlite_rows(table: &mut Table<'_>, servers: &Servers) -> Result<()
         our_checks(for_limits, names),
         move |random| normal.change_one(upsert, (pick(names, random), now())),
     );
+
     let peer = move |random: u64| async move {
         full.change_one(CLAIM, (api_key(random.into()), now()))
             .await;
@@ -158,7 +155,8 @@ pub(super) fn postgres_rows(table: &mut Table<'_>, servers: &Servers) -> Result<
     };
     // A process knows only the counters that it has met, so each row begins with all of them met.
     let meet_all = |table: &Table<'_>, store: &PostgresStore, pool| {
-        let (ours, theirs) = (our_checks(store.clone(), all), their_checks(pool, all));
+        let ours = our_checks(store.clone(), all);
+        let theirs = their_checks(pool, all);
         for some in (0..all.len() as u64).collect::<Vec<_>>().chunks(64) {
             table
                 .runtime
@@ -218,7 +216,8 @@ pub(super) fn postgres_rows(table: &mut Table<'_>, servers: &Servers) -> Result<
         let store = table.runtime.block_on(PostgresStore::connect(&far_url))?;
         free.send(our_checks(store, one)).ok();
     }
-    let (free, stores) = (leak(free), leak(tokio::sync::Mutex::new(stores)));
+    let free = leak(free);
+    let stores = leak(tokio::sync::Mutex::new(stores));
     let ours = move |random| async move {
         let check = stores.lock().await.recv().await.unwrap();
         check(random).await;
