@@ -5,10 +5,11 @@ use futures_util::Stream;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use tokio::sync::mpsc;
 
-use crate::driver::Work;
+use crate::gate::handle::Gate;
 use crate::head::Head;
+use crate::refusal::Refusal;
+use crate::stages::recording::Work;
 use crate::upload::Upload;
-use crate::{Gate, Refusal};
 
 /// A whole response of our own making.
 #[doc(hidden)]

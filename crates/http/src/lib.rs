@@ -25,49 +25,32 @@
 //! # Ok::<(), catraca_axum::PolicyError>(())
 //! ```
 
-mod body;
-mod builder;
 mod caller;
-mod claim;
-mod client_ip;
-mod driver;
-mod fingerprint;
 mod framework;
 mod gate;
 mod head;
-mod json;
-mod limits;
-mod operator;
+mod plan;
 mod policy;
 mod refusal;
-mod replay;
-mod rules;
+mod request;
+mod stages;
 mod upload;
 
-pub use builder::GateBuilder;
 pub use caller::Caller;
 pub use catraca::*;
-pub use claim::ClaimHandle;
-pub use gate::Gate;
+pub use gate::builder::GateBuilder;
+pub use gate::handle::Gate;
+pub use gate::operator::{Explanation, Inquiry, QuotaSource};
 pub use head::RequestHead;
-pub use limits::Limits;
-pub use operator::{Explanation, Inquiry, QuotaSource};
-pub use policy::{
-    Condition, Dialect, IdempotencyRule, LimitRule, Policy, PolicyError, SizeRule, Stage,
-};
+pub use policy::condition::Condition;
+pub use policy::document::{Dialect, Policy};
+pub use policy::error::PolicyError;
+pub use policy::idempotency_rule::IdempotencyRule;
+pub use policy::limit_rule::{LimitRule, Stage};
+pub use policy::size_rule::SizeRule;
 pub use refusal::{Refusal, RefusalKind};
+pub use request::limits::Limits;
+pub use stages::claim::ClaimHandle;
 
-/// What the adapters, benchmarks and fuzz targets use. It is not part of the API, and changes in any release.
 #[doc(hidden)]
-pub mod __adapter {
-    pub use bytes::Bytes;
-    pub use http;
-
-    pub use crate::client_ip::{ClientIp, ForwardingHeader};
-    pub use crate::driver::{Visit, Work};
-    pub use crate::fingerprint::fingerprint;
-    pub use crate::framework::{Download, Framework, Half, Next, Reply};
-    pub use crate::head::{Head, HeaderValues, Snapshot};
-    pub use crate::rules::KeyFormat;
-    pub use crate::upload::Upload;
-}
+pub mod __adapter;

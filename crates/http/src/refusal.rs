@@ -6,7 +6,7 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::Serialize;
 
-use crate::limits::whole_seconds;
+use crate::request::limits::whole_seconds;
 
 /// A request that gets an error instead of its handler's answer. The application can raise one too, and all are
 /// rendered by [one function](crate::GateBuilder::render). A handler returns one as its adapter's `Rejection`.

@@ -2,6 +2,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use crate::policy::values::texts;
+
 /// Picks out requests by their attributes. Every attribute that it names must have one of its values.
 ///
 /// ```
@@ -33,10 +35,8 @@ impl Condition {
 
     /// And so has this one.
     pub fn and(mut self, attribute: &str, values: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.0.insert(
-            attribute.into(),
-            Values::Any(super::texts(values).collect()),
-        );
+        self.0
+            .insert(attribute.into(), Values::Any(texts(values).collect()));
         self
     }
 

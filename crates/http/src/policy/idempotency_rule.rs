@@ -3,9 +3,8 @@ use std::time::Duration;
 use catraca::OnUnknown;
 use serde::Deserialize;
 
-use super::condition::ConditionSpec;
-use super::file::{ByteCount, Length};
-use super::{Condition, texts};
+use crate::policy::condition::{Condition, ConditionSpec};
+use crate::policy::values::{ByteCount, Length, texts};
 
 /// Which requests take an idempotency key, whose keys they are, and what is kept. `GET`, `HEAD`, `OPTIONS` and `TRACE`
 /// always pass untouched.
@@ -21,7 +20,7 @@ use super::{Condition, texts};
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct IdempotencyRule(pub(super) IdempotencySpec);
+pub struct IdempotencyRule(pub(crate) IdempotencySpec);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

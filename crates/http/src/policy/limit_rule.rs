@@ -3,9 +3,8 @@ use std::collections::BTreeMap;
 use catraca::{OnStoreFailure, Quota, Timestamp};
 use serde::Deserialize;
 
-use super::condition::ConditionSpec;
-use super::file::{Moment, QuotaOrOff};
-use super::{Condition, texts};
+use crate::policy::condition::{Condition, ConditionSpec};
+use crate::policy::values::{Moment, QuotaOrOff, texts};
 
 /// A rate limit: what it counts by, on which routes, and under which quota.
 ///
@@ -23,7 +22,7 @@ use super::{Condition, texts};
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct LimitRule(pub(super) LimitSpec);
+pub struct LimitRule(pub(crate) LimitSpec);
 
 /// When a limit is decided. The limits of one stage are decided together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,8 +2,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::file::ByteCount;
-use super::texts;
+use crate::policy::values::{ByteCount, texts};
 
 /// A cap on a request's body, or on an array in it. It stores nothing.
 ///
@@ -14,7 +13,7 @@ use super::texts;
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct SizeRule(pub(super) SizeSpec);
+pub struct SizeRule(pub(crate) SizeSpec);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

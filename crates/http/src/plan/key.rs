@@ -5,11 +5,15 @@ use catraca::__private::Terms;
 use catraca::{Key, OnUnknown};
 use http::HeaderName;
 
-use super::matcher::Matcher;
-use super::{Context, Facts, Routes, Source, each, header_name};
 use crate::head::Head;
-use crate::policy::{Fault, IdempotencySpec, Keep, Strength, Within};
-use crate::{Condition, Refusal, RefusalKind};
+use crate::plan::context::{Context, each, header_name};
+use crate::plan::matcher::Matcher;
+use crate::plan::route::Routes;
+use crate::plan::source::{Facts, Source};
+use crate::policy::condition::Condition;
+use crate::policy::error::{Fault, Within};
+use crate::policy::idempotency_rule::{IdempotencySpec, Keep, Strength};
+use crate::refusal::{Refusal, RefusalKind};
 
 const SAFE_METHODS: [&str; 4] = ["GET", "HEAD", "OPTIONS", "TRACE"];
 const MAX_KEY_CHARACTERS: usize = 1024;

@@ -6,16 +6,21 @@ use std::net::IpAddr;
 use bytes::Bytes;
 use catraca::__private::Attributes;
 
-use super::Visit;
-use crate::client_ip::IpText;
+use crate::caller::Caller;
 use crate::framework::Framework;
-use crate::gate::Hooks;
-use crate::head::{Head, Snapshot};
-use crate::rules::{Facts, Routes, Rules, Source};
-use crate::{Caller, Refusal, RefusalKind, RequestHead, body, json};
+use crate::gate::handle::Hooks;
+use crate::head::{Head, RequestHead, Snapshot};
+use crate::plan::client_ip::IpText;
+use crate::plan::route::Routes;
+use crate::plan::rules::Rules;
+use crate::plan::source::{Facts, Source};
+use crate::refusal::{Refusal, RefusalKind};
+use crate::request::body;
+use crate::request::json;
+use crate::stages::state::Visit;
 
 #[derive(Default)]
-pub(super) struct Known {
+pub(crate) struct Known {
     ip: Option<(IpAddr, IpText)>,
     /// The client's address is exempt from every limit.
     pub unlimited: bool,
@@ -81,7 +86,7 @@ impl Attributes for Known {
 
 impl<F: Framework> Visit<F> {
     /// Reads the body once. A failure is kept, and refuses the request only if an enforced rule needs the body.
-    pub(super) async fn read_body(&mut self, request: &mut F::Request) {
+    pub(crate) async fn read_body(&mut self, request: &mut F::Request) {
         if self.known.body.is_none() {
             let rules = &self.rules;
             let sizes = |shadow| {
@@ -108,7 +113,7 @@ impl<F: Framework> Visit<F> {
     }
 }
 
-pub(super) struct RequestFacts<'a> {
+pub(crate) struct RequestFacts<'a> {
     known: &'a Known,
     hooks: &'a Hooks,
     head: &'a dyn Head,

@@ -10,8 +10,10 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use ipnet::IpNet;
 
-use super::{Facts, Matcher, Routes, Source};
-use crate::Refusal;
+use crate::plan::matcher::Matcher;
+use crate::plan::route::Routes;
+use crate::plan::source::{Facts, Source};
+use crate::refusal::Refusal;
 
 /// A condition is entered under each combination of its values. An attribute that would take their number past this is
 /// left to the test.
@@ -153,8 +155,6 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::{Facts, Matcher, Overrides, Refusal, Routes, Source};
-    use crate::Caller;
-    use crate::rules::Context;
 
     const NAMES: [&str; 4] = ["account", "environment", "ip", "plan"];
 

@@ -5,9 +5,13 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{CapRule, KeyRule, RateRule, Route, Routes, Rules};
-use crate::Stage;
 use crate::head::Head;
+use crate::plan::key::KeyRule;
+use crate::plan::limit::RateRule;
+use crate::plan::route::{Route, Routes};
+use crate::plan::rules::Rules;
+use crate::plan::size::CapRule;
+use crate::policy::limit_rule::Stage;
 
 /// Segments past this depth are not indexed, which bounds the recursion.
 const MAX_DEPTH: usize = 32;

@@ -7,9 +7,13 @@ use arc_swap::ArcSwap;
 use catraca::__private::Observers;
 use catraca::{Idempotency, Limiter, LimiterBuilder, Observer, Quota, Store};
 
-use crate::body::Budget;
-use crate::gate::{Hooks, Identify, Shared};
-use crate::{Caller, Gate, Policy, PolicyError, Refusal, RequestHead};
+use crate::caller::Caller;
+use crate::gate::handle::{Gate, Hooks, Identify, Shared};
+use crate::head::RequestHead;
+use crate::policy::document::Policy;
+use crate::policy::error::PolicyError;
+use crate::refusal::Refusal;
+use crate::request::body::Budget;
 
 /// The parts of a gate that are code: its stores, its callbacks and its bounds. The rest is its [`Policy`].
 #[must_use]

@@ -6,9 +6,16 @@ use std::sync::Arc;
 use catraca::{Limit, OnStoreFailure, Quota, Timestamp};
 use smallvec::SmallVec;
 
-use super::{Context, Facts, Matcher, Overrides, Routes, Source, each};
-use crate::policy::{Algorithm, FailureMode, Fault, LimitSpec, StageName, Within};
-use crate::{Condition, QuotaSource, Refusal, Stage};
+use crate::gate::operator::QuotaSource;
+use crate::plan::context::{Context, each};
+use crate::plan::matcher::Matcher;
+use crate::plan::overrides::Overrides;
+use crate::plan::route::Routes;
+use crate::plan::source::{Facts, Source};
+use crate::policy::condition::Condition;
+use crate::policy::error::{Fault, Within};
+use crate::policy::limit_rule::{Algorithm, FailureMode, LimitSpec, Stage, StageName};
+use crate::refusal::Refusal;
 
 #[derive(Debug)]
 pub(crate) struct RateRule {

@@ -8,8 +8,8 @@ use bytes::Bytes;
 use catraca_core::__private::{Digest, digest};
 use mime::Mime;
 
-use crate::head::Head;
-use crate::{Refusal, RequestHead};
+use crate::head::{Head, RequestHead};
+use crate::refusal::Refusal;
 
 /// Covers the method, path, query, media type, content coding and body.
 #[doc(hidden)]

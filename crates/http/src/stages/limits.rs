@@ -5,11 +5,13 @@ use std::borrow::Cow;
 use catraca::{Charge, EventKind, Limit, Receipt};
 use smallvec::SmallVec;
 
-use super::Visit;
-use crate::body::declared_length;
 use crate::framework::Framework;
-use crate::rules::{Facts, RateRule, TierRef};
-use crate::{Refusal, RefusalKind, Stage};
+use crate::plan::limit::{RateRule, TierRef};
+use crate::plan::source::Facts;
+use crate::policy::limit_rule::Stage;
+use crate::refusal::{Refusal, RefusalKind};
+use crate::request::body::declared_length;
+use crate::stages::state::Visit;
 
 type Few<T> = SmallVec<[T; 2]>;
 
@@ -22,7 +24,7 @@ struct Due<'r, 'a> {
 }
 
 impl<F: Framework> Visit<F> {
-    pub(super) async fn stage(
+    pub(crate) async fn stage(
         &mut self,
         stage: Stage,
         request: &mut F::Request,
@@ -161,7 +163,7 @@ impl<F: Framework> Visit<F> {
     }
 
     /// A refund that fails leaves the charge, and the observer hears of it.
-    pub(super) async fn refund(&mut self, status: u16) {
+    pub(crate) async fn refund(&mut self, status: u16) {
         let stages = [Stage::Ip, Stage::Caller, Stage::NewWork];
         let refunded: Few<&str> = stages
             .into_iter()

@@ -2,9 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::{Context, Facts, Networks, Routes, Source, each, network};
-use crate::Refusal;
-use crate::policy::{Fault, Within};
+use crate::plan::context::{Context, each, network};
+use crate::plan::networks::Networks;
+use crate::plan::route::Routes;
+use crate::plan::source::{Facts, Source};
+use crate::policy::error::{Fault, Within};
+use crate::refusal::Refusal;
 
 #[derive(Debug, Default)]
 pub(crate) struct Matcher {

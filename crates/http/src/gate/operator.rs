@@ -7,8 +7,16 @@ use std::sync::Arc;
 
 use catraca::{Error, Key, LimitStatus, Quota, Timestamp};
 
-use crate::rules::{Facts, KeyRule, RateRule, Routes, Rules, Source};
-use crate::{Caller, Gate, Refusal, replay};
+use crate::caller::Caller;
+use crate::gate::handle::Gate;
+use crate::plan::key::KeyRule;
+use crate::plan::limit::RateRule;
+use crate::plan::route::Routes;
+use crate::plan::rules::Rules;
+use crate::plan::source::{Facts, Source};
+use crate::refusal::Refusal;
+use crate::request::limits::whole_seconds;
+use crate::stages::replay;
 
 /// Whom an operator asks about: the attributes that their requests have.
 ///
@@ -145,10 +153,7 @@ impl fmt::Display for Explanation {
         )?;
         match (&self.status, &self.missing) {
             (Some(status), _) => {
-                let (wait, shadow) = (
-                    crate::limits::whole_seconds(status.retry_after()),
-                    status.is_shadow(),
-                );
+                let (wait, shadow) = (whole_seconds(status.retry_after()), status.is_shadow());
                 write!(
                     f,
                     ", {} left, {:?}, wait {wait} s{}",

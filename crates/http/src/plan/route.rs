@@ -1,6 +1,6 @@
-use super::each;
 use crate::head::Head;
-use crate::policy::{Fault, Within};
+use crate::plan::context::each;
+use crate::policy::error::{Fault, Within};
 
 const METHODS: [&str; 10] = [
     "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY",

@@ -2,11 +2,6 @@
 //!
 //! exemptions, limits by IP, identify, limits by caller, idempotency, limits on new work, handler
 
-mod facts;
-mod keyed;
-mod recording;
-mod stage;
-
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -14,14 +9,18 @@ use std::time::Duration;
 
 use catraca::{Event, EventKind, Observer, Receipt};
 
-use self::facts::Known;
-use self::keyed::Keyed;
-pub use self::recording::Work;
+use crate::caller::Caller;
 use crate::framework::{Framework, Half, Next, Reply};
-use crate::gate::{Identify, Shared};
-use crate::head::Snapshot;
-use crate::rules::{Plan, Rules};
-use crate::{Caller, Gate, Limits, Refusal, RefusalKind, RequestHead, Stage};
+use crate::gate::handle::{Gate, Identify, Shared};
+use crate::head::{RequestHead, Snapshot};
+use crate::plan::index::Plan;
+use crate::plan::rules::Rules;
+use crate::policy::limit_rule::Stage;
+use crate::refusal::{Refusal, RefusalKind};
+use crate::request::facts::Known;
+use crate::request::limits::Limits;
+use crate::stages::keyed::Keyed;
+use crate::stages::recording::Work;
 
 /// One request's way through the gate.
 ///
@@ -29,15 +28,15 @@ use crate::{Caller, Gate, Limits, Refusal, RefusalKind, RequestHead, Stage};
 /// the handler directly, with no boxed future and no clone of its service.
 #[doc(hidden)]
 pub struct Visit<F> {
-    gate: Arc<Shared>,
-    rules: Arc<Rules>,
-    plan: Plan,
+    pub(crate) gate: Arc<Shared>,
+    pub(crate) rules: Arc<Rules>,
+    pub(crate) plan: Plan,
     half: Half,
     /// What comes next, or the refusal that ended the way.
     step: Result<Step, Refusal>,
-    known: Known,
-    limits: Limits,
-    receipts: Vec<Receipt>,
+    pub(crate) known: Known,
+    pub(crate) limits: Limits,
+    pub(crate) receipts: Vec<Receipt>,
     /// What a 429 of this visit tells the caller.
     retry_after: Option<Duration>,
     /// Set by the inner half, which then writes the headers for both.
@@ -245,7 +244,7 @@ impl<F: Framework> Visit<F> {
     }
 
     /// Runs the handler, and renders a refusal that it raised, whose kind is returned too.
-    async fn handle(
+    pub(crate) async fn handle(
         &mut self,
         mut request: F::Request,
         next: impl Next<F>,
@@ -290,11 +289,11 @@ impl<F: Framework> Visit<F> {
             .is_some_and(|taken_over| taken_over.load(Relaxed))
     }
 
-    fn refuse(&mut self, request: Option<F::Request>, refusal: Refusal) -> F::Response {
+    pub(crate) fn refuse(&mut self, request: Option<F::Request>, refusal: Refusal) -> F::Response {
         F::reply(request, self.render(refusal))
     }
 
-    fn render(&mut self, mut refusal: Refusal) -> Reply {
+    pub(crate) fn render(&mut self, mut refusal: Refusal) -> Reply {
         if let (RefusalKind::RateLimited, Some(wait)) = (refusal.kind(), refusal.retry_after()) {
             refusal = refusal.with_retry_after(wait.max(self.limits.longest_wait()));
             self.retry_after = refusal.retry_after();
@@ -324,7 +323,7 @@ impl<F: Framework> Visit<F> {
     }
 
     /// Refunds by status, and writes the limit headers.
-    async fn finish(&mut self, response: &mut F::Response) {
+    pub(crate) async fn finish(&mut self, response: &mut F::Response) {
         if !self.receipts.is_empty() {
             Box::pin(self.refund(F::status(response))).await;
         }
@@ -340,7 +339,7 @@ impl<F: Framework> Visit<F> {
         }
     }
 
-    fn report(&self, kind: EventKind, rule: Option<&str>) {
+    pub(crate) fn report(&self, kind: EventKind, rule: Option<&str>) {
         self.gate
             .observers
             .observe(&Event::new(kind, rule, Some(&self.known)));

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use catraca_core::__private::digest;
 use futures_util::{FutureExt, stream};
 
-use crate::{Refusal, RefusalKind};
+use crate::refusal::{Refusal, RefusalKind};
 
 const MAX_PARTS: usize = 1000;
 

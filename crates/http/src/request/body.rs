@@ -9,8 +9,8 @@ use catraca::__private::{Holder, Share, Shares};
 use futures_util::StreamExt;
 
 use crate::framework::Framework;
-use crate::head::Head;
-use crate::{Refusal, RefusalKind, RequestHead};
+use crate::head::{Head, RequestHead};
+use crate::refusal::{Refusal, RefusalKind};
 
 /// The bytes that may be buffered, shared out between callers.
 #[derive(Debug)]

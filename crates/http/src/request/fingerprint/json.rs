@@ -4,7 +4,7 @@
 
 use serde::de::IgnoredAny;
 
-use crate::{Refusal, RefusalKind};
+use crate::refusal::{Refusal, RefusalKind};
 
 const MAX_DEPTH: usize = 128;
 /// A longer object is replaced by its digest, so that a byte is copied a bounded number of times however deep it lies.

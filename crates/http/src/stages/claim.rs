@@ -5,8 +5,10 @@ use catraca::{Claim, Completion, Error};
 use futures_util::{FutureExt, StreamExt};
 
 use crate::framework::{Framework, Reply};
-use crate::rules::KeyRule;
-use crate::{Limits, Refusal, RefusalKind, replay};
+use crate::plan::key::KeyRule;
+use crate::refusal::{Refusal, RefusalKind};
+use crate::request::limits::Limits;
+use crate::stages::replay;
 
 /// A handler's view of the claim on its request's idempotency key. Each adapter's `RequestClaim` extracts it.
 #[derive(Debug)]

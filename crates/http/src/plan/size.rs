@@ -2,10 +2,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Context, Routes, Source};
-use crate::body::too_large;
-use crate::policy::{Fault, SizeSpec, Within};
-use crate::{Refusal, RefusalKind, json};
+use crate::plan::context::Context;
+use crate::plan::route::Routes;
+use crate::plan::source::Source;
+use crate::policy::error::{Fault, Within};
+use crate::policy::size_rule::SizeSpec;
+use crate::refusal::{Refusal, RefusalKind};
+use crate::request::body::too_large;
+use crate::request::json;
 
 #[derive(Debug)]
 pub(crate) struct CapRule {

@@ -6,20 +6,23 @@ use catraca::Claimed;
 use http::HeaderValue;
 use smallvec::SmallVec;
 
-use super::Visit;
-use crate::fingerprint::fingerprint;
 use crate::framework::{Framework, Reply};
-use crate::rules::KeyRule;
-use crate::{ClaimHandle, Refusal, replay};
+use crate::plan::key::KeyRule;
+use crate::plan::matcher::Matcher;
+use crate::refusal::Refusal;
+use crate::request::fingerprint::fingerprint;
+use crate::stages::claim::ClaimHandle;
+use crate::stages::replay;
+use crate::stages::state::Visit;
 
-pub(super) enum Keyed {
+pub(crate) enum Keyed {
     Claimed(ClaimHandle),
     Replay(Reply),
 }
 
 impl<F: Framework> Visit<F> {
     /// `None` if no rule applies, or the key is optional and absent.
-    pub(super) async fn claim(
+    pub(crate) async fn claim(
         &mut self,
         request: &mut F::Request,
     ) -> Result<Option<Keyed>, Refusal> {
@@ -30,7 +33,7 @@ impl<F: Framework> Visit<F> {
                 self.read_body(request).await;
             }
             let excused = |unless| {
-                crate::rules::Matcher::matches(
+                Matcher::matches(
                     unless,
                     &self.known.with::<F>(&self.gate.hooks, request),
                     &rule.routes,

@@ -1,37 +1,22 @@
 //! A policy, validated once and ready for requests.
 
-mod key;
-mod limit;
-mod matcher;
-mod networks;
-mod overrides;
-mod plan;
-mod route;
-mod size;
-mod source;
-
 use std::sync::Arc;
 use std::time::Duration;
 
 use catraca::__private::MAX_LIMITS;
-use http::HeaderName;
-use ipnet::IpNet;
 
-pub use self::key::KeyFormat;
-pub(crate) use self::key::KeyRule;
-pub(crate) use self::limit::{RateRule, TierRef};
-pub(crate) use self::matcher::Matcher;
-use self::networks::Networks;
-use self::overrides::Overrides;
-pub(crate) use self::plan::Plan;
-use self::plan::RouteIndex;
-pub(crate) use self::route::{Route, Routes};
-pub(crate) use self::size::CapRule;
-pub(crate) use self::source::{Facts, Source};
-use crate::client_ip::{ClientIp, ForwardingHeader};
-use crate::gate::Hooks;
-use crate::policy::{Fault, Within};
-use crate::{Dialect, Policy, PolicyError, Stage};
+use crate::gate::handle::Hooks;
+use crate::plan::client_ip::{ClientIp, ForwardingHeader};
+use crate::plan::context::{Context, each, header_name, network};
+use crate::plan::index::RouteIndex;
+use crate::plan::key::KeyRule;
+use crate::plan::limit::RateRule;
+use crate::plan::networks::Networks;
+use crate::plan::route::Route;
+use crate::plan::size::CapRule;
+use crate::policy::document::{Dialect, Policy};
+use crate::policy::error::{Fault, PolicyError, Within};
+use crate::policy::limit_rule::Stage;
 
 #[derive(Debug)]
 pub(crate) struct Rules {
@@ -44,15 +29,7 @@ pub(crate) struct Rules {
     pub limits: Vec<RateRule>,
     pub caps: Vec<CapRule>,
     pub keys: Vec<Arc<KeyRule>>,
-    index: RouteIndex,
-}
-
-/// What a rule may refer to.
-pub(crate) struct Context<'a> {
-    pub attributes: &'a [String],
-    pub shadow: bool,
-    /// `None` while a file is read, before it has met its gate.
-    pub hooks: Option<&'a Hooks>,
+    pub index: RouteIndex,
 }
 
 impl Rules {
@@ -170,31 +147,4 @@ fn named<S, R>(
         .within(name)
     });
     rules.collect()
-}
-
-/// Reads each text of a list, without the spaces around it.
-fn each<T>(
-    texts: &[String],
-    mut read: impl FnMut(&str) -> Result<T, Fault>,
-) -> Result<Vec<T>, Fault> {
-    texts
-        .iter()
-        .enumerate()
-        .map(|(index, text)| read(text.trim()).within(index))
-        .collect()
-}
-
-fn network(text: &str) -> Result<IpNet, Fault> {
-    let address = || {
-        text.parse::<std::net::IpAddr>()
-            .map(|address| address.to_canonical().into())
-    };
-    text.parse()
-        .or_else(|_| address())
-        .map_err(|_| format!("{text:?} is not an address or a CIDR, such as \"10.0.0.0/8\"").into())
-}
-
-fn header_name(text: &str) -> Result<HeaderName, Fault> {
-    text.parse()
-        .map_err(|_| format!("{text:?} is not a header's name").into())
 }

@@ -10,11 +10,14 @@ use futures_util::{FutureExt, StreamExt};
 use http::HeaderMap;
 use tokio::sync::{mpsc, oneshot};
 
-use super::Visit;
-use crate::body::declared_length;
 use crate::framework::{Download, Framework, Next};
+use crate::policy::limit_rule::Stage;
+use crate::refusal::{Refusal, RefusalKind};
+use crate::request::body::declared_length;
+use crate::stages::claim::ClaimHandle;
+use crate::stages::replay;
+use crate::stages::state::Visit;
 use crate::upload::{Upload, UploadFault};
-use crate::{ClaimHandle, Refusal, RefusalKind, Stage, replay};
 
 #[doc(hidden)]
 pub struct Work<F: Framework, N> {
@@ -26,7 +29,7 @@ pub struct Work<F: Framework, N> {
 }
 
 impl<F: Framework, N: Next<F>> Work<F, N> {
-    pub(super) async fn detach(
+    pub(crate) async fn detach(
         visit: Box<Visit<F>>,
         handle: ClaimHandle,
         request: F::Request,

@@ -7,8 +7,9 @@ use catraca::{Decision, Limit, LimitStatus, Timestamp, Verdict};
 use http::{HeaderName, HeaderValue};
 use smallvec::SmallVec;
 
-use crate::rules::RateRule;
-use crate::{Dialect, Refusal, RefusalKind};
+use crate::plan::limit::RateRule;
+use crate::policy::document::Dialect;
+use crate::refusal::{Refusal, RefusalKind};
 
 const DRAFT_6: [HeaderName; 3] = [
     HeaderName::from_static("ratelimit-limit"),

@@ -6,10 +6,11 @@ use std::net::IpAddr;
 
 use http::HeaderName;
 
-use super::{Context, Routes, header_name};
-use crate::caller::BUILT_IN;
-use crate::policy::Fault;
-use crate::{Caller, Refusal, RefusalKind};
+use crate::caller::{BUILT_IN, Caller};
+use crate::plan::context::{Context, each, header_name};
+use crate::plan::route::Routes;
+use crate::policy::error::Fault;
+use crate::refusal::{Refusal, RefusalKind};
 
 /// The most bytes in one attribute's value. Eight of them fit in a subject.
 const MAX_VALUE_BYTES: usize = 1024;
@@ -75,7 +76,7 @@ impl Source {
         if texts.len() > MAX_ATTRIBUTES {
             return Err(format!("it can name at most {MAX_ATTRIBUTES} attributes").into());
         }
-        super::each(texts, |text| Self::new(text, routes, context))
+        each(texts, |text| Self::new(text, routes, context))
     }
 
     pub fn field(path: &str) -> Result<Vec<String>, Fault> {

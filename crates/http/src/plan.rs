@@ -1,0 +1,15 @@
+//! A policy, validated and compiled once, so that a request finds its rules in one look-up.
+
+pub(crate) mod client_ip;
+pub(crate) mod context;
+pub(crate) mod file;
+pub(crate) mod index;
+pub(crate) mod key;
+pub(crate) mod limit;
+pub(crate) mod matcher;
+pub(crate) mod networks;
+pub(crate) mod overrides;
+pub(crate) mod route;
+pub(crate) mod rules;
+pub(crate) mod size;
+pub(crate) mod source;

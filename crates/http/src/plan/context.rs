@@ -1,0 +1,42 @@
+//! What the compiling of every kind of rule shares.
+
+use http::HeaderName;
+use ipnet::IpNet;
+
+use crate::gate::handle::Hooks;
+use crate::policy::error::{Fault, Within};
+
+/// What a rule may refer to.
+pub(crate) struct Context<'a> {
+    pub attributes: &'a [String],
+    pub shadow: bool,
+    /// `None` while a file is read, before it has met its gate.
+    pub hooks: Option<&'a Hooks>,
+}
+
+/// Reads each text of a list, without the spaces around it.
+pub(crate) fn each<T>(
+    texts: &[String],
+    mut read: impl FnMut(&str) -> Result<T, Fault>,
+) -> Result<Vec<T>, Fault> {
+    texts
+        .iter()
+        .enumerate()
+        .map(|(index, text)| read(text.trim()).within(index))
+        .collect()
+}
+
+pub(crate) fn network(text: &str) -> Result<IpNet, Fault> {
+    let address = || {
+        text.parse::<std::net::IpAddr>()
+            .map(|address| address.to_canonical().into())
+    };
+    text.parse()
+        .or_else(|_| address())
+        .map_err(|_| format!("{text:?} is not an address or a CIDR, such as \"10.0.0.0/8\"").into())
+}
+
+pub(crate) fn header_name(text: &str) -> Result<HeaderName, Fault> {
+    text.parse()
+        .map_err(|_| format!("{text:?} is not a header's name").into())
+}

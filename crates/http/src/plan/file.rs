@@ -1,0 +1,68 @@
+//! Reading a policy from TOML.
+
+use std::io::Read;
+use std::path::Path;
+use std::str::FromStr;
+
+use toml::de::{DeTable, DeValue};
+
+use crate::plan::rules::Rules;
+use crate::policy::document::Policy;
+use crate::policy::error::PolicyError;
+use crate::policy::lines::{field_at, line_at};
+
+const MAX_BYTES: usize = 4 << 20;
+
+impl Policy {
+    /// Reads and validates a policy file of up to 4 MiB.
+    ///
+    /// # Errors
+    ///
+    /// The file cannot be read, or the error names its line and field.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
+        let mut bytes = Vec::new();
+        let unreadable = |error: &dyn std::error::Error| {
+            PolicyError::new(format!("cannot read {}: {error}", path.as_ref().display()))
+        };
+        let file = std::fs::File::open(&path);
+        file.and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|error| unreadable(&error))?;
+        check_size(bytes.len())?;
+        str::from_utf8(&bytes)
+            .map_err(|error| unreadable(&error))?
+            .parse()
+    }
+}
+
+/// Reads and validates a policy in TOML.
+impl FromStr for Policy {
+    type Err = PolicyError;
+
+    fn from_str(text: &str) -> Result<Self, PolicyError> {
+        check_size(text.len())?;
+        let spec = toml::from_str(text).map_err(|error| {
+            let offset = error.span().map(|span| span.start);
+            let root = DeValue::Table(DeTable::parse_recoverable(text).0.into_inner());
+            let field = offset.and_then(|offset| field_at(&root, offset));
+            PolicyError {
+                line: offset.map(|offset| line_at(text, offset)),
+                field,
+                message: error.message().into(),
+            }
+        })?;
+        let policy = Self {
+            spec,
+            text: Some(text.into()),
+        };
+        Rules::new(&policy, None)?;
+        Ok(policy)
+    }
+}
+
+fn check_size(bytes: usize) -> Result<(), PolicyError> {
+    if bytes > MAX_BYTES {
+        Err(PolicyError::new("a policy can be at most 4 MiB"))
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,170 @@
+//! A policy as it is written, in code or in a file. `rules` is its validated form.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+
+use crate::policy::idempotency_rule::{IdempotencyRule, IdempotencySpec};
+use crate::policy::limit_rule::{LimitRule, LimitSpec};
+use crate::policy::size_rule::{SizeRule, SizeSpec};
+use crate::policy::values::{ByteCount, Length, Named, texts};
+
+/// Everything that a gate enforces. Each method sets the field of the same name in the policy file, whose reference is
+/// `docs/policy.md`. A file is read by [`from_file`](Self::from_file) or `str::parse`.
+///
+/// ```
+/// use catraca_http::{IdempotencyRule, LimitRule, Policy, Quota};
+///
+/// let policy = Policy::new()
+///     .exempt(["GET /healthz"])
+///     .limit("api", LimitRule::new(["account"], Quota::per_minute(120)).plan("growth", Quota::per_minute(300)))
+///     .idempotency("charges", IdempotencyRule::new(["account"]).routes(["POST /charges"]));
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Policy {
+    pub(crate) spec: PolicySpec,
+    /// The file's text, to find the line of a fault.
+    pub(crate) text: Option<Arc<str>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct PolicySpec {
+    pub exempt: Vec<String>,
+    pub attributes: Vec<String>,
+    #[serde(deserialize_with = "dialect")]
+    pub headers: Dialect,
+    pub shadow: bool,
+    pub trusted_proxies: Vec<String>,
+    pub forwarding_header: Option<String>,
+    pub ipv6_prefix: Option<u8>,
+    pub max_buffered_body: Option<ByteCount>,
+    pub body_timeout: Option<Length>,
+    pub limit: Named<LimitSpec>,
+    pub size: Named<SizeSpec>,
+    pub idempotency: Named<IdempotencySpec>,
+}
+
+/// Which headers tell callers about their limits. Waits are rounded up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dialect {
+    /// `RateLimit-Limit`, `RateLimit-Remaining` and `RateLimit-Reset` in seconds from now, as in IETF draft 6.
+    #[default]
+    Draft6,
+    /// `X-RateLimit-Limit`, `X-RateLimit-Remaining` and `X-RateLimit-Reset` in Unix time.
+    XRateLimit,
+    /// The `RateLimit` and `RateLimit-Policy` lists of IETF drafts 8 and later, with an item for each limit.
+    Draft8,
+    /// None. A 429 still has `Retry-After`.
+    None,
+}
+
+impl Policy {
+    /// A policy with no rules yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a limit. Its name is part of each counter's key: letters, digits, `_`, `-` and `.`.
+    pub fn limit(mut self, name: &str, rule: LimitRule) -> Self {
+        self.spec.limit.0.push((name.into(), rule.0));
+        self
+    }
+
+    /// Adds a cap on bodies or on an array in them.
+    pub fn size(mut self, name: &str, rule: SizeRule) -> Self {
+        self.spec.size.0.push((name.into(), rule.0));
+        self
+    }
+
+    /// Adds a rule for idempotency keys. A request follows the first one that matches it.
+    pub fn idempotency(mut self, name: &str, rule: IdempotencyRule) -> Self {
+        self.spec.idempotency.0.push((name.into(), rule.0));
+        self
+    }
+
+    /// Changes each idempotency rule, given its name: for a flag or a test that differs from the file in one setting.
+    pub fn map_idempotency(
+        mut self,
+        change: impl Fn(&str, IdempotencyRule) -> IdempotencyRule,
+    ) -> Self {
+        for (name, spec) in &mut self.spec.idempotency.0 {
+            *spec = change(name, IdempotencyRule(std::mem::take(spec))).0;
+        }
+        self
+    }
+
+    /// Adds routes, which skip every stage, and addresses or CIDRs, which skip every limit.
+    pub fn exempt(mut self, routes_or_networks: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.spec.exempt.extend(texts(routes_or_networks));
+        self
+    }
+
+    /// Declares attributes of the application's own, so that rules can use them.
+    pub fn attributes(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.spec.attributes.extend(texts(names));
+        self
+    }
+
+    /// The default is [`Dialect::Draft6`].
+    pub fn headers(mut self, dialect: Dialect) -> Self {
+        self.spec.headers = dialect;
+        self
+    }
+
+    /// Runs every limit and size rule in shadow.
+    pub fn shadow(mut self, shadow: bool) -> Self {
+        self.spec.shadow = shadow;
+        self
+    }
+
+    /// Adds addresses or CIDRs whose forwarding header is believed.
+    pub fn trusted_proxies(mut self, networks: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.spec.trusted_proxies.extend(texts(networks));
+        self
+    }
+
+    /// `X-Forwarded-For` (the default), `Forwarded`, or a header that holds one address.
+    pub fn forwarding_header(mut self, name: &str) -> Self {
+        self.spec.forwarding_header = Some(name.into());
+        self
+    }
+
+    /// How many leading bits of an IPv6 address make one client. The default is 56.
+    pub fn ipv6_prefix(mut self, bits: u8) -> Self {
+        self.spec.ipv6_prefix = Some(bits);
+        self
+    }
+
+    /// The largest body that is read into memory where no size rule sets one. The default is 2 MiB.
+    pub fn max_buffered_body(mut self, bytes: usize) -> Self {
+        self.spec.max_buffered_body = Some(ByteCount(bytes));
+        self
+    }
+
+    /// How long reading a body into memory may take. The default is 30 seconds.
+    pub fn body_timeout(mut self, timeout: Duration) -> Self {
+        self.spec.body_timeout = Some(Length(timeout));
+        self
+    }
+}
+
+fn dialect<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Dialect, D::Error> {
+    match String::deserialize(deserializer)?
+        .to_ascii_lowercase()
+        .as_str()
+    {
+        "draft-6" => Ok(Dialect::Draft6),
+        "x-ratelimit" => Ok(Dialect::XRateLimit),
+        "draft-8" => Ok(Dialect::Draft8),
+        "none" => Ok(Dialect::None),
+        other => Err(D::Error::unknown_variant(
+            other,
+            &["draft-6", "x-ratelimit", "draft-8", "none"],
+        )),
+    }
+}

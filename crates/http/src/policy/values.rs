@@ -1,0 +1,102 @@
+//! The values of a policy file that are more than a string or a number.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use catraca::{Quota, Timestamp};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use toml::Spanned;
+
+/// Rules by name, in the order in which they were written.
+#[derive(Clone, Debug)]
+pub(crate) struct Named<T>(pub Vec<(String, T)>);
+
+impl<T> Default for Named<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Named<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut rules: Vec<_> = BTreeMap::<Spanned<String>, T>::deserialize(deserializer)?
+            .into_iter()
+            .collect();
+        rules.sort_by_key(|(name, _)| name.span().start);
+        Ok(Self(
+            rules
+                .into_iter()
+                .map(|(name, rule)| (name.into_inner(), rule))
+                .collect(),
+        ))
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct QuotaOrOff(pub Option<Quota>);
+
+impl TryFrom<String> for QuotaOrOff {
+    type Error = catraca::Error;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if text.trim().eq_ignore_ascii_case("off") {
+            Ok(Self(None))
+        } else {
+            text.parse().map(Some).map(Self)
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Length(pub Duration);
+
+impl TryFrom<String> for Length {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let length = text.trim().parse().ok().and_then(Quota::length_of);
+        length.map(Self).ok_or_else(|| {
+            format!("cannot read {text:?} as a length of time, such as \"30s\", \"24h\" or \"30d\"")
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(from = "bytesize::ByteSize")]
+pub(crate) struct ByteCount(pub usize);
+
+impl From<bytesize::ByteSize> for ByteCount {
+    fn from(size: bytesize::ByteSize) -> Self {
+        Self(size.as_u64().try_into().unwrap_or(usize::MAX))
+    }
+}
+
+/// A TOML date and time, bare or in quotes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Moment(pub Timestamp);
+
+impl<'de> Deserialize<'de> for Moment {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = match toml::Value::deserialize(deserializer)? {
+            toml::Value::Datetime(time) => time.to_string(),
+            toml::Value::String(text) => text,
+            _ => String::new(),
+        };
+        let unreadable =
+            |_| D::Error::custom("give a date, a time and an offset, such as 2030-01-01T00:00:00Z");
+        let micros = text
+            .parse::<jiff::Timestamp>()
+            .map_err(unreadable)?
+            .as_microsecond();
+        Ok(Self(Timestamp::from_unix_micros(
+            micros.try_into().unwrap_or(0),
+        )))
+    }
+}
+
+pub(crate) fn texts(items: impl IntoIterator<Item: Into<String>>) -> impl Iterator<Item = String> {
+    items.into_iter().map(Into::into)
+}

@@ -1,0 +1,7 @@
+//! What is learnt about one request: its attributes, its body, and what its limits said.
+
+pub(crate) mod body;
+pub(crate) mod facts;
+pub(crate) mod fingerprint;
+pub(crate) mod json;
+pub(crate) mod limits;
