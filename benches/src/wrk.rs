@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use catraca::Limiter;
-use catraca_axum::__adapter::Framework;
+use catraca_axum::__adapter::Adapter;
 use catraca_axum::Gate;
 use catraca_benches::{keys, quantile, roomy, throughput};
 use catraca_store_memory::MemoryStore;
@@ -15,53 +15,53 @@ use catraca_store_redis::RedisStore;
 
 use crate::compare::leak;
 
-const POLICY: &str = "limit.ip = { by = ['ip'], quota = '100000000/1m' }
-    idempotency.keys = { routes = ['POST /keyed'], scope = [], required = true }";
+const LIMITED: &str = "limit.ip = { by = ['ip'], quota = '100000000/1m' }";
+const KEYED: &str = "idempotency.keys = { scope = [], required = true }";
 
-fn gate<F: Framework>() -> Result<Gate<F>> {
-    Ok(
-        Gate::builder(MemoryStore::builder().max_record_bytes(4 << 30).build())
-            .policy(POLICY.parse()?)
-            .build()?,
-    )
+fn gate<F: Adapter>(policy: &str) -> Result<Gate<F>> {
+    let store = MemoryStore::builder().max_record_bytes(4 << 30).build();
+    Ok(Gate::builder(store).policy(policy.parse()?).build()?)
 }
 
-pub async fn run() -> Result<()> {
-    xtask::install_missing(&["wrk", "redis-server", "redis-cli", "pgrep"])?;
-    let listeners = [
-        TcpListener::bind("127.0.0.1:0")?,
-        TcpListener::bind("127.0.0.1:0")?,
-    ];
-    let addresses = [listeners[0].local_addr()?, listeners[1].local_addr()?];
-    let [for_axum, for_actix] = listeners;
-
-    // One thread each, which leaves the other core to wrk. The handlers read the body, or actix would close the connection.
+/// Serves `/bare`, `/limited` and `/keyed` on one thread, which leaves the other core to wrk.
+pub fn serve_axum() -> Result<SocketAddr> {
     let hello = || axum::routing::post(async |_: Bytes| "hello");
+    let layer = |policy| gate::<catraca_axum::Axum>(policy).map(|gate| gate.layer());
     let app = axum::Router::new()
-        .route("/limited", hello())
-        .route("/keyed", hello())
-        .layer(gate::<catraca_axum::Axum>()?.layer())
+        .route("/limited", hello().layer(layer(LIMITED)?))
+        .route("/keyed", hello().layer(layer(KEYED)?))
         .route("/bare", hello());
-    for_axum.set_nonblocking(true)?;
+
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let address = listener.local_addr()?;
+    listener.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     std::thread::spawn(move || {
         runtime.block_on(async {
-            axum::serve(
-                tokio::net::TcpListener::from_std(for_axum)?,
-                app.into_make_service_with_connect_info::<SocketAddr>(),
-            )
-            .await
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            let app = app.into_make_service_with_connect_info::<SocketAddr>();
+            axum::serve(listener, app).await
         })
     });
-    let gate = gate::<catraca_actix::Actix>()?;
+    Ok(address)
+}
+
+pub async fn run() -> Result<()> {
+    xtask::install_missing(&["wrk", "redis-server", "redis-cli", "pgrep"])?;
+    let for_actix = TcpListener::bind("127.0.0.1:0")?;
+    let addresses = [serve_axum()?, for_actix.local_addr()?];
+
+    // The handlers read the body, or actix would close the connection.
+    let limited = gate::<catraca_actix::Actix>(LIMITED)?;
+    let keyed = gate::<catraca_actix::Actix>(KEYED)?;
     let app = move || {
         let hello = |path| actix_web::web::resource(path).post(async |_: Bytes| "hello");
         actix_web::App::new()
             .service(hello("/bare"))
-            .service(hello("/limited").wrap(gate.layer()))
-            .service(hello("/keyed").wrap(gate.layer()))
+            .service(hello("/limited").wrap(limited.layer()))
+            .service(hello("/keyed").wrap(keyed.layer()))
     };
     tokio::spawn(
         actix_web::HttpServer::new(app)
@@ -71,7 +71,7 @@ pub async fn run() -> Result<()> {
             .run(),
     );
 
-    println!("| Requests a second | Bare | Limited | Limited, with a new key |\n|---|--:|--:|--:|");
+    println!("| Requests a second | Bare | Limited | With a new key |\n|---|--:|--:|--:|");
     for (name, address) in ["axum", "actix"].into_iter().zip(addresses) {
         let mut rates = [Vec::new(), Vec::new(), Vec::new()];
         for _ in 0..3 {
@@ -91,7 +91,8 @@ pub async fn run() -> Result<()> {
     cluster().await
 }
 
-fn wrk(url: &str) -> Result<f64> {
+/// Requests a second.
+pub fn wrk(url: &str) -> Result<f64> {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/src/keys.lua");
     let report = String::from_utf8(
         Command::new("wrk")

@@ -5,9 +5,8 @@ use catraca_http::__adapter::{Snapshot, fingerprint};
 use serde_json::Value;
 
 fn of(media_type: &str, body: &[u8]) -> Option<[u8; 32]> {
-    let mut head = Snapshot::default();
-    head.headers
-        .insert("content-type", media_type.parse().ok()?);
+    let mut head = Snapshot::new("POST", "/", None, None);
+    head.push_header("content-type", media_type.as_bytes());
     fingerprint(&head, &body.to_vec().into()).ok()
 }
 

@@ -5,19 +5,10 @@ use catraca_http::__adapter::{ClientIp, ForwardingHeader, KeyFormat, Snapshot, h
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let client = |header, name: &'static str, added: &str| {
-        let mut head = Snapshot {
-            peer: Some([10, 0, 0, 1].into()),
-            ..Snapshot::default()
-        };
-        head.headers.insert(
-            name,
-            http::HeaderValue::from_bytes(&[input, added.as_bytes()].concat()).ok()?,
-        );
-        ClientIp {
-            trusted: vec!["10.0.0.0/8".parse().unwrap()],
-            header,
-            ipv6_prefix: 56,
-        }
+        let value = http::HeaderValue::from_bytes(&[input, added.as_bytes()].concat()).ok()?;
+        let mut head = Snapshot::new("GET", "/", None, Some([10, 0, 0, 1].into()));
+        head.push_header(name, value.as_bytes());
+        ClientIp::new(vec!["10.0.0.0/8".parse().unwrap()], header, 56)
         .of(&head)
     };
     let headers = [

@@ -1,4 +1,4 @@
-//! actix's requests and responses, as the driver sees them. actix has its own version of the `http` types.
+//! actix's requests and responses, as the stages see them. actix has its own version of the `http` types.
 
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -10,15 +10,13 @@ use actix_web::error::PayloadError;
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpMessage, HttpRequest, HttpResponse};
 use catraca_http::__adapter::{
-    Bytes, Download, Framework, Half, Head, HeaderValues, Reply, Upload, http,
+    Bytes, Download, Framework, Head, HeaderValues, Reply, Snapshot, Upload, http,
 };
-use catraca_http::{Gate, Refusal};
+use catraca_http::Refusal;
 use futures_util::stream::{self, LocalBoxStream};
 use futures_util::{Stream, StreamExt};
 
-use crate::CatracaLayer;
-
-/// Marks a [`Gate`] as actix-web's.
+/// Marks a [`Gate`](crate::Gate) as actix-web's.
 #[derive(Debug)]
 pub enum Actix {}
 
@@ -54,10 +52,6 @@ impl Head for Incoming {
             .collect()
     }
 
-    fn headers(&self) -> http::HeaderMap {
-        export(self.0.headers())
-    }
-
     fn peer(&self) -> Option<IpAddr> {
         self.0.peer_addr().map(|peer| peer.ip())
     }
@@ -71,7 +65,6 @@ impl Head for Incoming {
 }
 
 impl Framework for Actix {
-    type Layer = CatracaLayer;
     type Request = Incoming;
     type Response = Outgoing;
     type Error = PayloadError;
@@ -81,8 +74,12 @@ impl Framework for Actix {
     const NO_PEER: &str =
         "bind the server to a TCP address, or in a test set `TestRequest::peer_addr`";
 
-    fn layer(gate: Gate<Self>, half: Half) -> CatracaLayer {
-        CatracaLayer { gate, half }
+    fn snapshot(request: &Incoming) -> Snapshot {
+        let mut head = Snapshot::new(request.method(), request.path(), request.query(), None);
+        for (name, value) in request.0.headers() {
+            head.push_header(name.as_str(), value.as_bytes());
+        }
+        head
     }
 
     fn take_request_body(request: &mut Incoming) -> Payload {
@@ -96,7 +93,7 @@ impl Framework for Actix {
         ));
     }
 
-    fn put_upload(request: &mut Incoming, upload: Upload<Self>) {
+    fn put_upload(request: &mut Incoming, upload: Upload<Payload, PayloadError>) {
         let body: Pin<Box<dyn Stream<Item = _>>> = Box::pin(upload);
         request.0.set_payload(Payload::from(body));
     }

@@ -5,7 +5,7 @@ use actix_web::body::MessageBody;
 use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform, forward_ready};
 use actix_web::error::InternalError;
 use actix_web::{Error, HttpResponse};
-use catraca_http::__adapter::{Half, Next, Visit, Work};
+use catraca_http::__adapter::{Adapter, Detach, Half, Next, Work};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
@@ -16,8 +16,16 @@ use crate::{Actix, Catraca};
 /// one.
 #[derive(Clone, Debug)]
 pub struct CatracaLayer {
-    pub(crate) gate: Catraca,
-    pub(crate) half: Half,
+    gate: Catraca,
+    half: Half,
+}
+
+impl Adapter for Actix {
+    type Layer = CatracaLayer;
+
+    fn layer(gate: Catraca, half: Half) -> CatracaLayer {
+        CatracaLayer { gate, half }
+    }
 }
 
 /// A service behind a [`CatracaLayer`].
@@ -58,18 +66,8 @@ where
     forward_ready!(inner);
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
-        let (layer, inner, mut request) = (
-            self.layer.clone(),
-            Inner(self.inner.clone()),
-            Incoming(request),
-        );
-        let served = async move {
-            let mut visit = Visit::new(&layer.gate, layer.half);
-            match visit.begin(&mut request) {
-                true => visit.end(inner.call(request).await),
-                false => Box::pin(visit.resume(request, inner)).await,
-            }
-        };
+        let CatracaLayer { gate, half } = &self.layer;
+        let served = gate.serve(*half, Incoming(request), Inner(self.inner.clone()));
         Box::pin(served.map(|Outgoing { request, response }| match request {
             Some(request) => Ok(ServiceResponse::new(request, response)),
             None => {
@@ -106,8 +104,14 @@ where
             },
         }))
     }
+}
 
-    fn detach(work: Work<Actix, Self>) {
+impl<S, B> Detach<Actix> for Inner<S>
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+    B: MessageBody + 'static,
+{
+    fn detach(work: Box<Work<Actix, Self>>) {
         actix_web::rt::spawn(work.run());
     }
 }

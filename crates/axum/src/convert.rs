@@ -1,4 +1,4 @@
-//! axum's requests and responses, as the driver sees them.
+//! axum's requests and responses, as the stages see them.
 
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
@@ -9,15 +9,13 @@ use axum::extract::{ConnectInfo, MatchedPath, OriginalUri, Request};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 use axum::response::Response;
 use catraca_http::__adapter::{
-    Bytes, Download, Framework, Half, Head, HeaderValues, Reply, Upload,
+    Bytes, Download, Framework, Head, HeaderValues, Reply, Snapshot, Upload,
 };
-use catraca_http::{Gate, Refusal};
+use catraca_http::Refusal;
 use futures_util::stream::{self, MapErr};
 use futures_util::{StreamExt, TryStreamExt};
 
-use crate::CatracaLayer;
-
-/// Marks a [`Gate`] as axum's.
+/// Marks a [`Gate`](crate::Gate) as axum's.
 #[derive(Debug)]
 pub enum Axum {}
 
@@ -56,10 +54,6 @@ impl Head for Incoming {
             .collect()
     }
 
-    fn headers(&self) -> HeaderMap {
-        self.0.headers().clone()
-    }
-
     fn peer(&self) -> Option<IpAddr> {
         let extensions = self.0.extensions();
         let mocked = || {
@@ -86,7 +80,6 @@ impl Head for Incoming {
 }
 
 impl Framework for Axum {
-    type Layer = CatracaLayer;
     type Request = Incoming;
     type Response = Response;
     type Error = axum::Error;
@@ -96,8 +89,12 @@ impl Framework for Axum {
     const NO_PEER: &str =
         "serve the router with `into_make_service_with_connect_info::<SocketAddr>()`";
 
-    fn layer(gate: Gate<Self>, half: Half) -> CatracaLayer {
-        CatracaLayer { gate, half }
+    fn snapshot(request: &Incoming) -> Snapshot {
+        let mut head = Snapshot::new(request.method(), request.path(), request.query(), None);
+        for (name, value) in request.0.headers() {
+            head.push_header(name.as_str(), value.as_bytes());
+        }
+        head
     }
 
     fn take_request_body(request: &mut Incoming) -> BodyDataStream {
@@ -111,7 +108,7 @@ impl Framework for Axum {
         };
     }
 
-    fn put_upload(request: &mut Incoming, upload: Upload<Self>) {
+    fn put_upload(request: &mut Incoming, upload: Upload<BodyDataStream, axum::Error>) {
         *request.0.body_mut() = Body::from_stream(upload);
     }
 

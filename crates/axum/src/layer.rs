@@ -1,11 +1,12 @@
 use std::convert::Infallible;
 use std::fmt;
+use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use axum::extract::Request;
 use axum::response::Response;
-use catraca_http::__adapter::{Half, Next, Visit, Work};
+use catraca_http::__adapter::{Adapter, Detach, Half, Next, Work};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Map};
 use tower::{Layer, Service};
@@ -16,8 +17,16 @@ use crate::{Axum, Catraca};
 /// What [`Gate::layer`](crate::Gate::layer) returns. It holds no state of its own, so it can wrap any number of routes.
 #[derive(Clone, Debug)]
 pub struct CatracaLayer {
-    pub(crate) gate: Catraca,
-    pub(crate) half: Half,
+    gate: Catraca,
+    half: Half,
+}
+
+impl Adapter for Axum {
+    type Layer = CatracaLayer;
+
+    fn layer(gate: Catraca, half: Half) -> CatracaLayer {
+        CatracaLayer { gate, half }
+    }
 }
 
 /// A service behind a [`CatracaLayer`].
@@ -54,43 +63,21 @@ where
     }
 
     fn call(&mut self, request: Request) -> Self::Future {
-        let (mut visit, mut request) = (
-            Visit::new(&self.layer.gate, self.layer.half),
-            Incoming(request),
-        );
-        if visit.begin(&mut request) {
-            return ResponseFuture {
-                state: State::Admitted {
-                    handler: self.inner.call(request.0),
-                    visit,
-                },
-            };
-        }
         // The request goes to the service that was polled ready, and a clone stays.
         let clone = self.inner.clone();
         let ready = Ready(std::mem::replace(&mut self.inner, clone));
+        let CatracaLayer { gate, half } = &self.layer;
         ResponseFuture {
-            state: State::Waiting {
-                rest: Box::pin(visit.resume(request, ready)),
-            },
+            response: Box::pin(gate.serve(*half, Incoming(request), ready)),
+            inner: PhantomData,
         }
     }
 }
 
-pin_project_lite::pin_project! {
-    /// The future of a [`CatracaService`].
-    pub struct ResponseFuture<F> {
-        #[pin]
-        state: State<F>,
-    }
-}
-
-pin_project_lite::pin_project! {
-    #[project = Projected]
-    enum State<F> {
-        Admitted { #[pin] handler: F, visit: Box<Visit<Axum>> },
-        Waiting { rest: BoxFuture<'static, Response> },
-    }
+/// The future of a [`CatracaService`].
+pub struct ResponseFuture<F> {
+    response: BoxFuture<'static, Response>,
+    inner: PhantomData<fn() -> F>,
 }
 
 impl<F> fmt::Debug for ResponseFuture<F> {
@@ -102,13 +89,8 @@ impl<F> fmt::Debug for ResponseFuture<F> {
 impl<F: Future<Output = Result<Response, Infallible>>> Future for ResponseFuture<F> {
     type Output = F::Output;
 
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
-        match self.project().state.project() {
-            Projected::Admitted { handler, visit } => {
-                handler.poll(context).map_ok(|response| visit.end(response))
-            }
-            Projected::Waiting { rest } => rest.as_mut().poll(context).map(Ok),
-        }
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        self.response.as_mut().poll(context).map(Ok)
     }
 }
 
@@ -123,8 +105,13 @@ where
     fn call(mut self, request: Incoming) -> Self::Future {
         self.0.call(request.0).map(|Ok(response)| response)
     }
+}
 
-    fn detach(work: Work<Axum, Self>) {
+impl<S> Detach<Axum> for Ready<S>
+where
+    S: Service<Request, Response = Response, Error = Infallible, Future: Send> + Send + 'static,
+{
+    fn detach(work: Box<Work<Axum, Self>>) {
         tokio::spawn(work.run());
     }
 }

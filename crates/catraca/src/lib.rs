@@ -47,22 +47,7 @@ pub use observer::MetricsObserver;
 pub use observer::TracingObserver;
 pub use observer::{Event, EventKind, Observer};
 
-/// What Catraca's own crates share. It is not part of the API, and changes in any release.
 #[doc(hidden)]
-pub mod __private {
-    pub use crate::idempotency::{Mark, Terms};
-    pub use crate::limiter::{MAX_LIMITS, MAX_SUBJECT_BYTES};
-    pub use crate::observer::{Attributes, Observers};
-    pub use crate::shares::{Holder, Share, Shares};
-}
-
-/// What a store that needs I/O builds on: queues, connections and health for each of its servers. It is not part of the
-/// API, and changes in any release.
+pub mod __node;
 #[doc(hidden)]
-pub mod __node {
-    pub use crate::error::runtime_stopped;
-    pub use crate::node::{
-        Answer, Batch, Driver, Found, Loaded, Node, Patience, Round, SWEEP_BYTES, SWEEP_ROWS,
-        Swept, Workers, kind_of_io,
-    };
-}
+pub mod __private;

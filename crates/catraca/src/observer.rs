@@ -30,6 +30,13 @@ use crate::{LimitStatus, StoreError};
 pub trait Observer: Send + Sync + 'static {
     /// Called once for each event.
     fn observe(&self, event: &Event<'_>);
+
+    /// Whether it ever asks an event for a request's `method`, `path` or `header.NAME`. A handler takes its request, so to
+    /// answer that about the handler's own refusal, a gate keeps a copy of each request's head. Return `false` to spare it
+    /// the copy; those three attributes may then be absent.
+    fn reads_requests(&self) -> bool {
+        true
+    }
 }
 
 impl<F: Fn(&Event<'_>) + Send + Sync + 'static> Observer for F {
@@ -108,8 +115,8 @@ pub struct Event<'a> {
 }
 
 /// The caller behind an event.
-#[doc(hidden)]
 pub trait Attributes: Sync {
+    /// See [`Event::attribute`].
     fn attribute(&self, name: &str) -> Option<&str>;
 }
 
@@ -248,6 +255,10 @@ impl Observer for Observers {
         for observer in &self.0 {
             observer.observe(event);
         }
+    }
+
+    fn reads_requests(&self) -> bool {
+        self.0.iter().any(|observer| observer.reads_requests())
     }
 }
 

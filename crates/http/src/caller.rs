@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use catraca::Quota;
+use smallvec::SmallVec;
 
 /// The attributes that a policy may use without declaring them.
 pub(crate) const BUILT_IN: [&str; 4] = ["account", "api_key", "environment", "plan"];
@@ -19,12 +20,12 @@ pub(crate) const BUILT_IN: [&str; 4] = ["account", "api_key", "environment", "pl
 /// ```
 #[derive(Clone, Default)]
 #[must_use]
-pub struct Caller(Arc<Facts>);
+pub struct Caller(Arc<Details>);
 
 #[derive(Clone, Default)]
-struct Facts {
+struct Details {
     anonymous: bool,
-    attributes: Vec<(&'static str, String)>,
+    attributes: SmallVec<[(&'static str, String); 2]>,
     quotas: Vec<(String, Quota)>,
     costs: Vec<(String, u64)>,
 }
@@ -37,9 +38,9 @@ impl Caller {
 
     /// A caller who has not signed in. Limits that count by an attribute that it lacks do not apply.
     pub fn anonymous() -> Self {
-        Self(Arc::new(Facts {
+        Self(Arc::new(Details {
             anonymous: true,
-            ..Facts::default()
+            ..Details::default()
         }))
     }
 

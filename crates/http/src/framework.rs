@@ -1,40 +1,42 @@
-//! What an adapter provides. There is no `Send` bound here: the driver is `Send` exactly when the framework's types are.
+//! What an adapter provides. There is no `Send` bound here: a request's future is `Send` exactly when the framework's
+//! types are.
 
 use bytes::Bytes;
 use futures_util::Stream;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use tokio::sync::mpsc;
 
-use crate::gate::handle::Gate;
 use crate::head::Head;
 use crate::refusal::Refusal;
-use crate::stages::recording::Work;
+use crate::snapshot::Snapshot;
 use crate::upload::Upload;
 
 /// A whole response of our own making.
-#[doc(hidden)]
 pub type Reply = http::Response<Vec<u8>>;
 
 /// Which stages a layer runs.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Half {
+    /// All of them.
     Both,
+    /// Exemptions and limits by IP.
     Outer,
+    /// The rest.
     Inner,
 }
 
 /// A response body on its way back from being recorded.
-#[doc(hidden)]
 #[derive(Debug)]
 pub enum Download {
+    /// It was ready at once.
     Whole(Bytes),
+    /// It is passed on as it comes.
     Stream(mpsc::Receiver<std::io::Result<Bytes>>),
 }
 
-#[doc(hidden)]
+/// A framework's requests and responses, and the few things that the stages do to them.
+#[allow(missing_docs, reason = "the names say it, or a comment does")]
 pub trait Framework: Sized + 'static {
-    type Layer;
     type Request: Head;
     type Response;
     type Error;
@@ -44,12 +46,11 @@ pub trait Framework: Sized + 'static {
     /// What to do about a request without a peer address.
     const NO_PEER: &str;
 
-    fn layer(gate: Gate<Self>, half: Half) -> Self::Layer;
-
+    fn snapshot(request: &Self::Request) -> Snapshot;
     fn take_request_body(request: &mut Self::Request) -> Self::RequestBody;
     /// Gives back what was read, followed by whatever was not.
     fn put_request_body(request: &mut Self::Request, read: Bytes, rest: Option<Self::RequestBody>);
-    fn put_upload(request: &mut Self::Request, upload: Upload<Self>);
+    fn put_upload(request: &mut Self::Request, upload: Upload<Self::RequestBody, Self::Error>);
     fn body_error(error: std::io::Error) -> Self::Error;
     fn insert<T: Clone + Send + Sync + 'static>(request: &mut Self::Request, value: T);
     fn get<T: Clone + Send + Sync + 'static>(request: &Self::Request) -> Option<T>;
@@ -68,11 +69,10 @@ pub trait Framework: Sized + 'static {
 }
 
 /// The service behind the layer.
-#[doc(hidden)]
 pub trait Next<F: Framework>: Sized {
+    /// It cannot fail: an error has become a response.
     type Future: Future<Output = F::Response>;
 
+    /// Runs the handler.
     fn call(self, request: F::Request) -> Self::Future;
-    /// Spawns [`Work::run`].
-    fn detach(work: Work<F, Self>);
 }

@@ -2,21 +2,22 @@ use std::borrow::Cow;
 use std::fmt;
 use std::net::IpAddr;
 
-use http::HeaderMap;
 use smallvec::SmallVec;
 
-#[doc(hidden)]
+/// The values of one header, in order.
 pub type HeaderValues<'a> = SmallVec<[&'a [u8]; 2]>;
 
 /// A request without its body, as a framework shows it.
-#[doc(hidden)]
 pub trait Head {
+    /// Such as `POST`.
     fn method(&self) -> &str;
     /// The whole path, spelled as the framework's router compares it.
     fn path(&self) -> &str;
+    /// Still percent-encoded.
     fn query(&self) -> Option<&str>;
+    /// `name` may be in any case.
     fn header_values(&self, name: &str) -> HeaderValues<'_>;
-    fn headers(&self) -> HeaderMap;
+    /// The address at the other end of the connection.
     fn peer(&self) -> Option<IpAddr>;
 
     /// The pattern of the route that the framework takes, if it tells.
@@ -24,6 +25,7 @@ pub trait Head {
         None
     }
 
+    /// Whether a `HEAD` request reaches the handler of `GET`.
     fn routes_head_to_get(&self) -> bool {
         false
     }
@@ -70,63 +72,5 @@ impl fmt::Debug for RequestHead<'_> {
             .field("method", &self.method())
             .field("path", &self.path())
             .finish_non_exhaustive()
-    }
-}
-
-/// A head that outlives its request.
-#[doc(hidden)]
-#[derive(Clone, Debug, Default)]
-pub struct Snapshot {
-    pub method: String,
-    pub path: String,
-    pub query: Option<String>,
-    pub headers: HeaderMap,
-    pub peer: Option<IpAddr>,
-}
-
-impl Snapshot {
-    pub fn of(head: &dyn Head) -> Self {
-        let (method, path, query) = (
-            head.method().into(),
-            head.path().into(),
-            head.query().map(Into::into),
-        );
-        Self {
-            method,
-            path,
-            query,
-            headers: head.headers(),
-            peer: head.peer(),
-        }
-    }
-}
-
-impl Head for Snapshot {
-    fn method(&self) -> &str {
-        &self.method
-    }
-
-    fn path(&self) -> &str {
-        &self.path
-    }
-
-    fn query(&self) -> Option<&str> {
-        self.query.as_deref()
-    }
-
-    fn header_values(&self, name: &str) -> HeaderValues<'_> {
-        self.headers
-            .get_all(name)
-            .iter()
-            .map(|value| value.as_bytes())
-            .collect()
-    }
-
-    fn headers(&self) -> HeaderMap {
-        self.headers.clone()
-    }
-
-    fn peer(&self) -> Option<IpAddr> {
-        self.peer
     }
 }

@@ -2,9 +2,11 @@
 
 pub(crate) mod client_ip;
 pub(crate) mod context;
+pub(crate) mod covering;
 pub(crate) mod file;
 pub(crate) mod index;
 pub(crate) mod key;
+pub(crate) mod key_format;
 pub(crate) mod limit;
 pub(crate) mod matcher;
 pub(crate) mod networks;
@@ -13,3 +15,4 @@ pub(crate) mod route;
 pub(crate) mod rules;
 pub(crate) mod size;
 pub(crate) mod source;
+pub(crate) mod tier;

@@ -6,8 +6,6 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::Serialize;
 
-use crate::request::limits::whole_seconds;
-
 /// A request that gets an error instead of its handler's answer. The application can raise one too, and all are
 /// rendered by [one function](crate::GateBuilder::render). A handler returns one as its adapter's `Rejection`.
 ///
@@ -108,15 +106,14 @@ impl Refusal {
         };
         let retry_after =
             matches!(kind, InProgress | Unavailable | Overloaded).then_some(Duration::from_secs(1));
-        let (message, rules, headers) = (message.into(), Vec::new(), HeaderMap::new());
         Self(Box::new(Parts {
             kind,
             status,
             code,
-            message,
+            message: message.into(),
             retry_after,
-            rules,
-            headers,
+            rules: Vec::new(),
+            headers: HeaderMap::new(),
         }))
     }
 
@@ -188,7 +185,13 @@ impl Refusal {
             ..
         } = &*self.0;
         let title = status.canonical_reason().unwrap_or("Error");
-        let problem = serde_json::json!({ "type": "about:blank", "title": title, "status": status.as_u16(), "detail": message, "code": code });
+        let problem = serde_json::json!({
+            "type": "about:blank",
+            "title": title,
+            "status": status.as_u16(),
+            "detail": message,
+            "code": code,
+        });
         let mut response = self.to_json(&problem);
         response.headers_mut().insert(
             CONTENT_TYPE,
@@ -249,4 +252,10 @@ impl From<Error> for Refusal {
         };
         Self::of(kind, message)
     }
+}
+
+/// Rounded up, so that a caller who waits so long is not early.
+pub(crate) fn whole_seconds(wait: Duration) -> u64 {
+    wait.as_secs()
+        .saturating_add((wait.subsec_nanos() > 0).into())
 }

@@ -1,7 +1,9 @@
 //! What is learnt about one request: its attributes, its body, and what its limits said.
 
 pub(crate) mod body;
+pub(crate) mod dialect;
 pub(crate) mod facts;
 pub(crate) mod fingerprint;
 pub(crate) mod json;
 pub(crate) mod limits;
+pub(crate) mod reading;

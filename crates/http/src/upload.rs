@@ -10,8 +10,6 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use tokio::time::{Sleep, sleep};
 
-use crate::framework::Framework;
-
 /// Why an upload did not reach its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum UploadFault {
@@ -21,35 +19,29 @@ pub(crate) enum UploadFault {
 
 /// A request's body, which fails once its reader has waited too long for the next bytes. A long upload that keeps
 /// coming has no deadline.
-#[doc(hidden)]
-pub struct Upload<F: Framework> {
-    body: F::RequestBody,
+pub struct Upload<B, E> {
+    body: B,
     patience: Duration,
+    to_error: fn(std::io::Error) -> E,
     /// Runs while the reader waits.
     alarm: Option<Pin<Box<Sleep>>>,
-    fault: Arc<OnceLock<UploadFault>>,
+    pub(crate) fault: Arc<OnceLock<UploadFault>>,
 }
 
-impl<F: Framework> Upload<F> {
-    /// Puts one in place of the request's body, and returns where it will note a fault.
-    pub(crate) fn watch(
-        request: &mut F::Request,
-        patience: Duration,
-    ) -> Arc<OnceLock<UploadFault>> {
-        let fault = Arc::new(OnceLock::new());
-        let upload = Self {
-            body: F::take_request_body(request),
+impl<B, E> Upload<B, E> {
+    pub(crate) fn new(body: B, patience: Duration, to_error: fn(std::io::Error) -> E) -> Self {
+        Self {
+            body,
             patience,
+            to_error,
             alarm: None,
-            fault: fault.clone(),
-        };
-        F::put_upload(request, upload);
-        fault
+            fault: Arc::default(),
+        }
     }
 }
 
-impl<F: Framework> Stream for Upload<F> {
-    type Item = Result<Bytes, F::Error>;
+impl<B: Stream<Item = Result<Bytes, E>> + Unpin, E> Stream for Upload<B, E> {
+    type Item = Result<Bytes, E>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         if let Poll::Ready(next) = self.body.poll_next_unpin(context) {
@@ -65,11 +57,11 @@ impl<F: Framework> Stream for Upload<F> {
         ready!(alarm.as_mut().poll(context));
         let _ = self.fault.set(UploadFault::Silent);
         let error = std::io::Error::new(std::io::ErrorKind::TimedOut, "the upload went silent");
-        Poll::Ready(Some(Err(F::body_error(error))))
+        Poll::Ready(Some(Err((self.to_error)(error))))
     }
 }
 
-impl<F: Framework> std::fmt::Debug for Upload<F> {
+impl<B, E> std::fmt::Debug for Upload<B, E> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Upload")
             .field("fault", &self.fault)

@@ -8,12 +8,16 @@ use catraca::__private::Observers;
 use catraca::{Idempotency, Limiter, LimiterBuilder, Observer, Quota, Store};
 
 use crate::caller::Caller;
-use crate::gate::handle::{Gate, Hooks, Identify, Shared};
+use crate::framework::Framework;
+use crate::gate::handle::Gate;
 use crate::head::RequestHead;
+use crate::hooks::{Hooks, Identify};
+use crate::plan::rules::Rules;
 use crate::policy::document::Policy;
 use crate::policy::error::PolicyError;
 use crate::refusal::Refusal;
 use crate::request::body::Budget;
+use crate::stages::shared::Shared;
 
 /// The parts of a gate that are code: its stores, its callbacks and its bounds. The rest is its [`Policy`].
 #[must_use]
@@ -30,8 +34,15 @@ pub struct GateBuilder<F> {
     framework: PhantomData<fn() -> F>,
 }
 
+impl<F: Framework> Gate<F> {
+    /// Starts a gate whose limits and keys are in `store`.
+    pub fn builder(store: impl Store) -> GateBuilder<F> {
+        GateBuilder::new(store)
+    }
+}
+
 impl<F> GateBuilder<F> {
-    pub(crate) fn new(store: impl Store) -> Self {
+    fn new(store: impl Store) -> Self {
         let store = Arc::new(store);
         Self {
             limiter: Limiter::builder(store.clone()),
@@ -185,27 +196,24 @@ impl<F> GateBuilder<F> {
     ///
     /// The policy is invalid or has no rules, or a setting is out of range.
     pub fn build(self) -> Result<Gate<F>, PolicyError> {
-        let (mut limiter, mut idempotency) = (self.limiter, Idempotency::builder(self.key_store));
+        let mut limiter = self.limiter;
+        let mut idempotency = Idempotency::builder(self.key_store);
         if !self.observers.is_empty() {
-            (limiter, idempotency) = (
-                limiter.observer(self.observers.clone()),
-                idempotency.observer(self.observers.clone()),
-            );
+            limiter = limiter.observer(self.observers.clone());
+            idempotency = idempotency.observer(self.observers.clone());
         }
-        idempotency = self
-            .key_deadline
-            .into_iter()
-            .fold(idempotency, catraca::IdempotencyBuilder::deadline);
-        idempotency = self
-            .max_running
-            .into_iter()
-            .fold(idempotency, catraca::IdempotencyBuilder::max_running);
-        let limiter = limiter.build().map_err(PolicyError::new)?;
-        let shared = Shared {
-            rules: ArcSwap::from_pointee(self.hooks.rules(&self.policy)?),
+        if let Some(deadline) = self.key_deadline {
+            idempotency = idempotency.deadline(deadline);
+        }
+        if let Some(max_running) = self.max_running {
+            idempotency = idempotency.max_running(max_running);
+        }
 
-            limiter,
+        let shared = Shared {
+            limiter: limiter.build().map_err(PolicyError::new)?,
+            rules: ArcSwap::from_pointee(Rules::new(&self.policy, &self.hooks)?),
             idempotency: idempotency.build().map_err(PolicyError::new)?,
+            keeps_heads: self.hooks.render.is_some() || self.observers.reads_requests(),
             observers: self.observers,
             budget: Budget::new(self.body_budget),
             hooks: self.hooks,

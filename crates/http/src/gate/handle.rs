@@ -3,21 +3,15 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-use catraca::__private::Observers;
-use catraca::{Idempotency, Limiter, Quota, Store};
-use futures_util::future::BoxFuture;
+use catraca::{Idempotency, Limiter};
 
-use crate::caller::Caller;
-use crate::framework::{Framework, Half, Reply};
-use crate::gate::builder::GateBuilder;
-use crate::head::RequestHead;
+use crate::framework::{Framework, Half};
 use crate::plan::rules::Rules;
 use crate::policy::document::Policy;
 use crate::policy::error::PolicyError;
-use crate::policy::limit_rule::LimitRule;
-use crate::refusal::Refusal;
-use crate::request::body::Budget;
+use crate::stages::serve::serve;
+use crate::stages::shared::Shared;
+use crate::stages::work::Detach;
 
 /// A policy in force on a store. Each adapter names it `Catraca`, for its framework.
 ///
@@ -25,56 +19,30 @@ use crate::request::body::Budget;
 /// grants the whole limit again.
 pub struct Gate<F>(pub(crate) Arc<Shared>, pub(crate) PhantomData<fn() -> F>);
 
-pub(crate) struct Shared {
-    pub rules: ArcSwap<Rules>,
-    pub limiter: Limiter,
+/// A framework that can mount a gate.
+pub trait Adapter: Framework {
+    /// What the application wraps its routes in.
+    type Layer;
 
-    pub idempotency: Idempotency,
-    pub observers: Observers,
-    pub budget: Budget,
-    pub hooks: Hooks,
+    /// The layer that runs `half` of `gate`.
+    fn layer(gate: Gate<Self>, half: Half) -> Self::Layer;
 }
 
-type Hook<T> = Box<dyn Fn(&RequestHead<'_>) -> T + Send + Sync>;
-type Render = Box<dyn Fn(&Refusal, &RequestHead<'_>) -> Reply + Send + Sync>;
-
-pub(crate) enum Identify {
-    Now(Hook<Result<Caller, Refusal>>),
-    Later(Hook<BoxFuture<'static, Result<Caller, Refusal>>>),
-}
-
-/// What the application gives in code, which a policy may rely on.
-#[derive(Default)]
-pub(crate) struct Hooks {
-    pub identify: Option<Identify>,
-    pub unverified: Vec<(String, Hook<String>)>,
-    pub render: Option<Render>,
-    pub has_fallback: bool,
-    pub by_ip: Option<Quota>,
-}
-
-impl Hooks {
-    pub fn rules(&self, policy: &Policy) -> Result<Rules, PolicyError> {
-        let with_ip = self
-            .by_ip
-            .clone()
-            .map(|quota| policy.clone().limit("ip", LimitRule::new(["ip"], quota)));
-        Rules::new(with_ip.as_ref().unwrap_or(policy), Some(self))
-    }
-    pub fn unverified(&self, name: &str) -> Option<&Hook<String>> {
-        self.unverified
-            .iter()
-            .find(|(other, _)| other == name)
-            .map(|(_, hook)| hook)
-    }
-}
-
+#[doc(hidden)]
 impl<F: Framework> Gate<F> {
-    /// Starts a gate whose limits and keys are in `store`.
-    pub fn builder(store: impl Store) -> GateBuilder<F> {
-        GateBuilder::new(store)
+    /// What a layer does with each request.
+    #[inline]
+    pub fn serve<N: Detach<F>>(
+        &self,
+        half: Half,
+        request: F::Request,
+        next: N,
+    ) -> impl Future<Output = F::Response> + use<F, N> {
+        serve::<F, N>(self.0.clone(), half, request, next)
     }
+}
 
+impl<F: Adapter> Gate<F> {
     /// The layer that runs every stage: exemptions, limits by IP, identify, limits by caller, idempotency, limits on
     /// new work. Put compression, and anything that rewrites paths, outside it.
     pub fn layer(&self) -> F::Layer {
@@ -100,7 +68,8 @@ impl<F> Gate<F> {
     ///
     /// The policy is invalid, and the old one stays in force.
     pub fn set_policy(&self, policy: &Policy) -> Result<(), PolicyError> {
-        self.0.rules.store(Arc::new(self.0.hooks.rules(policy)?));
+        let rules = Rules::new(policy, &self.0.hooks)?;
+        self.0.rules.store(Arc::new(rules));
         Ok(())
     }
 

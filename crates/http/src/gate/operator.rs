@@ -14,8 +14,8 @@ use crate::plan::limit::RateRule;
 use crate::plan::route::Routes;
 use crate::plan::rules::Rules;
 use crate::plan::source::{Facts, Source};
-use crate::refusal::Refusal;
-use crate::request::limits::whole_seconds;
+use crate::plan::tier::QuotaSource;
+use crate::refusal::{Refusal, whole_seconds};
 use crate::stages::replay;
 
 /// Whom an operator asks about: the attributes that their requests have.
@@ -53,15 +53,11 @@ impl Inquiry {
 
     /// With an attribute of the request, named as in the policy: `header.…`, `path.…`, `body.…` or `unverified.…`.
     pub fn with(mut self, attribute: &str, value: impl Into<String>) -> Self {
-        let is_header = attribute.starts_with("header.");
-        self.values.push((
-            if is_header {
-                attribute.to_ascii_lowercase()
-            } else {
-                attribute.into()
-            },
-            value.into(),
-        ));
+        let mut attribute = attribute.to_owned();
+        if attribute.starts_with("header.") {
+            attribute.make_ascii_lowercase();
+        }
+        self.values.push((attribute, value.into()));
         self
     }
 }
@@ -74,30 +70,40 @@ impl fmt::Debug for Inquiry {
     }
 }
 
-struct Stated<'a>(&'a Inquiry, &'a Rules);
+/// An inquiry's attributes, as the rules read them.
+struct Stated<'a> {
+    inquiry: &'a Inquiry,
+    rules: &'a Rules,
+}
+
+impl Inquiry {
+    fn under<'a>(&'a self, rules: &'a Rules) -> Stated<'a> {
+        Stated {
+            inquiry: self,
+            rules,
+        }
+    }
+}
 
 impl<'a> Facts<'a> for Stated<'a> {
     fn ip(&self) -> Result<Option<IpAddr>, Refusal> {
-        Ok(self.0.ip)
+        Ok(self.inquiry.ip)
     }
 
     fn caller(&self) -> Option<&'a Caller> {
-        Some(&self.0.caller)
+        Some(&self.inquiry.caller)
     }
 
     fn value(&self, source: &Source, _: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
+        let Inquiry { caller, ip, values } = self.inquiry;
         Ok(match source {
-            Source::Ip => self
-                .0
-                .ip
-                .map(|ip| self.1.client_ip.subject(ip).as_str().to_owned().into()),
-            Source::Caller(name) => self.0.caller.get(name).map(Into::into),
-            _ => self
-                .0
-                .values
-                .iter()
-                .rfind(|(name, _)| *name == source.to_string())
-                .map(|(_, value)| value.into()),
+            Source::Ip => ip.map(|ip| self.rules.client_ip.client(ip).to_string().into()),
+            Source::Caller(name) => caller.get(name).map(Cow::from),
+            _ => {
+                let wanted = source.to_string();
+                let given = values.iter().rfind(|(name, _)| *name == wanted);
+                given.map(|(_, value)| value.into())
+            }
         })
     }
 
@@ -105,20 +111,6 @@ impl<'a> Facts<'a> for Stated<'a> {
         self.value(source, routes)?
             .ok_or_else(|| source.unreadable("is not in the inquiry"))
     }
-}
-
-/// Where a caller's quota comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum QuotaSource {
-    /// The rule's `quota`.
-    Default,
-    /// The rule's entry for the caller's plan.
-    Plan,
-    /// The rule's override at this index, from 0.
-    Override(usize),
-    /// [`Caller::quota`].
-    Caller,
 }
 
 /// What one limit holds for a caller. It displays as a line for an operator.
@@ -141,29 +133,26 @@ pub struct Explanation {
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { rule, source, .. } = self;
         let Some(quota) = &self.quota else {
-            return write!(f, "{}: off ({:?})", self.rule, self.source);
+            return write!(f, "{rule}: off ({source:?})");
         };
-        write!(
-            f,
-            "{}: {quota} ({:?}{})",
-            self.rule,
-            self.source,
-            self.changed_at.map_or("", |_| ", after its dated change")
-        )?;
-        match (&self.status, &self.missing) {
-            (Some(status), _) => {
-                let (wait, shadow) = (whole_seconds(status.retry_after()), status.is_shadow());
-                write!(
-                    f,
-                    ", {} left, {:?}, wait {wait} s{}",
-                    status.remaining(),
-                    status.verdict(),
-                    if shadow { ", in shadow" } else { "" }
-                )
-            }
-            (None, missing) => write!(f, ", needs `{}`", missing.as_deref().unwrap_or_default()),
-        }
+        let dated = self.changed_at.map_or("", |_| ", after its dated change");
+        write!(f, "{rule}: {quota} ({source:?}{dated})")?;
+
+        let Some(status) = &self.status else {
+            let missing = self.missing.as_deref().unwrap_or_default();
+            return write!(f, ", needs `{missing}`");
+        };
+        let remaining = status.remaining();
+        let verdict = status.verdict();
+        let wait = whole_seconds(status.retry_after());
+        let shadow = if status.is_shadow() {
+            ", in shadow"
+        } else {
+            ""
+        };
+        write!(f, ", {remaining} left, {verdict:?}, wait {wait} s{shadow}")
     }
 }
 
@@ -175,42 +164,43 @@ impl<F> Gate<F> {
     /// The store failed.
     pub async fn explain(&self, inquiry: &Inquiry) -> Result<Vec<Explanation>, Error> {
         let rules = self.0.rules.load_full();
-        let (facts, mut explanations) = (Stated(inquiry, &rules), Vec::new());
+        let mut explanations = Vec::new();
         for rule in &rules.limits {
-            let (tier, source) = rule.choose(&facts).map_err(invalid)?;
-            let missing = rule
-                .by
-                .iter()
-                .find(|source| facts.required(source, &rule.routes).is_err())
-                .map(Source::to_string);
-            let quota = tier.as_ref().map(|tier| tier.quota.clone());
-            let mut explanation = Explanation {
-                rule: rule.name.to_string(),
-                quota,
-                source,
-                changed_at: None,
-                status: None,
-                missing,
-            };
-            if let (Some(tier), Ok(subject)) = (tier, rule.subject(&facts)) {
-                let subject: Vec<&str> = subject.iter().map(|part| &**part).collect();
-                let decision = self
-                    .0
-                    .limiter
-                    .peek(tier.limit.of(&subject[..]).cost(rule.cost(&facts)))
-                    .await?;
-                explanation.status = decision.limits().first().copied();
-                if let Some((at, quota)) = tier
-                    .change
-                    .clone()
-                    .filter(|(at, _)| *at <= decision.decided_at())
-                {
-                    (explanation.changed_at, explanation.quota) = (Some(at), Some(quota));
-                }
-            }
-            explanations.push(explanation);
+            explanations.push(self.explain_rule(rule, &inquiry.under(&rules)).await?);
         }
         Ok(explanations)
+    }
+
+    async fn explain_rule(
+        &self,
+        rule: &RateRule,
+        facts: &Stated<'_>,
+    ) -> Result<Explanation, Error> {
+        let (tier, source) = rule.tiers.choose(facts, &rule.routes).map_err(invalid)?;
+        let is_missing = |source: &&Source| facts.required(source, &rule.routes).is_err();
+        let mut explanation = Explanation {
+            rule: rule.name.to_string(),
+            quota: tier.as_ref().map(|tier| tier.quota.clone()),
+            source,
+            changed_at: None,
+            status: None,
+            missing: rule.by.iter().find(is_missing).map(Source::to_string),
+        };
+        let (Some(tier), Ok(subject)) = (tier, rule.subject(facts)) else {
+            return Ok(explanation);
+        };
+
+        let subject: Vec<&str> = subject.iter().map(Cow::as_ref).collect();
+        let charge = tier.limit.of(&subject[..]).cost(rule.cost(facts));
+        let decision = self.0.limiter.peek(charge).await?;
+        explanation.status = decision.limits().first().copied();
+        if let Some((at, quota)) = &tier.change
+            && *at <= decision.decided_at()
+        {
+            explanation.changed_at = Some(*at);
+            explanation.quota = Some(quota.clone());
+        }
+        Ok(explanation)
     }
 
     /// Forgets what this caller has spent of the limit `rule`. Other processes may deny them for one more second.
@@ -220,18 +210,14 @@ impl<F> Gate<F> {
     /// There is no such limit, the inquiry lacks an attribute that it counts by, or the store failed.
     pub async fn reset(&self, rule: &str, inquiry: &Inquiry) -> Result<(), Error> {
         let rules = self.0.rules.load_full();
-        let rule: &RateRule = rules
-            .limits
-            .iter()
-            .find(|it| *it.name == *rule)
-            .ok_or_else(|| unknown("limit", rule))?;
-        let subject = rule.subject(&Stated(inquiry, &rules)).map_err(invalid)?;
+        let found = rules.limits.iter().find(|it| *it.name == *rule);
+        let rule = found.ok_or_else(|| unknown("limit", rule))?;
+
+        let subject = rule.subject(&inquiry.under(&rules)).map_err(invalid)?;
+        let subject: Vec<&str> = subject.iter().map(Cow::as_ref).collect();
         self.0
             .limiter
-            .reset(
-                rule.template
-                    .of(&subject.iter().map(|part| &**part).collect::<Vec<_>>()[..]),
-            )
+            .reset(rule.tiers.template.of(&subject[..]))
             .await
     }
 
@@ -243,7 +229,7 @@ impl<F> Gate<F> {
     /// There is no such rule, or the inquiry lacks an attribute of its scope.
     pub fn key(&self, rule: &str, inquiry: &Inquiry, key: &str) -> Result<Key, Error> {
         self.key_rule(rule)?
-            .key(key, &Stated(inquiry, &self.0.rules.load()))
+            .key(key, &inquiry.under(&self.0.rules.load()))
             .map_err(invalid)
     }
 

@@ -1,108 +1,108 @@
 //! The client's address. A forwarding header counts only from a trusted proxy, and is read from the right, because
 //! everything left of what trusted hops added is the client's own word.
 
-use std::io::Write;
+use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::{IpNet, Ipv6Net};
 
 use crate::head::Head;
+use crate::plan::networks::Networks;
 
-#[doc(hidden)]
-#[derive(Clone, Debug)]
+/// How a policy finds the client behind its proxies.
+#[derive(Debug)]
 pub struct ClientIp {
-    pub trusted: Vec<IpNet>,
-    pub header: ForwardingHeader,
-    pub ipv6_prefix: u8,
+    trusted: Networks,
+    header: ForwardingHeader,
+    ipv6_prefix: u8,
 }
 
-#[doc(hidden)]
+/// Where trusted proxies write the client's address.
 #[derive(Clone, Debug)]
 pub enum ForwardingHeader {
+    /// A list of addresses, to which each proxy adds one.
     XForwardedFor,
+    /// The same as RFC 7239 writes it.
     Forwarded,
     /// One address, set by the nearest proxy.
     Named(http::HeaderName),
 }
 
+/// A client. It displays as the subject under which it is counted: one IPv6 customer has a whole prefix.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Client {
+    pub address: IpAddr,
+    ipv6_prefix: u8,
+}
+
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.address {
+            IpAddr::V4(address) => address.fmt(f),
+            IpAddr::V6(address) => Ipv6Net::new_assert(address, self.ipv6_prefix)
+                .trunc()
+                .fmt(f),
+        }
+    }
+}
+
 impl ClientIp {
+    /// `ipv6_prefix` is at most 128.
+    pub fn new(trusted: Vec<IpNet>, header: ForwardingHeader, ipv6_prefix: u8) -> Self {
+        Self {
+            trusted: Networks::new(trusted),
+            header,
+            ipv6_prefix,
+        }
+    }
+
+    /// The client's address, if the request has any.
     pub fn of(&self, head: &dyn Head) -> Option<IpAddr> {
         let mut client = head.peer()?.to_canonical();
-        let trusted = |address: IpAddr| self.trusted.iter().any(|net| net.contains(&address));
-        if !trusted(client) {
+        if !self.trusted.contains(client) {
             return Some(client);
         }
-        let name = match &self.header {
-            ForwardingHeader::XForwardedFor => "x-forwarded-for",
-            ForwardingHeader::Forwarded => "forwarded",
-            ForwardingHeader::Named(name) => name.as_str(),
-        };
-        for hop in head
-            .header_values(name)
-            .into_iter()
+
+        let lines = head.header_values(self.header.name());
+        for hop in lines
+            .iter()
             .rev()
             .flat_map(|line| split_from_right(line, b','))
         {
-            let node = if let ForwardingHeader::Forwarded = self.header {
-                for_parameter(hop)
-            } else {
-                Some(hop)
-            };
             // An unreadable address counts as the hop that reported it.
-            let Some(address) = node.and_then(address) else {
+            let Some(address) = self.header.address_in(hop) else {
                 break;
             };
             client = address;
-            if !trusted(client) || matches!(self.header, ForwardingHeader::Named(_)) {
+            if !self.trusted.contains(client) || matches!(self.header, ForwardingHeader::Named(_)) {
                 break;
             }
         }
         Some(client)
     }
 
-    /// The subject under which an address is counted. One IPv6 customer has a whole prefix.
-    pub(crate) fn subject(&self, address: IpAddr) -> IpText {
-        let mut text = IpText {
-            bytes: [0; 44],
-            length: 0,
-        };
-        match address {
-            IpAddr::V4(address) => {
-                for octet in address.octets() {
-                    let digits = [octet / 100, octet / 10 % 10, octet % 10];
-                    for digit in &digits[usize::from(octet < 100) + usize::from(octet < 10)..] {
-                        text.bytes[text.length] = b'0' + digit;
-                        text.length += 1;
-                    }
-                    text.bytes[text.length] = b'.';
-                    text.length += 1;
-                }
-                text.length -= 1;
-            }
-            IpAddr::V6(address) => {
-                let mut rest = &mut text.bytes[..];
-                let _ = write!(
-                    rest,
-                    "{}",
-                    Ipv6Net::new_assert(address, self.ipv6_prefix).trunc()
-                );
-                text.length = 44 - rest.len();
-            }
+    pub(crate) fn client(&self, address: IpAddr) -> Client {
+        Client {
+            address,
+            ipv6_prefix: self.ipv6_prefix,
         }
-        text
     }
 }
 
-/// An address as text, without the allocation and the formatter that would double the cost of a limit by IP.
-#[derive(Debug)]
-pub(crate) struct IpText {
-    bytes: [u8; 44],
-    length: usize,
-}
+impl ForwardingHeader {
+    fn name(&self) -> &str {
+        match self {
+            Self::XForwardedFor => "x-forwarded-for",
+            Self::Forwarded => "forwarded",
+            Self::Named(name) => name.as_str(),
+        }
+    }
 
-impl IpText {
-    pub fn as_str(&self) -> &str {
-        str::from_utf8(&self.bytes[..self.length]).unwrap_or_default()
+    fn address_in(&self, hop: &[u8]) -> Option<IpAddr> {
+        match self {
+            Self::Forwarded => address(for_parameter(hop)?),
+            Self::XForwardedFor | Self::Named(_) => address(hop),
+        }
     }
 }
 
@@ -110,7 +110,8 @@ impl IpText {
 fn split_from_right(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
     let mut rest = Some(text);
     std::iter::from_fn(move || {
-        let (text, mut quoted) = (rest.take()?, false);
+        let text = rest.take()?;
+        let mut quoted = false;
         for index in (0..text.len()).rev() {
             if text[index] == b'"' && !(quoted && text[..index].ends_with(b"\\")) {
                 quoted = !quoted;

@@ -3,7 +3,7 @@
 use http::HeaderName;
 use ipnet::IpNet;
 
-use crate::gate::handle::Hooks;
+use crate::hooks::Hooks;
 use crate::policy::error::{Fault, Within};
 
 /// What a rule may refer to.

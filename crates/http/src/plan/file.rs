@@ -54,7 +54,7 @@ impl FromStr for Policy {
             spec,
             text: Some(text.into()),
         };
-        Rules::new(&policy, None)?;
+        Rules::validate(&policy)?;
         Ok(policy)
     }
 }

@@ -1,77 +1,25 @@
-//! The rules that cover one request, found in one walk down its path whatever the number of rules.
-
-use std::sync::Arc;
+//! Narrows a policy down to the rules that may cover a path, in one walk down the path whatever the number of rules.
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::head::Head;
-use crate::plan::key::KeyRule;
-use crate::plan::limit::RateRule;
-use crate::plan::route::{Route, Routes};
-use crate::plan::rules::Rules;
-use crate::plan::size::CapRule;
-use crate::policy::limit_rule::Stage;
+use crate::plan::route::Route;
 
 /// Segments past this depth are not indexed, which bounds the recursion.
 const MAX_DEPTH: usize = 32;
 
-/// A rule, by its place among those of its kind in [`Rules`].
+/// A rule, by its place among those of its kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Entry {
+pub(crate) enum Entry {
     Exemption(u32),
     Limit(u32),
-    Cap(u32),
+    Size(u32),
     Key(u32),
 }
 
-/// The rules that cover a request, in the policy's order.
-#[derive(Debug, Default)]
-pub(crate) struct Plan(SmallVec<[Entry; 4]>);
+pub(crate) type Entries = SmallVec<[Entry; 4]>;
 
-impl Plan {
-    pub fn of(rules: &Rules, head: &dyn Head) -> Self {
-        let mut plan = Self(SmallVec::from_slice(&rules.index.everywhere));
-        rules.index.root.collect(Some(head.path()), &mut plan);
-        plan.0.sort_unstable();
-        plan.0.dedup();
-        plan.0.retain(|entry| match *entry {
-            Entry::Exemption(place) => rules.exempt_routes[place as usize].matches(head),
-            Entry::Limit(place) => rules.limits[place as usize].routes.matches(head),
-            Entry::Cap(place) => rules.caps[place as usize].routes.matches(head),
-            Entry::Key(place) => rules.keys[place as usize].covers(head),
-        });
-        plan
-    }
-
-    pub fn is_exempt(&self) -> bool {
-        matches!(self.0.first(), Some(Entry::Exemption(_)))
-    }
-
-    pub fn limits<'r>(&self, rules: &'r Rules, stage: Stage) -> impl Iterator<Item = &'r RateRule> {
-        let limits = self.0.iter().filter_map(|entry| match entry {
-            Entry::Limit(place) => Some(&rules.limits[*place as usize]),
-            _ => None,
-        });
-        limits.filter(move |rule| rule.stage == stage)
-    }
-
-    pub fn caps<'r>(&self, rules: &'r Rules) -> impl Iterator<Item = &'r CapRule> {
-        self.0.iter().filter_map(|entry| match entry {
-            Entry::Cap(place) => Some(&rules.caps[*place as usize]),
-            _ => None,
-        })
-    }
-
-    pub fn keys<'r>(&self, rules: &'r Rules) -> impl Iterator<Item = &'r Arc<KeyRule>> {
-        self.0.iter().filter_map(|entry| match entry {
-            Entry::Key(place) => Some(&rules.keys[*place as usize]),
-            _ => None,
-        })
-    }
-}
-
-/// Narrows a policy down to the rules that may cover a path. Each of those then decides for itself.
 #[derive(Debug, Default)]
 pub(crate) struct RouteIndex {
     /// The rules that name no route.
@@ -91,30 +39,25 @@ struct Branch {
 }
 
 impl RouteIndex {
-    pub fn of(rules: &Rules) -> Self {
-        let mut index = Self::default();
-        for (place, route) in (0..).zip(&rules.exempt_routes) {
-            index.root.insert(route, Entry::Exemption(place));
-        }
-        for (place, rule) in (0..).zip(&rules.limits) {
-            index.insert(&rule.routes, Entry::Limit(place));
-        }
-        for (place, rule) in (0..).zip(&rules.caps) {
-            index.insert(&rule.routes, Entry::Cap(place));
-        }
-        for (place, rule) in (0..).zip(&rules.keys) {
-            index.insert(&rule.routes, Entry::Key(place));
-        }
-        index
-    }
-
-    fn insert(&mut self, routes: &Routes, entry: Entry) {
-        if routes.is_any() {
+    /// Without `routes`, the rule covers every path.
+    pub fn insert(&mut self, routes: &[Route], entry: Entry) {
+        if routes.is_empty() {
             self.everywhere.push(entry);
         }
-        for route in &routes.only {
+        for route in routes {
             self.root.insert(route, entry);
         }
+    }
+
+    /// In the policy's order.
+    #[inline]
+    pub fn candidates(&self, head: &dyn Head) -> Entries {
+        let mut found = Entries::new();
+        self.root.collect(Some(head.path()), &mut found);
+        found.extend(self.everywhere.iter().copied());
+        found.sort_unstable();
+        found.dedup();
+        found
     }
 }
 
@@ -135,20 +78,21 @@ impl Branch {
     }
 
     /// `rest` is the path after this branch's segments, and `None` if it has ended.
-    fn collect(&self, rest: Option<&str>, plan: &mut Plan) {
+    fn collect(&self, rest: Option<&str>, found: &mut Entries) {
         let Some(rest) = rest else {
-            return plan.0.extend_from_slice(&self.ends);
+            return found.extend(self.ends.iter().copied());
         };
-        plan.0.extend_from_slice(&self.takes_rest);
-        let (segment, rest) = match rest.split_once('/') {
-            Some((segment, rest)) => (segment, Some(rest)),
+        found.extend(self.takes_rest.iter().copied());
+
+        let (segment, rest) = match rest.bytes().position(|byte| byte == b'/') {
+            Some(slash) => (&rest[..slash], Some(&rest[slash + 1..])),
             None => (rest, None),
         };
         if let Some(branch) = self.by_literal.get(segment) {
-            branch.collect(rest, plan);
+            branch.collect(rest, found);
         }
         if let Some(branch) = &self.by_parameter {
-            branch.collect(rest, plan);
+            branch.collect(rest, found);
         }
     }
 }

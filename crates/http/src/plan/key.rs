@@ -1,4 +1,4 @@
-use std::ops::RangeInclusive;
+//! An idempotency rule, compiled: where it applies, and how a request's key is found and named.
 use std::sync::Arc;
 
 use catraca::__private::Terms;
@@ -7,6 +7,7 @@ use http::HeaderName;
 
 use crate::head::Head;
 use crate::plan::context::{Context, each, header_name};
+use crate::plan::key_format::KeyFormat;
 use crate::plan::matcher::Matcher;
 use crate::plan::route::Routes;
 use crate::plan::source::{Facts, Source};
@@ -84,21 +85,7 @@ impl KeyRule {
         let format = KeyFormat::new(shortest..=longest, spec.key_characters.as_deref())
             .within("key_characters")?;
 
-        let defaults = Terms::default();
-        let terms = Terms {
-            rule: Some(name.clone()),
-            retention: spec.retention.map_or(defaults.retention, |length| length.0),
-            lease: spec.lease.map_or(defaults.lease, |length| length.0),
-            max_run: spec.max_run.map_or(defaults.max_run, |length| length.0),
-            max_result: spec.max_result.map_or(defaults.max_result, |bytes| bytes.0),
-            on_unknown: match spec.on_unknown {
-                Strength::TakeOver => OnUnknown::TakeOver,
-                Strength::Hold => OnUnknown::Hold,
-            },
-        };
-        terms
-            .validate()
-            .or_else(|(field, error)| Err(error).within(field))?;
+        let terms = terms(&name, spec)?;
         let replay_header = Some(
             spec.replay_header
                 .as_deref()
@@ -185,79 +172,21 @@ impl KeyRule {
     }
 }
 
-#[doc(hidden)]
-#[derive(Debug)]
-pub struct KeyFormat {
-    length: RangeInclusive<usize>,
-    characters: Option<(String, Vec<RangeInclusive<char>>)>,
-}
-
-impl KeyFormat {
-    /// In `characters`, a `-` between two others makes a range.
-    pub fn new(length: RangeInclusive<usize>, characters: Option<&str>) -> Result<Self, String> {
-        let Some(text) = characters else {
-            return Ok(Self {
-                length,
-                characters: None,
-            });
-        };
-        let (characters, mut ranges) = (text.chars().collect::<Vec<_>>(), Vec::new());
-        let mut rest = &characters[..];
-        while let [first, after @ ..] = rest {
-            let (last, after) = if let ['-', last, after @ ..] = after {
-                (last, after)
-            } else {
-                (first, after)
-            };
-            if first > last {
-                return Err(format!(
-                    "the range {first}-{last} runs backwards: put a plain `-` last"
-                ));
-            }
-            ranges.push(*first..=*last);
-            rest = after;
-        }
-        if ranges.is_empty() {
-            Err("it allows no character".into())
-        } else {
-            Ok(Self {
-                length,
-                characters: Some((text.into(), ranges)),
-            })
-        }
-    }
-
-    /// In a header, a key may be bare or a quoted structured field.
-    pub fn read(&self, text: &str, in_header: bool) -> Result<String, Refusal> {
-        let item = (in_header && text.starts_with('"'))
-            .then(|| sfv::Parser::new(text).parse::<sfv::Item>().ok())
-            .flatten();
-        let key = item
-            .as_ref()
-            .and_then(|item| item.bare_item.as_string())
-            .map_or(text, |quoted| quoted.as_str());
-        let invalid = |rule: String| {
-            Err(Refusal::of(
-                RefusalKind::KeyInvalid,
-                format!("an idempotency key {rule}"),
-            ))
-        };
-        if !self.length.contains(&key.chars().count()) {
-            return invalid(format!(
-                "has {} to {} characters",
-                self.length.start(),
-                self.length.end()
-            ));
-        }
-        match &self.characters {
-            Some((text, ranges))
-                if !key
-                    .chars()
-                    .all(|c| ranges.iter().any(|range| range.contains(&c))) =>
-            {
-                invalid(format!("may have only the characters {text}"))
-            }
-            _ => Ok(key.to_owned()),
-        }
+fn terms(rule: &Arc<str>, spec: &IdempotencySpec) -> Result<Terms, Fault> {
+    let defaults = Terms::default();
+    let terms = Terms {
+        rule: Some(rule.clone()),
+        retention: spec.retention.map_or(defaults.retention, |length| length.0),
+        lease: spec.lease.map_or(defaults.lease, |length| length.0),
+        max_run: spec.max_run.map_or(defaults.max_run, |length| length.0),
+        max_result: spec.max_result.map_or(defaults.max_result, |bytes| bytes.0),
+        on_unknown: match spec.on_unknown {
+            Strength::TakeOver => OnUnknown::TakeOver,
+            Strength::Hold => OnUnknown::Hold,
+        },
+    };
+    match terms.validate() {
+        Ok(()) => Ok(terms),
+        Err((field, error)) => Err(error).within(field),
     }
 }

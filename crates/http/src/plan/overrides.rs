@@ -96,6 +96,7 @@ impl Overrides {
     }
 
     /// The place of the first condition that the request meets.
+    #[inline]
     pub fn first<'a>(
         &self,
         facts: &impl Facts<'a>,
@@ -155,6 +156,8 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::{Facts, Matcher, Overrides, Refusal, Routes, Source};
+    use crate::caller::Caller;
+    use crate::plan::context::Context;
 
     const NAMES: [&str; 4] = ["account", "environment", "ip", "plan"];
 

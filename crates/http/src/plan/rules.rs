@@ -1,22 +1,24 @@
-//! A policy, validated once and ready for requests.
+//! A whole policy, validated and ready for requests.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use catraca::__private::MAX_LIMITS;
 
-use crate::gate::handle::Hooks;
+use crate::hooks::Hooks;
 use crate::plan::client_ip::{ClientIp, ForwardingHeader};
 use crate::plan::context::{Context, each, header_name, network};
-use crate::plan::index::RouteIndex;
+use crate::plan::index::{Entry, RouteIndex};
 use crate::plan::key::KeyRule;
 use crate::plan::limit::RateRule;
 use crate::plan::networks::Networks;
 use crate::plan::route::Route;
 use crate::plan::size::CapRule;
-use crate::policy::document::{Dialect, Policy};
+use crate::policy::document::{Dialect, Policy, PolicySpec};
 use crate::policy::error::{Fault, PolicyError, Within};
-use crate::policy::limit_rule::Stage;
+use crate::policy::limit_rule::{LimitRule, Stage};
+use crate::policy::values::Named;
 
 #[derive(Debug)]
 pub(crate) struct Rules {
@@ -27,19 +29,30 @@ pub(crate) struct Rules {
     pub max_buffered_body: usize,
     pub body_timeout: Duration,
     pub limits: Vec<RateRule>,
-    pub caps: Vec<CapRule>,
+    pub sizes: Vec<CapRule>,
     pub keys: Vec<Arc<KeyRule>>,
     pub index: RouteIndex,
 }
 
 impl Rules {
-    pub fn new(policy: &Policy, hooks: Option<&Hooks>) -> Result<Self, PolicyError> {
-        let mut rules = Self::validate(policy, hooks).map_err(|fault| policy.locate(fault))?;
-        rules.index = RouteIndex::of(&rules);
-        Ok(rules)
+    /// For a gate, whose code may add a rule and must supply what the policy relies on.
+    pub fn new(policy: &Policy, hooks: &Hooks) -> Result<Self, PolicyError> {
+        let mut policy = policy.clone();
+        if let Some(quota) = &hooks.by_ip {
+            policy = policy.limit("ip", LimitRule::new(["ip"], quota.clone()));
+        }
+        Self::compile(&policy.spec, Some(hooks)).map_err(|fault| policy.locate(fault))
     }
 
-    fn validate(Policy { spec, .. }: &Policy, hooks: Option<&Hooks>) -> Result<Self, Fault> {
+    /// For a file that has not met its gate yet.
+    pub fn validate(policy: &Policy) -> Result<(), PolicyError> {
+        match Self::compile(&policy.spec, None) {
+            Ok(_) => Ok(()),
+            Err(fault) => Err(policy.locate(fault)),
+        }
+    }
+
+    fn compile(spec: &PolicySpec, hooks: Option<&Hooks>) -> Result<Self, Fault> {
         if spec.limit.0.is_empty() && spec.size.0.is_empty() && spec.idempotency.0.is_empty() {
             return Err(
                 "the policy has no rules: add a [limit.NAME], [size.NAME] or [idempotency.NAME]"
@@ -51,100 +64,111 @@ impl Rules {
             shadow: spec.shadow,
             hooks,
         };
-        let limits = named(&spec.limit.0, |name, spec| {
-            RateRule::new(name, spec, &context)
-        })
-        .within("limit")?;
-        for stage in [Stage::Ip, Stage::Caller, Stage::NewWork] {
-            if let Some(rule) = limits
-                .iter()
-                .filter(|rule| rule.stage == stage && rule.routes.is_any())
-                .nth(MAX_LIMITS)
-            {
-                return Err(format!(
-                    "at most {MAX_LIMITS} limits of one stage can apply to a request"
-                ))
-                .within(&rule.name)
-                .within("limit");
-            }
-        }
+        let limits = each_rule(&spec.limit, &context, RateRule::new).within("limit")?;
+        check_count(&limits).within("limit")?;
+        let (exempt_routes, exempt_networks) = exemptions(&spec.exempt).within("exempt")?;
+        let client_ip = client_ip(spec)?;
+        let sizes = each_rule(&spec.size, &context, CapRule::new).within("size")?;
+        let keys = each_rule(&spec.idempotency, &context, KeyRule::new).within("idempotency")?;
 
-        let (mut exempt_routes, mut exempt_networks) = (Vec::new(), Vec::new());
-        each(&spec.exempt, |text| {
-            if text.contains(':') && !text.contains(' ') && !text.starts_with('/')
-                || text.starts_with(|c: char| c.is_ascii_digit())
-            {
-                exempt_networks.push(network(text)?);
-            } else {
-                exempt_routes.push(Route::new(text)?);
-            }
-            Ok(())
-        })
-        .within("exempt")?;
-
-        let ipv6_prefix = spec.ipv6_prefix.unwrap_or(56);
-        if !(1..=128).contains(&ipv6_prefix) {
-            return Err("it must be from 1 to 128").within("ipv6_prefix");
+        let mut index = RouteIndex::default();
+        for (place, route) in (0..).zip(&exempt_routes) {
+            index.insert(std::slice::from_ref(route), Entry::Exemption(place));
         }
-        let header = spec
-            .forwarding_header
-            .as_deref()
-            .map(header_name)
-            .transpose()
-            .within("forwarding_header")?;
-        let header = match header {
-            Some(name) if name == "forwarded" => ForwardingHeader::Forwarded,
-            Some(name) if name != "x-forwarded-for" => ForwardingHeader::Named(name),
-            _ => ForwardingHeader::XForwardedFor,
-        };
-        let trusted = each(&spec.trusted_proxies, network).within("trusted_proxies")?;
+        for (place, rule) in (0..).zip(&limits) {
+            index.insert(&rule.routes.only, Entry::Limit(place));
+        }
+        for (place, rule) in (0..).zip(&sizes) {
+            index.insert(&rule.routes.only, Entry::Size(place));
+        }
+        for (place, rule) in (0..).zip(&keys) {
+            index.insert(&rule.routes.only, Entry::Key(place));
+        }
 
         Ok(Self {
             exempt_routes,
-            exempt_networks: Networks::new(exempt_networks),
-            client_ip: ClientIp {
-                trusted,
-                header,
-                ipv6_prefix,
-            },
+            exempt_networks,
+            client_ip,
             dialect: spec.headers,
             max_buffered_body: spec.max_buffered_body.map_or(2 << 20, |bytes| bytes.0),
-            body_timeout: spec
-                .body_timeout
-                .map_or(Duration::from_secs(30), |length| length.0),
+            body_timeout: spec.body_timeout.map_or(Duration::from_secs(30), |it| it.0),
             limits,
-            caps: named(&spec.size.0, |name, spec| {
-                CapRule::new(name, spec, &context)
-            })
-            .within("size")?,
-            keys: named(&spec.idempotency.0, |name, spec| {
-                KeyRule::new(name, spec, &context).map(Arc::new)
-            })
-            .within("idempotency")?,
-            index: RouteIndex::default(),
+            sizes,
+            keys: keys.into_iter().map(Arc::new).collect(),
+            index,
         })
     }
 }
 
-fn named<S, R>(
-    specs: &[(String, S)],
-    compile: impl Fn(Arc<str>, &S) -> Result<R, Fault>,
-) -> Result<Vec<R>, Fault> {
-    let mut seen = std::collections::HashSet::new();
-    let rules = specs.iter().map(|(name, spec)| {
+fn each_rule<Spec, Rule>(
+    specs: &Named<Spec>,
+    context: &Context<'_>,
+    compile: fn(Arc<str>, &Spec, &Context<'_>) -> Result<Rule, Fault>,
+) -> Result<Vec<Rule>, Fault> {
+    let mut seen = HashSet::new();
+    let mut rules = Vec::new();
+    for (name, spec) in &specs.0 {
         // Names go into headers, labels and logs as they are.
-        let plain = (1..=64).contains(&name.len())
-            && name
-                .bytes()
-                .all(|c| c.is_ascii_alphanumeric() || b"_-.".contains(&c));
-        match (plain, seen.insert(name)) {
-            (false, _) => {
-                Err("a rule's name is 1 to 64 ASCII letters, digits, `_`, `-` and `.`".into())
-            }
-            (true, false) => Err("two rules have this name".into()),
-            (true, true) => compile(name.as_str().into(), spec),
+        let is_plain = |c: u8| c.is_ascii_alphanumeric() || b"_-.".contains(&c);
+        if !(1..=64).contains(&name.len()) || !name.bytes().all(is_plain) {
+            return Err("a rule's name is 1 to 64 ASCII letters, digits, `_`, `-` and `.`")
+                .within(name);
         }
-        .within(name)
-    });
-    rules.collect()
+        if !seen.insert(name) {
+            return Err("two rules have this name").within(name);
+        }
+        rules.push(compile(name.as_str().into(), spec, context).within(name)?);
+    }
+    Ok(rules)
+}
+
+fn check_count(limits: &[RateRule]) -> Result<(), Fault> {
+    for stage in [Stage::Ip, Stage::Caller, Stage::NewWork] {
+        let mut everywhere = limits
+            .iter()
+            .filter(|it| it.stage == stage && it.routes.is_any());
+        if let Some(rule) = everywhere.nth(MAX_LIMITS) {
+            let message =
+                format!("at most {MAX_LIMITS} limits of one stage can apply to a request");
+            return Err(message).within(&rule.name);
+        }
+    }
+    Ok(())
+}
+
+fn exemptions(texts: &[String]) -> Result<(Vec<Route>, Networks), Fault> {
+    let mut routes = Vec::new();
+    let mut networks = Vec::new();
+    each(texts, |text| {
+        let looks_like_ipv4 = text.starts_with(|c: char| c.is_ascii_digit());
+        let looks_like_ipv6 = text.contains(':') && !text.contains(' ') && !text.starts_with('/');
+        if looks_like_ipv4 || looks_like_ipv6 {
+            networks.push(network(text)?);
+        } else {
+            routes.push(Route::new(text)?);
+        }
+        Ok(())
+    })?;
+    Ok((routes, Networks::new(networks)))
+}
+
+fn client_ip(spec: &PolicySpec) -> Result<ClientIp, Fault> {
+    let ipv6_prefix = spec.ipv6_prefix.unwrap_or(56);
+    if !(1..=128).contains(&ipv6_prefix) {
+        return Err("it must be from 1 to 128").within("ipv6_prefix");
+    }
+
+    let name = spec
+        .forwarding_header
+        .as_deref()
+        .unwrap_or("x-forwarded-for");
+    let name = header_name(name).within("forwarding_header")?;
+    let header = match name.as_str() {
+        "x-forwarded-for" => ForwardingHeader::XForwardedFor,
+        "forwarded" => ForwardingHeader::Forwarded,
+        _ => ForwardingHeader::Named(name),
+    };
+
+    let trusted = each(&spec.trusted_proxies, network).within("trusted_proxies")?;
+    Ok(ClientIp::new(trusted, header, ipv6_prefix))
 }

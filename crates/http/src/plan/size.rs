@@ -1,15 +1,12 @@
-use std::sync::Arc;
+//! A size rule, compiled.
 
-use bytes::Bytes;
+use std::sync::Arc;
 
 use crate::plan::context::Context;
 use crate::plan::route::Routes;
 use crate::plan::source::Source;
 use crate::policy::error::{Fault, Within};
 use crate::policy::size_rule::SizeSpec;
-use crate::refusal::{Refusal, RefusalKind};
-use crate::request::body::too_large;
-use crate::request::json;
 
 #[derive(Debug)]
 pub(crate) struct CapRule {
@@ -17,7 +14,7 @@ pub(crate) struct CapRule {
     pub routes: Routes,
     pub shadow: bool,
     pub max_body: Option<usize>,
-    max_items: Vec<(Vec<String>, usize)>,
+    pub max_items: Vec<(Vec<String>, usize)>,
 }
 
 impl CapRule {
@@ -43,36 +40,5 @@ impl CapRule {
     /// A declared length is believed, since the server holds the client to it.
     pub fn reads_body(&self, declared: Option<usize>) -> bool {
         declared.is_none() || !self.max_items.is_empty() && declared != Some(0)
-    }
-
-    pub fn check(
-        &self,
-        declared: Option<usize>,
-        body: Option<&Result<Bytes, Refusal>>,
-    ) -> Result<(), Refusal> {
-        let body = body
-            .map(|body| body.as_ref().map_err(Refusal::clone))
-            .transpose()?;
-        if let Some(limit) = self
-            .max_body
-            .filter(|limit| body.map(Bytes::len).or(declared).unwrap_or(0) > *limit)
-        {
-            return Err(too_large(limit));
-        }
-        let Some(body) = body.filter(|body| !body.is_empty()) else {
-            return Ok(());
-        };
-        for (path, most) in &self.max_items {
-            let count = json::length(body, path)
-                .map_err(|why| Source::Body(path.clone()).unreadable(why))?;
-            if count > *most {
-                let message = format!(
-                    "`{}` has {count} items, and the most is {most}",
-                    path.join(".")
-                );
-                return Err(Refusal::of(RefusalKind::NeverFits, message));
-            }
-        }
-        Ok(())
     }
 }

@@ -12,58 +12,65 @@ use crate::head::{Head, RequestHead};
 use crate::refusal::Refusal;
 
 /// Covers the method, path, query, media type, content coding and body.
-#[doc(hidden)]
 pub fn fingerprint(head: &dyn Head, body: &Bytes) -> Result<Digest, Refusal> {
-    let (mut media_type, coding) = (
-        head.header_values("content-type").join(&b'\n'),
-        head.header_values("content-encoding").join(&b'\n'),
-    );
-    let mut parsed = None;
-    if let Some(mime) = RequestHead(head)
+    let coding = head.header_values("content-encoding").join(&b'\n');
+    let mime = RequestHead(head)
         .header("content-type")
-        .and_then(|text| text.parse::<Mime>().ok())
-    {
-        let is_json = mime.subtype() == mime::JSON || mime.suffix() == Some(mime::JSON);
-        let is_utf8 = mime
-            .get_param(mime::CHARSET)
-            .is_none_or(|charset| charset == mime::UTF_8);
-        let boundary = mime
-            .get_param(mime::BOUNDARY)
-            .filter(|_| mime.type_() == mime::MULTIPART);
-        parsed = match boundary {
-            _ if !coding.is_empty() => None,
-            Some(boundary) => multipart::canonical(body, boundary.as_str())?,
-            None if is_json && is_utf8 => json::canonical(body)?,
-            None => None,
-        };
-        let is_spelling = |name, value| {
-            name == mime::CHARSET && value == mime::UTF_8
-                || name == mime::BOUNDARY && parsed.is_some()
-        };
-        let mut parameters: Vec<_> = mime
-            .params()
-            .filter(|(name, value)| !is_spelling(*name, *value))
-            .collect();
-        parameters.sort_by_key(|(name, _)| *name);
-        let parameters = parameters
-            .iter()
-            .flat_map(|(name, value)| [name.as_str(), value.as_str()]);
-        media_type = digest(
-            "media type",
-            [mime.essence_str()]
-                .into_iter()
-                .chain(parameters)
-                .map(str::as_bytes),
-        )
-        .to_vec();
-    }
-    let (kind, body) = parsed
-        .as_ref()
-        .map_or(("bytes", &body[..]), |canonical| ("parsed", canonical));
-    let [method, path, query] =
-        [head.method(), head.path(), head.query().unwrap_or_default()].map(str::as_bytes);
+        .and_then(|text| text.parse().ok());
+
+    let parsed = match &mime {
+        Some(mime) if coding.is_empty() => canonical_body(mime, body)?,
+        _ => None,
+    };
+    let media_type = match &mime {
+        Some(mime) => canonical_media_type(mime, parsed.is_some()).to_vec(),
+        None => head.header_values("content-type").join(&b'\n'),
+    };
+    let (kind, body) = match &parsed {
+        Some(canonical) => ("parsed", &canonical[..]),
+        None => ("bytes", &body[..]),
+    };
+
+    let method = head.method().as_bytes();
+    let path = head.path().as_bytes();
+    let query = head.query().unwrap_or_default().as_bytes();
     Ok(digest(
         kind,
         [method, path, query, &media_type, &coding, body],
     ))
+}
+
+/// `None` for a body that is compared byte for byte.
+fn canonical_body(mime: &Mime, body: &Bytes) -> Result<Option<Vec<u8>>, Refusal> {
+    if mime.type_() == mime::MULTIPART
+        && let Some(boundary) = mime.get_param(mime::BOUNDARY)
+    {
+        return multipart::canonical(body, boundary.as_str());
+    }
+
+    let is_json = mime.subtype() == mime::JSON || mime.suffix() == Some(mime::JSON);
+    let is_utf8 = mime
+        .get_param(mime::CHARSET)
+        .is_none_or(|it| it == mime::UTF_8);
+    if is_json && is_utf8 {
+        return json::canonical(body);
+    }
+    Ok(None)
+}
+
+/// Leaves out the parameters that are only a matter of spelling.
+fn canonical_media_type(mime: &Mime, is_parsed: bool) -> Digest {
+    let mut parameters: Vec<_> = mime.params().collect();
+    parameters.retain(|(name, value)| {
+        let is_default_charset = *name == mime::CHARSET && *value == mime::UTF_8;
+        let is_spent_boundary = *name == mime::BOUNDARY && is_parsed;
+        !is_default_charset && !is_spent_boundary
+    });
+    parameters.sort_by_key(|(name, _)| *name);
+
+    let mut parts = vec![mime.essence_str()];
+    for (name, value) in &parameters {
+        parts.extend([name.as_str(), value.as_str()]);
+    }
+    digest("media type", parts.into_iter().map(str::as_bytes))
 }

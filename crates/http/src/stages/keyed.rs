@@ -8,43 +8,35 @@ use smallvec::SmallVec;
 
 use crate::framework::{Framework, Reply};
 use crate::plan::key::KeyRule;
-use crate::plan::matcher::Matcher;
 use crate::refusal::Refusal;
 use crate::request::fingerprint::fingerprint;
 use crate::stages::claim::ClaimHandle;
 use crate::stages::replay;
-use crate::stages::state::Visit;
+use crate::stages::state::RequestState;
 
 pub(crate) enum Keyed {
     Claimed(ClaimHandle),
-    Replay(Reply),
+    Replay(Box<Reply>),
 }
 
-impl<F: Framework> Visit<F> {
+impl<F: Framework> RequestState<F> {
     /// `None` if no rule applies, or the key is optional and absent.
-    pub(crate) async fn claim(
-        &mut self,
-        request: &mut F::Request,
-    ) -> Result<Option<Keyed>, Refusal> {
-        let rules = self.rules.clone();
-        let covering: SmallVec<[_; 2]> = self.plan.keys(&rules).collect();
+    pub async fn claim(&mut self, request: &mut F::Request) -> Result<Option<Keyed>, Refusal> {
+        let covering: SmallVec<[_; 2]> = self.plan.keys(&self.rules).cloned().collect();
         for rule in covering {
             if rule.finds_key_in_body() {
                 self.read_body(request).await;
             }
-            let excused = |unless| {
-                Matcher::matches(
-                    unless,
-                    &self.known.with::<F>(&self.gate.hooks, request),
+            if let Some(unless) = &rule.unless
+                && unless.matches(
+                    &self.facts.with::<F>(&self.gate.hooks, request),
                     &rule.routes,
-                )
-            };
-            if !rule.unless.as_ref().map_or(Ok(false), excused)? {
-                return self
-                    .claim_under(rule, request)
-                    .await
-                    .map_err(|refusal| refusal.by_rule(&rule.name));
+                )?
+            {
+                continue;
             }
+            let keyed = self.claim_under(&rule, request).await;
+            return keyed.map_err(|refusal| refusal.by_rule(&rule.name));
         }
         Ok(None)
     }
@@ -54,41 +46,40 @@ impl<F: Framework> Visit<F> {
         rule: &Arc<KeyRule>,
         request: &mut F::Request,
     ) -> Result<Option<Keyed>, Refusal> {
-        let Some(text) = rule.read(&self.known.with::<F>(&self.gate.hooks, request))? else {
+        let Some(text) = rule.read(&self.facts.with::<F>(&self.gate.hooks, request))? else {
             self.limits.lacks_key = true;
             return Ok(None);
         };
         if rule.reads_body() {
             self.read_body(request).await;
         }
-        let key = rule.key(&text, &self.known.with::<F>(&self.gate.hooks, request))?;
-        // Without a fingerprint, one rule still must not replay another's response.
+
+        let key = rule.key(&text, &self.facts.with::<F>(&self.gate.hooks, request))?;
         let key = if rule.fingerprint {
-            key.fingerprint(fingerprint(request, self.known.body()?)?)
+            key.fingerprint(fingerprint(request, self.facts.body()?)?)
         } else {
+            // Without a fingerprint, one rule still must not replay another's response.
             key.fingerprint(&*rule.name)
         };
-        Ok(Some(
-            match self
-                .gate
-                .idempotency
-                .claim_on(&rule.terms, &key, Some(&self.known))
-                .await?
-            {
-                Claimed::New(claim) => Keyed::Claimed(ClaimHandle {
-                    claim,
-                    rule: rule.clone(),
-                }),
-                Claimed::Replay(stored) => {
-                    let mut reply = replay::load(&stored)?;
-                    if let Some(name) = &rule.replay_header {
-                        reply
-                            .headers_mut()
-                            .insert(name, HeaderValue::from_static("true"));
-                    }
-                    Keyed::Replay(reply)
+
+        let claiming = self
+            .gate
+            .idempotency
+            .claim_on(&rule.terms, &key, Some(&self.facts));
+        match claiming.await? {
+            Claimed::New(claim) => {
+                let rule = rule.clone();
+                Ok(Some(Keyed::Claimed(ClaimHandle { claim, rule })))
+            }
+            Claimed::Replay(stored) => {
+                let mut reply = replay::load(&stored)?;
+                if let Some(name) = &rule.replay_header {
+                    reply
+                        .headers_mut()
+                        .insert(name, HeaderValue::from_static("true"));
                 }
-            },
-        ))
+                Ok(Some(Keyed::Replay(Box::new(reply))))
+            }
+        }
     }
 }

@@ -5,29 +5,20 @@ use crate::app::{Ask, Serve, Setup};
 crate::everywhere!(clients_behind_a_proxy_are_told_apart_and_grouped_by_prefix);
 
 fn client(header: &str, peer: &str, lines: &[&[u8]]) -> String {
-    let mut head = Snapshot {
-        peer: Some(peer.parse().unwrap()),
-        ..Snapshot::default()
-    };
+    let mut head = Snapshot::new("GET", "/", None, Some(peer.parse().unwrap()));
     let name: http::HeaderName = header.parse().unwrap();
-    lines.iter().for_each(|line| {
-        _ = head
-            .headers
-            .append(&name, http::HeaderValue::from_bytes(line).unwrap());
-    });
+    for line in lines {
+        head.push_header(header, line);
+    }
     let header = match header {
         "x-forwarded-for" => ForwardingHeader::XForwardedFor,
         "forwarded" => ForwardingHeader::Forwarded,
         _ => ForwardingHeader::Named(name),
     };
-    ClientIp {
-        trusted: vec!["10.0.0.0/8".parse().unwrap()],
-        header,
-        ipv6_prefix: 56,
-    }
-    .of(&head)
-    .unwrap()
-    .to_string()
+    ClientIp::new(vec!["10.0.0.0/8".parse().unwrap()], header, 56)
+        .of(&head)
+        .unwrap()
+        .to_string()
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 pub use catraca_actix::Actix;
 pub use catraca_axum::Axum;
-use catraca_http::__adapter::Framework;
+use catraca_http::__adapter::Adapter;
 use catraca_http::{
     Caller, ClaimHandle, Event, EventKind, Gate, GateBuilder, Limits, ManualClock, Refusal,
 };
@@ -131,7 +131,7 @@ pub enum Mount {
     Twice,
 }
 
-pub trait Serve: Framework {
+pub trait Serve: Adapter {
     const HEAD_IS_GET: bool;
     const DECODES_PATHS: bool;
     fn serve(listener: TcpListener, gate: Gate<Self>, mount: Mount, handler: Arc<Handler>);
@@ -379,7 +379,14 @@ impl Setup {
                         Caller::new().account(account).plan(plan)
                     })),
             });
-        let gate = customize(builder).build().unwrap();
+        App {
+            events,
+            ..self.serve(customize(builder).build().unwrap())
+        }
+    }
+
+    /// For a gate that the test has built itself, and whose events are not noted.
+    pub fn serve<F: Serve>(&self, gate: Gate<F>) -> App<F> {
         let (listener, handler) = (
             TcpListener::bind("127.0.0.1:0").unwrap(),
             Arc::new(Handler {
@@ -396,7 +403,7 @@ impl Setup {
             clock: self.clock.clone(),
             handler,
             address,
-            events,
+            events: Arc::default(),
             http2: self.http2,
         }
     }

@@ -5,13 +5,8 @@ use serde_json::Value;
 const JSON: &str = "application/json";
 
 fn of(media_type: &str, body: impl Into<bytes::Bytes>) -> [u8; 32] {
-    let mut head = Snapshot {
-        method: "POST".into(),
-        path: "/pay".into(),
-        ..Snapshot::default()
-    };
-    head.headers
-        .insert("content-type", media_type.parse().unwrap());
+    let mut head = Snapshot::new("POST", "/pay", None, None);
+    head.push_header("content-type", media_type.as_bytes());
     fingerprint(&head, &body.into()).unwrap()
 }
 

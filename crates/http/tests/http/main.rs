@@ -7,6 +7,7 @@ mod bodies;
 mod fingerprints;
 mod keys;
 mod limits;
+mod observing;
 mod operating;
 mod policy_file;
 mod replays;

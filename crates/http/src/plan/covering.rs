@@ -1,0 +1,101 @@
+//! One request's plan: the rules that cover it, and what each stage has to do.
+
+use std::sync::Arc;
+
+use crate::head::Head;
+use crate::plan::index::{Entries, Entry};
+use crate::plan::key::KeyRule;
+use crate::plan::limit::RateRule;
+use crate::plan::rules::Rules;
+use crate::plan::size::CapRule;
+use crate::policy::limit_rule::Stage;
+
+/// The rules are held by their places in [`Rules`], in the policy's order.
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    entries: Entries,
+    pub is_exempt: bool,
+    pub has_keys: bool,
+    /// One for each [`Stage`].
+    stages: [StagePlan; 3],
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct StagePlan {
+    pub has_limits: bool,
+    pub has_sizes: bool,
+    /// One of its limits counts by a field of the body.
+    pub reads_body: bool,
+}
+
+impl Plan {
+    #[inline]
+    pub fn of(rules: &Rules, head: &dyn Head) -> Self {
+        let mut plan = Self::default();
+        for &entry in &rules.index.candidates(head) {
+            if plan.note(entry, rules, head) {
+                plan.entries.push(entry);
+            }
+        }
+        plan
+    }
+
+    /// Returns whether the rule covers the request, and if so notes what it needs.
+    #[inline]
+    fn note(&mut self, entry: Entry, rules: &Rules, head: &dyn Head) -> bool {
+        match entry {
+            Entry::Exemption(place) if rules.exempt_routes[place as usize].matches(head) => {
+                self.is_exempt = true;
+            }
+            Entry::Limit(place) if rules.limits[place as usize].routes.matches(head) => {
+                let rule = &rules.limits[place as usize];
+                let stage = &mut self.stages[rule.stage as usize];
+                stage.has_limits = true;
+                stage.reads_body |= rule.reads_body;
+            }
+            Entry::Size(place) if rules.sizes[place as usize].routes.matches(head) => {
+                self.stages[Stage::Caller as usize].has_sizes = true;
+            }
+            Entry::Key(place) if rules.keys[place as usize].covers(head) => self.has_keys = true,
+            _ => return false,
+        }
+        true
+    }
+
+    /// For a client whose address is exempt.
+    pub fn drop_limits(&mut self) {
+        self.entries
+            .retain(|entry| !matches!(entry, Entry::Limit(_)));
+        for stage in &mut self.stages {
+            stage.has_limits = false;
+            stage.reads_body = false;
+        }
+    }
+
+    #[inline]
+    pub fn stage(&self, stage: Stage) -> StagePlan {
+        self.stages[stage as usize]
+    }
+
+    #[inline]
+    pub fn limits<'r>(&self, rules: &'r Rules) -> impl Iterator<Item = &'r RateRule> {
+        self.entries.iter().filter_map(|entry| match entry {
+            Entry::Limit(place) => Some(&rules.limits[*place as usize]),
+            _ => None,
+        })
+    }
+
+    pub fn sizes<'r>(&self, rules: &'r Rules) -> impl Iterator<Item = &'r CapRule> {
+        self.entries.iter().filter_map(|entry| match entry {
+            Entry::Size(place) => Some(&rules.sizes[*place as usize]),
+            _ => None,
+        })
+    }
+
+    pub fn keys<'r>(&self, rules: &'r Rules) -> impl Iterator<Item = &'r Arc<KeyRule>> {
+        self.entries.iter().filter_map(|entry| match entry {
+            Entry::Key(place) => Some(&rules.keys[*place as usize]),
+            _ => None,
+        })
+    }
+}

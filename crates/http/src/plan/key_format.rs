@@ -1,0 +1,93 @@
+//! What an idempotency key may look like.
+
+use std::ops::RangeInclusive;
+
+use crate::refusal::{Refusal, RefusalKind};
+
+/// A key's length in characters, and the characters that it may have.
+#[derive(Debug)]
+pub struct KeyFormat {
+    length: RangeInclusive<usize>,
+    characters: Option<Characters>,
+}
+
+#[derive(Debug)]
+struct Characters {
+    /// As the policy gives them.
+    text: String,
+    ranges: Vec<RangeInclusive<char>>,
+}
+
+impl KeyFormat {
+    /// In `characters`, a `-` between two others makes a range.
+    pub fn new(length: RangeInclusive<usize>, characters: Option<&str>) -> Result<Self, String> {
+        Ok(Self {
+            length,
+            characters: characters.map(Characters::new).transpose()?,
+        })
+    }
+
+    /// In a header, a key may be bare or a quoted structured field.
+    pub fn read(&self, text: &str, in_header: bool) -> Result<String, Refusal> {
+        let key = match unquoted(text) {
+            Some(key) if in_header => key,
+            _ => text.to_owned(),
+        };
+
+        if !self.length.contains(&key.chars().count()) {
+            let (shortest, longest) = self.length.clone().into_inner();
+            return Err(invalid(format!("has {shortest} to {longest} characters")));
+        }
+        if let Some(Characters { text, ranges }) = &self.characters
+            && !key.chars().all(|c| ranges.iter().any(|it| it.contains(&c)))
+        {
+            return Err(invalid(format!("may have only the characters {text}")));
+        }
+        Ok(key)
+    }
+}
+
+impl Characters {
+    fn new(text: &str) -> Result<Self, String> {
+        let characters: Vec<char> = text.chars().collect();
+        let mut rest = &characters[..];
+        let mut ranges = Vec::new();
+        loop {
+            let (first, last, after) = match rest {
+                [first, '-', last, after @ ..] => (first, last, after),
+                [single, after @ ..] => (single, single, after),
+                [] => break,
+            };
+            if first > last {
+                return Err(format!(
+                    "the range {first}-{last} runs backwards: put a plain `-` last"
+                ));
+            }
+            ranges.push(*first..=*last);
+            rest = after;
+        }
+
+        if ranges.is_empty() {
+            return Err("it allows no character".into());
+        }
+        Ok(Self {
+            text: text.into(),
+            ranges,
+        })
+    }
+}
+
+fn unquoted(text: &str) -> Option<String> {
+    if !text.starts_with('"') {
+        return None;
+    }
+    let item: sfv::Item = sfv::Parser::new(text).parse().ok()?;
+    Some(item.bare_item.as_string()?.as_str().to_owned())
+}
+
+fn invalid(rule: String) -> Refusal {
+    Refusal::of(
+        RefusalKind::KeyInvalid,
+        format!("an idempotency key {rule}"),
+    )
+}

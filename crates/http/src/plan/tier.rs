@@ -1,0 +1,196 @@
+//! A limit's quotas, and which of them a request gets.
+
+use std::collections::HashMap;
+use std::ops::Deref;
+
+use catraca::{Limit, Quota, Timestamp};
+
+use crate::plan::context::Context;
+use crate::plan::matcher::Matcher;
+use crate::plan::overrides::Overrides;
+use crate::plan::route::Routes;
+use crate::plan::source::Facts;
+use crate::policy::condition::Condition;
+use crate::policy::error::{Fault, Within};
+use crate::policy::limit_rule::{Algorithm, LimitSpec};
+use crate::policy::values::QuotaOrOff;
+use crate::refusal::Refusal;
+
+/// Where a caller's quota comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum QuotaSource {
+    /// The rule's `quota`.
+    Default,
+    /// The rule's entry for the caller's plan.
+    Plan,
+    /// The rule's override at this index, from 0.
+    Override(usize),
+    /// [`Caller::quota`].
+    Caller,
+}
+
+/// One of a rule's quotas.
+#[derive(Clone, Debug)]
+pub(crate) struct Tier {
+    pub limit: Limit,
+    pub quota: Quota,
+    pub change: Option<(Timestamp, Quota)>,
+}
+
+/// Like a `Cow`, but small, since it is moved on every request.
+pub(crate) enum TierRef<'r> {
+    Rule(&'r Tier),
+    Caller(Box<Tier>),
+}
+
+impl Deref for TierRef<'_> {
+    type Target = Tier;
+
+    #[inline]
+    fn deref(&self) -> &Tier {
+        match self {
+            Self::Rule(tier) => tier,
+            Self::Caller(tier) => tier,
+        }
+    }
+}
+
+/// Everywhere here, `None` is a quota that is "off".
+#[derive(Debug)]
+pub(crate) struct Tiers {
+    /// The rule's name and settings, for any quota.
+    pub template: Limit,
+    default: Option<Tier>,
+    pub plans: HashMap<String, Option<Tier>>,
+    pub conditions: Overrides,
+    /// One for each condition.
+    overrides: Vec<Option<Tier>>,
+}
+
+impl Tiers {
+    pub fn new(
+        template: Limit,
+        spec: &LimitSpec,
+        routes: &Routes,
+        context: &Context<'_>,
+    ) -> Result<Self, Fault> {
+        let tier = |quota: &QuotaOrOff| match &quota.0 {
+            Some(quota) => Tier::new(&template, shaped(quota.clone(), spec)).map(Some),
+            None => Ok(None),
+        };
+
+        let quota = spec
+            .quota
+            .as_ref()
+            .ok_or("`quota` is missing: give one such as \"120/1m\"")?;
+        let mut default = tier(quota).within("quota")?;
+
+        let mut plans = HashMap::new();
+        for (plan, quota) in &spec.plans {
+            plans.insert(plan.clone(), tier(quota).within(plan).within("plans")?);
+        }
+
+        for (index, change) in spec.changes.iter().enumerate() {
+            let target = match &change.plan {
+                Some(plan) => plans.get_mut(plan),
+                None => Some(&mut default),
+            };
+            let quota = change.quota.0.clone().map(|quota| shaped(quota, spec));
+            schedule_change(target, change.at.0, quota)
+                .within(index)
+                .within("changes")?;
+        }
+
+        let mut conditions = Overrides::default();
+        let mut overrides = Vec::new();
+        for (index, spec) in spec.overrides.iter().enumerate() {
+            let condition = Matcher::new(Condition::flatten(&spec.when), routes, context);
+            conditions.push(condition.within("when").within(index).within("overrides")?);
+            overrides.push(
+                tier(&spec.quota)
+                    .within("quota")
+                    .within(index)
+                    .within("overrides")?,
+            );
+        }
+
+        Ok(Self {
+            template,
+            default,
+            plans,
+            conditions,
+            overrides,
+        })
+    }
+
+    /// The quota that a request gets, and why.
+    #[inline]
+    pub fn choose<'r, 'a>(
+        &'r self,
+        facts: &impl Facts<'a>,
+        routes: &Routes,
+    ) -> Result<(Option<TierRef<'r>>, QuotaSource), Refusal> {
+        let caller = facts.caller();
+        if let Some(quota) = caller.and_then(|it| it.quota_for(self.template.name())) {
+            let tier = Tier::new(&self.template, quota.clone())?;
+            return Ok((Some(TierRef::Caller(Box::new(tier))), QuotaSource::Caller));
+        }
+
+        let of_plan = || self.plans.get(caller?.get("plan")?);
+        let (tier, source) = if let Some(place) = self.conditions.first(facts, routes)? {
+            (&self.overrides[place], QuotaSource::Override(place))
+        } else if let Some(tier) = of_plan() {
+            (tier, QuotaSource::Plan)
+        } else {
+            (&self.default, QuotaSource::Default)
+        };
+        Ok((tier.as_ref().map(TierRef::Rule), source))
+    }
+}
+
+impl Tier {
+    fn new(template: &Limit, quota: Quota) -> Result<Self, catraca::Error> {
+        Ok(Self {
+            limit: template.with_quota(quota.clone())?,
+            quota,
+            change: None,
+        })
+    }
+}
+
+/// A file gives the algorithm once, for all of a rule's quotas.
+fn shaped(mut quota: Quota, spec: &LimitSpec) -> Quota {
+    quota = match spec.algorithm {
+        Some(Algorithm::Sliding) => quota.sliding(),
+        Some(Algorithm::Gcra) => quota.gcra(),
+        Some(Algorithm::Fixed) => quota.fixed(),
+        None => quota,
+    };
+    if let Some(burst) = spec.burst {
+        quota = quota.burst(burst);
+    }
+    if let Some(zone) = &spec.time_zone {
+        quota = quota.time_zone(zone);
+    }
+    quota
+}
+
+fn schedule_change(
+    tier: Option<&mut Option<Tier>>,
+    at: Timestamp,
+    quota: Option<Quota>,
+) -> Result<(), Fault> {
+    let tier = tier.ok_or("its plan is not among the rule's `plans`")?;
+    if tier.as_ref().is_some_and(|tier| tier.change.is_some()) {
+        return Err("a quota can have one dated change".into());
+    }
+    let (Some(tier), Some(quota)) = (tier, quota) else {
+        return Err(
+            "a dated change goes from one quota to another, and neither can be \"off\"".into(),
+        );
+    };
+    tier.limit = tier.limit.clone().change_at(at, quota.clone())?;
+    tier.change = Some((at, quota));
+    Ok(())
+}

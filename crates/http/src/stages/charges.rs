@@ -1,0 +1,90 @@
+//! What the limits of one stage charge one request.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use catraca::{Charge, Decision};
+use smallvec::SmallVec;
+
+use crate::plan::limit::{RateRule, SubjectParts};
+use crate::plan::source::Facts;
+use crate::plan::tier::TierRef;
+use crate::refusal::Refusal;
+use crate::request::limits::Limits;
+use crate::request::reading::Reading;
+
+type Few<T> = SmallVec<[T; 2]>;
+
+/// A rule that applies, with its quota and cost for this request.
+pub(crate) struct RuleCharge<'a> {
+    pub rule: &'a RateRule,
+    tier: TierRef<'a>,
+    /// Its subject's parts among [`StageCharges::values`].
+    subject: Range<usize>,
+    cost: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct StageCharges<'a> {
+    pub rules: Few<RuleCharge<'a>>,
+    values: SubjectParts<'a>,
+}
+
+impl<'a> StageCharges<'a> {
+    /// Adds `rule`, unless it skips this request or is off for it.
+    #[inline]
+    pub fn add<'f: 'a>(
+        &mut self,
+        rule: &'a RateRule,
+        facts: &impl Facts<'f>,
+    ) -> Result<(), Refusal> {
+        if rule.skips(facts) {
+            return Ok(());
+        }
+        let (Some(tier), _) = rule.tiers.choose(facts, &rule.routes)? else {
+            return Ok(());
+        };
+
+        let start = self.values.len();
+        for source in &rule.by {
+            self.values.push(facts.required(source, &rule.routes)?);
+        }
+        self.rules.push(RuleCharge {
+            rule,
+            tier,
+            subject: start..self.values.len(),
+            cost: rule.cost(facts),
+        });
+        Ok(())
+    }
+
+    /// The parts of all subjects, for [`charges`](Self::charges) to borrow.
+    #[inline]
+    pub fn parts(&self) -> Few<&str> {
+        self.values.iter().map(Cow::as_ref).collect()
+    }
+
+    #[inline]
+    pub fn charges<'c>(&'c self, parts: &'c [&str]) -> Few<Charge<'c>> {
+        let mut charges = Few::new();
+        for it in &self.rules {
+            charges.push(it.tier.limit.of(&parts[it.subject.clone()]).cost(it.cost));
+        }
+        charges
+    }
+
+    /// Adds to `limits` what `decision` says of each rule.
+    #[inline]
+    pub fn note(&self, decision: &Decision, limits: &mut Limits) {
+        let at = decision.decided_at();
+        for (charge, status) in self.rules.iter().zip(decision.limits()) {
+            limits.readings.push(Reading {
+                rule: charge.rule.name.clone(),
+                // The headers read the level several times, so it is worked out once.
+                status: status.revised(status.verdict(), status.level()),
+                window: charge.tier.limit.rate_at(at).0.window(),
+                at,
+            });
+        }
+    }
+}

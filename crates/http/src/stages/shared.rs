@@ -1,0 +1,20 @@
+//! What all requests through one gate share.
+
+use arc_swap::ArcSwap;
+use catraca::__private::Observers;
+use catraca::{Idempotency, Limiter};
+
+use crate::hooks::Hooks;
+use crate::plan::rules::Rules;
+use crate::request::body::Budget;
+
+pub(crate) struct Shared {
+    pub rules: ArcSwap<Rules>,
+    pub limiter: Limiter,
+    pub idempotency: Idempotency,
+    pub observers: Observers,
+    pub budget: Budget,
+    pub hooks: Hooks,
+    /// An envelope or an observer may ask about a request's head after the handler has taken it.
+    pub keeps_heads: bool,
+}
