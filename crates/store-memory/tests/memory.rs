@@ -291,3 +291,49 @@ async fn finished_check_that_is_polled_again_charges_nothing_more() {
         9
     );
 }
+
+#[test]
+fn check_of_two_limits_under_an_observer_allocates_nothing() {
+    static HEARD: AtomicU32 = AtomicU32::new(0);
+    let count = |_: &Event<'_>| _ = HEARD.fetch_add(1, Ordering::SeqCst);
+    let store = MemoryStore::builder().clock(ManualClock::new()).build();
+    let limiter = Limiter::builder(store).observer(count).build().unwrap();
+    let by_key = Limit::new("key", Quota::per_minute(50).gcra()).unwrap();
+    let by_account = Limit::new("account", Quota::per_minute(500).gcra()).unwrap();
+    let both = [
+        by_key.of("sk_live_00112233445566778899aabbccddeeff"),
+        by_account.of("acme"),
+    ];
+
+    let is_allowed = || {
+        // `Pin::new` also shows that the future is `Unpin`, as callers of `select` need.
+        let mut check = limiter.check(both);
+        let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+        let polled = std::pin::Pin::new(&mut check).poll(&mut context);
+        matches!(polled, std::task::Poll::Ready(Ok(decision)) if decision.is_allowed())
+    };
+    assert!(allocation_counter::measure(|| assert!(is_allowed())).count_total > 0);
+    let warm =
+        allocation_counter::measure(|| assert_eq!((0..99).filter(|_| is_allowed()).count(), 49));
+    assert_eq!((warm.count_total, HEARD.load(Ordering::SeqCst)), (0, 150));
+}
+
+#[test]
+fn checks_that_name_two_limits_in_opposite_orders_neither_deadlock_nor_over_admit() {
+    let limiter = Limiter::new(MemoryStore::builder().clock(ManualClock::new()).build());
+    let api = Limit::new("api", Quota::per_hour(20_000).fixed()).unwrap();
+    let admitted = |first: &str, second: &str| {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap();
+        let check = || runtime.block_on(limiter.check([api.of(first), api.of(second)]));
+        (0..20_000)
+            .filter(|_| check().unwrap().is_allowed())
+            .count()
+    };
+    let total = std::thread::scope(|scope| {
+        let other = scope.spawn(|| admitted("a", "b"));
+        admitted("b", "a") + other.join().unwrap()
+    });
+    assert_eq!(total, 20_000);
+}
