@@ -23,6 +23,7 @@ const CONFINED: [(&str, &str); 13] = [
 const RUNTIMES: [&str; 5] = ["tokio", "mio", "futures-executor", "async-std", "smol"];
 
 pub fn run(shell: &Shell) -> Result<()> {
+    crate::layers::check(shell)?;
     for manifest in ["Cargo.toml", "fuzz/Cargo.toml"] {
         cmd!(shell, "cargo fmt --manifest-path {manifest} --all --check").run()?;
     }
