@@ -1,6 +1,13 @@
 -- Every request has a key of its own.
-local count, run = 0, os.time()
-request = function()
+
+---@type integer
+local count = 0
+---@type integer
+local run = os.time()
+
+---@return string
+function request()
   count = count + 1
-  return wrk.format('POST', nil, { ['Idempotency-Key'] = run .. '-' .. count, ['Content-Type'] = 'application/json' }, '{"amount":5}')
+  local headers = { ['Idempotency-Key'] = run .. '-' .. count, ['Content-Type'] = 'application/json' }
+  return wrk.format('POST', nil, headers, '{"amount":5}')
 end

@@ -1,5 +1,6 @@
 //! The time that a limit by API key, with its headers and an observer, adds to an axum request, beside `tower_governor`.
 
+use std::convert::identity;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
@@ -19,6 +20,7 @@ use tower_governor::key_extractor::KeyExtractor;
 use tower_governor::{GovernorError, GovernorLayer};
 
 use super::Table;
+use crate::wrk::{serve_axum, wrk};
 
 const REQUESTS: u32 = 100_000;
 const HEADERS: [(&str, &str); 7] = [
@@ -83,16 +85,16 @@ fn routes() -> Router {
     Router::new().route("/", get(async || "hello"))
 }
 
-/// `before` goes in front of the one limit that applies, and `after` goes into it.
-fn ours(before: &str, after: &str) -> Result<Router> {
+/// `before` goes in front of the one limit that applies, and `after` goes into it. `describe` adds to the caller.
+fn ours(before: &str, after: &str, describe: fn(Caller) -> Caller) -> Result<Router> {
     let policy = format!(
         "{before}\n[limit.api]\nby = ['api_key']\nquota = '1/1s'\nburst = {BURST}\n{after}"
     );
     let gate = Catraca::builder(MemoryStore::new())
         .policy(policy.parse()?)
-        .identify(|request| {
-            let caller = Caller::new().api_key(request.bearer_token().unwrap_or_default());
-            Ok(caller.environment("live").with("team", "t0"))
+        .identify(move |request| {
+            let token = request.bearer_token().unwrap_or_default();
+            Ok(describe(Caller::new().api_key(token)))
         })
         .observer(|event: &Event<'_>| {
             EVENTS.fetch_add((event.kind() == EventKind::Allowed).into(), Relaxed);
@@ -116,6 +118,7 @@ fn with_overrides(count: u32) -> Result<Router> {
     ours(
         &format!("attributes = ['team']\nexempt = [{}]", networks.join(",")),
         &format!("overrides = [{}]", overrides.join(",\n")),
+        |caller| caller.environment("live").with("team", "t0"),
     )
 }
 
@@ -146,8 +149,8 @@ pub(super) fn rows(table: &mut Table<'_>) -> Result<()> {
     };
     let other_rules: String = (0..200).map(other_rule).collect();
     for (name, target, app) in [
-        ("axum-observed", 1.0, ours("", "")?),
-        ("axum-200-rules", 0.9, ours(&other_rules, "")?),
+        ("axum-observed", 1.0, ours("", "", identity)?),
+        ("axum-200-rules", 0.9, ours(&other_rules, "", identity)?),
     ] {
         let ours = || added(&app, "ratelimit-remaining");
         table.row(name, Some(target), "ns", ours, || {
@@ -162,6 +165,19 @@ pub(super) fn rows(table: &mut Table<'_>) -> Result<()> {
         table.row("axum-overrides", None, "ns", with_many, || {
             added(&few, "ratelimit-remaining")
         });
+    }
+
+    if table.wants("axum-keyed") {
+        xtask::install_missing(&["wrk"])?;
+        let address = serve_axum()?;
+        let time = |path| 1e6 / wrk(&format!("http://{address}/{path}")).expect("wrk runs");
+        table.row(
+            "axum-keyed",
+            Some(0.5),
+            "µs",
+            || time("keyed"),
+            || time("bare"),
+        );
     }
     Ok(())
 }
