@@ -142,11 +142,11 @@ impl Decision {
     /// How many live counters the store dropped to make room.
     #[inline]
     pub fn evicted(&self) -> u32 {
-        self.evicted
+        self.0.evicted
     }
 
     pub fn set_evicted(&mut self, count: u32) {
-        self.evicted = count;
+        self.0.evicted = count;
     }
 }
 
@@ -218,32 +218,32 @@ impl StoreError {
     /// Says that a probe has confirmed this outage of one node, so that no breaker in front of the store opens for all.
     #[must_use]
     pub fn confirmed(mut self) -> Self {
-        self.is_confirmed = true;
+        self.0.is_confirmed = true;
         self
     }
 
     pub fn is_confirmed(&self) -> bool {
-        self.is_confirmed
+        self.0.is_confirmed
     }
 
     /// Says that only the limits at these places in the operation are cut off, and that the others were not charged.
     #[must_use]
     pub fn only_for(mut self, places: impl IntoIterator<Item = usize>) -> Self {
-        self.spared = u16::MAX;
+        self.0.spared = u16::MAX;
         for place in places {
-            self.spared &= !(1 << place);
+            self.0.spared &= !(1 << place);
         }
         self
     }
 
     pub fn spares(&self, place: usize) -> bool {
-        self.spared >> place & 1 == 1
+        self.0.spared >> place & 1 == 1
     }
 
     /// Keeps what an `earlier` try at the same operation may have written.
     #[must_use]
     pub fn after(mut self, earlier: &Self) -> Self {
-        self.may_have_written |= earlier.may_have_written;
+        self.0.may_have_written |= earlier.0.may_have_written;
         self
     }
 }

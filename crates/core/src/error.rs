@@ -13,38 +13,42 @@ use std::sync::Arc;
 /// assert!(error.may_have_written());
 /// ```
 #[derive(Clone)]
-pub struct StoreError {
+pub struct StoreError(pub(crate) Box<Details>);
+
+/// Boxed, so that every result that may hold an error is small.
+#[derive(Clone)]
+pub(crate) struct Details {
     kind: StoreErrorKind,
-    pub(crate) may_have_written: bool,
-    pub(crate) is_confirmed: bool,
+    pub may_have_written: bool,
+    pub is_confirmed: bool,
     /// A bit for each limit of the operation that the error does not concern.
-    pub(crate) spared: u16,
+    pub spared: u16,
     message: Arc<str>,
     source: Option<Arc<dyn Error + Send + Sync>>,
 }
 
 impl fmt::Display for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        f.write_str(&self.0.message)
     }
 }
 
 impl Error for StoreError {
     /// The driver's error itself, so that it can be downcast.
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        Some(self.source.as_deref()?)
+        Some(self.0.source.as_deref()?)
     }
 }
 
 /// One line, since this is what `main` prints.
 impl fmt::Debug for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let written = if self.may_have_written {
+        let written = if self.0.may_have_written {
             ", and may have written"
         } else {
             ""
         };
-        write!(f, "{} ({:?}{written})", self.message, self.kind)
+        write!(f, "{} ({:?}{written})", self.0.message, self.0.kind)
     }
 }
 
@@ -76,37 +80,37 @@ impl StoreErrorKind {
 impl StoreError {
     /// An error after which nothing was written. The message must hold no secret.
     pub fn new(kind: StoreErrorKind, message: impl Into<String>) -> Self {
-        Self {
+        Self(Box::new(Details {
             kind,
             may_have_written: false,
             is_confirmed: false,
             spared: 0,
             message: message.into().into(),
             source: None,
-        }
+        }))
     }
 
     /// Adds the driver's own error.
     #[must_use]
     pub fn with_source(mut self, source: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        self.source = Some(source.into().into());
+        self.0.source = Some(source.into().into());
         self
     }
 
     /// Says that the write was sent, and its outcome is unknown.
     #[must_use]
     pub fn with_possible_write(mut self) -> Self {
-        self.may_have_written = true;
+        self.0.may_have_written = true;
         self
     }
 
     /// What went wrong.
     pub fn kind(&self) -> StoreErrorKind {
-        self.kind
+        self.0.kind
     }
 
     /// Whether the operation may have taken effect all the same.
     pub fn may_have_written(&self) -> bool {
-        self.may_have_written
+        self.0.may_have_written
     }
 }

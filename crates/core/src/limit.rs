@@ -11,6 +11,6 @@ pub(crate) mod hits;
 pub(crate) mod lazy_level;
 pub(crate) mod level;
 pub(crate) mod rate;
+pub(crate) mod recycled;
 pub(crate) mod sliding_window;
 pub(crate) mod status;
-pub(crate) mod statuses;

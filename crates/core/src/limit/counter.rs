@@ -128,7 +128,7 @@ impl Counter {
                 fixed.charge(cost);
                 LazyLevel::Known(fixed.level(limit, cost, now))
             }
-            _ => return self.convert_and_charge(rate, cost, clock),
+            _ => return LazyLevel::Known(self.convert_and_charge(rate, cost, clock)),
         };
         self.at = now;
         self.generation = self.generation.wrapping_add(voids_receipts.into());
@@ -166,9 +166,9 @@ impl Counter {
     }
 
     #[cold]
-    fn convert_and_charge(&mut self, rate: Rate, cost: u64, clock: u64) -> LazyLevel {
+    fn convert_and_charge(&mut self, rate: Rate, cost: u64, clock: u64) -> Level {
         *self = self.converted(rate);
-        self.charge(rate, cost, clock)
+        self.charge(rate, cost, clock).get()
     }
 
     /// Names the latest charge.
