@@ -26,10 +26,13 @@ impl Limiter {
         let mut charges = Some(charges);
         let mut continuation = None;
         poll_fn(move |context| {
+            if let Some(asked) = &charges
+                && let Some(decision) = limiter.attempt(asked.as_ref(), &caller)
+            {
+                charges = None;
+                return Poll::Ready(Ok(decision));
+            }
             if let Some(charges) = charges.take() {
-                if let Some(decision) = limiter.attempt(charges.as_ref(), caller) {
-                    return Poll::Ready(Ok(decision));
-                }
                 let rest = async move { limiter.continuation(charges.as_ref(), caller).await };
                 continuation = Some(Box::pin(rest));
             }
@@ -61,11 +64,15 @@ impl Inner {
     ///
     /// It is inlined into the caller, who knows the number of charges, so its loops cost nothing (`memory-gcra-10k`).
     #[inline(always)]
-    fn attempt(&self, charges: &[Charge<'_>], caller: Option<&dyn Attributes>) -> Option<Decision> {
+    fn attempt(
+        &self,
+        charges: &[Charge<'_>],
+        caller: &Option<&dyn Attributes>,
+    ) -> Option<Decision> {
         validate(charges).ok()?;
         let decision = self.counters.check_now(charges)?;
         if !self.observers.is_empty() {
-            self.report(charges, &decision, caller);
+            self.report(charges, &decision, *caller);
         }
         Some(decision)
     }

@@ -172,12 +172,16 @@ impl Counters {
     ) -> Span {
         let mut valid = Span::ALWAYS;
         for charge in charges {
-            let mut rate = charge.limit.steady_rate().unwrap_or_else(|| {
-                let now = *now.get_or_insert_with(|| self.guess_time());
-                let (rate, span) = charge.limit.rate_at(now);
-                valid = valid.intersect(span);
-                rate
-            });
+            if let Some(rate) = charge.limit.steady_rate()
+                && !self.is_local
+            {
+                named.push(charge.named(rate));
+                continue;
+            }
+
+            let now = *now.get_or_insert_with(|| self.guess_time());
+            let (mut rate, span) = charge.limit.rate_at(now);
+            valid = valid.intersect(span);
             if self.is_local {
                 rate = charge.limit.local_share(rate);
             }
