@@ -8,8 +8,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let value = http::HeaderValue::from_bytes(&[input, added.as_bytes()].concat()).ok()?;
         let mut head = Snapshot::new("GET", "/", None, Some([10, 0, 0, 1].into()));
         head.push_header(name, value.as_bytes());
-        ClientIp::new(vec!["10.0.0.0/8".parse().unwrap()], header, 56)
-        .of(&head)
+        ClientIp::new(vec!["10.0.0.0/8".parse().unwrap()], header, 56).of(&head)
     };
     let headers = [
         (

@@ -3,9 +3,9 @@
 //! Anyone may take from the first seven eighths. The last eighth is kept for those who hold little, so when the
 //! capacity runs short, those who hold the most are refused first.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 /// Names whose share it is, as a hash that callers cannot make collide.
