@@ -3,6 +3,7 @@
 pub(crate) mod client_ip;
 pub(crate) mod context;
 pub(crate) mod covering;
+pub(crate) mod crowding;
 pub(crate) mod file;
 pub(crate) mod index;
 pub(crate) mod key;
@@ -11,8 +12,10 @@ pub(crate) mod limit;
 pub(crate) mod matcher;
 pub(crate) mod networks;
 pub(crate) mod overrides;
+pub(crate) mod pattern;
 pub(crate) mod route;
 pub(crate) mod rules;
 pub(crate) mod size;
 pub(crate) mod source;
+pub(crate) mod spelling;
 pub(crate) mod tier;

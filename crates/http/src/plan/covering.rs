@@ -44,7 +44,7 @@ impl Plan {
     #[inline]
     fn note(&mut self, entry: Entry, rules: &Rules, head: &dyn Head) -> bool {
         match entry {
-            Entry::Exemption(place) if rules.exempt_routes[place as usize].matches(head) => {
+            Entry::Exemption(place) if rules.exempt_routes[place as usize].surely_matches(head) => {
                 self.is_exempt = true;
             }
             Entry::Limit(place) if rules.limits[place as usize].routes.matches(head) => {

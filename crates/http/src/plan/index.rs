@@ -4,7 +4,9 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::head::Head;
+use crate::plan::pattern::Segment;
 use crate::plan::route::Route;
+use crate::plan::spelling::{decoded, has_ended, steps};
 
 /// Segments past this depth are not indexed, which bounds the recursion.
 const MAX_DEPTH: usize = 32;
@@ -53,8 +55,8 @@ impl RouteIndex {
     #[inline]
     pub fn candidates(&self, head: &dyn Head) -> Entries {
         let mut found = Entries::new();
-        self.root.collect(Some(head.path()), &mut found);
-        found.extend(self.everywhere.iter().copied());
+        self.root.collect(head.path(), &mut found);
+        add(&self.everywhere, &mut found);
         found.sort_unstable();
         found.dedup();
         found
@@ -64,35 +66,44 @@ impl RouteIndex {
 impl Branch {
     fn insert(&mut self, route: &Route, entry: Entry) {
         let mut branch = self;
-        for (depth, segment) in route.pattern.split('/').enumerate() {
-            if segment.contains("{*") || depth == MAX_DEPTH {
-                return branch.takes_rest.push(entry);
-            }
-            branch = if segment.contains(['{', '}']) {
-                branch.by_parameter.get_or_insert_default()
-            } else {
-                branch.by_literal.entry(segment.into()).or_default()
+        for (depth, segment) in route.pattern.segments.iter().enumerate() {
+            branch = match segment {
+                Segment::Literal(text) if depth < MAX_DEPTH => {
+                    branch.by_literal.entry(text.as_str().into()).or_default()
+                }
+                Segment::Parameter { .. } if depth < MAX_DEPTH => {
+                    branch.by_parameter.get_or_insert_default()
+                }
+                _ => return branch.takes_rest.push(entry),
             };
         }
         branch.ends.push(entry);
     }
 
-    /// `rest` is the path after this branch's segments, and `None` if it has ended.
-    fn collect(&self, rest: Option<&str>, found: &mut Entries) {
-        let Some(rest) = rest else {
-            return found.extend(self.ends.iter().copied());
-        };
-        found.extend(self.takes_rest.iter().copied());
+    /// `path` is what follows this branch's segments.
+    fn collect(&self, path: &str, found: &mut Entries) {
+        add(&self.takes_rest, found);
+        if has_ended(path) {
+            add(&self.ends, found);
+        }
+        if self.by_literal.is_empty() && self.by_parameter.is_none() {
+            return;
+        }
 
-        let (segment, rest) = match rest.bytes().position(|byte| byte == b'/') {
-            Some(slash) => (&rest[..slash], Some(&rest[slash + 1..])),
-            None => (rest, None),
-        };
-        if let Some(branch) = self.by_literal.get(segment) {
-            branch.collect(rest, found);
+        for step in steps(path) {
+            if let Some(branch) = self.by_literal.get(&*decoded(step.segment)) {
+                branch.collect(step.rest, found);
+            }
+            if let Some(branch) = &self.by_parameter {
+                branch.collect(step.rest, found);
+            }
         }
-        if let Some(branch) = &self.by_parameter {
-            branch.collect(rest, found);
-        }
+    }
+}
+
+#[inline]
+fn add(entries: &[Entry], found: &mut Entries) {
+    for entry in entries {
+        found.push(*entry);
     }
 }

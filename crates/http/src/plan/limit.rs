@@ -63,6 +63,11 @@ impl RateRule {
         })
     }
 
+    /// Whether it counts every request on its routes, unless something says otherwise for a caller.
+    pub fn always_applies(&self) -> bool {
+        self.tiers.default.is_some()
+    }
+
     /// A caller who has not signed in passes the limits that count by what they lack.
     #[inline]
     pub fn skips<'a>(&self, facts: &impl Facts<'a>) -> bool {

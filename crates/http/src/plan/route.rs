@@ -1,88 +1,115 @@
+//! Where a rule applies. A rule covers every request that may reach its route's handler. An exemption or an exception
+//! covers only those that surely do.
+
+use percent_encoding::{CONTROLS, utf8_percent_encode};
+
 use crate::head::Head;
 use crate::plan::context::each;
+use crate::plan::pattern::{Pattern, Segment, WRITE_PARAMETERS, with_usual_rest};
+use crate::plan::spelling::decoded;
 use crate::policy::error::{Fault, Within};
 
-const METHODS: [&str; 10] = [
+pub(crate) const METHODS: [&str; 10] = [
     "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY",
 ];
 
-/// A pattern such as `POST /orders/{id}` or `/v1/{*rest}`.
+/// A method and a path, such as `POST /orders/{id}` or `/v1/{*rest}`.
 #[derive(Debug)]
 pub(crate) struct Route {
     pub method: Option<&'static str>,
-    pub pattern: String,
-    /// `None` for a path without parameters.
-    router: Option<matchit::Router<()>>,
+    pub pattern: Pattern,
+    /// The path as it is written, as a client sends it, and as actix compares it.
+    exact: matchit::Router<()>,
 }
 
 impl Route {
     pub fn new(text: &str) -> Result<Self, Fault> {
-        let bad = |why: &str| format!("cannot read the route {text:?}: {why}");
-        let (method, pattern) = match text.split_whitespace().collect::<Vec<_>>()[..] {
-            [pattern] | ["*", pattern] => (None, pattern),
-            [method, pattern] => {
+        Self::read(text).map_err(|why| format!("cannot read the route {text:?}: {why}").into())
+    }
+
+    fn read(text: &str) -> Result<Self, String> {
+        let (method, path) = match text.split_whitespace().collect::<Vec<_>>()[..] {
+            [path] | ["*", path] => (None, path),
+            [method, path] => {
                 let known = METHODS
                     .into_iter()
                     .find(|known| known.eq_ignore_ascii_case(method));
-                (
-                    Some(known.ok_or_else(|| bad("the method is unknown"))?),
-                    pattern,
-                )
+                (Some(known.ok_or("the method is unknown")?), path)
             }
-            _ => return Err(bad("write it like \"POST /orders/{id}\"").into()),
+            _ => return Err("write it like \"POST /orders/{id}\"".into()),
         };
-        if !pattern.starts_with('/') || pattern.contains(['?', '#']) {
-            return Err(bad("its path must begin with `/` and have no query").into());
+
+        let path = with_usual_rest(path);
+        if !path.starts_with('/') || path.contains(['?', '#']) {
+            return Err("its path must begin with `/` and have no query".into());
         }
-        if pattern
-            .split('/')
-            .any(|segment| segment.starts_with([':', '*']))
-            || pattern.ends_with('*')
-        {
-            return Err(
-                bad("write a parameter as `{id}`, and the rest of a path as `{*rest}`").into(),
-            );
+        if path.ends_with('*') || path.split('/').any(|it| it.starts_with([':', '*'])) {
+            return Err(WRITE_PARAMETERS.into());
         }
-        let mut router = matchit::Router::new();
-        if pattern.matches('{').count() > 16 {
-            return Err(bad("it has more than 16 parameters").into());
+        if path.matches('{').count() > 16 {
+            return Err("it has more than 16 parameters".into());
         }
-        router
-            .insert(pattern, ())
-            .map_err(|error| bad(&error.to_string()))?;
+
+        let mut exact = matchit::Router::new();
+        exact
+            .insert(&*path, ())
+            .map_err(|error| error.to_string())?;
+        // These fail where they are the same as the first.
+        let _ = exact.insert(utf8_percent_encode(&path, CONTROLS).to_string(), ());
+        if !decoded(&path).is_ascii() {
+            let _ = exact.insert(decoded(&path), ());
+        }
+
         Ok(Self {
             method,
-            pattern: pattern.into(),
-            router: pattern.contains(['{', '}']).then_some(router),
+            pattern: Pattern::new(&path)?,
+            exact,
         })
     }
 
-    pub fn matches(&self, head: &dyn Head) -> bool {
+    /// Whether the request may reach this route's handler.
+    pub fn may_match(&self, head: &dyn Head) -> bool {
+        self.has_method_of(head)
+            && self.pattern.covers(head.path())
+            && !self.yields_to_sibling(head)
+    }
+
+    /// Whether it does, however its slashes are read.
+    pub fn surely_matches(&self, head: &dyn Head) -> bool {
+        let path = head.path();
+        let is_exact = |path: &str| self.exact.at(path).is_ok();
+        let rest_is_only_slashes = || self.pattern.has_no_rest_in(path.trim_end_matches('/'));
+        let has_empty_parameter = || path.contains("//") && !is_exact(&path.replace("//", "/"));
+        is_exact(path) && self.may_match(head) && !rest_is_only_slashes() && !has_empty_parameter()
+    }
+
+    fn has_method_of(&self, head: &dyn Head) -> bool {
         let as_get =
             |method| method == "GET" && head.method() == "HEAD" && head.routes_head_to_get();
         self.method
             .is_none_or(|method| method == head.method() || as_get(method))
-            && match &self.router {
-                None => self.pattern == head.path(),
-                Some(router) => router.at(head.path()).is_ok() && !self.yields_to_sibling(head),
-            }
     }
 
-    /// `/users/{id}` does not cover `/users/me` where the framework has a route of that name.
+    /// Where the framework has a route of that name, `/users/{id}` does not cover `/users/me`, nor does `/users/{*rest}`
+    /// cover `/users`.
     fn yields_to_sibling(&self, head: &dyn Head) -> bool {
-        !self.pattern.contains("{*")
-            && head.route().is_some_and(|taken| {
-                let same_depth = taken.split('/').count() == self.pattern.split('/').count();
-                let mut segments = self.pattern.split('/').zip(taken.split('/'));
-                same_depth
-                    && segments.any(|(ours, theirs)| ours.contains('{') && !theirs.contains('{'))
-            })
-    }
+        let ours = &self.pattern.segments;
+        if matches!(ours.last(), Some(Segment::Rest { .. })) {
+            return self.pattern.has_no_rest_in(head.path())
+                && head.route().is_some_and(|taken| !taken.contains('*'));
+        }
 
-    fn has_parameter(&self, name: &str) -> bool {
-        [format!("{{{name}}}"), format!("{{*{name}}}")]
-            .iter()
-            .any(|parameter| self.pattern.contains(parameter))
+        let is_parameter = |segment: &Segment| matches!(segment, Segment::Parameter { .. });
+        // Slashes that are dropped further in may lead to another route than the framework names.
+        if !ours.iter().any(is_parameter) || head.path().contains("//") {
+            return false;
+        }
+        head.route().is_some_and(|taken| {
+            let theirs = || taken.split('/').filter(|it| !it.is_empty());
+            let mut pairs = ours.iter().zip(theirs());
+            theirs().count() == ours.len()
+                && pairs.any(|(ours, theirs)| is_parameter(ours) && !theirs.contains('{'))
+        })
     }
 }
 
@@ -112,27 +139,20 @@ impl Routes {
 
     #[inline]
     pub fn matches(&self, head: &dyn Head) -> bool {
-        let any = |routes: &[Route]| routes.iter().any(|route| route.matches(head));
-        (self.is_any() || any(&self.only)) && !any(&self.except)
+        let is_named = self.is_any() || self.only.iter().any(|route| route.may_match(head));
+        is_named && !self.except.iter().any(|route| route.surely_matches(head))
     }
 
     pub fn all_have_parameter(&self, name: &str) -> bool {
-        !self.is_any() && self.only.iter().all(|route| route.has_parameter(name))
+        !self.is_any()
+            && self
+                .only
+                .iter()
+                .all(|route| route.pattern.has_parameter(name))
     }
 
-    /// The parameter as the handler gets it, so that every spelling of it counts as one.
     pub fn parameter(&self, head: &dyn Head, name: &str) -> Option<String> {
-        let router = self
-            .only
-            .iter()
-            .find(|route| route.matches(head))?
-            .router
-            .as_ref()?;
-        let raw = router.at(head.path()).ok()?.params.get(name)?;
-        Some(
-            percent_encoding::percent_decode_str(raw)
-                .decode_utf8_lossy()
-                .into_owned(),
-        )
+        let route = self.only.iter().find(|route| route.may_match(head))?;
+        route.pattern.parameter(head.path(), name)
     }
 }

@@ -4,11 +4,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca::__private::MAX_LIMITS;
-
 use crate::hooks::Hooks;
 use crate::plan::client_ip::{ClientIp, ForwardingHeader};
 use crate::plan::context::{Context, each, header_name, network};
+use crate::plan::crowding;
 use crate::plan::index::{Entry, RouteIndex};
 use crate::plan::key::KeyRule;
 use crate::plan::limit::RateRule;
@@ -17,7 +16,7 @@ use crate::plan::route::Route;
 use crate::plan::size::CapRule;
 use crate::policy::document::{Dialect, Policy, PolicySpec};
 use crate::policy::error::{Fault, PolicyError, Within};
-use crate::policy::limit_rule::{LimitRule, Stage};
+use crate::policy::limit_rule::LimitRule;
 use crate::policy::values::Named;
 
 #[derive(Debug)]
@@ -65,7 +64,7 @@ impl Rules {
             hooks,
         };
         let limits = each_rule(&spec.limit, &context, RateRule::new).within("limit")?;
-        check_count(&limits).within("limit")?;
+
         let (exempt_routes, exempt_networks) = exemptions(&spec.exempt).within("exempt")?;
         let client_ip = client_ip(spec)?;
         let sizes = each_rule(&spec.size, &context, CapRule::new).within("size")?;
@@ -84,6 +83,7 @@ impl Rules {
         for (place, rule) in (0..).zip(&keys) {
             index.insert(&rule.routes.only, Entry::Key(place));
         }
+        crowding::check(&limits, &index).within("limit")?;
 
         Ok(Self {
             exempt_routes,
@@ -120,20 +120,6 @@ fn each_rule<Spec, Rule>(
         rules.push(compile(name.as_str().into(), spec, context).within(name)?);
     }
     Ok(rules)
-}
-
-fn check_count(limits: &[RateRule]) -> Result<(), Fault> {
-    for stage in [Stage::Ip, Stage::Caller, Stage::NewWork] {
-        let mut everywhere = limits
-            .iter()
-            .filter(|it| it.stage == stage && it.routes.is_any());
-        if let Some(rule) = everywhere.nth(MAX_LIMITS) {
-            let message =
-                format!("at most {MAX_LIMITS} limits of one stage can apply to a request");
-            return Err(message).within(&rule.name);
-        }
-    }
-    Ok(())
 }
 
 fn exemptions(texts: &[String]) -> Result<(Vec<Route>, Networks), Fault> {

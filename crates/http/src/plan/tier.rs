@@ -61,7 +61,7 @@ impl Deref for TierRef<'_> {
 pub(crate) struct Tiers {
     /// The rule's name and settings, for any quota.
     pub template: Limit,
-    default: Option<Tier>,
+    pub default: Option<Tier>,
     pub plans: HashMap<String, Option<Tier>>,
     pub conditions: Overrides,
     /// One for each condition.

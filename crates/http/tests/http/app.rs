@@ -133,13 +133,11 @@ pub enum Mount {
 
 pub trait Serve: Adapter {
     const HEAD_IS_GET: bool;
-    const DECODES_PATHS: bool;
     fn serve(listener: TcpListener, gate: Gate<Self>, mount: Mount, handler: Arc<Handler>);
 }
 
 impl Serve for Axum {
     const HEAD_IS_GET: bool = true;
-    const DECODES_PATHS: bool = false;
 
     fn serve(listener: TcpListener, gate: Gate<Self>, mount: Mount, handler: Arc<Handler>) {
         use axum::extract::{Extension, Request};
@@ -219,7 +217,6 @@ impl Serve for Axum {
 
 impl Serve for Actix {
     const HEAD_IS_GET: bool = false;
-    const DECODES_PATHS: bool = true;
 
     fn serve(listener: TcpListener, gate: Gate<Self>, mount: Mount, handler: Arc<Handler>) {
         use actix_web::dev::ServiceRequest;

@@ -11,6 +11,7 @@ mod observing;
 mod operating;
 mod policy_file;
 mod replays;
+mod routers;
 mod routing;
 
 /// Makes a test of each function for each framework and protocol.

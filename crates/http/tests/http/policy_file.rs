@@ -87,6 +87,19 @@ fn fault_is_refused_with_its_line_field_and_cause() {
         ),
         (limit, "routes = ['PSOT /a']", "limit.a.routes.0", "method"),
         (limit, "routes = ['/a/:id']", "limit.a.routes.0", "`{id}`"),
+        (limit, "routes = ['/a/<id>']", "limit.a.routes.0", "`{id}`"),
+        (
+            limit,
+            "routes = ['/a/[...slug]']",
+            "limit.a.routes.0",
+            "`{id}`",
+        ),
+        (
+            limit,
+            r"except = ['/a/(\d+)']",
+            "limit.a.except.0",
+            "`{id}`",
+        ),
         (
             limit,
             "routes = ['/a/{id']",
@@ -266,4 +279,34 @@ fn code_says_all_that_a_file_can() {
         .idempotency("c", keys)
         .map_idempotency(|_, rule| rule.lease(five));
     assert_eq!(meaning(code), meaning(file.parse().unwrap()));
+}
+
+#[test]
+fn seventeenth_limit_on_a_route_is_refused_with_its_line() {
+    let rules = |count: usize, routes: &[&str]| {
+        let rule = |number: usize| {
+            let route = routes[number % routes.len()];
+            format!("limit.l{number} = {{ by = [], quota = '1/1m', {route} }}\n")
+        };
+        (0..count).map(rule).collect::<String>().parse::<Policy>()
+    };
+    let crowded: [&[&str]; 3] = [
+        &["cost = 1"],
+        &["routes = ['/a']"],
+        &[
+            "routes = ['PUT /a/b']",
+            "routes = ['/a/{id}']",
+            "routes = ['/{*all}']",
+            "cost = 1",
+        ],
+    ];
+    for routes in crowded {
+        assert!(rules(16, routes).is_ok());
+        assert_eq!(
+            rules(17, routes).unwrap_err().line(),
+            Some(17),
+            "{routes:?}"
+        );
+    }
+    assert!(rules(32, &["routes = ['GET /a']", "routes = ['PUT /a']"]).is_ok());
 }

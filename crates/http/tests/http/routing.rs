@@ -3,23 +3,26 @@ use reqwest::Method;
 use crate::app::{Ask, Mount, Serve, Setup};
 
 crate::everywhere!(
-    rule_covers_exactly_what_the_framework_routes_there,
+    rule_covers_whatever_may_be_routed_there,
     exempt_route_skips_every_stage_and_an_exempt_network_every_limit,
+    every_spelling_of_a_parameter_is_one_route_and_one_subject,
+    route_in_another_routers_syntax_is_read_as_meant,
     halves_merge_their_headers_around_the_applications_authentication,
     wrong_set_up_is_an_error_that_names_the_fix,
     one_function_renders_every_refusal,
 );
 
-async fn rule_covers_exactly_what_the_framework_routes_there<F: Serve>(setup: Setup) {
+async fn rule_covers_whatever_may_be_routed_there<F: Serve>(setup: Setup) {
     let app = setup.start::<F>("limit.none = { routes = ['post /v1/login', 'GET /v1/report', 'PUT /orders/{n}', 'DELETE /{*all}'], by = [], quota = '0/1m' }");
     let cases = [
         (Method::POST, "/v1/login", true),
         (Method::POST, "/v1/login?a=1", true),
-        (Method::POST, "/v1/%6cogin", F::DECODES_PATHS),
-        (Method::POST, "/v1/login/", false),
-        (Method::POST, "/v1//login", false),
+        (Method::POST, "/v1/%6cogin", true),
+        (Method::POST, "/v1/login/", true),
+        (Method::POST, "/v1//login", true),
         (Method::POST, "/V1/login", false),
-        (Method::POST, "/v1%2Flogin", false),
+        (Method::POST, "/v1/%256cogin", false),
+        (Method::POST, "/v1%2Flogin", true),
         (Method::HEAD, "/v1/report", F::HEAD_IS_GET),
         (Method::PUT, "/orders/a%2Fb", true),
         (Method::PUT, "/orders/1/2", false),
@@ -215,4 +218,48 @@ async fn one_function_renders_every_refusal<F: Serve>(setup: Setup) {
         [limited.summary(), limited.limits()],
         ["429 rate_limited [\"api\"] 7", "429 1 0 60 60"]
     );
+}
+
+async fn every_spelling_of_a_parameter_is_one_route_and_one_subject<F: Serve>(setup: Setup) {
+    let app = setup.start::<F>(
+        "limit.big = { routes = ['/orders/big'], by = [], quota = '2/1m' }
+         limit.each = { routes = ['PUT /orders/{id}'], by = ['path.id'], quota = '1/1m' }
+         idempotency.big = { routes = ['POST /orders/big'], scope = [], fingerprint = false }",
+    );
+    let post = |path| app.post(path).header("idempotency-key", "k").answer();
+    assert_eq!(post("/orders/big").await.summary(), "201 run 1");
+    assert_eq!(post("/orders/%62ig").await.summary(), "201 run 1");
+    assert_eq!(post("/orders/b%69g").await.status, 429);
+
+    let put = |path| app.request(Method::PUT, path).answer();
+    assert_eq!(put("/orders/a+b").await.status, 201);
+    for path in ["/orders/a%2Bb", "/orders/%61%2bb", "//orders//a+b/"] {
+        assert_eq!(put(path).await.status, 429, "{path}");
+    }
+}
+
+async fn route_in_another_routers_syntax_is_read_as_meant<F: Serve>(setup: Setup) {
+    let app = setup.start::<F>(
+        r"exempt = ['/orders/pão']
+          [limit.none]
+          routes = ['/go/{path...}', '/actix/{tail:.*}', '/typed/{id:\d+}', '/orders/café', '/orders/ma%C3%A7%C3%A3']
+          by = []
+          quota = '0/1m'",
+    );
+    for path in [
+        "/go/a/b",
+        "/actix/a/b",
+        "/actix/",
+        "/typed/1",
+        "/orders/caf%c3%a9",
+        "/orders/maçã",
+    ] {
+        assert_eq!(app.post(path).answer().await.status, 429, "{path}");
+    }
+    let exempt = app
+        .post("/orders/pão")
+        .bearer_auth("stranger")
+        .answer()
+        .await;
+    assert_eq!(exempt.status, 201);
 }

@@ -1,0 +1,158 @@
+//! The path of a route, such as `/orders/{id}`, and the requests that may reach its handler.
+
+use std::borrow::Cow;
+
+use crate::plan::spelling::{decoded, has_ended, steps};
+
+/// How other routers say that a last parameter takes the rest of the path.
+const TAKES_REST: [&str; 4] = ["...", ":.*", ":.+", ":path"];
+
+/// Its texts are decoded, and it has no empty segment.
+#[derive(Debug)]
+pub(crate) struct Pattern {
+    pub segments: Vec<Segment>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Segment {
+    Literal(String),
+    Parameter {
+        prefix: String,
+        name: String,
+        suffix: String,
+    },
+    /// Takes all that follows.
+    Rest {
+        prefix: String,
+        name: String,
+    },
+}
+
+impl Pattern {
+    /// `text` has passed `matchit`, so its braces are in order.
+    pub fn new(text: &str) -> Result<Self, &'static str> {
+        let mut segments = Vec::new();
+        for segment in text.split('/').filter(|segment| !segment.is_empty()) {
+            segments.push(Segment::new(segment)?);
+        }
+        Ok(Self { segments })
+    }
+
+    /// Whether some reading of `path` fits.
+    pub fn covers(&self, path: &str) -> bool {
+        fits(&self.segments, path, &mut |_, _| {})
+    }
+
+    /// The value of a parameter as the handler gets it, so that every spelling of it counts as one.
+    pub fn parameter(&self, path: &str, wanted: &str) -> Option<String> {
+        let mut found = None;
+        fits(&self.segments, path, &mut |name, value| {
+            if name == wanted {
+                found = Some(value.to_owned());
+            }
+        });
+        found
+    }
+
+    pub fn has_parameter(&self, wanted: &str) -> bool {
+        self.segments.iter().any(|segment| match segment {
+            Segment::Literal(_) => false,
+            Segment::Parameter { name, .. } | Segment::Rest { name, .. } => name == wanted,
+        })
+    }
+
+    /// Whether it ends in a [`Segment::Rest`] that `path` leaves not even a slash for.
+    pub fn has_no_rest_in(&self, path: &str) -> bool {
+        let Some((Segment::Rest { .. }, before)) = self.segments.split_last() else {
+            return false;
+        };
+        let depth = path.split('/').filter(|it| !it.is_empty()).count();
+        depth == before.len() && !path.ends_with('/') && fits(before, path, &mut |_, _| {})
+    }
+}
+
+/// Tries each reading of `path` in turn, and gives `note` the parameters of the first that fits.
+fn fits(segments: &[Segment], path: &str, note: &mut impl FnMut(&str, &str)) -> bool {
+    match segments {
+        [] => has_ended(path),
+        [Segment::Literal(text), later @ ..] => {
+            steps(path).any(|step| decoded(step.segment) == *text && fits(later, step.rest, note))
+        }
+        [
+            Segment::Parameter {
+                prefix,
+                name,
+                suffix,
+            },
+            later @ ..,
+        ] => steps(path).any(|step| {
+            let segment = decoded(step.segment);
+            let value = segment
+                .strip_prefix(prefix)
+                .and_then(|it| it.strip_suffix(suffix));
+            match value {
+                Some(value) if fits(later, step.rest, note) => note(name, value),
+                _ => return false,
+            }
+            true
+        }),
+        [Segment::Rest { prefix, name }, ..] => {
+            let rest = decoded(path.trim_matches('/'));
+            let value = rest.strip_prefix(prefix);
+            value.inspect(|value| note(name, value)).is_some()
+        }
+    }
+}
+
+impl Segment {
+    fn new(text: &str) -> Result<Self, &'static str> {
+        // A doubled brace stands for a plain one.
+        let text = text.replace("{{", "%7B").replace("}}", "%7D");
+        let Some((prefix, (name, suffix))) = text
+            .split_once('{')
+            .and_then(|(prefix, rest)| Some((prefix, rest.split_once('}')?)))
+        else {
+            return literal(&text).map(Self::Literal);
+        };
+
+        let prefix = literal(prefix)?;
+        // What follows a colon is another router's pattern for the value, and any value is covered.
+        let bare_name = name.trim_start_matches('*').split(':').next();
+        let bare_name = bare_name.unwrap_or_default().to_owned();
+        if name.starts_with('*') {
+            return Ok(Self::Rest {
+                prefix,
+                name: bare_name,
+            });
+        }
+        Ok(Self::Parameter {
+            prefix,
+            name: bare_name,
+            suffix: literal(suffix)?,
+        })
+    }
+}
+
+fn literal(text: &str) -> Result<String, &'static str> {
+    let is_bracketed = text.starts_with('[') && text.ends_with(']');
+    let is_regex = text.contains('\\') || text.contains(".*") || text.contains("]+");
+    if is_bracketed || is_regex || text.contains(['<', '>']) {
+        return Err(WRITE_PARAMETERS);
+    }
+    Ok(decoded(text).into_owned())
+}
+
+pub(crate) const WRITE_PARAMETERS: &str =
+    "write a parameter as `{id}`, and the rest of a path as `{*rest}`";
+
+/// `text` with a last parameter such as `{path...}` or `{path:.*}` written as `{*path}`.
+pub(crate) fn with_usual_rest(text: &str) -> Cow<'_, str> {
+    let last = text.strip_suffix('}').and_then(|it| it.rsplit_once('{'));
+    let Some((before, parameter)) = last else {
+        return text.into();
+    };
+    match TAKES_REST.iter().find_map(|it| parameter.strip_suffix(it)) {
+        Some(name) => format!("{before}{{*{name}}}").into(),
+        None => text.into(),
+    }
+}
