@@ -31,6 +31,9 @@ impl KeyFormat {
     pub fn read(&self, text: &str, in_header: bool) -> Result<String, Refusal> {
         let key = match unquoted(text) {
             Some(key) if in_header => key,
+            None if in_header && is_repeated(text) => {
+                return Err(invalid("comes once, and this one is repeated".into()));
+            }
             _ => text.to_owned(),
         };
 
@@ -75,6 +78,24 @@ impl Characters {
             ranges,
         })
     }
+}
+
+/// Whether it is one key several times, as a proxy joins a repeated header. A key may have commas of its own.
+fn is_repeated(text: &str) -> bool {
+    if !text.contains(',') {
+        return false;
+    }
+    let pieces: Vec<&str> = text
+        .split(',')
+        .map(|it| it.trim().trim_matches('"'))
+        .collect();
+    let repeats_every = |length: usize| {
+        pieces
+            .chunks(length)
+            .all(|chunk| chunk == &pieces[..length])
+    };
+    let mut lengths = (1..pieces.len()).filter(|length| pieces.len().is_multiple_of(*length));
+    pieces.iter().any(|piece| !piece.is_empty()) && lengths.any(repeats_every)
 }
 
 fn unquoted(text: &str) -> Option<String> {

@@ -6,6 +6,7 @@ use crate::app::{Ask, Mount, Serve, Setup, secs};
 pub const POLICY: &str = "idempotency.all = { scope = ['account'] }";
 
 crate::everywhere!(
+    key_that_a_proxy_has_doubled_does_not_run_again,
     work_finishes_after_its_client_hangs_up,
     key_belongs_to_one_tenant_and_one_request,
     bad_key_is_never_ignored_and_a_safe_method_is,
@@ -299,4 +300,20 @@ async fn misused_claim_is_an_error_that_names_the_fix<F: Serve>(setup: Setup) {
             "{answer:?}"
         );
     }
+}
+
+async fn key_that_a_proxy_has_doubled_does_not_run_again<F: Serve>(setup: Setup) {
+    let app = setup.start::<F>(POLICY);
+    for (key, doubled) in [
+        ("order-1", "order-1, order-1"),
+        ("a,b", "a,b,a,b"),
+        ("k", "\"k\", k, k"),
+    ] {
+        assert_eq!(app.keyed(key, "").answer().await.status, 201);
+        assert_eq!(
+            app.keyed(doubled, "").answer().await.summary(),
+            "400 idempotency_key_invalid"
+        );
+    }
+    assert_eq!(app.runs(), 3);
 }
