@@ -2,17 +2,24 @@
 //! everything left of what trusted hops added is the client's own word.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::{IpNet, Ipv6Net};
 
 use crate::head::Head;
 use crate::plan::networks::Networks;
 
+/// Stands for a proxy that has no address, where it names no client either.
+const UNIX_PEER: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
+/// It always ends in a port, and puts no brackets around an IPv6 address.
+const CLOUDFRONT: &str = "cloudfront-viewer-address";
+
 /// How a policy finds the client behind its proxies.
 #[derive(Debug)]
 pub struct ClientIp {
     trusted: Networks,
+    /// A peer without an address is a trusted proxy.
+    pub(crate) trusts_unix: bool,
     header: ForwardingHeader,
     ipv6_prefix: u8,
 }
@@ -51,6 +58,7 @@ impl ClientIp {
     pub fn new(trusted: Vec<IpNet>, header: ForwardingHeader, ipv6_prefix: u8) -> Self {
         Self {
             trusted: Networks::new(trusted),
+            trusts_unix: false,
             header,
             ipv6_prefix,
         }
@@ -58,17 +66,19 @@ impl ClientIp {
 
     /// The client's address, if the request has any.
     pub fn of(&self, head: &dyn Head) -> Option<IpAddr> {
-        let mut client = head.peer()?.to_canonical();
-        if !self.trusted.contains(client) {
-            return Some(client);
-        }
+        let mut client = match head.peer().map(|peer| peer.to_canonical()) {
+            Some(peer) if !self.trusted.contains(peer) => return Some(peer),
+            Some(proxy) => proxy,
+            None if self.trusts_unix => UNIX_PEER,
+            None => return None,
+        };
 
         let lines = head.header_values(self.header.name());
-        for hop in lines
+        let hops = lines
             .iter()
             .rev()
-            .flat_map(|line| split_from_right(line, b','))
-        {
+            .flat_map(|line| split_from_right(line, b','));
+        for hop in hops.filter(|hop| !hop.is_empty()) {
             // An unreadable address counts as the hop that reported it.
             let Some(address) = self.header.address_in(hop) else {
                 break;
@@ -83,7 +93,7 @@ impl ClientIp {
 
     pub(crate) fn client(&self, address: IpAddr) -> Client {
         Client {
-            address,
+            address: behind_translator(address),
             ipv6_prefix: self.ipv6_prefix,
         }
     }
@@ -101,6 +111,13 @@ impl ForwardingHeader {
     fn address_in(&self, hop: &[u8]) -> Option<IpAddr> {
         match self {
             Self::Forwarded => address(for_parameter(hop)?),
+            Self::Named(name) if name == CLOUDFRONT => {
+                let port = hop
+                    .iter()
+                    .rposition(|byte| *byte == b':')
+                    .unwrap_or(hop.len());
+                address(&hop[..port]).or_else(|| address(hop))
+            }
             Self::XForwardedFor | Self::Named(_) => address(hop),
         }
     }
@@ -132,12 +149,28 @@ fn for_parameter(element: &[u8]) -> Option<&[u8]> {
         .next()
 }
 
+/// Reads an address with or without quotes, brackets, a zone and a port, which RFC 7239 lets a proxy obfuscate.
 fn address(node: &[u8]) -> Option<IpAddr> {
     let node = str::from_utf8(node).ok()?.trim_matches('"');
-    let with_port = || node.parse::<SocketAddr>().ok().map(|socket| socket.ip());
-    let bare = node.trim_start_matches('[').trim_end_matches(']');
-    bare.parse()
-        .ok()
-        .or_else(with_port)
-        .map(|address: IpAddr| address.to_canonical())
+    let host = |text: &str| text.split('%').next()?.parse::<IpAddr>().ok();
+    let address = match node.strip_prefix('[') {
+        Some(bracketed) => host(bracketed.split(']').next()?),
+        None => host(node).or_else(|| host(node.rsplit_once(':')?.0)),
+    };
+    Some(address?.to_canonical())
+}
+
+/// The IPv4 address of a client who comes through NAT64, where all clients share one IPv6 prefix.
+fn behind_translator(address: IpAddr) -> IpAddr {
+    let IpAddr::V6(address) = address else {
+        return address;
+    };
+    let last_bits = address.to_bits() as u32;
+    match address.segments() {
+        [0x64, 0xff9b, 0, 0, 0, 0, ..] | [0x64, 0xff9b, 1, _, 0, 0, ..] => {
+            Ipv4Addr::from_bits(last_bits).into()
+        }
+
+        _ => address.into(),
+    }
 }

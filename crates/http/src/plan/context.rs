@@ -1,5 +1,7 @@
 //! What the compiling of every kind of rule shares.
 
+use std::net::IpAddr;
+
 use http::HeaderName;
 use ipnet::IpNet;
 
@@ -27,13 +29,18 @@ pub(crate) fn each<T>(
 }
 
 pub(crate) fn network(text: &str) -> Result<IpNet, Fault> {
-    let address = || {
-        text.parse::<std::net::IpAddr>()
-            .map(|address| address.to_canonical().into())
-    };
-    text.parse()
-        .or_else(|_| address())
-        .map_err(|_| format!("{text:?} is not an address or a CIDR, such as \"10.0.0.0/8\"").into())
+    let address = || text.parse::<IpAddr>().map(IpNet::from);
+    let network = text.parse().or_else(|_| address());
+    let network = network
+        .map_err(|_| format!("{text:?} is not an address or a CIDR, such as \"10.0.0.0/8\""))?;
+
+    // A client at `::ffff:10.0.0.1` is known as `10.0.0.1`.
+    Ok(match (network, network.addr().to_canonical()) {
+        (IpNet::V6(mapped), IpAddr::V4(start)) if mapped.prefix_len() >= 96 => {
+            IpNet::new_assert(start.into(), mapped.prefix_len() - 96)
+        }
+        _ => network,
+    })
 }
 
 pub(crate) fn header_name(text: &str) -> Result<HeaderName, Fault> {

@@ -155,6 +155,16 @@ fn client_ip(spec: &PolicySpec) -> Result<ClientIp, Fault> {
         _ => ForwardingHeader::Named(name),
     };
 
-    let trusted = each(&spec.trusted_proxies, network).within("trusted_proxies")?;
-    Ok(ClientIp::new(trusted, header, ipv6_prefix))
+    let proxy = |text: &str| {
+        if text.eq_ignore_ascii_case("unix") {
+            Ok(None)
+        } else {
+            network(text).map(Some)
+        }
+    };
+    let proxies = each(&spec.trusted_proxies, proxy).within("trusted_proxies")?;
+    let networks = proxies.iter().flatten().copied().collect();
+    let mut client_ip = ClientIp::new(networks, header, ipv6_prefix);
+    client_ip.trusts_unix = proxies.contains(&None);
+    Ok(client_ip)
 }

@@ -122,7 +122,7 @@ impl Policy {
         self
     }
 
-    /// Adds addresses or CIDRs whose forwarding header is believed.
+    /// Adds addresses or CIDRs whose forwarding header is believed. `unix` stands for a peer that has no address.
     pub fn trusted_proxies(mut self, networks: impl IntoIterator<Item: Into<String>>) -> Self {
         self.spec.trusted_proxies.extend(texts(networks));
         self

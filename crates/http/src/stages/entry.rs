@@ -85,7 +85,11 @@ impl<F: Framework> RequestState<F> {
 
         if !self.rules.exempt_networks.is_empty() {
             let address = address.ok_or_else(|| no_peer(F::NO_PEER))?;
-            if self.rules.exempt_networks.contains(address) {
+            let addresses = [address, client_ip.client(address).address];
+            if addresses
+                .iter()
+                .any(|it| self.rules.exempt_networks.contains(*it))
+            {
                 self.plan.drop_limits();
             }
         }
