@@ -3,7 +3,9 @@
 pub(crate) mod body;
 pub(crate) mod dialect;
 pub(crate) mod facts;
+pub(crate) mod fields;
 pub(crate) mod fingerprint;
+pub(crate) mod form;
 pub(crate) mod json;
 pub(crate) mod limits;
 pub(crate) mod reading;

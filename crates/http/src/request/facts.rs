@@ -15,7 +15,7 @@ use crate::plan::client_ip::Client;
 use crate::plan::route::Routes;
 use crate::plan::source::{Facts, Source};
 use crate::refusal::{Refusal, RefusalKind};
-use crate::request::json;
+use crate::request::fields::Fields;
 use crate::request::json::Unreadable;
 use crate::snapshot::Snapshot;
 
@@ -139,13 +139,16 @@ impl<'a> LiveFacts<'a> {
         if body.is_empty() {
             return Ok(None);
         }
-        json::text(body, path).map_err(|why| source.unreadable(why))
+        let fields = Fields::of(self.head, body).map_err(|why| source.unreadable(&why))?;
+        fields.text(path).map_err(|why| source.unreadable(why))
     }
 }
 
 pub(crate) fn no_peer(fix: &str) -> Refusal {
     Refusal::of(
         RefusalKind::Misconfigured,
-        format!("the policy needs the client's address, and the request has none: {fix}"),
+        format!(
+            "the policy needs the client's address, and the request has none: {fix}. Behind a proxy on a Unix socket, set `trusted_proxies = [\"unix\"]`"
+        ),
     )
 }

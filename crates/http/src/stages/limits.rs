@@ -77,7 +77,7 @@ impl<F: Framework> RequestState<F> {
             self.read_body(request).await;
         }
         if plan.has_sizes {
-            return Ok(self.check_sizes(declared).err());
+            return Ok(self.check_sizes(request, declared).err());
         }
         Ok(None)
     }

@@ -5,6 +5,7 @@ mod addresses;
 mod app;
 mod bodies;
 mod fingerprints;
+mod forms;
 mod keys;
 mod limits;
 mod observing;

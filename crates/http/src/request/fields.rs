@@ -1,0 +1,107 @@
+//! The fields of a request's body. Its media type alone decides how it is read, as it does for the handler: some bytes are
+//! both JSON and a form, with different values in each.
+
+use bytes::Bytes;
+use mime::Mime;
+
+use crate::head::Head;
+use crate::request::form::Form;
+use crate::request::json;
+
+const URL_ENCODED: &str = "application/x-www-form-urlencoded";
+/// They agree with UTF-8 on ASCII.
+const ASCII_CHARSETS: [&str; 3] = ["us-ascii", "iso-8859-1", "windows-1252"];
+
+/// Its errors say why a field cannot be read, to follow the field's name in a sentence.
+pub(crate) enum Fields<'b> {
+    Json(&'b [u8]),
+    Form(Form<'b>),
+}
+
+impl<'b> Fields<'b> {
+    /// A body that does not say that it is a form is taken for JSON.
+    pub fn of(head: &dyn Head, body: &'b Bytes) -> Result<Self, String> {
+        check_coding(head)?;
+        let media_type = match head.header_values("content-type")[..] {
+            [] => return Ok(Self::Json(body)),
+            [value] => String::from_utf8_lossy(value),
+            _ => return Err("is in a body with more than one `Content-Type`".into()),
+        };
+
+        let lower = media_type.trim_start().to_ascii_lowercase();
+        if !lower.starts_with(URL_ENCODED) && !lower.starts_with("multipart/") {
+            return Ok(Self::Json(body));
+        }
+        // axum would give the handler the query as its form.
+        if matches!(head.method(), "GET" | "HEAD") {
+            return Err(format!(
+                "is in a form, which a {} request cannot have",
+                head.method()
+            ));
+        }
+        match media_type.parse() {
+            Ok(mime) => form(&mime, body).map(Self::Form),
+            Err(_) => Err(unclear(&media_type)),
+        }
+    }
+
+    /// `None` if there is no such field.
+    pub fn text(&self, path: &[String]) -> Result<Option<String>, &'static str> {
+        match self {
+            Self::Json(body) => json::text(body, path),
+            Self::Form(form) => form.text(path),
+        }
+    }
+
+    /// The number of items in a list, and zero for a field that is absent.
+    pub fn length(&self, path: &[String]) -> Result<usize, &'static str> {
+        match self {
+            Self::Json(body) => json::length(body, path),
+            Self::Form(form) => form.length(path),
+        }
+    }
+}
+
+fn check_coding(head: &dyn Head) -> Result<(), String> {
+    for coding in head.header_values("content-encoding") {
+        if !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity") {
+            let coding = String::from_utf8_lossy(coding);
+            return Err(format!(
+                "is in a body with the content encoding {coding:?}: send it uncompressed"
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn form<'b>(mime: &Mime, body: &'b Bytes) -> Result<Form<'b>, String> {
+    // axum reads `application/x-www-form-urlencoded+json` both ways.
+    if mime.suffix().is_some() {
+        return Err(unclear(mime.as_ref()));
+    }
+    if let (mime::MULTIPART, Some(boundary)) = (mime.type_(), mime.get_param(mime::BOUNDARY)) {
+        return Ok(Form::Multipart {
+            body,
+            boundary: boundary.to_string(),
+        });
+    }
+    if mime.essence_str() != URL_ENCODED {
+        return Err(unclear(mime.as_ref()));
+    }
+
+    // actix decodes a form by its charset, and axum does not.
+    let agrees = |charset: mime::Name<'_>| {
+        charset == mime::UTF_8 || body.is_ascii() && ASCII_CHARSETS.iter().any(|it| charset == *it)
+    };
+    match mime.get_param(mime::CHARSET) {
+        Some(charset) if !agrees(charset) => Err(format!(
+            "is in a form with the charset {:?}: send it in UTF-8",
+            charset.as_str()
+        )),
+        _ => Ok(Form::UrlEncoded(body)),
+    }
+}
+
+fn unclear(media_type: &str) -> String {
+    format!("is in a body whose media type {media_type:?} is neither clearly a form nor JSON")
+}

@@ -1,0 +1,91 @@
+//! Reading single fields of a form, with the parsers that the frameworks use.
+
+use std::convert::Infallible;
+
+use bytes::Bytes;
+use futures_util::{FutureExt, stream};
+
+use crate::request::json::Unreadable;
+
+pub(crate) enum Form<'b> {
+    UrlEncoded(&'b [u8]),
+    Multipart { body: &'b Bytes, boundary: String },
+}
+
+impl Form<'_> {
+    pub fn text(&self, path: &[String]) -> Result<Option<String>, Unreadable> {
+        let names = names(path);
+        let mut count = 0;
+        let mut found = None;
+        self.for_each(|name, value| {
+            if names.iter().any(|it| it == name) {
+                count += 1;
+                found = Some(String::from_utf8(value.to_vec()));
+            }
+        })?;
+
+        if count > 1 {
+            return Err("comes more than once");
+        }
+        found.transpose().map_err(|_| "is not UTF-8")
+    }
+
+    /// A list is a field that is repeated, or one whose name goes on like `items[]` or `items[0][id]`.
+    pub fn length(&self, path: &[String]) -> Result<usize, Unreadable> {
+        let names = names(path);
+        let mut repeats = 0;
+        let mut indexes = foldhash::HashSet::default();
+        self.for_each(|name, _| {
+            let rest = names.iter().find_map(|it| name.strip_prefix(it));
+            let index = rest.and_then(|it| it.strip_prefix('[')?.split_once(']'));
+            match (rest, index) {
+                (Some(""), _) | (_, Some(("", _))) => repeats += 1,
+                (_, Some((index, _))) => _ = indexes.insert(index.to_owned()),
+                _ => {}
+            }
+        })?;
+        Ok(repeats + indexes.len())
+    }
+
+    /// Gives `visit` the name and the value of each field.
+    fn for_each(&self, mut visit: impl FnMut(&str, &[u8])) -> Result<(), Unreadable> {
+        match self {
+            Self::UrlEncoded(body) => {
+                for (name, value) in form_urlencoded::parse(body) {
+                    visit(&name, value.as_bytes());
+                }
+                Ok(())
+            }
+            Self::Multipart { body, boundary } => {
+                // The whole body is at hand, so nothing here waits.
+                let visited = for_each_part(body, boundary, visit).now_or_never();
+                visited
+                    .and_then(Result::ok)
+                    .ok_or("is in a multipart body that cannot be read")
+            }
+        }
+    }
+}
+
+async fn for_each_part(
+    body: &Bytes,
+    boundary: &str,
+    mut visit: impl FnMut(&str, &[u8]),
+) -> multer::Result<()> {
+    let chunks = stream::iter([Ok::<_, Infallible>(body.clone())]);
+    let mut parts = multer::Multipart::new(chunks, boundary);
+    while let Some(part) = parts.next_field().await? {
+        let name = part.name().unwrap_or_default().to_owned();
+        visit(&name, &part.bytes().await?);
+    }
+    Ok(())
+}
+
+/// A nested field is called `user.email` or `user[email]`.
+fn names(path: &[String]) -> [String; 2] {
+    let mut bracketed = path[0].clone();
+    for name in &path[1..] {
+        bracketed += &format!("[{name}]");
+    }
+    [path.join("."), bracketed]
+}
