@@ -6,6 +6,7 @@ mod denials;
 mod limit;
 mod outage;
 mod quota;
+mod quota_text;
 mod receipt;
 mod schedule;
 
