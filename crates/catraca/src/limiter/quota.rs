@@ -8,6 +8,7 @@ use super::schedule::{CalendarUnit, Schedule};
 use crate::Error;
 
 pub(super) const DAY: Duration = Duration::from_secs(86_400);
+pub(super) const WEEK: Duration = Duration::from_secs(7 * 86_400);
 
 /// How much may be spent in how long, and by which algorithm. [`Limit::new`](crate::Limit::new) validates it.
 ///
@@ -35,6 +36,19 @@ pub struct Quota {
 pub(super) enum Period {
     Length(Duration),
     Month,
+    Year,
+}
+
+impl Period {
+    fn calendar_unit(self) -> Option<CalendarUnit> {
+        match self {
+            Self::Length(DAY) => Some(CalendarUnit::Day),
+            Self::Length(WEEK) => Some(CalendarUnit::Week),
+            Self::Length(_) => None,
+            Self::Month => Some(CalendarUnit::Month),
+            Self::Year => Some(CalendarUnit::Year),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,9 +94,19 @@ impl Quota {
         Self::new(count, DAY)
     }
 
+    /// `count` in any seven days or, with a [time zone](Self::time_zone), in each week from Monday.
+    pub const fn per_week(count: u64) -> Self {
+        Self::new(count, WEEK)
+    }
+
     /// `count` in each calendar month, in UTC unless a [time zone](Self::time_zone) is given.
     pub const fn per_month(count: u64) -> Self {
         Self::of(count, Period::Month)
+    }
+
+    /// `count` in each year from 1 January, in UTC unless a [time zone](Self::time_zone) is given.
+    pub const fn per_year(count: u64) -> Self {
+        Self::of(count, Period::Year)
     }
 
     /// A sliding window, which is the default.
@@ -117,7 +141,7 @@ impl Quota {
         }
     }
 
-    /// A count that starts again each calendar day or month in this IANA time zone.
+    /// A count that starts again each calendar day, week, month or year in this IANA time zone.
     pub fn time_zone(self, name: &str) -> Self {
         Self {
             time_zone: Some(name.into()),
@@ -134,7 +158,7 @@ impl Quota {
     pub fn period(&self) -> Option<Duration> {
         match self.period {
             Period::Length(length) => Some(length),
-            Period::Month => None,
+            Period::Month | Period::Year => None,
         }
     }
 
@@ -148,24 +172,20 @@ impl Quota {
         let algorithm = self.checked_algorithm()?;
 
         let zone = self.time_zone.as_deref();
-        match self.period {
-            Period::Month => Schedule::calendar(self.count, CalendarUnit::Month, zone),
-            Period::Length(DAY) if zone.is_some() => {
-                Schedule::calendar(self.count, CalendarUnit::Day, zone)
+        match (self.period, self.period.calendar_unit()) {
+            (Period::Length(period), _) if zone.is_none() => {
+                Ok(Schedule::Steady(self.steady_rate(algorithm, period)?))
             }
-            Period::Length(_) if zone.is_some() => {
-                Err(Error::invalid("a time zone needs a quota per day or month"))
-            }
-            Period::Length(period) => {
-                let rate = self.steady_rate(algorithm, period)?;
-                Ok(Schedule::Steady(rate))
-            }
+            (_, Some(unit)) => Schedule::calendar(self.count, unit, zone),
+            (_, None) => Err(Error::invalid(
+                "a time zone needs a quota per week, year, day or month",
+            )),
         }
     }
 
     /// The algorithm that was named, or else the one that the other settings imply. It must agree with them.
     fn checked_algorithm(&self) -> Result<Algorithm, Error> {
-        let calendar = self.time_zone.is_some() || self.period == Period::Month;
+        let calendar = self.time_zone.is_some() || self.period().is_none();
         let implied = match (calendar, self.burst) {
             (true, _) => Algorithm::Fixed,
             (false, Some(_)) => Algorithm::Gcra,
@@ -178,7 +198,7 @@ impl Quota {
         }
         if calendar && algorithm != Algorithm::Fixed {
             return Err(Error::invalid(
-                "a quota by month or in a time zone is a fixed window: name no other algorithm",
+                "a quota by month, by year or in a time zone is a fixed window: name no other algorithm",
             ));
         }
         Ok(algorithm)
@@ -242,6 +262,27 @@ impl Quota {
             }
             _ => self,
         }
+    }
+
+    /// If it names no time zone, algorithm or burst, it takes as many of `model`'s as fit its period.
+    pub fn shaped_like(self, model: &Self) -> Self {
+        if self.time_zone.is_some() || self.algorithm.is_some() || self.burst.is_some() {
+            return self;
+        }
+        let in_zone = Self {
+            time_zone: model.time_zone.clone(),
+            ..self.clone()
+        };
+        let by_algorithm = Self {
+            algorithm: model.algorithm,
+            burst: model.burst,
+            ..self.clone()
+        };
+        let fits = |shaped: &Self| *shaped != self && shaped.schedule().is_ok();
+        [in_zone, by_algorithm]
+            .into_iter()
+            .find(fits)
+            .unwrap_or(self)
     }
 
     /// Counts a day as 24 hours, and refuses months, years and the past.

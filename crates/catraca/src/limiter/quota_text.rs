@@ -4,10 +4,10 @@ use std::str::FromStr;
 
 use jiff::SignedDuration;
 
-use super::quota::{Algorithm, DAY, Period, Quota};
+use super::quota::{Algorithm, DAY, Period, Quota, WEEK};
 use crate::Error;
 
-/// Reads a count and a period, such as `120/1m`, `120 / minute`, `5 per 15 min`, `1_000/day` or `10000/month`.
+/// Reads a count and a period, such as `120/1m`, `120 / minute`, `5 per 15 min`, `10k/day`, `1,000/month` or `100r/s`.
 impl FromStr for Quota {
     type Err = Error;
 
@@ -18,15 +18,12 @@ impl FromStr for Quota {
             ))
         };
 
-        let lower = text.to_lowercase();
+        let lower = text.to_ascii_lowercase();
         let halves = lower.split_once('/').or_else(|| lower.split_once(" per "));
         let (count, period) = halves.ok_or_else(|| bad("it needs a count and a period"))?;
-
-        let count = count
-            .trim()
-            .replace('_', "")
-            .parse()
-            .map_err(|_| bad("the count is not a whole number"))?;
+        let count = read_count(&text[..count.len()]).ok_or_else(|| {
+            bad("the count is not clearly a whole number, such as 1000, 1,000, 10k or 2M")
+        })?;
 
         // Only the original text still tells `M` from `m`.
         if let Some(rest) = text.trim_end().strip_suffix('M')
@@ -49,10 +46,54 @@ impl FromStr for Quota {
         if span.fieldwise() == jiff::Span::new().months(1) {
             return Ok(Self::per_month(count));
         }
-        let length = Self::length_of(span)
-            .ok_or_else(|| bad("give one month, or a period in weeks or shorter units"))?;
+        if span.fieldwise() == jiff::Span::new().years(1) {
+            return Ok(Self::per_year(count));
+        }
+        let length = Self::length_of(span).ok_or_else(|| {
+            bad("give one month, one year, or a period in weeks or shorter units")
+        })?;
         Ok(Self::new(count, length))
     }
+}
+
+fn read_count(text: &str) -> Option<u64> {
+    let text = text.trim();
+    let without_noun = ["requests", "reqs", "req", "r"]
+        .iter()
+        .find_map(|noun| text.strip_suffix(noun));
+    let text = without_noun.unwrap_or(text).trim_end();
+
+    // A small `m` could be a slip for minutes.
+    let (number, scale) = match (text.strip_suffix(['k', 'K']), text.strip_suffix('M')) {
+        (Some(number), _) => (number, 1_000),
+        (_, Some(number)) => (number, 1_000_000),
+        _ => return whole_number(text),
+    };
+    // Three digits after a point or a comma are thousands in some countries, and a fraction in others.
+    let (whole, fraction) = number
+        .trim_end()
+        .split_once('.')
+        .unwrap_or((number.trim_end(), "0"));
+    if fraction.len() > 2 || !fraction.starts_with(|it: char| it.is_ascii_digit()) {
+        return None;
+    }
+    let part = fraction.parse::<u64>().ok()? * scale / 10u64.pow(fraction.len() as u32);
+    whole
+        .parse::<u64>()
+        .ok()?
+        .checked_mul(scale)?
+        .checked_add(part)
+}
+
+/// Commas or spaces must stand between groups of three digits.
+fn whole_number(text: &str) -> Option<u64> {
+    let groups: Vec<&str> = text.split([',', ' ', '\u{a0}', '\u{202f}']).collect();
+    let (first, later) = groups.split_first()?;
+    let begins_well = later.is_empty() || (1..=3).contains(&first.len()) && !first.starts_with('0');
+    if !begins_well || later.iter().any(|group| group.len() != 3) {
+        return None;
+    }
+    groups.concat().replace('_', "").parse().ok()
 }
 
 /// For people, such as `120/1m` or `10/day in America/Sao_Paulo`.
@@ -60,6 +101,8 @@ impl std::fmt::Display for Quota {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.period {
             Period::Month => write!(f, "{}/month", self.count)?,
+            Period::Year => write!(f, "{}/year", self.count)?,
+            Period::Length(WEEK) if self.time_zone.is_some() => write!(f, "{}/week", self.count)?,
             Period::Length(DAY) => write!(f, "{}/day", self.count)?,
             Period::Length(length) => {
                 let length = SignedDuration::try_from(length).unwrap_or(SignedDuration::MAX);

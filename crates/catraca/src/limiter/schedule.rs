@@ -2,7 +2,7 @@
 
 use catraca_core::__private::{Rate, Span};
 use catraca_core::Timestamp;
-use jiff::civil::Date;
+use jiff::civil::{Date, Weekday};
 use jiff::tz::TimeZone;
 
 use crate::Error;
@@ -20,7 +20,9 @@ pub(super) enum Schedule {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum CalendarUnit {
     Day,
+    Week,
     Month,
+    Year,
 }
 
 impl Schedule {
@@ -56,13 +58,15 @@ impl Schedule {
 }
 
 impl CalendarUnit {
-    /// The start and the end of the day or month that holds `now`, in microseconds since the Unix epoch.
+    /// The start and the end of the period that holds `now`, in microseconds since the Unix epoch.
     fn around(self, now: Timestamp, zone: &TimeZone) -> Result<(u64, u64), jiff::Error> {
         let now = jiff::Timestamp::from_microsecond(now.as_unix_micros() as i64)?;
         let today = zone.to_datetime(now).date();
         let first_day = match self {
             Self::Day => today,
+            Self::Week => today.tomorrow()?.nth_weekday(-1, Weekday::Monday)?,
             Self::Month => today.first_of_month(),
+            Self::Year => today.first_of_year(),
         };
         let next_first_day = self.next_first_day(first_day)?;
 
@@ -80,11 +84,13 @@ impl CalendarUnit {
         Ok((start, end))
     }
 
-    /// The date on which the day or month after that of `date` begins.
+    /// The date on which the period after that of `date` begins.
     fn next_first_day(self, date: Date) -> Result<Date, jiff::Error> {
         match self {
             Self::Day => date.tomorrow(),
+            Self::Week => date.nth_weekday(1, Weekday::Monday),
             Self::Month => date.last_of_month().tomorrow(),
+            Self::Year => date.last_of_year().tomorrow(),
         }
     }
 }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use catraca::{Error, Limit, Limiter, Quota};
+use catraca::{Error, Limit, Limiter, ManualClock, Quota, Timestamp};
 use tokio::time::Instant;
 
 use crate::rig::{Switched, secs};
@@ -26,6 +26,12 @@ fn quotas_read_as_people_type_them() {
     }
     let others = [
         ("5/day", Quota::per_day(5)),
+        ("10k/day", Quota::per_day(10_000)),
+        ("1.25M per year", Quota::per_year(1_250_000)),
+        ("1,000/1h", Quota::per_hour(1000)),
+        ("1 000 000/week", Quota::per_week(1_000_000)),
+        ("100r/s", Quota::per_second(100)),
+        ("2K requests/m", Quota::per_minute(2000)),
         ("5/month", Quota::per_month(5)),
         ("5/1h 30m", Quota::new(5, secs(5400))),
     ];
@@ -43,11 +49,17 @@ fn unreadable_or_ambiguous_quota_is_refused_with_its_text() {
         "120/",
         "-1/1m",
         "1.000/1m",
-        "1,000/1m",
+        "1,00/1m",
+        "0,500/1m",
+        "1,5k/1m",
+        "1.500k/1m",
+        "1.5/1m",
+        "10m/1h",
+        "k/1m",
         "120/1M",
         "120/60",
         "1/2 months",
-        "1/year",
+        "1/2 years",
         "1/-1m",
     ] {
         let error = text.parse::<Quota>().unwrap_err().to_string();
@@ -128,4 +140,60 @@ async fn calendar_follows_the_stores_clock_and_not_ours() {
         Some(secs(23 * 3600))
     );
     assert_eq!(store.calls(), 3, "only the first check needs a second call");
+}
+
+#[tokio::test]
+async fn weeks_begin_on_monday_and_years_on_1_january() {
+    let at = |text: &str| {
+        Timestamp::from_unix_micros(text.parse::<jiff::Timestamp>().unwrap().as_microsecond() as u64)
+    };
+    let in_zone = |text: &str| {
+        text.parse::<Quota>()
+            .unwrap()
+            .time_zone("America/Sao_Paulo")
+    };
+    let cases = [
+        (
+            in_zone("1/week"),
+            "2031-01-05T23:00-03:00",
+            "2031-01-06T00:00-03:00",
+        ),
+        (
+            in_zone("1/week"),
+            "2031-01-06T00:00-03:00",
+            "2031-01-13T00:00-03:00",
+        ),
+        (
+            Quota::per_week(1),
+            "2031-01-05T23:00-03:00",
+            "2031-01-12T23:00-03:00",
+        ),
+        (
+            in_zone("1/year"),
+            "2031-12-31T23:00-03:00",
+            "2032-01-01T00:00-03:00",
+        ),
+        (
+            Quota::per_year(1),
+            "2031-12-31T23:00-03:00",
+            "2033-01-01T00:00Z",
+        ),
+    ];
+    for (quota, now, renewal) in cases {
+        let clock = ManualClock::new();
+        clock.set(at(now));
+        let limiter = Limiter::new(
+            catraca_store_memory::MemoryStore::builder()
+                .clock(clock)
+                .build(),
+        );
+        let limit = Limit::new("api", quota).unwrap();
+        assert!(limiter.check(limit.of("a")).await.unwrap().is_allowed());
+        let refused = limiter.check(limit.of("a")).await.unwrap();
+        assert_eq!(
+            refused.retry_after(),
+            Some(at(renewal).since(at(now))),
+            "{now}"
+        );
+    }
 }
