@@ -178,3 +178,30 @@ fn wait_past_the_bound_is_an_error_at_once_however_large() {
         );
     }
 }
+
+#[test]
+fn wait_is_read_in_fractions_in_milliseconds_and_by_unit() {
+    let requests = ("x-ratelimit-reset-requests", "2s");
+    let tokens = ("x-ratelimit-reset-tokens", "1m0.5s");
+    let cases: [(&[(&str, &str)], u64); 8] = [
+        (&[("ratelimit", "limit=10, remaining=0, reset=3")], 3000),
+        (&[("x-ratelimit-reset", "1893456030.25")], 30_250),
+        (&[("x-ratelimit-reset", "1893456030250")], 30_250),
+        (&[("x-ratelimit-reset", "1.5")], 1500),
+        (&[("x-ratelimit-reset-after", "0.75")], 750),
+        (&[requests], 2000),
+        (&[requests, tokens], 60_500),
+        (
+            &[requests, tokens, ("x-ratelimit-remaining-requests", "0")],
+            2000,
+        ),
+    ];
+    for (headers, millis) in cases {
+        let wait = decide(&Retries::new(), keyed(), 429, headers);
+        assert_eq!(
+            wait,
+            Ok(Some(Duration::from_millis(millis + 100))),
+            "{headers:?}"
+        );
+    }
+}
