@@ -119,7 +119,7 @@ impl<'a> Facts<'a> for Stated<'a> {
 pub struct Explanation {
     /// The limit's name.
     pub rule: String,
-    /// The quota in force, or `None` if the rule is off for this caller.
+    /// The quota in force, or `None` if the rule is off for this caller, or its `when` is not met.
     pub quota: Option<Quota>,
     /// Where that comes from.
     pub source: QuotaSource,
@@ -177,6 +177,8 @@ impl<F> Gate<F> {
         facts: &Stated<'_>,
     ) -> Result<Explanation, Error> {
         let (tier, source) = rule.tiers.choose(facts, &rule.routes).map_err(invalid)?;
+        let applies = rule.is_condition_met(facts).map_err(invalid)?;
+        let tier = tier.filter(|_| applies);
         let is_missing = |source: &&Source| facts.required(source, &rule.routes).is_err();
         let mut explanation = Explanation {
             rule: rule.name.to_string(),

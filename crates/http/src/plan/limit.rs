@@ -8,9 +8,11 @@ use catraca::{Limit, OnStoreFailure, Quota};
 use smallvec::SmallVec;
 
 use crate::plan::context::{Context, each};
+use crate::plan::matcher::Matcher;
 use crate::plan::route::Routes;
 use crate::plan::source::{Facts, Source};
 use crate::plan::tier::Tiers;
+use crate::policy::condition::Condition;
 use crate::policy::error::{Fault, Within};
 use crate::policy::limit_rule::{FailureMode, LimitSpec, Stage, StageName};
 use crate::refusal::Refusal;
@@ -25,6 +27,8 @@ pub(crate) struct RateRule {
     pub reads_body: bool,
     pub refund_on: Vec<RangeInclusive<u16>>,
     pub tiers: Tiers,
+    pub when: Option<Matcher>,
+    optional: bool,
     cost: u64,
 }
 
@@ -45,7 +49,18 @@ impl RateRule {
             .on_store_failure(failure_mode(spec, context)?);
         let tiers = Tiers::new(template, spec, &routes, context)?;
 
-        let sources = || by.iter().chain(tiers.conditions.sources());
+        let when = spec
+            .when
+            .as_ref()
+            .map(|when| Matcher::new(Condition::flatten(when), &routes, context));
+        let when = when.transpose().within("when")?;
+
+        let conditions = || {
+            when.iter()
+                .flat_map(Matcher::sources)
+                .chain(tiers.conditions.sources())
+        };
+        let sources = || by.iter().chain(conditions());
         let reads_body = sources().any(|source| matches!(source, Source::Body(_)));
         let needs_caller =
             !tiers.plans.is_empty() || sources().any(|it| matches!(it, Source::Caller(_)));
@@ -60,22 +75,51 @@ impl RateRule {
             shadow,
             reads_body,
             tiers,
+            when,
+            optional: spec.optional,
         })
     }
 
     /// Whether it counts every request on its routes, unless something says otherwise for a caller.
     pub fn always_applies(&self) -> bool {
-        self.tiers.default.is_some()
+        self.tiers.default.is_some() && self.when.is_none() && !self.optional
     }
 
-    /// A caller who has not signed in passes the limits that count by what they lack.
+    /// Whether it counts this request, which is on one of its routes.
     #[inline]
-    pub fn skips<'a>(&self, facts: &impl Facts<'a>) -> bool {
-        let Some(caller) = facts.caller().filter(|caller| caller.is_anonymous()) else {
-            return false;
-        };
-        let lacks = |by: &Source| matches!(by, Source::Caller(name) if caller.get(name).is_none());
-        self.by.iter().any(lacks)
+    pub fn applies<'a>(&self, facts: &impl Facts<'a>) -> Result<bool, Refusal> {
+        if !self.is_condition_met(facts)? {
+            return Ok(false);
+        }
+
+        // A caller who has not signed in passes the limits that count by what they lack.
+        if let Some(caller) = facts.caller().filter(|caller| caller.is_anonymous()) {
+            let lacks =
+                |by: &Source| matches!(by, Source::Caller(name) if caller.get(name).is_none());
+            if self.by.iter().any(lacks) {
+                return Ok(false);
+            }
+        }
+
+        if self.optional {
+            for source in &self.by {
+                if facts
+                    .value(source, &self.routes)?
+                    .is_none_or(|value| value.is_empty())
+                {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    pub fn is_condition_met<'a>(&self, facts: &impl Facts<'a>) -> Result<bool, Refusal> {
+        match &self.when {
+            Some(when) => when.matches(facts, &self.routes),
+            None => Ok(true),
+        }
     }
 
     #[inline]

@@ -43,6 +43,8 @@ pub(crate) struct LimitSpec {
     pub quota: Option<QuotaOrOff>,
     pub routes: Option<Vec<String>>,
     pub except: Vec<String>,
+    pub when: Option<ConditionSpec>,
+    pub optional: bool,
     pub algorithm: Option<Algorithm>,
     pub burst: Option<u64>,
     pub time_zone: Option<String>,
@@ -116,6 +118,18 @@ impl LimitRule {
     /// Does not apply to these routes.
     pub fn except(mut self, routes: impl IntoIterator<Item: Into<String>>) -> Self {
         self.0.except.extend(texts(routes));
+        self
+    }
+
+    /// Applies only to the requests that meet `condition`.
+    pub fn when(mut self, condition: Condition) -> Self {
+        self.0.when = Some(condition.0);
+        self
+    }
+
+    /// An optional rule skips a request that lacks an attribute that it counts by. By default that is an error.
+    pub fn optional(mut self, optional: bool) -> Self {
+        self.0.optional = optional;
         self
     }
 

@@ -38,7 +38,7 @@ impl<'a> StageCharges<'a> {
         rule: &'a RateRule,
         facts: &impl Facts<'f>,
     ) -> Result<(), Refusal> {
-        if rule.skips(facts) {
+        if !rule.applies(facts)? {
             return Ok(());
         }
         let (Some(tier), _) = rule.tiers.choose(facts, &rule.routes)? else {

@@ -4,6 +4,7 @@
 mod addresses;
 mod app;
 mod bodies;
+mod conditions;
 mod fingerprints;
 mod forms;
 mod keys;

@@ -218,7 +218,7 @@ fn code_says_all_that_a_file_can() {
         forwarding_header = 'Forwarded'\nipv6_prefix = 64\nmax_buffered_body = '1 kB'\nbody_timeout = '5s'
         [limit.a]\nby = ['region']\nquota = 'off'\nroutes = ['/a']\nexcept = ['/b']\ncost = 2\nplans = { p = '1/1m' }
         overrides = [{ when = { account = ['x'] }, quota = 'off' }]\nchanges = [{ at = 1970-01-01T00:00:00Z, plan = 'p', quota = '2/1m' }]
-        stage = 'new_work'\nshadow = true\nrefund_on = ['5xx']\non_store_failure = 'local'\nlocal_percent = 5
+        when = { plan = ['p'] }\noptional = true\nstage = 'new_work'\nshadow = true\nrefund_on = ['5xx']\non_store_failure = 'local'\nlocal_percent = 5
         [size.b]\nroutes = ['/a']\nexcept = ['/b']\nmax_body = 9\nmax_items = { items = 3 }\nshadow = true
         [idempotency.c]\nscope = ['account']\nroutes = ['/a']\nexcept = ['/b']\nunless = { plan = ['p'] }\nkey = 'body.id'\nrequired = true
         key_length = [2, 3]\nkey_characters = 'a-z'\nfingerprint = false\nretention = '5s'\nlease = '5s'\nmax_run = '5s'
@@ -234,6 +234,8 @@ fn code_says_all_that_a_file_can() {
         .override_when(Condition::new("account", ["x"]), None)
         .change_at(SystemTime::UNIX_EPOCH, Some("p"), Quota::per_minute(2));
     let limit = limit
+        .when(Condition::new("plan", ["p"]))
+        .optional(true)
         .stage(Stage::NewWork)
         .shadow(true)
         .refund_on(["5xx"])
