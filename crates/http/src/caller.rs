@@ -72,7 +72,8 @@ impl Caller {
         self
     }
 
-    /// Gives this request its own quota under the limit `rule`, before any override or plan.
+    /// Gives this request its own quota under the limit `rule`, before any override or plan. If it names no time zone,
+    /// algorithm or burst, it takes the rule's, where they fit its period.
     pub fn quota(mut self, rule: &str, quota: Quota) -> Self {
         Arc::make_mut(&mut self.0).quotas.push((rule.into(), quota));
         self

@@ -61,6 +61,8 @@ impl Deref for TierRef<'_> {
 pub(crate) struct Tiers {
     /// The rule's name and settings, for any quota.
     pub template: Limit,
+    /// Has the rule's time zone, algorithm and burst, for a caller's own quota to take.
+    model: Quota,
     pub default: Option<Tier>,
     pub plans: HashMap<String, Option<Tier>>,
     pub conditions: Overrides,
@@ -80,6 +82,12 @@ impl Tiers {
             None => Ok(None),
         };
 
+        if let Some(zone) = &spec.time_zone {
+            template
+                .with_quota(Quota::per_day(1).time_zone(zone))
+                .map(drop)
+                .within("time_zone")?;
+        }
         let quota = spec
             .quota
             .as_ref()
@@ -116,6 +124,7 @@ impl Tiers {
         }
 
         Ok(Self {
+            model: shaped(quota.0.clone().unwrap_or(Quota::per_day(1)), spec),
             template,
             default,
             plans,
@@ -133,7 +142,7 @@ impl Tiers {
     ) -> Result<(Option<TierRef<'r>>, QuotaSource), Refusal> {
         let caller = facts.caller();
         if let Some(quota) = caller.and_then(|it| it.quota_for(self.template.name())) {
-            let tier = Tier::new(&self.template, quota.clone())?;
+            let tier = Tier::new(&self.template, quota.clone().shaped_like(&self.model))?;
             return Ok((Some(TierRef::Caller(Box::new(tier))), QuotaSource::Caller));
         }
 

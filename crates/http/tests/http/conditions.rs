@@ -1,6 +1,8 @@
 use crate::app::{Ask, Serve, Setup};
+use catraca_http::{Caller, Quota};
 
 crate::everywhere!(
+    callers_own_quota_takes_the_rules_shape,
     rule_applies_only_when_its_condition_is_met,
     optional_rule_skips_what_is_absent_and_not_what_is_unreadable
 );
@@ -36,5 +38,36 @@ async fn optional_rule_skips_what_is_absent_and_not_what_is_unreadable<F: Serve>
         (on_plan().header("x-team", "t").header("x-team", "u"), "400"),
     ] {
         assert_eq!(request.answer().await.limits(), wanted);
+    }
+}
+
+async fn callers_own_quota_takes_the_rules_shape<F: Serve>(setup: Setup) {
+    // The clock stands at midnight in UTC.
+    let cases = [
+        (
+            "time_zone = 'America/Sao_Paulo'",
+            Quota::per_day(50),
+            "201 50 49 10800",
+        ),
+        (
+            "time_zone = 'America/Sao_Paulo'",
+            Quota::per_hour(50),
+            "201 50 49 3600",
+        ),
+        (
+            "time_zone = 'America/Sao_Paulo'",
+            Quota::per_day(50).sliding(),
+            "201 50 49 86400",
+        ),
+        ("algorithm = 'gcra'", Quota::per_day(50), "201 50 49 1728"),
+        ("burst = 7", Quota::per_day(50), "201 7 6 1728"),
+        ("burst = 7", Quota::per_month(50), "201 50 49 2678400"),
+    ];
+    for (shape, quota, wanted) in cases {
+        let policy = format!("limit.api = {{ by = [], quota = '10/day', {shape} }}");
+        let app = setup.start_with::<F>(&policy, |builder| {
+            builder.identify(move |_| Ok(Caller::new().quota("api", quota.clone())))
+        });
+        assert_eq!(app.post("/pay").answer().await.limits(), wanted, "{shape}");
     }
 }

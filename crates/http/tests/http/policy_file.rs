@@ -138,6 +138,12 @@ fn fault_is_refused_with_its_line_field_and_cause() {
             "limit.a.on_store_failure",
             "local_percent",
         ),
+        (
+            limit,
+            "time_zone = 'Mars/Olympus'",
+            "limit.a.time_zone",
+            "Mars/Olympus",
+        ),
         (limit, "cost = -1", "limit.a.cost", "-1"),
         (limit, "[limit.'a b']", "limit.a b", "name"),
         (limit, "[limit.b]", "limit.b", "`by` is missing"),
