@@ -77,6 +77,9 @@ pub enum EventKind {
     Identified,
     /// An HTTP request was refused, by Catraca or by the application.
     Refused,
+    /// The application named a rule or a plan that has no effect, and the [message](Event::message) says which and why. Each
+    /// is told once for a policy.
+    UnknownName,
 }
 
 impl EventKind {
@@ -97,6 +100,7 @@ impl EventKind {
             Self::Lost => "lost",
             Self::Identified => "identified",
             Self::Refused => "refused",
+            Self::UnknownName => "unknown_name",
         }
     }
 }
@@ -146,7 +150,7 @@ impl<'a> Event<'a> {
         self.code
     }
 
-    /// The refusal's message, for `Refused`.
+    /// A sentence for people, for `Refused` and `UnknownName`.
     pub fn message(&self) -> Option<&'a str> {
         self.message
     }
@@ -181,6 +185,13 @@ impl<'a> Event<'a> {
             code: None,
             message: None,
             retry_after: None,
+        }
+    }
+
+    pub fn with_message(self, message: &'a str) -> Self {
+        Self {
+            message: Some(message),
+            ..self
         }
     }
 

@@ -79,7 +79,8 @@ impl Caller {
         self
     }
 
-    /// Gives this request its own cost under the limit `rule`. Like a quota, it is ignored if the policy has no such limit.
+    /// Gives this request its own cost under the limit `rule`. If the policy has no such limit, or has
+    /// decided it before the caller is known, the observer hears of that, as it does for a quota.
     pub fn cost(mut self, rule: &str, cost: u64) -> Self {
         Arc::make_mut(&mut self.0).costs.push((rule.into(), cost));
         self
@@ -92,6 +93,13 @@ impl Caller {
 
     pub(crate) fn is_anonymous(&self) -> bool {
         self.0.anonymous
+    }
+
+    /// The rules for which it has a quota or a cost.
+    #[inline]
+    pub(crate) fn rules(&self) -> impl Iterator<Item = &str> {
+        let with_quota = self.0.quotas.iter().map(|(rule, _)| rule.as_str());
+        with_quota.chain(self.0.costs.iter().map(|(rule, _)| rule.as_str()))
     }
 
     pub(crate) fn quota_for(&self, rule: &str) -> Option<&Quota> {

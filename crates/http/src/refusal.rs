@@ -176,7 +176,8 @@ impl Refusal {
         self.0.rules.iter().map(|rule| &**rule)
     }
 
-    /// The default rendering: an RFC 9457 problem document with a `code` member.
+    /// The default rendering: an RFC 9457 problem document with a `code` member. A 429 names its rules in
+    /// `violated-policies`.
     pub fn to_problem(&self) -> http::Response<Vec<u8>> {
         let Parts {
             status,
@@ -185,13 +186,21 @@ impl Refusal {
             ..
         } = &*self.0;
         let title = status.canonical_reason().unwrap_or("Error");
-        let problem = serde_json::json!({
+        let mut problem = serde_json::json!({
             "type": "about:blank",
             "title": title,
             "status": status.as_u16(),
             "detail": message,
             "code": code,
         });
+        let is_by_limit = matches!(
+            self.kind(),
+            RefusalKind::RateLimited | RefusalKind::NeverFits
+        );
+        if is_by_limit && !self.0.rules.is_empty() {
+            problem["violated-policies"] = self.rules().collect();
+        }
+
         let mut response = self.to_json(&problem);
         response.headers_mut().insert(
             CONTENT_TYPE,

@@ -47,7 +47,9 @@ impl Observer for TracingObserver {
 
         use EventKind::*;
         match event.kind() {
-            StoreFailed | FailedOpen | FellBack | Evicted | Abandoned | Lost => log!(Level::WARN),
+            StoreFailed | FailedOpen | FellBack | Evicted | Abandoned | Lost | UnknownName => {
+                log!(Level::WARN)
+            }
             Refused if event.code() == Some("misconfigured") => log!(Level::WARN),
             ShadowDenied | TookOver => log!(Level::INFO),
             Denied | Refused | Replayed => log!(Level::DEBUG),

@@ -212,8 +212,7 @@ impl<F> Gate<F> {
     /// There is no such limit, the inquiry lacks an attribute that it counts by, or the store failed.
     pub async fn reset(&self, rule: &str, inquiry: &Inquiry) -> Result<(), Error> {
         let rules = self.0.rules.load_full();
-        let found = rules.limits.iter().find(|it| *it.name == *rule);
-        let rule = found.ok_or_else(|| unknown("limit", rule))?;
+        let rule = rules.limit(rule).ok_or_else(|| unknown("limit", rule))?;
 
         let subject = rule.subject(&inquiry.under(&rules)).map_err(invalid)?;
         let subject: Vec<&str> = subject.iter().map(Cow::as_ref).collect();

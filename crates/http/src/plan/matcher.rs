@@ -41,6 +41,13 @@ impl Matcher {
         self.texts.iter().map(|(source, _)| source)
     }
 
+    /// The values that it allows for `plan`.
+    pub fn plans(&self) -> impl Iterator<Item = &String> {
+        let is_plan = |source: &Source| matches!(source, Source::Caller(name) if name == "plan");
+        let tests = self.texts.iter().filter(move |(source, _)| is_plan(source));
+        tests.flat_map(|(_, values)| values)
+    }
+
     /// An attribute that is absent meets no condition.
     pub fn matches<'a>(&self, facts: &impl Facts<'a>, routes: &Routes) -> Result<bool, Refusal> {
         for (source, values) in &self.texts {

@@ -91,6 +91,10 @@ impl Overrides {
         &mut self.tables[place]
     }
 
+    pub fn all(&self) -> &[Matcher] {
+        &self.conditions
+    }
+
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
         self.conditions.iter().flat_map(Matcher::sources)
     }

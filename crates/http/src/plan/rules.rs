@@ -11,6 +11,7 @@ use crate::plan::crowding;
 use crate::plan::index::{Entry, RouteIndex};
 use crate::plan::key::KeyRule;
 use crate::plan::limit::RateRule;
+use crate::plan::names::Names;
 use crate::plan::networks::Networks;
 use crate::plan::route::Route;
 use crate::plan::size::CapRule;
@@ -31,6 +32,7 @@ pub(crate) struct Rules {
     pub sizes: Vec<CapRule>,
     pub keys: Vec<Arc<KeyRule>>,
     pub index: RouteIndex,
+    pub names: Names,
 }
 
 impl Rules {
@@ -41,6 +43,10 @@ impl Rules {
             policy = policy.limit("ip", LimitRule::new(["ip"], quota.clone()));
         }
         Self::compile(&policy.spec, Some(hooks)).map_err(|fault| policy.locate(fault))
+    }
+
+    pub fn limit(&self, name: &str) -> Option<&RateRule> {
+        Some(&self.limits[self.names.place_of_limit(name)?])
     }
 
     /// For a file that has not met its gate yet.
@@ -86,6 +92,7 @@ impl Rules {
         crowding::check(&limits, &index).within("limit")?;
 
         Ok(Self {
+            names: Names::new(&limits, keys.iter().flat_map(|rule| &rule.unless)),
             exempt_routes,
             exempt_networks,
             client_ip,

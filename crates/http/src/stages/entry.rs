@@ -107,6 +107,9 @@ impl<F: Framework> RequestState<F> {
             (None, None) => return Ok(()),
         };
         F::insert(request, caller.clone());
+        self.rules
+            .names
+            .check(&caller, &self.gate.observers, &self.facts);
         self.facts.caller = Some(caller);
         self.report(EventKind::Identified, None);
         Ok(())

@@ -1,0 +1,94 @@
+//! The names that a policy knows, so that one which the application misspells does not pass in silence.
+
+use std::sync::Arc;
+
+use catraca::__private::Attributes;
+use catraca::{Event, EventKind, Observer};
+use foldhash::{HashMap, HashSet};
+use parking_lot::RwLock;
+
+use crate::caller::Caller;
+use crate::plan::limit::RateRule;
+use crate::plan::matcher::Matcher;
+use crate::policy::limit_rule::Stage;
+
+/// Names may come from a database, so only so many are told and remembered.
+const MAX_TOLD: usize = 256;
+
+#[derive(Debug, Default)]
+pub(crate) struct Names {
+    /// Each limit's place in the policy, and its stage.
+    limits: HashMap<Arc<str>, (usize, Stage)>,
+    plans: HashSet<String>,
+    told_rules: Told,
+    told_plans: Told,
+}
+
+#[derive(Debug, Default)]
+struct Told(RwLock<HashSet<String>>);
+
+impl Names {
+    /// `unless` has the conditions of the idempotency rules.
+    pub fn new<'r>(limits: &'r [RateRule], unless: impl Iterator<Item = &'r Matcher>) -> Self {
+        let mut names = Self::default();
+        let mut conditions: Vec<&Matcher> = unless.collect();
+        for (place, rule) in limits.iter().enumerate() {
+            names.limits.insert(rule.name.clone(), (place, rule.stage));
+            names.plans.extend(rule.tiers.plans.keys().cloned());
+            conditions.extend(rule.when.iter().chain(rule.tiers.conditions.all()));
+        }
+        names
+            .plans
+            .extend(conditions.into_iter().flat_map(Matcher::plans).cloned());
+        names
+    }
+
+    pub fn place_of_limit(&self, name: &str) -> Option<usize> {
+        self.limits.get(name).map(|(place, _)| *place)
+    }
+
+    /// Tells `observer` of each name on `caller` that has no effect.
+    #[inline]
+    pub fn check(&self, caller: &Caller, observer: &impl Observer, request: &dyn Attributes) {
+        let tell = |rule: Option<&str>, message: String| {
+            let event = Event::new(EventKind::UnknownName, rule, Some(request));
+            observer.observe(&event.with_message(&message));
+        };
+
+        for rule in caller.rules() {
+            let why = match self.limits.get(rule) {
+                None => "the policy has no limit of that name",
+                Some((_, Stage::Ip)) => {
+                    "that limit is decided before the caller is known: give it `stage = \"caller\"`"
+                }
+                Some(_) => continue,
+            };
+            if self.told_rules.is_news(rule) {
+                tell(
+                    Some(rule),
+                    format!("a caller has a quota or a cost for {rule:?}, but {why}"),
+                );
+            }
+        }
+
+        if let Some(plan) = caller.get("plan")
+            && !self.plans.contains(plan)
+            && self.told_plans.is_news(plan)
+        {
+            tell(
+                None,
+                format!("no rule names the plan {plan:?}, so its callers get each default quota"),
+            );
+        }
+    }
+}
+
+impl Told {
+    fn is_news(&self, name: &str) -> bool {
+        let may_be_new = |told: &HashSet<String>| told.len() < MAX_TOLD && !told.contains(name);
+        if !may_be_new(&self.0.read()) {
+            return false;
+        }
+        self.0.write().insert(name.to_owned())
+    }
+}
