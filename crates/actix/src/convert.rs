@@ -12,7 +12,6 @@ use actix_web::{HttpMessage, HttpRequest, HttpResponse};
 use catraca_http::__adapter::{
     Bytes, Download, Framework, Head, HeaderValues, Reply, Snapshot, Upload, http,
 };
-use catraca_http::Refusal;
 use futures_util::stream::{self, LocalBoxStream};
 use futures_util::{Stream, StreamExt};
 
@@ -165,8 +164,12 @@ impl Framework for Actix {
         }
     }
 
-    fn take_refusal(outgoing: &mut Outgoing) -> Option<Refusal> {
+    fn take_note<T: Clone + Send + Sync + 'static>(outgoing: &mut Outgoing) -> Option<T> {
         outgoing.response.extensions_mut().remove()
+    }
+
+    fn put_note<T: Clone + Send + Sync + 'static>(outgoing: &mut Outgoing, note: T) {
+        outgoing.response.extensions_mut().insert(note);
     }
 
     fn take_response_body(

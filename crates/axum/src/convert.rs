@@ -11,7 +11,6 @@ use axum::response::Response;
 use catraca_http::__adapter::{
     Bytes, Download, Framework, Head, HeaderValues, Reply, Snapshot, Upload,
 };
-use catraca_http::Refusal;
 use futures_util::stream::{self, MapErr};
 use futures_util::{StreamExt, TryStreamExt};
 
@@ -156,8 +155,12 @@ impl Framework for Axum {
     }
 
     #[inline]
-    fn take_refusal(response: &mut Response) -> Option<Refusal> {
+    fn take_note<T: Clone + Send + Sync + 'static>(response: &mut Response) -> Option<T> {
         response.extensions_mut().remove()
+    }
+
+    fn put_note<T: Clone + Send + Sync + 'static>(response: &mut Response, note: T) {
+        response.extensions_mut().insert(note);
     }
 
     fn take_response_body(mut response: Response) -> (Response, Self::ResponseBody) {

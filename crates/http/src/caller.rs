@@ -20,7 +20,11 @@ pub(crate) const BUILT_IN: [&str; 4] = ["account", "api_key", "environment", "pl
 /// ```
 #[derive(Clone, Default)]
 #[must_use]
-pub struct Caller(Arc<Details>);
+pub struct Caller {
+    details: Arc<Details>,
+    /// A gate's `identify` made it, and no middleware has changed it since. A gate further in identifies for itself.
+    pub(crate) is_from_gate: bool,
+}
 
 #[derive(Clone, Default)]
 struct Details {
@@ -38,10 +42,9 @@ impl Caller {
 
     /// A caller who has not signed in. Limits that count by an attribute that it lacks do not apply.
     pub fn anonymous() -> Self {
-        Self(Arc::new(Details {
-            anonymous: true,
-            ..Details::default()
-        }))
+        let mut caller = Self::new();
+        caller.details_mut().anonymous = true;
+        caller
     }
 
     /// Sets `account`.
@@ -66,48 +69,51 @@ impl Caller {
 
     /// Sets any attribute. A policy that uses one of the application's own lists it under `attributes`.
     pub fn with(mut self, name: &'static str, value: impl Into<String>) -> Self {
-        Arc::make_mut(&mut self.0)
-            .attributes
-            .push((name, value.into()));
+        self.details_mut().attributes.push((name, value.into()));
         self
     }
 
     /// Gives this request its own quota under the limit `rule`, before any override or plan. If it names no time zone,
     /// algorithm or burst, it takes the rule's, where they fit its period.
     pub fn quota(mut self, rule: &str, quota: Quota) -> Self {
-        Arc::make_mut(&mut self.0).quotas.push((rule.into(), quota));
+        self.details_mut().quotas.push((rule.into(), quota));
         self
     }
 
     /// Gives this request its own cost under the limit `rule`. If the policy has no such limit, or has
     /// decided it before the caller is known, the observer hears of that, as it does for a quota.
     pub fn cost(mut self, rule: &str, cost: u64) -> Self {
-        Arc::make_mut(&mut self.0).costs.push((rule.into(), cost));
+        self.details_mut().costs.push((rule.into(), cost));
         self
     }
 
     /// An attribute's value.
     pub fn get(&self, name: &str) -> Option<&str> {
-        latest(&self.0.attributes, name).map(String::as_str)
+        latest(&self.details.attributes, name).map(String::as_str)
+    }
+
+    fn details_mut(&mut self) -> &mut Details {
+        self.is_from_gate = false;
+        Arc::make_mut(&mut self.details)
     }
 
     pub(crate) fn is_anonymous(&self) -> bool {
-        self.0.anonymous
+        self.details.anonymous
     }
 
     /// The rules for which it has a quota or a cost.
     #[inline]
     pub(crate) fn rules(&self) -> impl Iterator<Item = &str> {
-        let with_quota = self.0.quotas.iter().map(|(rule, _)| rule.as_str());
-        with_quota.chain(self.0.costs.iter().map(|(rule, _)| rule.as_str()))
+        let with_quota = self.details.quotas.iter().map(|(rule, _)| rule.as_str());
+        with_quota.chain(self.details.costs.iter().map(|(rule, _)| rule.as_str()))
     }
 
     pub(crate) fn quota_for(&self, rule: &str) -> Option<&Quota> {
-        latest(&self.0.quotas, rule)
+        latest(&self.details.quotas, rule)
     }
 
     pub(crate) fn cost_for(&self, rule: &str) -> Option<u64> {
-        latest(&self.0.costs, rule).copied()
+        latest(&self.details.costs, rule).copied()
     }
 }
 
@@ -122,7 +128,7 @@ impl fmt::Debug for Caller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Caller ")?;
         f.debug_set()
-            .entries(self.0.attributes.iter().map(|(name, _)| name))
+            .entries(self.details.attributes.iter().map(|(name, _)| name))
             .finish()
     }
 }

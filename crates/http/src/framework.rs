@@ -7,7 +7,6 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use tokio::sync::mpsc;
 
 use crate::head::Head;
-use crate::refusal::Refusal;
 use crate::snapshot::Snapshot;
 use crate::upload::Upload;
 
@@ -62,8 +61,9 @@ pub trait Framework: Sized + 'static {
     fn status(response: &Self::Response) -> u16;
     fn headers(response: &Self::Response) -> HeaderMap;
     fn set_header(response: &mut Self::Response, name: HeaderName, value: HeaderValue);
-    /// The refusal that the application raised, if the response is one.
-    fn take_refusal(response: &mut Self::Response) -> Option<Refusal>;
+    /// From the response's extensions: a refusal that the application raised, or what a gate further in has found.
+    fn take_note<T: Clone + Send + Sync + 'static>(response: &mut Self::Response) -> Option<T>;
+    fn put_note<T: Clone + Send + Sync + 'static>(response: &mut Self::Response, note: T);
     fn take_response_body(response: Self::Response) -> (Self::Response, Self::ResponseBody);
     fn put_response_body(response: Self::Response, body: Download) -> Self::Response;
 }

@@ -8,4 +8,5 @@ pub(crate) mod fingerprint;
 pub(crate) mod form;
 pub(crate) mod json;
 pub(crate) mod limits;
+pub(crate) mod passage;
 pub(crate) mod reading;

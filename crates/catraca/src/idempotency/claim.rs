@@ -174,6 +174,11 @@ impl Claim {
         Self(self.0.clone())
     }
 
+    /// Whether it is the claim on `key`, whatever the fingerprint.
+    pub fn holds(&self, key: &Key) -> bool {
+        self.0.key.name == key.name
+    }
+
     pub fn mark(&self) -> Mark {
         self.0.state.lock().mark
     }

@@ -70,7 +70,8 @@ impl<F> GateBuilder<F> {
     }
 
     /// Says who is calling, or refuses them. It runs after the limits by IP, unless earlier middleware has put a
-    /// [`Caller`] into the request's extensions.
+    /// [`Caller`] into the request's extensions. A gate inside another identifies for itself or, without this, takes the
+    /// outer gate's caller.
     pub fn identify(
         mut self,
         identify: impl Fn(&RequestHead<'_>) -> Result<Caller, Refusal> + Send + Sync + 'static,

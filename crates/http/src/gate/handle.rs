@@ -1,6 +1,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use catraca::{Idempotency, Limiter};
@@ -69,6 +70,11 @@ impl<F> Gate<F> {
     /// The policy is invalid, and the old one stays in force.
     pub fn set_policy(&self, policy: &Policy) -> Result<(), PolicyError> {
         let rules = Rules::new(policy, &self.0.hooks)?;
+        for old in &self.0.rules.load().limits {
+            if let Some(new) = rules.limit(&old.name) {
+                new.namesakes.store(old.namesakes.load(Relaxed), Relaxed);
+            }
+        }
         self.0.rules.store(Arc::new(rules));
         Ok(())
     }

@@ -10,7 +10,7 @@ use catraca::{Error, Key, LimitStatus, Quota, Timestamp};
 use crate::caller::Caller;
 use crate::gate::handle::Gate;
 use crate::plan::key::KeyRule;
-use crate::plan::limit::RateRule;
+use crate::plan::limit::{RateRule, SubjectParts};
 use crate::plan::route::Routes;
 use crate::plan::rules::Rules;
 use crate::plan::source::{Facts, Source};
@@ -188,7 +188,8 @@ impl<F> Gate<F> {
             status: None,
             missing: rule.by.iter().find(is_missing).map(Source::to_string),
         };
-        let (Some(tier), Ok(subject)) = (tier, rule.subject(facts)) else {
+        let mut subject = SubjectParts::new();
+        let (Some(tier), Ok(())) = (tier, rule.subject(facts, &mut subject)) else {
             return Ok(explanation);
         };
 
@@ -214,7 +215,9 @@ impl<F> Gate<F> {
         let rules = self.0.rules.load_full();
         let rule = rules.limit(rule).ok_or_else(|| unknown("limit", rule))?;
 
-        let subject = rule.subject(&inquiry.under(&rules)).map_err(invalid)?;
+        let mut subject = SubjectParts::new();
+        rule.subject(&inquiry.under(&rules), &mut subject)
+            .map_err(invalid)?;
         let subject: Vec<&str> = subject.iter().map(Cow::as_ref).collect();
         self.0
             .limiter

@@ -6,12 +6,14 @@ use http::HeaderName;
 use ipnet::IpNet;
 
 use crate::hooks::Hooks;
+use crate::policy::document::Dialect;
 use crate::policy::error::{Fault, Within};
 
 /// What a rule may refer to.
 pub(crate) struct Context<'a> {
     pub attributes: &'a [String],
     pub shadow: bool,
+    pub dialect: Dialect,
     /// `None` while a file is read, before it has met its gate.
     pub hooks: Option<&'a Hooks>,
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use catraca::{Limit, OnStoreFailure, Quota};
 use smallvec::SmallVec;
@@ -13,6 +14,7 @@ use crate::plan::route::Routes;
 use crate::plan::source::{Facts, Source};
 use crate::plan::tier::Tiers;
 use crate::policy::condition::Condition;
+use crate::policy::document::Dialect;
 use crate::policy::error::{Fault, Within};
 use crate::policy::limit_rule::{FailureMode, LimitSpec, Stage, StageName};
 use crate::refusal::Refusal;
@@ -29,6 +31,11 @@ pub(crate) struct RateRule {
     pub tiers: Tiers,
     pub when: Option<Matcher>,
     optional: bool,
+    /// How many gates around this one have a limit of the same name. Each adds an empty part to its subjects, which no
+    /// attribute can be, so that they count apart on one store.
+    pub namesakes: AtomicUsize,
+    /// Its policy sends no headers.
+    pub is_private: bool,
     cost: u64,
 }
 
@@ -77,6 +84,8 @@ impl RateRule {
             tiers,
             when,
             optional: spec.optional,
+            namesakes: AtomicUsize::new(0),
+            is_private: context.dialect == Dialect::None,
         })
     }
 
@@ -122,13 +131,20 @@ impl RateRule {
         }
     }
 
+    /// Adds the parts of the request's subject to `parts`.
     #[inline]
-    pub fn subject<'a>(&self, facts: &impl Facts<'a>) -> Result<SubjectParts<'a>, Refusal> {
-        let mut parts = SubjectParts::new();
+    pub fn subject<'p, 'a: 'p>(
+        &self,
+        facts: &impl Facts<'a>,
+        parts: &mut SubjectParts<'p>,
+    ) -> Result<(), Refusal> {
         for source in &self.by {
             parts.push(facts.required(source, &self.routes)?);
         }
-        Ok(parts)
+        for _ in 0..self.namesakes.load(Relaxed) {
+            parts.push("".into());
+        }
+        Ok(())
     }
 
     #[inline]

@@ -67,6 +67,7 @@ impl Rules {
         let context = Context {
             attributes: &spec.attributes,
             shadow: spec.shadow,
+            dialect: spec.headers,
             hooks,
         };
         let limits = each_rule(&spec.limit, &context, RateRule::new).within("limit")?;

@@ -49,7 +49,7 @@ pub(crate) fn write(
 
 #[inline]
 fn foremost(readings: &[Reading]) -> Option<&Reading> {
-    let shown = || readings.iter().filter(|reading| reading.is_shown());
+    let shown = || readings.iter().filter(|reading| reading.is_in_headers());
     let scarcity = |it: &Reading| (it.status.remaining(), Reverse(it.status.next_unit_after()));
     let gravest = shown()
         .filter(|it| it.refuses())
@@ -86,8 +86,15 @@ impl Report<'_> {
     fn draft_8(&self, mut set: impl FnMut(HeaderName, HeaderValue)) {
         let mut policies = Vec::new();
         let mut levels = Vec::new();
-        for reading in self.readings.iter().filter(|it| it.is_shown()) {
-            let rule = &reading.rule;
+        let mut names = Vec::new();
+        for reading in self.readings.iter().filter(|it| it.is_in_headers()) {
+            // Two gates may each have a rule of one name.
+            let rule = match names.iter().filter(|name| **name == &reading.rule).count() {
+                0 => reading.rule.to_string(),
+                namesakes => format!("{}/{}", reading.rule, namesakes + 1),
+            };
+            names.push(&reading.rule);
+
             let quota = reading.status.limit().min(MAX_INTEGER);
             let window = whole_seconds(reading.window);
             policies.push(format!("\"{rule}\";q={quota};w={window}"));

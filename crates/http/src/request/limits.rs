@@ -7,6 +7,7 @@ use catraca::{LimitStatus, Timestamp, Verdict};
 use smallvec::SmallVec;
 
 use crate::refusal::{Refusal, RefusalKind, whole_seconds};
+use crate::request::passage::Passage;
 use crate::request::reading::Reading;
 
 /// What each limit said about this request. Handlers find it among the request's extensions.
@@ -22,33 +23,30 @@ use crate::request::reading::Reading;
 #[derive(Clone, Debug, Default)]
 pub struct Limits {
     pub(crate) readings: SmallVec<[Reading; 1]>,
-    /// Tells a gate that it has seen the request already.
-    pub(crate) gate: usize,
+    /// The gates that the request has passed, from the outside in.
+    pub(crate) passages: SmallVec<[Passage; 1]>,
     /// An idempotency rule covers the request, which came without its optional key.
     pub(crate) lacks_key: bool,
 }
 
 impl Limits {
-    /// Each limit that applied, by name, shadow ones included.
+    /// Each limit that applied, by name, shadow ones included. Those of an enclosing gate come first.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &LimitStatus)> {
         self.readings
             .iter()
             .map(|reading| (&*reading.rule, &reading.status))
     }
 
-    /// The limit of this name, if it applied.
+    /// The limit of this name, if it applied. Where two gates have one, it is the inner gate's.
     pub fn get(&self, rule: &str) -> Option<&LimitStatus> {
-        self.iter()
-            .find(|(name, _)| *name == rule)
-            .map(|(_, status)| status)
+        let reading = self.readings.iter().rfind(|it| *it.rule == *rule)?;
+        Some(&reading.status)
     }
 
     pub(crate) fn revise(&mut self, rule: &str, status: LimitStatus, at: Timestamp) {
-        for reading in &mut self.readings {
-            if *reading.rule == *rule {
-                reading.status = status;
-                reading.at = at;
-            }
+        if let Some(reading) = self.readings.iter_mut().rfind(|it| *it.rule == *rule) {
+            reading.status = status;
+            reading.at = at;
         }
     }
 

@@ -13,6 +13,8 @@ pub(crate) struct Reading {
     pub window: Duration,
     /// The moment on the store's clock from which its waits count.
     pub at: Timestamp,
+    /// Its own gate sends no headers, so no other gate tells of it.
+    pub is_private: bool,
 }
 
 impl Reading {
@@ -20,6 +22,11 @@ impl Reading {
     #[inline]
     pub fn is_shown(&self) -> bool {
         !self.status.is_shadow() && self.status.verdict() != Verdict::Unchecked
+    }
+
+    #[inline]
+    pub fn is_in_headers(&self) -> bool {
+        self.is_shown() && !self.is_private
     }
 
     #[inline]

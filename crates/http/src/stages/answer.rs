@@ -28,8 +28,9 @@ impl<F: Framework> RequestState<F> {
                 return self.refuse(Some(request), refusal);
             }
 
-            F::insert(&mut request, self.limits.clone());
+            self.pass_inwards(&mut request);
             let mut response = next.call(request).await;
+            self.hear_from_inside(&mut response);
             // The body's share of the budget is held until now, since the handler may have had a copy.
             self.facts.body = None;
 
@@ -48,7 +49,7 @@ impl<F: Framework> RequestState<F> {
             let fix = "the handler ran without its idempotency rule: add `inner_layer()` around its route";
             return Some(Refusal::of(RefusalKind::Misconfigured, fix));
         }
-        F::take_refusal(response)
+        F::take_note(response)
     }
 
     pub fn refuse(&mut self, request: Option<F::Request>, refusal: Refusal) -> F::Response {
@@ -83,15 +84,18 @@ impl<F: Framework> RequestState<F> {
         if !self.receipts.is_empty() {
             Box::pin(self.refund(F::status(response))).await;
         }
-        if !self.was_taken_over() {
-            let set = |name, value| F::set_header(response, name, value);
-            dialect::write(
-                self.rules.dialect,
-                &self.limits.readings,
-                self.retry_after,
-                set,
-            );
+        for reading in self.inner_readings.drain(..) {
+            self.limits.readings.push(reading);
         }
+
+        let set = |name, value| F::set_header(response, name, value);
+        dialect::write(
+            self.rules.dialect,
+            &self.limits.readings,
+            self.retry_after,
+            set,
+        );
+        self.pass_outwards(response);
     }
 
     /// A refund that fails leaves the charge, and the observer hears of it.

@@ -1,6 +1,5 @@
 //! What the limits of one stage charge one request.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use catraca::{Charge, Decision};
@@ -46,9 +45,7 @@ impl<'a> StageCharges<'a> {
         };
 
         let start = self.values.len();
-        for source in &rule.by {
-            self.values.push(facts.required(source, &rule.routes)?);
-        }
+        rule.subject(facts, &mut self.values)?;
         self.rules.push(RuleCharge {
             rule,
             tier,
@@ -61,7 +58,11 @@ impl<'a> StageCharges<'a> {
     /// The parts of all subjects, for [`charges`](Self::charges) to borrow.
     #[inline]
     pub fn parts(&self) -> Few<&str> {
-        self.values.iter().map(Cow::as_ref).collect()
+        let mut parts = Few::new();
+        for value in &self.values {
+            parts.push(&**value);
+        }
+        parts
     }
 
     #[inline]
@@ -84,6 +85,7 @@ impl<'a> StageCharges<'a> {
                 status: status.revised(status.verdict(), status.level()),
                 window: charge.tier.limit.rate_at(at).0.window(),
                 at,
+                is_private: charge.rule.is_private,
             });
         }
     }

@@ -62,6 +62,11 @@ impl<F: Framework> RequestState<F> {
             key.fingerprint(&*rule.name)
         };
 
+        // A gate further out has claimed this very key for the request.
+        if F::get::<ClaimHandle>(request).is_some_and(|outer| outer.claim.holds(&key)) {
+            return Ok(None);
+        }
+
         let claiming = self
             .gate
             .idempotency

@@ -14,6 +14,7 @@ use crate::refusal::RefusalKind;
 use crate::request::body;
 use crate::request::facts::RequestFacts;
 use crate::request::limits::Limits;
+use crate::request::reading::Reading;
 use crate::stages::shared::Shared;
 
 pub(crate) struct RequestState<F> {
@@ -23,13 +24,17 @@ pub(crate) struct RequestState<F> {
     pub plan: Plan,
     pub facts: RequestFacts,
     pub limits: Limits,
+    /// How many of its readings are those of the layers outside this one.
+    pub inherited: usize,
+    /// Those of the layers inside, once the handler has answered.
+    pub inner_readings: Vec<Reading>,
     /// For the rules that refund by status.
     pub receipts: Vec<Receipt>,
     /// The kind of the refusal that the response is, if it is one.
     pub refused: Option<RefusalKind>,
     /// What a 429 tells the caller.
     pub retry_after: Option<Duration>,
-    /// In an outer half. The inner half sets it, and then writes the headers for both.
+    /// In an outer half. The inner half sets it.
     pub taken_over: Option<Arc<AtomicBool>>,
     /// This is the outer half, and an idempotency rule names the request's route.
     pub needs_inner_half: bool,
@@ -43,10 +48,9 @@ impl<F: Framework> RequestState<F> {
             rules: gate.rules.load_full(),
             plan: Plan::default(),
             facts: RequestFacts::default(),
-            limits: Limits {
-                gate: Arc::as_ptr(&gate).addr(),
-                ..Limits::default()
-            },
+            limits: Limits::default(),
+            inherited: 0,
+            inner_readings: Vec::new(),
             receipts: Vec::new(),
             refused: None,
             retry_after: None,

@@ -133,13 +133,13 @@ pub enum Mount {
 
 pub trait Serve: Adapter {
     const HEAD_IS_GET: bool;
-    fn serve(listener: TcpListener, gate: Gate<Self>, mount: Mount, handler: Arc<Handler>);
+    fn serve(listener: TcpListener, gates: [Gate<Self>; 2], mount: Mount, handler: Arc<Handler>);
 }
 
 impl Serve for Axum {
     const HEAD_IS_GET: bool = true;
 
-    fn serve(listener: TcpListener, gate: Gate<Self>, mount: Mount, handler: Arc<Handler>) {
+    fn serve(listener: TcpListener, gates: [Gate<Self>; 2], mount: Mount, handler: Arc<Handler>) {
         use axum::extract::{Extension, Request};
         use axum::routing::{any, get, post};
         use catraca_axum::{Rejection, RequestClaim};
@@ -194,6 +194,7 @@ impl Serve for Axum {
                 "/forgets-commit",
                 post(async |claim: RequestClaim| drop(claim.completion(""))),
             );
+        let [gate, inside] = gates;
         let app = match mount {
             Mount::Whole => app.layer(gate.layer()),
             Mount::Halves => app
@@ -202,7 +203,7 @@ impl Serve for Axum {
                 .layer(gate.outer_layer()),
             Mount::HalvesSwapped => app.layer(gate.outer_layer()).layer(gate.inner_layer()),
             Mount::OuterAlone => app.layer(gate.outer_layer()),
-            Mount::Twice => app.layer(gate.layer()).layer(gate.layer()),
+            Mount::Twice => app.layer(inside.layer()).layer(gate.layer()),
         };
         let listener = tokio::net::TcpListener::from_std(listener).unwrap();
         tokio::spawn(
@@ -218,7 +219,7 @@ impl Serve for Axum {
 impl Serve for Actix {
     const HEAD_IS_GET: bool = false;
 
-    fn serve(listener: TcpListener, gate: Gate<Self>, mount: Mount, handler: Arc<Handler>) {
+    fn serve(listener: TcpListener, gates: [Gate<Self>; 2], mount: Mount, handler: Arc<Handler>) {
         use actix_web::dev::ServiceRequest;
         use actix_web::middleware::{Condition, Next, from_fn};
         use actix_web::{App, HttpMessage, HttpRequest, HttpResponse, HttpServer, web};
@@ -264,9 +265,10 @@ impl Serve for Actix {
                 .insert(Caller::new().account(user.to_str().unwrap()));
             next.call(request).await
         }
+        let [gate, inside] = gates;
         let app = move || {
             let (inner, outer) = match mount {
-                Mount::Whole | Mount::Twice => (gate.layer(), gate.layer()),
+                Mount::Whole | Mount::Twice => (inside.layer(), gate.layer()),
                 Mount::Halves => (gate.inner_layer(), gate.outer_layer()),
                 Mount::HalvesSwapped | Mount::OuterAlone => {
                     (gate.outer_layer(), gate.inner_layer())
@@ -384,6 +386,11 @@ impl Setup {
 
     /// For a gate that the test has built itself, and whose events are not noted.
     pub fn serve<F: Serve>(&self, gate: Gate<F>) -> App<F> {
+        self.serve_both(gate.clone(), gate)
+    }
+
+    /// Under [`Mount::Twice`], `inside` is the inner of the two layers.
+    pub fn serve_both<F: Serve>(&self, gate: Gate<F>, inside: Gate<F>) -> App<F> {
         let (listener, handler) = (
             TcpListener::bind("127.0.0.1:0").unwrap(),
             Arc::new(Handler {
@@ -394,7 +401,12 @@ impl Setup {
         );
         listener.set_nonblocking(true).unwrap();
         let address = listener.local_addr().unwrap();
-        F::serve(listener, gate.clone(), self.mount, handler.clone());
+        F::serve(
+            listener,
+            [gate.clone(), inside],
+            self.mount,
+            handler.clone(),
+        );
         App {
             gate,
             clock: self.clock.clone(),

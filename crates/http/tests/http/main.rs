@@ -9,6 +9,7 @@ mod fingerprints;
 mod forms;
 mod keys;
 mod limits;
+mod nesting;
 mod observing;
 mod operating;
 mod policy_file;

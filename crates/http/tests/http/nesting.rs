@@ -1,0 +1,123 @@
+use catraca_http::{Caller, Gate, GateBuilder, Inquiry, Limit, Limiter, Quota};
+use catraca_store_memory::MemoryStore;
+
+use crate::app::{App, Ask, Mount, Serve, Setup};
+
+crate::everywhere!(
+    each_gate_counts_for_itself_and_the_outer_keeps_its_stored_name,
+    each_gate_identifies_for_itself,
+    headers_tell_of_both_gates,
+    key_under_both_gates_runs_once,
+);
+
+type Build<F> = fn(GateBuilder<F>) -> GateBuilder<F>;
+
+/// Both are on one store. Returns the inner gate too.
+fn two_gates<F: Serve>(
+    setup: Setup,
+    gates: [(&str, Build<F>); 2],
+) -> (App<F>, Gate<F>, MemoryStore) {
+    let store = MemoryStore::builder().clock(setup.clock.clone()).build();
+    let [outer, inner] = gates.map(|(policy, build)| {
+        let builder = Gate::builder(store.clone()).policy(policy.parse().unwrap());
+        build(builder).build().unwrap()
+    });
+    let setup = Setup {
+        mount: Mount::Twice,
+        ..setup
+    };
+    (setup.serve_both(outer, inner.clone()), inner, store)
+}
+
+async fn each_gate_counts_for_itself_and_the_outer_keeps_its_stored_name<F: Serve>(setup: Setup) {
+    let (app, inner, store) = two_gates::<F>(
+        setup,
+        [
+            ("limit.ip = { by = ['ip'], quota = '100/1m' }", |it| it),
+            ("limit.ip = { by = ['ip'], quota = '4/1h' }", |it| it),
+        ],
+    );
+    for _ in 0..9 {
+        app.post("/pay").answer().await;
+    }
+    assert_eq!(app.runs(), 4);
+    let alone = Limit::new("ip", Quota::per_minute(100)).unwrap();
+    let stored = Limiter::new(store)
+        .peek(alone.of("127.0.0.1"))
+        .await
+        .unwrap();
+    assert_eq!(stored.limits()[0].remaining(), 91);
+
+    inner
+        .set_policy(
+            &"limit.ip = { by = ['ip'], quota = '3/1h' }"
+                .parse()
+                .unwrap(),
+        )
+        .unwrap();
+    inner
+        .reset("ip", &Inquiry::new(Caller::new()).ip([127, 0, 0, 1]))
+        .await
+        .unwrap();
+    let answer = app.post("/pay").header("x-do", "limits").answer().await;
+    assert_eq!(answer.header("x-left"), "ip 90 | ip 2");
+}
+
+async fn each_gate_identifies_for_itself<F: Serve>(setup: Setup) {
+    let (app, ..) = two_gates::<F>(
+        setup,
+        [
+            ("limit.outer = { by = ['account'], quota = '9/1m' }", |it| {
+                it.identify(|_| Ok(Caller::new().account("everyone")))
+            }),
+            ("limit.inner = { by = ['account'], quota = '1/1h' }", |it| {
+                it.identify(|request| Ok(Caller::new().account(request.bearer_token().unwrap())))
+            }),
+        ],
+    );
+    for (token, status) in [("a", 201), ("b", 201), ("a", 429)] {
+        assert_eq!(
+            app.post("/pay").bearer_auth(token).answer().await.status,
+            status
+        );
+    }
+}
+
+async fn headers_tell_of_both_gates<F: Serve>(setup: Setup) {
+    let (app, inner, _) = two_gates::<F>(
+        setup,
+        [
+            ("limit.api = { by = [], quota = '3/1h' }", |it| it),
+            ("limit.api = { by = [], quota = '1/1m' }", |it| it),
+        ],
+    );
+    for wanted in [
+        "201 1 0 60",
+        "429 1 0 60 60",
+        "429 1 0 3600 3600",
+        "429 3 0 3600 3600",
+    ] {
+        assert_eq!(app.post("/pay").answer().await.limits(), wanted);
+    }
+
+    let policy = "headers = 'draft-8'\nlimit.api = { by = [], quota = '9/1h' }";
+    app.gate.set_policy(&policy.parse().unwrap()).unwrap();
+    let answer = app.post("/pay").answer().await;
+    assert_eq!(
+        answer.header("ratelimit"),
+        r#""api";r=5;t=3600, "api/2";r=0;t=60"#
+    );
+
+    let policy = "headers = 'none'\nlimit.api = { by = [], quota = '9/1m' }";
+    inner.set_policy(&policy.parse().unwrap()).unwrap();
+    let answer = app.post("/pay").answer().await;
+    assert_eq!(answer.header("ratelimit"), r#""api";r=4;t=3600"#);
+}
+
+async fn key_under_both_gates_runs_once<F: Serve>(setup: Setup) {
+    let policy = "idempotency.all = { scope = [] }";
+    let (app, ..) = two_gates::<F>(setup, [(policy, |it| it), (policy, |it| it)]);
+    for _ in 0..2 {
+        assert_eq!(app.keyed("k", "").answer().await.summary(), "201 run 1");
+    }
+}
