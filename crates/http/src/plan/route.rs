@@ -13,6 +13,9 @@ pub(crate) const METHODS: [&str; 10] = [
     "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY",
 ];
 
+/// They come along when a path is copied from a page.
+const INVISIBLE: [char; 5] = ['\u{ad}', '\u{200b}', '\u{200e}', '\u{2060}', '\u{feff}'];
+
 /// A method and a path, such as `POST /orders/{id}` or `/v1/{*rest}`.
 #[derive(Debug)]
 pub(crate) struct Route {
@@ -45,6 +48,15 @@ impl Route {
         }
         if path.ends_with('*') || path.split('/').any(|it| it.starts_with([':', '*'])) {
             return Err(WRITE_PARAMETERS.into());
+        }
+        if path.contains(",/") {
+            return Err("give each route as an item of its own".into());
+        }
+        if let Some(invisible) = path
+            .chars()
+            .find(|it| it.is_control() || INVISIBLE.contains(it))
+        {
+            return Err(format!("it has the invisible character {invisible:?}"));
         }
         if path.matches('{').count() > 16 {
             return Err("it has more than 16 parameters".into());

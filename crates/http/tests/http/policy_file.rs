@@ -106,6 +106,18 @@ fn fault_is_refused_with_its_line_field_and_cause() {
             "limit.a.routes.0",
             "cannot read the route",
         ),
+        (
+            limit,
+            "routes = ['/a,/b']",
+            "limit.a.routes.0",
+            "of its own",
+        ),
+        (
+            limit,
+            "routes = ['/a\u{200b}']",
+            "limit.a.routes.0",
+            "invisible",
+        ),
         (limit, "routes = []", "limit.a.routes", "empty"),
         (
             limit,
