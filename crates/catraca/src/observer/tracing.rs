@@ -48,7 +48,7 @@ impl Observer for TracingObserver {
         use EventKind::*;
         match event.kind() {
             StoreFailed | FailedOpen | FellBack | Evicted | Abandoned | Lost | UnknownName => {
-                log!(Level::WARN)
+                log!(Level::WARN);
             }
             Refused if event.code() == Some("misconfigured") => log!(Level::WARN),
             ShadowDenied | TookOver => log!(Level::INFO),

@@ -56,7 +56,7 @@ impl<F: Adapter> Gate<F> {
         F::layer(self.clone(), Half::Outer)
     }
 
-    /// The other half. It goes inside the middleware that puts a [`Caller`] into the request's extensions.
+    /// The other half. It goes inside the middleware that puts a [`Caller`](crate::Caller) into the request's extensions.
     pub fn inner_layer(&self) -> F::Layer {
         F::layer(self.clone(), Half::Inner)
     }

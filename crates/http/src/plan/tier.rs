@@ -26,7 +26,7 @@ pub enum QuotaSource {
     Plan,
     /// The rule's override at this index, from 0.
     Override(usize),
-    /// [`Caller::quota`].
+    /// [`Caller::quota`](crate::Caller::quota).
     Caller,
 }
 
