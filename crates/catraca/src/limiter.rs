@@ -152,8 +152,8 @@ impl Limiter {
         Ok(())
     }
 
-    /// Gives back what the receipt's check charged, or less, and never more. Under GCRA only the latest charge can
-    /// come back.
+    /// Gives back what the receipt's check charged, or less, and never more. Under GCRA the part that time may
+    /// have paid off before a later charge stays.
     ///
     /// # Errors
     ///

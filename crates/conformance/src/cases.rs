@@ -51,7 +51,7 @@ macro_rules! __with_cases {
                 reset_restores_the_limit_and_voids_receipts
                 refund_gives_back_its_own_charge
                 refund_of_an_expired_charge_gives_nothing
-                gcra_refunds_only_the_latest_charge;
+                gcra_refunds_what_time_cannot_have_paid_off;
             keys:
                 finished_key_replays_its_bytes
                 mismatch_is_reported_before_in_progress

@@ -71,13 +71,20 @@ pub async fn refund_of_an_expired_charge_gives_nothing(rig: Rig) {
     }
 }
 
-pub async fn gcra_refunds_only_the_latest_charge(rig: Rig) {
-    let api = limit("api", Quota::per_hour(10).gcra());
-    let earlier = spend(&rig, api.of("a")).await;
-    rig.clock.advance(secs(1));
-    let latest = spend(&rig, api.of("a").cost(4)).await;
-    for (receipt, remaining) in [(earlier, 5), (latest, 9)] {
+pub async fn gcra_refunds_what_time_cannot_have_paid_off(rig: Rig) {
+    let api = limit("api", Quota::per_minute(60).gcra());
+    let earlier = spend(&rig, api.of("a").cost(10)).await;
+    rig.clock.advance(secs(4));
+    let latest = spend(&rig, api.of("a").cost(20)).await;
+    assert_eq!(rig.remaining(api.of("a")).await, 34);
+    for (receipt, remaining) in [(earlier, 40), (latest, 60)] {
         rig.limiter.refund(receipt).await.unwrap();
         assert_eq!(rig.remaining(api.of("a")).await, remaining);
     }
+
+    let before_a_change = spend(&rig, api.of("b").cost(10)).await;
+    let slower = api.with_quota(Quota::per_hour(60).gcra()).unwrap();
+    spend(&rig, slower.of("b")).await;
+    rig.limiter.refund(before_a_change).await.unwrap();
+    assert_eq!(rig.remaining(slower.of("b")).await, 49);
 }

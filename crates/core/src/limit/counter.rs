@@ -113,6 +113,7 @@ impl Counter {
                 LazyLevel::Known(log.level(limit, window, cost, now))
             }
             (Usage::Gcra(gcra), Rate::Gcra { burst, interval }) => {
+                voids_receipts = gcra.interval != interval;
                 *gcra = gcra.after(now - self.at, interval);
                 gcra.charge(cost);
                 LazyLevel::Gcra {

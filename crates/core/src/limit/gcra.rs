@@ -11,7 +11,7 @@ use crate::limit::rate::{MAX_DEBT_NANOS, MAX_LIMIT};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Gcra {
     debt: u64,
-    interval: u64,
+    pub interval: u64,
 }
 
 impl Gcra {
@@ -54,12 +54,12 @@ impl Gcra {
         self.debt += cost * self.interval;
     }
 
-    /// Takes back a charge that is `age` microseconds older than the latest. Time may have paid off part of an earlier
-    /// charge, and a later one taken its place, so only the latest comes back.
+    /// Takes back part of a charge that is `age` microseconds older than the latest. Up to that much of it may have been
+    /// paid off, and a later charge may have taken its place, so that much stays.
     pub fn refund(&mut self, cost: u64, age: u64) {
-        if age == 0 {
-            self.debt = self.debt.saturating_sub(cost.saturating_mul(self.interval));
-        }
+        let charged = cost.saturating_mul(self.interval).min(MAX_DEBT_NANOS);
+        let unpaid = charged.saturating_sub(age.saturating_mul(1000));
+        self.debt = self.debt.saturating_sub(unpaid);
     }
 
     #[inline]

@@ -107,6 +107,10 @@ function Gcra.admits(rate, usage, cost)
 end
 
 function Gcra.spend(counter, rate, usage, cost)
+  if counter.interval ~= rate.interval then
+    counter.generation = counter.generation + 1
+  end
+
   usage.used = usage.used + cost
   usage.debt = usage.debt + cost * rate.interval
 
@@ -124,13 +128,12 @@ function Gcra.full(_, _, usage)
 end
 
 function Gcra.refund(counter, charged_at, cost)
-  -- Time may have paid off part of an earlier charge, and a later one taken its place.
-  if charged_at ~= counter.at then
-    return false
-  end
-
-  counter.debt = max(counter.debt - cost * counter.interval, 0)
-  return true
+  -- As much as the charge is older than the latest may have been paid off, and a later charge may
+  -- have taken its place, so that much stays.
+  local age = math.abs(counter.at - charged_at) * NANOS_PER_MICRO
+  local unpaid = max(min(cost * counter.interval, MAX_DEBT_NANOS) - age, 0)
+  counter.debt = max(counter.debt - unpaid, 0)
+  return unpaid > 0
 end
 
 function Gcra.clear(counter)
