@@ -38,11 +38,7 @@ fn algorithms(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("algorithm");
     for (name, rate) in rates {
         group.bench_function(name, |bencher| {
-            let charge = CounterCharge {
-                rate,
-                cost: 1,
-                shadow: false,
-            };
+            let charge = CounterCharge::new(rate, 1);
             let mut counter = [None];
             let mut now = 0;
             bencher.iter(|| {

@@ -128,14 +128,13 @@ impl OpenBreaker {
     /// The probe writes, since a store may serve only reads, and moves over subjects, since a cluster may be partly up.
     async fn probe_until_answered(self) {
         let rule = RuleName::new("catraca:probe");
-        let charge = CounterCharge {
-            rate: Rate::Fixed {
+        let charge = CounterCharge::new(
+            Rate::Fixed {
                 limit: 1 << 40,
                 window: 1_000_000,
             },
-            cost: 1,
-            shadow: false,
-        };
+            1,
+        );
         let check = CounterAction::Check {
             valid: Span::ALWAYS,
         };

@@ -40,7 +40,9 @@ pub use error::{DatabaseError, Error};
 pub use idempotency::{
     Claim, Claimed, Completion, Idempotency, IdempotencyBuilder, Job, Key, OnUnknown, Once, Started,
 };
-pub use limiter::{Charge, Limit, Limiter, LimiterBuilder, OnStoreFailure, Quota, Receipt};
+pub use limiter::{
+    Charge, Limit, Limiter, LimiterBuilder, Meter, OnStoreFailure, Permit, Quota, Receipt,
+};
 #[cfg(feature = "metrics")]
 pub use observer::MetricsObserver;
 #[cfg(feature = "tracing")]

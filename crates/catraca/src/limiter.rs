@@ -4,6 +4,8 @@ mod counters;
 mod dated;
 mod denials;
 mod limit;
+mod meter;
+mod metered_limit;
 mod outage;
 mod quota;
 mod quota_text;
@@ -12,6 +14,7 @@ mod schedule;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use catraca_core::__private::CounterAction;
 
@@ -20,6 +23,8 @@ use self::check::validate;
 pub use self::check::{MAX_LIMITS, MAX_SUBJECT_BYTES};
 use self::counters::{Counters, Mode};
 pub use self::limit::{Charge, Limit, OnStoreFailure};
+use self::meter::Meters;
+pub use self::meter::{Meter, Permit, Settled, WeakMeter};
 pub use self::quota::Quota;
 pub use self::receipt::Receipt;
 use crate::observer::Observers;
@@ -54,6 +59,7 @@ struct Inner {
     counters: Counters,
     fallback: Option<Counters>,
     observers: Observers,
+    meters: Meters,
 }
 
 impl Limiter {
@@ -109,6 +115,50 @@ impl Limiter {
         Ok((decision, receipt))
     }
 
+    /// Like [`check`](Self::check), for work whose cost is known only afterwards or that holds a slot. The [`Meter`] settles
+    /// when it is dropped. After a refusal it holds nothing.
+    ///
+    /// ```
+    /// use catraca_store_memory::{Limit, Limiter, MemoryStore, Quota};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), catraca::Error> {
+    /// let limiter = Limiter::new(MemoryStore::new());
+    /// let tokens = Limit::new("tokens", Quota::per_minute(10_000))?.unit("tokens");
+    /// let jobs = Limit::new("jobs", Quota::concurrent(3))?;
+    ///
+    /// let (decision, meter) = limiter.reserve([tokens.of("acme").cost(4000), jobs.of("acme")]).await?;
+    /// if decision.is_allowed() {
+    ///     meter.record("tokens", 150);
+    ///     meter.settle().await?;
+    /// }
+    /// assert_eq!(limiter.peek(tokens.of("acme")).await?.limits()[0].used(), 150);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`check`](Self::check).
+    pub async fn reserve<'a>(
+        &self,
+        charges: impl AsRef<[Charge<'a>]>,
+    ) -> Result<(Decision, Meter), Error> {
+        let charges = charges.as_ref();
+        let units = charges.iter().filter_map(|it| it.limit.unit.clone());
+        let meter = Meter::blank(self, units.collect());
+        let decision = meter.reserve(charges).await?;
+        meter.begin();
+        Ok((decision, meter))
+    }
+
+    /// For shutdown: waits up to `patience` until every [`Meter`] and [`Permit`] has ended and been settled. Returns how many
+    /// have not.
+    pub async fn drain(&self, patience: Duration) -> usize {
+        let open = &self.0.meters.open;
+        open.close();
+        let _ = tokio::time::timeout(patience, open.wait()).await;
+        open.len()
+    }
+
     /// Waits until the charges fit, and spends them. Waiters are not served in order.
     ///
     /// # Errors
@@ -135,7 +185,7 @@ impl Limiter {
         Ok(self.0.counters.decide(charges, Mode::Peek).await?)
     }
 
-    /// Forgets what these subjects have spent, and voids their receipts.
+    /// Forgets what these subjects have spent, and their warnings, and voids their receipts.
     ///
     /// # Errors
     ///
@@ -149,6 +199,13 @@ impl Limiter {
             .counters
             .adjust(charges, CounterAction::Reset)
             .await?;
+
+        for charge in charges {
+            if let Some(cells) = charge.limit.warning_cells() {
+                let cells = cells.each_ref().map(|cell| cell.of(charge.subject));
+                self.0.counters.adjust(&cells, CounterAction::Reset).await?;
+            }
+        }
         Ok(())
     }
 
@@ -160,6 +217,16 @@ impl Limiter {
     /// The store failed, and the charge may stand.
     pub async fn refund(&self, receipt: Receipt) -> Result<(), Error> {
         self.0.refund(&receipt).await
+    }
+}
+
+impl Inner {
+    /// The store that holds a charge.
+    fn counters_of(&self, is_local: bool) -> &Counters {
+        self.fallback
+            .as_ref()
+            .filter(|_| is_local)
+            .unwrap_or(&self.counters)
     }
 }
 

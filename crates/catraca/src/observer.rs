@@ -77,9 +77,15 @@ pub enum EventKind {
     Identified,
     /// An HTTP request was refused, by Catraca or by the application.
     Refused,
-    /// The application named a rule or a plan that has no effect, and the [message](Event::message) says which and why. Each
-    /// is told once for a policy.
+    /// The application named a rule, a plan or a unit that has no effect, and the [message](Event::message) says which and
+    /// why. A name on a caller is told once for a policy.
     UnknownName,
+    /// A meter ended with nothing recorded for a limit, so its estimate stands.
+    Unreported,
+    /// A limit's settlement was given up, because the store stayed down or the runtime stopped. Its estimate may stand.
+    Unsettled,
+    /// A subject's settled usage has reached a [share](Event::percent) of its quota.
+    Warning,
 }
 
 impl EventKind {
@@ -101,6 +107,9 @@ impl EventKind {
             Self::Identified => "identified",
             Self::Refused => "refused",
             Self::UnknownName => "unknown_name",
+            Self::Unreported => "unreported",
+            Self::Unsettled => "unsettled",
+            Self::Warning => "warning",
         }
     }
 }
@@ -116,6 +125,8 @@ pub struct Event<'a> {
     message: Option<&'a str>,
     retry_after: Option<Duration>,
     attributes: Option<&'a dyn Attributes>,
+    subject: &'a [String],
+    percent: Option<u8>,
 }
 
 /// The caller behind an event.
@@ -135,7 +146,7 @@ impl<'a> Event<'a> {
         self.rule
     }
 
-    /// The limit's state, for `Allowed`, `Denied` and `ShadowDenied`.
+    /// The limit's state, for `Allowed`, `Denied` and `ShadowDenied`. For `Warning` it is that of the settled usage.
     pub fn status(&self) -> Option<&'a LimitStatus> {
         self.status
     }
@@ -158,6 +169,16 @@ impl<'a> Event<'a> {
     /// The wait that the caller was told, for `Refused`.
     pub fn retry_after(&self) -> Option<Duration> {
         self.retry_after
+    }
+
+    /// The share of the quota that was reached, for `Warning`.
+    pub fn percent(&self) -> Option<u8> {
+        self.percent
+    }
+
+    /// The parts of the subject, for `Warning`, `Unreported` and `Unsettled`. They may be secrets.
+    pub fn subject(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.subject.iter().map(String::as_str)
     }
 
     /// Under HTTP: the request's `method`, `path`, `ip` or `header.NAME`, or an attribute of its caller, such as
@@ -185,6 +206,8 @@ impl<'a> Event<'a> {
             code: None,
             message: None,
             retry_after: None,
+            subject: &[],
+            percent: None,
         }
     }
 
@@ -213,6 +236,17 @@ impl<'a> Event<'a> {
     pub(crate) fn with_status(self, status: &'a LimitStatus) -> Self {
         Self {
             status: Some(status),
+            ..self
+        }
+    }
+
+    pub(crate) fn with_subject(self, subject: &'a [String]) -> Self {
+        Self { subject, ..self }
+    }
+
+    pub(crate) fn with_percent(self, percent: u8) -> Self {
+        Self {
+            percent: Some(percent),
             ..self
         }
     }

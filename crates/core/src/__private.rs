@@ -20,8 +20,9 @@ pub use crate::limit::check::{Counters, check, just_charged};
 pub use crate::limit::counter::{Counter, Stamp};
 use crate::limit::lazy_level::LazyLevel;
 pub use crate::limit::level::Level;
-pub use crate::limit::rate::{MAX_DEBT_NANOS, MAX_LIMIT, MAX_PERIOD, Rate};
-pub use crate::name::{Digest, RuleName, digest};
+pub use crate::limit::rate::{HOLDERS, MAX_DEBT_NANOS, MAX_LIMIT, MAX_PERIOD, MAX_SLOTS, Rate};
+pub use crate::limit::settlement::{Entry, Reserved, divide};
+pub use crate::name::{CellKind, Digest, RuleName, digest};
 pub use crate::op::Request;
 pub use crate::reply::Reply;
 pub use crate::timestamp::micros;
@@ -60,9 +61,8 @@ impl BoundOp {
         let mut groups = SmallVec::new();
         match op.request() {
             Request::Counters(named, _) => {
-                for named in named.chunk_by(|one, next| one.subject.first() == next.subject.first())
-                {
-                    let group = group_of(named[0].subject.first().copied());
+                for named in named.chunk_by(|one, next| one.tenant() == next.tenant()) {
+                    let group = group_of(named[0].tenant());
                     groups.extend(named.iter().map(|_| group));
                 }
             }
@@ -172,7 +172,7 @@ impl LimitStatus {
 
     /// For a limit that no store has decided. None is needed to know that a cost is above the limit.
     pub fn unchecked(charge: &CounterCharge) -> Self {
-        let verdict = if charge.cost > charge.rate.limit() {
+        let verdict = if charge.needs() > charge.rate.limit() {
             Verdict::NeverFits
         } else {
             Verdict::Unchecked

@@ -12,5 +12,7 @@ pub(crate) mod lazy_level;
 pub(crate) mod level;
 pub(crate) mod rate;
 pub(crate) mod recycled;
+pub(crate) mod settlement;
 pub(crate) mod sliding_window;
+pub(crate) mod slots;
 pub(crate) mod status;

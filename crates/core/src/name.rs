@@ -126,6 +126,34 @@ impl fmt::Debug for CellKey {
     }
 }
 
+/// What a cell that is named by a limit and a subject is for. Cells of different kinds never meet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CellKind {
+    /// The usage.
+    Counter,
+    /// Who holds a concurrency limit's slots.
+    Slots,
+    /// The settled usage of the present period, without reservations.
+    Tally,
+    /// The highest share of the quota that was announced in the present period, in percent.
+    Announced,
+    /// Says that a settlement was applied. Its subject is the tenant, if any, and the settlement's id.
+    Marker,
+}
+
+impl CellKind {
+    /// It is part of each cell's key.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Counter => "counter",
+            Self::Slots => "slots",
+            Self::Tally => "tally",
+            Self::Announced => "announced",
+            Self::Marker => "marker",
+        }
+    }
+}
+
 /// A limit's name, with a short digest of it for tables in memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RuleName {
@@ -133,13 +161,21 @@ pub struct RuleName {
     pub id: u64,
     /// The name.
     pub text: Box<str>,
+    /// Which of its cells is meant.
+    pub kind: CellKind,
 }
 
 impl RuleName {
-    /// Digests `text`.
+    /// Of a limit's counters.
     pub fn new(text: &str) -> Self {
-        let digest = digest("rule", [text.as_bytes()]);
+        Self::of(CellKind::Counter, text)
+    }
+
+    /// Of any kind of cell.
+    pub fn of(kind: CellKind, text: &str) -> Self {
+        let digest = digest(kind.as_str(), [text.as_bytes()]);
         Self {
+            kind,
             text: text.into(),
             id: u64::from_le_bytes(std::array::from_fn(|index| digest[index])),
         }

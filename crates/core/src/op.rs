@@ -38,7 +38,7 @@ impl Op<'_> {
                 let keys = named.iter().map(|named| {
                     let rule = std::iter::once(&*named.rule.text);
                     let parts = rule.chain(named.subject.iter().copied());
-                    namespace.cell("counter", parts.map(str::as_bytes))
+                    namespace.cell(named.rule.kind.as_str(), parts.map(str::as_bytes))
                 });
                 let charges = named.iter().map(|named| named.charge).collect();
                 BoundOp::new(keys.collect(), Work::Counters(charges, action.clone()))

@@ -12,7 +12,7 @@ pub struct Outcome(#[doc(hidden)] pub Reply);
 /// The inside of an [`Outcome`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reply {
-    /// To a check or a peek.
+    /// To a check, a peek or a settlement.
     Decided(Decision),
     /// The store's clock is outside the span in which the operation's rates hold. Nothing was done.
     Outside(Timestamp),

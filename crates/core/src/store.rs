@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use crate::limit::action::CounterAction;
 use crate::limit::charge::{NamedCharge, Span};
 use crate::{Clock, Decision, Op, Outcome, StoreError};
 
@@ -31,6 +32,16 @@ pub trait Store: Send + Sync + 'static {
     fn check_now(&self, _charges: &[NamedCharge<'_>], _valid: Span) -> Option<Decision> {
         None
     }
+
+    /// The same for a settlement, whose reply cannot get lost then. Not part of the API.
+    #[doc(hidden)]
+    fn settle_now(
+        &self,
+        _charges: &[NamedCharge<'_>],
+        _settle: &CounterAction,
+    ) -> Option<Decision> {
+        None
+    }
 }
 
 #[async_trait]
@@ -50,5 +61,9 @@ impl<S: Store + ?Sized> Store for Arc<S> {
     #[inline]
     fn check_now(&self, charges: &[NamedCharge<'_>], valid: Span) -> Option<Decision> {
         S::check_now(self, charges, valid)
+    }
+
+    fn settle_now(&self, charges: &[NamedCharge<'_>], settle: &CounterAction) -> Option<Decision> {
+        S::settle_now(self, charges, settle)
     }
 }

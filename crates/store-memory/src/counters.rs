@@ -1,7 +1,7 @@
 //! The sharded table of decoded counters.
 
 use catraca::__private::MAX_LIMITS;
-use catraca::{StoreError, StoreErrorKind};
+use catraca::{StoreError, StoreErrorKind, Timestamp};
 use catraca_core::__private::{CounterAction, NamedCharge, Reply};
 
 use crate::clock::StoreClock;
@@ -82,26 +82,41 @@ impl Counters {
         // Read again, since a subject's last counter may have been swept while this call waited for its lock.
         let now = clock.now();
 
-        // Room is made before anything is charged, and only for a check that will pass.
+        // Room is made before anything is charged, and only for what will pass.
         let mut evicted = 0;
-        if let CounterAction::Check { valid } = *action
-            && locked.is_crowded()
-        {
-            let peek = CounterAction::Peek { valid, as_of: now };
-            if matches!(peek.apply(charges, &mut locked, now), Reply::Decided(it) if it.is_allowed())
-            {
-                evicted = locked.make_room(charges, now).ok_or_else(full)?;
-            }
+        if locked.is_crowded() && Self::will_charge(&mut locked, charges, action, now) {
+            evicted = locked.make_room(charges, now).ok_or_else(full)?;
         }
 
         let mut reply = action.apply(charges, &mut locked, now);
         locked.insert_newcomers(charges);
-        match &mut reply {
-            Reply::Decided(decision) => decision.set_evicted(evicted),
-            // A refund or a reset may have left a counter that can be dropped.
-            _ => locked.forget_searches(),
+        if let Reply::Decided(decision) = &mut reply {
+            decision.set_evicted(evicted);
+        }
+        // What gives units back may have left a counter that can be dropped.
+        if !matches!(
+            action,
+            CounterAction::Check { .. } | CounterAction::Peek { .. }
+        ) {
+            locked.forget_searches();
         }
         Ok(reply)
+    }
+
+    fn will_charge<const MOST: usize>(
+        locked: &mut Locked<'_, MOST>,
+        charges: &[NamedCharge<'_>],
+        action: &CounterAction,
+        now: Timestamp,
+    ) -> bool {
+        match *action {
+            CounterAction::Check { valid } => {
+                let peek = CounterAction::Peek { valid, as_of: now };
+                matches!(peek.apply(charges, locked, now), Reply::Decided(it) if it.is_allowed())
+            }
+            CounterAction::Settle { .. } => true,
+            _ => false,
+        }
     }
 
     /// Looks at a sixteenth of each shard, and goes on for as long as that pays. It takes a step in each shard in

@@ -106,6 +106,13 @@ impl Store for MemoryStore {
             _ => None,
         }
     }
+
+    fn settle_now(&self, charges: &[NamedCharge<'_>], settle: &CounterAction) -> Option<Decision> {
+        match self.0.counters.apply(charges, settle, &self.0.clock) {
+            Ok(Reply::Decided(decision)) => Some(decision),
+            _ => None,
+        }
+    }
 }
 
 impl Default for MemoryStore {

@@ -227,14 +227,13 @@ mod tests {
     #[test]
     fn operations_that_are_joined_only_through_a_later_one_are_one_part() {
         let rule = RuleName::new("api");
-        let charge = CounterCharge {
-            rate: Rate::Fixed {
+        let charge = CounterCharge::new(
+            Rate::Fixed {
                 limit: 1,
                 window: 1,
             },
-            cost: 1,
-            shadow: false,
-        };
+            1,
+        );
         let op = |subjects: &[&str]| {
             let named = subjects.chunks(1).map(|subject| NamedCharge {
                 rule: &rule,

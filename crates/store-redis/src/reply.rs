@@ -114,10 +114,11 @@ fn read_decision(charges: &[CounterCharge], mut body: &[u8]) -> Option<Decision>
             _ => return None,
         };
         let was_charged = body.try_get_u8().ok()? == 1;
-        let [remaining, retry, next_unit, full, at, generation] = take(&mut body)?;
+        let [remaining, used, retry, next_unit, full, at, generation] = take(&mut body)?;
 
         let level = Level {
             remaining,
+            used,
             retry,
             next_unit,
             full,

@@ -3,12 +3,12 @@
 
 use bytes::BufMut;
 use catraca_core::__private::{
-    CounterAction, CounterCharge, KeyAction, OwnerToken, Rate, Span, Work,
+    CounterAction, CounterCharge, Entry, KeyAction, OwnerToken, Rate, Span, Work,
 };
 use catraca_core::{BoundOp, CellKey};
 use smallvec::SmallVec;
 
-use crate::routes::SLOTS;
+use crate::routes;
 use crate::script::Script;
 
 // The actions on counters, as in formats.lua.
@@ -16,12 +16,26 @@ const CHECK: u8 = 0;
 const PEEK: u8 = 1;
 const REFUND: u8 = 2;
 const RESET: u8 = 3;
+const SETTLE: u8 = 4;
 
 // The kinds of rate, as in formats.lua.
 const SLIDING: u8 = 0;
 const GCRA: u8 = 1;
 const FIXED: u8 = 2;
-const CALENDAR: u8 = 3;
+const SLOTS: u8 = 3;
+const CALENDAR: u8 = 4;
+
+// The flags of a charge, as in check.lua.
+const SHADOW: u8 = 1;
+const ESTIMATE: u8 = 2;
+
+// The entries of a settlement, as in settlement.lua.
+const MARKER: u8 = 0;
+const USAGE: u8 = 1;
+const TALLY: u8 = 2;
+const READ: u8 = 3;
+const RENEW_SLOT: u8 = 4;
+const RELEASE_SLOT: u8 = 5;
 
 // The actions on a key, as in key.lua.
 const CLAIM: u8 = 0;
@@ -52,7 +66,7 @@ fn key_name(group: u16, cell: &CellKey) -> KeyName {
 /// The slot in which a cluster keeps the keys of `group`.
 pub(crate) fn slot_of(group: u16) -> u16 {
     let name = key_name(group, &CellKey::from([0; 16]));
-    crc16::State::<crc16::XMODEM>::calculate(&name[GROUP_IN_NAME]) % SLOTS
+    crc16::State::<crc16::XMODEM>::calculate(&name[GROUP_IN_NAME]) % routes::SLOTS
 }
 
 #[derive(Debug)]
@@ -66,7 +80,9 @@ pub(crate) struct Request {
 impl Request {
     pub fn of(op: &BoundOp) -> Self {
         let (script, bytes) = match op.work() {
-            Work::Counters(charges, action) => (Script::Counters, on_counters(charges, action)),
+            Work::Counters(charges, action) => {
+                (script_for(charges, action), on_counters(charges, action))
+            }
             Work::Key(action @ KeyAction::Claim { .. }) => (Script::Claim, on_key(op, action)),
             Work::Key(action) => (Script::Settle, on_key(op, action)),
         };
@@ -80,10 +96,22 @@ impl Request {
     }
 }
 
+fn script_for(charges: &[CounterCharge], action: &CounterAction) -> Script {
+    let has_slots = charges
+        .iter()
+        .any(|it| matches!(it.rate, Rate::Slots { .. }));
+    if has_slots || matches!(action, CounterAction::Settle { .. }) {
+        Script::Metering
+    } else {
+        Script::Counters
+    }
+}
+
 fn on_counters(charges: &[CounterCharge], action: &CounterAction) -> Vec<u8> {
     let (code, valid, as_of) = match action {
         CounterAction::Check { valid } => (CHECK, *valid, 0),
         CounterAction::Peek { valid, as_of } => (PEEK, *valid, as_of.as_unix_micros()),
+        CounterAction::Settle { valid, .. } => (SETTLE, *valid, 0),
         CounterAction::Refund(_) => (REFUND, Span::ALWAYS, 0),
         CounterAction::Reset => (RESET, Span::ALWAYS, 0),
     };
@@ -104,13 +132,45 @@ fn on_counters(charges: &[CounterCharge], action: &CounterAction) -> Vec<u8> {
             (None, Rate::Gcra { interval, .. }) => (GCRA, [interval, 0]),
             (None, Rate::Fixed { window, .. }) => (FIXED, [window, 0]),
             (None, Rate::Calendar { start, end, .. }) => (CALENDAR, [start, end]),
+            (None, Rate::Slots { lease, holder, .. }) => (SLOTS, [lease, holder]),
         };
-        bytes.extend([kind, charge.shadow.into()]);
+        let flags = u8::from(charge.shadow) * SHADOW + u8::from(charge.is_estimate) * ESTIMATE;
+        bytes.extend([kind, flags]);
         put(&mut bytes, [charge.rate.limit()]);
         put(&mut bytes, parameters);
         put(&mut bytes, [charge.cost]);
     }
+
+    if let CounterAction::Settle { entries, .. } = action {
+        for entry in entries {
+            put_entry(&mut bytes, entry);
+        }
+    }
     bytes
+}
+
+fn put_entry(bytes: &mut Vec<u8>, entry: &Entry) {
+    let (kind, reserved) = match entry {
+        Entry::Marker => (MARKER, &[][..]),
+        Entry::Usage(reserved) => (USAGE, &reserved[..]),
+        Entry::Tally => (TALLY, &[][..]),
+        Entry::Read => (READ, &[][..]),
+        Entry::Renew => (RENEW_SLOT, &[][..]),
+        Entry::Release => (RELEASE_SLOT, &[][..]),
+    };
+    bytes.push(kind);
+    put(bytes, [reserved.len() as u64]);
+    for part in reserved {
+        put(
+            bytes,
+            [
+                part.stamp.at,
+                part.stamp.generation.into(),
+                part.used,
+                part.unused,
+            ],
+        );
+    }
 }
 
 fn on_key(op: &BoundOp, action: &KeyAction) -> Vec<u8> {

@@ -10,7 +10,9 @@ use crate::request::Request;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Script {
     Counters,
-    /// The same for a full server, where counters that exist go on counting, and no new one is made.
+    /// The same with slots and settlements, which a plain check need not define.
+    Metering,
+    /// The same for a full server, where counters that exist go on counting, and only a settlement makes a new one.
     ExistingCounters,
     Claim,
     /// The same as `Claim`, but allowed on a full server, so that work that has begun can always be recorded.
@@ -26,19 +28,25 @@ macro_rules! lua {
 }
 
 /// In the order of [`Script`].
-const SOURCES: [&str; 4] = [
+const SOURCES: [&str; 5] = [
     lua!("":
         "prelude" "formats" "pace" "cells"
         "algorithm" "gcra" "sliding_window" "fixed_window" "counter" "check" "batch"
     ),
+    lua!("":
+        "prelude" "formats" "cells"
+        "algorithm" "gcra" "sliding_window" "fixed_window" "counter" "check"
+        "slots" "settlement" "batch"
+    ),
     lua!("#!lua flags=allow-oom\n":
         "prelude" "formats" "cells"
-        "algorithm" "gcra" "sliding_window" "fixed_window" "counter" "check" "existing" "batch"
+        "algorithm" "gcra" "sliding_window" "fixed_window" "counter" "check"
+        "slots" "settlement" "existing" "batch"
     ),
     lua!("": "prelude" "cells" "record" "idempotency" "key" "batch"),
     lua!("#!lua flags=allow-oom\n": "prelude" "cells" "record" "idempotency" "key" "batch"),
 ];
-static HASHES: LazyLock<[String; 4]> =
+static HASHES: LazyLock<[String; 5]> =
     LazyLock::new(|| SOURCES.map(|source| redis::Script::new(source).get_hash().into()));
 
 /// The size of `SETTINGS` in prelude.lua.

@@ -85,7 +85,8 @@ impl ScriptCall {
             };
             match answer {
                 Some(Answer::Done(Err(error)))
-                    if is_full(&error) && self.script == Script::Counters =>
+                    if is_full(&error)
+                        && matches!(self.script, Script::Counters | Script::Metering) =>
                 {
                     refused_as_full.push(place);
                 }

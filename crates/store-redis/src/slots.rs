@@ -6,7 +6,7 @@
 
 use catraca::__node::Patience;
 use catraca::{Decision, LimitStatus, StoreError, Timestamp};
-use catraca_core::__private::{CounterAction, CounterCharge, Reply, Span, Work, group_of};
+use catraca_core::__private::{CounterAction, CounterCharge, Entry, Reply, Span, Work, group_of};
 use catraca_core::{BoundOp, Outcome};
 use futures_util::future::join_all;
 
@@ -36,6 +36,7 @@ pub(crate) async fn execute(
     let decided = match action {
         CounterAction::Check { valid } => slots.check(*valid).await,
         CounterAction::Peek { .. } => slots.read(action).await.map(|found| slots.join(&found)),
+        CounterAction::Settle { valid, entries } => slots.settle(*valid, entries).await,
         CounterAction::Reset | CounterAction::Refund(_) => return slots.adjust(action).await,
     };
     match decided {
@@ -165,6 +166,23 @@ impl Slots<'_> {
                 let _ = self.call(&places, CounterAction::Refund(stamps)).await;
             }
         }
+    }
+
+    /// Each slot has its own marker, so the whole may be repeated after one has failed.
+    async fn settle(&self, valid: Span, entries: &[Entry]) -> Result<Decision, Stop> {
+        let calls = self.parts.iter().map(|part| {
+            let entries = part.iter().map(|place| entries[*place].clone()).collect();
+            self.call(part, CounterAction::Settle { valid, entries })
+        });
+
+        let mut decisions = Vec::new();
+        for result in join_all(calls).await {
+            match result.map_err(Stop::Error)? {
+                Outcome(Reply::Decided(decision)) => decisions.push(decision),
+                Outcome(reply) => return Err(Stop::Reply(reply)),
+            }
+        }
+        Ok(self.join(&decisions))
     }
 
     /// A slot that fails does not keep the others from their reset or refund.

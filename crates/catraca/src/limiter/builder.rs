@@ -3,6 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::counters::Counters;
+use super::meter::Meters;
 use super::{Inner, Limiter};
 use crate::breaker::Breaker;
 use crate::observer::Observers;
@@ -85,6 +86,7 @@ impl LimiterBuilder {
                 .fallback
                 .map(|store| Counters::fallback(store, self.deadline)),
             observers: self.observers,
+            meters: Meters::new(self.deadline),
         }))
     }
 }

@@ -69,7 +69,7 @@ impl Inner {
         charges: &[Charge<'_>],
         caller: &Option<&dyn Attributes>,
     ) -> Option<Decision> {
-        validate(charges).ok()?;
+        validate_spending(charges).ok()?;
         let decision = self.counters.check_now(charges)?;
         if !self.observers.is_empty() {
             self.report(charges, &decision, *caller);
@@ -82,7 +82,7 @@ impl Inner {
         charges: &[Charge<'_>],
         caller: Option<&dyn Attributes>,
     ) -> Result<Decision, Error> {
-        validate(charges)?;
+        validate_spending(charges)?;
         let decision = match self.counters.decide(charges, Mode::Spend).await {
             Ok(decision) => decision,
             Err(error) => Box::pin(self.decide_around(charges, error, caller)).await?,
@@ -109,6 +109,14 @@ impl Inner {
             let event = Event::new(kind, Some(charge.limit.name()), caller);
             self.observers.observe(&event.with_status(status));
         }
+    }
+}
+
+#[inline(always)]
+fn validate_spending(charges: &[Charge<'_>]) -> Result<(), Error> {
+    match validate(charges)?.iter().find(|it| it.limit.lacks_holder()) {
+        Some(charge) => Err(never_released(charge)),
+        None => Ok(()),
     }
 }
 
@@ -148,5 +156,13 @@ fn charged_twice(charge: &Charge<'_>) -> Error {
     let name = charge.limit.name();
     Error::invalid(format!(
         "one check charges a subject of {name:?} twice: add the costs instead"
+    ))
+}
+
+#[cold]
+fn never_released(charge: &Charge<'_>) -> Error {
+    let name = charge.limit.name();
+    Error::invalid(format!(
+        "limit {name:?} is concurrent, and a check would never release its slot: use `reserve`"
     ))
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
-use catraca_core::__private::{CounterAction, NamedCharge, Reply, Request, Span};
+use catraca_core::__private::{CounterAction, Entry, NamedCharge, Reply, Request, Span};
 
 use super::MAX_LIMITS;
 use super::dated::{across_change, next_change};
@@ -36,6 +36,8 @@ pub(super) struct Counters {
     denials: Option<Denials>,
     /// This is the fallback store, which gets only each limit's local share.
     is_local: bool,
+    /// It needs no I/O, so no reply of its gets lost.
+    pub answers_at_once: bool,
 }
 
 impl Counters {
@@ -48,6 +50,7 @@ impl Counters {
             skew: 0.into(),
             denials: (cache_denials && !answers_at_once).then(Denials::new),
             is_local: false,
+            answers_at_once,
         }
     }
 
@@ -72,7 +75,8 @@ impl Counters {
     pub async fn decide(&self, charges: &[Charge<'_>], mode: Mode) -> Result<Decision, StoreError> {
         // A cached denial or an open breaker answers without waiting, and a loop of those would starve the store's task.
         tokio::task::coop::consume_budget().await;
-        let Some(denials) = self.denials.as_ref().filter(|_| mode != Mode::Peek) else {
+        let may_cache = mode != Mode::Peek && !charges.iter().any(|it| it.limit.is_reserved());
+        let Some(denials) = self.denials.as_ref().filter(|_| may_cache) else {
             return self.ask_across_changes(charges, mode).await;
         };
 
@@ -96,6 +100,36 @@ impl Counters {
         Ok(decision)
     }
 
+    /// Settles without I/O, if the store can.
+    pub fn settle_now(&self, charges: &[Charge<'_>], entries: &[Entry]) -> Option<Decision> {
+        if !self.answers_at_once {
+            return None;
+        }
+        let mut named = Named::new();
+        let valid = self.name(charges, None, &mut named);
+        let settle = CounterAction::Settle {
+            valid,
+            entries: entries.to_vec(),
+        };
+        self.breaker.store.settle_now(&named, &settle)
+    }
+
+    pub async fn settle(
+        &self,
+        charges: &[Charge<'_>],
+        entries: &[Entry],
+    ) -> Result<Decision, StoreError> {
+        let settle = |valid| CounterAction::Settle {
+            valid,
+            entries: entries.to_vec(),
+        };
+        let result = self.ask(charges, None, settle).await;
+        if let Some(denials) = &self.denials {
+            denials.invalidate(&self.named(charges));
+        }
+        result
+    }
+
     /// Resets or refunds.
     pub async fn adjust(
         &self,
@@ -115,10 +149,21 @@ impl Counters {
         charges: &[Charge<'_>],
         mode: Mode,
     ) -> Result<Decision, StoreError> {
-        let mut decision = self.ask(charges, mode, None).await?;
+        let action = |valid| match mode {
+            Mode::Spend => CounterAction::Check { valid },
+            Mode::Foresee | Mode::Peek => CounterAction::Peek {
+                valid,
+                as_of: Timestamp::default(),
+            },
+        };
+        let mut decision = self.ask(charges, None, action).await?;
         let mut seen = decision.decided_at();
         while let Some(change) = next_change(charges, &decision, seen) {
-            let then = self.ask(charges, Mode::Peek, Some(change)).await?;
+            let peek = |valid| CounterAction::Peek {
+                valid,
+                as_of: change,
+            };
+            let then = self.ask(charges, Some(change), peek).await?;
             decision = across_change(charges, &decision, change, &then);
             seen = change;
         }
@@ -129,21 +174,13 @@ impl Counters {
     async fn ask(
         &self,
         charges: &[Charge<'_>],
-        mode: Mode,
-        as_of: Option<Timestamp>,
+        mut now: Option<Timestamp>,
+        action: impl Fn(Span) -> CounterAction,
     ) -> Result<Decision, StoreError> {
-        let mut now = as_of;
         for _ in 0..MAX_GUESSES {
             let mut named = Named::new();
             let valid = self.name(charges, now, &mut named);
-            let action = match mode {
-                Mode::Spend => CounterAction::Check { valid },
-                Mode::Foresee | Mode::Peek => CounterAction::Peek {
-                    valid,
-                    as_of: as_of.unwrap_or_default(),
-                },
-            };
-            match self.call(&named, &action).await? {
+            match self.call(&named, &action(valid)).await? {
                 Reply::Decided(decision) => return Ok(decision),
                 Reply::Outside(theirs) => {
                     self.note_time(theirs);
@@ -157,7 +194,11 @@ impl Counters {
         ))
     }
 
-    async fn call(&self, named: &Named<'_>, action: &CounterAction) -> Result<Reply, StoreError> {
+    pub async fn call(
+        &self,
+        named: &[NamedCharge<'_>],
+        action: &CounterAction,
+    ) -> Result<Reply, StoreError> {
         let request = Request::Counters(named, action);
         self.breaker.call(request, NO_SCOPE).await
     }

@@ -1,7 +1,10 @@
 use std::sync::Arc;
 
-use catraca_core::__private::{CounterCharge, MAX_DEBT_NANOS, NamedCharge, Rate, RuleName, Span};
+use catraca_core::__private::{
+    CellKind, CounterCharge, MAX_DEBT_NANOS, NamedCharge, Rate, RuleName, Span,
+};
 
+use super::metered_limit::Warnings;
 use super::schedule::Schedule;
 use crate::{Error, Quota, Subject, Timestamp};
 
@@ -19,11 +22,13 @@ use crate::{Error, Quota, Subject, Timestamp};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Limit {
-    name: Arc<RuleName>,
-    schedule: Schedule,
-    change: Option<(Timestamp, Schedule)>,
-    shadow: bool,
-    on_store_failure: OnStoreFailure,
+    pub(super) name: Arc<RuleName>,
+    pub(super) schedule: Schedule,
+    pub(super) change: Option<(Timestamp, Schedule)>,
+    pub(super) unit: Option<Arc<str>>,
+    pub(super) warnings: Option<Arc<Warnings>>,
+    pub(super) shadow: bool,
+    pub(super) on_store_failure: OnStoreFailure,
 }
 
 /// What a limit does while its store is down. Overload and corrupt data are always errors.
@@ -48,25 +53,27 @@ impl Limit {
     /// The quota is out of range, or its settings contradict each other.
     pub fn new(name: &str, quota: Quota) -> Result<Self, Error> {
         Ok(Self {
-            name: Arc::new(RuleName::new(name)),
+            name: Arc::new(RuleName::of(kind_of(&quota), name)),
             schedule: quota.schedule()?,
             change: None,
+            unit: None,
+            warnings: None,
             shadow: false,
             on_store_failure: OnStoreFailure::Open,
         })
     }
 
-    /// The same limit under another quota, and without any dated change.
+    /// The same limit under another quota, and without any dated change or anchor.
     ///
     /// # Errors
     ///
-    /// As for [`Limit::new`].
+    /// As for [`Limit::new`], or only one of the two quotas is concurrent.
     pub fn with_quota(&self, quota: Quota) -> Result<Self, Error> {
+        self.check_kind(&quota)?;
         Ok(Self {
-            name: self.name.clone(),
             schedule: quota.schedule()?,
             change: None,
-            ..*self
+            ..self.clone()
         })
     }
 
@@ -76,6 +83,11 @@ impl Limit {
     ///
     /// As for [`Limit::new`].
     pub fn change_at(self, time: impl Into<Timestamp>, quota: Quota) -> Result<Self, Error> {
+        if self.is_concurrent() || quota.is_concurrent() {
+            return Err(Error::invalid(
+                "a concurrent quota can have no dated change",
+            ));
+        }
         Ok(Self {
             change: Some((time.into(), quota.schedule()?)),
             ..self
@@ -128,6 +140,16 @@ impl Limit {
         (rate, span.intersect(valid))
     }
 
+    fn check_kind(&self, quota: &Quota) -> Result<(), Error> {
+        if self.name.kind == kind_of(quota) {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "the quotas of limit {:?} must all be concurrent, such as 3, or all have a period, such as \"120/1m\"",
+            self.name()
+        )))
+    }
+
     /// This process's part of `rate` on the fallback store.
     pub(super) fn local_share(&self, mut rate: Rate) -> Rate {
         let OnStoreFailure::Local { percent } = self.failure_mode() else {
@@ -138,7 +160,8 @@ impl Limit {
         match &mut rate {
             Rate::Sliding { limit, .. }
             | Rate::Fixed { limit, .. }
-            | Rate::Calendar { limit, .. } => {
+            | Rate::Calendar { limit, .. }
+            | Rate::Slots { limit, .. } => {
                 *limit = share;
             }
             Rate::Gcra { burst, interval } => {
@@ -180,6 +203,14 @@ impl Limit {
     }
 }
 
+fn kind_of(quota: &Quota) -> CellKind {
+    if quota.is_concurrent() {
+        CellKind::Slots
+    } else {
+        CellKind::Counter
+    }
+}
+
 /// A cost against one subject's counter, made by [`Limit::of`]. A [`Limiter`](crate::Limiter) takes one, or an array,
 /// slice or `Vec` of them.
 #[derive(Clone, Copy, Debug)]
@@ -191,7 +222,8 @@ pub struct Charge<'a> {
 }
 
 impl<'a> Charge<'a> {
-    /// Spends `cost` units instead of one. A cost of 0 always passes.
+    /// Spends `cost` units instead of one. A cost of 0 always passes, unless it is the estimate of a limit with a
+    /// [unit](Limit::unit), which needs one unit left.
     #[inline]
     pub fn cost(self, cost: u64) -> Self {
         Self { cost, ..self }
@@ -206,6 +238,7 @@ impl<'a> Charge<'a> {
                 rate,
                 cost: self.cost,
                 shadow: self.limit.shadow,
+                is_estimate: self.limit.unit.is_some(),
             },
         }
     }

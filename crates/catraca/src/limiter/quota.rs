@@ -1,12 +1,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca_core::__private::{MAX_DEBT_NANOS, MAX_LIMIT, MAX_PERIOD, Rate, micros};
+use catraca_core::__private::{MAX_DEBT_NANOS, MAX_LIMIT, MAX_PERIOD, MAX_SLOTS, Rate, micros};
 use jiff::SignedDuration;
 
 use super::schedule::{CalendarUnit, Schedule};
 use crate::Error;
 
+const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 pub(super) const DAY: Duration = Duration::from_secs(86_400);
 pub(super) const WEEK: Duration = Duration::from_secs(7 * 86_400);
 
@@ -30,6 +31,7 @@ pub struct Quota {
     pub(super) algorithm: Option<Algorithm>,
     pub(super) burst: Option<u64>,
     pub(super) time_zone: Option<Arc<str>>,
+    lease: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +39,7 @@ pub(super) enum Period {
     Length(Duration),
     Month,
     Year,
+    AtOnce,
 }
 
 impl Period {
@@ -44,7 +47,7 @@ impl Period {
         match self {
             Self::Length(DAY) => Some(CalendarUnit::Day),
             Self::Length(WEEK) => Some(CalendarUnit::Week),
-            Self::Length(_) => None,
+            Self::Length(_) | Self::AtOnce => None,
             Self::Month => Some(CalendarUnit::Month),
             Self::Year => Some(CalendarUnit::Year),
         }
@@ -71,6 +74,7 @@ impl Quota {
             algorithm: None,
             burst: None,
             time_zone: None,
+            lease: None,
         }
     }
 
@@ -107,6 +111,19 @@ impl Quota {
     /// `count` in each year from 1 January, in UTC unless a [time zone](Self::time_zone) is given.
     pub const fn per_year(count: u64) -> Self {
         Self::of(count, Period::Year)
+    }
+
+    /// `count` at once, up to 1,024. [`Limiter::reserve`](crate::Limiter::reserve) takes a slot, and its meter holds it.
+    pub const fn concurrent(count: u64) -> Self {
+        Self::of(count, Period::AtOnce)
+    }
+
+    /// How long a dead process keeps its slots of a [concurrent](Self::concurrent) quota. The default is 30 seconds.
+    pub fn lease(self, lease: Duration) -> Self {
+        Self {
+            lease: Some(lease),
+            ..self
+        }
     }
 
     /// A sliding window, which is the default.
@@ -154,11 +171,16 @@ impl Quota {
         self.count
     }
 
+    /// Whether it limits how much runs at once.
+    pub fn is_concurrent(&self) -> bool {
+        self.period == Period::AtOnce
+    }
+
     /// The period, or `None` if it has no fixed length, as a calendar month has not.
     pub fn period(&self) -> Option<Duration> {
         match self.period {
             Period::Length(length) => Some(length),
-            Period::Month | Period::Year => None,
+            Period::Month | Period::Year | Period::AtOnce => None,
         }
     }
 
@@ -168,6 +190,12 @@ impl Quota {
             return Err(Error::invalid(format!(
                 "a quota's count and burst can be at most {MAX_LIMIT}"
             )));
+        }
+        if self.is_concurrent() {
+            return self.slots().map(Schedule::Steady);
+        }
+        if self.lease.is_some() {
+            return Err(Error::invalid("only a concurrent quota has a lease"));
         }
         let algorithm = self.checked_algorithm()?;
 
@@ -181,6 +209,31 @@ impl Quota {
                 "a time zone needs a quota per week, year, day or month",
             )),
         }
+    }
+
+    /// Without a holder yet.
+    fn slots(&self) -> Result<Rate, Error> {
+        if self.time_zone.is_some() || self.algorithm.is_some() || self.burst.is_some() {
+            return Err(Error::invalid(
+                "a concurrent quota has no algorithm, burst or time zone",
+            ));
+        }
+        if self.count > MAX_SLOTS {
+            return Err(Error::invalid(format!(
+                "a subject can hold at most {MAX_SLOTS} slots"
+            )));
+        }
+        let lease = self.lease.unwrap_or(DEFAULT_LEASE);
+        if !(Duration::from_millis(1)..=MAX_PERIOD).contains(&lease) {
+            return Err(Error::invalid(format!(
+                "a lease must be from 1 ms to 10 years, not {lease:?}"
+            )));
+        }
+        Ok(Rate::Slots {
+            limit: self.count,
+            lease: micros(lease),
+            holder: 0,
+        })
     }
 
     /// The algorithm that was named, or else the one that the other settings imply. It must agree with them.
@@ -266,6 +319,12 @@ impl Quota {
 
     /// If it names no time zone, algorithm or burst, it takes as many of `model`'s as fit its period.
     pub fn shaped_like(self, model: &Self) -> Self {
+        if self.is_concurrent() {
+            return Self {
+                lease: self.lease.or(model.lease),
+                ..self
+            };
+        }
         if self.time_zone.is_some() || self.algorithm.is_some() || self.burst.is_some() {
             return self;
         }

@@ -101,6 +101,7 @@ impl std::fmt::Display for Quota {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.period {
             Period::Month => write!(f, "{}/month", self.count)?,
+            Period::AtOnce => write!(f, "{} at once", self.count)?,
             Period::Year => write!(f, "{}/year", self.count)?,
             Period::Length(WEEK) if self.time_zone.is_some() => write!(f, "{}/week", self.count)?,
             Period::Length(DAY) => write!(f, "{}/day", self.count)?,

@@ -15,6 +15,18 @@ pub(super) enum Schedule {
         unit: CalendarUnit,
         zone: TimeZone,
     },
+    /// Periods that begin at a moment of the subject's own, before it as well as after.
+    Anchored {
+        limit: u64,
+        step: Step,
+        anchor: jiff::Timestamp,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Step {
+    Micros(u64),
+    Calendar(CalendarUnit, TimeZone),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,33 +46,120 @@ impl Schedule {
         Ok(Self::Calendar { limit, unit, zone })
     }
 
-    /// The rate in force at `now`, and the span of time for which it holds.
-    pub fn at(&self, now: Timestamp) -> (Rate, Span) {
+    /// The same with its periods beginning at `anchor`. `None` if it has no fixed periods.
+    pub fn anchored(&self, anchor: Timestamp) -> Option<Self> {
+        let (limit, step) = match self {
+            Self::Steady(Rate::Fixed { limit, window }) => (*limit, Step::Micros(*window)),
+            Self::Steady(_) => return None,
+            Self::Calendar { limit, unit, zone } => (*limit, Step::Calendar(*unit, zone.clone())),
+            Self::Anchored { limit, step, .. } => (*limit, step.clone()),
+        };
+        let anchor = to_jiff(anchor).ok()?;
+        Some(Self::Anchored {
+            limit,
+            step,
+            anchor,
+        })
+    }
+
+    pub fn has_fixed_periods(&self) -> bool {
+        !matches!(self, Self::Steady(rate) if !matches!(rate, Rate::Fixed { .. }))
+    }
+
+    pub fn limit(&self) -> u64 {
         match self {
-            Self::Steady(rate) => (*rate, Span::ALWAYS),
-            Self::Calendar { limit, unit, zone } => {
-                let (start, end) = unit
-                    .around(now, zone)
-                    .expect("every Timestamp is far inside jiff's range");
-                let rate = Rate::Calendar {
-                    limit: *limit,
-                    start,
-                    end,
-                };
-                let span = Span {
-                    from: start,
-                    until: end,
-                };
-                (rate, span)
-            }
+            Self::Steady(rate) => rate.limit(),
+            Self::Calendar { limit, .. } | Self::Anchored { limit, .. } => *limit,
         }
     }
+
+    pub fn zone(&self) -> TimeZone {
+        match self {
+            Self::Calendar { zone, .. }
+            | Self::Anchored {
+                step: Step::Calendar(_, zone),
+                ..
+            } => zone.clone(),
+            _ => TimeZone::UTC,
+        }
+    }
+
+    /// The rate in force at `now`, and the span of time for which it holds.
+    pub fn at(&self, now: Timestamp) -> (Rate, Span) {
+        let period = match self {
+            Self::Steady(rate) => return (*rate, Span::ALWAYS),
+            Self::Calendar { unit, zone, .. } => unit.around(now, zone),
+            Self::Anchored { step, anchor, .. } => step.around(now, *anchor),
+        };
+        let (start, end) = period.expect("every Timestamp is far inside jiff's range");
+        let rate = Rate::Calendar {
+            limit: self.limit(),
+            start,
+            end,
+        };
+        let span = Span {
+            from: start,
+            until: end,
+        };
+        (rate, span)
+    }
+}
+
+impl Step {
+    /// The start and the end of the period that holds `now`. Each is counted from the anchor itself, so one of 31 January renews on
+    /// 28 February, and then on 31 March.
+    fn around(&self, now: Timestamp, anchor: jiff::Timestamp) -> Result<(u64, u64), jiff::Error> {
+        let now = to_jiff(now)?.as_microsecond();
+        let mut number = (now - anchor.as_microsecond()).div_euclid(self.usual_micros());
+        while self.start_of(number, anchor)? > now {
+            number -= 1;
+        }
+        while self.start_of(number + 1, anchor)? <= now {
+            number += 1;
+        }
+
+        let start = self.start_of(number, anchor)?.max(0) as u64;
+        let end = self.start_of(number + 1, anchor)? as u64;
+        Ok((start, end))
+    }
+
+    /// Of the period that comes `number` after the one that begins at `anchor`.
+    fn start_of(&self, number: i64, anchor: jiff::Timestamp) -> Result<i64, jiff::Error> {
+        let (unit, zone) = match self {
+            Self::Calendar(unit, zone) if number != 0 => (unit, zone),
+            _ => return Ok(anchor.as_microsecond() + number * self.usual_micros()),
+        };
+        let since = match unit {
+            CalendarUnit::Day => jiff::Span::new().try_days(number)?,
+            CalendarUnit::Week => jiff::Span::new().try_weeks(number)?,
+            CalendarUnit::Month => jiff::Span::new().try_months(number)?,
+            CalendarUnit::Year => jiff::Span::new().try_years(number)?,
+        };
+        let start = zone.to_datetime(anchor).checked_add(since)?;
+        Ok(zone.to_timestamp(start)?.as_microsecond())
+    }
+
+    /// A period's average length.
+    fn usual_micros(&self) -> i64 {
+        let seconds = match self {
+            Self::Micros(length) => return *length as i64,
+            Self::Calendar(CalendarUnit::Day, _) => 86_400,
+            Self::Calendar(CalendarUnit::Week, _) => 7 * 86_400,
+            Self::Calendar(CalendarUnit::Month, _) => 2_629_746,
+            Self::Calendar(CalendarUnit::Year, _) => 31_556_952,
+        };
+        seconds * 1_000_000
+    }
+}
+
+fn to_jiff(time: Timestamp) -> Result<jiff::Timestamp, jiff::Error> {
+    jiff::Timestamp::from_microsecond(time.as_unix_micros() as i64)
 }
 
 impl CalendarUnit {
     /// The start and the end of the period that holds `now`, in microseconds since the Unix epoch.
     fn around(self, now: Timestamp, zone: &TimeZone) -> Result<(u64, u64), jiff::Error> {
-        let now = jiff::Timestamp::from_microsecond(now.as_unix_micros() as i64)?;
+        let now = to_jiff(now)?;
         let today = zone.to_datetime(now).date();
         let first_day = match self {
             Self::Day => today,

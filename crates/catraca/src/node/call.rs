@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use catraca_core::__private::{CounterCharge, Rate, Work};
 use catraca_core::{BoundOp, Outcome, StoreError};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -11,6 +12,7 @@ use tokio::time::Instant;
 pub const LARGE_BYTES: usize = 16 << 10;
 /// A full sliding window.
 const COUNTER_BYTES: usize = 2 << 10;
+const SLOT_BYTES: usize = 14;
 /// For an operation that comes without a deadline.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
@@ -27,8 +29,12 @@ impl Way {
 
     /// The way that `op` starts on, and the most bytes that it can send or bring back there.
     pub fn of(op: &BoundOp) -> (Self, usize) {
-        if !op.needs_durability() {
-            return (Self::Checks, op.keys().len() * COUNTER_BYTES);
+        if let Work::Counters(charges, _) = op.work() {
+            let bytes = |charge: &CounterCharge| match charge.rate {
+                Rate::Slots { limit, .. } => COUNTER_BYTES.max(limit as usize * SLOT_BYTES),
+                _ => COUNTER_BYTES,
+            };
+            return (Self::Checks, charges.iter().map(bytes).sum());
         }
         match op.result_bytes() {
             0..=LARGE_BYTES => (Self::Keys, LARGE_BYTES),

@@ -4,8 +4,8 @@ use crate::{Event, EventKind, Observer};
 
 /// Logs each event under the target `catraca`, with its rule, code and error, and never a subject or key.
 ///
-/// Failures are warnings, as is a refusal that the application's set-up caused. Shadow refusals and takeovers are
-/// information, other refusals and replays are debug, and the rest is trace.
+/// Failures are warnings, as is a refusal that the application's set-up caused. Shadow refusals, takeovers, unreported
+/// usage and quota warnings are information, other refusals and replays are debug, and the rest is trace.
 ///
 /// ```
 /// use catraca::{Limiter, TracingObserver};
@@ -38,6 +38,7 @@ impl Observer for TracingObserver {
                     code = event.code(),
                     detail = event.message(),
                     remaining = event.status().map(|status| status.remaining()),
+                    percent = event.percent(),
                     error = event.error().map(|error| error as &dyn std::error::Error),
                     "{}",
                     event.kind().as_str(),
@@ -47,11 +48,12 @@ impl Observer for TracingObserver {
 
         use EventKind::*;
         match event.kind() {
-            StoreFailed | FailedOpen | FellBack | Evicted | Abandoned | Lost | UnknownName => {
+            StoreFailed | FailedOpen | FellBack | Evicted | Abandoned | Lost | UnknownName
+            | Unsettled => {
                 log!(Level::WARN);
             }
             Refused if event.code() == Some("misconfigured") => log!(Level::WARN),
-            ShadowDenied | TookOver => log!(Level::INFO),
+            ShadowDenied | TookOver | Unreported | Warning => log!(Level::INFO),
             Denied | Refused | Replayed => log!(Level::DEBUG),
             Allowed | Claimed | Identified => log!(Level::TRACE),
         }

@@ -20,6 +20,10 @@ enum Step {
     Peek(Vec<CounterCharge>, u64),
     Outside,
     Refund(usize),
+    /// Of an earlier check, with what was used, under one of a few markers.
+    Settle(usize, u64, u8),
+    /// Of the slots of the last counter, where it has any.
+    Slot(CounterCharge, Entry),
     Reset,
     Key(KeyAction),
 }
@@ -49,9 +53,7 @@ fn counter_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
             (
                 prop_oneof![5 => Just(usual), 1 => rate()],
                 cost,
-                prop::bool::weighted(0.15),
-            )
-                .prop_map(|(rate, cost, shadow)| CounterCharge { rate, cost, shadow })
+                prop::bool::weighted(0.15), prop::bool::weighted(0.3)).prop_map(|(rate, cost, shadow, is_estimate)| CounterCharge { rate, cost, shadow, is_estimate })
         };
         let charges = || {
             (
@@ -64,6 +66,7 @@ fn counter_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
             16 => charges().prop_map(Step::Check),
             3 => (charges(), 0..500u64).prop_map(|(charges, ahead)| Step::Peek(charges, ahead)),
             4 => (0..4usize).prop_map(Step::Refund),
+            6 => (0..4usize, prop_oneof![9 => 0..9u64, 1 => any::<u64>()], 0..12u8).prop_map(|(back, used, id)| Step::Settle(back, used, id)),
             1 => prop_oneof![Just(Step::Reset), Just(Step::Outside)],
         ];
         let days_back = -200_000_000_000..-80_000_000_000i64;
@@ -71,10 +74,74 @@ fn counter_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
     })
 }
 
+/// The first counter has a quota, and the second slots.
+fn slot_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
+    let slot = || {
+        (
+            0..5u64,
+            1..900u64,
+            prop_oneof![9 => 1..7u64, 1 => 1..HOLDERS],
+        )
+            .prop_map(|(limit, lease, holder)| {
+                CounterCharge::new(
+                    Rate::Slots {
+                        limit,
+                        lease,
+                        holder,
+                    },
+                    1,
+                )
+            })
+    };
+    let quota = CounterCharge::new(
+        Rate::Sliding {
+            limit: 6,
+            window: 1000,
+        },
+        1,
+    );
+    let check = slot().prop_map(move |slot| Step::Check(vec![quota, slot]));
+    let renew = slot().prop_map(|slot| Step::Slot(slot, Entry::Renew));
+    let release = slot().prop_map(|slot| Step::Slot(slot, Entry::Release));
+    let step = prop_oneof![8 => check, 4 => renew, 3 => release, 2 => (0..3usize).prop_map(Step::Refund), 1 => Just(Step::Reset)];
+    let days_back = -200_000_000_000..-80_000_000_000i64;
+    vec((prop_oneof![40 => pause(), 1 => days_back], step), 60)
+}
+
+/// The places of the marker and the tally among the rules, after the three counters.
+const MARKER: usize = 3;
+const TALLY: usize = 4;
+
+fn settlement(
+    receipt: &[(usize, CounterCharge, Stamp)],
+    used: u64,
+) -> (Vec<(usize, CounterCharge)>, Vec<Entry>) {
+    let once = Rate::Gcra {
+        burst: 1,
+        interval: 700_000,
+    };
+    let mut cells = vec![((MARKER, CounterCharge::new(once, 1)), Entry::Marker)];
+    for &(rule, charge, stamp) in receipt {
+        // As if half of it had been an extension.
+        let halves = [(stamp, charge.cost / 2), (stamp, charge.cost.div_ceil(2))];
+        let (reserved, excess) = divide(&halves, used);
+        cells.push((
+            (rule, CounterCharge::new(charge.rate, excess)),
+            Entry::Usage(reserved),
+        ));
+    }
+    let tally = Rate::Fixed {
+        limit: 9,
+        window: 2000,
+    };
+    cells.push(((TALLY, CounterCharge::new(tally, 1)), Entry::Tally));
+    cells.into_iter().unzip()
+}
+
 fn long_log_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
     (130..500u64, 700..3000u64).prop_flat_map(|(limit, window)| {
         let check =
-            move |cost| Step::Check(vec![CounterCharge { rate: Rate::Sliding { limit, window }, cost, shadow: false }]);
+            move |cost| Step::Check(vec![CounterCharge::new(Rate::Sliding { limit, window }, cost)]);
         vec((0..7i64, prop_oneof![20 => (1..3u64).prop_map(check), 1 => (0..200usize).prop_map(Step::Refund)]), 700)
     })
 }
@@ -135,11 +202,15 @@ async fn play(
     case: u32,
     steps: Vec<(i64, Step)>,
 ) {
-    let (rules, tenant) = (["a", "b", "c"].map(RuleName::new), format!("tenant {case}"));
+    let (rules, tenant) = (
+        ["a", "b", "c", "marker", "tally"].map(RuleName::new),
+        format!("tenant {case}"),
+    );
     let (key, mut receipts) = (
         digest("case", [tenant.as_bytes()]),
         Vec::<Vec<(usize, CounterCharge, Stamp)>>::new(),
     );
+    let has_slots = steps.iter().any(|(_, step)| matches!(step, Step::Slot(..)));
     for (index, (pause, step)) in steps.into_iter().enumerate() {
         let now = clock.now().as_unix_micros().saturating_add_signed(pause);
         clock.set(Timestamp::from_unix_micros(now));
@@ -161,14 +232,13 @@ async fn play(
                 .enumerate()
                 .collect()
         };
-        let any = [CounterCharge {
-            rate: Rate::Fixed {
+        let any = [CounterCharge::new(
+            Rate::Fixed {
                 limit: 1,
                 window: 1,
             },
-            cost: 1,
-            shadow: false,
-        }; 2];
+            1,
+        ); 2];
         let (charges, action) = match &step {
             Step::Check(charges) => (
                 place(charges, now),
@@ -192,7 +262,38 @@ async fn play(
                     },
                 },
             ),
-            Step::Refund(_) if receipts.is_empty() => continue,
+            Step::Refund(_) | Step::Settle(..) if receipts.is_empty() => continue,
+            Step::Settle(back, used, _) => {
+                let mut receipt = receipts.remove(receipts.len() - 1 - back % receipts.len());
+                for (_, charge, _) in &mut receipt {
+                    if let Rate::Calendar { limit, start, end } = charge.rate {
+                        let undated = CounterCharge::new(
+                            Rate::Calendar {
+                                limit,
+                                start: 0,
+                                end: end - start,
+                            },
+                            0,
+                        );
+                        charge.rate = place(&[undated], now)[0].1.rate;
+                    }
+                }
+                let (charges, entries) = settlement(&receipt, *used);
+                (
+                    charges,
+                    CounterAction::Settle {
+                        valid: Span::ALWAYS,
+                        entries,
+                    },
+                )
+            }
+            Step::Slot(slot, entry) => (
+                vec![(1, *slot)],
+                CounterAction::Settle {
+                    valid: Span::ALWAYS,
+                    entries: vec![entry.clone()],
+                },
+            ),
             Step::Refund(back) => {
                 let receipt = receipts.remove(receipts.len() - 1 - back % receipts.len());
                 let (charges, stamps) = receipt
@@ -201,14 +302,33 @@ async fn play(
                     .unzip();
                 (charges, CounterAction::Refund(stamps))
             }
+            Step::Reset if has_slots => (
+                vec![(
+                    1,
+                    CounterCharge::new(
+                        Rate::Slots {
+                            limit: 1,
+                            lease: 1,
+                            holder: 0,
+                        },
+                        1,
+                    ),
+                )],
+                CounterAction::Reset,
+            ),
             Step::Reset | Step::Key(_) => (place(&any, now), CounterAction::Reset),
         };
-        let subject = [tenant.as_str()];
+        let id = if let Step::Settle(.., id) = step {
+            id.to_string()
+        } else {
+            String::new()
+        };
+        let subject = [tenant.as_str(), &id];
         let named: Vec<_> = charges
             .iter()
             .map(|&(rule, charge)| NamedCharge {
                 rule: &rules[rule],
-                subject: &subject,
+                subject: &subject[..if rule == MARKER { 2 } else { 1 }],
                 charge,
             })
             .collect();
@@ -231,7 +351,9 @@ async fn play(
                 "{name} differs from memory at step {index}: {step:?}"
             );
         }
-        if let Reply::Decided(decision) = &outcomes[0].0 {
+        if let Reply::Decided(decision) = &outcomes[0].0
+            && matches!(step, Step::Check(_))
+        {
             let charged = charges
                 .iter()
                 .zip(decision.limits())
@@ -303,4 +425,10 @@ fn every_store_merges_a_long_log_as_memory_does() {
 #[ignore = "needs a server: run `cargo xtask test`"]
 fn every_store_moves_keys_as_memory_does() {
     compare(key_steps(), 20);
+}
+
+#[test]
+#[ignore = "needs a server: run `cargo xtask test`"]
+fn every_store_leases_slots_as_memory_does() {
+    compare(slot_steps(), 10);
 }

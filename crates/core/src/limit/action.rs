@@ -1,8 +1,9 @@
 //! Everything that can be done to counters.
 
 use crate::limit::charge::{CounterCharge, Span};
-use crate::limit::check::{Counters, check};
-use crate::limit::counter::{Counter, Stamp};
+use crate::limit::check::{Counters, check, live};
+use crate::limit::counter::Stamp;
+use crate::limit::settlement::{Entry, settle};
 use crate::reply::Reply;
 use crate::timestamp::Timestamp;
 
@@ -21,6 +22,13 @@ pub enum CounterAction {
         /// The counters are read as they will be then, if that is in the future.
         as_of: Timestamp,
     },
+    /// Ends reservations.
+    Settle {
+        /// When their rates hold.
+        valid: Span,
+        /// One for each charge.
+        entries: Vec<Entry>,
+    },
     /// Takes them back. There is one stamp for each.
     Refund(Vec<Stamp>),
     /// Empties their counters.
@@ -37,7 +45,7 @@ impl CounterAction {
         now: Timestamp,
     ) -> Reply {
         let (valid, as_of) = match self {
-            Self::Check { valid } => (valid, now),
+            Self::Check { valid } | Self::Settle { valid, .. } => (valid, now),
             Self::Peek { valid, as_of } => (valid, now.max(*as_of)),
             Self::Refund(stamps) => return refund(charges, stamps, counters, now),
             Self::Reset => return reset(charges.len(), counters, now),
@@ -50,6 +58,9 @@ impl CounterAction {
             if let Some(counter) = &mut counters[place] {
                 counter.heal(charge.as_ref().rate, now.0);
             }
+        }
+        if let Self::Settle { entries, .. } = self {
+            return Reply::Decided(settle(charges, entries, counters, now));
         }
         let spend = matches!(self, Self::Check { .. });
         Reply::Decided(check(charges, counters, spend, as_of))
@@ -77,8 +88,4 @@ fn reset(count: usize, counters: &mut (impl Counters + ?Sized), now: Timestamp) 
         }
     }
     Reply::Adjusted
-}
-
-fn live(slot: &mut Option<Counter>, now: Timestamp) -> Option<&mut Counter> {
-    slot.as_mut().filter(|counter| counter.expires_at() > now)
 }

@@ -1,7 +1,7 @@
 //! What an operation asks of one counter.
 
 use crate::limit::rate::Rate;
-use crate::name::RuleName;
+use crate::name::{CellKind, RuleName};
 use crate::timestamp::Timestamp;
 
 /// A cost under a rate.
@@ -13,6 +13,26 @@ pub struct CounterCharge {
     pub cost: u64,
     /// Counted and reported, but never the reason for a refusal.
     pub shadow: bool,
+    /// The cost is an estimate, which will be settled.
+    pub is_estimate: bool,
+}
+
+impl CounterCharge {
+    /// Of an enforced limit whose cost is known.
+    pub const fn new(rate: Rate, cost: u64) -> Self {
+        Self {
+            rate,
+            cost,
+            shadow: false,
+            is_estimate: false,
+        }
+    }
+
+    /// What must be left for it to pass. An estimate of 0 needs a unit, or work would go on past any overdraft.
+    #[inline]
+    pub fn needs(&self) -> u64 {
+        self.cost.max(self.is_estimate.into())
+    }
 }
 
 /// A charge with its counter's name, as it reaches a store.
@@ -24,6 +44,16 @@ pub struct NamedCharge<'a> {
     pub subject: &'a [&'a str],
     /// What is asked.
     pub charge: CounterCharge,
+}
+
+impl NamedCharge<'_> {
+    /// The part of its subject that chooses its slot on a cluster.
+    pub fn tenant(&self) -> Option<&str> {
+        match (self.rule.kind, self.subject) {
+            (CellKind::Marker, [_id]) => None,
+            (_, subject) => subject.first().copied(),
+        }
+    }
 }
 
 impl AsRef<Self> for CounterCharge {

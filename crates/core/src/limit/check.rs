@@ -6,6 +6,7 @@ use crate::limit::charge::CounterCharge;
 use crate::limit::counter::Counter;
 use crate::limit::decision::Decision;
 use crate::limit::level::Level;
+use crate::limit::rate::Rate;
 use crate::limit::status::{LimitStatus, Verdict};
 use crate::timestamp::Timestamp;
 
@@ -48,20 +49,25 @@ pub fn just_charged(charge: &CounterCharge, counter: &Counter, now: Timestamp) -
 }
 
 #[inline(always)]
-fn fits(charge: &CounterCharge, counter: &Option<Counter>, now: Timestamp) -> bool {
-    if charge.cost > charge.rate.limit() {
+pub(crate) fn fits(charge: &CounterCharge, counter: &Option<Counter>, now: Timestamp) -> bool {
+    let needed = charge.needs();
+    if needed > charge.rate.limit() {
         return false;
     }
     match counter {
-        Some(counter) if charge.cost > 0 => {
-            counter.admits(charge.rate, charge.cost, now.0) || counter.expires_at() <= now
+        Some(counter) if needed > 0 => {
+            counter.admits(charge.rate, needed, now.0) || counter.expires_at() <= now
         }
         _ => true,
     }
 }
 
 #[inline(always)]
-fn spend_on(charge: &CounterCharge, slot: &mut Option<Counter>, now: Timestamp) -> LimitStatus {
+pub(crate) fn spend_on(
+    charge: &CounterCharge,
+    slot: &mut Option<Counter>,
+    now: Timestamp,
+) -> LimitStatus {
     let counter = match slot {
         Some(counter) if counter.expires_at() > now => counter,
         Some(expired) => {
@@ -70,23 +76,32 @@ fn spend_on(charge: &CounterCharge, slot: &mut Option<Counter>, now: Timestamp) 
         }
         None => slot.insert(Counter::new(charge.rate, now.0)),
     };
+    let level = counter.charge(charge.rate, charge.cost, now.0);
+    let mut stamp = counter.stamp();
+    if let Rate::Slots { holder, .. } = charge.rate {
+        stamp.at = holder;
+    }
     LimitStatus {
         limit: charge.rate.limit(),
-        level: counter.charge(charge.rate, charge.cost, now.0),
-        stamp: Some(counter.stamp()),
+        level,
+        stamp: Some(stamp),
         verdict: Verdict::Allowed,
         shadow: charge.shadow,
         is_local: false,
     }
 }
 
-fn read(charge: &CounterCharge, counter: &Option<Counter>, now: Timestamp) -> LimitStatus {
+pub(crate) fn read(
+    charge: &CounterCharge,
+    counter: &Option<Counter>,
+    now: Timestamp,
+) -> LimitStatus {
     let limit = charge.rate.limit();
     let level = match counter {
         Some(counter) if counter.expires_at() > now => {
             // Under a slower rate than it was charged by, a counter expires before its waits would end.
             let lifetime = counter.expires_at().0 - now.0;
-            let level = counter.level(charge.rate, charge.cost, now.0);
+            let level = counter.level(charge.rate, charge.needs(), now.0);
             level.map_waits(|wait| wait.min(lifetime))
         }
         _ => Level {
@@ -95,12 +110,16 @@ fn read(charge: &CounterCharge, counter: &Option<Counter>, now: Timestamp) -> Li
         },
     };
 
-    let verdict = if charge.cost <= level.remaining {
+    let verdict = if fits(charge, counter, now) {
         Verdict::Allowed
-    } else if charge.cost <= limit {
+    } else if charge.needs() <= limit {
         Verdict::Denied
     } else {
         Verdict::NeverFits
     };
     LimitStatus::new(charge, verdict, level, None)
+}
+
+pub(crate) fn live(slot: &mut Option<Counter>, now: Timestamp) -> Option<&mut Counter> {
+    slot.as_mut().filter(|counter| counter.expires_at() > now)
 }

@@ -12,6 +12,7 @@ use crate::limit::lazy_level::LazyLevel;
 use crate::limit::level::Level;
 use crate::limit::rate::Rate;
 use crate::limit::sliding_window::Log;
+use crate::limit::slots::Slots;
 use crate::timestamp::Timestamp;
 
 /// A counter that is further ahead of the clock than this, in microseconds, was charged while the clock was wrong.
@@ -35,12 +36,14 @@ enum Usage {
     Sliding(Box<Log>),
     Gcra(Gcra),
     Fixed(FixedWindow),
+    /// Only in cells of [their own kind](crate::name::CellKind::Slots), which earlier releases never read.
+    Slots(Box<Slots>),
 }
 
 /// Names a charge for its refund.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
-    /// The counter's time at the charge.
+    /// The counter's time at the charge, or a slot's holder.
     pub at: u64,
     /// The counter's generation after it.
     pub generation: u32,
@@ -97,11 +100,14 @@ impl Counter {
                     .within(self.at, rate.period(clock))
                     .admits(limit, cost)
             }
+            (Usage::Slots(slots), Rate::Slots { limit, holder, .. }) => {
+                slots.admits(limit, holder, now)
+            }
             _ => cost <= self.level_if_converted(rate, cost, clock).remaining,
         }
     }
 
-    /// Spends a cost that [fits](Self::admits), and returns the level that it leaves.
+    /// Spends a cost that [fits](Self::admits), or an overdraft, and returns the level that it leaves.
     #[inline(always)]
     pub(crate) fn charge(&mut self, rate: Rate, cost: u64, clock: u64) -> LazyLevel {
         let now = clock.max(self.at);
@@ -128,6 +134,17 @@ impl Counter {
                 *fixed = current;
                 fixed.charge(cost);
                 LazyLevel::Known(fixed.level(limit, cost, now))
+            }
+            (
+                Usage::Slots(slots),
+                Rate::Slots {
+                    limit,
+                    lease,
+                    holder,
+                },
+            ) => {
+                slots.charge(holder, lease, now);
+                LazyLevel::Known(slots.level(limit, cost, now))
             }
             _ => return LazyLevel::Known(self.convert_and_charge(rate, cost, clock)),
         };
@@ -156,6 +173,7 @@ impl Counter {
                     .within(self.at, rate.period(clock))
                     .level(limit, cost, now)
             }
+            (Usage::Slots(slots), Rate::Slots { limit, .. }) => slots.level(limit, cost, now),
             _ => return self.level_if_converted(rate, cost, clock),
         };
         level.map_waits(|wait| wait + (now - clock))
@@ -181,15 +199,29 @@ impl Counter {
         }
     }
 
+    /// Whether the charge still counts: since then the counter has not started again, been reset or changed its pace.
+    pub(crate) fn has(&self, stamp: Stamp) -> bool {
+        self.generation == stamp.generation
+    }
+
+    /// Its slots, if it is of that kind.
+    pub(crate) fn slots(&mut self) -> Option<&mut Slots> {
+        match &mut self.usage {
+            Usage::Slots(slots) => Some(slots),
+            _ => None,
+        }
+    }
+
     /// Gives back as much of a charge as is safe.
     pub(crate) fn refund(&mut self, stamp: Stamp, cost: u64, clock: u64) {
-        if self.generation != stamp.generation {
+        if !self.has(stamp) {
             return;
         }
         match &mut self.usage {
             Usage::Sliding(log) => log.refund(stamp.at, cost, clock.max(self.at)),
             Usage::Gcra(gcra) => gcra.refund(cost, self.at.abs_diff(stamp.at)),
             Usage::Fixed(fixed) => fixed.refund(cost),
+            Usage::Slots(slots) => slots.refund(stamp.at),
         }
     }
 
@@ -199,6 +231,7 @@ impl Counter {
             Usage::Sliding(log) => log.clear(),
             Usage::Gcra(gcra) => gcra.clear(),
             Usage::Fixed(fixed) => fixed.used = 0,
+            Usage::Slots(slots) => slots.clear(),
         }
         self.move_back(clock.min(self.at));
     }
@@ -226,6 +259,7 @@ impl Counter {
             Usage::Sliding(log) => log.move_back(shift),
             Usage::Gcra(_) => {}
             Usage::Fixed(fixed) => fixed.end -= shift,
+            Usage::Slots(slots) => slots.move_back(shift),
         }
         self.at = at;
         self.generation = self.generation.wrapping_add(1);
@@ -238,14 +272,16 @@ impl Counter {
             Usage::Sliding(log) => self.at + log.window,
             Usage::Gcra(gcra) => self.at + gcra.lifetime(),
             Usage::Fixed(fixed) => fixed.end,
+            Usage::Slots(slots) => slots.end().max(self.at + 1),
         })
     }
 
-    /// The share of its limit that is spent, in units of 2^-32, or `None` from one half on.
+    /// The share of its limit that is spent, in units of 2^-32, or `None` from one half on, and while a slot is held.
     pub fn share_below_half(&self, now: Timestamp) -> Option<u32> {
         let used = self.used(now.0.max(self.at));
         let limit = u64::from(self.limit);
-        (used * 2 < limit).then(|| ((used << 32) / limit) as u32)
+        let holds_slots = used > 0 && matches!(self.usage, Usage::Slots(_));
+        (used * 2 < limit && !holds_slots).then(|| ((used << 32) / limit) as u32)
     }
 
     /// Under the rate of its latest charge.
@@ -254,6 +290,7 @@ impl Counter {
             Usage::Sliding(log) => log.used(log.window, now),
             Usage::Gcra(gcra) => gcra.used(now - self.at),
             Usage::Fixed(fixed) => fixed.used,
+            Usage::Slots(slots) => slots.used(now),
         }
     }
 
@@ -262,6 +299,7 @@ impl Counter {
             Usage::Sliding(log) => log.is_valid(self.at),
             Usage::Gcra(gcra) => gcra.is_valid(),
             Usage::Fixed(fixed) => fixed.is_valid(self.at),
+            Usage::Slots(slots) => slots.is_valid(),
         };
         usage_is_valid && self.at <= Timestamp::MAX.0
     }
@@ -274,6 +312,7 @@ impl Usage {
             Rate::Sliding { window, .. } => {
                 Self::Sliding(Box::new(Log::holding(units, at, window)))
             }
+            Rate::Slots { .. } => Self::Slots(Box::default()),
             Rate::Gcra { interval, .. } => Self::Gcra(Gcra::holding(units, interval)),
             Rate::Fixed { .. } | Rate::Calendar { .. } => {
                 Self::Fixed(FixedWindow { used: units, end })

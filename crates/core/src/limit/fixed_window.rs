@@ -43,9 +43,8 @@ impl FixedWindow {
 
     #[inline]
     pub fn level(self, limit: u64, cost: u64, now: u64) -> Level {
-        let remaining = limit.saturating_sub(self.used);
         let full = if self.used == 0 { 0 } else { self.end - now };
-        Level::from_waits(limit, remaining, cost, full, |_| full)
+        Level::from_waits(limit, self.used, cost, full, |_| full)
     }
 
     pub fn is_valid(self, latest_charge: u64) -> bool {

@@ -49,9 +49,11 @@ impl Gcra {
         self.debt <= (burst - cost) * self.interval
     }
 
+    /// Only an overdraft can reach the most that a debt may be.
     #[inline]
     pub fn charge(&mut self, cost: u64) {
-        self.debt += cost * self.interval;
+        let added = cost.saturating_mul(self.interval);
+        self.debt = self.debt.saturating_add(added).min(MAX_DEBT_NANOS);
     }
 
     /// Takes back part of a charge that is `age` microseconds older than the latest. Up to that much of it may have been
@@ -64,12 +66,12 @@ impl Gcra {
 
     #[inline]
     pub fn level(self, burst: u64, cost: u64) -> Level {
-        let remaining = burst.saturating_sub(self.debt.div_ceil(self.interval));
+        let used = self.debt.div_ceil(self.interval).min(MAX_LIMIT);
         let wait = |units| {
             let tolerated = (burst - units) * self.interval;
             self.debt.saturating_sub(tolerated).div_ceil(1000)
         };
-        Level::from_waits(burst, remaining, cost, self.debt.div_ceil(1000), wait)
+        Level::from_waits(burst, used, cost, self.debt.div_ceil(1000), wait)
     }
 
     /// The units still owed after `elapsed` microseconds.

@@ -2,10 +2,11 @@
 
 /// What is left of a limit, and its waits in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-
 pub struct Level {
     /// What can still be spent.
     pub remaining: u64,
+    /// What is spent, which after an overdraft is more than the limit.
+    pub used: u64,
     /// Until the cost fits.
     pub retry: u64,
     /// Until one more unit is back.
@@ -19,11 +20,12 @@ impl Level {
     #[inline(always)]
     pub(crate) fn from_waits(
         limit: u64,
-        remaining: u64,
+        used: u64,
         cost: u64,
         full: u64,
         wait: impl Fn(u64) -> u64,
     ) -> Self {
+        let remaining = limit.saturating_sub(used);
         let retry = if cost > remaining && cost <= limit {
             wait(cost)
         } else {
@@ -36,6 +38,7 @@ impl Level {
         };
         Self {
             remaining,
+            used,
             retry,
             next_unit,
             full,
@@ -48,6 +51,7 @@ impl Level {
         let map = |wait| if wait == 0 { 0 } else { map(wait) };
         Self {
             remaining: self.remaining,
+            used: self.used,
             retry: map(self.retry),
             next_unit: map(self.next_unit),
             full: map(self.full),

@@ -12,6 +12,11 @@ pub const MAX_PERIOD: Duration = Duration::from_secs(3660 * 86_400);
 /// The longest time that a GCRA burst may take to come back: 100 days.
 pub const MAX_DEBT_NANOS: u64 = 100 * 86_400 * 1_000_000_000;
 
+/// The most slots that one subject holds.
+pub const MAX_SLOTS: u64 = 1024;
+/// The number that names a slot's holder is below this.
+pub const HOLDERS: u64 = 1 << 52;
+
 /// A validated quota, as the algorithms take it. Times are in microseconds, and `interval` is in nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(
@@ -23,6 +28,7 @@ pub enum Rate {
     Gcra { burst: u64, interval: u64 },
     Fixed { limit: u64, window: u64 },
     Calendar { limit: u64, start: u64, end: u64 },
+    Slots { limit: u64, lease: u64, holder: u64 },
 }
 
 impl Rate {
@@ -32,21 +38,22 @@ impl Rate {
         match self {
             Self::Sliding { limit, .. }
             | Self::Fixed { limit, .. }
-            | Self::Calendar { limit, .. } => limit,
+            | Self::Calendar { limit, .. }
+            | Self::Slots { limit, .. } => limit,
             Self::Gcra { burst, .. } => burst,
         }
     }
 
     /// The fixed window that holds `now`. Under the other algorithms all time is one period.
     #[inline]
-    pub(crate) fn period(self, now: u64) -> Range<u64> {
+    pub fn period(self, now: u64) -> Range<u64> {
         match self {
             Self::Fixed { window, .. } => {
                 let start = now - now % window;
                 start..start + window
             }
             Self::Calendar { start, end, .. } => start..end,
-            Self::Sliding { .. } | Self::Gcra { .. } => 0..u64::MAX,
+            Self::Sliding { .. } | Self::Gcra { .. } | Self::Slots { .. } => 0..u64::MAX,
         }
     }
 
@@ -56,6 +63,7 @@ impl Rate {
             Self::Sliding { window, .. } | Self::Fixed { window, .. } => {
                 Duration::from_micros(window)
             }
+            Self::Slots { lease, .. } => Duration::from_micros(lease),
             Self::Calendar { start, end, .. } => Duration::from_micros(end - start),
             Self::Gcra { burst, interval } => Duration::from_nanos(burst * interval),
         }

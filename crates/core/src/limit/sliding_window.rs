@@ -134,7 +134,6 @@ impl Log {
 
     #[inline(always)]
     pub fn level(&self, limit: u64, window: u64, cost: u64, now: u64) -> Level {
-        let remaining = limit.saturating_sub(self.used(window, now));
         let full = self
             .hits
             .last_at()
@@ -147,7 +146,7 @@ impl Log {
             };
             (leaves_at + window).saturating_sub(now)
         };
-        Level::from_waits(limit, remaining, cost, full, wait)
+        Level::from_waits(limit, self.used(window, now), cost, full, wait)
     }
 
     /// The time of the hit with which `units` will have left the log.

@@ -57,6 +57,12 @@ impl LimitStatus {
         self.level.get().remaining
     }
 
+    /// What is spent or reserved, or the slots that are held. It can be above the limit, after an overdraft or a cut.
+    #[inline]
+    pub fn used(&self) -> u64 {
+        self.level.get().used
+    }
+
     /// The time until the same cost fits, after any charge. Zero if it fits now, or never will.
     #[inline]
     pub fn retry_after(&self) -> Duration {

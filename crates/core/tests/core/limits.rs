@@ -50,7 +50,7 @@ proptest! {
         let (mut decoded, mut cells, mut now) = ([None::<Counter>], Cells::default(), START);
         for (forward, back, rate, cost) in steps {
             now = now + forward - back;
-            let charge = CounterCharge { rate, cost, shadow: false };
+            let charge = CounterCharge::new(rate, cost);
             let decision = check(&[charge], &mut decoded, true, Timestamp::from_unix_micros(now));
             prop_assert_eq!(decision, cells.check(&[(rate, cost)], now));
         }
@@ -111,11 +111,7 @@ fn refund_of_a_merged_hit_that_has_left_the_window_gives_nothing() {
 
 /// Units admitted per period to a caller who takes each as soon as it is told that it can.
 fn long_run(rate: Rate, period: u64, periods: u64) -> f64 {
-    let charge = CounterCharge {
-        rate,
-        cost: 1,
-        shadow: false,
-    };
+    let charge = CounterCharge::new(rate, 1);
     let (mut counter, mut now, mut admitted) = ([None], START, 0u64);
     while now < START + period * periods {
         let decision = check(

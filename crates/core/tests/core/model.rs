@@ -38,11 +38,7 @@ impl Cells {
         let named = |(rule, &(rate, cost))| NamedCharge {
             rule,
             subject: &["acme"],
-            charge: CounterCharge {
-                rate,
-                cost,
-                shadow: false,
-            },
+            charge: CounterCharge::new(rate, cost),
         };
         self.run(
             Request::Counters(
@@ -147,7 +143,7 @@ fn lateness(rate: Rate) -> u64 {
     }
 }
 
-fn fits(rate: Rate, hits: &[(u64, u64)], cost: u64, now: u64, late: u64) -> bool {
+pub fn fits(rate: Rate, hits: &[(u64, u64)], cost: u64, now: u64, late: u64) -> bool {
     let spent = |counts: &dyn Fn(u64) -> bool| {
         hits.iter()
             .filter(|hit| counts(hit.0))
@@ -157,7 +153,9 @@ fn fits(rate: Rate, hits: &[(u64, u64)], cost: u64, now: u64, late: u64) -> bool
     match rate {
         Rate::Sliding { limit, window } => spent(&|at| at + window + late > now) + cost <= limit,
         Rate::Fixed { limit, window } => spent(&|at| at / window == now / window) + cost <= limit,
-        Rate::Calendar { limit, .. } => spent(&|_| true) + cost <= limit,
+        Rate::Calendar { limit, .. } | Rate::Slots { limit, .. } => {
+            spent(&|_| true) + cost <= limit
+        }
         Rate::Gcra { burst, interval } => {
             let paid_at =
                 hits.iter()

@@ -34,7 +34,7 @@ local MAX_PERIOD = 316224000000000
 ---`now` is `time`, or the latest charge if that is later.
 ---@field usage fun(counter: Counter, rate: Rate, now: integer, time: integer): Usage
 ---@field admits fun(rate: Rate, usage: Usage, cost: integer): boolean
----Spends a cost that it admits, and brings `usage` up to date. The caller sets `at`.
+---Spends a cost, and brings `usage` up to date. The caller sets `at`.
 ---@field spend fun(counter: Counter, rate: Rate, usage: Usage, cost: integer)
 ---The time until `units` fit, which are more than remain and at most the limit.
 ---@field wait fun(counter: Counter, rate: Rate, usage: Usage, units: integer): integer

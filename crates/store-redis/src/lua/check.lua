@@ -8,13 +8,18 @@ local NEVER_FITS = 2
 
 -- The kind of reply, and the time. In a decision, a status for each charge follows.
 local TIMED_REPLY = '<Bd'
--- verdict, was_charged, remaining, retry, next_unit, full, at, generation
-local STATUS = '<BBdddddd'
+-- verdict, was_charged, remaining, used, retry, next_unit, full, at, generation
+local STATUS = '<BBddddddd'
+
+-- The flags of a charge, as in request.rs.
+local SHADOW = 1
+local ESTIMATE = 2
 
 ---What an operation asks of one counter, and what has come of it so far.
 ---@class Charge
 ---@field key string
 ---@field cost integer
+---@field needs integer What must be left for it to pass: its cost, and for an estimate at least 1.
 ---@field shadow boolean Counted and reported, but never the reason for a refusal.
 ---@field rate Rate|false A refund has none.
 ---@field stamp Stamp|false Only a refund has one.
@@ -35,6 +40,8 @@ local function decode_rate(kind, limit, first, second)
     return { algorithm = FixedWindow, limit = limit, window = first }
   elseif kind == CALENDAR then
     return { algorithm = FixedWindow, limit = limit, start = first, ends = second }
+  elseif kind == SLOTS then
+    return { algorithm = ALGORITHMS[SLOTS], limit = limit, lease = first, holder = second }
   end
 end
 
@@ -52,14 +59,15 @@ end
 ---The charge at `place` in the request, with the counter at `key`.
 ---@return Charge
 local function load_charge(key, action, request, place)
-  local kind, shadow, limit, first, second, cost = unpack(CHARGE, request, place)
+  local kind, flags, limit, first, second, cost = unpack(CHARGE, request, place)
   local counter, fault = load_cell(get(key), decode_counter)
 
   -- Every field is named at once, so that the table never grows.
   return {
     key = key,
     cost = cost,
-    shadow = shadow == 1,
+    needs = flags >= ESTIMATE and max(cost, 1) or cost,
+    shadow = flags % ESTIMATE == SHADOW,
     rate = action ~= REFUND and decode_rate(kind, limit, first, second),
     stamp = action == REFUND and { at = first, generation = second },
     counter = counter,
@@ -87,12 +95,12 @@ local function read(charge, time)
   end
 
   charge.usage = usage_of(charge.counter, rate, time)
-  if charge.cost == 0 or rate.algorithm.admits(rate, charge.usage, charge.cost) then
-    charge.verdict = ALLOWED
-  elseif charge.cost <= rate.limit then
-    charge.verdict = DENIED
-  else
+  if charge.needs > rate.limit then
     charge.verdict = NEVER_FITS
+  elseif charge.needs == 0 or rate.algorithm.admits(rate, charge.usage, charge.needs) then
+    charge.verdict = ALLOWED
+  else
+    charge.verdict = DENIED
   end
 end
 
@@ -108,7 +116,7 @@ end
 ---@param was_charged boolean
 local function encode_status(charge, was_charged, time)
   local counter = charge.counter
-  local remaining, retry, next_unit, full = level(counter, charge.rate, charge.usage, charge.cost)
+  local remaining, retry, next_unit, full = level(counter, charge.rate, charge.usage, charge.needs)
   local behind = charge.usage.now - time
   -- A counter that is left as it was frees the whole limit when it expires.
   local longest = was_charged and math.huge or charge.lifetime
@@ -118,10 +126,11 @@ local function encode_status(charge, was_charged, time)
     charge.verdict,
     was_charged and 1 or 0,
     remaining,
+    charge.usage.used,
     delayed(retry, behind, longest),
     delayed(next_unit, behind, longest),
     delayed(full, behind, longest),
-    counter.at,
+    charge.rate.holder or counter.at,
     counter.generation % GENERATIONS
   )
 end
@@ -211,7 +220,8 @@ local function apply(request, keys_before)
     return pack(TIMED_REPLY, REPLY_OUTSIDE, time)
   end
 
-  local reply = ACTIONS[action](charges, time)
+  local after_charges = first_charge + count * CHARGE_BYTES
+  local reply = ACTIONS[action](charges, time, request, after_charges)
 
   for _, charge in ipairs(charges) do
     if charge.fault then

@@ -71,7 +71,7 @@ local function usage_of(counter, rate, time)
   return counter.algorithm.usage(counter, rate, max(time, counter.at), time)
 end
 
----Spends a cost that fits, and brings `usage` up to date.
+---Spends a cost that fits, or an overdraft, and brings `usage` up to date.
 local function spend(counter, rate, usage, cost)
   counter.algorithm.spend(counter, rate, usage, cost)
   counter.at = usage.now

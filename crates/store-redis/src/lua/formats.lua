@@ -6,17 +6,19 @@ local CHECK = 0
 local PEEK = 1
 local REFUND = 2
 local RESET = 3
+local SETTLE = 4
 
--- The kinds of rate, as in request.rs. The first three are also the kinds of stored counter.
+-- The kinds of rate, as in request.rs. The first four are also the kinds of stored counter.
 local SLIDING = 0
 local GCRA = 1
 local FIXED = 2
-local CALENDAR = 3
+local SLOTS = 3
+local CALENDAR = 4
 
 -- A request is a header, and then a charge for each of its keys.
 -- count, action, valid_from, valid_till, as_of
 local HEADER = '<BBddd'
--- kind, shadow, limit, two parameters that depend on the kind, cost
+-- kind, flags, limit, two parameters that depend on the kind, cost
 local CHARGE = '<BBdddd'
 local CHARGE_BYTES = 34
 

@@ -99,7 +99,7 @@ function Gcra.usage(counter, rate, now)
 
   local paid = (now - counter.at) * NANOS_PER_MICRO
   debt = max(debt - paid, 0)
-  return { now = now, used = ceil(debt / rate.interval), debt = debt }
+  return { now = now, used = min(ceil(debt / rate.interval), MAX_LIMIT), debt = debt }
 end
 
 function Gcra.admits(rate, usage, cost)
@@ -111,8 +111,9 @@ function Gcra.spend(counter, rate, usage, cost)
     counter.generation = counter.generation + 1
   end
 
-  usage.used = usage.used + cost
-  usage.debt = usage.debt + cost * rate.interval
+  -- Only an overdraft can reach the most that a debt may be.
+  usage.debt = min(usage.debt + cost * rate.interval, MAX_DEBT_NANOS)
+  usage.used = min(ceil(usage.debt / rate.interval), MAX_LIMIT)
 
   counter.debt = usage.debt
   counter.interval = rate.interval

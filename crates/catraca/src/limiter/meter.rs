@@ -1,0 +1,242 @@
+//! Metering: reserve an estimate, record what is used, and settle the difference.
+
+mod detached;
+mod heartbeat;
+mod line;
+mod settlement;
+mod tab;
+mod warning;
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use catraca_core::__private::HOLDERS;
+use tokio_util::task::TaskTracker;
+
+use self::detached::Detached;
+use self::line::Line;
+pub use self::settlement::Settled;
+use self::settlement::marker_limit;
+use self::tab::Tab;
+use super::check::validate;
+use crate::observer::Attributes;
+use crate::{Charge, Decision, Error, Limit, Limiter};
+
+/// What all meters of one limiter share.
+pub(super) struct Meters {
+    /// Those that hold something, until they are settled.
+    pub open: TaskTracker,
+    /// The settlements that wait for the store to come back.
+    waiting: AtomicUsize,
+    marker: Limit,
+    /// It starts at random, so no two processes are at the same number at one time.
+    next_holder: AtomicU64,
+}
+
+impl Meters {
+    pub fn new(deadline: Duration) -> Self {
+        Self {
+            open: TaskTracker::new(),
+            waiting: AtomicUsize::new(0),
+            marker: marker_limit(deadline),
+            next_holder: uuid::Uuid::new_v4().as_u64_pair().1.into(),
+        }
+    }
+
+    /// Never 0, which stands for no holder.
+    fn new_holder(&self) -> u64 {
+        self.next_holder.fetch_add(1, Relaxed) % (HOLDERS - 1) + 1
+    }
+}
+
+/// Takes the usage of work that was [reserved](Limiter::reserve), and holds its slots. It can be cloned, and moved into a stream or
+/// a task. When the last clone has gone, what was recorded takes the estimate's place, and the slots are released.
+///
+/// If nothing was recorded, the estimate stands. While the store is down, settling is tried again for five minutes, and it
+/// applies once.
+///
+/// ```
+/// use catraca::{Error, Meter};
+///
+/// /// Sends rows for as long as the caller's quota lasts.
+/// async fn export(meter: Meter, pages: Vec<Vec<String>>) -> Result<(), Error> {
+///     for page in pages {
+///         let missing = (page.len() as u64).saturating_sub(meter.left("rows"));
+///         if missing > 0 && !meter.extend("rows", missing).await?.is_allowed() {
+///             break;
+///         }
+///         meter.record("rows", page.len() as u64);
+///     }
+///     Ok(())
+/// }
+/// ```
+#[derive(Clone)]
+#[must_use = "dropping a meter settles it, and releases its slots"]
+pub struct Meter(Arc<Tab>);
+
+/// Keeps a [`Meter`]'s slots until it is dropped, as a WebSocket or a job must. The meter's usage is settled without it.
+///
+/// ```
+/// # async fn long_job() {}
+/// fn start_job(meter: &catraca::Meter) {
+///     let permit = meter.permit();
+///     tokio::spawn(async move {
+///         long_job().await;
+///         drop(permit);
+///     });
+/// }
+/// ```
+#[derive(Clone)]
+#[must_use = "dropping a permit releases its slots"]
+pub struct Permit {
+    _slots: Vec<Arc<Tab>>,
+}
+
+impl Meter {
+    /// Adds to what was used, for every limit of this unit. Recording 0 says that nothing was. A unit that no limit has gives the
+    /// observer an [`UnknownName`](crate::EventKind::UnknownName).
+    pub fn record(&self, unit: &str, amount: u64) {
+        let _ = self.check_unit(unit);
+        for tab in self.tabs() {
+            tab.record(unit, amount);
+        }
+    }
+
+    /// How much is reserved and not recorded yet. Where no limit of this unit applies, it is `u64::MAX`.
+    pub fn left(&self, unit: &str) -> u64 {
+        let left = self.tabs().filter_map(|tab| tab.left(unit));
+        left.min().unwrap_or(u64::MAX)
+    }
+
+    /// Reserves more, from every limit of this unit or from none. What is not used of it comes back.
+    ///
+    /// # Errors
+    ///
+    /// No limit has this unit, or as for [`Limiter::check`].
+    pub async fn extend(&self, unit: &str, amount: u64) -> Result<Decision, Error> {
+        self.check_unit(unit)?;
+        let mut limits = Vec::new();
+        let mut now = Default::default();
+        for tab in self.tabs() {
+            let extension = tab.clone().extend(unit.into(), amount);
+            let decision = Detached::new(extension).await?;
+            limits.extend_from_slice(decision.limits());
+            now = decision.decided_at().max(now);
+            if !decision.is_allowed() {
+                break;
+            }
+        }
+        Ok(Decision::of(now, limits))
+    }
+
+    /// Keeps the slots beyond this meter's end.
+    pub fn permit(&self) -> Permit {
+        Permit {
+            _slots: self.tabs().map(|tab| tab.slots()).collect(),
+        }
+    }
+
+    /// Drops this clone and, if it was the last, waits for the store's answer.
+    ///
+    /// # Errors
+    ///
+    /// The store failed. It is tried again in the background.
+    pub async fn settle(self) -> Result<(), Error> {
+        self.settle_and_tell().await.map(drop)
+    }
+
+    /// Its own, and then those of the gates around its own.
+    fn tabs(&self) -> impl Iterator<Item = &Arc<Tab>> {
+        std::iter::successors(Some(&self.0), |tab| tab.enclosing.as_ref())
+    }
+
+    fn check_unit(&self, unit: &str) -> Result<(), Error> {
+        if self.tabs().any(|tab| tab.knows(unit)) {
+            return Ok(());
+        }
+        Err(self.0.report_unknown(unit))
+    }
+}
+
+/// For a gate, which fills one meter stage by stage. Not part of the API.
+#[doc(hidden)]
+impl Meter {
+    /// It holds nothing yet. `units` are those that may be recorded, whether or not a limit of theirs applies.
+    pub fn blank(limiter: &Limiter, units: Arc<[Arc<str>]>) -> Self {
+        Self(Arc::new(Tab::new(limiter.clone(), units, None, None)))
+    }
+
+    /// A blank one like this, whose events name `caller`, and which passes all on to `enclosing`.
+    pub fn for_request(
+        &self,
+        caller: Option<Arc<dyn Attributes + Send>>,
+        enclosing: Option<Self>,
+    ) -> Self {
+        let Tab { limiter, units, .. } = &*self.0;
+        Self(Arc::new(Tab::new(
+            limiter.clone(),
+            units.clone(),
+            caller,
+            enclosing.map(|it| it.0),
+        )))
+    }
+
+    /// Checks `charges`, and keeps those that need settling.
+    pub async fn reserve(&self, charges: &[Charge<'_>]) -> Result<Decision, Error> {
+        let meters = &self.0.limiter.0.meters;
+        let lines = validate(charges)?.iter().map(|it| Line::new(it, meters));
+        Detached::new(self.0.clone().reserve(lines.collect())).await
+    }
+
+    /// Until the work begins, no estimate stands.
+    pub fn begin(&self) {
+        self.0.begin();
+    }
+
+    /// If nothing is recorded for the limit `rule`, nothing stands.
+    pub fn waive(&self, rule: &str) {
+        self.0.waive(rule);
+    }
+
+    /// Says where that leaves each limit that it changed.
+    pub async fn settle_and_tell(self) -> Result<Vec<Settled>, Error> {
+        let Some(mut settlement) = Arc::into_inner(self.0).and_then(|mut tab| tab.close()) else {
+            return Ok(Vec::new());
+        };
+        if settlement.attempt() {
+            return Ok(settlement.take_results());
+        }
+        Ok(Detached::new(settlement.continuation()).await?)
+    }
+
+    pub fn downgrade(&self) -> WeakMeter {
+        WeakMeter(Arc::downgrade(&self.0))
+    }
+}
+
+/// Finds a meter without keeping it from being settled.
+#[derive(Clone, Debug, Default)]
+pub struct WeakMeter(Weak<Tab>);
+
+impl WeakMeter {
+    /// `None` once the meter has ended.
+    pub fn upgrade(&self) -> Option<Meter> {
+        self.0.upgrade().map(Meter)
+    }
+}
+
+impl fmt::Debug for Meter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Meter")
+            .field("units", &self.0.units)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Permit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Permit").finish_non_exhaustive()
+    }
+}

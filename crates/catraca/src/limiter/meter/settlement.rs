@@ -1,0 +1,275 @@
+//! Brings what a meter held to its store, once, through outages and lost replies.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use catraca_core::__private::{CellKind, Entry, RuleName, Stamp, divide};
+use tokio::time::{Instant, sleep};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::line::{Lent, Line, OwnedCharge};
+use super::warning::Warning;
+use crate::limiter::MAX_LIMITS;
+use crate::observer::Attributes;
+use crate::{
+    Decision, Event, EventKind, Limit, LimitStatus, Limiter, Observer, Quota, StoreError, Timestamp,
+};
+
+const RETRY_FOR: Duration = Duration::from_secs(300);
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// Each takes about two kilobytes.
+const MAX_WAITING: usize = 100_000;
+
+/// Whom the events of a meter name.
+pub(super) type Caller = Option<Arc<dyn Attributes + Send>>;
+
+pub(super) fn attributes(caller: &Caller) -> Option<&dyn Attributes> {
+    Some(caller.as_deref()?)
+}
+
+/// A marker is a counter that fits one charge, and outlives the last retry.
+pub(super) fn marker_limit(deadline: Duration) -> Limit {
+    let lifetime = RETRY_FOR + deadline * 2 + Duration::from_secs(60);
+    let mut limit =
+        Limit::new("", Quota::new(1, lifetime).gcra()).expect("a deadline is at most an hour");
+    limit.name = Arc::new(RuleName::of(CellKind::Marker, ""));
+    limit
+}
+
+/// Where a settlement has left one limit.
+#[derive(Debug)]
+pub struct Settled {
+    /// The limit.
+    pub limit: Limit,
+    /// What it says now.
+    pub status: LimitStatus,
+    /// The moment from which its waits count.
+    pub at: Timestamp,
+}
+
+/// One operation on a store. There is an entry for each charge.
+#[derive(Default)]
+struct Call {
+    is_local: bool,
+    charges: Vec<OwnedCharge>,
+    entries: Vec<Entry>,
+    /// The tenant of its latest marker.
+    marked: Option<Option<String>>,
+}
+
+pub(super) struct Settlement {
+    limiter: Limiter,
+    caller: Caller,
+    /// Those that the store has not answered. There is one, unless there are many cells or a fallback store has some.
+    calls: Vec<Call>,
+    warnings: Vec<Warning>,
+    results: Vec<Settled>,
+    is_waiting: bool,
+    _open: TaskTrackerToken,
+}
+
+impl Settlement {
+    pub fn new(limiter: Limiter, caller: Caller, lines: Vec<Line>, open: TaskTrackerToken) -> Self {
+        let mut settlement = Self {
+            limiter,
+            caller,
+            calls: Vec::new(),
+            warnings: Vec::new(),
+            results: Vec::new(),
+            is_waiting: false,
+            _open: open,
+        };
+        for line in &lines {
+            settlement.add(line, &line.charged, false);
+        }
+        for line in lines.iter().filter(|line| !line.charged_locally.is_empty()) {
+            settlement.add(line, &line.charged_locally, true);
+        }
+        settlement
+    }
+
+    /// Adds what one store, which has `charged` so much, must do for `line`.
+    fn add(&mut self, line: &Line, charged: &[(Stamp, u64)], is_local: bool) {
+        let OwnedCharge { limit, subject, .. } = &line.charge;
+        let cell = |limit, cost| OwnedCharge {
+            limit,
+            subject: subject.clone(),
+            cost,
+        };
+        if line.is_slot() {
+            return self
+                .call_with_room(1, is_local)
+                .push(cell(limit.clone(), 0), Entry::Release);
+        }
+
+        let (reserved, excess) = divide(charged, line.used());
+        let warning_cells = limit.warning_cells().filter(|_| !is_local);
+        if excess == 0 && reserved.iter().all(|it| it.unused == 0) && warning_cells.is_none() {
+            return;
+        }
+
+        let limiter = self.limiter.clone();
+        let call = self.call_with_room(4, is_local);
+        if !limiter.0.counters_of(is_local).answers_at_once {
+            call.mark(&limiter.0.meters.marker, subject.first());
+        }
+        call.push(cell(limit.clone(), excess), Entry::Usage(reserved));
+        if let Some([tally, announced]) = warning_cells {
+            // Its cost only tells a store that it may need room.
+            call.push(cell(tally, 1), Entry::Tally);
+            call.push(cell(announced, 0), Entry::Read);
+        }
+    }
+
+    fn call_with_room(&mut self, cells: usize, is_local: bool) -> &mut Call {
+        let fits =
+            |call: &Call| call.is_local == is_local && call.charges.len() + cells <= MAX_LIMITS;
+        if !self.calls.last().is_some_and(fits) {
+            self.calls.push(Call {
+                is_local,
+                ..Call::default()
+            });
+        }
+        self.calls.last_mut().expect("there is one now")
+    }
+
+    /// Does what needs no I/O. Returns whether that was all.
+    pub fn attempt(&mut self) -> bool {
+        while let Some(call) = self.calls.last() {
+            let counters = self.limiter.0.counters_of(call.is_local);
+            let decided = counters.settle_now(&Lent::new(&call.charges).charges(), &call.entries);
+            let Some(decision) = decided else {
+                return false;
+            };
+            self.finish_last_call(&decision);
+        }
+        self.warnings.is_empty()
+    }
+
+    /// Tries once. After a failure it goes on in the background.
+    pub async fn continuation(mut self) -> Result<Vec<Settled>, StoreError> {
+        let Err(error) = self.send().await else {
+            return Ok(self.take_results());
+        };
+        self.is_waiting = true;
+        if self.limiter.0.meters.waiting.fetch_add(1, Relaxed) < MAX_WAITING {
+            tokio::spawn(self.retry());
+        }
+        Err(error)
+    }
+
+    async fn retry(mut self) {
+        let give_up = Instant::now() + RETRY_FOR;
+        let mut pause = FIRST_PAUSE;
+        loop {
+            sleep(pause).await;
+            // Checked after the pause, since a frozen process may wake up when the marker has gone.
+            if Instant::now() >= give_up || Box::pin(self.send()).await.is_ok() {
+                return;
+            }
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    async fn send(&mut self) -> Result<(), StoreError> {
+        while let Some(call) = self.calls.last() {
+            let counters = self.limiter.0.counters_of(call.is_local);
+            let result = counters
+                .settle(&Lent::new(&call.charges).charges(), &call.entries)
+                .await;
+            let decision = result.inspect_err(|error| self.report_failure(error))?;
+            self.finish_last_call(&decision);
+        }
+        while let Some(warning) = self.warnings.last() {
+            let announced = warning
+                .announce(&self.limiter, attributes(&self.caller))
+                .await;
+            announced.inspect_err(|error| self.report_failure(error))?;
+            self.warnings.pop();
+        }
+        Ok(())
+    }
+
+    fn finish_last_call(&mut self, decision: &Decision) {
+        let Some(call) = self.calls.pop() else { return };
+        let at = decision.decided_at();
+        let statuses = decision.limits();
+        for (place, (charge, entry)) in call.charges.into_iter().zip(call.entries).enumerate() {
+            match (entry, statuses.get(place..).unwrap_or_default()) {
+                (Entry::Usage(_) | Entry::Release, [status, ..]) => self.results.push(Settled {
+                    limit: charge.limit,
+                    status: *status,
+                    at,
+                }),
+                (Entry::Tally, [tally, announced, ..]) => self
+                    .warnings
+                    .extend(Warning::due(charge, tally, announced, at)),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn take_results(&mut self) -> Vec<Settled> {
+        std::mem::take(&mut self.results)
+    }
+
+    fn report_failure(&self, error: &StoreError) {
+        let event = Event::new(EventKind::StoreFailed, None, attributes(&self.caller));
+        self.limiter.0.observers.observe(&event.with_error(error));
+    }
+}
+
+/// Whatever is left was given up, or its runtime has stopped. A slot comes back with its lease.
+impl Drop for Settlement {
+    fn drop(&mut self) {
+        if self.is_waiting {
+            self.limiter.0.meters.waiting.fetch_sub(1, Relaxed);
+        }
+        let cells = self
+            .calls
+            .iter()
+            .flat_map(|call| call.charges.iter().zip(&call.entries));
+        for (charge, _) in cells.filter(|(_, entry)| matches!(entry, Entry::Usage(_))) {
+            let event = Event::new(
+                EventKind::Unsettled,
+                Some(charge.limit.name()),
+                attributes(&self.caller),
+            );
+            self.limiter
+                .0
+                .observers
+                .observe(&event.with_subject(&charge.subject));
+        }
+    }
+}
+
+impl Call {
+    fn push(&mut self, charge: OwnedCharge, entry: Entry) {
+        self.charges.push(charge);
+        self.entries.push(entry);
+    }
+
+    /// On a cluster each tenant's cells are settled by themselves, so each needs a marker beside them.
+    fn mark(&mut self, marker: &Limit, tenant: Option<&String>) {
+        if self
+            .marked
+            .as_ref()
+            .is_some_and(|marked| marked.as_ref() == tenant)
+        {
+            return;
+        }
+        self.marked = Some(tenant.cloned());
+        let id = uuid::Uuid::new_v4().to_string();
+        let subject = tenant.cloned().into_iter().chain([id]).collect();
+        self.push(
+            OwnedCharge {
+                limit: marker.clone(),
+                subject,
+                cost: 1,
+            },
+            Entry::Marker,
+        );
+    }
+}

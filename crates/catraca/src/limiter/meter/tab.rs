@@ -1,0 +1,246 @@
+//! What the clones of a meter share. Its end, however that comes, starts the settlement.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::heartbeat;
+use super::line::{Lent, Line, OwnedCharge};
+use super::settlement::{Caller, Settlement, attributes};
+
+use crate::{Decision, Error, Event, EventKind, Limiter, Observer};
+
+pub(super) struct Tab {
+    pub limiter: Limiter,
+    pub units: Arc<[Arc<str>]>,
+    pub enclosing: Option<Arc<Tab>>,
+    caller: Caller,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    lines: Vec<Line>,
+    /// Once a permit is taken, the slots are on a tab of their own.
+    slots: Option<Arc<Tab>>,
+    has_begun: bool,
+    has_told_unknown_unit: bool,
+    /// From its first line on, so that a drain waits for it.
+    open: Option<TaskTrackerToken>,
+    /// A meter may be dropped on any thread.
+    runtime: Option<Handle>,
+}
+
+impl Tab {
+    pub fn new(
+        limiter: Limiter,
+        units: Arc<[Arc<str>]>,
+        caller: Caller,
+        enclosing: Option<Arc<Self>>,
+    ) -> Self {
+        Self {
+            limiter,
+            units,
+            enclosing,
+            caller,
+            state: Mutex::default(),
+        }
+    }
+
+    pub async fn reserve(self: Arc<Self>, mut lines: Vec<Line>) -> Result<Decision, Error> {
+        let result = self
+            .check(Lent::new(lines.iter().map(|it| &it.charge)))
+            .await;
+        match &result {
+            Ok(decision) if decision.is_allowed() => {
+                for (line, status) in lines.iter_mut().zip(decision.limits()) {
+                    line.note(status, line.charge.cost);
+                    if line.is_slot() {
+                        line.heartbeat = self.start_heartbeat(line, status.is_local());
+                    }
+                }
+                lines.retain(Line::needs_settling);
+            }
+            // The slots may have been taken, and releasing one that was not is harmless.
+            Err(Error::Store(error)) if error.may_have_written() => lines.retain(Line::is_slot),
+            _ => lines.clear(),
+        }
+        self.add(lines);
+        result
+    }
+
+    pub async fn extend(self: Arc<Self>, unit: Arc<str>, amount: u64) -> Result<Decision, Error> {
+        let mut charges = Vec::new();
+        self.for_each_in(&unit, |line| {
+            charges.push(OwnedCharge {
+                cost: amount,
+                ..line.charge.clone()
+            });
+        });
+        if charges.is_empty() {
+            return Ok(Decision::of(Default::default(), []));
+        }
+
+        let decision = self.check(Lent::new(&charges)).await?;
+        if decision.is_allowed() {
+            let mut statuses = decision.limits().iter();
+            self.for_each_in(&unit, |line| {
+                line.charge.cost = line.charge.cost.saturating_add(amount);
+                if let Some(status) = statuses.next() {
+                    line.note(status, amount);
+                }
+            });
+        }
+        Ok(decision)
+    }
+
+    async fn check(&self, lent: Lent<'_>) -> Result<Decision, Error> {
+        self.limiter
+            .check_for(&lent.charges()[..], attributes(&self.caller))
+            .await
+    }
+
+    fn start_heartbeat(&self, line: &Line, is_local: bool) -> Option<AbortOnDropHandle<()>> {
+        let keep = heartbeat::keep(self.limiter.clone(), line.charge.clone(), is_local);
+        Some(AbortOnDropHandle::new(
+            Handle::try_current().ok()?.spawn(keep),
+        ))
+    }
+
+    fn add(&self, mut lines: Vec<Line>) {
+        if lines.is_empty() {
+            return;
+        }
+        let mut state = self.state.lock();
+        lines.append(&mut state.lines);
+        state.lines = lines;
+        state.open = Some(self.limiter.0.meters.open.token());
+        state.runtime = Handle::try_current().ok().or(state.runtime.take());
+    }
+
+    pub fn record(&self, unit: &str, amount: u64) {
+        self.for_each_in(unit, |line| {
+            line.recorded = Some(line.recorded.unwrap_or(0).saturating_add(amount));
+        });
+    }
+
+    pub fn left(&self, unit: &str) -> Option<u64> {
+        let state = self.state.lock();
+        let lines = state.lines.iter().filter(|line| line.is_in(unit));
+        lines
+            .map(|line| line.charge.cost.saturating_sub(line.recorded.unwrap_or(0)))
+            .min()
+    }
+
+    fn for_each_in(&self, unit: &str, visit: impl FnMut(&mut Line)) {
+        let mut state = self.state.lock();
+        state
+            .lines
+            .iter_mut()
+            .filter(|line| line.is_in(unit))
+            .for_each(visit);
+    }
+
+    pub fn begin(&self) {
+        self.state.lock().has_begun = true;
+    }
+
+    pub fn waive(&self, rule: &str) {
+        for line in &mut self.state.lock().lines {
+            line.is_waived |= line.charge.limit.name() == rule;
+        }
+    }
+
+    /// The tab that has its slots, which ends when both this one and every permit have.
+    pub fn slots(&self) -> Arc<Self> {
+        let mut state = self.state.lock();
+        let State {
+            lines,
+            slots,
+            runtime,
+            ..
+        } = &mut *state;
+        let slots = slots.get_or_insert_with(|| {
+            let tab = Self::new(
+                self.limiter.clone(),
+                Arc::default(),
+                self.caller.clone(),
+                None,
+            );
+            tab.state.lock().runtime = runtime.clone();
+            tab.add(lines.extract_if(.., |line| line.is_slot()).collect());
+            Arc::new(tab)
+        });
+        slots.clone()
+    }
+
+    pub fn knows(&self, unit: &str) -> bool {
+        self.units.iter().any(|known| **known == *unit)
+    }
+
+    /// The observer hears of it once, however long the stream.
+    pub fn report_unknown(&self, unit: &str) -> Error {
+        let message = format!(
+            "no limit has the unit {unit:?}: the units are {:?}",
+            self.units
+        );
+        let was_told = std::mem::replace(&mut self.state.lock().has_told_unknown_unit, true);
+        if !was_told {
+            let event = Event::new(EventKind::UnknownName, None, attributes(&self.caller));
+            self.limiter
+                .0
+                .observers
+                .observe(&event.with_message(&message));
+        }
+        Error::invalid(message)
+    }
+
+    /// Takes all that it holds. `None` if that is nothing.
+    pub fn close(&mut self) -> Option<Settlement> {
+        let state = self.state.get_mut();
+        let open = state.open.take()?;
+        let mut lines = std::mem::take(&mut state.lines);
+        // If no permit is left, one call does it all.
+        if let Some(mut slots) = state.slots.take().and_then(Arc::into_inner) {
+            lines.append(&mut slots.state.get_mut().lines);
+        }
+
+        for line in lines
+            .iter_mut()
+            .filter(|line| line.charge.limit.unit.is_some())
+        {
+            line.is_waived |= !state.has_begun;
+            if line.recorded.is_none() && !line.is_waived {
+                let event = Event::new(
+                    EventKind::Unreported,
+                    Some(line.charge.limit.name()),
+                    attributes(&self.caller),
+                );
+                self.limiter
+                    .0
+                    .observers
+                    .observe(&event.with_subject(&line.charge.subject));
+            }
+        }
+        Some(Settlement::new(
+            self.limiter.clone(),
+            self.caller.clone(),
+            lines,
+            open,
+        ))
+    }
+}
+
+impl Drop for Tab {
+    fn drop(&mut self) {
+        if let Some(mut settlement) = self.close()
+            && !settlement.attempt()
+            && let Some(runtime) = &self.state.get_mut().runtime
+        {
+            runtime.spawn(settlement.continuation());
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! What a limit says about metering: its unit, its billing periods and its warnings.
+
+use std::sync::Arc;
+
+use catraca_core::__private::{CellKind, Rate, RuleName};
+
+use super::schedule::Schedule;
+use crate::{Error, Limit, Timestamp};
+
+/// The shares of a quota that are announced, and the cells that keep track of them.
+#[derive(Debug)]
+pub(super) struct Warnings {
+    /// In percent, ascending.
+    pub shares: Vec<u8>,
+    pub tally: Arc<RuleName>,
+    pub announced: Arc<RuleName>,
+}
+
+impl Limit {
+    /// Makes it metered. Its cost is then an estimate, which [`Limiter::reserve`](crate::Limiter::reserve) charges, and what
+    /// the [`Meter`](crate::Meter) records in `unit` takes its place. A concurrent limit has no unit, and ignores this.
+    pub fn unit(self, unit: &str) -> Self {
+        Self {
+            unit: (!self.is_concurrent()).then(|| unit.into()),
+            ..self
+        }
+    }
+
+    /// Begins its periods at a subject's own moment, such as when they subscribed, in the quota's time zone. A month from 31
+    /// January renews on 28 February, and then on 31 March.
+    ///
+    /// ```
+    /// use catraca::{Limit, Quota};
+    ///
+    /// # let subscribed_at = std::time::SystemTime::now();
+    /// let monthly = Limit::new("month", Quota::per_month(50_000))?;
+    /// let for_acme = monthly.clone().anchor(subscribed_at)?;
+    /// # Ok::<(), catraca::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The quota is not a fixed or calendar window.
+    pub fn anchor(mut self, time: impl Into<Timestamp>) -> Result<Self, Error> {
+        let time = time.into();
+        let later = self.change.as_mut().map(|(_, schedule)| schedule);
+        for schedule in later.into_iter().chain([&mut self.schedule]) {
+            *schedule = schedule
+                .anchored(time)
+                .ok_or_else(|| needs_periods("an anchor"))?;
+        }
+        Ok(self)
+    }
+
+    /// Gives the observer one [`Warning`](crate::EventKind::Warning) for each subject, period and share of the quota, across
+    /// all processes, once settled usage has reached it. Only what is [reserved](crate::Limiter::reserve) is settled.
+    ///
+    /// # Errors
+    ///
+    /// A share is not from 1 to 100 percent, or the quota is not a fixed or calendar window.
+    pub fn warn_at(self, percents: impl IntoIterator<Item = u8>) -> Result<Self, Error> {
+        let mut shares: Vec<u8> = percents.into_iter().collect();
+        shares.sort_unstable();
+        shares.dedup();
+        if shares.is_empty() {
+            return Ok(Self {
+                warnings: None,
+                ..self
+            });
+        }
+        if !shares.iter().all(|share| (1..=100).contains(share)) {
+            return Err(Error::invalid("a warning's share is from 1 to 100 percent"));
+        }
+        if !self.has_fixed_periods() {
+            return Err(needs_periods("a warning"));
+        }
+
+        let warnings = Warnings {
+            shares,
+            tally: Arc::new(RuleName::of(CellKind::Tally, self.name())),
+            announced: Arc::new(RuleName::of(CellKind::Announced, self.name())),
+        };
+        Ok(Self {
+            warnings: Some(Arc::new(warnings)),
+            ..self
+        })
+    }
+
+    #[inline]
+    pub(super) fn is_concurrent(&self) -> bool {
+        self.name.kind == CellKind::Slots
+    }
+
+    /// Whether what it charges may come back at any moment.
+    pub(super) fn is_reserved(&self) -> bool {
+        self.unit.is_some() || self.is_concurrent()
+    }
+
+    /// Whether it is concurrent, and no meter would release its slot.
+    #[inline]
+    pub(super) fn lacks_holder(&self) -> bool {
+        matches!(
+            self.schedule,
+            Schedule::Steady(Rate::Slots { holder: 0, .. })
+        )
+    }
+
+    pub(super) fn held_by(mut self, new_holder: u64) -> Self {
+        if let Schedule::Steady(Rate::Slots { holder, .. }) = &mut self.schedule {
+            *holder = new_holder;
+        }
+        self
+    }
+
+    /// The limits of its tally and of what was announced, if it warns.
+    pub(super) fn warning_cells(&self) -> Option<[Self; 2]> {
+        let warnings = self
+            .warnings
+            .as_ref()
+            .filter(|_| self.has_fixed_periods())?;
+        Some([&warnings.tally, &warnings.announced].map(|name| Self {
+            name: name.clone(),
+            ..self.clone()
+        }))
+    }
+
+    fn has_fixed_periods(&self) -> bool {
+        let later = self.change.as_ref().map(|(_, schedule)| schedule);
+        self.schedule.has_fixed_periods() && later.is_none_or(Schedule::has_fixed_periods)
+    }
+}
+
+/// For a policy. Not part of the API.
+#[doc(hidden)]
+impl Limit {
+    /// The most that fits at once, before and after any dated change.
+    pub fn smallest_limit(&self) -> u64 {
+        let later = self.change.as_ref().map(|(_, schedule)| schedule.limit());
+        self.schedule.limit().min(later.unwrap_or(u64::MAX))
+    }
+
+    /// Reads a moment in RFC 3339, or a date, which begins in the quota's time zone.
+    pub fn read_anchor(&self, text: &str) -> Option<Timestamp> {
+        let text = text.trim();
+        let moment = match text.parse::<jiff::Timestamp>() {
+            Ok(moment) => moment,
+            Err(_) => {
+                let date = jiff::civil::Date::strptime("%F", text).ok()?;
+                self.schedule.zone().to_timestamp(date.into()).ok()?
+            }
+        };
+        let micros = u64::try_from(moment.as_microsecond()).ok()?;
+        (micros <= Timestamp::MAX.as_unix_micros()).then(|| Timestamp::from_unix_micros(micros))
+    }
+}
+
+fn needs_periods(what: &str) -> Error {
+    Error::invalid(format!(
+        "{what} needs a quota in fixed or calendar windows, such as one per month"
+    ))
+}
