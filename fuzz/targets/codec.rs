@@ -5,7 +5,9 @@
 #[allow(dead_code)]
 mod model;
 
-use catraca_core::__private::{CounterAction, KeyAction, OwnerToken, Rate, Span, Stamp};
+use catraca_core::__private::{
+    CounterAction, Entry, KeyAction, OwnerToken, Rate, Reserved, Span, Stamp,
+};
 use catraca_core::StoreErrorKind;
 use model::{Cells, START};
 
@@ -27,10 +29,15 @@ libfuzzer_sys::fuzz_target!(|input: (u8, u8, u32, Damage, Option<&[u8]>)| {
             limit: 9,
             window: 1000,
         },
+        Rate::Slots {
+            limit: 9,
+            lease: 1000,
+            holder: 1,
+        },
     ];
     let run = |cells: &mut Cells, choice: u8, now| {
         let (charges, owner) = (
-            [(rates[usize::from(choice / 8 % 3)], 2)],
+            [(rates[usize::from(choice / 8 % 4)], 2)],
             OwnerToken([choice / 64; 16]),
         );
         let stamp = Stamp {
@@ -45,6 +52,26 @@ libfuzzer_sys::fuzz_target!(|input: (u8, u8, u32, Damage, Option<&[u8]>)| {
                 },
                 now,
             ),
+            2 if choice & 32 != 0 => {
+                let reserved = Reserved {
+                    stamp,
+                    used: 1,
+                    unused: 1,
+                };
+                let entry = match (charges[0].0, choice / 64) {
+                    (Rate::Slots { .. }, 0) => Entry::Renew,
+                    (Rate::Slots { .. }, _) => Entry::Release,
+                    _ => Entry::Usage(vec![reserved]),
+                };
+                cells.counters(
+                    &charges,
+                    CounterAction::Settle {
+                        valid: Span::ALWAYS,
+                        entries: vec![entry],
+                    },
+                    now,
+                )
+            }
             2 => cells.counters(&charges, CounterAction::Refund(vec![stamp]), now),
             3 => cells.key(
                 &KeyAction::Claim {

@@ -50,7 +50,7 @@ fn complete(result: Option<&[u8]>) -> KeyAction {
     }
 }
 
-fn lines(cells: &Cells) -> String {
+pub fn lines(cells: &Cells) -> String {
     let mut lines: Vec<_> = cells
         .0
         .iter()

@@ -3,6 +3,8 @@
 mod format;
 mod keys;
 mod limits;
+mod metering;
+mod metering_model;
 mod model;
 
 /// Seeded, so that a failure repeats and nothing needs saving.
