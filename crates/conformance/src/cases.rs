@@ -4,8 +4,10 @@ mod adjustments;
 mod algorithms;
 mod checks;
 mod keys;
+mod metering;
 mod owners;
 mod quota_changes;
+mod slots;
 
 use std::sync::Arc;
 
@@ -52,6 +54,22 @@ macro_rules! __with_cases {
                 refund_gives_back_its_own_charge
                 refund_of_an_expired_charge_gives_nothing
                 gcra_refunds_what_time_cannot_have_paid_off;
+            metering:
+                what_was_used_takes_the_estimates_place
+                overdraft_is_counted_and_its_wait_covers_it
+                estimate_of_zero_needs_one_unit
+                extension_is_all_or_nothing_and_its_rest_comes_back
+                simultaneous_reservations_cannot_pass_the_limit
+                nothing_comes_back_into_a_new_period_or_after_a_reset
+                repeated_settlement_applies_once
+                month_from_31_january_renews_on_28_february_and_31_march
+                each_share_is_announced_once_in_a_period;
+            slots:
+                simultaneous_callers_get_exactly_the_slots
+                refusal_by_a_quota_takes_no_slot
+                slot_comes_back_when_its_lease_lapses
+                permit_keeps_its_slot_and_not_the_estimate
+                subject_holds_1024_slots;
             keys:
                 finished_key_replays_its_bytes
                 mismatch_is_reported_before_in_progress

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use catraca::{
-    Charge, Decision, Idempotency, IdempotencyBuilder, Limit, Limiter, ManualClock, OnStoreFailure,
-    Quota, Store,
+    Charge, Decision, Idempotency, IdempotencyBuilder, Limit, Limiter, ManualClock, Meter,
+    OnStoreFailure, Quota, Store,
 };
 use futures_util::future::join_all;
 
 /// The suite judges answers, not speed.
-const DEADLINE: Duration = Duration::from_secs(20);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub(crate) struct Rig {
@@ -39,6 +39,17 @@ impl Rig {
 
     pub async fn check<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Decision {
         self.limiter.check(charges).await.unwrap()
+    }
+
+    /// It must be allowed.
+    pub async fn reserve<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Meter {
+        let (decision, meter) = self.limiter.reserve(charges).await.unwrap();
+        assert!(decision.is_allowed(), "{decision:?}");
+        meter
+    }
+
+    pub async fn used(&self, charge: Charge<'_>) -> u64 {
+        self.limiter.peek(charge).await.unwrap().limits()[0].used()
     }
 
     /// How many of `tries` checks in a row are allowed.
