@@ -28,6 +28,7 @@ pub enum Fault {
     None,
     Fails(StoreErrorKind),
     Silent,
+    Slow,
     LosesReplies,
 }
 
@@ -68,6 +69,11 @@ impl Store for Switched {
         match fault {
             Fault::None => self.store.execute(op).await,
             Fault::Fails(kind) => Err(StoreError::new(kind, "switched off")),
+            Fault::Slow => {
+                let outcome = self.store.execute(op).await;
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                outcome
+            }
             Fault::Silent => std::future::pending().await,
             Fault::LosesReplies => {
                 self.store.execute(op).await?;
