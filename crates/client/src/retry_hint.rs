@@ -104,10 +104,10 @@ fn date(text: &str) -> Option<SystemTime> {
     httpdate::parse_http_date(text).ok()
 }
 
-/// Whether a problem document says that no wait can help, as Catraca's does for a cost above the limit.
+/// Whether a problem document, or an envelope like OpenAI's, says that no wait can help, as Catraca's does for a cost above the limit.
 pub(crate) fn never_fits(body: &[u8]) -> bool {
     serde_json::from_slice::<serde_json::Value>(body)
-        .is_ok_and(|problem| problem["code"] == "never_fits")
+        .is_ok_and(|it| it["code"] == "never_fits" || it["error"]["code"] == "never_fits")
 }
 
 /// Digits of any length: a number too large to hold is still a wait.
