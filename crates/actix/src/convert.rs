@@ -10,10 +10,12 @@ use actix_web::error::PayloadError;
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpMessage, HttpRequest, HttpResponse};
 use catraca_http::__adapter::{
-    Bytes, Download, Framework, Head, HeaderValues, Reply, Snapshot, Upload, http,
+    Bytes, Download, Framework, Head, HeaderValues, MeteredBody, Reply, Snapshot, Upload, http,
 };
 use futures_util::stream::{self, LocalBoxStream};
 use futures_util::{Stream, StreamExt};
+
+use crate::body::{Frames, Wrapped};
 
 /// Marks a [`Gate`](crate::Gate) as actix-web's.
 #[derive(Debug)]
@@ -69,6 +71,8 @@ impl Framework for Actix {
     type Error = PayloadError;
     type RequestBody = Payload;
     type ResponseBody = LocalBoxStream<'static, std::io::Result<Bytes>>;
+
+    type Frames = Frames;
 
     const NO_PEER: &str =
         "bind the server to a TCP address, or in a test set `TestRequest::peer_addr`";
@@ -170,6 +174,17 @@ impl Framework for Actix {
 
     fn put_note<T: Clone + Send + Sync + 'static>(outgoing: &mut Outgoing, note: T) {
         outgoing.response.extensions_mut().insert(note);
+    }
+
+    fn wrap_body(outgoing: &mut Outgoing, wrap: impl FnOnce(Frames) -> MeteredBody<Frames>) {
+        let response = std::mem::replace(&mut outgoing.response, HttpResponse::new(StatusCode::OK));
+        outgoing.response = response.map_body(|_, body| {
+            Wrapped {
+                size: body.size(),
+                frames: wrap(Frames(body)),
+            }
+            .boxed()
+        });
     }
 
     fn take_response_body(

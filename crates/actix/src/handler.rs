@@ -8,7 +8,7 @@ use actix_web::dev::Payload;
 use actix_web::http::StatusCode;
 use actix_web::{FromRequest, HttpMessage, HttpRequest, HttpResponse, ResponseError};
 use catraca_http::__adapter::Framework;
-use catraca_http::{ClaimHandle, Completion, Error, Refusal};
+use catraca_http::{ClaimHandle, Completion, Error, Limits, Meter, Refusal};
 
 use crate::Actix;
 use crate::convert::Outgoing;
@@ -115,5 +115,43 @@ impl FromRequest for RequestClaim {
                 .map(Self)
                 .ok_or_else(|| ClaimHandle::missing(extensions.get()).into()),
         )
+    }
+}
+
+/// Extracts the request's [`Meter`]. Where no metered or concurrent rule applies, it holds nothing, and can be used all the same.
+///
+/// ```
+/// use catraca_actix::RequestMeter;
+///
+/// async fn complete(meter: RequestMeter) -> String {
+///     let answer = "It depends.".to_owned();
+///     meter.record("tokens", 3);
+///     answer
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct RequestMeter(Meter);
+
+impl From<RequestMeter> for Meter {
+    fn from(meter: RequestMeter) -> Self {
+        meter.0
+    }
+}
+
+impl Deref for RequestMeter {
+    type Target = Meter;
+
+    fn deref(&self) -> &Meter {
+        &self.0
+    }
+}
+
+impl FromRequest for RequestMeter {
+    type Error = Rejection;
+    type Future = Ready<Result<Self, Rejection>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        let meter = Limits::meter_of(request.extensions().get());
+        ready(meter.map(Self).map_err(Rejection::from))
     }
 }

@@ -15,16 +15,17 @@
 //! }
 //! ```
 //!
-//! A policy's routes are whole paths, inside a scope too. Handlers can take `ReqData<Caller>`, `ReqData<Limits>` and a
-//! [`RequestClaim`]. On shutdown, call [`Gate::drain`] before stopping the server.
+//! A policy's routes are whole paths, inside a scope too. Handlers can take `ReqData<Caller>`, `ReqData<Limits>`, a
+//! [`RequestClaim`] and a [`RequestMeter`]. On shutdown, call [`Gate::drain`] before stopping the server.
 
+mod body;
 mod convert;
 mod handler;
 mod layer;
 
 pub use catraca_http::*;
 pub use convert::Actix;
-pub use handler::{Committed, Rejection, RequestClaim};
+pub use handler::{Committed, Rejection, RequestClaim, RequestMeter};
 pub use layer::{CatracaLayer, CatracaService};
 
 /// The [`Gate`] for actix-web.

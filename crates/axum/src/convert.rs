@@ -3,16 +3,18 @@
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 
-use axum::body::{Body, BodyDataStream};
+use axum::body::{Body, BodyDataStream, HttpBody};
 use axum::extract::connect_info::MockConnectInfo;
 use axum::extract::{ConnectInfo, MatchedPath, OriginalUri, Request};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 use axum::response::Response;
 use catraca_http::__adapter::{
-    Bytes, Download, Framework, Head, HeaderValues, Reply, Snapshot, Upload,
+    Bytes, Download, Framework, Head, HeaderValues, MeteredBody, Reply, Snapshot, Upload,
 };
 use futures_util::stream::{self, MapErr};
 use futures_util::{StreamExt, TryStreamExt};
+
+use crate::body::{Frames, Wrapped};
 
 /// Marks a [`Gate`](crate::Gate) as axum's.
 #[derive(Debug)]
@@ -84,6 +86,8 @@ impl Framework for Axum {
     type Error = axum::Error;
     type RequestBody = BodyDataStream;
     type ResponseBody = MapErr<BodyDataStream, fn(axum::Error) -> std::io::Error>;
+
+    type Frames = Frames;
 
     const NO_PEER: &str =
         "serve the router with `into_make_service_with_connect_info::<SocketAddr>()`";
@@ -161,6 +165,14 @@ impl Framework for Axum {
 
     fn put_note<T: Clone + Send + Sync + 'static>(response: &mut Response, note: T) {
         response.extensions_mut().insert(note);
+    }
+
+    fn wrap_body(response: &mut Response, wrap: impl FnOnce(Frames) -> MeteredBody<Frames>) {
+        let body = std::mem::take(response.body_mut());
+        *response.body_mut() = Body::new(Wrapped {
+            length: body.size_hint().exact(),
+            frames: wrap(Frames(body)),
+        });
     }
 
     fn take_response_body(mut response: Response) -> (Response, Self::ResponseBody) {

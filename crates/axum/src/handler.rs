@@ -7,7 +7,7 @@ use axum::body::Body;
 use axum::extract::{FromRequestParts, OptionalFromRequestParts};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use catraca_http::{ClaimHandle, Completion, Error, Refusal};
+use catraca_http::{ClaimHandle, Completion, Error, Limits, Meter, Refusal};
 
 use crate::Axum;
 
@@ -85,5 +85,41 @@ impl<S: Sync> OptionalFromRequestParts<S> for RequestClaim {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Option<Self>, Infallible> {
         Ok(parts.extensions.get().cloned().map(Self))
+    }
+}
+
+/// Extracts the request's [`Meter`]. Where no metered or concurrent rule applies, it holds nothing, and can be used all the same.
+///
+/// ```
+/// use catraca_axum::RequestMeter;
+///
+/// async fn complete(meter: RequestMeter) -> String {
+///     let answer = "It depends.".to_owned();
+///     meter.record("tokens", 3);
+///     answer
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct RequestMeter(Meter);
+
+impl From<RequestMeter> for Meter {
+    fn from(meter: RequestMeter) -> Self {
+        meter.0
+    }
+}
+
+impl Deref for RequestMeter {
+    type Target = Meter;
+
+    fn deref(&self) -> &Meter {
+        &self.0
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for RequestMeter {
+    type Rejection = Rejection;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Rejection> {
+        Ok(Self(Limits::meter_of(parts.extensions.get())?))
     }
 }

@@ -18,17 +18,18 @@
 //! }
 //! ```
 //!
-//! A policy's routes are whole paths, inside `nest` too. Handlers can take `Extension<Caller>`, `Extension<Limits>`
-//! and a [`RequestClaim`]. The feature `axum-0_8`, on by default, names the version of axum.
+//! A policy's routes are whole paths, inside `nest` too. Handlers can take `Extension<Caller>`, `Extension<Limits>`,
+//! a [`RequestClaim`] and a [`RequestMeter`]. The feature `axum-0_8`, on by default, names the version of axum.
 #![cfg(feature = "axum-0_8")]
 
+mod body;
 mod convert;
 mod handler;
 mod layer;
 
 pub use catraca_http::*;
 pub use convert::Axum;
-pub use handler::{Rejection, RequestClaim};
+pub use handler::{Rejection, RequestClaim, RequestMeter};
 pub use layer::{CatracaLayer, CatracaService, ResponseFuture};
 
 /// The [`Gate`] for axum.

@@ -10,6 +10,7 @@ pub use http;
 pub use crate::framework::{Download, Framework, Half, Next, Reply};
 pub use crate::gate::handle::Adapter;
 pub use crate::head::{Head, HeaderValues};
+pub use crate::metered_body::MeteredBody;
 pub use crate::plan::client_ip::{ClientIp, ForwardingHeader};
 pub use crate::plan::key_format::KeyFormat;
 pub use crate::request::fingerprint::fingerprint;

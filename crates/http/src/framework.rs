@@ -2,11 +2,12 @@
 //! types are.
 
 use bytes::Bytes;
-use futures_util::Stream;
+use futures_util::{Stream, TryStream};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use tokio::sync::mpsc;
 
 use crate::head::Head;
+use crate::metered_body::MeteredBody;
 use crate::snapshot::Snapshot;
 use crate::upload::Upload;
 
@@ -42,6 +43,9 @@ pub trait Framework: Sized + 'static {
     type RequestBody: Stream<Item = Result<Bytes, Self::Error>> + Unpin;
     type ResponseBody: Stream<Item = std::io::Result<Bytes>> + Unpin;
 
+    /// A response's body as the framework sends it, with any trailers.
+    type Frames: TryStream + Unpin;
+
     /// What to do about a request without a peer address.
     const NO_PEER: &str;
 
@@ -64,6 +68,11 @@ pub trait Framework: Sized + 'static {
     /// From the response's extensions: a refusal that the application raised, or what a gate further in has found.
     fn take_note<T: Clone + Send + Sync + 'static>(response: &mut Self::Response) -> Option<T>;
     fn put_note<T: Clone + Send + Sync + 'static>(response: &mut Self::Response, note: T);
+    /// Keeps the length that the body declares.
+    fn wrap_body(
+        response: &mut Self::Response,
+        wrap: impl FnOnce(Self::Frames) -> MeteredBody<Self::Frames>,
+    );
     fn take_response_body(response: Self::Response) -> (Self::Response, Self::ResponseBody);
     fn put_response_body(response: Self::Response, body: Download) -> Self::Response;
 }

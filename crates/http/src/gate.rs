@@ -2,4 +2,6 @@
 
 pub(crate) mod builder;
 pub(crate) mod handle;
+pub(crate) mod inquiry;
+pub(crate) mod manual;
 pub(crate) mod operator;

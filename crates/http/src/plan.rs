@@ -10,6 +10,7 @@ pub(crate) mod key;
 pub(crate) mod key_format;
 pub(crate) mod limit;
 pub(crate) mod matcher;
+pub(crate) mod metering;
 pub(crate) mod names;
 pub(crate) mod networks;
 pub(crate) mod overrides;

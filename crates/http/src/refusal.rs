@@ -69,6 +69,8 @@ pub enum RefusalKind {
     Internal,
     /// One that the application made with [`Refusal::new`].
     Application,
+    /// 429 `too_many_concurrent`, with `Retry-After: 1`.
+    TooManyConcurrent,
 }
 
 impl Refusal {
@@ -90,6 +92,7 @@ impl Refusal {
         let (status, code) = match kind {
             RateLimited => (StatusCode::TOO_MANY_REQUESTS, "rate_limited"),
             NeverFits => (StatusCode::TOO_MANY_REQUESTS, "never_fits"),
+            TooManyConcurrent => (StatusCode::TOO_MANY_REQUESTS, "too_many_concurrent"),
             KeyMissing => (StatusCode::BAD_REQUEST, "idempotency_key_missing"),
             KeyInvalid => (StatusCode::BAD_REQUEST, "idempotency_key_invalid"),
             KeyReused => (StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused"),
@@ -104,8 +107,11 @@ impl Refusal {
             Misconfigured => (StatusCode::INTERNAL_SERVER_ERROR, "misconfigured"),
             Internal | Application => (StatusCode::INTERNAL_SERVER_ERROR, "internal_error"),
         };
-        let retry_after =
-            matches!(kind, InProgress | Unavailable | Overloaded).then_some(Duration::from_secs(1));
+        let retry_after = matches!(
+            kind,
+            InProgress | Unavailable | Overloaded | TooManyConcurrent
+        )
+        .then_some(Duration::from_secs(1));
         Self(Box::new(Parts {
             kind,
             status,
@@ -193,11 +199,7 @@ impl Refusal {
             "detail": message,
             "code": code,
         });
-        let is_by_limit = matches!(
-            self.kind(),
-            RefusalKind::RateLimited | RefusalKind::NeverFits
-        );
-        if is_by_limit && !self.0.rules.is_empty() {
+        if *status == StatusCode::TOO_MANY_REQUESTS && !self.0.rules.is_empty() {
             problem["violated-policies"] = self.rules().collect();
         }
 

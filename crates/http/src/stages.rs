@@ -6,6 +6,7 @@ pub(crate) mod claim;
 pub(crate) mod entry;
 pub(crate) mod keyed;
 pub(crate) mod limits;
+pub(crate) mod metering;
 pub(crate) mod nesting;
 pub(crate) mod recording;
 pub(crate) mod replay;

@@ -210,9 +210,10 @@ impl<F> GateBuilder<F> {
             idempotency = idempotency.max_running(max_running);
         }
 
+        let limiter = limiter.build().map_err(PolicyError::new)?;
         let shared = Shared {
-            limiter: limiter.build().map_err(PolicyError::new)?,
-            rules: ArcSwap::from_pointee(Rules::new(&self.policy, &self.hooks)?),
+            rules: ArcSwap::from_pointee(Rules::new(&self.policy, &self.hooks, &limiter)?),
+            limiter,
             idempotency: idempotency.build().map_err(PolicyError::new)?,
             keeps_heads: self.hooks.render.is_some() || self.observers.reads_requests(),
             observers: self.observers,

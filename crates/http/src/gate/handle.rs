@@ -69,7 +69,7 @@ impl<F> Gate<F> {
     ///
     /// The policy is invalid, and the old one stays in force.
     pub fn set_policy(&self, policy: &Policy) -> Result<(), PolicyError> {
-        let rules = Rules::new(policy, &self.0.hooks)?;
+        let rules = Rules::new(policy, &self.0.hooks, &self.0.limiter)?;
         for old in &self.0.rules.load().limits {
             if let Some(new) = rules.limit(&old.name) {
                 new.namesakes.store(old.namesakes.load(Relaxed), Relaxed);
@@ -90,10 +90,17 @@ impl<F> Gate<F> {
     }
 
     /// For shutdown: answers new keys with 503, and waits up to `patience` until every handler with a key has ended and
-    /// been recorded, even one whose client has gone. Returns how many have not. Call it before the runtime, or actix's
-    /// workers, stop.
+    /// been recorded, even one whose client has gone, and every meter is settled. Returns how many have not. Call it before
+    /// the runtime, or actix's workers, stop.
     pub async fn drain(&self, patience: Duration) -> usize {
-        self.0.idempotency.drain(patience).await
+        let started = tokio::time::Instant::now();
+        let running = self.0.idempotency.drain(patience).await;
+        running
+            + self
+                .0
+                .limiter
+                .drain(patience.saturating_sub(started.elapsed()))
+                .await
     }
 }
 

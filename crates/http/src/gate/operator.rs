@@ -2,116 +2,18 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use catraca::{Error, Key, LimitStatus, Quota, Timestamp};
 
-use crate::caller::Caller;
 use crate::gate::handle::Gate;
+use crate::gate::inquiry::{Inquiry, Stated};
 use crate::plan::key::KeyRule;
 use crate::plan::limit::{RateRule, SubjectParts};
-use crate::plan::route::Routes;
-use crate::plan::rules::Rules;
 use crate::plan::source::{Facts, Source};
 use crate::plan::tier::QuotaSource;
 use crate::refusal::{Refusal, whole_seconds};
 use crate::stages::replay;
-
-/// Whom an operator asks about: the attributes that their requests have.
-///
-/// ```
-/// use catraca_http::{Caller, Inquiry};
-///
-/// let inquiry = Inquiry::new(Caller::new().account("acme")).ip([203, 0, 113, 9]).with("body.email", "a@example.com");
-/// ```
-#[derive(Clone)]
-#[must_use]
-pub struct Inquiry {
-    caller: Caller,
-    ip: Option<IpAddr>,
-    values: Vec<(String, String)>,
-}
-
-impl Inquiry {
-    /// About the caller that `identify` would return.
-    pub fn new(caller: Caller) -> Self {
-        Self {
-            caller,
-            ip: None,
-            values: Vec::new(),
-        }
-    }
-
-    /// From this client address.
-    pub fn ip(self, ip: impl Into<IpAddr>) -> Self {
-        Self {
-            ip: Some(ip.into().to_canonical()),
-            ..self
-        }
-    }
-
-    /// With an attribute of the request, named as in the policy: `header.…`, `path.…`, `body.…` or `unverified.…`.
-    pub fn with(mut self, attribute: &str, value: impl Into<String>) -> Self {
-        let mut attribute = attribute.to_owned();
-        if attribute.starts_with("header.") {
-            attribute.make_ascii_lowercase();
-        }
-        self.values.push((attribute, value.into()));
-        self
-    }
-}
-
-impl fmt::Debug for Inquiry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Inquiry")
-            .field("caller", &self.caller)
-            .finish_non_exhaustive()
-    }
-}
-
-/// An inquiry's attributes, as the rules read them.
-struct Stated<'a> {
-    inquiry: &'a Inquiry,
-    rules: &'a Rules,
-}
-
-impl Inquiry {
-    fn under<'a>(&'a self, rules: &'a Rules) -> Stated<'a> {
-        Stated {
-            inquiry: self,
-            rules,
-        }
-    }
-}
-
-impl<'a> Facts<'a> for Stated<'a> {
-    fn ip(&self) -> Result<Option<IpAddr>, Refusal> {
-        Ok(self.inquiry.ip)
-    }
-
-    fn caller(&self) -> Option<&'a Caller> {
-        Some(&self.inquiry.caller)
-    }
-
-    fn value(&self, source: &Source, _: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
-        let Inquiry { caller, ip, values } = self.inquiry;
-        Ok(match source {
-            Source::Ip => ip.map(|ip| self.rules.client_ip.client(ip).to_string().into()),
-            Source::Caller(name) => caller.get(name).map(Cow::from),
-            _ => {
-                let wanted = source.to_string();
-                let given = values.iter().rfind(|(name, _)| *name == wanted);
-                given.map(|(_, value)| value.into())
-            }
-        })
-    }
-
-    fn required(&self, source: &Source, routes: &Routes) -> Result<Cow<'a, str>, Refusal> {
-        self.value(source, routes)?
-            .ok_or_else(|| source.unreadable("is not in the inquiry"))
-    }
-}
 
 /// What one limit holds for a caller. It displays as a line for an operator.
 #[derive(Clone, Debug)]
@@ -186,15 +88,26 @@ impl<F> Gate<F> {
             source,
             changed_at: None,
             status: None,
-            missing: rule.by.iter().find(is_missing).map(Source::to_string),
+            missing: rule
+                .by
+                .iter()
+                .chain(&rule.metering.anchor)
+                .find(is_missing)
+                .map(Source::to_string),
         };
         let mut subject = SubjectParts::new();
-        let (Some(tier), Ok(())) = (tier, rule.subject(facts, &mut subject)) else {
+        let Some(tier) = tier.filter(|_| explanation.missing.is_none()) else {
             return Ok(explanation);
         };
+        rule.subject(facts, &mut subject).map_err(invalid)?;
+        let tier = rule.anchor(tier, facts).map_err(invalid)?;
+        let cost = rule
+            .metering
+            .cost(&tier.limit, facts, &rule.routes)
+            .map_err(invalid)?;
 
         let subject: Vec<&str> = subject.iter().map(Cow::as_ref).collect();
-        let charge = tier.limit.of(&subject[..]).cost(rule.cost(facts));
+        let charge = tier.limit.of(&subject[..]).cost(cost);
         let decision = self.0.limiter.peek(charge).await?;
         explanation.status = decision.limits().first().copied();
         if let Some((at, quota)) = &tier.change

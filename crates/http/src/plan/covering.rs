@@ -26,6 +26,8 @@ pub(crate) struct StagePlan {
     pub has_sizes: bool,
     /// One of its limits counts by a field of the body.
     pub reads_body: bool,
+    /// One of its limits is settled afterwards.
+    pub is_metered: bool,
 }
 
 impl Plan {
@@ -52,6 +54,7 @@ impl Plan {
                 let stage = &mut self.stages[rule.stage as usize];
                 stage.has_limits = true;
                 stage.reads_body |= rule.reads_body;
+                stage.is_metered |= rule.metering.is_settled();
             }
             Entry::Size(place) if rules.sizes[place as usize].routes.matches(head) => {
                 self.stages[Stage::Caller as usize].has_sizes = true;

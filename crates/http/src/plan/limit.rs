@@ -10,9 +10,10 @@ use smallvec::SmallVec;
 
 use crate::plan::context::{Context, each};
 use crate::plan::matcher::Matcher;
+use crate::plan::metering::{Measure, Metering, anchored};
 use crate::plan::route::Routes;
 use crate::plan::source::{Facts, Source};
-use crate::plan::tier::Tiers;
+use crate::plan::tier::{Tier, TierRef, Tiers};
 use crate::policy::condition::Condition;
 use crate::policy::document::Dialect;
 use crate::policy::error::{Fault, Within};
@@ -34,9 +35,19 @@ pub(crate) struct RateRule {
     /// How many gates around this one have a limit of the same name. Each adds an empty part to its subjects, which no
     /// attribute can be, so that they count apart on one store.
     pub namesakes: AtomicUsize,
-    /// Its policy sends no headers.
+    pub label: Arc<Label>,
+    pub metering: Metering,
+    /// It covers no route.
+    pub is_manual: bool,
+}
+
+/// What the headers need to know of a limit.
+#[derive(Debug)]
+pub(crate) struct Label {
+    pub name: Arc<str>,
+    pub measure: Measure,
+    /// Its policy sends no headers, so no other gate tells of it either.
     pub is_private: bool,
-    cost: u64,
 }
 
 /// The values of the attributes that a rule counts by.
@@ -51,7 +62,8 @@ impl RateRule {
         let by = Source::list(by, &routes, context).within("by")?;
 
         let shadow = spec.shadow || context.shadow;
-        let template = Limit::new(&name, Quota::per_second(0))?
+        let metering = Metering::new(spec, &routes, context)?;
+        let template = template(&name, spec, &metering)?
             .shadow(shadow)
             .on_store_failure(failure_mode(spec, context)?);
         let tiers = Tiers::new(template, spec, &routes, context)?;
@@ -67,15 +79,26 @@ impl RateRule {
                 .flat_map(Matcher::sources)
                 .chain(tiers.conditions.sources())
         };
-        let sources = || by.iter().chain(conditions());
+        let sources = || {
+            by.iter()
+                .chain(conditions())
+                .chain(&metering.cost_from)
+                .chain(&metering.anchor)
+        };
         let reads_body = sources().any(|source| matches!(source, Source::Body(_)));
         let needs_caller =
             !tiers.plans.is_empty() || sources().any(|it| matches!(it, Source::Caller(_)));
 
         Ok(Self {
-            stage: stage(spec, &by, needs_caller).within("stage")?,
+            stage: stage(spec, &by, needs_caller, &metering).within("stage")?,
             refund_on: each(&spec.refund_on, statuses).within("refund_on")?,
-            cost: spec.cost.unwrap_or(1),
+            label: Arc::new(Label {
+                name: name.clone(),
+                measure: metering.measure.clone(),
+                is_private: context.dialect == Dialect::None,
+            }),
+            metering,
+            is_manual: spec.manual,
             name,
             routes,
             by,
@@ -85,7 +108,6 @@ impl RateRule {
             when,
             optional: spec.optional,
             namesakes: AtomicUsize::new(0),
-            is_private: context.dialect == Dialect::None,
         })
     }
 
@@ -147,10 +169,21 @@ impl RateRule {
         Ok(())
     }
 
+    /// `tier` in the caller's own billing periods, if the rule has an anchor.
     #[inline]
-    pub fn cost<'a>(&self, facts: &impl Facts<'a>) -> u64 {
-        let own = facts.caller().and_then(|it| it.cost_for(&self.name));
-        own.unwrap_or(self.cost)
+    pub fn anchor<'r, 'a>(
+        &self,
+        tier: TierRef<'r>,
+        facts: &impl Facts<'a>,
+    ) -> Result<TierRef<'r>, Refusal> {
+        let Some(anchor) = &self.metering.anchor else {
+            return Ok(tier);
+        };
+        let limit = anchored(&tier.limit, anchor, facts, &self.routes)?;
+        Ok(TierRef::Caller(Box::new(Tier {
+            limit,
+            ..tier.clone()
+        })))
     }
 
     pub fn refunds_on(&self, status: u16) -> bool {
@@ -158,11 +191,32 @@ impl RateRule {
     }
 }
 
-fn stage(spec: &LimitSpec, by: &[Source], needs_caller: bool) -> Result<Stage, Fault> {
+/// The rule's name and settings, under a quota that stands for any of its own.
+fn template(name: &str, spec: &LimitSpec, metering: &Metering) -> Result<Limit, Fault> {
+    let limit = match &metering.measure {
+        Measure::Slots => Limit::new(name, Quota::concurrent(0))?,
+        Measure::Requests => Limit::new(name, Quota::per_month(0))?,
+        Measure::Unit(unit) => Limit::new(name, Quota::per_month(0))?.unit(unit),
+    };
+    limit
+        .warn_at(spec.warn_at.iter().copied())
+        .within("warn_at")
+}
+
+fn stage(
+    spec: &LimitSpec,
+    by: &[Source],
+    needs_caller: bool,
+    metering: &Metering,
+) -> Result<Stage, Fault> {
     let by_address = by
         .iter()
         .any(|it| matches!(it, Source::Ip | Source::Unverified(_)));
     match spec.stage {
+        Some(StageName::Ip | StageName::Caller) if metering.is_reserved() => Err(
+            "a rule with `unit` or `concurrent` runs on new work, so that a replay is free".into(),
+        ),
+        None if metering.is_reserved() || spec.manual => Ok(Stage::NewWork),
         Some(StageName::Ip) if needs_caller => Err(
             "the `ip` stage runs before the caller is known, but this rule needs its attributes"
                 .into(),

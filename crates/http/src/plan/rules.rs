@@ -1,8 +1,10 @@
 //! A whole policy, validated and ready for requests.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
+
+use catraca::{Limiter, Meter};
 
 use crate::hooks::Hooks;
 use crate::plan::client_ip::{ClientIp, ForwardingHeader};
@@ -33,16 +35,33 @@ pub(crate) struct Rules {
     pub keys: Vec<Arc<KeyRule>>,
     pub index: RouteIndex,
     pub names: Names,
+    /// Knows the policy's units, and holds nothing. `None` for a file that has not met its gate.
+    meter: Option<Meter>,
 }
 
 impl Rules {
     /// For a gate, whose code may add a rule and must supply what the policy relies on.
-    pub fn new(policy: &Policy, hooks: &Hooks) -> Result<Self, PolicyError> {
+    pub fn new(policy: &Policy, hooks: &Hooks, limiter: &Limiter) -> Result<Self, PolicyError> {
         let mut policy = policy.clone();
         if let Some(quota) = &hooks.by_ip {
             policy = policy.limit("ip", LimitRule::new(["ip"], quota.clone()));
         }
-        Self::compile(&policy.spec, Some(hooks)).map_err(|fault| policy.locate(fault))
+        let mut rules =
+            Self::compile(&policy.spec, Some(hooks)).map_err(|fault| policy.locate(fault))?;
+
+        let units = policy
+            .spec
+            .limit
+            .0
+            .iter()
+            .filter_map(|(_, spec)| spec.unit.as_deref());
+        let units: BTreeSet<Arc<str>> = units.map(Into::into).collect();
+        rules.meter = Some(Meter::blank(limiter, units.into_iter().collect()));
+        Ok(rules)
+    }
+
+    pub fn blank_meter(&self) -> &Meter {
+        self.meter.as_ref().expect("a gate's rules have a meter")
     }
 
     pub fn limit(&self, name: &str) -> Option<&RateRule> {
@@ -81,7 +100,7 @@ impl Rules {
         for (place, route) in (0..).zip(&exempt_routes) {
             index.insert(std::slice::from_ref(route), Entry::Exemption(place));
         }
-        for (place, rule) in (0..).zip(&limits) {
+        for (place, rule) in (0..).zip(&limits).filter(|(_, rule)| !rule.is_manual) {
             index.insert(&rule.routes.only, Entry::Limit(place));
         }
         for (place, rule) in (0..).zip(&sizes) {
@@ -93,6 +112,7 @@ impl Rules {
         crowding::check(&limits, &index).within("limit")?;
 
         Ok(Self {
+            meter: None,
             names: Names::new(&limits, keys.iter().flat_map(|rule| &rule.unless)),
             exempt_routes,
             exempt_networks,

@@ -32,6 +32,11 @@ pub(crate) trait Facts<'a> {
     fn caller(&self) -> Option<&'a Caller>;
     fn value(&self, source: &Source, routes: &Routes) -> Result<Option<Cow<'a, str>>, Refusal>;
 
+    /// Like a value, but a string in JSON keeps its quotes.
+    fn number(&self, source: &Source, routes: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
+        self.value(source, routes)
+    }
+
     /// The value of an attribute that a counter or a scope is named by, where none must never mean "everyone".
     fn required(&self, source: &Source, routes: &Routes) -> Result<Cow<'a, str>, Refusal> {
         match self.value(source, routes)? {

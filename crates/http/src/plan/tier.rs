@@ -41,6 +41,7 @@ pub(crate) struct Tier {
 /// Like a `Cow`, but small, since it is moved on every request.
 pub(crate) enum TierRef<'r> {
     Rule(&'r Tier),
+    /// Made for one caller.
     Caller(Box<Tier>),
 }
 
@@ -83,16 +84,16 @@ impl Tiers {
         };
 
         if let Some(zone) = &spec.time_zone {
-            template
-                .with_quota(Quota::per_day(1).time_zone(zone))
+            Limit::new("", Quota::per_day(1).time_zone(zone))
                 .map(drop)
                 .within("time_zone")?;
         }
-        let quota = spec
-            .quota
-            .as_ref()
-            .ok_or("`quota` is missing: give one such as \"120/1m\"")?;
-        let mut default = tier(quota).within("quota")?;
+        let (field, quota) = match (&spec.concurrent, &spec.quota) {
+            (Some(slots), _) => ("concurrent", slots),
+            (None, Some(quota)) => ("quota", quota),
+            (None, None) => return Err("`quota` is missing: give one such as \"120/1m\"".into()),
+        };
+        let mut default = tier(quota).within(field)?;
 
         let mut plans = HashMap::new();
         for (plan, quota) in &spec.plans {
@@ -121,6 +122,14 @@ impl Tiers {
                     .within(index)
                     .within("overrides")?,
             );
+        }
+
+        let all = default
+            .iter()
+            .chain(plans.values().flatten())
+            .chain(overrides.iter().flatten());
+        for tier in all {
+            tier.check_periods(spec)?;
         }
 
         Ok(Self {
@@ -159,6 +168,22 @@ impl Tiers {
 }
 
 impl Tier {
+    /// Anchors and warnings need fixed periods.
+    fn check_periods(&self, spec: &LimitSpec) -> Result<(), Fault> {
+        if spec.anchor.is_some() {
+            self.limit
+                .clone()
+                .anchor(Timestamp::default())
+                .map(drop)
+                .within("anchor")?;
+        }
+        self.limit
+            .clone()
+            .warn_at(spec.warn_at.iter().copied())
+            .map(drop)
+            .within("warn_at")
+    }
+
     fn new(template: &Limit, quota: Quota) -> Result<Self, catraca::Error> {
         Ok(Self {
             limit: template.with_quota(quota.clone())?,
@@ -174,8 +199,12 @@ fn shaped(mut quota: Quota, spec: &LimitSpec) -> Quota {
         Some(Algorithm::Sliding) => quota.sliding(),
         Some(Algorithm::Gcra) => quota.gcra(),
         Some(Algorithm::Fixed) => quota.fixed(),
+        None if spec.anchor.is_some() && spec.burst.is_none() => quota.fixed(),
         None => quota,
     };
+    if let Some(lease) = spec.lease {
+        quota = quota.lease(lease.0);
+    }
     if let Some(burst) = spec.burst {
         quota = quota.burst(burst);
     }

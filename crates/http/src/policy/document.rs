@@ -61,6 +61,8 @@ pub enum Dialect {
     Draft8,
     /// None. A 429 still has `Retry-After`.
     None,
+    /// `x-ratelimit-limit-UNIT`, `-remaining-UNIT` and `-reset-UNIT` for each unit, as OpenAI's clients read them.
+    OpenAi,
 }
 
 impl Policy {
@@ -84,6 +86,14 @@ impl Policy {
     /// Adds a rule for idempotency keys. A request follows the first one that matches it.
     pub fn idempotency(mut self, name: &str, rule: IdempotencyRule) -> Self {
         self.spec.idempotency.0.push((name.into(), rule.0));
+        self
+    }
+
+    /// Changes each limit, given its name: for a flag or a test that differs from the file in one setting.
+    pub fn map_limits(mut self, change: impl Fn(&str, LimitRule) -> LimitRule) -> Self {
+        for (name, spec) in &mut self.spec.limit.0 {
+            *spec = change(name, LimitRule(std::mem::take(spec))).0;
+        }
         self
     }
 
@@ -161,10 +171,11 @@ fn dialect<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Dialect, D::Err
         "draft-6" => Ok(Dialect::Draft6),
         "x-ratelimit" => Ok(Dialect::XRateLimit),
         "draft-8" => Ok(Dialect::Draft8),
+        "openai" => Ok(Dialect::OpenAi),
         "none" => Ok(Dialect::None),
         other => Err(D::Error::unknown_variant(
             other,
-            &["draft-6", "x-ratelimit", "draft-8", "none"],
+            &["draft-6", "x-ratelimit", "draft-8", "openai", "none"],
         )),
     }
 }

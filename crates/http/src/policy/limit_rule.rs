@@ -1,10 +1,11 @@
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use catraca::{OnStoreFailure, Quota, Timestamp};
 use serde::Deserialize;
 
 use crate::policy::condition::{Condition, ConditionSpec};
-use crate::policy::values::{Moment, QuotaOrOff, texts};
+use crate::policy::values::{Length, Moment, QuotaOrOff, texts};
 
 /// A rate limit: what it counts by, on which routes, and under which quota.
 ///
@@ -57,6 +58,13 @@ pub(crate) struct LimitSpec {
     pub refund_on: Vec<String>,
     pub on_store_failure: FailureMode,
     pub local_percent: Option<u8>,
+    pub unit: Option<String>,
+    pub cost_from: Option<String>,
+    pub concurrent: Option<QuotaOrOff>,
+    pub lease: Option<Length>,
+    pub anchor: Option<String>,
+    pub warn_at: Vec<u8>,
+    pub manual: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -102,11 +110,11 @@ pub(crate) enum FailureMode {
 impl LimitRule {
     /// Counts by these attributes on every route. With none, everyone shares one counter.
     pub fn new<'a>(by: impl IntoIterator<Item = &'a str>, quota: Quota) -> Self {
-        Self(LimitSpec {
+        let spec = LimitSpec {
             by: Some(texts(by).collect()),
-            quota: Some(QuotaOrOff(Some(quota))),
             ..LimitSpec::default()
-        })
+        };
+        Self(spec).quota(quota)
     }
 
     /// Applies only to these routes, such as `POST /orders/{id}`.
@@ -135,14 +143,64 @@ impl LimitRule {
 
     /// Replaces the default quota. With `None` only plans, overrides and callers' own quotas are limited.
     pub fn quota(mut self, quota: impl Into<Option<Quota>>) -> Self {
-        self.0.quota = Some(QuotaOrOff(quota.into()));
+        let quota = quota.into();
+        let is_concurrent = quota
+            .as_ref()
+            .map_or(self.0.concurrent.is_some(), Quota::is_concurrent);
+        let quota = Some(QuotaOrOff(quota));
+        (self.0.quota, self.0.concurrent) = if is_concurrent {
+            (None, quota)
+        } else {
+            (quota, None)
+        };
         self
     }
 
-    /// The units that one request spends. The default is 1.
+    /// The units that one request spends, or with a [unit](Self::unit) its estimate. The default is 1.
     pub fn cost(mut self, cost: u64) -> Self {
         self.0.cost = Some(cost);
         self
+    }
+
+    /// Takes the cost from an attribute, such as `body.max_tokens`, where the request has it.
+    pub fn cost_from(mut self, attribute: &str) -> Self {
+        self.0.cost_from = Some(attribute.into());
+        self
+    }
+
+    /// Makes it metered: the cost is reserved, and what the handler records in `unit` takes its place.
+    pub fn unit(mut self, unit: &str) -> Self {
+        self.0.unit = Some(unit.into());
+        self
+    }
+
+    /// How long a dead process keeps the slots of a concurrent rule. The default is 30 seconds.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.0.lease = Some(Length(lease));
+        self
+    }
+
+    /// Begins each period at the moment in this attribute of the caller, which is in RFC 3339 or a date.
+    pub fn anchor(mut self, attribute: &str) -> Self {
+        self.0.anchor = Some(attribute.into());
+        self
+    }
+
+    /// The observer hears once in a period when a subject's settled usage reaches each of these shares, in percent.
+    pub fn warn_at(mut self, percents: impl IntoIterator<Item = u8>) -> Self {
+        self.0.warn_at.extend(percents);
+        self
+    }
+
+    /// A manual rule covers no route. Code [charges](crate::Gate::charge) it by name.
+    pub fn manual(mut self, manual: bool) -> Self {
+        self.0.manual = manual;
+        self
+    }
+
+    /// Whether it limits how much runs at once.
+    pub fn is_concurrent(&self) -> bool {
+        self.0.concurrent.is_some()
     }
 
     /// The quota of callers on this plan, or `None` for no limit.
@@ -176,7 +234,7 @@ impl LimitRule {
     }
 
     /// The default is [`Stage::Ip`] for a rule that counts by `ip` or an unverified attribute and needs nothing of the
-    /// caller, and else [`Stage::Caller`].
+    /// caller, [`Stage::NewWork`] for a metered or concurrent one, and else [`Stage::Caller`].
     pub fn stage(mut self, stage: Stage) -> Self {
         self.0.stage = Some(match stage {
             Stage::Ip => StageName::Ip,

@@ -33,9 +33,23 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Named<T> {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
+/// A bare number is a concurrent quota.
+#[derive(Clone, Debug)]
 pub(crate) struct QuotaOrOff(pub Option<Quota>);
+
+impl<'de> Deserialize<'de> for QuotaOrOff {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(text) => text.try_into().map_err(D::Error::custom),
+            toml::Value::Integer(count @ 0..) => {
+                Ok(Self(Some(Quota::concurrent(count.unsigned_abs()))))
+            }
+            _ => Err(D::Error::custom(
+                "give a quota such as \"120/1m\", a number for a concurrent limit, or \"off\"",
+            )),
+        }
+    }
+}
 
 impl TryFrom<String> for QuotaOrOff {
     type Error = catraca::Error;

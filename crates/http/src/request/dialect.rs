@@ -1,12 +1,14 @@
 //! The headers that tell a caller about their limits. Each [`Dialect`] is one function here.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use catraca::Verdict;
 use http::{HeaderName, HeaderValue};
 
+use crate::plan::metering::Measure;
 use crate::policy::document::Dialect;
 use crate::refusal::whole_seconds;
 use crate::request::reading::Reading;
@@ -18,7 +20,7 @@ const MAX_INTEGER: u64 = 999_999_999_999_999;
 struct Report<'a> {
     readings: &'a [Reading],
     /// For the dialects that tell of one limit: the gravest refusal, or else the one with the least left.
-    foremost: &'a Reading,
+    foremost: Option<&'a Reading>,
     /// What a 429 tells the caller.
     retry_after: Option<Duration>,
 }
@@ -31,18 +33,19 @@ pub(crate) fn write(
     retry_after: Option<Duration>,
     set: impl FnMut(HeaderName, HeaderValue),
 ) {
-    let Some(foremost) = foremost(readings) else {
+    if !readings.iter().any(Reading::is_in_headers) {
         return;
-    };
+    }
     let report = Report {
         readings,
-        foremost,
+        foremost: foremost(readings),
         retry_after,
     };
     match dialect {
         Dialect::Draft6 => report.draft_6(set),
         Dialect::XRateLimit => report.x_ratelimit(set),
         Dialect::Draft8 => report.draft_8(set),
+        Dialect::OpenAi => report.openai(set),
         Dialect::None => {}
     }
 }
@@ -54,7 +57,9 @@ fn foremost(readings: &[Reading]) -> Option<&Reading> {
     let gravest = shown()
         .filter(|it| it.refuses())
         .max_by_key(|it| it.gravity());
-    gravest.or_else(|| shown().min_by(|one, other| scarcity(one).cmp(&scarcity(other))))
+    // A client would take its few slots for its rate.
+    let rates = || shown().filter(|it| !it.is_of_slots());
+    gravest.or_else(|| rates().min_by(|one, other| scarcity(one).cmp(&scarcity(other))))
 }
 
 /// A header's name, checked when the crate is compiled.
@@ -67,16 +72,22 @@ macro_rules! name {
 impl Report<'_> {
     #[inline]
     fn draft_6(&self, mut set: impl FnMut(HeaderName, HeaderValue)) {
-        let status = &self.foremost.status;
-        let reset = whole_seconds(self.reset(self.foremost));
+        let Some(foremost) = self.foremost else {
+            return;
+        };
+        let status = &foremost.status;
+        let reset = whole_seconds(self.reset(foremost));
         set(name!("ratelimit-limit"), number(status.limit()));
         set(name!("ratelimit-remaining"), number(status.remaining()));
         set(name!("ratelimit-reset"), number(reset));
     }
 
     fn x_ratelimit(&self, mut set: impl FnMut(HeaderName, HeaderValue)) {
-        let status = &self.foremost.status;
-        let reset_at = self.foremost.at + self.reset(self.foremost);
+        let Some(foremost) = self.foremost else {
+            return;
+        };
+        let status = &foremost.status;
+        let reset_at = foremost.at + self.reset(foremost);
         let reset = reset_at.as_unix_micros().div_ceil(1_000_000);
         set(name!("x-ratelimit-limit"), number(status.limit()));
         set(name!("x-ratelimit-remaining"), number(status.remaining()));
@@ -89,17 +100,26 @@ impl Report<'_> {
         let mut names = Vec::new();
         for reading in self.readings.iter().filter(|it| it.is_in_headers()) {
             // Two gates may each have a rule of one name.
-            let rule = match names.iter().filter(|name| **name == &reading.rule).count() {
-                0 => reading.rule.to_string(),
-                namesakes => format!("{}/{}", reading.rule, namesakes + 1),
+            let rule = match names
+                .iter()
+                .filter(|name| **name == &reading.rule.name)
+                .count()
+            {
+                0 => reading.rule.name.to_string(),
+                namesakes => format!("{}/{}", reading.rule.name, namesakes + 1),
             };
-            names.push(&reading.rule);
+            names.push(&reading.rule.name);
 
             let quota = reading.status.limit().min(MAX_INTEGER);
+            let remaining = reading.status.remaining().min(MAX_INTEGER);
+            if reading.is_of_slots() {
+                policies.push(format!("\"{rule}\";q={quota};qu=\"concurrent-requests\""));
+                levels.push(format!("\"{rule}\";r={remaining}"));
+                continue;
+            }
+
             let window = whole_seconds(reading.window);
             policies.push(format!("\"{rule}\";q={quota};w={window}"));
-
-            let remaining = reading.status.remaining().min(MAX_INTEGER);
             let reset = whole_seconds(self.reset(reading)).min(MAX_INTEGER);
             levels.push(format!("\"{rule}\";r={remaining};t={reset}"));
         }
@@ -107,15 +127,54 @@ impl Report<'_> {
         set(name!("ratelimit"), list(&levels));
     }
 
+    /// Each unit speaks through its rule with the fewest remaining.
+    fn openai(&self, mut set: impl FnMut(HeaderName, HeaderValue)) {
+        let mut scarcest = BTreeMap::new();
+        for reading in self.readings.iter().filter(|it| it.is_in_headers()) {
+            let unit = match &reading.rule.measure {
+                Measure::Requests => "requests",
+                Measure::Unit(unit) => unit,
+                Measure::Slots => continue,
+            };
+            let status = &reading.status;
+            let known = scarcest.entry(unit).or_insert(status);
+            if (status.remaining(), known.full_after()) < (known.remaining(), status.full_after()) {
+                *known = status;
+            }
+        }
+
+        for (unit, status) in scarcest {
+            let name = |field| {
+                HeaderName::try_from(format!("x-ratelimit-{field}-{unit}"))
+                    .expect("units are plain ASCII")
+            };
+            set(name("limit"), number(status.limit()));
+            set(name("remaining"), number(status.remaining()));
+            set(name("reset"), length(status.full_after()));
+        }
+    }
+
     /// When it is worth asking again.
     #[inline]
     fn reset(&self, reading: &Reading) -> Duration {
         match self.retry_after {
-            Some(wait) if std::ptr::eq(reading, self.foremost) => wait,
+            Some(wait) if self.foremost.is_some_and(|it| std::ptr::eq(it, reading)) => wait,
             _ if reading.status.verdict() == Verdict::Denied => reading.status.retry_after(),
             _ => reading.status.next_unit_after(),
         }
     }
+}
+
+/// Such as `1s` or `72h0m5s`.
+fn length(wait: Duration) -> HeaderValue {
+    let seconds = whole_seconds(wait);
+    let text = match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
+        (0, 0, seconds) => format!("{seconds}s"),
+        (0, minutes, seconds) => format!("{minutes}m{seconds}s"),
+        (hours, minutes, seconds) => format!("{hours}h{minutes}m{seconds}s"),
+    };
+    text.try_into()
+        .expect("digits and letters are a valid value")
 }
 
 fn list(items: &[String]) -> HeaderValue {

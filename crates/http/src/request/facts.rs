@@ -47,6 +47,16 @@ impl RequestFacts {
         }
     }
 
+    /// What events may ask about after the request has ended.
+    pub fn without_body(&self) -> Self {
+        Self {
+            client: self.client,
+            caller: self.caller.clone(),
+            snapshot: self.snapshot.clone(),
+            ..Self::default()
+        }
+    }
+
     /// Whose share of the budget the body takes, as far as that is known yet.
     pub fn sender(&self) -> &str {
         let mut names = ["account", "api_key", "ip"].into_iter();
@@ -120,8 +130,15 @@ impl<'a> Facts<'a> for LiveFacts<'a> {
                 let value = self.header(name.as_str());
                 value.map_err(|why| source.unreadable(why))?.map(Cow::from)
             }
-            Source::Body(path) => self.field(source, path)?.map(Cow::from),
+            Source::Body(path) => self.field(source, |fields| fields.text(path))?,
         })
+    }
+
+    fn number(&self, source: &Source, routes: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
+        match source {
+            Source::Body(path) => self.field(source, |fields| fields.as_written(path)),
+            _ => self.value(source, routes),
+        }
     }
 }
 
@@ -134,13 +151,18 @@ impl<'a> LiveFacts<'a> {
         }
     }
 
-    fn field(&self, source: &Source, path: &[String]) -> Result<Option<String>, Refusal> {
+    fn field(
+        &self,
+        source: &Source,
+        read: impl FnOnce(Fields<'_>) -> Result<Option<String>, Unreadable>,
+    ) -> Result<Option<Cow<'a, str>>, Refusal> {
         let body = self.known.body()?;
         if body.is_empty() {
             return Ok(None);
         }
         let fields = Fields::of(self.head, body).map_err(|why| source.unreadable(&why))?;
-        fields.text(path).map_err(|why| source.unreadable(why))
+        let text = read(fields).map_err(|why| source.unreadable(why))?;
+        Ok(text.map(Cow::from))
     }
 }
 

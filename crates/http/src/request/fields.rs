@@ -53,6 +53,14 @@ impl<'b> Fields<'b> {
         }
     }
 
+    /// Like [`text`](Self::text), but a string in JSON keeps its quotes.
+    pub fn as_written(&self, path: &[String]) -> Result<Option<String>, &'static str> {
+        match self {
+            Self::Json(body) => Ok(json::field(body, path)?.map(Into::into)),
+            Self::Form(form) => form.text(path),
+        }
+    }
+
     /// The number of items in a list, and zero for a field that is absent.
     pub fn length(&self, path: &[String]) -> Result<usize, &'static str> {
         match self {

@@ -10,7 +10,8 @@ use serde_json::value::RawValue;
 /// Why a field cannot be read, to follow its name in a sentence.
 pub(crate) type Unreadable = &'static str;
 
-fn field<'a>(body: &'a [u8], path: &[String]) -> Result<Option<&'a str>, Unreadable> {
+/// As it is written. `None` if it is absent or null.
+pub(crate) fn field<'a>(body: &'a [u8], path: &[String]) -> Result<Option<&'a str>, Unreadable> {
     let mut json = str::from_utf8(body).map_err(|_| "needs a body in UTF-8")?;
     for name in path {
         let mut reader = serde_json::Deserializer::from_str(json);

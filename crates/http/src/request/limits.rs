@@ -3,9 +3,11 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use catraca::{LimitStatus, Timestamp, Verdict};
+use catraca::__private::WeakMeter;
+use catraca::{LimitStatus, Meter, Timestamp, Verdict};
 use smallvec::SmallVec;
 
+use crate::plan::metering::Measure;
 use crate::refusal::{Refusal, RefusalKind, whole_seconds};
 use crate::request::passage::Passage;
 use crate::request::reading::Reading;
@@ -27,6 +29,8 @@ pub struct Limits {
     pub(crate) passages: SmallVec<[Passage; 1]>,
     /// An idempotency rule covers the request, which came without its optional key.
     pub(crate) lacks_key: bool,
+    /// The innermost. A framework may keep a request long after its handler, which must not delay the settlement.
+    pub(crate) meter: WeakMeter,
 }
 
 impl Limits {
@@ -34,17 +38,17 @@ impl Limits {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &LimitStatus)> {
         self.readings
             .iter()
-            .map(|reading| (&*reading.rule, &reading.status))
+            .map(|reading| (&*reading.rule.name, &reading.status))
     }
 
     /// The limit of this name, if it applied. Where two gates have one, it is the inner gate's.
     pub fn get(&self, rule: &str) -> Option<&LimitStatus> {
-        let reading = self.readings.iter().rfind(|it| *it.rule == *rule)?;
+        let reading = self.readings.iter().rfind(|it| *it.rule.name == *rule)?;
         Some(&reading.status)
     }
 
     pub(crate) fn revise(&mut self, rule: &str, status: LimitStatus, at: Timestamp) {
-        if let Some(reading) = self.readings.iter_mut().rfind(|it| *it.rule == *rule) {
+        if let Some(reading) = self.readings.iter_mut().rfind(|it| *it.rule.name == *rule) {
             reading.status = status;
             reading.at = at;
         }
@@ -67,11 +71,20 @@ impl Limits {
         let gravest = refusing.first()?;
         let limit = gravest.status.limit();
         let seconds = whole_seconds(gravest.window);
-        let quota = format!("the limit of {limit} in {seconds} seconds");
+        let quota = match &gravest.rule.measure {
+            Measure::Requests => format!("the limit of {limit} in {seconds} seconds"),
+            Measure::Unit(unit) => format!("the limit of {limit} {unit} in {seconds} seconds"),
+            Measure::Slots => format!("the limit of {limit} at once"),
+        };
         let mut refusal = if gravest.status.verdict() == Verdict::NeverFits {
             Refusal::of(
                 RefusalKind::NeverFits,
                 format!("this request costs more than {quota}"),
+            )
+        } else if gravest.is_of_slots() {
+            Refusal::of(
+                RefusalKind::TooManyConcurrent,
+                format!("{quota} is reached"),
             )
         } else {
             Refusal::of(RefusalKind::RateLimited, format!("{quota} is used up"))
@@ -79,8 +92,22 @@ impl Limits {
         };
 
         for reading in refusing {
-            refusal = refusal.by_rule(&reading.rule);
+            refusal = refusal.by_rule(&reading.rule.name);
         }
         Some(refusal)
+    }
+}
+
+/// For the adapters. Not part of the API.
+#[doc(hidden)]
+impl Limits {
+    /// For a handler, given what the gate left in the request. Where no metered rule applies, the meter holds nothing.
+    pub fn meter_of(limits: Option<&Self>) -> Result<Meter, Refusal> {
+        let blank = |limits: &Self| Some(limits.passages.last()?.rules.blank_meter().clone());
+        let meter = limits.and_then(|it| it.meter.upgrade().or_else(|| blank(it)));
+        meter.ok_or_else(|| {
+            let fix = "the handler needs a meter, but the request passed no gate: add `layer()` around its route";
+            Refusal::of(RefusalKind::Misconfigured, fix)
+        })
     }
 }

@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use catraca::{LimitStatus, Timestamp, Verdict};
 
+use crate::plan::limit::Label;
+use crate::plan::metering::Measure;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Reading {
-    pub rule: Arc<str>,
+    pub rule: Arc<Label>,
     pub status: LimitStatus,
     /// The time in which the whole limit comes back.
     pub window: Duration,
     /// The moment on the store's clock from which its waits count.
     pub at: Timestamp,
-    /// Its own gate sends no headers, so no other gate tells of it.
-    pub is_private: bool,
 }
 
 impl Reading {
@@ -26,7 +27,12 @@ impl Reading {
 
     #[inline]
     pub fn is_in_headers(&self) -> bool {
-        self.is_shown() && !self.is_private
+        self.is_shown() && !self.rule.is_private
+    }
+
+    #[inline]
+    pub fn is_of_slots(&self) -> bool {
+        matches!(self.rule.measure, Measure::Slots)
     }
 
     #[inline]

@@ -34,10 +34,14 @@ impl<F: Framework> RequestState<F> {
             // The body's share of the budget is held until now, since the handler may have had a copy.
             self.facts.body = None;
 
-            match self.refusal_in(&mut response) {
-                None => response,
-                Some(refusal) => F::replace(response, self.render(refusal)),
+            if let Some(refusal) = self.refusal_in(&mut response) {
+                response = F::replace(response, self.render(refusal));
             }
+            // Before the body is recorded for an idempotency key, which reads it to its end.
+            if !self.meters.is_empty() {
+                Box::pin(self.settle(&mut response)).await;
+            }
+            response
         }
     }
 
@@ -81,6 +85,9 @@ impl<F: Framework> RequestState<F> {
     }
 
     pub async fn finish(&mut self, response: &mut F::Response) {
+        if !self.meters.is_empty() {
+            Box::pin(self.settle(response)).await;
+        }
         if !self.receipts.is_empty() {
             Box::pin(self.refund(F::status(response))).await;
         }
@@ -103,7 +110,9 @@ impl<F: Framework> RequestState<F> {
         for mut receipt in std::mem::take(&mut self.receipts) {
             receipt.retain(|name| {
                 let mut rules = self.plan.limits(&self.rules);
-                rules.any(|rule| *rule.name == *name && rule.refunds_on(status))
+                rules.any(|rule| {
+                    *rule.name == *name && rule.refunds_on(status) && !rule.metering.is_settled()
+                })
             });
             let left = self.gate.limiter.refund_and_peek(receipt).await;
             for (limit, status, at) in left.unwrap_or_default() {

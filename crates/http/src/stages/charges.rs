@@ -20,7 +20,7 @@ pub(crate) struct RuleCharge<'a> {
     tier: TierRef<'a>,
     /// Its subject's parts among [`StageCharges::values`].
     subject: Range<usize>,
-    cost: u64,
+    pub cost: u64,
 }
 
 #[derive(Default)]
@@ -44,13 +44,15 @@ impl<'a> StageCharges<'a> {
             return Ok(());
         };
 
+        let tier = rule.anchor(tier, facts)?;
+        let cost = rule.metering.cost(&tier.limit, facts, &rule.routes)?;
         let start = self.values.len();
         rule.subject(facts, &mut self.values)?;
         self.rules.push(RuleCharge {
             rule,
             tier,
             subject: start..self.values.len(),
-            cost: rule.cost(facts),
+            cost,
         });
         Ok(())
     }
@@ -80,12 +82,11 @@ impl<'a> StageCharges<'a> {
         let at = decision.decided_at();
         for (charge, status) in self.rules.iter().zip(decision.limits()) {
             limits.readings.push(Reading {
-                rule: charge.rule.name.clone(),
+                rule: charge.rule.label.clone(),
                 // The headers read the level several times, so it is worked out once.
                 status: status.revised(status.verdict(), status.level()),
                 window: charge.tier.limit.rate_at(at).0.window(),
                 at,
-                is_private: charge.rule.is_private,
             });
         }
     }

@@ -30,7 +30,9 @@ impl<F: Framework> RequestState<F> {
                 Err(refusal) => fault = fault.or(Some(refusal.by_rule(&rule.name))),
             }
         }
-        if owed.rules.is_empty() {
+        // Work that will not run reserves nothing.
+        let is_in_vain = fault.is_some() && plan.is_metered && stage == Stage::NewWork;
+        if owed.rules.is_empty() || is_in_vain {
             return fault.map_or(Ok(()), Err);
         }
 
@@ -45,7 +47,13 @@ impl<F: Framework> RequestState<F> {
             return Err(too_large);
         }
 
-        let decision = limiter.check_for(&charges, Some(&self.facts)).await?;
+        let decision = if plan.is_metered {
+            let meter = self.new_meter();
+            self.meters.push(meter.clone());
+            Box::pin(meter.reserve(&charges)).await?
+        } else {
+            limiter.check_for(&charges, Some(&self.facts)).await?
+        };
         owed.note(&decision, &mut self.limits);
         if owed.rules.iter().any(|it| !it.rule.refund_on.is_empty()) {
             self.receipts.push(Receipt::of(&charges, &decision));
@@ -90,7 +98,8 @@ impl<F: Framework> RequestState<F> {
     ) -> Result<(), Refusal> {
         let mut owed = StageCharges::default();
         for rule in self.plan.limits(&self.rules) {
-            if rule.stage == stage && !rule.reads_body {
+            // A reservation is not foreseen, which would cost each metered call one more round trip.
+            if rule.stage == stage && !rule.reads_body && !rule.metering.is_reserved() {
                 // A fault is reported when the stage is decided.
                 let _ = owed.add(rule, &self.facts.with::<F>(&self.gate.hooks, request));
             }

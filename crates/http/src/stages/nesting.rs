@@ -82,6 +82,10 @@ impl<F: Framework> RequestState<F> {
     #[inline]
     pub fn pass_inwards(&self, request: &mut F::Request) {
         let mut limits = self.limits.clone();
+        if let Some(meter) = self.meters.last() {
+            meter.begin();
+            limits.meter = meter.downgrade();
+        }
         if limits.passages.iter().all(|it| it.gate != self.gate_id()) {
             limits.passages.push(Passage {
                 gate: self.gate_id(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use catraca::{Event, EventKind, Observer, Receipt};
+use catraca::{Event, EventKind, Meter, Observer, Receipt};
 
 use crate::framework::Framework;
 use crate::plan::covering::Plan;
@@ -30,6 +30,8 @@ pub(crate) struct RequestState<F> {
     pub inner_readings: Vec<Reading>,
     /// For the rules that refund by status.
     pub receipts: Vec<Receipt>,
+    /// One for each metered stage. The handler gets the last.
+    pub meters: Vec<Meter>,
     /// The kind of the refusal that the response is, if it is one.
     pub refused: Option<RefusalKind>,
     /// What a 429 tells the caller.
@@ -52,6 +54,7 @@ impl<F: Framework> RequestState<F> {
             inherited: 0,
             inner_readings: Vec::new(),
             receipts: Vec::new(),
+            meters: Vec::new(),
             refused: None,
             retry_after: None,
             taken_over: None,

@@ -10,7 +10,7 @@ pub use catraca_actix::Actix;
 pub use catraca_axum::Axum;
 use catraca_http::__adapter::Adapter;
 use catraca_http::{
-    Caller, ClaimHandle, Event, EventKind, Gate, GateBuilder, Limits, ManualClock, Refusal,
+    Caller, ClaimHandle, Event, EventKind, Gate, GateBuilder, Limits, ManualClock, Meter, Refusal,
 };
 use catraca_store_memory::MemoryStore;
 use futures_util::StreamExt;
@@ -29,6 +29,7 @@ pub struct Handler {
     pub begun: Semaphore,
     /// `wait` and `stream` each take a permit before they go on.
     pub go_on: Semaphore,
+    pub permit: Mutex<Option<catraca_http::Permit>>,
 }
 
 enum Content {
@@ -44,6 +45,7 @@ impl Handler {
         orders: String,
         claim: Option<ClaimHandle>,
         limits: Option<Limits>,
+        meter: Meter,
         body: Bytes,
     ) -> Result<Plan, Refusal> {
         let run = self.runs.fetch_add(1, SeqCst) + 1;
@@ -113,6 +115,24 @@ impl Handler {
                     });
                     content = Content::Stream(chunks.boxed());
                 }
+                "permit" => *self.permit.lock().unwrap() = Some(meter.permit()),
+                // Records 10 with each of its two chunks.
+                "metered-stream" => {
+                    let (handler, meter) = (self.clone(), meter.clone());
+                    let second =
+                        stream::once(
+                            async move { handler.go_on.acquire().await.unwrap().forget() },
+                        );
+                    let chunks = stream::iter([()]).chain(second).map(move |()| {
+                        meter.record("tokens", 10);
+                        Ok("chunk ".into())
+                    });
+                    content = Content::Stream(chunks.boxed());
+                }
+                _ if order.contains('=') => {
+                    let (unit, amount) = order.split_once('=').unwrap();
+                    meter.record(unit, amount.parse().unwrap());
+                }
                 number => status = number.parse().unwrap(),
             }
         }
@@ -142,10 +162,11 @@ impl Serve for Axum {
     fn serve(listener: TcpListener, gates: [Gate<Self>; 2], mount: Mount, handler: Arc<Handler>) {
         use axum::extract::{Extension, Request};
         use axum::routing::{any, get, post};
-        use catraca_axum::{Rejection, RequestClaim};
+        use catraca_axum::{Rejection, RequestClaim, RequestMeter};
 
         let handle = move |claim: Option<RequestClaim>,
                            limits: Option<Extension<Limits>>,
+                           meter: RequestMeter,
                            headers: HeaderMap,
                            body: Bytes| async move {
             let orders = headers
@@ -157,6 +178,7 @@ impl Serve for Axum {
                     orders,
                     claim.as_deref().cloned(),
                     limits.map(|it| it.0),
+                    meter.into(),
                     body,
                 )
                 .await?;
@@ -223,10 +245,11 @@ impl Serve for Actix {
         use actix_web::dev::ServiceRequest;
         use actix_web::middleware::{Condition, Next, from_fn};
         use actix_web::{App, HttpMessage, HttpRequest, HttpResponse, HttpServer, web};
-        use catraca_actix::{Rejection, RequestClaim};
+        use catraca_actix::{Rejection, RequestClaim, RequestMeter};
 
         let handle = move |claim: Option<RequestClaim>,
                            limits: Option<web::ReqData<Limits>>,
+                           meter: RequestMeter,
                            request: HttpRequest,
                            body: Bytes| {
             let orders = request
@@ -238,6 +261,7 @@ impl Serve for Actix {
                 orders,
                 claim.as_deref().cloned(),
                 limits.map(web::ReqData::into_inner),
+                meter.into(),
                 body,
             );
             async move {
@@ -397,6 +421,7 @@ impl Setup {
                 runs: 0.into(),
                 begun: Semaphore::new(0),
                 go_on: Semaphore::new(0),
+                permit: Mutex::default(),
             }),
         );
         listener.set_nonblocking(true).unwrap();

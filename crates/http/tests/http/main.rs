@@ -9,6 +9,7 @@ mod fingerprints;
 mod forms;
 mod keys;
 mod limits;
+mod metering;
 mod nesting;
 mod observing;
 mod operating;

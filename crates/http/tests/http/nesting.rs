@@ -8,6 +8,7 @@ crate::everywhere!(
     each_gate_identifies_for_itself,
     headers_tell_of_both_gates,
     key_under_both_gates_runs_once,
+    one_report_serves_the_rules_of_both_gates,
 );
 
 type Build<F> = fn(GateBuilder<F>) -> GateBuilder<F>;
@@ -120,4 +121,25 @@ async fn key_under_both_gates_runs_once<F: Serve>(setup: Setup) {
     for _ in 0..2 {
         assert_eq!(app.keyed("k", "").answer().await.summary(), "201 run 1");
     }
+}
+
+async fn one_report_serves_the_rules_of_both_gates<F: Serve>(setup: Setup) {
+    let (app, ..) = two_gates::<F>(
+        setup,
+        [
+            (
+                "headers = 'draft-8'\nlimit.site = { by = [], quota = '100/1m', unit = 'rows', cost = 50 }",
+                |it| it,
+            ),
+            (
+                "limit.admin = { by = [], quota = '10/1m', unit = 'rows' }",
+                |it| it,
+            ),
+        ],
+    );
+    let answer = app.post("/pay").header("x-do", "rows=7").answer().await;
+    assert_eq!(
+        answer.header("ratelimit"),
+        r#""site";r=93;t=60, "admin";r=3;t=60"#
+    );
 }

@@ -77,6 +77,7 @@ fn fault_is_refused_with_its_line_field_and_cause() {
         "[limit.a]\nby = []\nquota = '1/1m'",
         "[idempotency.a]\nscope = []\n",
     );
+    let slots = "[limit.a]\nby = []\nconcurrent = 3";
     let cases = [
         (limit, "rotues = []", "limit.a.rotues", "unknown field"),
         (
@@ -155,6 +156,36 @@ fn fault_is_refused_with_its_line_field_and_cause() {
             "time_zone = 'Mars/Olympus'",
             "limit.a.time_zone",
             "Mars/Olympus",
+        ),
+        (limit, "unit = 'Big Tokens'", "limit.a.unit", "small ASCII"),
+        (
+            limit,
+            "warn_at = [80]",
+            "limit.a.warn_at",
+            "fixed or calendar",
+        ),
+        (limit, "warn_at = [101]", "limit.a.warn_at", "1 to 100"),
+        (limit, "lease = '5s'", "limit.a.lease", "`concurrent`"),
+        (
+            limit,
+            "plans = { big = 20 }",
+            "limit.a.plans.big",
+            "all have a period",
+        ),
+        (
+            slots,
+            "plans = { big = '20/1m' }",
+            "limit.a.plans.big",
+            "all be concurrent",
+        ),
+        (slots, "plans = { big = 1025 }", "limit.a.plans.big", "1024"),
+        (slots, "unit = 'tokens'", "limit.a.unit", "`concurrent`"),
+        (slots, "stage = 'caller'", "limit.a.stage", "new work"),
+        (
+            "[limit.a]\nby = []\nmanual = true",
+            "routes = ['/a']",
+            "limit.a.routes",
+            "`manual`",
         ),
         (limit, "cost = -1", "limit.a.cost", "-1"),
         (limit, "[limit.'a b']", "limit.a b", "name"),
@@ -329,4 +360,26 @@ fn seventeenth_limit_on_a_route_is_refused_with_its_line() {
         );
     }
     assert!(rules(32, &["routes = ['GET /a']", "routes = ['PUT /a']"]).is_ok());
+}
+
+#[test]
+fn code_says_all_that_a_file_can_about_metering() {
+    let file = "limit.a = { by = [], quota = '1/month', unit = 'rows', cost_from = 'body.n', anchor = 'since', warn_at = [80] }
+                limit.b = { by = [], concurrent = 3, plans = { p = 20 }, lease = '5s', manual = true }";
+    let metered = LimitRule::new([], Quota::per_month(1))
+        .unit("rows")
+        .cost_from("body.n")
+        .anchor("since")
+        .warn_at([80]);
+    let slots = LimitRule::new([], Quota::concurrent(3))
+        .plan("p", Quota::concurrent(20))
+        .manual(true);
+    let code = Policy::new()
+        .limit("a", metered)
+        .limit("b", slots)
+        .map_limits(|_, rule| match rule.is_concurrent() {
+            true => rule.lease(Duration::from_secs(5)),
+            false => rule,
+        });
+    assert_eq!(meaning(code), meaning(file.parse().unwrap()));
 }

@@ -1,0 +1,129 @@
+//! A caller as code states it, outside any request.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::net::IpAddr;
+
+use catraca::__private::Attributes;
+
+use crate::caller::Caller;
+use crate::plan::route::Routes;
+use crate::plan::rules::Rules;
+use crate::plan::source::{Facts, Source};
+use crate::refusal::Refusal;
+
+/// Whom an operator asks about, or code charges: the attributes that their requests have.
+///
+/// ```
+/// use catraca_http::{Caller, Inquiry};
+///
+/// let inquiry = Inquiry::new(Caller::new().account("acme")).ip([203, 0, 113, 9]).with("body.email", "a@example.com");
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Inquiry {
+    caller: Caller,
+    ip: Option<IpAddr>,
+    values: Vec<(String, String)>,
+}
+
+impl Inquiry {
+    /// About the caller that `identify` would return.
+    pub fn new(caller: Caller) -> Self {
+        Self {
+            caller,
+            ip: None,
+            values: Vec::new(),
+        }
+    }
+
+    /// From this client address.
+    pub fn ip(self, ip: impl Into<IpAddr>) -> Self {
+        Self {
+            ip: Some(ip.into().to_canonical()),
+            ..self
+        }
+    }
+
+    /// With an attribute of the request, named as in the policy: `header.…`, `path.…`, `body.…` or `unverified.…`.
+    pub fn with(mut self, attribute: &str, value: impl Into<String>) -> Self {
+        let mut attribute = attribute.to_owned();
+        if attribute.starts_with("header.") {
+            attribute.make_ascii_lowercase();
+        }
+        self.values.push((attribute, value.into()));
+        self
+    }
+}
+
+impl fmt::Debug for Inquiry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Inquiry")
+            .field("caller", &self.caller)
+            .finish_non_exhaustive()
+    }
+}
+
+/// An inquiry's attributes, as the rules read them.
+pub(crate) struct Stated<'a> {
+    inquiry: &'a Inquiry,
+    rules: &'a Rules,
+}
+
+impl Inquiry {
+    pub(crate) fn under<'a>(&'a self, rules: &'a Rules) -> Stated<'a> {
+        Stated {
+            inquiry: self,
+            rules,
+        }
+    }
+}
+
+impl<'a> Facts<'a> for Stated<'a> {
+    fn ip(&self) -> Result<Option<IpAddr>, Refusal> {
+        Ok(self.inquiry.ip)
+    }
+
+    fn caller(&self) -> Option<&'a Caller> {
+        Some(&self.inquiry.caller)
+    }
+
+    fn value(&self, source: &Source, _: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
+        let Inquiry { caller, ip, values } = self.inquiry;
+        Ok(match source {
+            Source::Ip => ip.map(|ip| self.rules.client_ip.client(ip).to_string().into()),
+            Source::Caller(name) => caller.get(name).map(Cow::from),
+            _ => {
+                let wanted = source.to_string();
+                let given = values.iter().rfind(|(name, _)| *name == wanted);
+                given.map(|(_, value)| value.into())
+            }
+        })
+    }
+
+    fn required(&self, source: &Source, routes: &Routes) -> Result<Cow<'a, str>, Refusal> {
+        self.value(source, routes)?
+            .ok_or_else(|| source.unreadable("is not in the inquiry"))
+    }
+}
+
+impl From<Caller> for Inquiry {
+    fn from(caller: Caller) -> Self {
+        Self::new(caller)
+    }
+}
+
+impl From<&Caller> for Inquiry {
+    fn from(caller: &Caller) -> Self {
+        Self::new(caller.clone())
+    }
+}
+
+impl Attributes for Inquiry {
+    fn attribute(&self, name: &str) -> Option<&str> {
+        let given = self.values.iter().rfind(|(other, _)| other == name);
+        given
+            .map(|(_, value)| value.as_str())
+            .or_else(|| self.caller.get(name))
+    }
+}

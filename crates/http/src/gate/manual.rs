@@ -1,0 +1,109 @@
+//! Charging a policy's limit by its name, for what is not a request: a WebSocket's messages, or the items of a batch.
+
+use std::sync::Arc;
+
+use catraca::{Event, EventKind, Meter, Observer};
+
+use crate::gate::handle::Gate;
+use crate::gate::inquiry::Inquiry;
+use crate::plan::metering::Measure;
+use crate::plan::rules::Rules;
+use crate::plan::source::Facts;
+use crate::refusal::{Refusal, RefusalKind};
+use crate::request::limits::Limits;
+use crate::stages::charges::StageCharges;
+
+impl<F> Gate<F> {
+    /// Spends `cost` of the limit `rule`, with the policy's plans and overrides. `caller` is a [`Caller`](crate::Caller), or an
+    /// [`Inquiry`] for a rule that counts by more.
+    ///
+    /// ```
+    /// use axum::{Extension, Json, extract::State};
+    /// use catraca_axum::{Caller, Catraca, Rejection};
+    ///
+    /// async fn embed(gate: State<Catraca>, caller: Extension<Caller>, inputs: Json<Vec<String>>) -> Result<(), Rejection> {
+    ///     gate.charge("inputs", &*caller, inputs.len() as u64).await?;
+    ///     Ok(())
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The refusal that a request would get. It is a 500 if there is no such limit, or the caller lacks one of its attributes.
+    pub async fn charge(
+        &self,
+        rule: &str,
+        caller: impl Into<Inquiry>,
+        cost: u64,
+    ) -> Result<(), Refusal> {
+        let rules = self.0.rules.load_full();
+        let meter = self
+            .reserve_under(&rules, rule, caller.into(), cost)
+            .await?;
+        if let Some(Measure::Unit(unit)) = rules.limit(rule).map(|it| &it.metering.measure) {
+            meter.record(unit, cost);
+        }
+        // The cost is charged, and whatever is left to do is tried again.
+        let _ = meter.settle().await;
+        Ok(())
+    }
+
+    /// The same for a metered or concurrent limit: it reserves `estimate` or takes a slot, and the [`Meter`] settles.
+    ///
+    /// # Errors
+    ///
+    /// As for [`charge`](Self::charge).
+    pub async fn reserve(
+        &self,
+        rule: &str,
+        caller: impl Into<Inquiry>,
+        estimate: u64,
+    ) -> Result<Meter, Refusal> {
+        let rules = self.0.rules.load_full();
+        self.reserve_under(&rules, rule, caller.into(), estimate)
+            .await
+    }
+
+    async fn reserve_under(
+        &self,
+        rules: &Rules,
+        name: &str,
+        inquiry: Inquiry,
+        cost: u64,
+    ) -> Result<Meter, Refusal> {
+        let Some(rule) = rules.limit(name) else {
+            let message = format!("the policy has no limit called {name:?}");
+            let event = Event::new(EventKind::UnknownName, Some(name), Some(&inquiry));
+            self.0.observers.observe(&event.with_message(&message));
+            return Err(Refusal::of(RefusalKind::Misconfigured, message));
+        };
+
+        let inquiry = Arc::new(inquiry);
+        let meter = rules.blank_meter().for_request(Some(inquiry.clone()), None);
+        let facts = inquiry.under(rules);
+        if facts
+            .ip()?
+            .is_some_and(|ip| rules.exempt_networks.contains(ip))
+        {
+            return Ok(meter);
+        }
+
+        let mut owed = StageCharges::default();
+        // What is missing here is the application's fault, and not its client's.
+        let added = owed.add(rule, &facts);
+        added.map_err(|why| {
+            Refusal::of(RefusalKind::Misconfigured, why.message()).by_rule(&rule.name)
+        })?;
+        let [charge] = &mut owed.rules[..] else {
+            return Ok(meter);
+        };
+        charge.cost = cost;
+
+        let parts = owed.parts();
+        let decision = meter.reserve(&owed.charges(&parts)).await?;
+        let mut limits = Limits::default();
+        owed.note(&decision, &mut limits);
+        meter.begin();
+        limits.refusal().map_or(Ok(meter), Err)
+    }
+}

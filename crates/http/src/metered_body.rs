@@ -1,0 +1,81 @@
+//! A response's body that holds its request's meter, and so its slots, to its end.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
+
+use catraca::{Error, Meter};
+use futures_util::future::BoxFuture;
+use futures_util::{Stream, TryStream, TryStreamExt};
+
+/// It reads one frame ahead, so that it can settle before it gives the last. Then a caller's next request never meets this one's
+/// leftovers. If it is dropped sooner, as when the client hangs up, the meter settles by itself.
+pub struct MeteredBody<S: TryStream> {
+    /// `None` from its end on, since it may hold a clone of the meter.
+    frames: Option<S>,
+    ahead: VecDeque<Result<S::Ok, S::Error>>,
+    pub(crate) meter: Option<Meter>,
+    settling: Option<BoxFuture<'static, Result<(), Error>>>,
+}
+
+/// Nothing in it is ever pinned.
+impl<S: TryStream> Unpin for MeteredBody<S> {}
+
+impl<S: TryStream + Unpin> MeteredBody<S> {
+    pub(crate) fn new(frames: S) -> Self {
+        Self {
+            frames: Some(frames),
+            ahead: VecDeque::with_capacity(2),
+            meter: None,
+            settling: None,
+        }
+    }
+
+    /// Whether it is one frame at most, which is ready.
+    pub(crate) fn is_whole(&mut self) -> bool {
+        self.read_ahead(&mut Context::from_waker(Waker::noop()));
+        self.frames.is_none()
+    }
+
+    fn read_ahead(&mut self, context: &mut Context<'_>) {
+        while self.ahead.len() < 2
+            && let Some(frames) = &mut self.frames
+            && let Poll::Ready(next) = frames.try_poll_next_unpin(context)
+        {
+            if !matches!(next, Some(Ok(_))) {
+                self.frames = None;
+            }
+            self.ahead.extend(next);
+        }
+    }
+}
+
+impl<S: TryStream + Unpin> Stream for MeteredBody<S> {
+    type Item = Result<S::Ok, S::Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.read_ahead(context);
+        if self.frames.is_some() {
+            return self
+                .ahead
+                .pop_front()
+                .map_or(Poll::Pending, |frame| Poll::Ready(Some(frame)));
+        }
+
+        if let Some(meter) = self.meter.take() {
+            self.settling = Some(Box::pin(meter.settle()));
+        }
+        if let Some(settling) = &mut self.settling {
+            // After a failure it is tried again in the background.
+            let _ = ready!(settling.as_mut().poll(context));
+            self.settling = None;
+        }
+        Poll::Ready(self.ahead.pop_front())
+    }
+}
+
+impl<S: TryStream> std::fmt::Debug for MeteredBody<S> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("MeteredBody").finish_non_exhaustive()
+    }
+}
