@@ -142,7 +142,7 @@ impl Metered {
         match self.rate {
             Rate::Sliding { window, .. } => assert_eq!(used, reported(&|at| at + window > now)),
             Rate::Fixed { window, .. } => {
-                assert_eq!(used, reported(&|at| at / window == now / window))
+                assert_eq!(used, reported(&|at| at / window == now / window));
             }
             Rate::Gcra { interval, .. } => {
                 let room = Rate::Gcra {
