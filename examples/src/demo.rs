@@ -29,7 +29,7 @@ pub fn database_down(error: impl std::fmt::Display) -> Refusal {
         .with_retry_after(Duration::from_secs(1))
 }
 
-fn millis(value: Option<&[u8]>) -> Duration {
+pub fn millis(value: Option<&[u8]>) -> Duration {
     let millis = value.and_then(|value| str::from_utf8(value).ok()?.parse::<u64>().ok());
     Duration::from_millis(millis.unwrap_or(0).min(30_000))
 }

@@ -35,6 +35,14 @@ pub struct Flags {
     pub policy: Option<PathBuf>,
 }
 
+/// The same policy and business run under either.
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Framework {
+    Axum,
+    Actix,
+}
+
 /// A store by its concrete type, which committing with a transaction needs.
 #[derive(Clone, Debug)]
 #[expect(missing_docs, reason = "the names say it")]

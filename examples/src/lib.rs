@@ -1,6 +1,7 @@
-//! Five example services. Each is a policy file in `policies/`, and business handlers.
+//! Six example services. Each is a policy file in `policies/`, and business handlers.
 
 pub mod crm;
+pub mod inference;
 pub mod ledger;
 pub mod lookups;
 pub mod studio;
@@ -13,7 +14,7 @@ mod request_id;
 mod serve;
 mod wallet;
 
-pub use flags::{Flags, OpenStore};
+pub use flags::{Flags, Framework, OpenStore};
 pub use serve::Service;
 
 /// Compiles the Rust in the documentation.
@@ -25,6 +26,8 @@ mod documents {
     struct Client;
     #[doc = include_str!("../../docs/idempotency.md")]
     struct Idempotency;
+    #[doc = include_str!("../../docs/metering.md")]
+    struct Metering;
     #[doc = include_str!("../../docs/operations.md")]
     struct Operations;
     #[doc = include_str!("../../docs/recipes.md")]

@@ -20,6 +20,8 @@ pub struct Service<F> {
     pub gate: Gate<F>,
     /// For a service that commits with it.
     pub store: OpenStore,
+    /// Under actix: whether `X-Demo-Delay-Ms` is left to the handlers.
+    pub handlers_delay: bool,
     listen: SocketAddr,
     stop_signals: [Signal; 2],
 }
@@ -62,6 +64,7 @@ impl<F: 'static> Service<F> {
         Ok(Self {
             gate,
             store,
+            handlers_delay: false,
             listen,
             stop_signals: [
                 signal(SignalKind::terminate())?,
@@ -115,13 +118,14 @@ impl Service<catraca_actix::Actix> {
         self,
         routes: impl Fn(&mut web::ServiceConfig) + Clone + Send + 'static,
     ) -> Result<()> {
-        use actix_web::middleware::from_fn;
+        use actix_web::middleware::{Condition, from_fn};
         let gate = self.gate.clone();
+        let delays = !self.handlers_delay;
         let app = move || {
             App::new()
                 .app_data(web::PayloadConfig::new(2 << 20))
                 .configure(routes.clone())
-                .wrap(from_fn(crate::demo::actix_delay))
+                .wrap(Condition::new(delays, from_fn(crate::demo::actix_delay)))
                 .wrap(gate.layer())
                 .wrap(from_fn(crate::request_id::assign))
         };

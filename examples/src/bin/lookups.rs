@@ -1,8 +1,8 @@
 //! Paid vehicle look-ups.
 
 use catraca_examples::lookups::{Lookups, POLICY, actix_routes, axum_routes, gate};
-use catraca_examples::{Flags, Service};
-use clap::{Parser, ValueEnum};
+use catraca_examples::{Flags, Framework, Service};
+use clap::Parser;
 
 /// Paid vehicle look-ups
 #[derive(Parser)]
@@ -12,12 +12,6 @@ struct Arguments {
     /// The same policy and business run under either
     #[arg(long, default_value = "axum")]
     framework: Framework,
-}
-
-#[derive(Clone, ValueEnum)]
-enum Framework {
-    Axum,
-    Actix,
 }
 
 #[tokio::main]
