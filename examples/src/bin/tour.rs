@@ -1,10 +1,11 @@
-//! What `cargo run` shows: a short story against the `lookups` service, over real HTTP.
+//! What `cargo run` shows: a short story against the `lookups` and `inference` services, over real HTTP.
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use catraca_axum::Catraca;
+use catraca_examples::inference;
 use catraca_examples::lookups::{Lookups, POLICY, axum_routes, gate};
 use catraca_store_memory::MemoryStore;
 use reqwest::header::HeaderMap;
@@ -25,12 +26,21 @@ struct Answer {
 }
 
 impl Api {
-    async fn start() -> Result<Self> {
+    async fn lookups() -> Result<Self> {
         let gate = gate(Catraca::builder(MemoryStore::new()))
             .policy(POLICY.parse()?)
             .build()?;
-        let app = axum_routes(Lookups::new(gate.idempotency().clone())).layer(gate.layer());
+        Self::serve(axum_routes(Lookups::new(gate.idempotency().clone())).layer(gate.layer())).await
+    }
 
+    async fn inference() -> Result<Self> {
+        let gate = inference::gate(Catraca::builder(MemoryStore::new()))
+            .policy(inference::POLICY.parse()?)
+            .build()?;
+        Self::serve(inference::axum_routes(gate.clone()).layer(gate.layer())).await
+    }
+
+    async fn serve(app: axum::Router) -> Result<Self> {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
         let address = listener.local_addr()?;
         let service = app.into_make_service_with_connect_info::<SocketAddr>();
@@ -47,6 +57,14 @@ impl Api {
             .post(format!("http://{}/v1/consultas", self.address))
             .header("idempotency-key", key)
             .json(&json!({ "servico": "consulta", "placa": plate }))
+    }
+
+    /// The model will use `tokens`, whatever the most is said to be.
+    fn chat(&self, max_tokens: u64, tokens: u64) -> RequestBuilder {
+        self.client
+            .post(format!("http://{}/v1/chat/completions", self.address))
+            .header("x-demo-tokens", tokens)
+            .json(&json!({ "model": "small", "messages": [], "max_tokens": max_tokens }))
     }
 
     async fn balance(&self) -> Result<Answer> {
@@ -85,7 +103,7 @@ impl Answer {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let api = Api::start().await?;
+    let api = Api::lookups().await?;
     println!("A paid API is running on http://{}.", api.address);
     println!("A vehicle look-up costs 5, acme has 500, and its quota is 120 requests a minute.");
 
@@ -148,9 +166,38 @@ async fn main() -> Result<()> {
         ],
     )?;
 
-    println!("\nEvery rule above is in examples/policies/lookups.toml. To try it yourself:\n");
+    metering().await?;
+
+    println!(
+        "\nEvery rule above is in examples/policies, in lookups.toml or inference.toml. To try it yourself:\n"
+    );
     println!("   cargo run --bin lookups");
     println!("   curl -i http://127.0.0.1:8080/v1/fipe -H 'Authorization: Bearer {TOKEN}' \\");
     println!("        -H 'Idempotency-Key: order-0003' -d '{{}}'");
+    Ok(())
+}
+
+async fn metering() -> Result<()> {
+    let api = Api::inference().await?;
+    let left = "x-ratelimit-remaining-tokens";
+    println!("\nAnother API sells a model's tokens, and acme may use 10,000 a minute.");
+
+    println!(
+        "\n6. acme allows an answer 4,000 tokens. They are reserved, 150 are used, and the rest comes back."
+    );
+    let answer = send(api.chat(4000, 150)).await?;
+    answer.show(200, &["usage", left])?;
+    ensure!(
+        answer.headers[left] == "9850",
+        "the estimate was not settled"
+    );
+
+    println!("\n7. It starts three such calls at once. Each could use 4,000, so only two may run.");
+    let slow = || send(api.chat(4000, 150).header("x-demo-delay-ms", 500));
+    let mut answers = futures_util::future::try_join_all([slow(), slow(), slow()]).await?;
+    answers.sort_by_key(|answer| answer.status);
+    for (answer, expected) in answers.iter().zip([200, 200, 429]) {
+        answer.show(expected, &[])?;
+    }
     Ok(())
 }
