@@ -46,3 +46,10 @@ fn nothing_passes_unchecked_on_a_healthy_node_of_a_cluster_that_fails_over() {
     let (passed, report) = chaos("cluster-frozen");
     assert!(passed && !report.contains(" 0 unchecked"), "{report}");
 }
+
+#[test]
+#[ignore = "needs a server: run `cargo xtask test`"]
+fn metered_calls_are_settled_once_and_leak_no_slot() {
+    let (passed, report) = chaos("metering-redis");
+    assert!(passed, "{report}");
+}

@@ -190,7 +190,9 @@ pub async fn run(arguments: &Arguments, scenario: Scenario) -> Result<String> {
             let postgres = Postgres::start()?;
             fleet::run(&Proxy::with_delay(postgres.port, FAR)?, &postgres.url()).await
         }
-        LedgerSqlite | LedgerPostgres => bail!("a ledger scenario breaks no store alone"),
+        LedgerSqlite | LedgerPostgres | MeteringRedis | MeteringPostgres => {
+            bail!("a ledger or metering scenario breaks no store alone")
+        }
     }
 }
 

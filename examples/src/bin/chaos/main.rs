@@ -3,6 +3,7 @@
 mod faults;
 mod fleet;
 mod ledger;
+mod metering;
 mod unchecked;
 mod workload;
 
@@ -18,10 +19,10 @@ struct Arguments {
     /// Chooses the faults and the keys
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// The transfers of a ledger scenario
+    /// The transfers of a ledger scenario, or the calls of a metering one
     #[arg(long, default_value_t = 10_000)]
     keys: usize,
-    /// The faults of a ledger scenario
+    /// The faults of a ledger or metering scenario
     #[arg(long, default_value_t = 200)]
     faults: usize,
     /// Moves the ledger's completion out of its transaction, so that the audit should fail
@@ -36,6 +37,8 @@ struct Arguments {
 enum Scenario {
     LedgerSqlite,
     LedgerPostgres,
+    MeteringRedis,
+    MeteringPostgres,
     /// With every write synced to its log
     RedisKilled,
     /// With nothing on disk, which loses what it had
@@ -86,6 +89,9 @@ async fn main() -> Result<()> {
         let audit = match scenario {
             Scenario::LedgerSqlite | Scenario::LedgerPostgres => {
                 ledger::run(&arguments, scenario == Scenario::LedgerPostgres).await
+            }
+            Scenario::MeteringRedis | Scenario::MeteringPostgres => {
+                metering::run(&arguments, scenario == Scenario::MeteringPostgres).await
             }
             _ => faults::run(&arguments, scenario).await,
         };
