@@ -11,7 +11,7 @@ use axum::extract::{ConnectInfo, Request};
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use axum::{Router, routing::get};
 use catraca::{Event, EventKind};
-use catraca_axum::{Caller, Catraca};
+use catraca_axum::{Caller, Catraca, RequestMeter};
 use catraca_benches::{BURST, keys};
 use catraca_store_memory::MemoryStore;
 use tower::Service;
@@ -85,8 +85,22 @@ fn routes() -> Router {
     Router::new().route("/", get(async || "hello"))
 }
 
+/// Reserves 10 with a slot, and settles 4.
+fn metered() -> Result<Router> {
+    let slots = "[limit.slots]\nby = ['api_key']\nconcurrent = 3";
+    let gate = gate(slots, "unit = 'tokens'\ncost = 10", identity)?;
+    let handler = async |meter: RequestMeter| {
+        meter.record("tokens", 4);
+        "hello"
+    };
+    Ok(Router::new()
+        .route("/", get(handler))
+        .layer(gate.layer())
+        .with_state(()))
+}
+
 /// `before` goes in front of the one limit that applies, and `after` goes into it. `describe` adds to the caller.
-fn ours(before: &str, after: &str, describe: fn(Caller) -> Caller) -> Result<Router> {
+fn gate(before: &str, after: &str, describe: fn(Caller) -> Caller) -> Result<Catraca> {
     let policy = format!(
         "{before}\n[limit.api]\nby = ['api_key']\nquota = '1/1s'\nburst = {BURST}\n{after}"
     );
@@ -100,6 +114,11 @@ fn ours(before: &str, after: &str, describe: fn(Caller) -> Caller) -> Result<Rou
             EVENTS.fetch_add((event.kind() == EventKind::Allowed).into(), Relaxed);
         })
         .build()?;
+    Ok(gate)
+}
+
+fn ours(before: &str, after: &str, describe: fn(Caller) -> Caller) -> Result<Router> {
+    let gate = gate(before, after, describe)?;
     // `with_state` is what serving a router does first.
     Ok(routes().layer(gate.layer()).with_state(()))
 }
@@ -151,6 +170,7 @@ pub(super) fn rows(table: &mut Table<'_>) -> Result<()> {
     for (name, target, app) in [
         ("axum-observed", 1.0, ours("", "", identity)?),
         ("axum-200-rules", 0.9, ours(&other_rules, "", identity)?),
+        ("axum-metered", 0.33, metered()?),
     ] {
         let ours = || added(&app, "ratelimit-remaining");
         table.row(name, Some(target), "ns", ours, || {

@@ -14,6 +14,8 @@ use super::{FAR, Table, leak, pick};
 struct Peer {
     connection: MultiplexedConnection,
     script: redis::Script,
+    reserve: redis::Script,
+    settle: redis::Script,
 }
 
 impl Peer {
@@ -27,6 +29,20 @@ impl Peer {
             .unwrap();
         allowed
     }
+
+    /// Reserves 10 with a slot, and settles 4.
+    async fn meter(&self, name: &str, holder: u64) {
+        let keys = [format!("tokens:{name}"), format!("slots:{name}")];
+        let mut connection = self.connection.clone();
+
+        let mut reserve = self.reserve.key(&keys);
+        reserve.arg((1_000_000, BURST, 10, holder));
+        assert!(reserve.invoke_async::<bool>(&mut connection).await.unwrap());
+
+        let mut settle = self.settle.key(&keys);
+        settle.arg((1_000_000, 6, holder));
+        assert!(settle.invoke_async::<bool>(&mut connection).await.unwrap());
+    }
 }
 
 fn connect(table: &Table<'_>, url: &str) -> Result<(&'static Limiter, &'static Peer)> {
@@ -39,6 +55,8 @@ fn connect(table: &Table<'_>, url: &str) -> Result<(&'static Limiter, &'static P
     let peer = Peer {
         connection,
         script: redis::Script::new(include_str!("gcra.lua")),
+        reserve: redis::Script::new(include_str!("reserve.lua")),
+        settle: redis::Script::new(include_str!("settle.lua")),
     };
     Ok((leak(Limiter::new(store)), leak(peer)))
 }
@@ -68,6 +86,22 @@ pub(super) fn rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
         };
         table.load(name, target, callers, ours, theirs);
     }
+
+    let (limiter, peer) = far;
+    let tokens = leak(roomy("tokens").unit("tokens"));
+    let slots = leak(limit("slots", Quota::concurrent(100)));
+    let ours = move |random| async move {
+        let name = pick(names, random);
+        let (decision, meter) = limiter
+            .reserve([tokens.of(name).cost(10), slots.of(name)])
+            .await
+            .unwrap();
+        assert_eq!(decision.verdict(), Verdict::Allowed);
+        meter.record("tokens", 4);
+        meter.settle().await.unwrap();
+    };
+    let theirs = move |random| peer.meter(pick(names, random), random);
+    table.load("far-redis-metered", 0.9, 64, ours, theirs);
 
     let (limiter, peer) = near;
     let theirs = move |rule, random| peer.allows(rule, pick(names, random), 1_000_000, BURST);
