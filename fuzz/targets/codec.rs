@@ -88,8 +88,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, u8, u32, Damage, Option<&[u8]>)| {
                 &KeyAction::Complete {
                     owner,
                     result: Some([1, 2].into()),
-                    retention: 999,
-                },
+                    retention: 999, is_sealed: false },
                 now,
             ),
             5 => cells.key(

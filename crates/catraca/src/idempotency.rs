@@ -11,7 +11,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca_core::__private::{ClaimReply, KeyAction, OwnerToken, Reply, Request, micros};
+use catraca_core::__private::{ClaimReply, KeyAction, OwnerToken, Reply, Request};
 use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 
@@ -84,9 +84,22 @@ impl Idempotency {
     ///
     /// # Errors
     ///
-    /// The store failed.
+    /// The store failed, or no key opens the result.
     pub async fn inspect(&self, key: &Key) -> Result<KeyState, Error> {
-        self.operate(key, KeyAction::Inspect).await
+        match self.call(key, &KeyAction::Inspect).await? {
+            Reply::State(state) => Ok(state),
+            Reply::SealedState(mut state) => {
+                if let KeyState::Done {
+                    result: Some(result),
+                    ..
+                } = &mut state
+                {
+                    *result = self.open(key, result)?;
+                }
+                Ok(state)
+            }
+            _ => Err(wrong_reply().into()),
+        }
     }
 
     /// Gives a key whose outcome is unknown its result, because the effect turned out to have happened. For
@@ -129,12 +142,11 @@ impl Idempotency {
 
         // Only new work needs a place. Looking first spares the store a claim that would be taken back at once.
         if !self.0.running.has_room(key.scope) {
-            let state = self
-                .0
-                .breaker
-                .call(Request::Key(&key.name, &KeyAction::Inspect), key.scope)
-                .await?;
-            if !matches!(state, Reply::State(KeyState::Done { .. })) {
+            let state = self.call(key, &KeyAction::Inspect).await?;
+            if !matches!(
+                state,
+                Reply::State(KeyState::Done { .. }) | Reply::SealedState(_)
+            ) {
                 return Err(no_place());
             }
         }
@@ -142,7 +154,7 @@ impl Idempotency {
         let heartbeat = Heartbeat {
             inner: self.0.clone(),
             key: *key,
-            terms,
+            terms: self.with_seals(terms),
             owner: OwnerToken(uuid::Uuid::new_v4().into_bytes()),
         };
         let (sender, offer) = oneshot::channel();
@@ -157,16 +169,43 @@ impl Idempotency {
         }
     }
 
+    /// Returns the key as it was before. A result that no key opens is left out, since that must not stop an operator.
     async fn operate(&self, key: &Key, action: KeyAction) -> Result<KeyState, Error> {
-        match self
-            .0
-            .breaker
-            .call(Request::Key(&key.name, &action), key.scope)
-            .await?
-        {
+        match self.call(key, &action).await? {
             Reply::State(state) => Ok(state),
+            Reply::SealedState(mut state) => {
+                if let KeyState::Done { result, .. } = &mut state {
+                    *result = result.take().and_then(|it| self.open(key, &it).ok());
+                }
+                Ok(state)
+            }
             _ => Err(wrong_reply().into()),
         }
+    }
+
+    async fn call(&self, key: &Key, action: &KeyAction) -> Result<Reply, StoreError> {
+        self.0
+            .breaker
+            .call(Request::Key(&key.name, action), key.scope)
+            .await
+    }
+
+    fn with_seals(&self, terms: Terms) -> Terms {
+        Terms {
+            seals: self.0.terms.seals.clone(),
+            ..terms
+        }
+    }
+
+    fn open(&self, key: &Key, sealed: &[u8]) -> Result<Vec<u8>, StoreError> {
+        self.0
+            .terms
+            .seals
+            .open(key.place_of_result(), sealed)
+            .inspect_err(|error| {
+                let event = Event::new(EventKind::StoreFailed, None, None);
+                self.0.observers.observe(&event.with_error(error));
+            })
     }
 }
 
@@ -192,6 +231,10 @@ impl Idempotency {
             Ok(claim) if claim.attempt() == 1 => (EventKind::Claimed, Claimed::New(claim)),
             Ok(claim) => (EventKind::TookOver, Claimed::New(claim)),
             Err(ClaimReply::Replay(result)) => (EventKind::Replayed, Claimed::Replay(result)),
+            Err(ClaimReply::SealedReplay(sealed)) => (
+                EventKind::Replayed,
+                Claimed::Replay(self.open(key, &sealed)?),
+            ),
             Err(other) => return Err(refusal(&other)),
         };
 
@@ -201,11 +244,7 @@ impl Idempotency {
     }
 
     pub async fn resolve_on(&self, terms: &Terms, key: &Key, result: &[u8]) -> Result<(), Error> {
-        let action = KeyAction::Resolve {
-            result: terms.keepable(Some(result)),
-            retention: micros(terms.retention),
-        };
-
+        let action = self.with_seals(terms.clone()).resolve(key, result);
         match self.operate(key, action).await? {
             KeyState::Unknown { .. } => Ok(()),
             KeyState::Running { .. } => Err(Error::InProgress),
@@ -237,6 +276,8 @@ fn refusal(reply: &ClaimReply) -> Error {
         ClaimReply::Unknown => Error::OutcomeUnknown,
         ClaimReply::TooLarge => Error::NotReplayable,
         ClaimReply::Retired => Error::Lost,
-        ClaimReply::Claimed { .. } | ClaimReply::Replay(_) => wrong_reply().into(),
+        ClaimReply::Claimed { .. } | ClaimReply::Replay(_) | ClaimReply::SealedReplay(_) => {
+            wrong_reply().into()
+        }
     }
 }

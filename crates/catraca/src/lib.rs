@@ -22,7 +22,7 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The features `tracing` and `metrics` add ready [`Observer`]s.
+//! The features `tracing` and `metrics` add ready [`Observer`]s, and `seal` adds `KeyRing`, which encrypts stored results.
 
 mod breaker;
 mod error;
@@ -30,6 +30,7 @@ mod idempotency;
 mod limiter;
 mod node;
 mod observer;
+mod seal;
 mod shares;
 
 pub use catraca_core::{
@@ -48,6 +49,8 @@ pub use observer::MetricsObserver;
 #[cfg(feature = "tracing")]
 pub use observer::TracingObserver;
 pub use observer::{Event, EventKind, Observer};
+#[cfg(feature = "seal")]
+pub use seal::KeyRing;
 
 #[doc(hidden)]
 pub mod __node;

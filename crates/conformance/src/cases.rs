@@ -7,6 +7,7 @@ mod keys;
 mod metering;
 mod owners;
 mod quota_changes;
+mod seals;
 mod slots;
 
 use std::sync::Arc;
@@ -82,6 +83,8 @@ macro_rules! __with_cases {
                 simultaneous_claims_run_once
                 one_job_runs_for_an_identity
                 flood_evicts_no_record;
+            seals:
+                sealed_result_survives_a_rotation_and_never_runs_again;
             owners:
                 lease_lapses_at_its_instant_unless_renewed
                 owner_may_finish_after_its_lease_if_nobody_took_over

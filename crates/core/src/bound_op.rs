@@ -182,7 +182,7 @@ fn decode_record(bytes: &[u8]) -> Result<Record, StoreError> {
         Record {
             phase: Phase::Done { codec, .. },
             ..
-        } if codec != Phase::PLAIN => Err(StoreError::new(
+        } if codec > Phase::SEALED => Err(StoreError::new(
             StoreErrorKind::Unsupported,
             format!(
                 "a stored result has payload codec {codec}, which this release cannot read: upgrade Catraca"

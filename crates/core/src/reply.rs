@@ -24,4 +24,6 @@ pub enum Reply {
     Settled(Settled),
     /// To an operator: the key as it was before the operation.
     State(KeyState),
+    /// The same, of a key whose result is sealed.
+    SealedState(KeyState),
 }

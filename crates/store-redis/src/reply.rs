@@ -42,18 +42,20 @@ const RESULT_TOO_LARGE: u8 = 3;
 const MISMATCH: u8 = 4;
 const OUTCOME_UNKNOWN: u8 = 5;
 const RETIRED: u8 = 6;
+const SEALED_REPLAY: u8 = 7;
 
 // The answers to an owner's other commands, as in idempotency.lua.
 const APPLIED: u8 = 0;
 const COMPLETED: u8 = 1;
 const LOST: u8 = 2;
 
-// The states of a key: the phases in record.lua, and one more in idempotency.lua.
+// The states of a key: the phases in record.lua, and two more in idempotency.lua.
 const RUNNING: u8 = 0;
 const UNKNOWN: u8 = 1;
 const TOO_LARGE: u8 = 2;
 const DONE: u8 = 3;
 const ABSENT: u8 = 4;
+const SEALED_DONE: u8 = 5;
 
 const GCRA_CELL_BYTES: usize = 33;
 /// Every number is a double.
@@ -166,6 +168,7 @@ fn read_key_reply(kind: u8, mut body: &[u8]) -> Option<Reply> {
         }),
         (REPLY_CLAIM, REPLAY) => Reply::Claim(ClaimReply::Replay(body.to_vec())),
         (REPLY_CLAIM, RESULT_TOO_LARGE) => Reply::Claim(ClaimReply::TooLarge),
+        (REPLY_CLAIM, SEALED_REPLAY) => Reply::Claim(ClaimReply::SealedReplay(body.to_vec())),
         (REPLY_CLAIM, MISMATCH) => Reply::Claim(ClaimReply::Mismatch),
         (REPLY_CLAIM, OUTCOME_UNKNOWN) => Reply::Claim(ClaimReply::Unknown),
         (REPLY_CLAIM, RETIRED) => Reply::Claim(ClaimReply::Retired),
@@ -176,6 +179,9 @@ fn read_key_reply(kind: u8, mut body: &[u8]) -> Option<Reply> {
         (REPLY_STATE, UNKNOWN) => Reply::State(KeyState::unknown(attempt, time)),
         (REPLY_STATE, TOO_LARGE) => Reply::State(KeyState::done(attempt, time, None)),
         (REPLY_STATE, DONE) => Reply::State(KeyState::done(attempt, time, Some(body.to_vec()))),
+        (REPLY_STATE, SEALED_DONE) => {
+            Reply::SealedState(KeyState::done(attempt, time, Some(body.to_vec())))
+        }
         (REPLY_STATE, ABSENT) => Reply::State(KeyState::Absent),
         _ => return None,
     })

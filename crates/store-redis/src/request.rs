@@ -176,7 +176,12 @@ fn put_entry(bytes: &mut Vec<u8>, entry: &Entry) {
 fn on_key(op: &BoundOp, action: &KeyAction) -> Vec<u8> {
     let command = KeyCommand::of(action);
 
-    let mut bytes = vec![op.keys().len() as u8, command.action, command.flag.into()];
+    let mut bytes = vec![
+        op.keys().len() as u8,
+        command.action,
+        command.flag.into(),
+        command.is_sealed.into(),
+    ];
     bytes.extend(command.owner.0);
     bytes.extend(command.fingerprint);
     put(&mut bytes, [command.lease, command.keep]);
@@ -191,6 +196,7 @@ struct KeyCommand<'a> {
     action: u8,
     /// A claim's `hold`, a release's `undo`, or whether there is a result.
     flag: bool,
+    is_sealed: bool,
     owner: OwnerToken,
     fingerprint: [u8; 32],
     lease: u64,
@@ -218,6 +224,7 @@ impl<'a> KeyCommand<'a> {
                 lease: *lease,
                 keep: *keep,
                 payload: job.as_bytes(),
+                ..Self::default()
             },
             KeyAction::Renew { owner, lease } => Self {
                 action: RENEW,
@@ -228,9 +235,11 @@ impl<'a> KeyCommand<'a> {
             KeyAction::Complete {
                 owner,
                 result,
+                is_sealed,
                 retention,
             } => Self {
                 action: COMPLETE,
+                is_sealed: *is_sealed,
                 flag: result.is_some(),
                 owner: *owner,
                 keep: *retention,
@@ -253,8 +262,13 @@ impl<'a> KeyCommand<'a> {
                 action: INSPECT,
                 ..Self::default()
             },
-            KeyAction::Resolve { result, retention } => Self {
+            KeyAction::Resolve {
+                result,
+                is_sealed,
+                retention,
+            } => Self {
                 action: RESOLVE,
+                is_sealed: *is_sealed,
                 flag: result.is_some(),
                 keep: *retention,
                 payload: result.as_deref().unwrap_or_default(),

@@ -7,6 +7,7 @@ use tokio_util::task::TaskTracker;
 use super::{Idempotency, Inner, OnUnknown, Terms};
 use crate::breaker::Breaker;
 use crate::observer::Observers;
+use crate::seal::Seals;
 use crate::shares::Shares;
 use crate::{Error, Observer, Store};
 
@@ -83,6 +84,19 @@ impl IdempotencyBuilder {
             max_running,
             ..self
         }
+    }
+
+    /// Stores results under `ring`. Those that were stored in clear still replay. One that no key opens is an error, and its work
+    /// never runs again.
+    #[cfg(feature = "seal")]
+    pub fn key_ring(self, ring: crate::KeyRing) -> Self {
+        self.seals(ring.into())
+    }
+
+    #[doc(hidden)]
+    pub fn seals(mut self, seals: Seals) -> Self {
+        self.terms.seals = seals;
+        self
     }
 
     /// How long one store call may take. The default is 2 seconds.

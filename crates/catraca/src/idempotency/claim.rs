@@ -196,7 +196,7 @@ impl Claim {
 
     /// `None` is a result that cannot be kept.
     pub fn finish(&self, result: Option<&[u8]>) -> impl Future<Output = Result<(), Error>> + use<> {
-        self.end(self.0.terms.complete(self.0.owner, result))
+        self.end(self.0.terms.complete(&self.0.key, self.0.owner, result))
     }
 
     /// Takes back an attempt that never ran, without forgetting an earlier one's unknown outcome.

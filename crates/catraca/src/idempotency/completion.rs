@@ -30,7 +30,7 @@ impl Claim {
         bytes: Option<&[u8]>,
         result: T,
     ) -> Result<Completion<T>, Error> {
-        let action = self.0.terms.complete(self.0.owner, bytes);
+        let action = self.0.terms.complete(&self.0.key, self.0.owner, bytes);
         let heartbeat = self.take_heartbeat(Mark::Uncommitted)?;
 
         Ok(Completion {

@@ -3,6 +3,7 @@ use std::fmt;
 use catraca_core::__private::{Digest, digest};
 
 use crate::Subject;
+use crate::seal::Place;
 use crate::shares::Holder;
 
 /// An idempotency key within its scope, and the fingerprint of the request that carries it. It holds digests only,
@@ -51,6 +52,10 @@ impl Key {
             fingerprint: Digest::default(),
             is_empty: false,
         }
+    }
+
+    pub(super) fn place_of_result(&self) -> Place<'_> {
+        ("result", &self.name)
     }
 
     pub(super) fn downstream(&self) -> String {

@@ -5,6 +5,7 @@ use catraca_core::__private::{KeyAction, MAX_PERIOD, MAX_RESULT_BYTES, OwnerToke
 
 use super::Key;
 use crate::Error;
+use crate::seal::Seals;
 
 /// What happens to a key after an attempt whose outcome is unknown: it failed, panicked or lost its process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,6 +29,8 @@ pub struct Terms {
     pub max_run: Duration,
     pub on_unknown: OnUnknown,
     pub max_result: usize,
+    /// Those of the `Idempotency`, which puts them in when an attempt starts.
+    pub seals: Seals,
 }
 
 impl Default for Terms {
@@ -39,6 +42,7 @@ impl Default for Terms {
             max_run: Duration::from_secs(3600),
             on_unknown: OnUnknown::TakeOver,
             max_result: 1 << 20,
+            seals: Seals::default(),
         }
     }
 }
@@ -80,16 +84,29 @@ impl Terms {
     }
 
     /// The result as it is stored, or `None` if it is too large to keep.
-    pub(super) fn keepable(&self, result: Option<&[u8]>) -> Option<Arc<[u8]>> {
-        result
-            .filter(|result| result.len() <= self.max_result)
-            .map(Arc::from)
+    fn keepable(&self, key: &Key, result: Option<&[u8]>) -> Option<Arc<[u8]>> {
+        let result = result.filter(|result| result.len() <= self.max_result)?;
+        Some(self.seals.seal(key.place_of_result(), result))
     }
 
-    pub(super) fn complete(&self, owner: OwnerToken, result: Option<&[u8]>) -> KeyAction {
+    pub(super) fn complete(
+        &self,
+        key: &Key,
+        owner: OwnerToken,
+        result: Option<&[u8]>,
+    ) -> KeyAction {
         KeyAction::Complete {
             owner,
-            result: self.keepable(result),
+            result: self.keepable(key, result),
+            is_sealed: self.seals.is_on(),
+            retention: micros(self.retention),
+        }
+    }
+
+    pub(super) fn resolve(&self, key: &Key, result: &[u8]) -> KeyAction {
+        KeyAction::Resolve {
+            result: self.keepable(key, Some(result)),
+            is_sealed: self.seals.is_on(),
             retention: micros(self.retention),
         }
     }

@@ -48,6 +48,7 @@ fn complete(owner: OwnerToken, result: &str) -> KeyAction {
         owner,
         result: Some(result.as_bytes().into()),
         retention: RETENTION,
+        is_sealed: false,
     }
 }
 

@@ -166,6 +166,7 @@ fn key_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
                     owner,
                     result,
                     retention: keep / 4 + 1,
+                    is_sealed: lease % 2 == 0,
                 },
                 3 => KeyAction::Abandon { owner },
                 4 | 5 => KeyAction::Release {
@@ -177,6 +178,7 @@ fn key_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
                 6 if variant < 7 => KeyAction::Resolve {
                     result: result.filter(|_| flag),
                     retention: keep,
+                    is_sealed: lease % 2 == 0,
                 },
                 6 => KeyAction::Forget,
                 _ => KeyAction::Claim {

@@ -360,6 +360,7 @@ async fn scripts_store_the_same_bytes_as_core() {
             owner: second,
             result: Some(b"paid"[..].into()),
             retention: 99_000_000,
+            is_sealed: false,
         };
         let steps = [
             claim(first),

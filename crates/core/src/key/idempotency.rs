@@ -42,6 +42,7 @@ pub enum KeyAction {
     Complete {
         owner: OwnerToken,
         result: Option<Arc<[u8]>>,
+        is_sealed: bool,
         retention: u64,
     },
     /// The outcome is unknown.
@@ -58,6 +59,7 @@ pub enum KeyAction {
     /// Finishes a key whose outcome is unknown.
     Resolve {
         result: Option<Arc<[u8]>>,
+        is_sealed: bool,
         retention: u64,
     },
     /// Removes a key that no live owner holds.
@@ -80,6 +82,7 @@ pub enum ClaimReply {
         job: String,
     },
     Replay(Vec<u8>),
+    SealedReplay(Vec<u8>),
     TooLarge,
     Mismatch,
     Unknown,
@@ -148,18 +151,23 @@ impl Cells {
             KeyAction::Complete {
                 owner,
                 ref result,
+                is_sealed,
                 retention,
-            } => Reply::Settled(self.complete(owner, result.as_deref(), retention)),
+            } => {
+                let phase = Phase::finished(result.as_deref(), is_sealed);
+                Reply::Settled(self.complete(owner, phase, retention))
+            }
             KeyAction::Abandon { owner } => Reply::Settled(self.abandon(owner)),
             KeyAction::Release { owner, lease, undo } => {
                 Reply::Settled(self.release(owner, lease, undo))
             }
-            KeyAction::Inspect => Reply::State(self.state()),
+            KeyAction::Inspect => self.inspect(),
             KeyAction::Resolve {
                 ref result,
+                is_sealed,
                 retention,
-            } => Reply::State(self.resolve(result.as_deref(), retention)),
-            KeyAction::Forget => Reply::State(self.forget()),
+            } => self.resolve(Phase::finished(result.as_deref(), is_sealed), retention),
+            KeyAction::Forget => self.forget(),
         }
     }
 
@@ -177,6 +185,10 @@ impl Cells {
             let is_same_owner = old.owner == new.owner;
             let is_leased = self.lease.is_held_by(old.owner, self.now);
             match &mut old.phase {
+                Phase::Done {
+                    result,
+                    codec: Phase::SEALED,
+                } => return ClaimReply::SealedReplay(std::mem::take(result)),
                 Phase::Done { result, .. } => return ClaimReply::Replay(std::mem::take(result)),
                 Phase::TooLarge => return ClaimReply::TooLarge,
                 // A repeated claim gets the same answer.
@@ -243,12 +255,12 @@ impl Cells {
         Settled::Applied
     }
 
-    fn complete(&mut self, owner: OwnerToken, result: Option<&[u8]>, retention: u64) -> Settled {
+    fn complete(&mut self, owner: OwnerToken, phase: Phase, retention: u64) -> Settled {
         match self.owned(owner) {
             Ok(record) => {
                 self.set_record(Some(Record {
                     expires: self.now + retention,
-                    phase: Phase::finished(result),
+                    phase,
                     ..record
                 }));
                 Settled::Applied
@@ -326,24 +338,34 @@ impl Cells {
         }
     }
 
-    fn resolve(&mut self, result: Option<&[u8]>, retention: u64) -> KeyState {
-        let before = self.state();
-        if matches!(before, KeyState::Unknown { .. })
+    fn inspect(&self) -> Reply {
+        match self.record.as_ref().map(|record| &record.phase) {
+            Some(Phase::Done {
+                codec: Phase::SEALED,
+                ..
+            }) => Reply::SealedState(self.state()),
+            _ => Reply::State(self.state()),
+        }
+    }
+
+    fn resolve(&mut self, phase: Phase, retention: u64) -> Reply {
+        let before = self.inspect();
+        if matches!(before, Reply::State(KeyState::Unknown { .. }))
             && let Some(record) = &self.record
         {
             self.set_record(Some(Record {
                 expires: self.now + retention,
                 owner: OwnerToken::default(),
-                phase: Phase::finished(result),
+                phase,
                 ..*record
             }));
         }
         before
     }
 
-    fn forget(&mut self) -> KeyState {
-        let before = self.state();
-        if !matches!(before, KeyState::Running { .. }) {
+    fn forget(&mut self) -> Reply {
+        let before = self.inspect();
+        if !matches!(before, Reply::State(KeyState::Running { .. })) {
             self.set_record(None);
         }
         before

@@ -37,14 +37,16 @@ pub(crate) enum Phase {
 }
 
 impl Phase {
-    /// The one payload codec so far: the bytes as they are.
+    /// The payload codec of bytes as they are.
     pub const PLAIN: u8 = 0;
+    /// That of bytes which only a key ring opens. Earlier releases refuse it.
+    pub const SEALED: u8 = 1;
 
     /// A `result` of `None` is one too large to keep.
-    pub fn finished(result: Option<&[u8]>) -> Self {
+    pub fn finished(result: Option<&[u8]>, is_sealed: bool) -> Self {
         match result {
             Some(result) => Self::Done {
-                codec: Self::PLAIN,
+                codec: if is_sealed { Self::SEALED } else { Self::PLAIN },
                 result: result.to_vec(),
             },
             None => Self::TooLarge,

@@ -47,6 +47,7 @@ fn complete(result: Option<&[u8]>) -> KeyAction {
         owner: OwnerToken([2; 16]),
         result: result.map(Into::into),
         retention: 86_400_000_000,
+        is_sealed: false,
     }
 }
 

@@ -194,6 +194,7 @@ pub fn play_key(steps: &[(u64, u8, u8)], hold: bool) {
                 owner,
                 result: Some([who].into()),
                 retention: FOREVER,
+                is_sealed: false,
             },
             3 => KeyAction::Abandon { owner },
             _ => KeyAction::Release {

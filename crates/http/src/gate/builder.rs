@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use catraca::__private::Observers;
+use catraca::__private::{Observers, Seals};
 use catraca::{Idempotency, Limiter, LimiterBuilder, Observer, Quota, Store};
 
 use crate::caller::Caller;
@@ -31,6 +31,7 @@ pub struct GateBuilder<F> {
     key_deadline: Option<Duration>,
     max_running: Option<usize>,
     body_budget: usize,
+    seals: Seals,
     framework: PhantomData<fn() -> F>,
 }
 
@@ -54,6 +55,7 @@ impl<F> GateBuilder<F> {
             key_deadline: None,
             max_running: None,
             body_budget: 256 << 20,
+            seals: Seals::default(),
             framework: PhantomData,
         }
     }
@@ -142,6 +144,16 @@ impl<F> GateBuilder<F> {
         }
     }
 
+    /// Stores responses and labels under `ring`. Every process needs it before any seals, since one without it answers 500 where it
+    /// would replay.
+    #[cfg(feature = "seal")]
+    pub fn key_ring(self, ring: catraca::KeyRing) -> Self {
+        Self {
+            seals: ring.into(),
+            ..self
+        }
+    }
+
     /// The store for limits with `on_store_failure = "local"`.
     pub fn fallback(mut self, store: impl Store) -> Self {
         self.hooks.has_fallback = true;
@@ -198,7 +210,7 @@ impl<F> GateBuilder<F> {
     /// The policy is invalid or has no rules, or a setting is out of range.
     pub fn build(self) -> Result<Gate<F>, PolicyError> {
         let mut limiter = self.limiter;
-        let mut idempotency = Idempotency::builder(self.key_store);
+        let mut idempotency = Idempotency::builder(self.key_store).seals(self.seals.clone());
         if !self.observers.is_empty() {
             limiter = limiter.observer(self.observers.clone());
             idempotency = idempotency.observer(self.observers.clone());

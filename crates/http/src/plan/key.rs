@@ -184,6 +184,7 @@ fn terms(rule: &Arc<str>, spec: &IdempotencySpec) -> Result<Terms, Fault> {
             Strength::TakeOver => OnUnknown::TakeOver,
             Strength::Hold => OnUnknown::Hold,
         },
+        ..defaults
     };
     match terms.validate() {
         Ok(()) => Ok(terms),

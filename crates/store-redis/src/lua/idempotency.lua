@@ -23,6 +23,7 @@
 ---@field lease integer How long a lease lasts, and a retired token is remembered.
 ---@field keep integer How long the record lasts: a claim's `keep`, or a result's `retention`.
 ---@field flag boolean A claim's `hold`, a release's `undo`, or whether there is a result.
+---@field codec integer Of the result.
 ---@field payload string A claim's job, or the result.
 
 -- The answers to a claim, as in reply.rs.
@@ -33,14 +34,16 @@ local RESULT_TOO_LARGE = 3
 local MISMATCH = 4
 local OUTCOME_UNKNOWN = 5
 local RETIRED = 6
+local SEALED_REPLAY = 7
 
 -- The answers to an owner's other commands.
 local APPLIED = 0
 local COMPLETED = 1
 local LOST = 2
 
--- The state of a key is one of the phases, or this.
+-- The state of a key is one of the phases, or one of these.
 local ABSENT = 4
+local SEALED_DONE = 5
 
 -- kind, code, attempt, time. A job or a result may follow.
 local KEY_REPLY = '<BBdd'
@@ -114,6 +117,7 @@ local function finish(cells, command)
 
   record.expires = clock + command.keep
   record.phase = has_result and DONE or TOO_LARGE
+  record.codec = command.codec
   record.payload = command.payload
   save_record(cells.record_key, record)
 end
@@ -129,7 +133,7 @@ local function reply_from_record(cells, command)
   if record.fingerprint ~= command.fingerprint then
     return claim_reply(MISMATCH)
   elseif record.phase == DONE then
-    return claim_reply(REPLAY, 0, record.payload)
+    return claim_reply(record.codec == SEALED and SEALED_REPLAY or REPLAY, 0, record.payload)
   elseif record.phase == TOO_LARGE then
     return claim_reply(RESULT_TOO_LARGE)
   elseif record.owner == command.owner then
@@ -255,6 +259,8 @@ local function inspect(cells)
     return state_reply(ABSENT)
   elseif state == RUNNING then
     return state_reply(RUNNING, record.attempt, cells.lease.till - clock)
+  elseif state == DONE and record.codec == SEALED then
+    state = SEALED_DONE
   end
   return state_reply(state, record.attempt, record.expires, record.payload)
 end

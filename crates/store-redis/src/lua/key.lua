@@ -23,8 +23,8 @@ local ACTIONS = {
   [FORGET] = forget,
 }
 
--- key_count, action, flag, owner, fingerprint, lease, keep. The payload follows.
-local KEY_REQUEST = '<BBBc16c32dd'
+-- key_count, action, flag, codec, owner, fingerprint, lease, keep. The payload follows.
+local KEY_REQUEST = '<BBBBc16c32dd'
 -- kind, size
 local LARGE_REPLY = '<Bd'
 
@@ -39,7 +39,7 @@ local may_measure = redis.acl_check_cmd and redis.acl_check_cmd('STRLEN', KEYS[1
 ---@return integer action
 ---@return Command command
 local function decode_request(request)
-  local key_count, action, flag, owner, fingerprint, lease, keep, place =
+  local key_count, action, flag, codec, owner, fingerprint, lease, keep, place =
     unpack(KEY_REQUEST, request)
   local command = {
     owner = owner,
@@ -47,6 +47,7 @@ local function decode_request(request)
     lease = lease,
     keep = keep,
     flag = flag == 1,
+    codec = codec,
     payload = sub(request, place),
   }
   return key_count, action, command

@@ -7,6 +7,7 @@
 ---@field owner string
 ---@field attempt integer
 ---@field phase integer
+---@field codec? integer Of its result.
 ---@field payload string The job while it is `RUNNING`, and the result once it is `DONE`.
 
 ---@class Lease
@@ -33,8 +34,9 @@ local RECORD_HEAD_BYTES = 65
 -- What comes before a job or a result.
 local LENGTH = '<I8'
 local LENGTH_BYTES = 8
--- The one payload codec so far: the bytes as they are.
+-- The payload codecs: the bytes as they are, or such that only a key ring opens them.
 local PLAIN = 0
+local SEALED = 1
 
 -- version, owner, till, the number of retired tokens that follow
 local LEASE_HEAD = '<Bc16I8I8'
@@ -79,7 +81,7 @@ local function decode_record(bytes)
 
   if not payload then
     return nil
-  elseif codec ~= PLAIN then
+  elseif codec > SEALED then
     return nil, REPLY_NEWER
   end
   return {
@@ -88,6 +90,7 @@ local function decode_record(bytes)
     owner = owner,
     attempt = attempt,
     phase = phase,
+    codec = codec,
     payload = payload,
   }
 end
@@ -107,7 +110,7 @@ local function save_record(key, record)
   if record.phase == RUNNING then
     bytes = bytes .. pack(LENGTH, #record.payload) .. record.payload
   elseif record.phase == DONE then
-    bytes = bytes .. string.char(PLAIN) .. pack(LENGTH, #record.payload) .. record.payload
+    bytes = bytes .. string.char(record.codec) .. pack(LENGTH, #record.payload) .. record.payload
   end
   save_cell(key, bytes, record.expires)
 end

@@ -1,0 +1,78 @@
+//! Sealing what a store must not hold in clear. The cipher is behind the feature `seal`.
+
+#[cfg(feature = "seal")]
+mod key_ring;
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+#[cfg(feature = "seal")]
+pub use self::key_ring::KeyRing;
+use crate::{StoreError, StoreErrorKind};
+
+/// What bytes are and where they are kept. They open nowhere else.
+pub(crate) type Place<'a> = (&'static str, &'a [u8]);
+
+trait Cipher: Debug + Send + Sync {
+    fn seal(&self, place: Place<'_>, clear: &[u8]) -> Vec<u8>;
+    fn open(&self, place: Place<'_>, sealed: &[u8]) -> Option<Vec<u8>>;
+}
+
+/// A key ring, or none.
+#[derive(Clone, Debug, Default)]
+pub struct Seals(Option<Arc<dyn Cipher>>);
+
+/// Attributes by name, which tell an operator whose grant or key it is.
+pub(crate) type Label = std::collections::BTreeMap<String, String>;
+
+/// A label as it is stored: JSON, which is sealed where there is a key ring.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct StoredLabel {
+    is_sealed: bool,
+    #[serde(with = "serde_bytes")]
+    bytes: Vec<u8>,
+}
+
+impl Seals {
+    pub(crate) fn is_on(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Without a key ring it stays as it is.
+    pub(crate) fn seal(&self, place: Place<'_>, clear: &[u8]) -> Arc<[u8]> {
+        match &self.0 {
+            Some(cipher) => cipher.seal(place, clear).into(),
+            None => clear.into(),
+        }
+    }
+
+    pub(crate) fn open(&self, place: Place<'_>, sealed: &[u8]) -> Result<Vec<u8>, StoreError> {
+        let opened = self
+            .0
+            .as_ref()
+            .and_then(|cipher| cipher.open(place, sealed));
+        opened.ok_or_else(|| {
+            let message = "a stored result is sealed, and no key opens it: put the key that sealed it in the key ring";
+            StoreError::new(StoreErrorKind::Misconfigured, message)
+        })
+    }
+
+    pub(crate) fn store_label(&self, place: Place<'_>, label: &Label) -> StoredLabel {
+        let json = serde_json::to_vec(label).expect("texts by name are JSON");
+        StoredLabel {
+            is_sealed: self.is_on(),
+            bytes: self.seal(place, &json).to_vec(),
+        }
+    }
+
+    /// `None` if no key opens it.
+    pub(crate) fn load_label(&self, place: Place<'_>, label: &StoredLabel) -> Option<Label> {
+        if label.is_sealed {
+            serde_json::from_slice(&self.open(place, &label.bytes).ok()?).ok()
+        } else {
+            serde_json::from_slice(&label.bytes).ok()
+        }
+    }
+}
