@@ -80,8 +80,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, u8, u32, Damage, Option<&[u8]>)| {
                     lease: 9,
                     keep: 999,
                     hold: false,
-                    job: "j".into(),
-                },
+                    job: "j".into(), note: None },
                 now,
             ),
             4 => cells.key(

@@ -10,5 +10,5 @@ pub use crate::idempotency::{Mark, Terms};
 pub use crate::limiter::WeakMeter;
 pub use crate::limiter::{MAX_LIMITS, MAX_SUBJECT_BYTES, Settled};
 pub use crate::observer::{Attributes, Observers};
-pub use crate::seal::Seals;
+pub use crate::seal::{Label, Seals};
 pub use crate::shares::{Holder, Share, Shares};

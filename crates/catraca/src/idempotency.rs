@@ -2,6 +2,7 @@ mod builder;
 mod claim;
 mod completion;
 mod heartbeat;
+mod held;
 mod job;
 mod key;
 mod once;
@@ -19,6 +20,7 @@ pub use self::builder::IdempotencyBuilder;
 pub use self::claim::{Claim, Mark};
 pub use self::completion::Completion;
 use self::heartbeat::{Grant, Heartbeat};
+pub use self::held::{HeldKey, HeldPage};
 pub use self::job::{Job, Started};
 pub use self::key::Key;
 pub use self::once::Once;
@@ -26,6 +28,7 @@ pub use self::terms::{OnUnknown, Terms};
 use crate::breaker::Breaker;
 use crate::error::{overloaded, wrong_reply};
 use crate::observer::{Attributes, Observers};
+use crate::seal::Label;
 use crate::shares::Shares;
 use crate::{Error, Event, EventKind, KeyState, Observer, Store, StoreError};
 
@@ -77,7 +80,7 @@ impl Idempotency {
     /// [`Error::KeyReused`], [`Error::InProgress`], [`Error::OutcomeUnknown`], [`Error::NotReplayable`], or the
     /// store's error.
     pub async fn claim(&self, key: &Key) -> Result<Claimed, Error> {
-        self.claim_on(&self.0.terms, key, None).await
+        self.claim_on(&self.0.terms, key, &Label::new(), None).await
     }
 
     /// What the store holds for the key. The fingerprint does not matter here.
@@ -118,7 +121,7 @@ impl Idempotency {
     ///
     /// [`Error::InProgress`] while an attempt runs, or the store's error.
     pub async fn forget(&self, key: &Key) -> Result<KeyState, Error> {
-        match self.operate(key, KeyAction::Forget).await? {
+        match self.end_for_operator(key, KeyAction::Forget).await? {
             KeyState::Running { .. } => Err(Error::InProgress),
             before => Ok(before),
         }
@@ -133,7 +136,7 @@ impl Idempotency {
     }
 
     /// Starts the task of a new attempt, and waits for the store's answer to its claim.
-    async fn start_attempt(&self, key: &Key, terms: Terms, job: String) -> Grant {
+    async fn start_attempt(&self, key: &Key, terms: Terms, job: String, label: &Label) -> Grant {
         // Taken first, so that a drain cannot miss a claim that it did not refuse.
         let tracked = self.0.heartbeats.token();
         if self.0.heartbeats.is_closed() {
@@ -151,10 +154,12 @@ impl Idempotency {
             }
         }
 
+        let terms = self.with_seals(terms);
         let heartbeat = Heartbeat {
             inner: self.0.clone(),
             key: *key,
-            terms: self.with_seals(terms),
+            note: terms.note(key, label),
+            terms,
             owner: OwnerToken(uuid::Uuid::new_v4().into_bytes()),
         };
         let (sender, offer) = oneshot::channel();
@@ -216,6 +221,7 @@ impl Idempotency {
         &self,
         terms: &Terms,
         key: &Key,
+        label: &Label,
         caller: Option<&dyn Attributes>,
     ) -> Result<Claimed, Error> {
         if key.is_empty {
@@ -225,7 +231,7 @@ impl Idempotency {
         }
 
         let grant = self
-            .start_attempt(key, terms.clone(), String::new())
+            .start_attempt(key, terms.clone(), String::new(), label)
             .await?;
         let (kind, claimed) = match grant {
             Ok(claim) if claim.attempt() == 1 => (EventKind::Claimed, Claimed::New(claim)),
@@ -245,7 +251,7 @@ impl Idempotency {
 
     pub async fn resolve_on(&self, terms: &Terms, key: &Key, result: &[u8]) -> Result<(), Error> {
         let action = self.with_seals(terms.clone()).resolve(key, result);
-        match self.operate(key, action).await? {
+        match self.end_for_operator(key, action).await? {
             KeyState::Unknown { .. } => Ok(()),
             KeyState::Running { .. } => Err(Error::InProgress),
             KeyState::Absent => Err(Error::invalid("there is no such key to resolve")),

@@ -29,7 +29,9 @@ mod error;
 mod idempotency;
 mod limiter;
 mod node;
+mod notes;
 mod observer;
+mod rfc3339;
 mod seal;
 mod shares;
 
@@ -39,7 +41,8 @@ pub use catraca_core::{
 };
 pub use error::{DatabaseError, Error};
 pub use idempotency::{
-    Claim, Claimed, Completion, Idempotency, IdempotencyBuilder, Job, Key, OnUnknown, Once, Started,
+    Claim, Claimed, Completion, HeldKey, HeldPage, Idempotency, IdempotencyBuilder, Job, Key,
+    OnUnknown, Once, Started,
 };
 pub use limiter::{
     Charge, Limit, Limiter, LimiterBuilder, Meter, OnStoreFailure, Permit, Quota, Receipt,

@@ -25,7 +25,7 @@ trait Cipher: Debug + Send + Sync {
 pub struct Seals(Option<Arc<dyn Cipher>>);
 
 /// Attributes by name, which tell an operator whose grant or key it is.
-pub(crate) type Label = std::collections::BTreeMap<String, String>;
+pub type Label = std::collections::BTreeMap<String, String>;
 
 /// A label as it is stored: JSON, which is sealed where there is a key ring.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 mod adjustments;
 mod algorithms;
 mod checks;
+mod held;
 mod keys;
 mod metering;
 mod owners;
@@ -83,6 +84,8 @@ macro_rules! __with_cases {
                 simultaneous_claims_run_once
                 one_job_runs_for_an_identity
                 flood_evicts_no_record;
+            held:
+                held_keys_are_found_and_settled_by_their_ids;
             seals:
                 sealed_result_survives_a_rotation_and_never_runs_again;
             owners:

@@ -23,8 +23,10 @@ pub use crate::limit::level::Level;
 pub use crate::limit::rate::{HOLDERS, MAX_DEBT_NANOS, MAX_LIMIT, MAX_PERIOD, MAX_SLOTS, Rate};
 pub use crate::limit::settlement::{Entry, Reserved, divide};
 pub use crate::name::{CellKind, Digest, RuleName, digest};
+pub use crate::note::{Draft, NO_STAMP, Note, NoteAction, NoteKind, NoteNames};
 pub use crate::op::Request;
 pub use crate::reply::Reply;
+pub use crate::scan::bad_cursor;
 pub use crate::timestamp::micros;
 use crate::{BoundOp, Decision, LimitStatus, Op, StoreError, Timestamp, Verdict};
 
@@ -66,7 +68,9 @@ impl BoundOp {
                     groups.extend(named.iter().map(|_| group));
                 }
             }
-            Request::Key(name, _) => groups.resize(self.keys.len(), first_two_bytes(name)),
+            Request::Key(group, _) | Request::Notes(NoteNames { group, .. }, _) => {
+                groups.resize(self.keys.len(), first_two_bytes(group));
+            }
         }
         Self { groups, ..self }
     }
@@ -99,8 +103,18 @@ impl BoundOp {
             Work::Key(KeyAction::Complete { result, .. } | KeyAction::Resolve { result, .. }) => {
                 result.as_deref().map_or(0, <[u8]>::len)
             }
+            Work::Notes(_, NoteAction::Swap(swaps)) => swaps
+                .iter()
+                .flat_map(|(_, draft)| draft)
+                .map(|it| it.bytes.len())
+                .sum(),
             _ => 0,
         }
+    }
+
+    /// Whether it never writes, whatever its cells hold.
+    pub fn only_reads(&self) -> bool {
+        matches!(self.work, Work::Notes(_, NoteAction::Read))
     }
 
     /// Whether it may be sent again when its reply is lost. A check that runs twice only overcharges.

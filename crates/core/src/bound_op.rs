@@ -3,11 +3,12 @@
 use smallvec::SmallVec;
 
 use crate::codec::{corrupt, decode, encode};
-use crate::key::idempotency::{Cells, KeyAction};
+use crate::key::idempotency::{Cells, ClaimReply, KeyAction};
 use crate::key::record::{Phase, Record};
 use crate::limit::action::CounterAction;
 use crate::limit::charge::CounterCharge;
 use crate::limit::counter::Counter;
+use crate::note::{NO_STAMP, Note, NoteAction, NoteKind};
 use crate::reply::Reply;
 use crate::{CellKey, Outcome, StoreError, StoreErrorKind, Timestamp};
 
@@ -24,8 +25,10 @@ pub struct BoundOp {
 pub enum Work {
     /// There is one cell for each charge.
     Counters(SmallVec<[CounterCharge; 1]>, CounterAction),
-    /// The cells are the key's record and, for some actions, its lease.
+    /// The cells are the key's record and, for some actions, its lease and its note.
     Key(KeyAction),
+    /// Each cell is a note.
+    Notes(NoteKind, NoteAction),
 }
 
 /// A change to one cell.
@@ -85,7 +88,10 @@ impl BoundOp {
 
     /// Whether the writes must be durable before they are acknowledged, as an idempotency key's must.
     pub fn needs_durability(&self) -> bool {
-        matches!(self.work, Work::Key(_))
+        matches!(
+            self.work,
+            Work::Key(_) | Work::Notes(_, NoteAction::Swap(_))
+        )
     }
 
     /// Decides the operation from its cells, which `load` gives, and the store's time. It has no other input and no
@@ -105,6 +111,9 @@ impl BoundOp {
                 self.apply_to_counters(charges, action, load, now, &mut writes)?
             }
             Work::Key(action) => self.apply_to_key(action, load, now, &mut writes)?,
+            Work::Notes(kind, action) => {
+                self.apply_to_notes(*kind, action, load, now, &mut writes)?
+            }
         };
         Ok((Outcome(reply), writes))
     }
@@ -164,7 +173,52 @@ impl BoundOp {
         if let (Some(key), true) = (lease_key, cells.lease_changed) {
             writes.push(Write::put(key, &cells.lease, cells.lease.expires()));
         }
+        if let (
+            KeyAction::Claim {
+                note: Some(draft), ..
+            },
+            Reply::Claim(ClaimReply::Claimed { .. }),
+        ) = (action, &reply)
+            && cells.record_changed
+        {
+            let note = draft.written(NoteKind::Held, now.0);
+            writes.push(Write::put(self.keys[2], &note, note.expires));
+        }
         Ok(reply)
+    }
+
+    fn apply_to_notes<'c>(
+        &self,
+        kind: NoteKind,
+        action: &NoteAction,
+        load: impl Fn(&CellKey) -> Option<&'c [u8]>,
+        now: Timestamp,
+        writes: &mut Vec<Write>,
+    ) -> Result<Reply, StoreError> {
+        let notes = self
+            .keys
+            .iter()
+            .map(|key| Note::read(kind, load(key), now.0));
+        let notes: Vec<_> = notes.collect::<Result<_, _>>()?;
+        let NoteAction::Swap(swaps) = action else {
+            return Ok(Reply::Notes(now, notes));
+        };
+
+        let stamps = notes
+            .iter()
+            .map(|note| note.as_ref().map_or(NO_STAMP, |it| it.stamp));
+        if !stamps.eq(swaps.iter().map(|(expected, _)| *expected)) {
+            return Ok(Reply::Swapped(false));
+        }
+        for (key, (_, draft)) in self.keys.iter().zip(swaps) {
+            writes.push(
+                match draft.as_ref().map(|draft| draft.written(kind, now.0)) {
+                    Some(note) => Write::put(*key, &note, note.expires),
+                    None => Write::delete(*key),
+                },
+            );
+        }
+        Ok(Reply::Swapped(true))
     }
 }
 

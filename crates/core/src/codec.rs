@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{StoreError, StoreErrorKind};
 
-const VERSION: u8 = 1;
+pub(crate) const VERSION: u8 = 1;
 
 /// The largest result that a record can hold.
 #[doc(hidden)]

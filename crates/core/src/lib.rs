@@ -34,8 +34,10 @@ mod error;
 mod key;
 mod limit;
 mod name;
+mod note;
 mod op;
 mod reply;
+mod scan;
 mod store;
 mod timestamp;
 
@@ -49,6 +51,7 @@ pub use limit::status::{LimitStatus, Verdict};
 pub use name::{CellKey, Namespace, Subject};
 pub use op::Op;
 pub use reply::Outcome;
+pub use scan::{Scan, Scanned};
 pub use store::Store;
 pub use timestamp::Timestamp;
 

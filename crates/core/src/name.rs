@@ -114,6 +114,15 @@ impl From<[u8; 16]> for CellKey {
     }
 }
 
+/// Reads what it displays as.
+impl std::str::FromStr for CellKey {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(Self(u128::from_str_radix(text, 16)?.to_be_bytes()))
+    }
+}
+
 impl fmt::Display for CellKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:032x}", u128::from_be_bytes(self.0))

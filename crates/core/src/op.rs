@@ -7,6 +7,9 @@ use crate::key::idempotency::KeyAction;
 use crate::limit::action::CounterAction;
 use crate::limit::charge::NamedCharge;
 use crate::name::{Digest, Namespace};
+use crate::note::{NoteAction, NoteKind, NoteNames};
+
+const HELD: &str = NoteKind::Held.as_str();
 
 /// One atomic operation. It is opaque, so a store gains each new algorithm by updating this crate.
 #[derive(Debug)]
@@ -23,6 +26,8 @@ pub enum Request<'a> {
     Counters(&'a [NamedCharge<'a>], &'a CounterAction),
     /// On an idempotency key.
     Key(&'a Digest, &'a KeyAction),
+    /// On notes.
+    Notes(NoteNames<'a>, &'a NoteAction),
 }
 
 impl Op<'_> {
@@ -44,13 +49,19 @@ impl Op<'_> {
                 BoundOp::new(keys.collect(), Work::Counters(charges, action.clone()))
             }
             Request::Key(name, action) => {
-                let kinds: &[&str] = if action.uses_lease() {
-                    &["record", "lease"]
-                } else {
-                    &["record"]
+                let kinds: &[&str] = match action {
+                    KeyAction::Claim { note: Some(_), .. } => &["record", "lease", HELD],
+                    _ if action.uses_lease() => &["record", "lease"],
+                    _ => &["record"],
                 };
                 let keys = kinds.iter().map(|kind| namespace.cell(kind, [&name[..]]));
                 BoundOp::new(keys.collect(), Work::Key(action.clone()))
+            }
+            Request::Notes(NoteNames { kind, names, .. }, action) => {
+                let keys = names
+                    .iter()
+                    .map(|name| namespace.cell(kind.as_str(), [*name]));
+                BoundOp::new(keys.collect(), Work::Notes(kind, action.clone()))
             }
         }
     }

@@ -3,6 +3,7 @@
 use crate::key::idempotency::{ClaimReply, Settled};
 use crate::key::record::KeyState;
 use crate::limit::decision::Decision;
+use crate::note::Note;
 use crate::timestamp::Timestamp;
 
 /// What an operation answered. A store returns it as [`BoundOp::apply`](crate::BoundOp::apply) made it.
@@ -26,4 +27,8 @@ pub enum Reply {
     State(KeyState),
     /// The same, of a key whose result is sealed.
     SealedState(KeyState),
+    /// To reading notes, with the store's time.
+    Notes(Timestamp, Vec<Option<Note>>),
+    /// To swapping them: whether all were as expected.
+    Swapped(bool),
 }

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use crate::limit::action::CounterAction;
 use crate::limit::charge::{NamedCharge, Span};
-use crate::{Clock, Decision, Op, Outcome, StoreError};
+use crate::{Clock, Decision, Op, Outcome, Scan, Scanned, StoreError, StoreErrorKind};
 
 /// Runs one operation atomically. The [front page](crate) has a whole store, and `catraca-conformance` tests one.
 #[async_trait]
@@ -15,6 +15,19 @@ pub trait Store: Send + Sync + 'static {
     /// A store may first apply the operation to an unlocked, consistent read. An outcome with no writes stands.
     /// Otherwise it locks and applies again. The future may be dropped at any point.
     async fn execute(&self, op: &Op<'_>) -> Result<Outcome, StoreError>;
+
+    /// Looks at a bounded number of cells, so that an operator can list held keys. A store may leave it out.
+    async fn scan(&self, _scan: &Scan) -> Result<Scanned, StoreError> {
+        Err(StoreError::new(
+            StoreErrorKind::Unsupported,
+            "this store cannot list its cells, since it does not implement `scan`",
+        ))
+    }
+
+    /// What metrics call its kind, such as `redis`.
+    fn kind_for_metrics(&self) -> &'static str {
+        "other"
+    }
 
     /// The clock that was injected into this store, if any, so that what is cached in front of it follows that clock.
     fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
@@ -48,6 +61,14 @@ pub trait Store: Send + Sync + 'static {
 impl<S: Store + ?Sized> Store for Arc<S> {
     async fn execute(&self, op: &Op<'_>) -> Result<Outcome, StoreError> {
         S::execute(self, op).await
+    }
+
+    async fn scan(&self, scan: &Scan) -> Result<Scanned, StoreError> {
+        S::scan(self, scan).await
+    }
+
+    fn kind_for_metrics(&self) -> &'static str {
+        S::kind_for_metrics(self)
     }
 
     fn injected_clock(&self) -> Option<Arc<dyn Clock>> {

@@ -8,6 +8,7 @@ pub(crate) mod file;
 pub(crate) mod index;
 pub(crate) mod key;
 pub(crate) mod key_format;
+pub(crate) mod label;
 pub(crate) mod limit;
 pub(crate) mod matcher;
 pub(crate) mod metering;

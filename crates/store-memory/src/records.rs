@@ -2,11 +2,12 @@
 //! Each counts against its scope's share of that budget.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
 use catraca::__private::{Holder, Shares};
 use catraca::{StoreError, StoreErrorKind, Timestamp};
-use catraca_core::__private::{ClaimReply, Digest, Reply};
-use catraca_core::{BoundOp, CellKey, Outcome};
+use catraca_core::__private::{ClaimReply, Digest, Reply, bad_cursor};
+use catraca_core::{BoundOp, CellKey, Namespace, Outcome, Scan, Scanned};
 use parking_lot::Mutex;
 
 use crate::clock::StoreClock;
@@ -14,6 +15,7 @@ use crate::clock::StoreClock;
 /// What the two trees and the allocator spend on a cell.
 const OVERHEAD: usize = 160;
 const SWEEP_STEP: usize = 256;
+const SCAN_STEP: usize = 1000;
 
 #[derive(Debug)]
 pub(crate) struct Records {
@@ -86,6 +88,36 @@ impl Records {
             }
         }
         Ok(outcome)
+    }
+
+    /// Its cursor is a shard's number, and the last key that was seen there.
+    pub fn scan(&self, scan: &Scan) -> Result<Scanned, StoreError> {
+        let read = |cursor: &str| {
+            let (number, key) = cursor.split_once('-')?;
+            Some((number.parse::<usize>().ok()?, key.parse::<CellKey>().ok()))
+        };
+        let (number, after) = scan
+            .cursor()
+            .map_or(Some((0, None)), read)
+            .ok_or_else(bad_cursor)?;
+        let shard = self.shards.get(number).ok_or_else(bad_cursor)?.lock();
+
+        let start = after.map_or(Bound::Unbounded, Bound::Excluded);
+        let cells: Vec<_> = shard
+            .cells
+            .range((start, Bound::Unbounded))
+            .take(SCAN_STEP)
+            .collect();
+        let next = match cells.last() {
+            Some((last, _)) if cells.len() == SCAN_STEP => Some(format!("{number}-{last}")),
+            _ => (number + 1 < self.shards.len()).then(|| format!("{}-", number + 1)),
+        };
+
+        let wanted = cells
+            .iter()
+            .filter(|(_, cell)| cell.value.starts_with(scan.prefix()));
+        let wanted = wanted.map(|(key, cell)| (**key, cell.value.to_vec()));
+        Ok(scan.answer(&Namespace::default(), wanted, cells.len() as u64, next))
     }
 
     fn remove(&self, shard: &mut Shard, key: CellKey) {

@@ -4,8 +4,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use catraca::{Clock, Decision, Store, StoreError};
-use catraca_core::__private::{CounterAction, NamedCharge, Reply, Request, Span};
-use catraca_core::{Namespace, Op, Outcome, async_trait};
+use catraca_core::__private::{CounterAction, NamedCharge, NoteNames, Reply, Request, Span};
+use catraca_core::{Namespace, Op, Outcome, Scan, Scanned, async_trait};
 
 use crate::MemoryStoreBuilder;
 use crate::clock::StoreClock;
@@ -87,11 +87,19 @@ impl Store for MemoryStore {
             Request::Counters(charges, action) => {
                 counters.apply(charges, action, clock).map(Outcome)
             }
-            Request::Key(name, _) => {
+            Request::Key(name, _) | Request::Notes(NoteNames { group: name, .. }, _) => {
                 let bound = op.bind(&Namespace::default());
                 records.apply(name, op.scope(), &bound, clock)
             }
         }
+    }
+
+    async fn scan(&self, scan: &Scan) -> Result<Scanned, StoreError> {
+        self.0.records.scan(scan)
+    }
+
+    fn kind_for_metrics(&self) -> &'static str {
+        "memory"
     }
 
     fn injected_clock(&self) -> Option<Arc<dyn Clock>> {

@@ -23,6 +23,7 @@ mod guess;
 mod last_seen;
 mod locks;
 mod prepared;
+mod scan;
 mod server;
 mod server_clock;
 mod store;

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use catraca::__node::{Node, Patience};
 use catraca::{Clock, Store, StoreError};
-use catraca_core::{Namespace, Op, Outcome, async_trait};
+use catraca_core::{Namespace, Op, Outcome, Scan, Scanned, async_trait};
 
 use crate::PostgresStoreBuilder;
 use crate::server::Server;
@@ -38,6 +38,14 @@ impl Store for PostgresStore {
     async fn execute(&self, op: &Op<'_>) -> Result<Outcome, StoreError> {
         let patience = Patience::until(op.deadline());
         self.0.node.call(op.bind(&self.0.namespace), patience).await
+    }
+
+    async fn scan(&self, scan: &Scan) -> Result<Scanned, StoreError> {
+        self.0.node.driver().scan(&self.0.namespace, scan).await
+    }
+
+    fn kind_for_metrics(&self) -> &'static str {
+        "postgres"
     }
 
     fn keeps_deadlines(&self) -> bool {

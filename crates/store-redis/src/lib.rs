@@ -24,6 +24,7 @@ mod reply;
 mod request;
 mod router;
 mod routes;
+mod scan;
 mod script;
 mod sentinel;
 mod server;

@@ -7,7 +7,7 @@ use catraca_core::__private::{
     ClaimReply, Counter, CounterCharge, Level, Reply, Settled, Stamp, Work, corrupt, decode,
     just_charged,
 };
-use catraca_core::{BoundOp, Outcome};
+use catraca_core::{BoundOp, CellKey, Outcome};
 use smallvec::SmallVec;
 
 use crate::error::{from_script, misconfigured};
@@ -28,6 +28,8 @@ const REPLY_FAILED: u8 = 9;
 const REPLY_PACED: u8 = 10;
 const REPLY_LARGE: u8 = 11;
 const REPLY_PUT_OFF: u8 = 12;
+const REPLY_NOTES: u8 = 13;
+const REPLY_SWAPPED: u8 = 14;
 
 // The verdicts, as in check.lua.
 const ALLOWED: u8 = 0;
@@ -75,6 +77,10 @@ pub(crate) fn read_answer(op: &BoundOp, bytes: &[u8]) -> Option<Answer> {
         )),
         [REPLY_EVICTING, policy @ ..] => Err(evicting(&String::from_utf8_lossy(policy))),
         [REPLY_FAILED, message @ ..] => Err(from_script(&String::from_utf8_lossy(message))),
+        [REPLY_SWAPPED, was_swapped] => Ok(Reply::Swapped(*was_swapped == 1)),
+        [REPLY_NOTES, body @ ..] => {
+            read_notes(op, body).unwrap_or_else(|| Err(unsupported(NOT_THE_SCRIPTS)))
+        }
         _ => read_reply(op, bytes).ok_or_else(|| unsupported(NOT_THE_SCRIPTS)),
     };
     Some(Answer::Done(result.map(Outcome)))
@@ -99,7 +105,7 @@ fn read_reply(op: &BoundOp, bytes: &[u8]) -> Option<Reply> {
             Some(Reply::Outside(Timestamp::from_unix_micros(now)))
         }
         (Work::Counters(..), REPLY_ADJUSTED) => Some(Reply::Adjusted),
-        (Work::Counters(..), _) => None,
+        (Work::Counters(..) | Work::Notes(..), _) => None,
         (Work::Key(_), kind) => read_key_reply(kind, body),
     }
 }
@@ -154,6 +160,27 @@ fn read_paced(charges: &[CounterCharge], body: &[u8]) -> Option<Decision> {
 
     let now = Timestamp::from_unix_micros(limits.first()?.stamp()?.at);
     Some(Decision::of(now, limits))
+}
+
+/// The cells come as they are, and core reads them.
+fn read_notes(op: &BoundOp, mut body: &[u8]) -> Option<Result<Reply, StoreError>> {
+    let [now] = take(&mut body)?;
+    let mut cells = Vec::new();
+    for key in op.keys() {
+        let [exists, length] = take(&mut body)?;
+        let cell = body.split_off(..length as usize)?;
+        cells.extend((exists == 1).then_some((*key, cell)));
+    }
+    let load = |wanted: &CellKey| {
+        cells
+            .iter()
+            .find(|(key, _)| key == wanted)
+            .map(|(_, cell)| *cell)
+    };
+    Some(
+        op.apply(load, Timestamp::from_unix_micros(now))
+            .map(|(outcome, _)| outcome.0),
+    )
 }
 
 fn read_key_reply(kind: u8, mut body: &[u8]) -> Option<Reply> {

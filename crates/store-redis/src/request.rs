@@ -3,7 +3,8 @@
 
 use bytes::BufMut;
 use catraca_core::__private::{
-    CounterAction, CounterCharge, Entry, KeyAction, OwnerToken, Rate, Span, Work,
+    CounterAction, CounterCharge, Draft, Entry, KeyAction, NO_STAMP, NoteAction, NoteKind,
+    OwnerToken, Rate, Span, Work,
 };
 use catraca_core::{BoundOp, CellKey};
 use smallvec::SmallVec;
@@ -46,6 +47,7 @@ const RELEASE: u8 = 4;
 const INSPECT: u8 = 5;
 const RESOLVE: u8 = 6;
 const FORGET: u8 = 7;
+const FORGET_UNKNOWN: u8 = 8;
 
 // The sizes of `HEADER` and `CHARGE` in formats.lua.
 const HEADER_BYTES: usize = 26;
@@ -61,6 +63,10 @@ fn key_name(group: u16, cell: &CellKey) -> KeyName {
     let _ = const_hex::encode_to_slice(group.to_be_bytes(), &mut name[GROUP_IN_NAME]);
     let _ = const_hex::encode_to_slice(cell.as_bytes(), &mut name[DIGEST_IN_NAME]);
     name
+}
+
+pub(crate) fn cell_in_name(name: &[u8]) -> Option<CellKey> {
+    str::from_utf8(name.get(DIGEST_IN_NAME)?).ok()?.parse().ok()
 }
 
 /// The slot in which a cluster keeps the keys of `group`.
@@ -85,6 +91,7 @@ impl Request {
             }
             Work::Key(action @ KeyAction::Claim { .. }) => (Script::Claim, on_key(op, action)),
             Work::Key(action) => (Script::Settle, on_key(op, action)),
+            Work::Notes(kind, action) => (Script::Notes, on_notes(op, *kind, action)),
         };
 
         let cells = op.groups().iter().zip(op.keys());
@@ -185,8 +192,40 @@ fn on_key(op: &BoundOp, action: &KeyAction) -> Vec<u8> {
     bytes.extend(command.owner.0);
     bytes.extend(command.fingerprint);
     put(&mut bytes, [command.lease, command.keep]);
+    if let KeyAction::Claim {
+        note: Some(draft), ..
+    } = action
+    {
+        bytes.extend(NoteKind::Held.tag());
+        put_draft(&mut bytes, Some(draft));
+    }
     bytes.extend(command.payload);
     bytes
+}
+
+fn on_notes(op: &BoundOp, kind: NoteKind, action: &NoteAction) -> Vec<u8> {
+    let is_swap = matches!(action, NoteAction::Swap(_));
+    let mut bytes = vec![op.keys().len() as u8, is_swap.into()];
+    bytes.extend(kind.tag());
+    if let NoteAction::Swap(swaps) = action {
+        for (expected, draft) in swaps {
+            put(&mut bytes, [*expected]);
+            put_draft(&mut bytes, draft.as_ref());
+        }
+    }
+    bytes
+}
+
+/// As in note.lua.
+fn put_draft(bytes: &mut Vec<u8>, draft: Option<&Draft>) {
+    let Some(draft) = draft else {
+        return put(bytes, [NO_STAMP, 0, 0]);
+    };
+    put(
+        bytes,
+        [draft.stamp, draft.lifetime, draft.bytes.len() as u64],
+    );
+    bytes.extend(&draft.bytes);
 }
 
 /// The fields of every action on a key, as in idempotency.lua. One that an action does not use is
@@ -216,6 +255,7 @@ impl<'a> KeyCommand<'a> {
                 keep,
                 hold,
                 job,
+                ..
             } => Self {
                 action: CLAIM,
                 flag: *hold,
@@ -272,6 +312,10 @@ impl<'a> KeyCommand<'a> {
                 flag: result.is_some(),
                 keep: *retention,
                 payload: result.as_deref().unwrap_or_default(),
+                ..Self::default()
+            },
+            KeyAction::ForgetUnknown => Self {
+                action: FORGET_UNKNOWN,
                 ..Self::default()
             },
             KeyAction::Forget => Self {

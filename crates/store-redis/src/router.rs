@@ -23,7 +23,7 @@ const LONGEST_ELECTION: Duration = Duration::from_secs(5);
 const NEW_ELECTION: Duration = Duration::from_secs(30);
 
 pub(crate) struct Router {
-    routes: Arc<Routes>,
+    pub routes: Arc<Routes>,
     /// Spares each call that works the lock below.
     cluster_is_down: AtomicBool,
     said_down: Mutex<SaidDown>,

@@ -17,6 +17,8 @@ pub(crate) enum Script {
     Claim,
     /// The same as `Claim`, but allowed on a full server, so that work that has begun can always be recorded.
     Settle,
+    /// Allowed on a full server too, where an operator may have to block whoever has filled it.
+    Notes,
 }
 
 /// A script is these files in turn, since Redis has no `require`. Each sees the locals of those
@@ -28,7 +30,7 @@ macro_rules! lua {
 }
 
 /// In the order of [`Script`].
-const SOURCES: [&str; 5] = [
+const SOURCES: [&str; 6] = [
     lua!("":
         "prelude" "formats" "pace" "cells"
         "algorithm" "gcra" "sliding_window" "fixed_window" "counter" "check" "batch"
@@ -43,10 +45,11 @@ const SOURCES: [&str; 5] = [
         "algorithm" "gcra" "sliding_window" "fixed_window" "counter" "check"
         "slots" "settlement" "existing" "batch"
     ),
-    lua!("": "prelude" "cells" "record" "idempotency" "key" "batch"),
-    lua!("#!lua flags=allow-oom\n": "prelude" "cells" "record" "idempotency" "key" "batch"),
+    lua!("": "prelude" "cells" "note" "record" "idempotency" "key" "batch"),
+    lua!("#!lua flags=allow-oom\n": "prelude" "cells" "note" "record" "idempotency" "key" "batch"),
+    lua!("#!lua flags=allow-oom\n": "prelude" "cells" "note" "notes" "batch"),
 ];
-static HASHES: LazyLock<[String; 5]> =
+static HASHES: LazyLock<[String; 6]> =
     LazyLock::new(|| SOURCES.map(|source| redis::Script::new(source).get_hash().into()));
 
 /// The size of `SETTINGS` in prelude.lua.

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use catraca::__node::Patience;
 use catraca::{Clock, Store, StoreError};
-use catraca_core::{Namespace, Op, Outcome, async_trait};
+use catraca_core::{Namespace, Op, Outcome, Scan, Scanned, async_trait};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::router::Router;
@@ -56,6 +56,14 @@ impl Store for RedisStore {
         } else {
             self.0.router.call_primary(bound, patience).await
         }
+    }
+
+    async fn scan(&self, scan: &Scan) -> Result<Scanned, StoreError> {
+        crate::scan::step(&self.0.router.routes, &self.0.namespace, scan).await
+    }
+
+    fn kind_for_metrics(&self) -> &'static str {
+        "redis"
     }
 
     fn keeps_deadlines(&self) -> bool {

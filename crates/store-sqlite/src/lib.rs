@@ -20,6 +20,7 @@ mod checkpoint;
 mod error;
 mod file;
 mod rows;
+mod scan;
 mod schema;
 mod session;
 mod store;

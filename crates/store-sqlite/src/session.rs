@@ -44,6 +44,12 @@ impl Session {
         ops: &[Arc<BoundOp>],
         largest_cell: usize,
     ) -> Result<(Vec<Answer>, Round), StoreError> {
+        // Every gate looks for grants each second, which must not get in the application's way.
+        if ops.iter().all(|op| op.only_reads()) {
+            let answers = self.transact(ops, largest_cell, false).map_err(classify)?;
+            return Ok((answers, Round::Untried));
+        }
+
         let error = match self.transact(ops, largest_cell, true) {
             Ok(answers) => return Ok((answers, Round::Served)),
             Err(error) => error,

@@ -6,11 +6,11 @@ use catraca::__node::{Node, Patience};
 use catraca::{
     Clock, Completion, DatabaseError, Error, Store, StoreError, StoreErrorKind, SystemClock,
 };
-use catraca_core::{Namespace, Op, Outcome, async_trait};
+use catraca_core::{Namespace, Op, Outcome, Scan, Scanned, async_trait};
 use rusqlite::{ErrorCode, Transaction};
 
 use crate::SqliteStoreBuilder;
-use crate::error::classify;
+use crate::error::{blocking, classify};
 use crate::file::File;
 use crate::rows::Rows;
 
@@ -151,6 +151,16 @@ impl Store for SqliteStore {
     async fn execute(&self, op: &Op<'_>) -> Result<Outcome, StoreError> {
         let patience = Patience::until(op.deadline());
         self.0.node.call(op.bind(&self.0.namespace), patience).await
+    }
+
+    async fn scan(&self, scan: &Scan) -> Result<Scanned, StoreError> {
+        let inner = self.0.clone();
+        let scan = scan.clone();
+        blocking(move || crate::scan::step(&inner.file, &inner.namespace, &scan)).await
+    }
+
+    fn kind_for_metrics(&self) -> &'static str {
+        "sqlite"
     }
 
     fn keeps_deadlines(&self) -> bool {

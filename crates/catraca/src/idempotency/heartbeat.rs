@@ -4,7 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca_core::__private::{ClaimReply, KeyAction, OwnerToken, Reply, Request, Settled, micros};
+use catraca_core::__private::{
+    ClaimReply, Draft, KeyAction, OwnerToken, Reply, Request, Settled, micros,
+};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
@@ -55,6 +57,8 @@ pub(super) struct Heartbeat {
     pub key: Key,
     pub terms: Terms,
     pub owner: OwnerToken,
+    /// What lists the key if it comes to be held.
+    pub note: Option<Draft>,
 }
 
 impl Heartbeat {
@@ -66,7 +70,9 @@ impl Heartbeat {
         };
 
         let started = Instant::now();
-        let claim = self.terms.claim(&self.key, self.owner, job);
+        let claim = self
+            .terms
+            .claim(&self.key, self.owner, job, self.note.clone());
         let request = Request::Key(&self.key.name, &claim);
         let attempt = match self.inner.breaker.call(request, self.key.scope).await {
             Ok(Reply::Claim(ClaimReply::Claimed { attempt })) => attempt,
@@ -118,7 +124,15 @@ impl Heartbeat {
     async fn withdraw(&self, reply: Option<FirstTry>) {
         let release = self.terms.release(self.owner, true);
         let give_up = Instant::now() + self.terms.lease;
-        self.record(&release, reply, give_up).await;
+        if self.record(&release, reply, give_up).await == Some(Settled::Applied) {
+            self.remove_note().await;
+        }
+    }
+
+    async fn remove_note(&self) {
+        if let Some(note) = &self.note {
+            Box::pin(self.inner.remove_note(&self.key, note.stamp)).await;
+        }
     }
 
     /// Waits for the attempt to end, and records how it did.
@@ -128,7 +142,7 @@ impl Heartbeat {
                 action: Some(action),
                 reply,
             }) => (action, Some(reply)),
-            Ok(Ending { action: None, .. }) => return,
+            Ok(Ending { action: None, .. }) => return self.remove_note().await,
             // Dropped, perhaps by a panic. The effect may have happened, so the key is not released.
             Err(_) => (KeyAction::Abandon { owner: self.owner }, None),
         };
@@ -147,6 +161,7 @@ impl Heartbeat {
                 self.report(EventKind::Abandoned);
             }
             (Some(Settled::Lost) | None, _) if completing => self.report(EventKind::Lost),
+            (Some(Settled::Applied | Settled::Completed), _) => self.remove_note().await,
             _ => {}
         }
     }

@@ -82,7 +82,10 @@ impl Idempotency {
             ..self.0.terms.clone()
         };
 
-        match self.start_attempt(&key, terms, id.to_owned()).await? {
+        match self
+            .start_attempt(&key, terms, id.to_owned(), &Default::default())
+            .await?
+        {
             Ok(claim) => Ok(Started::New(Job(claim))),
             Err(ClaimReply::InProgress { job }) => Ok(Started::Running(job)),
             Err(other) => Err(refusal(&other)),

@@ -2,9 +2,9 @@ use std::fmt;
 
 use catraca_core::__private::{Digest, digest};
 
-use crate::Subject;
 use crate::seal::Place;
 use crate::shares::Holder;
+use crate::{Error, Subject};
 
 /// An idempotency key within its scope, and the fingerprint of the request that carries it. It holds digests only,
 /// so a key of any length or content is fine, except an empty one: claiming that is an error.
@@ -39,6 +39,34 @@ impl Key {
         Self {
             fingerprint: digest("fingerprint", [request.as_ref()]),
             ..self
+        }
+    }
+
+    /// Names the key for an operator, without telling its text or its scope.
+    pub fn id(&self) -> String {
+        const_hex::encode(self.name)
+    }
+
+    /// The key of this [id](Self::id), to inspect, resolve or forget.
+    ///
+    /// # Errors
+    ///
+    /// It is not 64 hex digits.
+    pub fn from_id(id: &str) -> Result<Self, Error> {
+        let name = const_hex::decode_to_array(id.trim());
+        name.map(Self::named).map_err(|_| {
+            Error::invalid(format!(
+                "{id:?} is not the id of a key, which has 64 hex digits"
+            ))
+        })
+    }
+
+    pub(super) fn named(name: Digest) -> Self {
+        Self {
+            name,
+            fingerprint: Digest::default(),
+            scope: 0,
+            is_empty: false,
         }
     }
 

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca_core::__private::{KeyAction, MAX_PERIOD, MAX_RESULT_BYTES, OwnerToken, micros};
+use catraca_core::__private::{Draft, KeyAction, MAX_PERIOD, MAX_RESULT_BYTES, OwnerToken, micros};
 
 use super::Key;
 use crate::Error;
@@ -69,17 +69,27 @@ impl Terms {
         Ok(())
     }
 
-    pub(super) fn claim(&self, key: &Key, owner: OwnerToken, job: String) -> KeyAction {
-        // A heartbeat does not write the record, so the record must outlive the longest run from the start.
-        let keep = micros(self.retention.max(self.max_run + self.lease));
+    /// How long a record lasts from its claim. A heartbeat does not write it, so it must outlive the longest run from the start.
+    pub(super) fn keep(&self) -> Duration {
+        self.retention.max(self.max_run + self.lease)
+    }
+
+    pub(super) fn claim(
+        &self,
+        key: &Key,
+        owner: OwnerToken,
+        job: String,
+        note: Option<Draft>,
+    ) -> KeyAction {
         let hold = self.on_unknown == OnUnknown::Hold;
         KeyAction::Claim {
             owner,
             fingerprint: key.fingerprint,
             lease: micros(self.lease),
-            keep,
+            keep: micros(self.keep()),
             hold,
             job,
+            note,
         }
     }
 

@@ -69,6 +69,8 @@ pub enum Round {
     Served,
     /// It cannot write. That is how a failover behind one address looks, so a new one may do better.
     ReadOnly,
+    /// The batch had nothing to write, so it shows nothing.
+    Untried,
 }
 
 /// A node's workers. Each has one batch in flight, and connects only when the others are busy.

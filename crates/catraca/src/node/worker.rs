@@ -122,6 +122,7 @@ impl<D: Driver> Worker<D> {
 
             match self.serve(&mut connection, calls).await {
                 Some(Round::Served) => self.health.note_answer(),
+                Some(Round::Untried) => {}
                 Some(Round::ReadOnly) if connected_at.elapsed() < SHORTEST_LIFE => {}
                 Some(Round::ReadOnly) | None => return,
             }

@@ -33,6 +33,7 @@ fn claim(owner: OwnerToken) -> KeyAction {
         keep: RETENTION,
         hold: false,
         job: String::new(),
+        note: None,
     }
 }
 

@@ -26,6 +26,8 @@ enum Step {
     Slot(CounterCharge, Entry),
     Reset,
     Key(KeyAction),
+    /// On the key's note, and one more.
+    Notes(NoteAction),
 }
 
 /// A calendar's start is filled in when it is played, and its `end` is its length until then.
@@ -180,6 +182,7 @@ fn key_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
                     retention: keep,
                     is_sealed: lease % 2 == 0,
                 },
+                6 if flag => KeyAction::ForgetUnknown,
                 6 => KeyAction::Forget,
                 _ => KeyAction::Claim {
                     owner,
@@ -188,10 +191,35 @@ fn key_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
                     keep,
                     hold: variant == 0,
                     job: "é".repeat(flag.into()),
+                    note: (variant == 0).then(|| Draft {
+                        stamp: lease,
+                        lifetime: keep,
+                        bytes: vec![1, 2],
+                    }),
                 },
             }
         });
-    vec((pause(), action.prop_map(Step::Key)), 60)
+    let draft =
+        (1..3u64, 1..900u64, vec(any::<u8>(), 0..4)).prop_map(|(stamp, lifetime, bytes)| Draft {
+            stamp,
+            lifetime,
+            bytes,
+        });
+    let swaps = vec(
+        (
+            prop_oneof![Just(NO_STAMP), 1..3u64],
+            prop::option::of(draft),
+        ),
+        2,
+    );
+    let notes = prop_oneof![Just(NoteAction::Read), swaps.prop_map(NoteAction::Swap)];
+    vec(
+        (
+            pause(),
+            prop_oneof![3 => action.prop_map(Step::Key), 1 => notes.prop_map(Step::Notes)],
+        ),
+        80,
+    )
 }
 
 fn pause() -> impl Strategy<Value = i64> {
@@ -318,7 +346,7 @@ async fn play(
                 )],
                 CounterAction::Reset,
             ),
-            Step::Reset | Step::Key(_) => (place(&any, now), CounterAction::Reset),
+            Step::Reset | Step::Key(_) | Step::Notes(_) => (place(&any, now), CounterAction::Reset),
         };
         let id = if let Step::Settle(.., id) = step {
             id.to_string()
@@ -334,10 +362,15 @@ async fn play(
                 charge,
             })
             .collect();
-        let request = if let Step::Key(action) = &step {
-            Request::Key(&key, action)
-        } else {
-            Request::Counters(&named, &action)
+        let notes = NoteNames {
+            kind: NoteKind::Held,
+            group: &key,
+            names: &[&key, tenant.as_bytes()],
+        };
+        let request = match &step {
+            Step::Key(action) => Request::Key(&key, action),
+            Step::Notes(action) => Request::Notes(notes, action),
+            _ => Request::Counters(&named, &action),
         };
 
         let op = Op::new(request, None);

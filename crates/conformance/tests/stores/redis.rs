@@ -354,6 +354,7 @@ async fn scripts_store_the_same_bytes_as_core() {
             keep: 99_000_000,
             hold: false,
             job: "j".into(),
+            note: None,
         };
         let (first, second) = (OwnerToken([1; 16]), OwnerToken([2; 16]));
         let complete = KeyAction::Complete {

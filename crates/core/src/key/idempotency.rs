@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::key::record::{KeyState, Lease, Phase, Record, Retired};
 use crate::name::Digest;
+use crate::note::Draft;
 use crate::reply::Reply;
 
 /// Made at random by whoever claims. The default, all zeros, is nobody's.
@@ -34,6 +35,8 @@ pub enum KeyAction {
         keep: u64,
         hold: bool,
         job: String,
+        /// It is written if the claim is granted.
+        note: Option<Draft>,
     },
     Renew {
         owner: OwnerToken,
@@ -64,6 +67,8 @@ pub enum KeyAction {
     },
     /// Removes a key that no live owner holds.
     Forget,
+    /// Removes a key whose outcome is unknown.
+    ForgetUnknown,
 }
 
 impl KeyAction {
@@ -136,6 +141,7 @@ impl Cells {
                 keep,
                 hold,
                 ref job,
+                ..
             } => {
                 let phase = Phase::Running { job: job.clone() };
                 let record = Record {
@@ -168,6 +174,10 @@ impl Cells {
                 retention,
             } => self.resolve(Phase::finished(result.as_deref(), is_sealed), retention),
             KeyAction::Forget => self.forget(),
+            KeyAction::ForgetUnknown => match self.inspect() {
+                Reply::State(KeyState::Unknown { .. }) => self.forget(),
+                other => other,
+            },
         }
     }
 

@@ -39,6 +39,7 @@ fn claim(owner: u8) -> KeyAction {
         keep: 86_400_000_000,
         hold: false,
         job,
+        note: None,
     }
 }
 

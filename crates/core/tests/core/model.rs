@@ -185,6 +185,7 @@ pub fn play_key(steps: &[(u64, u8, u8)], hold: bool) {
                 keep: FOREVER,
                 hold,
                 job: String::new(),
+                note: None,
             },
             1 => KeyAction::Renew {
                 owner,

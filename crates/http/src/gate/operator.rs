@@ -174,6 +174,31 @@ impl<F> Gate<F> {
             .await
     }
 
+    /// The same for a key that was [listed](catraca::Idempotency::held), under the rule that claimed it.
+    ///
+    /// # Errors
+    ///
+    /// The key is not held, the policy no longer has its rule, or the store failed.
+    pub async fn resolve_held(
+        &self,
+        key: &Key,
+        response: http::Response<impl AsRef<[u8]>>,
+    ) -> Result<(), Error> {
+        let held = self.0.idempotency.find_held(key).await?;
+        let not_held = || {
+            Error::Invalid(
+                "the key is not held: it is running, done, or was settled already".into(),
+            )
+        };
+        let not_of_a_request =
+            || Error::Invalid("the key is not that of a request, so it takes no response".into());
+        let rule = held
+            .ok_or_else(not_held)?
+            .rule
+            .ok_or_else(not_of_a_request)?;
+        self.resolve(&rule, key, response).await
+    }
+
     fn key_rule(&self, name: &str) -> Result<Arc<KeyRule>, Error> {
         self.0
             .rules

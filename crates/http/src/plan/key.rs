@@ -31,6 +31,7 @@ pub(crate) struct KeyRule {
     pub terms: Terms,
     pub replay_header: Option<HeaderName>,
     pub omit_headers: Vec<HeaderName>,
+    pub label: Vec<Source>,
     /// Sorted by name, so that reordering a policy's list loses no record.
     scope: Vec<(String, Source)>,
     format: KeyFormat,
@@ -86,6 +87,9 @@ impl KeyRule {
             .within("key_characters")?;
 
         let terms = terms(&name, spec)?;
+        if !spec.label.is_empty() && terms.on_unknown != OnUnknown::Hold {
+            return Err("it goes with `on_unknown = \"hold\"`").within("label");
+        }
         let replay_header = Some(
             spec.replay_header
                 .as_deref()
@@ -98,6 +102,7 @@ impl KeyRule {
             .map(|spec| Matcher::new(Condition::flatten(spec), &routes, context));
         Ok(Self {
             unless: unless.transpose().within("unless")?,
+            label: Source::list(&spec.label, &routes, context).within("label")?,
             required: spec.required,
             fingerprint: spec.fingerprint.unwrap_or(true),
             keep_everything: spec.keep == Keep::Everything,
@@ -129,11 +134,12 @@ impl KeyRule {
     }
 
     pub fn reads_body(&self) -> bool {
-        self.fingerprint
-            || self
-                .scope
-                .iter()
-                .any(|(_, source)| matches!(source, Source::Body(_)))
+        let mut sources = self
+            .scope
+            .iter()
+            .map(|(_, source)| source)
+            .chain(&self.label);
+        self.fingerprint || sources.any(|source| matches!(source, Source::Body(_)))
     }
 
     /// The key's text, if the request has one.

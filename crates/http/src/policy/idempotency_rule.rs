@@ -42,6 +42,7 @@ pub(crate) struct IdempotencySpec {
     pub max_result: Option<ByteCount>,
     pub replay_header: Option<String>,
     pub omit_headers: Vec<String>,
+    pub label: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -161,6 +162,12 @@ impl IdempotencyRule {
             on_unknown,
             ..self.0
         })
+    }
+
+    /// Under [`OnUnknown::Hold`], keeps these attributes with each key until it ends, so that an operator can tell whose it is.
+    pub fn label(mut self, attributes: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.0.label.extend(texts(attributes));
+        self
     }
 
     /// Keeps 4xx and 5xx responses too, except 401, 429 and Catraca's own refusals. By default a 4xx frees the key, and

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use crate::framework::{Framework, Reply};
 use crate::plan::key::KeyRule;
+use crate::plan::label::label;
 use crate::refusal::Refusal;
 use crate::request::fingerprint::fingerprint;
 use crate::stages::claim::ClaimHandle;
@@ -67,10 +68,15 @@ impl<F: Framework> RequestState<F> {
             return Ok(None);
         }
 
+        let label = label(
+            &rule.label,
+            &self.facts.with::<F>(&self.gate.hooks, request),
+            &rule.routes,
+        );
         let claiming = self
             .gate
             .idempotency
-            .claim_on(&rule.terms, &key, Some(&self.facts));
+            .claim_on(&rule.terms, &key, &label, Some(&self.facts));
         match claiming.await? {
             Claimed::New(claim) => {
                 let rule = rule.clone();

@@ -13,6 +13,7 @@
 ---@field record_key string
 ---@field record Record?
 ---@field lease_key string|false Completing and abandoning leave the lease alone.
+---@field note_key string|false Only a claim may have one.
 ---@field lease Lease
 ---@field lease_is_corrupt boolean
 
@@ -23,6 +24,8 @@
 ---@field lease integer How long a lease lasts, and a retired token is remembered.
 ---@field keep integer How long the record lasts: a claim's `keep`, or a result's `retention`.
 ---@field flag boolean A claim's `hold`, a release's `undo`, or whether there is a result.
+---@field note? Draft It is written if the claim is granted.
+---@field note_tag? string
 ---@field codec integer Of the result.
 ---@field payload string A claim's job, or the result.
 
@@ -177,6 +180,9 @@ local function claim(cells, command)
     phase = RUNNING,
     payload = command.payload,
   })
+  if command.note then
+    save_note(cells.note_key, command.note_tag, command.note)
+  end
   return claim_reply(CLAIMED, attempt)
 end
 
@@ -285,4 +291,11 @@ local function forget(cells)
     end
   end
   return before
+end
+
+local function forget_unknown(cells)
+  if state_of(cells) == UNKNOWN then
+    return forget(cells)
+  end
+  return inspect(cells)
 end

@@ -1,5 +1,5 @@
 -- An operation on an idempotency key, applied to its stored cells: its part of bound_op.rs. Its
--- keys are the record's and, if the action uses it, the lease's.
+-- keys are the record's and, if the action uses them, the lease's and the note's.
 
 -- The actions, as in request.rs.
 local CLAIM = 0
@@ -10,6 +10,7 @@ local RELEASE = 4
 local INSPECT = 5
 local RESOLVE = 6
 local FORGET = 7
+local FORGET_UNKNOWN = 8
 
 ---@type table<integer, fun(cells: Cells, command: Command): string>
 local ACTIONS = {
@@ -21,9 +22,11 @@ local ACTIONS = {
   [INSPECT] = inspect,
   [RESOLVE] = resolve,
   [FORGET] = forget,
+  [FORGET_UNKNOWN] = forget_unknown,
 }
 
--- key_count, action, flag, codec, owner, fingerprint, lease, keep. The payload follows.
+-- key_count, action, flag, codec, owner, fingerprint, lease, keep. A tag and a draft follow if there
+-- is a note, and then the payload.
 local KEY_REQUEST = '<BBBBc16c32dd'
 -- kind, size
 local LARGE_REPLY = '<Bd'
@@ -48,8 +51,12 @@ local function decode_request(request)
     keep = keep,
     flag = flag == 1,
     codec = codec,
-    payload = sub(request, place),
   }
+  if key_count == 3 then
+    command.note_tag, place = unpack('<c8', request, place)
+    command.note, place = decode_draft(request, place)
+  end
+  command.payload = sub(request, place)
   return key_count, action, command
 end
 
@@ -85,7 +92,7 @@ local function apply(request, keys_before)
 
   local key_count, action, command = decode_request(request)
   local record_key = KEYS[keys_before + 1]
-  local lease_key = key_count == 2 and KEYS[keys_before + 2]
+  local lease_key = key_count >= 2 and KEYS[keys_before + 2]
 
   local record_bytes, large_size = get_record(record_key)
   if large_size then
@@ -107,6 +114,7 @@ local function apply(request, keys_before)
     record_key = record_key,
     record = record,
     lease_key = lease_key,
+    note_key = key_count == 3 and KEYS[keys_before + 3],
     lease = lease or empty_lease(),
     lease_is_corrupt = lease_fault == REPLY_CORRUPT,
   }

@@ -29,6 +29,8 @@ local REPLY_FAILED = 9
 local REPLY_PACED = '\10' -- Already a string, which spares pace.lua a call.
 local REPLY_LARGE = 11
 local REPLY_PUT_OFF = 12
+local REPLY_NOTES = 13
+local REPLY_SWAPPED = 14
 
 -- The first byte of every cell.
 local VERSION = 1

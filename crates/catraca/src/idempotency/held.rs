@@ -1,0 +1,204 @@
+//! Listing and settling the keys that are held. A record's name is a one-way digest, so a claim under `hold` also leaves a note that
+//! says which key it is.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use catraca_core::__private::{Digest, Draft, KeyAction, Note, NoteKind, decode, encode, micros};
+use catraca_core::Scan;
+use serde::{Deserialize, Serialize};
+
+use super::{Idempotency, Inner, Key, OnUnknown, Terms};
+use crate::notes::{Notes, new_stamp};
+use crate::seal::{Label, StoredLabel};
+use crate::{Error, KeyState, StoreError, SystemClock, Timestamp};
+
+/// A key whose outcome is unknown, and which waits for an operator. It serializes for an admin page.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct HeldKey {
+    /// [`Key::from_id`] makes the key of it.
+    pub id: String,
+    /// The idempotency rule under which it was claimed, if any.
+    pub rule: Option<String>,
+    /// The attributes that the rule has as its `label`. `None` if they are sealed, and no key opens them.
+    pub label: Option<BTreeMap<String, String>>,
+    /// The attempt whose outcome is unknown.
+    pub attempt: u32,
+    /// When it was claimed.
+    #[serde(serialize_with = "crate::rfc3339::serialize")]
+    pub since: Timestamp,
+    /// How long ago that was. It serializes as whole seconds.
+    #[serde(serialize_with = "whole_seconds")]
+    pub age: Duration,
+}
+
+/// One step of [`Idempotency::held`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct HeldPage {
+    /// In no order. A page may have none, and still not be the last.
+    pub keys: Vec<HeldKey>,
+    /// How many of the store's cells it has looked at.
+    pub examined: u64,
+    /// The cursor of the next page, or `None` after the last.
+    pub next: Option<String>,
+}
+
+/// What follows the key's digest in its note.
+#[derive(Serialize, Deserialize)]
+struct Remark {
+    rule: Option<String>,
+    label: StoredLabel,
+}
+
+impl Idempotency {
+    /// One page of the keys that are [held](OnUnknown::Hold). It looks through the whole store, a few thousand cells to a page. On
+    /// Redis a key may come twice.
+    ///
+    /// ```
+    /// use catraca::{Error, Idempotency};
+    ///
+    /// async fn print_held(keys: &Idempotency) -> Result<(), Error> {
+    ///     let mut cursor = None;
+    ///     loop {
+    ///         let page = keys.held(cursor.as_deref()).await?;
+    ///         page.keys.iter().for_each(|key| println!("{} {:?}", key.id, key.label));
+    ///         let Some(next) = page.next else { return Ok(()) };
+    ///         cursor = Some(next);
+    ///     }
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The store failed, or cannot list its cells.
+    pub async fn held(&self, cursor: Option<&str>) -> Result<HeldPage, Error> {
+        let scanned = self
+            .0
+            .breaker
+            .store
+            .scan(&Scan::of_held_keys(cursor))
+            .await?;
+        let mut keys = Vec::new();
+        for note in &scanned.notes {
+            keys.extend(self.describe(note).await?);
+        }
+        Ok(HeldPage {
+            keys,
+            examined: scanned.examined,
+            next: scanned.next,
+        })
+    }
+
+    /// What [`held`](Self::held) would list for `key`, on any store.
+    ///
+    /// # Errors
+    ///
+    /// The store failed.
+    pub async fn find_held(&self, key: &Key) -> Result<Option<HeldKey>, Error> {
+        match self.0.note_of(key).await? {
+            Some(note) => self.describe(&note).await,
+            None => Ok(None),
+        }
+    }
+
+    /// Like [`forget`](Self::forget), but only for a key whose outcome is unknown, so that it can never make finished work run again.
+    ///
+    /// # Errors
+    ///
+    /// The key's outcome is not unknown, or the store failed.
+    pub async fn forget_held(&self, key: &Key) -> Result<(), Error> {
+        match self.end_for_operator(key, KeyAction::ForgetUnknown).await? {
+            KeyState::Unknown { .. } => Ok(()),
+            KeyState::Running { .. } => Err(Error::InProgress),
+            _ => Err(Error::invalid(
+                "the key is not held: it is done, or was settled already",
+            )),
+        }
+    }
+
+    /// Applies an action that ends a key whose outcome is unknown, and removes its note. Returns the key as it was before.
+    pub(super) async fn end_for_operator(
+        &self,
+        key: &Key,
+        action: KeyAction,
+    ) -> Result<KeyState, Error> {
+        // Read first, since a retry may claim the key, with a new note, as soon as it is free.
+        let note = self.0.note_of(key).await.ok().flatten();
+        let before = self.operate(key, action).await?;
+        if let (KeyState::Unknown { .. }, Some(note)) = (&before, note) {
+            self.0.remove_note(key, note.stamp).await;
+        }
+        Ok(before)
+    }
+
+    /// `None` if the key is still running, or has ended.
+    async fn describe(&self, note: &Note) -> Result<Option<HeldKey>, Error> {
+        let Some((name, remark)) = note.bytes.split_first_chunk() else {
+            return Ok(None);
+        };
+        let key = Key::named(*name);
+        let KeyState::Unknown { attempt, .. } = self.operate(&key, KeyAction::Inspect).await?
+        else {
+            return Ok(None);
+        };
+
+        let Remark { rule, label } = decode(remark)?;
+        let since = Timestamp::from_unix_micros(note.at);
+        let clock = self.0.breaker.store.injected_clock();
+        Ok(Some(HeldKey {
+            id: key.id(),
+            rule,
+            label: self.0.terms.seals.load_label(("held label", name), &label),
+            attempt,
+            since,
+            age: clock.as_deref().unwrap_or(&SystemClock).now().since(since),
+        }))
+    }
+}
+
+impl Terms {
+    /// What a claim under these terms leaves beside its record.
+    pub(super) fn note(&self, key: &Key, label: &Label) -> Option<Draft> {
+        if self.on_unknown != OnUnknown::Hold {
+            return None;
+        }
+        let remark = Remark {
+            rule: self.rule.as_deref().map(Into::into),
+            label: self.seals.store_label(("held label", &key.name), label),
+        };
+        Some(Draft {
+            stamp: new_stamp(),
+            lifetime: micros(self.keep()),
+            bytes: [&key.name[..], &encode(&remark)].concat(),
+        })
+    }
+}
+
+impl Inner {
+    pub(super) async fn note_of(&self, key: &Key) -> Result<Option<Note>, StoreError> {
+        let (_, mut notes) = self.notes(&key.name).read(&[&key.name]).await?;
+        Ok(notes.pop().flatten())
+    }
+
+    /// It leaves the note of any later claim. A note that a failure leaves behind is not listed, and expires.
+    pub(super) async fn remove_note(&self, key: &Key, stamp: u64) {
+        let _ = self
+            .notes(&key.name)
+            .swap(&[&key.name], vec![(stamp, None)])
+            .await;
+    }
+
+    fn notes<'a>(&'a self, name: &'a Digest) -> Notes<'a> {
+        Notes {
+            breaker: &self.breaker,
+            kind: NoteKind::Held,
+            group: name,
+        }
+    }
+}
+
+fn whole_seconds<S: serde::Serializer>(age: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_u64(age.as_secs())
+}

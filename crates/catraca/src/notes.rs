@@ -1,0 +1,58 @@
+//! Reading and swapping the notes of one group, for held keys and grants.
+
+use std::sync::Arc;
+
+use catraca_core::__private::{
+    Digest, Draft, Note, NoteAction, NoteKind, NoteNames, Reply, Request,
+};
+
+use crate::breaker::{Breaker, NO_SCOPE};
+use crate::error::wrong_reply;
+use crate::{StoreError, Timestamp};
+
+pub(crate) struct Notes<'a> {
+    pub breaker: &'a Arc<Breaker>,
+    pub kind: NoteKind,
+    pub group: &'a Digest,
+}
+
+impl Notes<'_> {
+    /// With the store's time.
+    pub async fn read(
+        &self,
+        names: &[&[u8]],
+    ) -> Result<(Timestamp, Vec<Option<Note>>), StoreError> {
+        match self.call(names, &NoteAction::Read).await? {
+            Reply::Notes(now, notes) if notes.len() == names.len() => Ok((now, notes)),
+            _ => Err(wrong_reply()),
+        }
+    }
+
+    /// Returns whether each had the stamp that was expected. If not, nothing has changed.
+    pub async fn swap(
+        &self,
+        names: &[&[u8]],
+        swaps: Vec<(u64, Option<Draft>)>,
+    ) -> Result<bool, StoreError> {
+        match self.call(names, &NoteAction::Swap(swaps)).await? {
+            Reply::Swapped(was_swapped) => Ok(was_swapped),
+            _ => Err(wrong_reply()),
+        }
+    }
+
+    async fn call(&self, names: &[&[u8]], action: &NoteAction) -> Result<Reply, StoreError> {
+        let names = NoteNames {
+            kind: self.kind,
+            group: self.group,
+            names,
+        };
+        self.breaker
+            .call(Request::Notes(names, action), NO_SCOPE)
+            .await
+    }
+}
+
+/// From 1 to 2^52.
+pub(crate) fn new_stamp() -> u64 {
+    (uuid::Uuid::new_v4().as_u64_pair().1 & ((1 << 52) - 1)) + 1
+}

@@ -1,0 +1,83 @@
+//! Looking through all of a store's cells, which is how held keys are listed.
+
+use crate::codec::{VERSION, decode};
+use crate::error::{StoreError, StoreErrorKind};
+use crate::name::{CellKey, Namespace};
+use crate::note::{Note, NoteKind};
+
+/// One step of a walk through a store's cells, for [`Store::scan`](crate::Store::scan).
+///
+/// ```
+/// use std::collections::BTreeMap;
+/// use catraca_core::{CellKey, Namespace, Scan, Scanned};
+///
+/// /// A store that is small enough to look through in one step.
+/// fn scan_all(cells: &BTreeMap<CellKey, Vec<u8>>, scan: &Scan) -> Scanned {
+///     let found = cells.iter().filter(|(_, value)| value.starts_with(scan.prefix()));
+///     scan.answer(&Namespace::default(), found.map(|(key, value)| (*key, value.clone())), cells.len() as u64, None)
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Scan {
+    pub(crate) cursor: Option<String>,
+    pub(crate) prefix: Vec<u8>,
+}
+
+/// What one step of a [`Scan`] has found.
+#[derive(Clone, Debug)]
+pub struct Scanned {
+    #[doc(hidden)]
+    pub notes: Vec<Note>,
+    #[doc(hidden)]
+    pub examined: u64,
+    #[doc(hidden)]
+    pub next: Option<String>,
+}
+
+impl Scan {
+    /// What the step before gave as its `next`, or `None` at the start. An operator may have typed it.
+    pub fn cursor(&self) -> Option<&str> {
+        self.cursor.as_deref()
+    }
+
+    /// The cells that are wanted have a value that begins with these bytes, and is below 16 KiB.
+    pub fn prefix(&self) -> &[u8] {
+        &self.prefix
+    }
+
+    /// `cells` are the wanted ones, of any namespace, among the `examined`. `next` is `None` at the end.
+    pub fn answer(
+        &self,
+        namespace: &Namespace,
+        cells: impl IntoIterator<Item = (CellKey, Vec<u8>)>,
+        examined: u64,
+        next: Option<String>,
+    ) -> Scanned {
+        let own_note = |(key, value): (CellKey, Vec<u8>)| {
+            let note: Note = decode(&value).ok()?;
+            let name = note.bytes.first_chunk::<32>()?;
+            (namespace.cell(NoteKind::Held.as_str(), [&name[..]]) == key).then_some(note)
+        };
+        Scanned {
+            notes: cells.into_iter().filter_map(own_note).collect(),
+            examined,
+            next,
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn of_held_keys(cursor: Option<&str>) -> Self {
+        Self {
+            cursor: cursor.map(Into::into),
+            prefix: [&[VERSION][..], &NoteKind::Held.tag()].concat(),
+        }
+    }
+}
+
+/// For a cursor that the store has not given out.
+pub fn bad_cursor() -> StoreError {
+    StoreError::new(
+        StoreErrorKind::Misconfigured,
+        "the cursor is none that this store has given: start the listing again",
+    )
+}
