@@ -4,8 +4,9 @@
 //! A gate does what any user of [`Limiter`](crate::Limiter) and [`Idempotency`](crate::Idempotency) does, with four
 //! things more. Its events name the caller ([`Attributes`], given to `check_for` and `claim_on`). Each of its rules has its
 //! own [`Terms`]. It lends a claim to a handler, who leaves a [`Mark`] on it. And it fills one meter stage by stage, and
-//! reads what was [`Settled`] for its headers.
+//! reads what was [`Settled`] for its headers. Beside them it follows the store's [`Grants`].
 
+pub use crate::grants::{Grants, MAX_GRANTS, Standing};
 pub use crate::idempotency::{Mark, Terms};
 pub use crate::limiter::WeakMeter;
 pub use crate::limiter::{MAX_LIMITS, MAX_SUBJECT_BYTES, Settled};

@@ -26,6 +26,7 @@
 
 mod breaker;
 mod error;
+mod grants;
 mod idempotency;
 mod limiter;
 mod node;
@@ -40,6 +41,7 @@ pub use catraca_core::{
     Subject, SystemClock, Timestamp, Verdict,
 };
 pub use error::{DatabaseError, Error};
+pub use grants::{Grant, GrantKind};
 pub use idempotency::{
     Claim, Claimed, Completion, HeldKey, HeldPage, Idempotency, IdempotencyBuilder, Job, Key,
     OnUnknown, Once, Started,

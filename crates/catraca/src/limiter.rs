@@ -26,6 +26,7 @@ pub use self::limit::{Charge, Limit, OnStoreFailure};
 use self::meter::Meters;
 pub use self::meter::{Meter, Permit, Settled, WeakMeter};
 pub use self::quota::Quota;
+pub(crate) use self::quota::StoredQuota;
 pub use self::receipt::Receipt;
 use crate::observer::Observers;
 use crate::{Decision, Error, Store};

@@ -3,6 +3,7 @@
 mod adjustments;
 mod algorithms;
 mod checks;
+mod grants;
 mod held;
 mod keys;
 mod metering;
@@ -84,6 +85,9 @@ macro_rules! __with_cases {
                 simultaneous_claims_run_once
                 one_job_runs_for_an_identity
                 flood_evicts_no_record;
+            grants:
+                grant_reaches_another_process_and_ends_by_itself
+                simultaneous_grants_are_all_kept;
             held:
                 held_keys_are_found_and_settled_by_their_ids;
             seals:

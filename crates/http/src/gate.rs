@@ -1,6 +1,7 @@
 //! What an application builds, mounts and operates.
 
 pub(crate) mod builder;
+pub(crate) mod grants;
 pub(crate) mod handle;
 pub(crate) mod inquiry;
 pub(crate) mod manual;

@@ -23,6 +23,8 @@ pub(crate) struct Hooks {
     pub render: Option<Render>,
     pub has_fallback: bool,
     pub by_ip: Option<Quota>,
+    /// No request will need any of them.
+    pub is_for_operator: bool,
 }
 
 impl Hooks {

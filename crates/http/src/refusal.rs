@@ -71,6 +71,8 @@ pub enum RefusalKind {
     Application,
     /// 429 `too_many_concurrent`, with `Retry-After: 1`.
     TooManyConcurrent,
+    /// 429 `blocked`, by an operator, with `Retry-After` until the block ends.
+    Blocked,
 }
 
 impl Refusal {
@@ -93,6 +95,7 @@ impl Refusal {
             RateLimited => (StatusCode::TOO_MANY_REQUESTS, "rate_limited"),
             NeverFits => (StatusCode::TOO_MANY_REQUESTS, "never_fits"),
             TooManyConcurrent => (StatusCode::TOO_MANY_REQUESTS, "too_many_concurrent"),
+            Blocked => (StatusCode::TOO_MANY_REQUESTS, "blocked"),
             KeyMissing => (StatusCode::BAD_REQUEST, "idempotency_key_missing"),
             KeyInvalid => (StatusCode::BAD_REQUEST, "idempotency_key_invalid"),
             KeyReused => (StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused"),

@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use catraca_core::__private::{MAX_DEBT_NANOS, MAX_LIMIT, MAX_PERIOD, MAX_SLOTS, Rate, micros};
 use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
 
 use super::schedule::{CalendarUnit, Schedule};
 use crate::Error;
@@ -34,7 +35,8 @@ pub struct Quota {
     lease: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A grant stores it, so a new variant goes last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Period {
     Length(Duration),
     Month,
@@ -54,7 +56,8 @@ impl Period {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A grant stores it, so a new variant goes last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Algorithm {
     Sliding,
     Gcra,
@@ -293,6 +296,43 @@ impl Quota {
             ));
         }
         Ok(Rate::Gcra { burst, interval })
+    }
+}
+
+/// A quota as a grant stores it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct StoredQuota {
+    count: u64,
+    period: Period,
+    algorithm: Option<Algorithm>,
+    burst: Option<u64>,
+    time_zone: Option<String>,
+    lease: Option<Duration>,
+}
+
+impl From<&Quota> for StoredQuota {
+    fn from(quota: &Quota) -> Self {
+        Self {
+            count: quota.count,
+            period: quota.period,
+            algorithm: quota.algorithm,
+            burst: quota.burst,
+            time_zone: quota.time_zone.as_deref().map(Into::into),
+            lease: quota.lease,
+        }
+    }
+}
+
+impl StoredQuota {
+    pub fn load(&self) -> Quota {
+        Quota {
+            count: self.count,
+            period: self.period,
+            algorithm: self.algorithm,
+            burst: self.burst,
+            time_zone: self.time_zone.as_deref().map(Into::into),
+            lease: self.lease,
+        }
     }
 }
 

@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use catraca::__private::{Observers, Seals};
+use catraca::__private::{Grants, Observers, Seals};
 use catraca::{Idempotency, Limiter, LimiterBuilder, Observer, Quota, Store};
 
 use crate::caller::Caller;
-use crate::framework::Framework;
 use crate::gate::handle::Gate;
 use crate::head::RequestHead;
 use crate::hooks::{Hooks, Identify};
@@ -19,10 +18,14 @@ use crate::refusal::Refusal;
 use crate::request::body::Budget;
 use crate::stages::shared::Shared;
 
+/// No request waits for grants, and an operator can.
+const GRANT_DEADLINE: Duration = Duration::from_secs(2);
+
 /// The parts of a gate that are code: its stores, its callbacks and its bounds. The rest is its [`Policy`].
 #[must_use]
 pub struct GateBuilder<F> {
     limiter: LimiterBuilder,
+    limit_store: Arc<dyn Store>,
     key_store: Arc<dyn Store>,
     policy: Policy,
 
@@ -35,7 +38,7 @@ pub struct GateBuilder<F> {
     framework: PhantomData<fn() -> F>,
 }
 
-impl<F: Framework> Gate<F> {
+impl<F> Gate<F> {
     /// Starts a gate whose limits and keys are in `store`.
     pub fn builder(store: impl Store) -> GateBuilder<F> {
         GateBuilder::new(store)
@@ -47,6 +50,7 @@ impl<F> GateBuilder<F> {
         let store = Arc::new(store);
         Self {
             limiter: Limiter::builder(store.clone()),
+            limit_store: store.clone(),
             key_store: store,
             policy: Policy::new(),
 
@@ -205,6 +209,13 @@ impl<F> GateBuilder<F> {
         }
     }
 
+    /// For a gate that serves no request, such as the command's. It takes a policy without the code that the policy relies on.
+    #[doc(hidden)]
+    pub fn for_operator(mut self) -> Self {
+        self.hooks.is_for_operator = true;
+        self
+    }
+
     /// # Errors
     ///
     /// The policy is invalid or has no rules, or a setting is out of range.
@@ -227,6 +238,12 @@ impl<F> GateBuilder<F> {
             rules: ArcSwap::from_pointee(Rules::new(&self.policy, &self.hooks, &limiter)?),
             limiter,
             idempotency: idempotency.build().map_err(PolicyError::new)?,
+            grants: Grants::new(
+                self.limit_store,
+                GRANT_DEADLINE,
+                self.seals,
+                self.observers.clone(),
+            ),
             keeps_heads: self.hooks.render.is_some() || self.observers.reads_requests(),
             observers: self.observers,
             budget: Budget::new(self.body_budget),

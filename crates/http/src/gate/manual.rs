@@ -89,11 +89,19 @@ impl<F> Gate<F> {
         }
 
         let mut owed = StageCharges::default();
-        // What is missing here is the application's fault, and not its client's.
-        let added = owed.add(rule, &facts);
-        added.map_err(|why| {
-            Refusal::of(RefusalKind::Misconfigured, why.message()).by_rule(&rule.name)
-        })?;
+        match owed.add(rule, &facts, &self.0.grants) {
+            Ok(()) => {}
+            Err(block) if block.kind() == RefusalKind::Blocked && rule.shadow => {}
+            Err(block) if block.kind() == RefusalKind::Blocked => {
+                return Err(block.by_rule(&rule.name));
+            }
+            // What is missing here is the application's fault, and not its client's.
+            Err(why) => {
+                return Err(
+                    Refusal::of(RefusalKind::Misconfigured, why.message()).by_rule(&rule.name)
+                );
+            }
+        }
         let [charge] = &mut owed.rules[..] else {
             return Ok(meter);
         };

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use catraca::{Error, Key, LimitStatus, Quota, Timestamp};
+use catraca::{Error, GrantKind, Key, LimitStatus, Quota, Timestamp};
+use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use crate::gate::handle::Gate;
 use crate::gate::inquiry::{Inquiry, Stated};
@@ -15,7 +16,7 @@ use crate::plan::tier::QuotaSource;
 use crate::refusal::{Refusal, whole_seconds};
 use crate::stages::replay;
 
-/// What one limit holds for a caller. It displays as a line for an operator.
+/// What one limit holds for a caller. It displays as a line for an operator, and serializes for an admin page.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Explanation {
@@ -31,6 +32,21 @@ pub struct Explanation {
     pub status: Option<LimitStatus>,
     /// An attribute that the rule counts by and the inquiry does not give.
     pub missing: Option<String>,
+}
+
+/// With the status as `limit`, `used` and `remaining`.
+impl Serialize for Explanation {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_struct("Explanation", 7)?;
+        fields.serialize_field("rule", &self.rule)?;
+        fields.serialize_field("limit", &self.status.map(|it| it.limit()))?;
+        fields.serialize_field("used", &self.status.map_or(0, |it| it.used()))?;
+        fields.serialize_field("remaining", &self.status.map(|it| it.remaining()))?;
+        fields.serialize_field("quota", &self.quota)?;
+        fields.serialize_field("source", &self.source)?;
+        fields.serialize_field("missing", &self.missing)?;
+        fields.end()
+    }
 }
 
 impl fmt::Display for Explanation {
@@ -65,6 +81,7 @@ impl<F> Gate<F> {
     ///
     /// The store failed.
     pub async fn explain(&self, inquiry: &Inquiry) -> Result<Vec<Explanation>, Error> {
+        self.0.grants.refresh().await?;
         let rules = self.0.rules.load_full();
         let mut explanations = Vec::new();
         for rule in &rules.limits {
@@ -78,7 +95,11 @@ impl<F> Gate<F> {
         rule: &RateRule,
         facts: &Stated<'_>,
     ) -> Result<Explanation, Error> {
-        let (tier, source) = rule.tiers.choose(facts, &rule.routes).map_err(invalid)?;
+        let standing = rule.standing(facts, &self.0.grants);
+        let (tier, mut source) = rule.choose(facts, standing.as_ref()).map_err(invalid)?;
+        if standing.is_some_and(|it| it.kind == GrantKind::Block) {
+            source = QuotaSource::Block;
+        }
         let applies = rule.is_condition_met(facts).map_err(invalid)?;
         let tier = tier.filter(|_| applies);
         let is_missing = |source: &&Source| facts.required(source, &rule.routes).is_err();
@@ -211,10 +232,10 @@ impl<F> Gate<F> {
     }
 }
 
-fn invalid(refusal: Refusal) -> Error {
+pub(super) fn invalid(refusal: Refusal) -> Error {
     Error::Invalid(refusal.to_string())
 }
 
-fn unknown(kind: &str, name: &str) -> Error {
+pub(super) fn unknown(kind: &str, name: &str) -> Error {
     Error::Invalid(format!("the policy has no {kind} called {name:?}"))
 }

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use catraca::{Limit, OnStoreFailure, Quota};
+use catraca::__private::{Grants, Standing};
+use catraca::{GrantKind, Limit, OnStoreFailure, Quota};
 use smallvec::SmallVec;
 
 use crate::plan::context::{Context, each};
@@ -13,7 +14,7 @@ use crate::plan::matcher::Matcher;
 use crate::plan::metering::{Measure, Metering, anchored};
 use crate::plan::route::Routes;
 use crate::plan::source::{Facts, Source};
-use crate::plan::tier::{Tier, TierRef, Tiers};
+use crate::plan::tier::{QuotaSource, Tier, TierRef, Tiers};
 use crate::policy::condition::Condition;
 use crate::policy::document::Dialect;
 use crate::policy::error::{Fault, Within};
@@ -167,6 +168,36 @@ impl RateRule {
             parts.push("".into());
         }
         Ok(())
+    }
+
+    /// What an operator has decided for the request's subject. A subject that cannot be read has nothing.
+    #[inline]
+    pub fn standing<'a>(&self, facts: &impl Facts<'a>, grants: &Grants) -> Option<Standing> {
+        if grants.is_empty() {
+            return None;
+        }
+        let mut parts = SubjectParts::new();
+        self.subject(facts, &mut parts).ok()?;
+        let parts: SmallVec<[&str; 4]> = parts.iter().map(Cow::as_ref).collect();
+        grants.find(&self.name, &parts)
+    }
+
+    /// The quota that a request gets, and why. A grant beats every other source, unless the rule has changed so that it no longer fits.
+    #[inline]
+    pub fn choose<'r, 'a>(
+        &'r self,
+        facts: &impl Facts<'a>,
+        standing: Option<&Standing>,
+    ) -> Result<(Option<TierRef<'r>>, QuotaSource), Refusal> {
+        let granted = standing.and_then(|standing| match &standing.kind {
+            GrantKind::Quota(quota) => self.tiers.own(quota).ok().map(Some),
+            GrantKind::Off => Some(None),
+            _ => None,
+        });
+        match granted {
+            Some(tier) => Ok((tier, QuotaSource::Grant)),
+            None => self.tiers.choose(facts, &self.routes),
+        }
     }
 
     /// `tier` in the caller's own billing periods, if the rule has an anchor.

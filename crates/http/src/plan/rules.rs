@@ -46,8 +46,8 @@ impl Rules {
         if let Some(quota) = &hooks.by_ip {
             policy = policy.limit("ip", LimitRule::new(["ip"], quota.clone()));
         }
-        let mut rules =
-            Self::compile(&policy.spec, Some(hooks)).map_err(|fault| policy.locate(fault))?;
+        let mut rules = Self::compile(&policy.spec, Some(hooks).filter(|it| !it.is_for_operator))
+            .map_err(|fault| policy.locate(fault))?;
 
         let units = policy
             .spec

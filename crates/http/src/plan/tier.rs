@@ -28,6 +28,24 @@ pub enum QuotaSource {
     Override(usize),
     /// [`Caller::quota`](crate::Caller::quota).
     Caller,
+    /// An operator's [grant](crate::Gate::grant).
+    Grant,
+    /// An operator has [blocked](crate::Gate::block) the subject, whatever its quota.
+    Block,
+}
+
+/// As one word: `default`, `plan`, `override`, `caller`, `grant` or `block`.
+impl serde::Serialize for QuotaSource {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(match self {
+            Self::Default => "default",
+            Self::Plan => "plan",
+            Self::Override(_) => "override",
+            Self::Caller => "caller",
+            Self::Grant => "grant",
+            Self::Block => "block",
+        })
+    }
 }
 
 /// One of a rule's quotas.
@@ -142,7 +160,13 @@ impl Tiers {
         })
     }
 
-    /// The quota that a request gets, and why.
+    /// For a quota that is not the policy's.
+    pub fn own(&self, quota: &Quota) -> Result<TierRef<'_>, catraca::Error> {
+        let tier = Tier::new(&self.template, quota.clone().shaped_like(&self.model))?;
+        Ok(TierRef::Caller(Box::new(tier)))
+    }
+
+    /// The quota that a request gets from its caller or the policy, and why.
     #[inline]
     pub fn choose<'r, 'a>(
         &'r self,
@@ -151,8 +175,7 @@ impl Tiers {
     ) -> Result<(Option<TierRef<'r>>, QuotaSource), Refusal> {
         let caller = facts.caller();
         if let Some(quota) = caller.and_then(|it| it.quota_for(self.template.name())) {
-            let tier = Tier::new(&self.template, quota.clone().shaped_like(&self.model))?;
-            return Ok((Some(TierRef::Caller(Box::new(tier))), QuotaSource::Caller));
+            return Ok((Some(self.own(quota)?), QuotaSource::Caller));
         }
 
         let of_plan = || self.plans.get(caller?.get("plan")?);

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use catraca::{Charge, Decision};
+use catraca::__private::Grants;
+use catraca::{Charge, Decision, GrantKind};
 use smallvec::SmallVec;
 
 use crate::plan::limit::{RateRule, SubjectParts};
 use crate::plan::source::Facts;
 use crate::plan::tier::TierRef;
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, RefusalKind};
 use crate::request::limits::Limits;
 use crate::request::reading::Reading;
 
@@ -30,17 +31,24 @@ pub(crate) struct StageCharges<'a> {
 }
 
 impl<'a> StageCharges<'a> {
-    /// Adds `rule`, unless it skips this request or is off for it.
+    /// Adds `rule`, unless it skips this request or is off for it. A block is an error.
     #[inline]
     pub fn add<'f: 'a>(
         &mut self,
         rule: &'a RateRule,
         facts: &impl Facts<'f>,
+        grants: &Grants,
     ) -> Result<(), Refusal> {
         if !rule.applies(facts)? {
             return Ok(());
         }
-        let (Some(tier), _) = rule.tiers.choose(facts, &rule.routes)? else {
+        let standing = rule.standing(facts, grants);
+        if let Some(block) = standing.as_ref().filter(|it| it.kind == GrantKind::Block) {
+            // The reason is for operators.
+            let refusal = Refusal::of(RefusalKind::Blocked, "this caller is blocked");
+            return Err(refusal.with_retry_after(block.left));
+        }
+        let (Some(tier), _) = rule.choose(facts, standing.as_ref())? else {
             return Ok(());
         };
 

@@ -24,9 +24,13 @@ impl<F: Framework> RequestState<F> {
 
         let mut owed = StageCharges::default();
         for rule in self.plan.limits(&self.rules).filter(|it| it.stage == stage) {
-            match owed.add(rule, &self.facts.with::<F>(&self.gate.hooks, request)) {
+            let facts = self.facts.with::<F>(&self.gate.hooks, request);
+            match owed.add(rule, &facts, &self.gate.grants) {
                 Ok(()) => {}
                 Err(_) if rule.shadow => self.report(EventKind::ShadowDenied, Some(&rule.name)),
+                Err(block) if block.kind() == RefusalKind::Blocked => {
+                    return Err(block.by_rule(&rule.name));
+                }
                 Err(refusal) => fault = fault.or(Some(refusal.by_rule(&rule.name))),
             }
         }
@@ -100,8 +104,14 @@ impl<F: Framework> RequestState<F> {
         for rule in self.plan.limits(&self.rules) {
             // A reservation is not foreseen, which would cost each metered call one more round trip.
             if rule.stage == stage && !rule.reads_body && !rule.metering.is_reserved() {
-                // A fault is reported when the stage is decided.
-                let _ = owed.add(rule, &self.facts.with::<F>(&self.gate.hooks, request));
+                let facts = self.facts.with::<F>(&self.gate.hooks, request);
+                // Any other fault is reported when the stage is decided.
+                if let Err(block) = owed.add(rule, &facts, &self.gate.grants)
+                    && block.kind() == RefusalKind::Blocked
+                    && !rule.shadow
+                {
+                    return Err(block.by_rule(&rule.name));
+                }
             }
         }
         if owed.rules.is_empty() {

@@ -1,7 +1,7 @@
 //! What all requests through one gate share.
 
 use arc_swap::ArcSwap;
-use catraca::__private::Observers;
+use catraca::__private::{Grants, Observers};
 use catraca::{Idempotency, Limiter};
 
 use crate::hooks::Hooks;
@@ -12,6 +12,7 @@ pub(crate) struct Shared {
     pub rules: ArcSwap<Rules>,
     pub limiter: Limiter,
     pub idempotency: Idempotency,
+    pub grants: Grants,
     pub observers: Observers,
     pub budget: Budget,
     pub hooks: Hooks,

@@ -7,6 +7,7 @@ mod bodies;
 mod conditions;
 mod fingerprints;
 mod forms;
+mod grants;
 mod keys;
 mod limits;
 mod metering;

@@ -1,0 +1,101 @@
+//! The table as it is stored: an index, and up to 256 pages. Each is a note, and a change swaps one page together with the index.
+
+use std::collections::BTreeMap;
+
+use catraca_core::__private::digest;
+use serde::{Deserialize, Serialize};
+
+use super::grant::{Grant, GrantKind};
+use crate::Timestamp;
+use crate::limiter::StoredQuota;
+use crate::seal::{Place, Seals, StoredLabel};
+
+/// A digest of a rule and a subject.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Name([u8; 16]);
+
+/// It lists the pages that are not empty, by number.
+pub(super) type Index = BTreeMap<u8, Summary>;
+pub(super) type Page = BTreeMap<Name, Entry>;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Summary {
+    /// That of the page's note.
+    pub stamp: u64,
+    /// It includes those that have ended since the page was written.
+    pub count: u16,
+    pub first_end: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub until: u64,
+    kind: StoredKind,
+    rule: String,
+    reason: String,
+    label: StoredLabel,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum StoredKind {
+    Block,
+    Off,
+    Quota(StoredQuota),
+}
+
+impl Name {
+    pub fn of(rule: &str, subject: &[&str]) -> Self {
+        let parts = std::iter::once(&rule).chain(subject);
+        let digest = digest("grant", parts.map(|part| part.as_bytes()));
+        Self(std::array::from_fn(|index| digest[index]))
+    }
+
+    pub fn page(&self) -> u8 {
+        self.0[0]
+    }
+
+    pub fn place_of_label(&self) -> Place<'_> {
+        ("grant label", &self.0)
+    }
+}
+
+impl Entry {
+    pub fn new(
+        rule: &str,
+        kind: &GrantKind,
+        until: Timestamp,
+        reason: &str,
+        label: &StoredLabel,
+    ) -> Self {
+        let kind = match kind {
+            GrantKind::Quota(quota) => StoredKind::Quota(quota.into()),
+            GrantKind::Off => StoredKind::Off,
+            GrantKind::Block => StoredKind::Block,
+        };
+        Self {
+            until: until.as_unix_micros(),
+            kind,
+            rule: rule.into(),
+            reason: reason.into(),
+            label: label.clone(),
+        }
+    }
+
+    pub fn kind(&self) -> GrantKind {
+        match &self.kind {
+            StoredKind::Quota(quota) => GrantKind::Quota(quota.load()),
+            StoredKind::Off => GrantKind::Off,
+            StoredKind::Block => GrantKind::Block,
+        }
+    }
+
+    pub fn describe(&self, name: &Name, seals: &Seals) -> Grant {
+        Grant {
+            rule: self.rule.clone(),
+            label: seals.load_label(name.place_of_label(), &self.label),
+            kind: self.kind(),
+            until: Timestamp::from_unix_micros(self.until),
+            reason: self.reason.clone(),
+        }
+    }
+}

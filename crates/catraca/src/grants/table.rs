@@ -1,0 +1,195 @@
+//! Reading and changing the table in the store.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca_core::__private::{Digest, Draft, NO_STAMP, Note, NoteKind, decode, digest, encode};
+use serde::de::DeserializeOwned;
+
+use super::copy::LocalCopy;
+use super::page::{Entry, Index, Name, Page, Summary};
+use crate::breaker::Breaker;
+use crate::error::overloaded;
+use crate::notes::{Notes, new_stamp};
+use crate::{Error, StoreError, Timestamp};
+
+/// The most grants and blocks that are in force together.
+pub const MAX_GRANTS: usize = 10_000;
+/// A page's name is its number, in one byte.
+const INDEX: &[u8] = b"index";
+const PAGES_IN_A_READ: usize = 16;
+const TRIES: u32 = 50;
+
+pub(super) struct Table {
+    breaker: Arc<Breaker>,
+    group: Digest,
+}
+
+/// A page that is being changed.
+struct Edit {
+    /// Those of its entries that are in force.
+    page: Page,
+    /// How many the other pages have, some of which may have ended.
+    elsewhere: usize,
+    now: Timestamp,
+}
+
+impl Table {
+    pub fn new(breaker: Arc<Breaker>) -> Self {
+        Self {
+            breaker,
+            group: digest("grants", []),
+        }
+    }
+
+    /// Reads the index, and the pages that have changed.
+    pub async fn refresh(&self, copy: &LocalCopy) -> Result<(), StoreError> {
+        let (_, index) = self.read_index(copy).await?;
+        let stamp_of = |number| index.get(&number).map_or(NO_STAMP, |it| it.stamp);
+        let changed: Vec<u8> = (0..=u8::MAX)
+            .filter(|it| stamp_of(*it) != copy.stamp_of(*it))
+            .collect();
+
+        for numbers in changed.chunks(PAGES_IN_A_READ) {
+            let names: Vec<&[u8]> = numbers.chunks(1).collect();
+            let (_, notes) = self.notes().read(&names).await?;
+            for (number, note) in numbers.iter().zip(&notes) {
+                copy.set(*number, stamp_of(*number), contents(note)?);
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn put(
+        &self,
+        name: Name,
+        entry: impl Fn(Timestamp) -> Entry,
+        copy: &LocalCopy,
+    ) -> Result<Entry, Error> {
+        let insert = |edit: &mut Edit| {
+            let has_room =
+                edit.page.contains_key(&name) || edit.elsewhere + edit.page.len() < MAX_GRANTS;
+            let entry = has_room.then(|| entry(edit.now))?;
+            edit.page.insert(name, entry.clone());
+            Some(entry)
+        };
+        if let Some(entry) = self.change(name.page(), &insert, copy).await? {
+            return Ok(entry);
+        }
+
+        // Some of those that were counted may have ended.
+        let (now, index) = self.read_index(copy).await?;
+        for (number, summary) in index {
+            if summary.first_end <= now.as_unix_micros() {
+                self.change(number, |_| Some(()), copy).await?;
+            }
+        }
+        let full = || {
+            Error::invalid(format!(
+                "{MAX_GRANTS} grants and blocks are in force, which is the most: revoke some, or put them in the policy as overrides"
+            ))
+        };
+        self.change(name.page(), &insert, copy)
+            .await?
+            .ok_or_else(full)
+    }
+
+    /// Returns whether it was in force.
+    pub async fn remove(&self, name: Name, copy: &LocalCopy) -> Result<bool, Error> {
+        let removed = self
+            .change(name.page(), |edit| edit.page.remove(&name), copy)
+            .await?;
+        Ok(removed.is_some())
+    }
+
+    /// Applies `apply` to a page, and saves it unless that gives `None`. It starts again if another process was quicker.
+    async fn change<T>(
+        &self,
+        number: u8,
+        apply: impl Fn(&mut Edit) -> Option<T>,
+        copy: &LocalCopy,
+    ) -> Result<Option<T>, StoreError> {
+        let names = [INDEX, &[number]];
+        for _ in 0..TRIES {
+            let (now, notes) = self.notes().read(&names).await?;
+            copy.note_time(now);
+            let mut index: Index = contents(&notes[0])?;
+            index.remove(&number);
+            let mut edit = Edit {
+                page: contents(&notes[1])?,
+                elsewhere: index.values().map(|it| usize::from(it.count)).sum(),
+                now,
+            };
+            edit.page
+                .retain(|_, entry| entry.until > now.as_unix_micros());
+            let Some(result) = apply(&mut edit) else {
+                return Ok(None);
+            };
+
+            let index_expires = notes[0].as_ref().map_or(0, |note| note.expires);
+            let drafts = edit.drafts(number, index, index_expires);
+            let stamp = drafts[1].as_ref().map_or(NO_STAMP, |draft| draft.stamp);
+            let expected = notes
+                .iter()
+                .map(|note| note.as_ref().map_or(NO_STAMP, |it| it.stamp));
+            if self
+                .notes()
+                .swap(&names, expected.zip(drafts).collect())
+                .await?
+            {
+                copy.set(number, stamp, edit.page);
+                return Ok(Some(result));
+            }
+            tokio::time::sleep(Duration::from_millis(new_stamp() % 50)).await;
+        }
+        Err(overloaded(
+            "other processes keep changing the grants: try again",
+        ))
+    }
+
+    async fn read_index(&self, copy: &LocalCopy) -> Result<(Timestamp, Index), StoreError> {
+        let (now, notes) = self.notes().read(&[INDEX]).await?;
+        copy.note_time(now);
+        Ok((now, contents(&notes[0])?))
+    }
+
+    fn notes(&self) -> Notes<'_> {
+        Notes {
+            breaker: &self.breaker,
+            kind: NoteKind::Grants,
+            group: &self.group,
+        }
+    }
+}
+
+impl Edit {
+    /// Of the index, which lacks this page so far, and of the page. Each lasts as long as its last entry.
+    fn drafts(&self, number: u8, mut index: Index, index_expires: u64) -> [Option<Draft>; 2] {
+        let draft = |bytes, expires: u64| Draft {
+            stamp: new_stamp(),
+            lifetime: expires.saturating_sub(self.now.as_unix_micros()),
+            bytes,
+        };
+        let ends = || self.page.values().map(|entry| entry.until);
+        let last_end = ends().max().unwrap_or(0);
+
+        let page = (!self.page.is_empty()).then(|| draft(encode(&self.page), last_end));
+        if let Some(page) = &page {
+            index.insert(
+                number,
+                Summary {
+                    stamp: page.stamp,
+                    count: self.page.len() as u16,
+                    first_end: ends().min().unwrap_or(0),
+                },
+            );
+        }
+        let index = (!index.is_empty()).then(|| draft(encode(&index), index_expires.max(last_end)));
+        [index, page]
+    }
+}
+
+fn contents<T: DeserializeOwned + Default>(note: &Option<Note>) -> Result<T, StoreError> {
+    note.as_ref()
+        .map_or(Ok(T::default()), |note| decode(&note.bytes))
+}

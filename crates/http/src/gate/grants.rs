@@ -1,0 +1,114 @@
+//! Giving one subject another quota, or refusing it, without a deploy.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use catraca::{Error, Grant, GrantKind, Quota, Timestamp};
+
+use crate::gate::handle::Gate;
+use crate::gate::inquiry::Inquiry;
+use crate::gate::operator::{invalid, unknown};
+use crate::plan::label::label;
+use crate::plan::limit::SubjectParts;
+
+impl<F> Gate<F> {
+    /// Gives one subject of the limit `rule` another quota for `length`, or with `None` no limit. It beats every other source of a
+    /// quota, keeps the usage, and replaces any earlier grant or block. Every process follows within two seconds.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use catraca_axum::{Caller, Catraca, Error, Inquiry, Quota};
+    ///
+    /// async fn raise_for_a_day(gate: &Catraca) -> Result<(), Error> {
+    ///     let acme = Inquiry::new(Caller::new().account("acme"));
+    ///     gate.grant("api", &acme, Quota::per_minute(600), Duration::from_secs(86_400), "ticket 4711").await?;
+    ///     Ok(())
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// There is no such limit, the inquiry lacks an attribute that it counts by, the quota does not suit it, 10,000 grants and blocks
+    /// are in force already, or the store failed.
+    pub async fn grant(
+        &self,
+        rule: &str,
+        inquiry: &Inquiry,
+        quota: impl Into<Option<Quota>>,
+        length: Duration,
+        reason: &str,
+    ) -> Result<Grant, Error> {
+        let kind = quota.into().map_or(GrantKind::Off, GrantKind::Quota);
+        self.put(rule, inquiry, kind, length, reason).await
+    }
+
+    /// The same, but the subject gets 429 `blocked` wherever that limit applies. It holds through an outage of the store.
+    ///
+    /// # Errors
+    ///
+    /// As for [`grant`](Self::grant).
+    pub async fn block(
+        &self,
+        rule: &str,
+        inquiry: &Inquiry,
+        length: Duration,
+        reason: &str,
+    ) -> Result<Grant, Error> {
+        self.put(rule, inquiry, GrantKind::Block, length, reason)
+            .await
+    }
+
+    /// Ends a grant or a block, and returns whether there was one.
+    ///
+    /// # Errors
+    ///
+    /// There is no such limit, the inquiry lacks an attribute that it counts by, or the store failed.
+    pub async fn revoke(&self, rule: &str, inquiry: &Inquiry) -> Result<bool, Error> {
+        let rules = self.0.rules.load_full();
+        let limit = rules.limit(rule).ok_or_else(|| unknown("limit", rule))?;
+        let mut subject = SubjectParts::new();
+        limit
+            .subject(&inquiry.under(&rules), &mut subject)
+            .map_err(invalid)?;
+
+        let subject: Vec<&str> = subject.iter().map(Cow::as_ref).collect();
+        self.0.grants.revoke(rule, &subject).await
+    }
+
+    /// The grants and blocks that are in force, the first to end first.
+    ///
+    /// # Errors
+    ///
+    /// The store failed.
+    pub async fn grants(&self) -> Result<Vec<Grant>, Error> {
+        self.0.grants.list().await
+    }
+
+    async fn put(
+        &self,
+        rule: &str,
+        inquiry: &Inquiry,
+        kind: GrantKind,
+        length: Duration,
+        reason: &str,
+    ) -> Result<Grant, Error> {
+        let rules = self.0.rules.load_full();
+        let limit = rules.limit(rule).ok_or_else(|| unknown("limit", rule))?;
+        if let GrantKind::Quota(quota) = &kind {
+            let tier = limit.tiers.own(quota)?;
+            if limit.metering.anchor.is_some() {
+                let _ = tier.limit.clone().anchor(Timestamp::default())?;
+            }
+        }
+
+        let facts = inquiry.under(&rules);
+        let mut subject = SubjectParts::new();
+        limit.subject(&facts, &mut subject).map_err(invalid)?;
+        let subject: Vec<&str> = subject.iter().map(Cow::as_ref).collect();
+        let label = label(&limit.by, &facts, &limit.routes);
+        self.0
+            .grants
+            .put(rule, &subject, &label, kind, length, reason)
+            .await
+    }
+}
