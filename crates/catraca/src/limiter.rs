@@ -1,3 +1,4 @@
+mod blocks;
 mod builder;
 mod check;
 mod counters;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use catraca_core::__private::CounterAction;
 
+use self::blocks::with_blocks;
 pub use self::builder::LimiterBuilder;
 use self::check::validate;
 pub use self::check::{MAX_LIMITS, MAX_SUBJECT_BYTES};
@@ -186,19 +188,20 @@ impl Limiter {
         Ok(self.0.counters.decide(charges, Mode::Peek).await?)
     }
 
-    /// Forgets what these subjects have spent, and their warnings, and voids their receipts.
+    /// Forgets what these subjects have spent, with their warnings and blocks, and voids their receipts.
     ///
     /// # Errors
     ///
     /// The store failed.
     pub async fn reset<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<(), Error> {
         let charges = validate(charges.as_ref())?;
+        let with_blocks = with_blocks(charges);
         if let Some(fallback) = &self.0.fallback {
-            fallback.adjust(charges, CounterAction::Reset).await?;
+            fallback.adjust(&with_blocks, CounterAction::Reset).await?;
         }
         self.0
             .counters
-            .adjust(charges, CounterAction::Reset)
+            .adjust(&with_blocks, CounterAction::Reset)
             .await?;
 
         for charge in charges {

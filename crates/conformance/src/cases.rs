@@ -2,6 +2,7 @@
 
 mod adjustments;
 mod algorithms;
+mod blocks;
 mod checks;
 mod grants;
 mod held;
@@ -85,6 +86,9 @@ macro_rules! __with_cases {
                 simultaneous_claims_run_once
                 one_job_runs_for_an_identity
                 flood_evicts_no_record;
+            blocks:
+                first_refusal_starts_a_block_that_later_ones_leave_alone
+                only_a_limits_own_enforced_denial_starts_its_block;
             grants:
                 grant_reaches_another_process_and_ends_by_itself
                 simultaneous_grants_are_all_kept;

@@ -148,6 +148,8 @@ pub enum CellKind {
     Announced,
     /// Says that a settlement was applied. Its subject is the tenant, if any, and the settlement's id.
     Marker,
+    /// Says that a refusal has blocked the subject. It is a counter that holds one unit for as long as the block lasts.
+    Block,
 }
 
 impl CellKind {
@@ -159,6 +161,7 @@ impl CellKind {
             Self::Tally => "tally",
             Self::Announced => "announced",
             Self::Marker => "marker",
+            Self::Block => "block",
         }
     }
 }

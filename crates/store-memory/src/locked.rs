@@ -135,14 +135,14 @@ impl<'a, const MOST: usize> Locked<'a, MOST> {
         Some(evicted)
     }
 
-    /// Those of enforced limits go first, since a shadow limit gets only the room that is left.
+    /// Those of enforced limits go first, since a shadow limit or a block gets only the room that is left.
     pub fn insert_newcomers(&mut self, charges: &[NamedCharge<'_>]) {
-        for shadow in [false, true] {
+        for is_optional in [false, true] {
             for (place, named) in charges.iter().enumerate() {
                 let key = self.slots[place].key;
-                if named.charge.shadow == shadow
+                if (named.charge.shadow || named.charge.is_block) == is_optional
                     && let Some(counter) = self.newcomers[place].take()
-                    && (!shadow || self.shard(place).has_room(key.rule, 1))
+                    && (!is_optional || self.shard(place).has_room(key.rule, 1))
                 {
                     self.shard_mut(place).insert(key, counter);
                 }

@@ -29,6 +29,7 @@ const CALENDAR: u8 = 4;
 // The flags of a charge, as in check.lua.
 const SHADOW: u8 = 1;
 const ESTIMATE: u8 = 2;
+const BLOCK: u8 = 4;
 
 // The entries of a settlement, as in settlement.lua.
 const MARKER: u8 = 0;
@@ -141,7 +142,9 @@ fn on_counters(charges: &[CounterCharge], action: &CounterAction) -> Vec<u8> {
             (None, Rate::Calendar { start, end, .. }) => (CALENDAR, [start, end]),
             (None, Rate::Slots { lease, holder, .. }) => (SLOTS, [lease, holder]),
         };
-        let flags = u8::from(charge.shadow) * SHADOW + u8::from(charge.is_estimate) * ESTIMATE;
+        let flags = u8::from(charge.shadow) * SHADOW
+            + u8::from(charge.is_estimate) * ESTIMATE
+            + u8::from(charge.is_block) * BLOCK;
         bytes.extend([kind, flags]);
         put(&mut bytes, [charge.rate.limit()]);
         put(&mut bytes, parameters);

@@ -93,6 +93,7 @@ impl Slots<'_> {
         };
         let mut decisions = self.read(&peek).await?;
         if !decisions.iter().all(Decision::is_allowed) {
+            self.start_blocks(&mut decisions, valid).await?;
             return Ok(self.join(&decisions));
         }
 
@@ -101,17 +102,32 @@ impl Slots<'_> {
             match self.decide(part, &CounterAction::Check { valid }).await {
                 Ok(decision) if decision.is_allowed() => charged.push(decision),
                 Ok(refusal) => {
-                    self.refund(&charged).await;
+                    self.refund(&self.parts, &charged).await;
                     decisions[index] = refusal;
                     return Ok(self.join(&decisions));
                 }
                 Err(stop) => {
-                    self.refund(&charged).await;
+                    self.refund(&self.parts, &charged).await;
                     return Err(stop);
                 }
             }
         }
         Ok(self.join(&charged))
+    }
+
+    /// Only a check starts a block, so a part that has one and has refused is asked in earnest.
+    async fn start_blocks(&self, decisions: &mut [Decision], valid: Span) -> Result<(), Stop> {
+        for (part, decision) in self.parts.iter().zip(decisions) {
+            if decision.is_allowed() || !part.iter().any(|place| self.charges[*place].is_block) {
+                continue;
+            }
+            match self.decide(part, &CounterAction::Check { valid }).await? {
+                refusal if !refusal.is_allowed() => *decision = refusal,
+                // A unit has come back meanwhile.
+                charged => self.refund(std::slice::from_ref(part), &[charged]).await,
+            }
+        }
+        Ok(())
     }
 
     /// Asks all slots side by side. An outage names all the limits that it cuts off, so that the others stay in force.
@@ -156,9 +172,9 @@ impl Slots<'_> {
         }
     }
 
-    /// Takes back what the first parts were charged. If that fails, the charge stands.
-    async fn refund(&self, charged: &[Decision]) {
-        for (part, decision) in self.parts.iter().zip(charged) {
+    /// Takes back what the first of `parts` were charged. If that fails, the charge stands.
+    async fn refund(&self, parts: &[Part], charged: &[Decision]) {
+        for (part, decision) in parts.iter().zip(charged) {
             let statuses = part.iter().zip(decision.limits());
             let stamped = statuses.filter_map(|(place, status)| Some((*place, status.stamp()?)));
             let (places, stamps): (Part, Vec<_>) = stamped.unzip();

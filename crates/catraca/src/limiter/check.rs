@@ -122,8 +122,9 @@ fn validate_spending(charges: &[Charge<'_>]) -> Result<(), Error> {
 
 #[inline(always)]
 pub(super) fn validate<'c, 'a>(charges: &'c [Charge<'a>]) -> Result<&'c [Charge<'a>], Error> {
-    if charges.len() > MAX_LIMITS {
-        return Err(too_many(charges.len()));
+    let cells = charges.len() + charges.iter().filter(|it| it.limit.block.is_some()).count();
+    if cells > MAX_LIMITS {
+        return Err(too_many(cells));
     }
     for (place, charge) in charges.iter().enumerate() {
         if charge.subject_bytes() > MAX_SUBJECT_BYTES {
@@ -139,7 +140,7 @@ pub(super) fn validate<'c, 'a>(charges: &'c [Charge<'a>]) -> Result<&'c [Charge<
 #[cold]
 fn too_many(count: usize) -> Error {
     Error::invalid(format!(
-        "a check takes at most {MAX_LIMITS} limits, not {count}"
+        "a check takes at most {MAX_LIMITS} limits, not {count}: one that blocks counts as two"
     ))
 }
 

@@ -8,6 +8,7 @@ use arrayvec::ArrayVec;
 use catraca_core::__private::{CounterAction, Entry, NamedCharge, Reply, Request, Span};
 
 use super::MAX_LIMITS;
+use super::blocks::{has_blocks, with_blocks, without_blocks};
 use super::dated::{across_change, next_change};
 use super::denials::Denials;
 use crate::breaker::{Breaker, NO_SCOPE};
@@ -61,9 +62,12 @@ impl Counters {
         }
     }
 
-    /// Decides without I/O, if the store can and no dated change bears on the wait.
+    /// Decides without I/O, if the store can, no limit blocks, and no dated change bears on the wait.
     #[inline(always)]
     pub fn check_now(&self, charges: &[Charge<'_>]) -> Option<Decision> {
+        if has_blocks(charges) {
+            return None;
+        }
         let mut named = Named::new();
         let valid = self.name(charges, None, &mut named);
         let decision = self.breaker.store.check_now(&named, valid)?;
@@ -156,18 +160,34 @@ impl Counters {
                 as_of: Timestamp::default(),
             },
         };
-        let mut decision = self.ask(charges, None, action).await?;
+        let mut decision = self.ask_with_blocks(charges, None, action).await?;
         let mut seen = decision.decided_at();
         while let Some(change) = next_change(charges, &decision, seen) {
             let peek = |valid| CounterAction::Peek {
                 valid,
                 as_of: change,
             };
-            let then = self.ask(charges, Some(change), peek).await?;
+            let then = self.ask_with_blocks(charges, Some(change), peek).await?;
             decision = across_change(charges, &decision, change, &then);
             seen = change;
         }
         Ok(decision)
+    }
+
+    async fn ask_with_blocks(
+        &self,
+        charges: &[Charge<'_>],
+        now: Option<Timestamp>,
+        action: impl Fn(Span) -> CounterAction,
+    ) -> Result<Decision, StoreError> {
+        let with_blocks = has_blocks(charges).then(|| with_blocks(charges));
+        let answer = self
+            .ask(with_blocks.as_deref().unwrap_or(charges), now, action)
+            .await;
+        match with_blocks {
+            Some(_) => without_blocks(charges, answer),
+            None => answer,
+        }
     }
 
     /// The store refuses rates that were chosen by a wrong guess at its time, and tells the time.

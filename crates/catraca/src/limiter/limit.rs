@@ -27,6 +27,8 @@ pub struct Limit {
     pub(super) change: Option<(Timestamp, Schedule)>,
     pub(super) unit: Option<Arc<str>>,
     pub(super) warnings: Option<Arc<Warnings>>,
+    /// The limit of the cell that blocks a subject after a refusal.
+    pub(super) block: Option<Arc<Limit>>,
     pub(super) shadow: bool,
     pub(super) on_store_failure: OnStoreFailure,
 }
@@ -58,6 +60,7 @@ impl Limit {
             change: None,
             unit: None,
             warnings: None,
+            block: None,
             shadow: false,
             on_store_failure: OnStoreFailure::Open,
         })
@@ -239,6 +242,7 @@ impl<'a> Charge<'a> {
                 cost: self.cost,
                 shadow: self.limit.shadow,
                 is_estimate: self.limit.unit.is_some(),
+                is_block: self.limit.name.kind == CellKind::Block,
             },
         }
     }

@@ -55,7 +55,7 @@ fn counter_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
             (
                 prop_oneof![5 => Just(usual), 1 => rate()],
                 cost,
-                prop::bool::weighted(0.15), prop::bool::weighted(0.3)).prop_map(|(rate, cost, shadow, is_estimate)| CounterCharge { rate, cost, shadow, is_estimate })
+                prop::bool::weighted(0.15), prop::bool::weighted(0.3)).prop_map(|(rate, cost, shadow, is_estimate)| CounterCharge { rate, cost, shadow, is_estimate, is_block: false })
         };
         let charges = || {
             (
@@ -138,6 +138,24 @@ fn settlement(
     };
     cells.push(((TALLY, CounterCharge::new(tally, 1)), Entry::Tally));
     cells.into_iter().unzip()
+}
+
+/// The second counter is the block of the first.
+fn block_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
+    (rate(), 1..3000u64).prop_flat_map(|(rate, window)| {
+        let block = move |window| CounterCharge {
+            is_estimate: true,
+            is_block: true,
+            ..CounterCharge::new(Rate::Sliding { limit: 1, window }, 0)
+        };
+        let check = (0..4u64, prop_oneof![5 => Just(window), 1 => 1..3000u64]).prop_map(
+            move |(cost, window)| Step::Check(vec![CounterCharge::new(rate, cost), block(window)]),
+        );
+        vec(
+            (pause(), prop_oneof![20 => check, 1 => Just(Step::Reset)]),
+            60,
+        )
+    })
 }
 
 fn long_log_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
@@ -466,4 +484,10 @@ fn every_store_moves_keys_as_memory_does() {
 #[ignore = "needs a server: run `cargo xtask test`"]
 fn every_store_leases_slots_as_memory_does() {
     compare(slot_steps(), 10);
+}
+
+#[test]
+#[ignore = "needs a server: run `cargo xtask test`"]
+fn every_store_starts_blocks_as_memory_does() {
+    compare(block_steps(), 5);
 }

@@ -15,6 +15,8 @@ pub struct CounterCharge {
     pub shadow: bool,
     /// The cost is an estimate, which will be settled.
     pub is_estimate: bool,
+    /// It is the block of the charge before it: an estimate of 0, of which a unit is spent when that charge is denied.
+    pub is_block: bool,
 }
 
 impl CounterCharge {
@@ -25,6 +27,7 @@ impl CounterCharge {
             cost,
             shadow: false,
             is_estimate: false,
+            is_block: false,
         }
     }
 

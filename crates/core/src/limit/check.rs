@@ -36,10 +36,30 @@ pub fn check(
         if is_admitted && charge.cost > 0 && (!charge.shadow || fits(charge, counter, now)) {
             decision.push(spend_on(charge, counter, now));
         } else {
+            if spend && charge.is_block {
+                start_block(charge, counter, &decision, now);
+            }
             decision.push(read(charge, counter, now));
         }
     }
     decision
+}
+
+/// If the limit before it has just denied. One that is in force stays as it is.
+#[cold]
+fn start_block(
+    block: &CounterCharge,
+    counter: &mut Option<Counter>,
+    so_far: &Decision,
+    now: Timestamp,
+) {
+    let was_denied = so_far
+        .limits()
+        .last()
+        .is_some_and(|it| it.verdict == Verdict::Denied);
+    if was_denied && fits(block, counter, now) {
+        spend_on(&CounterCharge::new(block.rate, 1), counter, now);
+    }
 }
 
 /// What `charge` is told, given the counter as that charge has left it.
@@ -56,7 +76,7 @@ pub(crate) fn fits(charge: &CounterCharge, counter: &Option<Counter>, now: Times
     }
     match counter {
         Some(counter) if needed > 0 => {
-            counter.admits(charge.rate, needed, now.0) || counter.expires_at() <= now
+            counter.admits(counter.rate_for(charge), needed, now.0) || counter.expires_at() <= now
         }
         _ => true,
     }
@@ -101,7 +121,7 @@ pub(crate) fn read(
         Some(counter) if counter.expires_at() > now => {
             // Under a slower rate than it was charged by, a counter expires before its waits would end.
             let lifetime = counter.expires_at().0 - now.0;
-            let level = counter.level(charge.rate, charge.needs(), now.0);
+            let level = counter.level(counter.rate_for(charge), charge.needs(), now.0);
             level.map_waits(|wait| wait.min(lifetime))
         }
         _ => Level {

@@ -6,6 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::limit::charge::CounterCharge;
 use crate::limit::fixed_window::FixedWindow;
 use crate::limit::gcra::Gcra;
 use crate::limit::lazy_level::LazyLevel;
@@ -202,6 +203,18 @@ impl Counter {
     /// Whether the charge still counts: since then the counter has not started again, been reset or changed its pace.
     pub(crate) fn has(&self, stamp: Stamp) -> bool {
         self.generation == stamp.generation
+    }
+
+    /// The rate under which `charge` reads it. A block keeps the length that it was started with.
+    #[inline]
+    pub(crate) fn rate_for(&self, charge: &CounterCharge) -> Rate {
+        match &self.usage {
+            Usage::Sliding(log) if charge.is_block => Rate::Sliding {
+                limit: 1,
+                window: log.window,
+            },
+            _ => charge.rate,
+        }
     }
 
     /// Its slots, if it is of that kind.

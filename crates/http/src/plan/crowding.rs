@@ -42,7 +42,8 @@ fn check_request(
             continue;
         }
 
-        counts[rule.stage as usize] += 1;
+        // A block is a cell of its own.
+        counts[rule.stage as usize] += 1 + usize::from(rule.blocks);
         if counts[rule.stage as usize] > MAX_LIMITS {
             let message = format!(
                 "at most {MAX_LIMITS} limits of one stage can apply to a request, and this is one more for {method} {path:?}"

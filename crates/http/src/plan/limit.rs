@@ -40,6 +40,8 @@ pub(crate) struct RateRule {
     pub metering: Metering,
     /// It covers no route.
     pub is_manual: bool,
+    /// It has `block_for`.
+    pub blocks: bool,
 }
 
 /// What the headers need to know of a limit.
@@ -100,6 +102,7 @@ impl RateRule {
             }),
             metering,
             is_manual: spec.manual,
+            blocks: spec.block_for.is_some(),
             name,
             routes,
             by,
@@ -229,9 +232,13 @@ fn template(name: &str, spec: &LimitSpec, metering: &Metering) -> Result<Limit, 
         Measure::Requests => Limit::new(name, Quota::per_month(0))?,
         Measure::Unit(unit) => Limit::new(name, Quota::per_month(0))?.unit(unit),
     };
-    limit
+    let limit = limit
         .warn_at(spec.warn_at.iter().copied())
-        .within("warn_at")
+        .within("warn_at")?;
+    match spec.block_for {
+        Some(length) => limit.block_for(length.0).within("block_for"),
+        None => Ok(limit),
+    }
 }
 
 fn stage(

@@ -65,6 +65,7 @@ pub(crate) struct LimitSpec {
     pub anchor: Option<String>,
     pub warn_at: Vec<u8>,
     pub manual: bool,
+    pub block_for: Option<Length>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -189,6 +190,12 @@ impl LimitRule {
     /// The observer hears once in a period when a subject's settled usage reaches each of these shares, in percent.
     pub fn warn_at(mut self, percents: impl IntoIterator<Item = u8>) -> Self {
         self.0.warn_at.extend(percents);
+        self
+    }
+
+    /// Its first refusal of a subject blocks that subject for so long.
+    pub fn block_for(mut self, length: Duration) -> Self {
+        self.0.block_for = Some(Length(length));
         self
     }
 

@@ -102,8 +102,13 @@ impl<F: Framework> RequestState<F> {
     ) -> Result<(), Refusal> {
         let mut owed = StageCharges::default();
         for rule in self.plan.limits(&self.rules) {
-            // A reservation is not foreseen, which would cost each metered call one more round trip.
-            if rule.stage == stage && !rule.reads_body && !rule.metering.is_reserved() {
+            // A reservation is not foreseen, which would cost each metered call one more round trip, nor is a refusal that starts
+            // a block.
+            if rule.stage == stage
+                && !rule.reads_body
+                && !rule.metering.is_reserved()
+                && !rule.blocks
+            {
                 let facts = self.facts.with::<F>(&self.gate.hooks, request);
                 // Any other fault is reported when the stage is decided.
                 if let Err(block) = owed.add(rule, &facts, &self.gate.grants)

@@ -7,6 +7,7 @@ crate::everywhere!(
     grant_beats_every_other_source_keeps_the_usage_and_ends,
     block_refuses_one_subject_even_where_its_limit_is_off,
     grant_that_cannot_work_is_refused,
+    first_refusal_blocks_for_as_long_as_the_rule_says,
     held_key_is_listed_with_its_label_and_resolved_by_its_id,
 );
 
@@ -184,4 +185,26 @@ async fn held_key_is_listed_with_its_label_and_resolved_by_its_id<F: Serve>(setu
             .await
             .is_err()
     );
+}
+
+async fn first_refusal_blocks_for_as_long_as_the_rule_says<F: Serve>(setup: Setup) {
+    let app = setup.start::<F>(
+        "limit.login = { by = ['account'], quota = '1/1m', block_for = '15m' }
+         limit.email = { by = ['body.email'], quota = '9/1m' }",
+    );
+    let send = async || {
+        app.post("/pay")
+            .body(r#"{"email": "a"}"#)
+            .answer()
+            .await
+            .limits()
+    };
+    assert_eq!(
+        [send().await, send().await],
+        ["201 1 0 60", "429 1 0 900 900"]
+    );
+    app.clock.advance(secs(600));
+    assert_eq!(send().await, "429 1 0 300 300");
+    app.gate.reset("login", &account("acme")).await.unwrap();
+    assert_eq!(send().await, "201 1 0 60");
 }

@@ -14,6 +14,7 @@ local STATUS = '<BBddddddd'
 -- The flags of a charge, as in request.rs.
 local SHADOW = 1
 local ESTIMATE = 2
+local BLOCK = 4
 
 ---What an operation asks of one counter, and what has come of it so far.
 ---@class Charge
@@ -21,6 +22,7 @@ local ESTIMATE = 2
 ---@field cost integer
 ---@field needs integer What must be left for it to pass: its cost, and for an estimate at least 1.
 ---@field shadow boolean Counted and reported, but never the reason for a refusal.
+---@field is_block boolean A unit of it is spent when the charge before it is denied.
 ---@field rate Rate|false A refund has none.
 ---@field stamp Stamp|false Only a refund has one.
 ---@field counter Counter?
@@ -66,8 +68,9 @@ local function load_charge(key, action, request, place)
   return {
     key = key,
     cost = cost,
-    needs = flags >= ESTIMATE and max(cost, 1) or cost,
+    needs = flags % BLOCK >= ESTIMATE and max(cost, 1) or cost,
     shadow = flags % ESTIMATE == SHADOW,
+    is_block = flags >= BLOCK,
     rate = action ~= REFUND and decode_rate(kind, limit, first, second),
     stamp = action == REFUND and { at = first, generation = second },
     counter = counter,
@@ -92,6 +95,11 @@ local function read(charge, time)
     charge.counter = new_counter(rate)
   elseif charge.counter.algorithm ~= rate.algorithm then
     charge.counter = converted(charge.counter, rate)
+  end
+
+  -- A block keeps the length that it was started with.
+  if charge.is_block and charge.counter.hits ~= '' then
+    rate.window = charge.counter.window
   end
 
   charge.usage = usage_of(charge.counter, rate, time)
@@ -135,6 +143,14 @@ local function encode_status(charge, was_charged, time)
   )
 end
 
+---@param block Charge It is not in force yet.
+local function start_block(block, time)
+  spend(block.counter, block.rate, block.usage, 1)
+  block.to_save = block.counter
+  block.lifetime = lifetime_of(block.counter, time)
+  block.verdict = DENIED
+end
+
 -- Each action marks the counters that need saving, and returns its reply.
 
 ---Spends the charges if every enforced one fits.
@@ -149,7 +165,11 @@ local function check(charges, time)
   end
 
   local reply = pack(TIMED_REPLY, REPLY_DECIDED, time)
-  for _, charge in ipairs(charges) do
+  for index, charge in ipairs(charges) do
+    if charge.is_block and charge.verdict == ALLOWED and charges[index - 1].verdict == DENIED then
+      start_block(charge, time)
+    end
+
     local is_charged = is_allowed and charge.verdict == ALLOWED and charge.cost > 0
     if is_charged then
       spend(charge.counter, charge.rate, charge.usage, charge.cost)
