@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::Error;
+use crate::gauges::{self, Counted, Gauge, Timed};
 use crate::shares::Holder;
 
 /// For operations on counters.
@@ -35,6 +36,7 @@ pub(crate) struct Breaker {
 
 impl Breaker {
     pub fn new(store: Box<dyn Store>, deadline: Duration) -> Arc<Self> {
+        gauges::register();
         Arc::new(Self {
             store,
             deadline,
@@ -90,6 +92,7 @@ impl Breaker {
 
     /// Calls the store whatever the breaker says.
     pub async fn insist(&self, request: Request<'_>, scope: Holder) -> Result<Reply, StoreError> {
+        let _timed = Timed::new(self.store.kind_for_metrics(), request);
         let deadline = Instant::now() + self.deadline;
         let op = Op::new(request, Some(deadline.into_std())).in_scope(scope);
         // A timer here could fire first in a busy task, and would take a slow store for a silent one.
@@ -127,6 +130,7 @@ struct OpenBreaker(Weak<Breaker>);
 impl OpenBreaker {
     /// The probe writes, since a store may serve only reads, and moves over subjects, since a cluster may be partly up.
     async fn probe_until_answered(self) {
+        let _counted = Counted::new(Gauge::OpenBreakers);
         let rule = RuleName::new("catraca:probe");
         let charge = CounterCharge::new(
             Rate::Fixed {

@@ -26,6 +26,7 @@
 
 mod breaker;
 mod error;
+mod gauges;
 mod grants;
 mod idempotency;
 mod limiter;

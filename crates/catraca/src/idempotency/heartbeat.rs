@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Claim, Inner, Key, Terms, no_place};
 use crate::error::{overloaded, wrong_reply};
+use crate::gauges::{Counted, Gauge};
 use crate::{Event, EventKind, Observer, StoreError};
 
 /// Where to report how the first try at recording an ending went.
@@ -100,6 +101,7 @@ impl Heartbeat {
             return;
         };
         drop(claiming);
+        let _counted = Counted::new(Gauge::RunningHandlers);
 
         let (sender, ending) = oneshot::channel();
         let claim = Claim::new(

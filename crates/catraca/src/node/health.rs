@@ -10,6 +10,7 @@ use tokio::time::timeout_at;
 use super::Patience;
 use super::worker::silent;
 use crate::breaker::woke_late;
+use crate::gauges::{Counted, Gauge};
 
 /// How long calls believe that a node refuses connections, before one of them has it probed again.
 const REFUSAL_HOLDS: Duration = Duration::from_millis(10);
@@ -28,6 +29,8 @@ pub(super) struct Health {
 #[derive(Debug, Default)]
 struct State {
     outage: Option<StoreError>,
+    /// It lives as long as the outage.
+    counted: Option<Counted>,
     running: Option<Probe>,
     /// When the latest probe that has ended began, and when it ended.
     latest: Option<(Instant, Instant)>,
@@ -101,7 +104,7 @@ impl Health {
                     probe.began.elapsed() >= too_long && !self.has_answered_since(probe)
                 });
                 if is_silent {
-                    state.outage = Some(outage(&silent("answer a probe")));
+                    state.set_outage(Some(&silent("answer a probe")));
                 }
                 is_silent
             });
@@ -160,7 +163,7 @@ impl Health {
                 kind => kind.is_outage(),
             });
 
-            state.outage = failure.as_ref().map(outage);
+            state.set_outage(failure.as_ref());
             state.latest = Some((probe.began, Instant::now()));
         });
     }
@@ -175,6 +178,14 @@ impl Health {
 
     pub fn note_break(&self) {
         self.breaks.fetch_add(1, Relaxed);
+    }
+}
+
+impl State {
+    fn set_outage(&mut self, cause: Option<&StoreError>) {
+        self.outage = cause.map(outage);
+        let counted = self.counted.take();
+        self.counted = cause.map(|_| counted.unwrap_or_else(|| Counted::new(Gauge::OpenBreakers)));
     }
 }
 

@@ -10,6 +10,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::line::{Lent, Line, OwnedCharge};
 use super::warning::Warning;
+use crate::gauges::{Counted, Gauge};
 use crate::limiter::MAX_LIMITS;
 use crate::observer::Attributes;
 use crate::{
@@ -161,6 +162,7 @@ impl Settlement {
     }
 
     async fn retry(mut self) {
+        let _counted = Counted::new(Gauge::WaitingSettlements);
         let give_up = Instant::now() + RETRY_FOR;
         let mut pause = FIRST_PAUSE;
         loop {

@@ -1,0 +1,119 @@
+//! What is measured beside events. With the feature `metrics` it goes to the current recorder, and without it nowhere.
+
+#[cfg(feature = "metrics")]
+pub(crate) use self::recorded::{Counted, Timed, register};
+#[cfg(not(feature = "metrics"))]
+pub(crate) use self::unrecorded::{Counted, Timed, register};
+
+/// A number of things that exist at the moment.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Gauge {
+    OpenBreakers,
+    #[cfg(feature = "metrics")]
+    QueuedCalls,
+    RunningHandlers,
+    WaitingSettlements,
+}
+
+#[cfg(feature = "metrics")]
+mod recorded {
+    use std::time::Instant;
+
+    use catraca_core::__private::Request;
+
+    use super::Gauge;
+
+    /// Adds one to a gauge for as long as it lives.
+    #[derive(Debug)]
+    pub struct Counted(metrics::Gauge);
+
+    /// One store call. Its time is recorded when it ends, however it does.
+    pub struct Timed {
+        histogram: metrics::Histogram,
+        began: Instant,
+        _queued: Counted,
+    }
+
+    fn handle(gauge: Gauge) -> metrics::Gauge {
+        match gauge {
+            Gauge::OpenBreakers => metrics::gauge!("catraca_open_breakers"),
+            Gauge::QueuedCalls => metrics::gauge!("catraca_queued_calls"),
+            Gauge::RunningHandlers => metrics::gauge!("catraca_running_handlers"),
+            Gauge::WaitingSettlements => metrics::gauge!("catraca_waiting_settlements"),
+        }
+    }
+
+    /// So that each gauge shows 0 before anything has happened.
+    pub fn register() {
+        use Gauge::*;
+        for gauge in [
+            OpenBreakers,
+            QueuedCalls,
+            RunningHandlers,
+            WaitingSettlements,
+        ] {
+            handle(gauge).increment(0);
+        }
+    }
+
+    impl Counted {
+        pub fn new(gauge: Gauge) -> Self {
+            let handle = handle(gauge);
+            handle.increment(1);
+            Self(handle)
+        }
+    }
+
+    impl Drop for Counted {
+        fn drop(&mut self) {
+            self.0.decrement(1);
+        }
+    }
+
+    impl Timed {
+        pub fn new(store: &'static str, request: Request<'_>) -> Self {
+            let operation = match request {
+                Request::Counters(..) => "limits",
+                Request::Key(..) => "keys",
+                Request::Notes(..) => "operator",
+            };
+            Self {
+                histogram: metrics::histogram!("catraca_store_seconds", "store" => store, "operation" => operation),
+                began: Instant::now(),
+                _queued: Counted::new(Gauge::QueuedCalls),
+            }
+        }
+    }
+
+    impl Drop for Timed {
+        fn drop(&mut self) {
+            self.histogram.record(self.began.elapsed());
+        }
+    }
+}
+
+#[cfg(not(feature = "metrics"))]
+mod unrecorded {
+    use catraca_core::__private::Request;
+
+    use super::Gauge;
+
+    #[derive(Debug)]
+    pub struct Counted;
+
+    pub struct Timed;
+
+    pub fn register() {}
+
+    impl Counted {
+        pub fn new(_: Gauge) -> Self {
+            Self
+        }
+    }
+
+    impl Timed {
+        pub fn new(_: &'static str, _: Request<'_>) -> Self {
+            Self
+        }
+    }
+}
