@@ -23,6 +23,7 @@ use crate::{SqliteStore, schema};
 pub struct SqliteStoreBuilder {
     path: PathBuf,
     namespace: Namespace,
+    auto_migrate: bool,
     sweep_every: Duration,
     clock: Option<Arc<dyn Clock>>,
 }
@@ -32,6 +33,7 @@ impl SqliteStoreBuilder {
         Self {
             path,
             namespace: Namespace::default(),
+            auto_migrate: true,
             sweep_every: Duration::from_secs(1),
             clock: None,
         }
@@ -41,6 +43,15 @@ impl SqliteStoreBuilder {
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
         Self {
             namespace: Namespace::new(namespace),
+            ..self
+        }
+    }
+
+    /// Whether opening creates a missing file and missing tables, which is the default. Without it, a wrong path is an error and
+    /// leaves nothing behind.
+    pub fn auto_migrate(self, auto_migrate: bool) -> Self {
+        Self {
+            auto_migrate,
             ..self
         }
     }
@@ -69,6 +80,9 @@ impl SqliteStoreBuilder {
     /// The file cannot be opened, is not a database, or has the schema of a newer release.
     pub async fn open(self) -> Result<SqliteStore, StoreError> {
         let connections = blocking(move || {
+            if !self.auto_migrate {
+                schema::check_exists(&self.path)?;
+            }
             // One each for the writer, the checkpointer and the probe.
             let open = || schema::open(&self.path);
             Ok([open()?, open()?, open()?])

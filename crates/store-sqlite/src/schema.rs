@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use catraca::{StoreError, StoreErrorKind};
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
 use crate::error::{classify, is_busy};
 
@@ -45,6 +45,18 @@ pub(crate) fn open(path: &Path) -> Result<Connection, StoreError> {
         return Err(StoreError::new(StoreErrorKind::Unsupported, message));
     }
     Ok(connection)
+}
+
+/// Looks without creating or changing anything.
+pub(crate) fn check_exists(path: &Path) -> Result<(), StoreError> {
+    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE);
+    let why = match connection.and_then(|connection| has_tables(&connection)) {
+        Ok(true) => return Ok(()),
+        Ok(false) => "it has no tables of Catraca's".into(),
+        Err(error) => error.to_string(),
+    };
+    let message = format!("cannot open {}: {why}", path.display());
+    Err(StoreError::new(StoreErrorKind::Misconfigured, message))
 }
 
 /// Asks for WAL mode and creates missing tables. Returns the journal mode and the schema's version.
