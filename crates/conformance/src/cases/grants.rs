@@ -16,9 +16,11 @@ pub async fn grant_reaches_another_process_and_ends_by_itself(rig: Rig) {
     let operator = process(&rig);
     let service = process(&rig);
     // In whole seconds: unless the store tells of its injected clock, real time passes after each answer.
-let seen = async |subject| {
+    let seen = async |subject| {
         service.refresh().await.unwrap();
-        service.find("api", &[subject]).map(|it| (it.kind, it.left.as_secs_f64().ceil() as u64))
+        service
+            .find("api", &[subject])
+            .map(|it| (it.kind, it.left.as_secs_f64().ceil() as u64))
     };
     let label = Label::from([("account".into(), "a".into())]);
     let put = async |subject, kind, length| {
