@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
-/// What a crate may depend on only if its name holds the word beside it.
+/// What a crate may depend on only if its name holds the word beside it. The command has every store.
 const CONFINED: [(&str, &str); 13] = [
     ("catraca-store-memory", "store-memory"),
     ("catraca-store-redis", "store-redis"),
@@ -101,9 +101,11 @@ fn check_dependencies(shell: &Shell, name: &str) -> Result<()> {
     )
     .read()?;
     for dependency in tree.lines().filter_map(|line| line.split(' ').next()) {
-        let strays = CONFINED
-            .iter()
-            .any(|(confined, home)| *confined == dependency && !name.contains(home));
+        let strays = CONFINED.iter().any(|(confined, home)| {
+            *confined == dependency
+                && !name.contains(home)
+                && !(name == "catraca-cli" && home.starts_with("store"))
+        });
         let is_http_in_store = name.contains("store") && dependency == "catraca-http";
         let is_runtime_in_core = name == "catraca-core" && RUNTIMES.contains(&dependency);
         ensure!(

@@ -1,0 +1,141 @@
+//! The verbs on limits.
+
+use anyhow::{Result, ensure};
+use catraca_http::{Explanation, Grant, GrantKind, Quota, QuotaSource};
+
+use crate::arguments::{Subject, Term};
+use crate::caller::{Attribute, inquiry};
+use crate::connect::Gate;
+use crate::output::{Output, bar, label, moment, print_json, print_line, print_table};
+
+pub async fn explain(gate: &Gate, caller: &[Attribute], output: Output) -> Result<()> {
+    let explanations = gate.explain(&inquiry(caller)).await?;
+    let (known, unknown): (Vec<_>, Vec<_>) = explanations
+        .into_iter()
+        .partition(|it| it.missing.is_none());
+    if output.json {
+        return print_json(&known);
+    }
+
+    let headings = ["RULE", "QUOTA", "SOURCE", "USED", "", "NEXT CALL"];
+    print_table(
+        headings,
+        known.iter().map(explanation_row).collect::<Result<_>>()?,
+    )?;
+    for Explanation { rule, missing, .. } in unknown {
+        print_line(&format!(
+            "To see {rule}, add {}=VALUE.",
+            missing.unwrap_or_default()
+        ))?;
+    }
+    Ok(())
+}
+
+fn explanation_row(explanation: &Explanation) -> Result<[String; 6]> {
+    let Explanation {
+        rule,
+        quota,
+        source,
+        status,
+        ..
+    } = explanation;
+    let next_call = match status {
+        _ if *source == QuotaSource::Block => "is blocked".into(),
+        Some(status) if status.is_shadow() => "passes, in shadow".into(),
+        Some(status) if !status.retry_after().is_zero() => {
+            format!("waits {} s", status.retry_after().as_secs_f64().ceil())
+        }
+        Some(status) if status.verdict() == catraca_http::Verdict::NeverFits => {
+            "can never fit".into()
+        }
+        _ => "passes".into(),
+    };
+    Ok([
+        rule.clone(),
+        quota.as_ref().map_or("off".into(), Quota::to_string),
+        serde_json::from_value(serde_json::to_value(source)?)?,
+        status
+            .map(|it| format!("{} of {}", it.used(), it.limit()))
+            .unwrap_or_default(),
+        status
+            .map(|it| bar(it.used(), it.limit()))
+            .unwrap_or_default(),
+        next_call,
+    ])
+}
+
+pub async fn reset(gate: &Gate, Subject { rule, caller }: &Subject, output: Output) -> Result<()> {
+    gate.reset(rule, &inquiry(caller)).await?;
+    output.done(&format!("The usage of {rule} is forgotten."))
+}
+
+pub async fn grant(
+    gate: &Gate,
+    Subject { rule, caller }: &Subject,
+    quota: &str,
+    term: &Term,
+    output: Output,
+) -> Result<()> {
+    let quota = match quota.trim().parse() {
+        Ok(slots) => Some(Quota::concurrent(slots)),
+        Err(_) if quota.trim().eq_ignore_ascii_case("off") => None,
+        Err(_) => Some(quota.parse()?),
+    };
+    let grant = gate
+        .grant(rule, &inquiry(caller), quota, term.length, &term.reason)
+        .await?;
+    print_grants(vec![grant], output)
+}
+
+pub async fn block(
+    gate: &Gate,
+    Subject { rule, caller }: &Subject,
+    term: &Term,
+    output: Output,
+) -> Result<()> {
+    let block = gate
+        .block(rule, &inquiry(caller), term.length, &term.reason)
+        .await?;
+    print_grants(vec![block], output)
+}
+
+pub async fn revoke(gate: &Gate, Subject { rule, caller }: &Subject, output: Output) -> Result<()> {
+    let was_in_force = gate.revoke(rule, &inquiry(caller)).await?;
+    ensure!(
+        was_in_force,
+        "that subject has no grant or block under {rule}: see `catraca grants`"
+    );
+    output.done("It is revoked. Every process follows within two seconds.")
+}
+
+pub async fn grants(gate: &Gate, output: Output) -> Result<()> {
+    print_grants(gate.grants().await?, output)
+}
+
+fn print_grants(grants: Vec<Grant>, output: Output) -> Result<()> {
+    if output.json {
+        return print_json(&grants);
+    }
+    if grants.is_empty() {
+        return print_line("No grant or block is in force.");
+    }
+
+    let row = |grant: Grant| {
+        let quota = match grant.kind {
+            GrantKind::Quota(quota) => quota.to_string(),
+            GrantKind::Off => "off".into(),
+            _ => "blocked".into(),
+        };
+        [
+            grant.rule,
+            label(grant.label.as_ref()),
+            quota,
+            moment(grant.until),
+            grant.reason,
+        ]
+    };
+    print_table(
+        ["RULE", "SUBJECT", "QUOTA", "UNTIL", "REASON"],
+        grants.into_iter().map(row).collect(),
+    )
+}

@@ -1,0 +1,100 @@
+//! Tables for people, and JSON for programs.
+
+use std::collections::BTreeMap;
+use std::io::{Write, stdout};
+
+use anyhow::Result;
+use catraca_http::Timestamp;
+use serde::Serialize;
+
+const BAR_WIDTH: u64 = 20;
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    /// Says that a verb has done its work.
+    pub fn done(self, sentence: &str) -> Result<()> {
+        if self.json {
+            return print_json(&serde_json::json!({ "done": sentence }));
+        }
+        print_line(sentence)
+    }
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    Ok(writeln!(
+        stdout(),
+        "{}",
+        serde_json::to_string_pretty(value)?
+    )?)
+}
+
+pub fn print_line(text: &str) -> Result<()> {
+    Ok(writeln!(stdout(), "{}", escaped(text))?)
+}
+
+pub fn print_table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> Result<()> {
+    let all = std::iter::once(headings.map(String::from)).chain(rows);
+    let rows: Vec<_> = all.map(|row| row.map(|cell| escaped(&cell))).collect();
+    let width_of = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
+    let widths: [usize; N] = std::array::from_fn(width_of);
+
+    for row in &rows {
+        let cells = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}"));
+        writeln!(
+            stdout(),
+            "{}",
+            cells.collect::<Vec<_>>().join("  ").trim_end()
+        )?;
+    }
+    Ok(())
+}
+
+/// Labels and reasons are other people's text, which must not steer the terminal or turn the line around.
+pub fn escaped(text: &str) -> String {
+    let mut plain = String::new();
+    for character in text.chars() {
+        let steers_lines = matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || steers_lines {
+            plain.extend(character.escape_default());
+        } else {
+            plain.push(character);
+        }
+    }
+    plain
+}
+
+/// It is full only when all is used, and empty only when nothing is.
+pub fn bar(used: u64, limit: u64) -> String {
+    let filled = match used {
+        _ if used >= limit => BAR_WIDTH,
+        0 => 0,
+        _ => (used * BAR_WIDTH / limit).max(1),
+    };
+    "█".repeat(filled as usize) + &"░".repeat((BAR_WIDTH - filled) as usize)
+}
+
+pub fn label(label: Option<&BTreeMap<String, String>>) -> String {
+    let Some(label) = label else {
+        return "(sealed: give --seal-keys)".into();
+    };
+    let words = label.iter().map(|(name, value)| format!("{name}={value}"));
+    words.collect::<Vec<_>>().join(" ")
+}
+
+/// In UTC, to the second.
+pub fn moment(time: Timestamp) -> String {
+    let time = jiff::Timestamp::from_microsecond(time.as_unix_micros() as i64);
+    format!("{:.0}", time.unwrap_or_default())
+}

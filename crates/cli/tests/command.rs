@@ -1,0 +1,220 @@
+//! The command as it is run, on a SQLite file that a service has used.
+
+use std::path::Path;
+use std::process::Command;
+
+use catraca_http::{Claimed, Idempotency, Key, KeyRing, Limit, Limiter, OnUnknown, Quota};
+use catraca_store_sqlite::SqliteStore;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const POLICY: &str = "
+[limit.api]
+by = ['account']
+quota = '10/1h'
+on_store_failure = 'local'
+local_percent = 10
+
+[limit.streams]
+by = ['api_key', 'unverified.region']
+concurrent = 1
+";
+
+struct Service {
+    folder: TempDir,
+    store: SqliteStore,
+}
+
+impl Service {
+    async fn start() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("policy.toml"), POLICY).unwrap();
+        std::fs::write(folder.path().join("ring"), "5e".repeat(32)).unwrap();
+        let store = SqliteStore::open(folder.path().join("app.db"))
+            .await
+            .unwrap();
+        Self { folder, store }
+    }
+
+    fn run(&self, words: &str) -> (i32, String) {
+        run(self.folder.path(), words)
+    }
+
+    fn json(&self, words: &str) -> Value {
+        let (status, text) = self.run(&format!("--json {words}"));
+        assert_eq!(status, 0, "{text}");
+        serde_json::from_str(&text).unwrap()
+    }
+}
+
+/// The exit status, and all that it printed.
+fn run(folder: &Path, words: &str) -> (i32, String) {
+    let output = Command::new(env!("CARGO_BIN_EXE_catraca"))
+        .current_dir(folder)
+        .env_clear()
+        .envs([
+            ("CATRACA_STORE", "sqlite:app.db"),
+            ("CATRACA_POLICY", "policy.toml"),
+        ])
+        .args(words.split(' '))
+        .output()
+        .unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    (output.status.code().unwrap(), text)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn usage_is_explained_granted_and_reset() {
+    let service = Service::start().await;
+    let api = Limit::new("api", Quota::per_hour(10)).unwrap();
+    assert!(
+        Limiter::new(service.store.clone())
+            .check(api.of("acme").cost(5))
+            .await
+            .unwrap()
+            .is_allowed()
+    );
+    let (_, table) = service.run("explain account=acme");
+    assert!(
+        table.contains("5 of 10  ██████████░░░░░░░░░░  passes")
+            && table.contains("add api_key=VALUE"),
+        "{table}"
+    );
+
+    service.json("grant api account=acme --quota 1k/1h --for 3d --reason launch");
+    let explained = || {
+        ["limit", "used", "source"]
+            .map(|field| service.json("explain account=acme")[0][field].clone())
+    };
+    assert_eq!(explained(), [json!(1000), json!(5), json!("grant")]);
+    service.json("revoke api account=acme");
+    service.json("reset api account=acme");
+    assert_eq!(explained(), [json!(10), json!(0), json!("default")]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn table_escapes_what_would_steer_a_terminal_and_cuts_credentials() {
+    let service = Service::start().await;
+    service.json("block streams api_key=sk_live_abcd1234 unverified.region=\u{1b}[2J\u{202e} --for 1h --reason a\nb");
+    let (_, table) = service.run("grants");
+    assert!(
+        table.contains(r"api_key=1234 unverified.region=\u{1b}[2J\u{202e}  blocked")
+            && table.ends_with("a\\nb\n"),
+        "{table}"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn held_keys_come_from_every_page_of_a_large_store_and_only_from_its_namespace() {
+    let service = Service::start().await;
+    let keys = Idempotency::builder(service.store.clone())
+        .on_unknown(OnUnknown::Hold)
+        .build()
+        .unwrap();
+    let limiter = Limiter::new(service.store.clone());
+    let api = Limit::new("api", Quota::per_hour(10)).unwrap();
+    for number in 0..300 {
+        let subjects: Vec<_> = (0..16).map(|other| format!("{number} {other}")).collect();
+        let _ = limiter
+            .check(subjects.iter().map(|it| api.of(it)).collect::<Vec<_>>())
+            .await
+            .unwrap();
+        if number < 30
+            && let Claimed::New(claim) = keys
+                .claim(&Key::new("acme", &number.to_string()))
+                .await
+                .unwrap()
+        {
+            claim.abandon().await.unwrap();
+        }
+    }
+
+    assert_eq!(service.json("--namespace other held"), json!([]));
+    let held = service.json("held");
+    assert_eq!(held.as_array().unwrap().len(), 30);
+    let forget = format!("forget {}", held[0]["id"].as_str().unwrap());
+    assert_eq!([service.run(&forget).0, service.run(&forget).0], [0, 1]);
+    assert_eq!(service.run("held").1.lines().count(), 1 + 29);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn file_of_a_store_with_a_key_ring_holds_no_result_or_label() {
+    let service = Service::start().await;
+    let ring = KeyRing::from_file(service.folder.path().join("ring")).unwrap();
+    let keys = Idempotency::builder(service.store.clone())
+        .key_ring(ring)
+        .build()
+        .unwrap();
+    keys.run_once(&Key::new("acme", "k"), async |_| {
+        Ok::<_, catraca_http::Error>("a-secret-result".to_owned())
+    })
+    .await
+    .unwrap();
+    service.json(
+        "--seal-keys ring block api account=a-secret-account --for 1h --reason a-clear-reason",
+    );
+
+    let files = ["app.db", "app.db-wal"]
+        .map(|name| std::fs::read(service.folder.path().join(name)).unwrap());
+    let dump = String::from_utf8_lossy(&files.concat()).into_owned();
+    assert!(dump.contains("a-clear-reason") && !dump.contains("a-secret"));
+    assert_eq!(service.json("grants")[0]["label"], Value::Null);
+    assert_eq!(
+        service.json("--seal-keys ring grants")[0]["label"]["account"],
+        "a-secret-account"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn failure_names_its_cause_and_neither_creates_a_store_nor_prints_a_password() {
+    let service = Service::start().await;
+    std::fs::write(service.folder.path().join("empty.db"), "").unwrap();
+    for (words, status, cause) in [
+        ("reset apj account=acme", 1, "apj"),
+        ("reset api plan=free", 1, "account"),
+        ("revoke api account=acme", 1, "no grant"),
+        (
+            "grant api account=acme --quota 5 --for 1h --reason x",
+            1,
+            "period",
+        ),
+        ("forget 12", 1, "64 hex"),
+        ("check app.db", 1, "app.db"),
+        ("--store sqlite:typo.db grants", 1, "typo.db"),
+        ("--store sqlite:empty.db grants", 1, "no tables"),
+        ("--store mysql://app:hunter2@db grants", 1, "--store takes"),
+        (
+            "redis://app:hunter2@cache?password=hunter2 grants",
+            2,
+            "unrecognized",
+        ),
+        ("explain acme", 2, "account=acme"),
+        (
+            "block api account=acme --for soon --reason x",
+            2,
+            "length of time",
+        ),
+    ] {
+        let (got, text) = service.run(words);
+        assert!(
+            got == status && text.contains(cause) && !text.contains("hunter2"),
+            "{words}: {got} {text}"
+        );
+    }
+    assert!(!service.folder.path().join("typo.db").exists());
+    assert!(
+        std::fs::read(service.folder.path().join("empty.db"))
+            .unwrap()
+            .is_empty()
+    );
+}
+
+#[test]
+fn help_has_examples_and_completions_know_the_verbs() {
+    assert!(
+        run(Path::new("."), "--help")
+            .1
+            .contains("catraca explain account=acme")
+    );
+    assert!(run(Path::new("."), "completions bash").1.contains("revoke"));
+}
