@@ -8,7 +8,7 @@ mod upgrade;
 use anyhow::Result;
 use clap::Parser;
 use xshell::{Shell, cmd};
-use xtask::{Server, Servers, install_servers};
+use xtask::{Server, Servers, install_missing, install_servers};
 
 #[derive(Parser)]
 #[command(name = "cargo xtask")]
@@ -43,6 +43,8 @@ enum Chore {
     },
     /// Checks style and docs, each crate alone and with each feature, the way dependencies point, and the fuzz targets
     Lint,
+    /// Checks and tests the alert rules in docs/alerts.yml, with promtool
+    Alerts,
     /// Checks that nothing in the API of a revision has broken since
     Semver { revision: String },
     /// Tests the last release's examples on today's crates, and runs its processes beside today's on every store
@@ -83,6 +85,11 @@ fn main() -> Result<()> {
             .run()?)
         }
         Chore::Lint => lint::run(&shell),
+        Chore::Alerts => {
+            install_missing(&["promtool"])?;
+            cmd!(shell, "promtool check rules docs/alerts.yml").run()?;
+            Ok(cmd!(shell, "promtool test rules xtask/src/alerts-test.yml").run()?)
+        }
         Chore::Semver { revision } => semver(&shell, &revision),
         Chore::Upgrade => upgrade::run(&shell),
         Chore::Package => {

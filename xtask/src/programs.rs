@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use crate::process::is_root;
 
 /// Each program, with its package for apt, dnf and Homebrew.
-const PACKAGES: [(&str, [&str; 3]); 8] = [
+const PACKAGES: [(&str, [&str; 3]); 9] = [
     ("redis-server", ["redis-server", "redis", "redis"]),
     ("redis-cli", ["redis-tools", "redis", "redis"]),
     ("redis-sentinel", ["redis-sentinel", "redis", "redis"]),
@@ -16,6 +16,10 @@ const PACKAGES: [(&str, [&str; 3]); 8] = [
     ("pgbouncer", ["pgbouncer", "pgbouncer", "pgbouncer"]),
     ("openssl", ["openssl", "openssl", "openssl"]),
     ("pgrep", ["procps", "procps-ng", "proctools"]),
+    (
+        "promtool",
+        ["prometheus", "golang-github-prometheus", "prometheus"],
+    ),
     ("wrk", ["wrk", "wrk", "wrk"]),
 ];
 
