@@ -4,9 +4,11 @@ mod chaos;
 mod client;
 mod documents;
 mod observers;
+mod operating;
 mod policies;
 mod processes;
 mod stored;
+mod stored_for_operators;
 
 use axum::Router;
 use axum::body::Body;
