@@ -22,7 +22,7 @@ pub struct Redis {
 
 impl Redis {
     /// A user with the rights that the documentation lists, and no more.
-    pub const APP_USER: &str = "app on >s3cret ~catraca:* +eval +evalsha +scan +getrange +get +mget +set +del +time +info +select";
+    pub const APP_USER: &str = "app on >s3cret ~catraca:* +eval +evalsha +get +mget +set +del +time +info +select +scan +getrange";
 
     /// Starts one with these further options, such as `--maxmemory 4mb`.
     pub fn start(options: &str) -> Result<Self> {

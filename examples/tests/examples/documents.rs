@@ -1,5 +1,7 @@
 //! The Rust in the documentation is compiled as doctests, from `src/lib.rs`. This checks the rest.
 
+use std::path::{Path, PathBuf};
+
 use catraca_http::Policy;
 
 fn blocks<'a>(text: &'a str, language: &str) -> Vec<&'a str> {
@@ -10,15 +12,19 @@ fn blocks<'a>(text: &'a str, language: &str) -> Vec<&'a str> {
         .collect()
 }
 
-#[test]
-fn every_policy_in_the_documentation_loads() {
-    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let pages = std::fs::read_dir(root.join("docs"))
+fn pages() -> impl Iterator<Item = PathBuf> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    std::fs::read_dir(root.join("docs"))
         .unwrap()
         .map(|entry| entry.unwrap().path())
-        .chain([root.join("README.md")]);
+        .filter(|page| page.extension().is_some_and(|extension| extension == "md"))
+        .chain(["README.md", "CONTRIBUTING.md", "examples/README.md"].map(|page| root.join(page)))
+}
+
+#[test]
+fn every_policy_in_the_documentation_loads() {
     let mut loaded = 0;
-    for page in pages.filter(|page| page.extension().is_some_and(|extension| extension == "md")) {
+    for page in pages() {
         let text = std::fs::read_to_string(&page).unwrap();
         for snippet in blocks(&text, "toml")
             .into_iter()
@@ -40,4 +46,36 @@ fn store_in_the_documentation_is_the_one_that_passes_the_suite() {
             "../../../crates/conformance/tests/own_store.rs"
         ))
     );
+}
+
+#[test]
+fn every_link_between_pages_leads_to_a_file_and_a_heading() {
+    let mut followed = 0;
+    for page in pages() {
+        let text = std::fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1);
+        for link in links.filter_map(|rest| rest.split(')').next()) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = match file {
+                "" => page.clone(),
+                _ => page.with_file_name(file),
+            };
+            let is_there = target.exists() && (anchor.is_empty() || has_heading(&target, anchor));
+            assert!(is_there, "{}: {link}", page.display());
+            followed += 1;
+        }
+    }
+    assert!(followed >= 40, "{followed}");
+}
+
+fn has_heading(page: &Path, anchor: &str) -> bool {
+    let text = std::fs::read_to_string(page).unwrap();
+    let mut headings = text.lines().filter(|line| line.starts_with('#'));
+    headings.any(|heading| {
+        let kept = heading.replace(
+            |it: char| it.is_ascii_punctuation() && !"-_".contains(it),
+            "",
+        );
+        kept.trim().to_lowercase().replace(' ', "-") == anchor
+    })
 }
