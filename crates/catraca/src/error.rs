@@ -51,11 +51,11 @@ pub struct DatabaseError(Arc<dyn std::error::Error + Send + Sync>);
 
 impl DatabaseError {
     #[doc(hidden)]
-    pub fn new(error: impl std::error::Error + Send + Sync + 'static) -> Self {
-        Self(Arc::new(error))
+    pub fn new(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self(error.into().into())
     }
 
-    /// The driver's error, if it is an `E`: `sqlx::Error` on Postgres, and `rusqlite::Error` on SQLite.
+    /// The driver's error, if it is an `E`, such as `sqlx::Error` or `rusqlite::Error`.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         self.0.downcast_ref()
     }

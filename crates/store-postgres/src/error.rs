@@ -46,21 +46,24 @@ pub(crate) fn classify(error: sqlx::Error) -> StoreError {
     StoreError::new(kind_of(&error), format!("Postgres: {error}")).with_source(error)
 }
 
-pub(crate) fn kind_of(error: &sqlx::Error) -> StoreErrorKind {
-    let code = code(error).unwrap_or_default();
-    let pooler_says = |words: &[&str]| {
-        code == POOLER && words.iter().any(|word| error.to_string().contains(word))
-    };
+fn kind_of(error: &sqlx::Error) -> StoreErrorKind {
+    match error {
+        sqlx::Error::Io(error) => kind_of_io(error),
+        _ => kind_of_code(&code(error).unwrap_or_default(), &error.to_string()),
+    }
+}
 
-    if let sqlx::Error::Io(error) = error {
-        kind_of_io(error)
-    } else if OUTAGES.contains(&&*code) || pooler_says(&POOLER_OUTAGES) {
+pub(crate) fn kind_of_code(code: &str, message: &str) -> StoreErrorKind {
+    let pooler_says =
+        |words: &[&str]| code == POOLER && words.iter().any(|word| message.contains(word));
+
+    if OUTAGES.contains(&code) || pooler_says(&POOLER_OUTAGES) {
         StoreErrorKind::Unavailable
     } else if OVERLOADS.iter().any(|start| code.starts_with(start))
         || pooler_says(&POOLER_OVERLOADS)
     {
         StoreErrorKind::Overloaded
-    } else if CORRUPTIONS.contains(&&*code) {
+    } else if CORRUPTIONS.contains(&code) {
         StoreErrorKind::Corrupt
     } else {
         StoreErrorKind::Misconfigured

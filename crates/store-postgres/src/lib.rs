@@ -11,14 +11,26 @@
 //! # Ok(()) }
 //! ```
 //!
-//! With the feature `sqlx-0_9`, on by default, `PostgresStore::commit` makes an effect happen exactly once.
+//! An effect happens exactly once if the key's result commits in the application's own transaction.
+//!
+//! | Driver | Feature | Method of [`PostgresStore`] |
+//! |---|---|---|
+//! | sqlx 0.9 | `sqlx-0_9`, on by default | `commit` |
+//! | sqlx 0.8 | `sqlx-0_8` | `commit_sqlx_0_8` |
+//! | tokio-postgres 0.7 | `tokio-postgres-0_7` | `commit_tokio_postgres_0_7` |
+//! | Any other | none | [`fence`](PostgresStore::fence) |
 
 mod backends;
 mod builder;
-#[cfg(feature = "sqlx-0_9")]
+#[cfg(any(
+    feature = "sqlx-0_9",
+    feature = "sqlx-0_8",
+    feature = "tokio-postgres-0_7"
+))]
 mod commit;
 mod database;
 mod error;
+mod fence;
 mod guess;
 mod last_seen;
 mod locks;
@@ -31,4 +43,5 @@ mod text;
 
 pub use builder::PostgresStoreBuilder;
 pub use catraca::*;
+pub use fence::Fence;
 pub use store::PostgresStore;

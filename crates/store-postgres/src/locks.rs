@@ -119,7 +119,7 @@ impl Server {
         Ok(())
     }
 
-    pub fn read_sql(&self, keys: &[CellKey], largest_cell: usize, locking: &str) -> String {
+    fn read_sql(&self, keys: &[CellKey], largest_cell: usize, locking: &str) -> String {
         format!(
             include_str!("sql/read.sql"),
             cells = self.cells,

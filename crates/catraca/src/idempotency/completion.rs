@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use catraca_core::__private::{KeyAction, Reply, Request, Settled};
+use catraca_core::__private::{KeyAction, Reply, Request, Settled, running_record};
 use catraca_core::{BoundOp, CellKey, Namespace, Op, Write};
 use tokio::sync::oneshot;
 
 use super::claim::send_ending;
 use super::heartbeat::Ending;
 use super::{Claim, Mark};
-use crate::{Error, Timestamp};
+use crate::{Error, StoreError, Timestamp};
 
 /// A result that is ready to commit with the application's transaction, which makes the effect happen exactly once.
 ///
@@ -61,10 +61,8 @@ impl<T> Completion<T> {
         record: Option<&[u8]>,
         now: Timestamp,
     ) -> Result<Write, Error> {
-        let attempt = &self.claim.0;
-        // Within the first lease nobody can have taken the record over and removed it.
-        if record.is_none() && attempt.started.elapsed() < attempt.terms.lease {
-            return Err(Self::other_database());
+        if record.is_none() {
+            return Err(self.record_is_absent());
         }
 
         let (outcome, mut writes) = self.bind(namespace).apply(|_| record, now)?;
@@ -72,6 +70,24 @@ impl<T> Completion<T> {
             return Err(Error::Lost);
         }
         writes.pop().ok_or(Error::Lost)
+    }
+
+    /// The write that completes the record, for a store that itself checks that this attempt still owns it.
+    pub fn write(&self, namespace: &Namespace, now: Timestamp) -> Write {
+        let attempt = &self.claim.0;
+        let record = running_record(attempt.key.fingerprint, attempt.owner, attempt.number);
+        self.fence(namespace, Some(&record), now)
+            .expect("an attempt owns the record that is made of it")
+    }
+
+    /// Within the first lease nobody can have taken the record over and removed it.
+    pub fn record_is_absent(&self) -> Error {
+        let attempt = &self.claim.0;
+        if attempt.started.elapsed() < attempt.terms.lease {
+            Self::other_database()
+        } else {
+            Error::Lost
+        }
     }
 
     pub fn other_database() -> Error {
@@ -89,23 +105,39 @@ impl<T> Completion<T> {
         self.result
     }
 
-    /// Takes the attempt back at once. That waits for the record's lock, so its answer also settles a commit whose
-    /// outcome was unknown: the future gives the result if the transaction did commit, and else `cause`.
+    /// Takes the attempt back at once, unless the transaction did commit after all. Then the future gives the result.
     pub fn failed(self, cause: Error) -> impl Future<Output = Result<T, Error>> {
-        let attempt = &self.claim.0;
-        attempt.state.lock().mark = Mark::Ended;
-
-        let release = attempt.terms.release(attempt.owner, true);
-        let released = send_ending(self.heartbeat, Some(release));
-        let result = self.result;
+        let (released, result) = self.release();
 
         async move {
             match (released.await, cause) {
-                (Ok(Settled::Completed), Error::Store(_)) => Ok(result),
+                (Ok(Settled::Completed), _) => Ok(result),
                 (Ok(Settled::Lost), Error::Store(_) | Error::Database(_)) => Err(Error::Lost),
                 (_, cause) => Err(cause),
             }
         }
+    }
+
+    /// For a transaction that seems to have committed. It gives the result only if the store has the record.
+    pub async fn confirmed(self) -> Result<T, Error> {
+        let (released, result) = self.release();
+
+        match released.await? {
+            Settled::Completed => Ok(result),
+            Settled::Lost => Err(Error::Lost),
+            Settled::Applied => Err(Error::invalid(
+                "the key's result was not committed: run the fence in the outermost transaction, and commit that",
+            )),
+        }
+    }
+
+    /// A release waits for the record's lock and leaves a done record alone, so its answer tells how the transaction ended.
+    fn release(self) -> (impl Future<Output = Result<Settled, StoreError>>, T) {
+        let attempt = &self.claim.0;
+        attempt.state.lock().mark = Mark::Ended;
+
+        let release = attempt.terms.release(attempt.owner, true);
+        (send_ending(self.heartbeat, Some(release)), self.result)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod differential;
 mod failovers;
+mod fences;
 mod neighbours;
 mod open;
 mod postgres;

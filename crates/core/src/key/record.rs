@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
+use crate::codec::encode;
 use crate::key::idempotency::OwnerToken;
 use crate::name::Digest;
 
@@ -20,6 +21,17 @@ pub(crate) struct Record {
     pub owner: OwnerToken,
     pub attempt: u32,
     pub phase: Phase,
+}
+
+/// The record of an attempt that is still running, and does not expire. For completing it without reading it first.
+pub fn running_record(fingerprint: Digest, owner: OwnerToken, attempt: u32) -> Vec<u8> {
+    encode(&Record {
+        expires: Timestamp::MAX.as_unix_micros(),
+        fingerprint,
+        owner,
+        attempt,
+        phase: Phase::Running { job: String::new() },
+    })
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
