@@ -7,7 +7,9 @@ use axum::body::Body;
 use axum::extract::{FromRequestParts, OptionalFromRequestParts};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
+use catraca_http::__adapter::Framework;
 use catraca_http::{ClaimHandle, Completion, Error, Limits, Meter, Refusal};
+use catraca_tower::__stack::Http;
 
 use crate::Axum;
 
@@ -57,8 +59,9 @@ impl RequestClaim {
     ///
     /// The response is a stream, or the key was completed already.
     pub fn completion(self, response: impl IntoResponse) -> Result<Completion<Response>, Error> {
+        let whole = |reply| Http::<Axum>::reply(None, reply);
         self.0
-            .completion::<Axum, _>(response.into_response(), |reply| reply.map(Body::from))
+            .completion::<Http<Axum>, _>(response.into_response(), whole)
     }
 }
 

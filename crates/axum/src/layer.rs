@@ -6,12 +6,13 @@ use std::task::{Context, Poll};
 
 use axum::extract::Request;
 use axum::response::Response;
-use catraca_http::__adapter::{Adapter, Detach, Half, Next, Work};
+use catraca_http::__adapter::{Adapter, Half};
+use catraca_tower::__stack::serve;
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Map};
-use tower::{Layer, Service};
+use futures_util::future::BoxFuture;
+use tower_layer::Layer;
+use tower_service::Service;
 
-use crate::convert::Incoming;
 use crate::{Axum, Catraca};
 
 /// What [`Gate::layer`](crate::Gate::layer) returns. It holds no state of its own, so it can wrap any number of routes.
@@ -65,10 +66,12 @@ where
     fn call(&mut self, request: Request) -> Self::Future {
         // The request goes to the service that was polled ready, and a clone stays.
         let clone = self.inner.clone();
-        let ready = Ready(std::mem::replace(&mut self.inner, clone));
+        let mut ready = std::mem::replace(&mut self.inner, clone);
+        let handler = move |request| ready.call(request).map(|Ok(response)| response);
+
         let CatracaLayer { gate, half } = &self.layer;
         ResponseFuture {
-            response: Box::pin(gate.serve(*half, Incoming(request), ready)),
+            response: serve(gate, *half, request, handler),
             inner: PhantomData,
         }
     }
@@ -91,27 +94,5 @@ impl<F: Future<Output = Result<Response, Infallible>>> Future for ResponseFuture
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         self.response.as_mut().poll(context).map(Ok)
-    }
-}
-
-struct Ready<S>(S);
-
-impl<S> Next<Axum> for Ready<S>
-where
-    S: Service<Request, Response = Response, Error = Infallible, Future: Send> + Send + 'static,
-{
-    type Future = Map<S::Future, fn(Result<Response, Infallible>) -> Response>;
-
-    fn call(mut self, request: Incoming) -> Self::Future {
-        self.0.call(request.0).map(|Ok(response)| response)
-    }
-}
-
-impl<S> Detach<Axum> for Ready<S>
-where
-    S: Service<Request, Response = Response, Error = Infallible, Future: Send> + Send + 'static,
-{
-    fn detach(work: Box<Work<Axum, Self>>) {
-        tokio::spawn(work.run());
     }
 }

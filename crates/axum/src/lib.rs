@@ -22,15 +22,14 @@
 //! a [`RequestClaim`] and a [`RequestMeter`]. The feature `axum-0_8`, on by default, names the version of axum.
 #![cfg(feature = "axum-0_8")]
 
-mod body;
-mod convert;
 mod handler;
 mod layer;
+mod stack;
 
 pub use catraca_http::*;
-pub use convert::Axum;
 pub use handler::{Rejection, RequestClaim, RequestMeter};
 pub use layer::{CatracaLayer, CatracaService, ResponseFuture};
+pub use stack::Axum;
 
 /// The [`Gate`] for axum.
 pub type Catraca = Gate<Axum>;

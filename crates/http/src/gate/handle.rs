@@ -21,7 +21,7 @@ use crate::stages::work::Detach;
 pub struct Gate<F>(pub(crate) Arc<Shared>, pub(crate) PhantomData<fn() -> F>);
 
 /// A framework that can mount a gate.
-pub trait Adapter: Framework {
+pub trait Adapter: Sized {
     /// What the application wraps its routes in.
     type Layer;
 
@@ -30,15 +30,15 @@ pub trait Adapter: Framework {
 }
 
 #[doc(hidden)]
-impl<F: Framework> Gate<F> {
+impl<A> Gate<A> {
     /// What a layer does with each request.
     #[inline]
-    pub fn serve<N: Detach<F>>(
+    pub fn serve<F: Framework, N: Detach<F>>(
         &self,
         half: Half,
         request: F::Request,
         next: N,
-    ) -> impl Future<Output = F::Response> + use<F, N> {
+    ) -> impl Future<Output = F::Response> + use<A, F, N> {
         serve::<F, N>(self.0.clone(), half, request, next)
     }
 }

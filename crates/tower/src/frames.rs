@@ -3,35 +3,26 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use axum::body::{Body, Bytes, HttpBody};
+use bytes::Bytes;
 use catraca_http::__adapter::MeteredBody;
-use futures_util::{Stream, StreamExt};
-use http_body::{Frame, SizeHint};
+use futures_util::StreamExt;
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::BodyStream;
 
-type Next = Poll<Option<Result<Frame<Bytes>, axum::Error>>>;
-
-#[derive(Debug)]
-pub struct Frames(pub(crate) Body);
-
-impl Stream for Frames {
-    type Item = Result<Frame<Bytes>, axum::Error>;
-
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Next {
-        Pin::new(&mut self.0).poll_frame(context)
-    }
-}
-
-pub(crate) struct Wrapped {
+pub(crate) struct Wrapped<B: Body + Unpin> {
     /// The bytes still to come, if the body has declared them.
     pub length: Option<u64>,
-    pub frames: MeteredBody<Frames>,
+    pub frames: MeteredBody<BodyStream<B>>,
 }
 
-impl HttpBody for Wrapped {
+impl<B: Body<Data = Bytes> + Unpin> Body for Wrapped<B> {
     type Data = Bytes;
-    type Error = axum::Error;
+    type Error = B::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Next {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let next = ready!(self.frames.poll_next_unpin(context));
         if let (Some(Ok(frame)), Some(length)) = (&next, &mut self.length) {
             *length = length.saturating_sub(frame.data_ref().map_or(0, Bytes::len) as u64);

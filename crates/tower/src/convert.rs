@@ -1,0 +1,176 @@
+//! The requests and responses of the `http` crate, as the stages see them.
+
+use std::borrow::Cow;
+use std::marker::PhantomData;
+use std::net::IpAddr;
+
+use catraca_http::__adapter::{
+    Bytes, Download, Framework, Head, HeaderValues, MeteredBody, Reply, Snapshot, Upload,
+};
+use futures_util::stream::{self, MapErr};
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, header};
+use http_body::{Body, Frame};
+use http_body_util::{BodyDataStream, BodyExt, BodyStream, StreamBody};
+
+use crate::frames::Wrapped;
+use crate::stack::{BoxError, Stack};
+
+/// The framework of the stack `S`.
+#[derive(Debug)]
+pub struct Http<S>(PhantomData<fn() -> S>);
+
+#[expect(missing_debug_implementations, reason = "a body has none")]
+pub struct Incoming<S: Stack>(pub(crate) Request<S::Body>);
+
+impl<S: Stack> Head for Incoming<S> {
+    fn method(&self) -> &str {
+        self.0.method().as_str()
+    }
+
+    fn path(&self) -> &str {
+        S::uri(&self.0).path()
+    }
+
+    fn query(&self) -> Option<&str> {
+        S::uri(&self.0).query()
+    }
+
+    fn header_values(&self, name: &str) -> HeaderValues<'_> {
+        self.0
+            .headers()
+            .get_all(name)
+            .iter()
+            .map(HeaderValue::as_bytes)
+            .collect()
+    }
+
+    fn peer(&self) -> Option<IpAddr> {
+        S::peer(self.0.extensions())
+    }
+
+    fn route(&self) -> Option<Cow<'_, str>> {
+        S::route(self.0.extensions()).map(Cow::Borrowed)
+    }
+
+    fn routes_head_to_get(&self) -> bool {
+        true
+    }
+}
+
+impl<S: Stack> Framework for Http<S> {
+    type Request = Incoming<S>;
+    type Response = Response<S::Body>;
+    type Error = S::Error;
+    type RequestBody = BodyDataStream<S::Body>;
+    type ResponseBody = MapErr<BodyDataStream<S::Body>, fn(S::Error) -> std::io::Error>;
+    type Frames = BodyStream<S::Body>;
+
+    const NO_PEER: &str = S::NO_PEER;
+
+    fn snapshot(request: &Incoming<S>) -> Snapshot {
+        let mut head = Snapshot::new(request.method(), request.path(), request.query(), None);
+        for (name, value) in request.0.headers() {
+            head.push_header(name.as_str(), value.as_bytes());
+        }
+        head
+    }
+
+    fn take_request_body(request: &mut Incoming<S>) -> Self::RequestBody {
+        std::mem::take(request.0.body_mut()).into_data_stream()
+    }
+
+    fn put_request_body(request: &mut Incoming<S>, read: Bytes, rest: Option<Self::RequestBody>) {
+        *request.0.body_mut() = match rest {
+            None => read.into(),
+            Some(rest) => streamed::<S, _>(stream::iter([Ok(read)]).chain(rest)),
+        };
+    }
+
+    fn put_upload(request: &mut Incoming<S>, upload: Upload<Self::RequestBody, S::Error>) {
+        *request.0.body_mut() = streamed::<S, _>(upload);
+    }
+
+    fn body_error(error: std::io::Error) -> S::Error {
+        S::error(error)
+    }
+
+    fn insert<T: Clone + Send + Sync + 'static>(request: &mut Incoming<S>, value: T) {
+        request.0.extensions_mut().insert(value);
+    }
+
+    fn get<T: Clone + Send + Sync + 'static>(request: &Incoming<S>) -> Option<T> {
+        request.0.extensions().get().cloned()
+    }
+
+    fn reply(_: Option<Incoming<S>>, reply: Reply) -> Self::Response {
+        reply.map(|body| Bytes::from(body).into())
+    }
+
+    fn replace(mut response: Self::Response, reply: Reply) -> Self::Response {
+        let (parts, body) = reply.into_parts();
+        *response.status_mut() = parts.status;
+        for name in [
+            header::CONTENT_TYPE,
+            header::CONTENT_LENGTH,
+            header::CONTENT_ENCODING,
+        ] {
+            response.headers_mut().remove(name);
+        }
+        response.headers_mut().extend(parts.headers);
+        response.map(|_| Bytes::from(body).into())
+    }
+
+    fn status(response: &Self::Response) -> u16 {
+        response.status().as_u16()
+    }
+
+    fn headers(response: &Self::Response) -> HeaderMap {
+        response.headers().clone()
+    }
+
+    #[inline(always)]
+    fn set_header(response: &mut Self::Response, name: HeaderName, value: HeaderValue) {
+        response.headers_mut().insert(name, value);
+    }
+
+    #[inline]
+    fn take_note<T: Clone + Send + Sync + 'static>(response: &mut Self::Response) -> Option<T> {
+        response.extensions_mut().remove()
+    }
+
+    fn put_note<T: Clone + Send + Sync + 'static>(response: &mut Self::Response, note: T) {
+        response.extensions_mut().insert(note);
+    }
+
+    fn wrap_body(
+        response: &mut Self::Response,
+        wrap: impl FnOnce(Self::Frames) -> MeteredBody<Self::Frames>,
+    ) {
+        let body = std::mem::take(response.body_mut());
+        *response.body_mut() = S::body(Wrapped {
+            length: body.size_hint().exact(),
+            frames: wrap(BodyStream::new(body)),
+        });
+    }
+
+    fn take_response_body(mut response: Self::Response) -> (Self::Response, Self::ResponseBody) {
+        let stream = std::mem::take(response.body_mut()).into_data_stream();
+        (response, stream.map_err(std::io::Error::other))
+    }
+
+    fn put_response_body(response: Self::Response, body: Download) -> Self::Response {
+        response.map(|_| match body {
+            Download::Whole(bytes) => bytes.into(),
+            Download::Stream(mut chunks) => {
+                streamed::<S, _>(stream::poll_fn(move |context| chunks.poll_recv(context)))
+            }
+        })
+    }
+}
+
+fn streamed<S: Stack, E: Into<BoxError> + 'static>(
+    chunks: impl Stream<Item = Result<Bytes, E>> + Send + 'static,
+) -> S::Body {
+    S::body(StreamBody::new(chunks.map_ok(Frame::data)))
+}

@@ -1,0 +1,89 @@
+//! What a handler takes and returns.
+
+use std::ops::Deref;
+
+use bytes::Bytes;
+use catraca_http::__adapter::{Framework, Reply};
+use catraca_http::{ClaimHandle, Completion, Error, Limits, Meter, Refusal};
+use http::{Extensions, Response};
+
+use crate::convert::Http;
+use crate::{Body, Tower};
+
+/// A handler's answer to refuse a request. The layer renders it like its own.
+///
+/// ```
+/// use catraca_tower::{Body, Refusal, reject};
+///
+/// fn charge() -> http::Response<Body> {
+///     reject(Refusal::new(402, "no_credit", "the balance is too low"))
+/// }
+/// ```
+pub fn reject(refusal: impl Into<Refusal>) -> Response<Body> {
+    let refusal = refusal.into();
+    let mut response = refusal.to_problem().map(|body| Bytes::from(body).into());
+    response.extensions_mut().insert(refusal);
+    response
+}
+
+/// The request's [`Meter`]. Where no metered or concurrent rule applies, it holds nothing, and can be used all the same.
+///
+/// ```
+/// use catraca_tower::{Body, Refusal, meter_of};
+///
+/// fn complete(request: &http::Request<Body>) -> Result<&'static str, Refusal> {
+///     meter_of(request.extensions())?.record("tokens", 3);
+///     Ok("It depends.")
+/// }
+/// ```
+///
+/// # Errors
+///
+/// The request has passed no gate.
+pub fn meter_of(extensions: &Extensions) -> Result<Meter, Refusal> {
+    Limits::meter_of(extensions.get())
+}
+
+/// The claim on a request's idempotency key.
+///
+/// ```
+/// use catraca_tower::{Body, Refusal, RequestClaim};
+///
+/// fn key_for_the_provider(request: &http::Request<Body>) -> Result<String, Refusal> {
+///     Ok(RequestClaim::of(request.extensions())?.downstream_key())
+/// }
+/// ```
+#[derive(Debug)]
+pub struct RequestClaim(ClaimHandle);
+
+impl RequestClaim {
+    /// Finds it among a request's extensions.
+    ///
+    /// # Errors
+    ///
+    /// The request has no key, or no idempotency rule covers it.
+    pub fn of(extensions: &Extensions) -> Result<Self, Refusal> {
+        let handle = extensions.get().cloned();
+        handle
+            .map(Self)
+            .ok_or_else(|| ClaimHandle::missing(extensions.get()))
+    }
+
+    /// Prepares `response` to be committed with the application's own transaction, by the store's `commit`.
+    ///
+    /// # Errors
+    ///
+    /// The response is a stream, or the key was completed already.
+    pub fn completion(self, response: Response<Body>) -> Result<Completion<Response<Body>>, Error> {
+        let whole = |reply: Reply| Http::<Tower>::reply(None, reply);
+        self.0.completion::<Http<Tower>, _>(response, whole)
+    }
+}
+
+impl Deref for RequestClaim {
+    type Target = ClaimHandle;
+
+    fn deref(&self) -> &ClaimHandle {
+        &self.0
+    }
+}

@@ -1,0 +1,55 @@
+//! Catraca's rate limits and idempotency keys as a Tower layer, for hyper, tonic and any other service of the `http` crate.
+//! Under axum use `catraca-axum`, which builds on this crate.
+//!
+//! ```no_run
+//! use std::convert::Infallible;
+//!
+//! use catraca_store_memory::MemoryStore;
+//! use catraca_tower::{Body, Catraca, Quota};
+//! use http::{Request, Response};
+//! use hyper_util::rt::{TokioExecutor, TokioIo};
+//! use hyper_util::server::conn::auto::Builder;
+//! use hyper_util::service::TowerToHyperService;
+//! use tower::ServiceBuilder;
+//!
+//! async fn hello(_: Request<Body>) -> Result<Response<String>, Infallible> {
+//!     Ok(Response::new("hello\n".into()))
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let gate = Catraca::builder(MemoryStore::new()).limit_by_ip(Quota::per_minute(120)).build()?;
+//!
+//!     let listener = tokio::net::TcpListener::bind("127.0.0.1:8080").await?;
+//!     loop {
+//!         let (socket, peer) = listener.accept().await?;
+//!         let service = ServiceBuilder::new().layer(gate.layer().peer(move |_| Some(peer))).service_fn(hello);
+//!         tokio::spawn(async move {
+//!             let service = TowerToHyperService::new(service);
+//!             Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(socket), service).await
+//!         });
+//!     }
+//! }
+//! ```
+//!
+//! A handler finds the [`Caller`] and the [`Limits`] among its request's extensions. [`RequestClaim::of`] and [`meter_of`] give it
+//! the claim and the meter, and [`reject`] answers with a [`Refusal`].
+
+mod body;
+mod convert;
+mod frames;
+mod handler;
+mod layer;
+mod serve;
+mod stack;
+
+pub use body::Body;
+pub use catraca_http::*;
+pub use handler::{RequestClaim, meter_of, reject};
+pub use layer::{CatracaLayer, CatracaService, ResponseFuture, Tower};
+
+#[doc(hidden)]
+pub mod __stack;
+
+/// The [`Gate`] for Tower.
+pub type Catraca = Gate<Tower>;

@@ -1,0 +1,51 @@
+//! Handing a request to a gate, with a function as what is behind it.
+
+use catraca_http::__adapter::{Detach, Half, Next, Work};
+use catraca_http::Gate;
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+
+use crate::convert::{Http, Incoming};
+use crate::stack::Stack;
+
+/// Answers `request`, with or without `handler`.
+#[inline]
+pub fn serve<S, H, F>(
+    gate: &Gate<S>,
+    half: Half,
+    request: Request<S::Body>,
+    handler: H,
+) -> BoxFuture<'static, Response<S::Body>>
+where
+    S: Stack,
+    H: FnOnce(Request<S::Body>) -> F + Send + 'static,
+    F: Future<Output = Response<S::Body>> + Send + 'static,
+{
+    Box::pin(gate.serve::<Http<S>, _>(half, Incoming(request), Handler(handler)))
+}
+
+struct Handler<H>(H);
+
+impl<S, H, F> Next<Http<S>> for Handler<H>
+where
+    S: Stack,
+    H: FnOnce(Request<S::Body>) -> F,
+    F: Future<Output = Response<S::Body>>,
+{
+    type Future = F;
+
+    fn call(self, request: Incoming<S>) -> F {
+        self.0(request.0)
+    }
+}
+
+impl<S, H, F> Detach<Http<S>> for Handler<H>
+where
+    S: Stack,
+    H: FnOnce(Request<S::Body>) -> F + Send + 'static,
+    F: Future<Output = Response<S::Body>> + Send + 'static,
+{
+    fn detach(work: Box<Work<Http<S>, Self>>) {
+        tokio::spawn(work.run());
+    }
+}
