@@ -10,10 +10,11 @@ use actix_web::error::PayloadError;
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpMessage, HttpRequest, HttpResponse};
 use catraca_http::__adapter::{
-    Bytes, Download, Framework, Head, HeaderValues, MeteredBody, Reply, Snapshot, Upload, http,
+    Bytes, Download, Frame, Framework, Head, HeaderValues, MeteredBody, Reply, Snapshot, Upload,
+    http,
 };
 use futures_util::stream::{self, LocalBoxStream};
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 
 use crate::body::{Frames, Wrapped};
 
@@ -70,7 +71,7 @@ impl Framework for Actix {
     type Response = Outgoing;
     type Error = PayloadError;
     type RequestBody = Payload;
-    type ResponseBody = LocalBoxStream<'static, std::io::Result<Bytes>>;
+    type ResponseBody = LocalBoxStream<'static, std::io::Result<Frame<Bytes>>>;
 
     type Frames = Frames;
 
@@ -158,6 +159,11 @@ impl Framework for Actix {
         outgoing.response.status().as_u16()
     }
 
+    fn header<'a>(outgoing: &'a Outgoing, name: &str) -> Option<&'a [u8]> {
+        let value = outgoing.response.headers().get(name);
+        value.map(header::HeaderValue::as_bytes)
+    }
+
     fn headers(outgoing: &Outgoing) -> http::HeaderMap {
         export(outgoing.response.headers())
     }
@@ -194,6 +200,7 @@ impl Framework for Actix {
         let stream = stream::poll_fn(move |context| {
             Pin::new(&mut body)
                 .poll_next(context)
+                .map_ok(Frame::data)
                 .map_err(|error| std::io::Error::other(error.to_string()))
         });
         (
@@ -207,9 +214,12 @@ impl Framework for Actix {
 
     fn put_response_body(Outgoing { request, response }: Outgoing, body: Download) -> Outgoing {
         let body = match body {
-            Download::Whole(bytes) => bytes.boxed(),
+            // actix has no trailers.
+            Download::Whole(bytes, _) => bytes.boxed(),
             Download::Stream(mut chunks) => {
-                BodyStream::new(stream::poll_fn(move |context| chunks.poll_recv(context))).boxed()
+                let frames = stream::poll_fn(move |context| chunks.poll_recv(context));
+                BodyStream::new(frames.map_ok(|frame| frame.into_data().unwrap_or_default()))
+                    .boxed()
             }
         };
         Outgoing {

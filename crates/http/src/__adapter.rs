@@ -6,8 +6,9 @@
 
 pub use bytes::Bytes;
 pub use http;
+pub use http_body::Frame;
 
-pub use crate::framework::{Download, Framework, Half, Next, Reply};
+pub use crate::framework::{Download, Framework, Half, Next, Reply, Trailers};
 pub use crate::gate::handle::Adapter;
 pub use crate::head::{Head, HeaderValues};
 pub use crate::metered_body::MeteredBody;

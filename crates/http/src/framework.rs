@@ -4,8 +4,10 @@
 use bytes::Bytes;
 use futures_util::{Stream, TryStream};
 use http::{HeaderMap, HeaderName, HeaderValue};
+use http_body::Frame;
 use tokio::sync::mpsc;
 
+use crate::grpc;
 use crate::head::Head;
 use crate::metered_body::MeteredBody;
 use crate::snapshot::Snapshot;
@@ -13,6 +15,10 @@ use crate::upload::Upload;
 
 /// A whole response of our own making.
 pub type Reply = http::Response<Vec<u8>>;
+
+/// In the extensions of a [`Reply`] that is a gRPC response, for after its body.
+#[derive(Clone, Debug)]
+pub struct Trailers(pub HeaderMap);
 
 /// Which stages a layer runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,10 +34,10 @@ pub enum Half {
 /// A response body on its way back from being recorded.
 #[derive(Debug)]
 pub enum Download {
-    /// It was ready at once.
-    Whole(Bytes),
+    /// It was ready at once, with these trailers.
+    Whole(Bytes, HeaderMap),
     /// It is passed on as it comes.
-    Stream(mpsc::Receiver<std::io::Result<Bytes>>),
+    Stream(mpsc::Receiver<std::io::Result<Frame<Bytes>>>),
 }
 
 /// A framework's requests and responses, and the few things that the stages do to them.
@@ -41,7 +47,7 @@ pub trait Framework: Sized + 'static {
     type Response;
     type Error;
     type RequestBody: Stream<Item = Result<Bytes, Self::Error>> + Unpin;
-    type ResponseBody: Stream<Item = std::io::Result<Bytes>> + Unpin;
+    type ResponseBody: Stream<Item = std::io::Result<Frame<Bytes>>> + Unpin;
 
     /// A response's body as the framework sends it, with any trailers.
     type Frames: TryStream + Unpin;
@@ -63,6 +69,7 @@ pub trait Framework: Sized + 'static {
     /// Gives the response `reply`'s status and body, and its headers in place of any of the same names.
     fn replace(response: Self::Response, reply: Reply) -> Self::Response;
     fn status(response: &Self::Response) -> u16;
+    fn header<'a>(response: &'a Self::Response, name: &str) -> Option<&'a [u8]>;
     fn headers(response: &Self::Response) -> HeaderMap;
     fn set_header(response: &mut Self::Response, name: HeaderName, value: HeaderValue);
     /// From the response's extensions: a refusal that the application raised, or what a gate further in has found.
@@ -75,6 +82,11 @@ pub trait Framework: Sized + 'static {
     );
     fn take_response_body(response: Self::Response) -> (Self::Response, Self::ResponseBody);
     fn put_response_body(response: Self::Response, body: Download) -> Self::Response;
+}
+
+/// The status by which a response is judged. For gRPC it is the one that its `grpc-status` stands for.
+pub(crate) fn outcome<F: Framework>(response: &F::Response) -> u16 {
+    F::header(response, grpc::STATUS).map_or(F::status(response), grpc::http_status)
 }
 
 /// The service behind the layer.

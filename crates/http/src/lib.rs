@@ -28,6 +28,7 @@
 mod caller;
 mod framework;
 mod gate;
+mod grpc;
 mod head;
 mod hooks;
 mod metered_body;

@@ -37,6 +37,14 @@ impl<S: TryStream + Unpin> MeteredBody<S> {
         self.frames.is_none()
     }
 
+    /// Whether it has nothing more to give or to settle.
+    pub fn is_spent(&self) -> bool {
+        self.frames.is_none()
+            && self.ahead.is_empty()
+            && self.meter.is_none()
+            && self.settling.is_none()
+    }
+
     fn read_ahead(&mut self, context: &mut Context<'_>) {
         while self.ahead.len() < 2
             && let Some(frames) = &mut self.frames

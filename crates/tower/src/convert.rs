@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::net::IpAddr;
 
 use catraca_http::__adapter::{
-    Bytes, Download, Framework, Head, HeaderValues, MeteredBody, Reply, Snapshot, Upload,
+    Bytes, Download, Framework, Head, HeaderValues, MeteredBody, Reply, Snapshot, Trailers, Upload,
 };
 use futures_util::stream::{self, MapErr};
 use futures_util::{Stream, StreamExt, TryStreamExt};
@@ -14,7 +14,7 @@ use http_body::{Body, Frame};
 use http_body_util::{BodyDataStream, BodyExt, BodyStream, StreamBody};
 
 use crate::frames::Wrapped;
-use crate::stack::{BoxError, Stack};
+use crate::stack::Stack;
 
 /// The framework of the stack `S`.
 #[derive(Debug)]
@@ -63,7 +63,7 @@ impl<S: Stack> Framework for Http<S> {
     type Response = Response<S::Body>;
     type Error = S::Error;
     type RequestBody = BodyDataStream<S::Body>;
-    type ResponseBody = MapErr<BodyDataStream<S::Body>, fn(S::Error) -> std::io::Error>;
+    type ResponseBody = MapErr<BodyStream<S::Body>, fn(S::Error) -> std::io::Error>;
     type Frames = BodyStream<S::Body>;
 
     const NO_PEER: &str = S::NO_PEER;
@@ -83,12 +83,12 @@ impl<S: Stack> Framework for Http<S> {
     fn put_request_body(request: &mut Incoming<S>, read: Bytes, rest: Option<Self::RequestBody>) {
         *request.0.body_mut() = match rest {
             None => read.into(),
-            Some(rest) => streamed::<S, _>(stream::iter([Ok(read)]).chain(rest)),
+            Some(rest) => streamed::<S>(stream::iter([Ok(read)]).chain(rest)),
         };
     }
 
     fn put_upload(request: &mut Incoming<S>, upload: Upload<Self::RequestBody, S::Error>) {
-        *request.0.body_mut() = streamed::<S, _>(upload);
+        *request.0.body_mut() = streamed::<S>(upload);
     }
 
     fn body_error(error: std::io::Error) -> S::Error {
@@ -104,7 +104,9 @@ impl<S: Stack> Framework for Http<S> {
     }
 
     fn reply(_: Option<Incoming<S>>, reply: Reply) -> Self::Response {
-        reply.map(|body| Bytes::from(body).into())
+        let (mut head, body) = reply.into_parts();
+        let trailers = head.extensions.remove().map(|Trailers(trailers)| trailers);
+        Response::from_parts(head, whole::<S>(body.into(), trailers.unwrap_or_default()))
     }
 
     fn replace(mut response: Self::Response, reply: Reply) -> Self::Response {
@@ -123,6 +125,10 @@ impl<S: Stack> Framework for Http<S> {
 
     fn status(response: &Self::Response) -> u16 {
         response.status().as_u16()
+    }
+
+    fn header<'a>(response: &'a Self::Response, name: &str) -> Option<&'a [u8]> {
+        response.headers().get(name).map(HeaderValue::as_bytes)
     }
 
     fn headers(response: &Self::Response) -> HeaderMap {
@@ -155,22 +161,34 @@ impl<S: Stack> Framework for Http<S> {
     }
 
     fn take_response_body(mut response: Self::Response) -> (Self::Response, Self::ResponseBody) {
-        let stream = std::mem::take(response.body_mut()).into_data_stream();
-        (response, stream.map_err(std::io::Error::other))
+        let frames = BodyStream::new(std::mem::take(response.body_mut()));
+        (
+            response,
+            TryStreamExt::map_err(frames, std::io::Error::other),
+        )
     }
 
     fn put_response_body(response: Self::Response, body: Download) -> Self::Response {
         response.map(|_| match body {
-            Download::Whole(bytes) => bytes.into(),
+            Download::Whole(bytes, trailers) => whole::<S>(bytes, trailers),
             Download::Stream(mut chunks) => {
-                streamed::<S, _>(stream::poll_fn(move |context| chunks.poll_recv(context)))
+                let frames = stream::poll_fn(move |context| chunks.poll_recv(context));
+                S::body(StreamBody::new(frames))
             }
         })
     }
 }
 
-fn streamed<S: Stack, E: Into<BoxError> + 'static>(
-    chunks: impl Stream<Item = Result<Bytes, E>> + Send + 'static,
+fn whole<S: Stack>(bytes: Bytes, trailers: HeaderMap) -> S::Body {
+    if trailers.is_empty() {
+        return bytes.into();
+    }
+    let frames = [Frame::data(bytes), Frame::trailers(trailers)];
+    S::body(StreamBody::new(stream::iter(frames.map(Ok::<_, S::Error>))))
+}
+
+fn streamed<S: Stack>(
+    chunks: impl Stream<Item = Result<Bytes, S::Error>> + Send + 'static,
 ) -> S::Body {
     S::body(StreamBody::new(chunks.map_ok(Frame::data)))
 }

@@ -30,6 +30,11 @@ impl<B: Body<Data = Bytes> + Unpin> Body for Wrapped<B> {
         Poll::Ready(next)
     }
 
+    /// A gRPC failure is headers that end the stream.
+    fn is_end_stream(&self) -> bool {
+        self.frames.is_spent()
+    }
+
     fn size_hint(&self) -> SizeHint {
         self.length.map(SizeHint::with_exact).unwrap_or_default()
     }

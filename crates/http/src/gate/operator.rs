@@ -14,7 +14,7 @@ use crate::plan::limit::{RateRule, SubjectParts};
 use crate::plan::source::{Facts, Source};
 use crate::plan::tier::QuotaSource;
 use crate::refusal::{Refusal, whole_seconds};
-use crate::stages::replay;
+use crate::stages::replay::ResponseCopy;
 
 /// What one limit holds for a caller. It displays as a line for an operator, and serializes for an admin page.
 #[derive(Clone, Debug)]
@@ -183,12 +183,13 @@ impl<F> Gate<F> {
         response: http::Response<impl AsRef<[u8]>>,
     ) -> Result<(), Error> {
         let rule = self.key_rule(rule)?;
-        let stored = replay::store(
-            response.status().as_u16(),
-            response.headers(),
-            response.body().as_ref(),
-            &rule.omit_headers,
-        );
+        let copy = ResponseCopy {
+            status: response.status().as_u16(),
+            headers: response.headers().clone(),
+            body: response.body().as_ref().to_vec(),
+            trailers: http::HeaderMap::new(),
+        };
+        let stored = copy.stored(&rule.omit_headers);
         self.0
             .idempotency
             .resolve_on(&rule.terms, key, &stored)

@@ -8,7 +8,7 @@ use crate::framework::{Framework, Reply};
 use crate::plan::key::KeyRule;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::limits::Limits;
-use crate::stages::replay;
+use crate::stages::replay::ResponseCopy;
 
 /// A handler's view of the claim on its request's idempotency key. Each adapter's `RequestClaim` extracts it.
 #[derive(Debug)]
@@ -36,6 +36,20 @@ impl ClaimHandle {
     /// Keeps the response, whatever its status. If there is none, as after a panic, the work still never runs again.
     pub fn effect_done(&self) {
         self.claim.set_mark(Mark::EffectDone);
+    }
+
+    pub(crate) fn keeps_failure(&self, status: u16) -> bool {
+        self.rule.keep_everything && !matches!(status, 401 | 429)
+    }
+
+    /// After a failure that is not kept, the key is as it was before, or else its outcome is unknown.
+    pub(crate) async fn fail(&self, status: u16) -> Result<(), Error> {
+        // A 408 is what timeout middleware answers once it has cut a handler short.
+        if status < 500 && status != 408 {
+            self.claim.withdraw().await
+        } else {
+            self.claim.share().abandon().await
+        }
     }
 }
 
@@ -66,11 +80,10 @@ impl ClaimHandle {
         response: F::Response,
         wrap: impl FnOnce(Reply) -> T,
     ) -> Result<Completion<T>, Error> {
-        let (response, mut stream) = F::take_response_body(response);
-        let mut body = Vec::new();
+        let (mut copy, response, mut frames) = ResponseCopy::start::<F>(response);
         loop {
-            match stream.next().now_or_never() {
-                Some(Some(Ok(chunk))) => body.extend_from_slice(&chunk),
+            match frames.next().now_or_never() {
+                Some(Some(Ok(frame))) => copy.push(frame),
                 Some(None) => break,
                 _ => {
                     return Err(Error::Invalid(
@@ -79,16 +92,11 @@ impl ClaimHandle {
                 }
             }
         }
-        let mut reply = Reply::new(body);
-        *reply.status_mut() = F::status(&response).try_into().unwrap_or_default();
-        *reply.headers_mut() = F::headers(&response);
-        let stored = replay::store(
-            reply.status().as_u16(),
-            reply.headers(),
-            reply.body(),
-            &self.rule.omit_headers,
-        );
-        self.claim.completion_of(Some(&stored), wrap(reply))
+        drop(response);
+
+        let stored = copy.stored(&self.rule.omit_headers);
+        self.claim
+            .completion_of(Some(&stored), wrap(copy.into_reply()))
     }
 }
 

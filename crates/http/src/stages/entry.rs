@@ -4,7 +4,8 @@ use catraca::EventKind;
 
 use crate::caller::Caller;
 use crate::framework::{Framework, Half};
-use crate::head::RequestHead;
+use crate::grpc::is_grpc;
+use crate::head::{Head, RequestHead};
 use crate::hooks::Identify;
 use crate::refusal::Refusal;
 use crate::request::facts::no_peer;
@@ -16,6 +17,11 @@ impl<F: Framework> RequestState<F> {
         if self.gate.keeps_heads {
             self.facts.snapshot = Some(F::snapshot(request));
         }
+
+        self.is_grpc = request
+            .header_values("content-type")
+            .into_iter()
+            .any(is_grpc);
 
         self.join(half, request)?;
         if self.plan.is_exempt {

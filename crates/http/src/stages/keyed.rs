@@ -12,7 +12,7 @@ use crate::plan::label::label;
 use crate::refusal::Refusal;
 use crate::request::fingerprint::fingerprint;
 use crate::stages::claim::ClaimHandle;
-use crate::stages::replay;
+use crate::stages::replay::ResponseCopy;
 use crate::stages::state::RequestState;
 
 pub(crate) enum Keyed {
@@ -83,7 +83,7 @@ impl<F: Framework> RequestState<F> {
                 Ok(Some(Keyed::Claimed(ClaimHandle { claim, rule })))
             }
             Claimed::Replay(stored) => {
-                let mut reply = replay::load(&stored)?;
+                let mut reply = ResponseCopy::load(&stored)?.into_reply();
                 if let Some(name) = &rule.replay_header {
                     reply
                         .headers_mut()

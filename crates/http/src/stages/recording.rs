@@ -5,26 +5,25 @@ use std::panic::AssertUnwindSafe;
 use bytes::Bytes;
 use catraca::__private::Mark;
 use futures_util::{FutureExt, StreamExt};
-use http::HeaderMap;
+use http_body::Frame;
 use tokio::sync::mpsc;
 
 use crate::framework::{Download, Framework};
+use crate::grpc;
 use crate::stages::claim::ClaimHandle;
-use crate::stages::replay;
+use crate::stages::replay::ResponseCopy;
 
-pub(crate) type Chunks = mpsc::Sender<std::io::Result<Bytes>>;
+pub(crate) type Chunks = mpsc::Sender<std::io::Result<Frame<Bytes>>>;
 
 pub(crate) struct Recording<F: Framework> {
     /// `None` once the end is recorded.
     handle: Option<ClaimHandle>,
     /// The most that is kept.
     limit: usize,
-    status: u16,
-    headers: HeaderMap,
-    body: Vec<u8>,
-    stream: F::ResponseBody,
-    /// What the stream gave last, before anyone was listening.
-    failure: Option<std::io::Error>,
+    copy: ResponseCopy,
+    frames: F::ResponseBody,
+    /// `None` while there may be more frames.
+    end: Option<std::io::Result<()>>,
 }
 
 impl<F: Framework> Recording<F> {
@@ -33,102 +32,118 @@ impl<F: Framework> Recording<F> {
         handle: ClaimHandle,
         response: F::Response,
     ) -> (F::Response, Option<(Self, Chunks)>) {
-        let status = F::status(&response);
-        let headers = F::headers(&response);
-        let limit = handle.claim.max_result();
-        let (response, stream) = F::take_response_body(response);
+        let (copy, response, frames) = ResponseCopy::start::<F>(response);
         let mut recording = Self {
+            limit: handle.claim.max_result(),
             handle: Some(handle),
-            limit,
-            status,
-            headers,
-            body: Vec::new(),
-            stream,
-            failure: None,
+            copy,
+            frames,
+            end: None,
         };
-        // One chunk past the limit, so that a whole body of any size keeps its length.
-        let mut past_limit = false;
-        while let Some(next) = recording.next().now_or_never() {
-            match next {
-                None => {
-                    recording.end(true).await;
-                    return (
-                        F::put_response_body(response, Download::Whole(recording.body.into())),
-                        None,
-                    );
-                }
-                Some(Ok(chunk)) => recording.body.extend_from_slice(&chunk),
-                Some(Err(error)) => recording.failure = Some(error),
-            }
-            if past_limit || recording.failure.is_some() {
+
+        // One frame past the limit, so that a whole body of any size keeps its length.
+        let mut was_too_large = false;
+        while recording.end.is_none() && !was_too_large {
+            was_too_large = recording.is_too_large();
+            if recording.read().now_or_never().is_none() {
                 break;
             }
-            past_limit = recording.body.len() > limit;
+        }
+
+        if let Some(Ok(())) = recording.end {
+            recording.record().await;
+            let whole = Download::Whole(recording.copy.body.into(), recording.copy.trailers);
+            return (F::put_response_body(response, whole), None);
         }
         let (sender, receiver) = mpsc::channel(1);
-        (
-            F::put_response_body(response, Download::Stream(receiver)),
-            Some((recording, sender)),
-        )
+        let response = F::put_response_body(response, Download::Stream(receiver));
+        (response, Some((recording, sender)))
     }
 
     /// Passes the stream on as it comes. Until its end is recorded it is read ahead of the client, who may be slow or gone.
     pub async fn relay(mut self, client: Chunks) {
         let mut sent = 0;
-        let mut ended = None;
-        while ended.is_none() && self.body.len() <= self.limit {
+        while self.end.is_none() && !self.is_too_large() {
             tokio::select! {
                 biased;
-                Ok(room) = client.reserve(), if sent < self.body.len() => {
-                    room.send(Ok(Bytes::copy_from_slice(&self.body[sent..])));
-                    sent = self.body.len();
+                Ok(room) = client.reserve(), if sent < self.copy.body.len() => {
+                    room.send(Ok(Frame::data(Bytes::copy_from_slice(&self.copy.body[sent..]))));
+                    sent = self.copy.body.len();
                 }
-                next = self.next() => match next {
-                    Some(Ok(chunk)) => self.body.extend_from_slice(&chunk),
-                    other => ended = Some(other),
-                },
+                () = self.read() => {}
             }
         }
-        self.end(!matches!(ended, Some(Some(Err(_))))).await;
+        self.record().await;
 
-        let mut next = Some(Ok(Bytes::from(std::mem::take(&mut self.body)).slice(sent..)));
-        while let Some(chunk) = next {
-            let failed = chunk.is_err();
-            let empty = chunk.as_ref().is_ok_and(Bytes::is_empty);
-            if !empty && client.send(chunk).await.is_err() || failed {
+        self.copy.body.drain(..sent);
+        loop {
+            let unsent = Bytes::from(std::mem::take(&mut self.copy.body));
+            if !unsent.is_empty() && client.send(Ok(Frame::data(unsent))).await.is_err() {
                 return;
             }
-            next = match ended.take() {
-                Some(last) => last,
-                None => self.next().await,
-            };
+            if self.end.is_some() {
+                break;
+            }
+            self.read().await;
         }
+
+        let _ = match self.end {
+            Some(Err(error)) => client.send(Err(error)).await,
+            _ if self.copy.trailers.is_empty() => Ok(()),
+            _ => client.send(Ok(Frame::trailers(self.copy.trailers))).await,
+        };
     }
 
-    async fn next(&mut self) -> Option<std::io::Result<Bytes>> {
-        match self.failure.take() {
-            Some(error) => Some(Err(error)),
-            None => {
-                let next = AssertUnwindSafe(self.stream.next()).catch_unwind().await;
-                next.unwrap_or_else(|_| {
-                    Some(Err(std::io::Error::other("the response's stream panicked")))
-                })
-            }
+    fn is_too_large(&self) -> bool {
+        self.copy.body.len() > self.limit
+    }
+
+    /// Reads one frame into the copy, or finds the end.
+    async fn read(&mut self) {
+        match AssertUnwindSafe(self.frames.next()).catch_unwind().await {
+            Ok(Some(Ok(frame))) => self.copy.push(frame),
+            Ok(None) => self.end = Some(Ok(())),
+            Ok(Some(Err(error))) => self.end = Some(Err(error)),
+            Err(_) => self.end = Some(Err(std::io::Error::other("the response's stream panicked"))),
         }
     }
 
     /// A partial body is never kept.
-    async fn end(&mut self, whole: bool) {
-        let Some(ClaimHandle { claim, rule }) = self.handle.take() else {
+    async fn record(&mut self) {
+        let Some(handle) = self.handle.take() else {
             return;
         };
-        let keepable = whole && self.status >= 200 && self.body.len() <= claim.max_result();
-        let _ = if whole || claim.mark() == Mark::EffectDone {
-            let stored = keepable
-                .then(|| replay::store(self.status, &self.headers, &self.body, &rule.omit_headers));
-            claim.finish(stored.as_deref()).await
+        let claim = &handle.claim;
+        let is_broken = matches!(self.end, Some(Err(_)));
+        let failure = if is_broken {
+            Some(500)
         } else {
-            claim.abandon().await
+            self.late_failure().filter(|it| !handle.keeps_failure(*it))
         };
+
+        let _ = match failure {
+            Some(status) if claim.mark() != Mark::EffectDone => handle.fail(status).await,
+            _ if is_broken || self.is_too_large() || self.copy.status < 200 => {
+                claim.finish(None).await
+            }
+            _ => {
+                claim
+                    .finish(Some(&self.copy.stored(&handle.rule.omit_headers)))
+                    .await
+            }
+        };
+    }
+
+    /// What a gRPC response says only at its end.
+    fn late_failure(&self) -> Option<u16> {
+        let ResponseCopy {
+            headers,
+            body,
+            trailers,
+            ..
+        } = &self.copy;
+        let has_ended = self.end.is_some() && self.copy.is_grpc();
+        let status = has_ended.then(|| grpc::final_status(headers, trailers, !body.is_empty()));
+        status.filter(|status| *status >= 400)
     }
 }

@@ -1,13 +1,19 @@
 //! A response as it is stored.
 
+use bytes::Bytes;
 use catraca::{Error, StoreError, StoreErrorKind};
 use catraca_core::__private::{decode, encode};
+use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http_body::Frame;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::framework::Reply;
+use crate::framework::{Framework, Reply, Trailers};
+use crate::grpc::is_grpc;
 
+/// A trailer is stored after the headers, as one whose name begins with this.
+const TRAILER: &str = "catraca-trailer-";
 /// These belong to one connection or one request, not to the answer.
 const NOT_REPLAYED: &[&str] = &[
     "connection",
@@ -34,12 +40,94 @@ struct Stored<B> {
     body: B,
 }
 
-pub(crate) fn store(
-    status: u16,
-    headers: &HeaderMap,
-    body: &[u8],
-    omitted: &[HeaderName],
-) -> Vec<u8> {
+/// A response, as far as its body has been read.
+pub(crate) struct ResponseCopy {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+    /// Only those of gRPC are kept.
+    pub trailers: HeaderMap,
+}
+
+impl ResponseCopy {
+    /// Copies the head, and takes the body out.
+    pub fn start<F: Framework>(response: F::Response) -> (Self, F::Response, F::ResponseBody) {
+        let copy = Self {
+            status: F::status(&response),
+            headers: F::headers(&response),
+            body: Vec::new(),
+            trailers: HeaderMap::new(),
+        };
+        let (response, frames) = F::take_response_body(response);
+        (copy, response, frames)
+    }
+
+    pub fn is_grpc(&self) -> bool {
+        let content_type = self.headers.get(CONTENT_TYPE);
+        content_type.is_some_and(|it| is_grpc(it.as_bytes()))
+    }
+
+    pub fn push(&mut self, frame: Frame<Bytes>) {
+        if let Some(chunk) = frame.data_ref() {
+            self.body.extend_from_slice(chunk);
+        } else if self.is_grpc() {
+            self.trailers = frame.into_trailers().unwrap_or_default();
+        }
+    }
+
+    pub fn stored(&self, omitted: &[HeaderName]) -> Vec<u8> {
+        let mut fields = replayed(&self.headers, omitted);
+        for (name, value) in replayed(&self.trailers, omitted) {
+            fields.push((format!("{TRAILER}{name}"), value));
+        }
+        encode(&Stored {
+            status: self.status,
+            headers: fields,
+            body: serde_bytes::Bytes::new(&self.body),
+        })
+    }
+
+    pub fn into_reply(self) -> Reply {
+        let mut reply = Reply::new(self.body);
+        *reply.status_mut() = self.status.try_into().unwrap_or_default();
+        *reply.headers_mut() = self.headers;
+        if !self.trailers.is_empty() {
+            reply.extensions_mut().insert(Trailers(self.trailers));
+        }
+        reply
+    }
+
+    pub fn load(bytes: &[u8]) -> Result<Self, Error> {
+        let stored: Stored<ByteBuf> = decode(bytes)?;
+        let corrupt = |error| {
+            StoreError::new(StoreErrorKind::Corrupt, "a stored response is corrupt")
+                .with_source(error)
+        };
+        Ok(Self::of_stored(stored).map_err(corrupt)?)
+    }
+
+    fn of_stored(stored: Stored<ByteBuf>) -> Result<Self, http::Error> {
+        let mut copy = Self {
+            status: StatusCode::from_u16(stored.status)?.as_u16(),
+            headers: HeaderMap::new(),
+            body: stored.body.into_vec(),
+            trailers: HeaderMap::new(),
+        };
+        for (name, value) in stored.headers {
+            let (fields, name) = match name.strip_prefix(TRAILER) {
+                Some(name) if copy.is_grpc() => (&mut copy.trailers, name),
+                _ => (&mut copy.headers, &*name),
+            };
+            fields.try_append(
+                HeaderName::try_from(name)?,
+                HeaderValue::from_bytes(&value)?,
+            )?;
+        }
+        Ok(copy)
+    }
+}
+
+fn replayed(headers: &HeaderMap, omitted: &[HeaderName]) -> Vec<(String, ByteBuf)> {
     let connection = headers
         .get_all("connection")
         .iter()
@@ -60,51 +148,30 @@ pub(crate) fn store(
                 .chain(&hop_by_hop)
                 .any(|other| name == other)
     });
-    let headers = kept
-        .map(|(name, value)| (name.to_string(), ByteBuf::from(value.as_bytes())))
-        .collect();
-    encode(&Stored {
-        status,
-        headers,
-        body: serde_bytes::Bytes::new(body),
-    })
-}
-
-pub(crate) fn load(bytes: &[u8]) -> Result<Reply, Error> {
-    let Stored::<ByteBuf> {
-        status,
-        headers,
-        body,
-    } = decode(bytes)?;
-    let corrupt = |error: http::Error| {
-        StoreError::new(StoreErrorKind::Corrupt, "a stored response is corrupt").with_source(error)
-    };
-    let mut reply = Reply::new(body.into_vec());
-    *reply.status_mut() = StatusCode::from_u16(status).map_err(|error| corrupt(error.into()))?;
-    for (name, value) in headers {
-        let name = HeaderName::try_from(name).map_err(|error| corrupt(error.into()))?;
-        let value = HeaderValue::from_bytes(&value).map_err(|error| corrupt(error.into()))?;
-        reply
-            .headers_mut()
-            .try_append(name, value)
-            .map_err(|error| corrupt(error.into()))?;
-    }
-    Ok(reply)
+    kept.map(|(name, value)| (name.to_string(), ByteBuf::from(value.as_bytes())))
+        .collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use super::ResponseCopy;
+
     #[test]
     fn stored_response_is_the_golden_bytes() {
         let golden = b"\x01\xc9\0\x01\0\0\0\0\0\0\0\x08\0\0\0\0\0\0\0location\x02\0\0\0\0\0\0\0/1\x02\0\0\0\0\0\0\0ok";
-        let reply = super::load(golden).unwrap();
-        assert_eq!(
-            (reply.status().as_u16(), &reply.body()[..]),
-            (201, &b"ok"[..])
-        );
-        assert_eq!(
-            super::store(201, reply.headers(), reply.body(), &[]),
-            golden
-        );
+        let copy = ResponseCopy::load(golden).unwrap();
+        assert_eq!((copy.status, &copy.body[..]), (201, &b"ok"[..]));
+        assert_eq!(copy.stored(&[]), golden);
+    }
+
+    #[test]
+    fn stored_grpc_response_is_the_golden_bytes() {
+        let golden = b"\x01\xc8\0\x02\0\0\0\0\0\0\0\
+            \x0c\0\0\0\0\0\0\0content-type\x10\0\0\0\0\0\0\0application/grpc\
+            \x1b\0\0\0\0\0\0\0catraca-trailer-grpc-status\x01\0\0\0\0\0\0\x000\
+            \x02\0\0\0\0\0\0\0ok";
+        let copy = ResponseCopy::load(golden).unwrap();
+        assert_eq!(copy.trailers["grpc-status"], "0");
+        assert_eq!(copy.stored(&[]), golden);
     }
 }

@@ -40,6 +40,8 @@ pub(crate) struct RequestState<F> {
     pub taken_over: Option<Arc<AtomicBool>>,
     /// This is the outer half, and an idempotency rule names the request's route.
     pub needs_inner_half: bool,
+    /// The caller speaks gRPC, and is refused in that.
+    pub is_grpc: bool,
     framework: PhantomData<fn() -> F>,
 }
 
@@ -59,6 +61,7 @@ impl<F: Framework> RequestState<F> {
             retry_after: None,
             taken_over: None,
             needs_inner_half: false,
+            is_grpc: false,
             framework: PhantomData,
             gate,
         }

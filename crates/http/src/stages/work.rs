@@ -9,7 +9,7 @@ use catraca::__private::Mark;
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
-use crate::framework::{Framework, Next};
+use crate::framework::{Framework, Next, outcome};
 use crate::policy::limit_rule::Stage;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::body::declared_length;
@@ -48,6 +48,7 @@ impl<F: Framework, N: Detach<F>> Work<F, N> {
         request: F::Request,
         next: N,
     ) -> impl Future<Output = F::Response> {
+        let is_grpc = state.is_grpc;
         let (client, response) = oneshot::channel();
         N::detach(Box::new(Self {
             state,
@@ -56,10 +57,17 @@ impl<F: Framework, N: Detach<F>> Work<F, N> {
             next,
             client,
         }));
-        response.map(|response| {
+        response.map(move |response| {
             response.unwrap_or_else(|_| {
                 let stopping = Refusal::of(RefusalKind::Unavailable, "the server is stopping");
-                F::reply(None, stopping.to_problem())
+                F::reply(
+                    None,
+                    if is_grpc {
+                        stopping.to_grpc()
+                    } else {
+                        stopping.to_problem()
+                    },
+                )
             })
         })
     }
@@ -110,7 +118,7 @@ impl<F: Framework> RequestState<F> {
                 Refusal::of(RefusalKind::Internal, "the handler failed"),
             )
         });
-        let status = F::status(&response);
+        let status = outcome::<F>(&response);
         let was_refused = self
             .refused
             .is_some_and(|it| it != RefusalKind::Application);
@@ -160,8 +168,7 @@ impl<F: Framework> RequestState<F> {
             panicked,
             is_ours,
         } = handled;
-        let keeps_failure = handle.rule.keep_everything && !is_ours && !matches!(status, 401 | 429);
-        let is_kept = status < 400 || keeps_failure;
+        let is_kept = status < 400 || (handle.keeps_failure(status) && !is_ours);
 
         let claim = &handle.claim;
         let _ = match claim.mark() {
@@ -173,9 +180,7 @@ impl<F: Framework> RequestState<F> {
             Mark::Uncommitted | Mark::Ended => Ok(()),
             Mark::NothingHappened => claim.share().release().await,
             Mark::EffectDone if panicked || is_ours => claim.finish(None).await,
-            // A 408 is what timeout middleware answers once it has cut a handler short.
-            Mark::None if !is_kept && status < 500 && status != 408 => claim.withdraw().await,
-            Mark::None if !is_kept => claim.share().abandon().await,
+            Mark::None if !is_kept => handle.fail(status).await,
             Mark::None | Mark::EffectDone => return Recording::start(handle, response).await,
         };
         (response, None)

@@ -1,0 +1,121 @@
+//! What gRPC does otherwise: its responses are all 200, and the outcome is in `grpc-status`, a header or a trailer.
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use crate::refusal::{Refusal, RefusalKind};
+
+pub(crate) const STATUS: &str = "grpc-status";
+const MEDIA_TYPE: &str = "application/grpc";
+const ESCAPED_IN_A_MESSAGE: &AsciiSet = &CONTROLS.add(b'%');
+
+const OK: u8 = 0;
+const CANCELLED: u8 = 1;
+const INVALID_ARGUMENT: u8 = 3;
+const DEADLINE_EXCEEDED: u8 = 4;
+const NOT_FOUND: u8 = 5;
+const ALREADY_EXISTS: u8 = 6;
+const PERMISSION_DENIED: u8 = 7;
+const RESOURCE_EXHAUSTED: u8 = 8;
+const FAILED_PRECONDITION: u8 = 9;
+const ABORTED: u8 = 10;
+const OUT_OF_RANGE: u8 = 11;
+const UNIMPLEMENTED: u8 = 12;
+const INTERNAL: u8 = 13;
+const UNAVAILABLE: u8 = 14;
+const UNAUTHENTICATED: u8 = 16;
+
+/// gRPC-Web is not, since it has its trailers in the body.
+pub(crate) fn is_grpc(content_type: &[u8]) -> bool {
+    let rest = content_type.strip_prefix(MEDIA_TYPE.as_bytes());
+    matches!(rest, Some([] | [b'+' | b';', ..]))
+}
+
+/// The HTTP status that a `grpc-status` stands for, by which keys and refunds judge it.
+pub(crate) fn http_status(code: &[u8]) -> u16 {
+    let code = str::from_utf8(code).ok().and_then(|it| it.parse().ok());
+    match code.unwrap_or(INTERNAL) {
+        OK => 200,
+        INVALID_ARGUMENT | FAILED_PRECONDITION | OUT_OF_RANGE => 400,
+        UNAUTHENTICATED => 401,
+        PERMISSION_DENIED => 403,
+        NOT_FOUND => 404,
+        CANCELLED => 408,
+        ALREADY_EXISTS | ABORTED => 409,
+        RESOURCE_EXHAUSTED => 429,
+        UNIMPLEMENTED => 501,
+        UNAVAILABLE => 503,
+        DEADLINE_EXCEEDED => 504,
+        _ => 500,
+    }
+}
+
+/// The same for a response that has ended. A failure after a message is that of a stream, whose work has begun.
+pub(crate) fn final_status(headers: &HeaderMap, trailers: &HeaderMap, has_messages: bool) -> u16 {
+    let code = headers.get(STATUS).or(trailers.get(STATUS));
+    match code.map(|code| http_status(code.as_bytes())) {
+        Some(status) if status < 400 || !has_messages => status,
+        _ => 500,
+    }
+}
+
+impl Refusal {
+    /// The rendering for a gRPC caller: a status in the headers, and no body. It has the code in `catraca-code`, and any wait in
+    /// `grpc-retry-pushback-ms`. A tonic handler makes its `Status` with `Status::from_header_map(refusal.to_grpc().headers())`.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use catraca_http::Refusal;
+    ///
+    /// let response = Refusal::rate_limited(Duration::from_secs(5)).to_grpc();
+    /// assert_eq!(response.headers()["grpc-status"], "8");
+    /// assert_eq!(response.headers()["grpc-retry-pushback-ms"], "5000");
+    /// ```
+    pub fn to_grpc(&self) -> http::Response<Vec<u8>> {
+        let mut response = http::Response::new(Vec::new());
+        let headers = response.headers_mut();
+        self.add_headers(headers);
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));
+        headers.insert(STATUS, u16::from(self.grpc_code()).into());
+        headers.insert("grpc-message", escaped(self.message()));
+        headers.insert("catraca-code", escaped(self.code()));
+
+        let pushback = match self.retry_after() {
+            Some(wait) => Some(wait.as_millis().min(i32::MAX as u128) as i32),
+            // A negative one tells a client not to retry.
+            None => (self.grpc_code() == RESOURCE_EXHAUSTED).then_some(-1),
+        };
+        if let Some(milliseconds) = pushback {
+            headers.insert("grpc-retry-pushback-ms", milliseconds.into());
+        }
+        response
+    }
+
+    fn grpc_code(&self) -> u8 {
+        if matches!(
+            self.kind(),
+            RefusalKind::OutcomeUnknown | RefusalKind::NotReplayable
+        ) {
+            return FAILED_PRECONDITION;
+        }
+        match self.status() {
+            400 => INVALID_ARGUMENT,
+            401 => UNAUTHENTICATED,
+            403 => PERMISSION_DENIED,
+            404 => NOT_FOUND,
+            408 | 504 => DEADLINE_EXCEEDED,
+            409 => ABORTED,
+            413 | 429 => RESOURCE_EXHAUSTED,
+            501 => UNIMPLEMENTED,
+            502 | 503 => UNAVAILABLE,
+            ..500 => FAILED_PRECONDITION,
+            500.. => INTERNAL,
+        }
+    }
+}
+
+fn escaped(text: &str) -> HeaderValue {
+    let escaped = utf8_percent_encode(text, ESCAPED_IN_A_MESSAGE).to_string();
+    HeaderValue::try_from(escaped).expect("it is visible ASCII")
+}

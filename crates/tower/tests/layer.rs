@@ -1,0 +1,216 @@
+//! The layer around a plain service, with the frames that a gRPC server gives.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use bytes::Bytes;
+use catraca_store_memory::MemoryStore;
+use catraca_tower::{
+    Body, Caller, Catraca, CatracaLayer, Key, ManualClock, Refusal, meter_of, reject,
+};
+use futures_util::{StreamExt, stream};
+use http::{HeaderMap, Request, Response};
+use http_body::{Body as _, Frame};
+use http_body_util::{BodyExt, StreamBody};
+use tower::{Layer, ServiceExt, service_fn};
+
+const KEYS: &str = "idempotency.all = { scope = ['account'], on_unknown = 'hold' }";
+
+struct App {
+    gate: Catraca,
+    layer: CatracaLayer,
+    runs: Arc<AtomicU32>,
+}
+
+impl App {
+    fn new(policy: &str) -> Self {
+        let store = MemoryStore::builder().clock(ManualClock::new()).build();
+        let gate = Catraca::builder(store)
+            .policy(policy.parse().unwrap())
+            .identify(|_| Ok(Caller::new().account("acme")))
+            .render(|refusal, _| refusal.to_json(&"an envelope"))
+            .build()
+            .unwrap();
+        Self {
+            layer: gate.layer(),
+            gate,
+            runs: Arc::default(),
+        }
+    }
+
+    async fn send(&self, request: http::request::Builder) -> Result<Response<Body>, &'static str> {
+        let runs = self.runs.clone();
+        let service = service_fn(move |request| handle(request, runs.fetch_add(1, Relaxed) + 1));
+        let request = request
+            .method("POST")
+            .body(String::from("an order"))
+            .unwrap();
+        self.layer.layer(service).oneshot(request).await
+    }
+
+    /// What a gRPC client sees: where the status came, its code, and the messages.
+    async fn call(&self, path: &str) -> String {
+        let request = grpc(path).header("idempotency-key", path);
+        let (head, body) = self.send(request).await.unwrap().into_parts();
+        assert_eq!(head.status, 200);
+        assert_eq!(head.headers["content-type"], "application/grpc");
+        if let Some(code) = head.headers.get("grpc-status") {
+            assert!(body.is_end_stream());
+            return format!("header {}", code.to_str().unwrap());
+        }
+
+        let body = body.collect().await.unwrap();
+        let code = body.trailers().unwrap()["grpc-status"].clone();
+        format!("trailer {} {:?}", code.to_str().unwrap(), body.to_bytes())
+    }
+
+    fn key(&self, text: &str) -> Key {
+        self.gate
+            .key("all", &Caller::new().account("acme").into(), text)
+            .unwrap()
+    }
+}
+
+fn grpc(path: &str) -> http::request::Builder {
+    Request::builder()
+        .uri(path)
+        .header("content-type", "application/grpc+proto")
+}
+
+/// The path is `/HOW/CODE`.
+async fn handle(request: Request<Body>, run: u32) -> Result<Response<Body>, &'static str> {
+    meter_of(request.extensions()).unwrap().record("tokens", 3);
+    let (how, code) = request.uri().path()[1..].split_once('/').unwrap();
+    let status = HeaderMap::from_iter([("grpc-status".parse().unwrap(), code.parse().unwrap())]);
+    let message = Frame::data(Bytes::from(run.to_string()));
+    let response = Response::builder().header("content-type", "application/grpc");
+
+    let frames = match how {
+        "error" => return Err("the service failed"),
+        "reject" => return Ok(reject(Refusal::new(402, "no_credit", "100% é\nspent"))),
+        "header" => {
+            return Ok(response
+                .header("grpc-status", code)
+                .body(Body::default())
+                .unwrap());
+        }
+        "trailer" => vec![Frame::trailers(status)],
+        _ => vec![message, Frame::trailers(status)],
+    };
+    let is_slow = how == "stream";
+    let frames = stream::iter(frames).then(move |frame| async move {
+        if is_slow {
+            tokio::task::yield_now().await;
+        }
+        Ok::<_, std::io::Error>(frame)
+    });
+    Ok(response.body(Body::new(StreamBody::new(frames))).unwrap())
+}
+
+#[tokio::test]
+async fn success_is_replayed_with_its_trailers() {
+    for path in ["/unary/0", "/stream/0"] {
+        let app = App::new(KEYS);
+        assert_eq!(app.call(path).await, r#"trailer 0 b"1""#);
+        assert_eq!(app.call(path).await, r#"trailer 0 b"1""#);
+    }
+}
+
+#[tokio::test]
+async fn failure_is_judged_by_its_grpc_status_wherever_that_comes() {
+    let held = "header 9";
+    for (path, first, retry) in [
+        ("/header/3", "header 3", "header 3"),
+        ("/header/13", "header 13", held),
+        ("/header/1", "header 1", held),
+        ("/trailer/3", r#"trailer 3 b"""#, r#"trailer 3 b"""#),
+        ("/trailer/14", r#"trailer 14 b"""#, held),
+        ("/stream/3", r#"trailer 3 b"1""#, held),
+    ] {
+        let app = App::new(KEYS);
+        assert_eq!([app.call(path).await, app.call(path).await], [first, retry]);
+        let runs = if retry == held { 1 } else { 2 };
+        assert_eq!(app.runs.load(Relaxed), runs, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn failure_is_kept_if_the_rule_keeps_everything() {
+    for path in ["/header/3", "/stream/13"] {
+        let app = App::new("idempotency.all = { scope = ['account'], keep = 'everything' }");
+        assert_eq!(app.call(path).await, app.call(path).await);
+        assert_eq!(app.runs.load(Relaxed), 1);
+    }
+}
+
+#[tokio::test]
+async fn response_too_large_to_keep_still_ends_in_its_trailers() {
+    let app = App::new("idempotency.all = { scope = ['account'], max_result = 0 }");
+    assert_eq!(app.call("/stream/0").await, r#"trailer 0 b"1""#);
+    assert_eq!(app.call("/stream/0").await, "header 9");
+}
+
+#[tokio::test]
+async fn grpc_caller_is_refused_in_grpc_and_any_other_in_the_envelope() {
+    let app = App::new("limit.api = { by = ['account'], quota = '1/1m' }");
+    let rejected = app.send(grpc("/reject/0")).await.unwrap();
+    assert_eq!(rejected.headers()["grpc-status"], "9");
+    assert_eq!(rejected.headers()["grpc-message"], "100%25 %C3%A9%0Aspent");
+
+    let refused = app.send(grpc("/unary/0")).await.unwrap();
+    let header = |name| refused.headers()[name].to_str().unwrap();
+    assert_eq!(
+        ["grpc-status", "grpc-retry-pushback-ms", "catraca-code"].map(header),
+        ["8", "60000", "rate_limited"]
+    );
+
+    let plain = app.send(Request::builder().uri("/unary/0")).await.unwrap();
+    assert_eq!(plain.status(), 429);
+}
+
+#[tokio::test]
+async fn refund_follows_the_grpc_status_whatever_the_request_claims_to_be() {
+    let app =
+        App::new("limit.failures = { by = ['account'], quota = '1/1m', refund_on = ['2xx'] }");
+    assert_eq!(app.call("/unary/0").await, r#"trailer 0 b"1""#);
+    app.send(Request::builder().uri("/header/16"))
+        .await
+        .unwrap();
+    assert_eq!(app.call("/unary/0").await, "header 8");
+}
+
+#[tokio::test]
+async fn metered_response_keeps_its_form_and_is_settled() {
+    let app = App::new("limit.tokens = { by = ['account'], quota = '6/1m', unit = 'tokens' }");
+    assert_eq!(app.call("/header/3").await, "header 3");
+    assert_eq!(app.call("/stream/0").await, r#"trailer 0 b"2""#);
+    assert_eq!(app.call("/unary/0").await, "header 8");
+}
+
+#[tokio::test]
+async fn error_of_the_service_is_passed_on_and_leaves_the_outcome_unknown() {
+    let app = App::new(KEYS);
+    let request = Request::builder()
+        .uri("/error/0")
+        .header("idempotency-key", "k");
+    assert_eq!(app.send(request).await.unwrap_err(), "the service failed");
+
+    let held = app.gate.idempotency().find_held(&app.key("k")).await;
+    assert!(held.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn limit_by_address_needs_the_peer_and_says_so() {
+    let mut app = App::new("limit.ip = { by = ['ip'], quota = '1/1m' }");
+    let lacking = app.send(grpc("/unary/0")).await.unwrap();
+    assert!(
+        lacking.headers()["grpc-message"]
+            .to_str()
+            .unwrap()
+            .contains(".peer(")
+    );
+
+    app.layer = app.layer.peer(|_| Some(([192, 0, 2, 1], 1).into()));
+    assert_eq!(app.call("/unary/0").await, r#"trailer 0 b"1""#);
+    assert_eq!(app.call("/unary/0").await, "header 8");
+}
