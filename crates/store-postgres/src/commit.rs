@@ -49,6 +49,7 @@ impl PostgresStore {
         completion: Completion<T>,
     ) -> Result<T, Error> {
         let Fence { completion, sql } = self.fence(completion);
+        let completion = completion.into_inner();
         let is_savepoint = transaction.is_savepoint();
         if is_savepoint == Some(true) {
             transaction.roll_back().await;

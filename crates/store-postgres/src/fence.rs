@@ -4,6 +4,7 @@ use std::fmt;
 
 use catraca::{Completion, DatabaseError, Error, Timestamp};
 use catraca_core::Write;
+use parking_lot::Mutex;
 
 use crate::PostgresStore;
 use crate::text::without_comments;
@@ -38,11 +39,11 @@ pub(crate) const ABSENT: &str = "catraca: this transaction cannot see the claim"
 /// ```
 #[must_use = "run it in the transaction, commit, and call `finish`"]
 pub struct Fence<T> {
-    pub(crate) completion: Completion<T>,
+    /// The lock is never taken. It lets a future borrow the fence and stay `Send`, though a response is not `Sync`.
+    pub(crate) completion: Mutex<Completion<T>>,
     pub(crate) sql: FenceSql,
 }
 
-/// Apart from the result, which need not be `Sync`.
 pub(crate) struct FenceSql {
     pub settings: String,
     pub statement: String,
@@ -76,7 +77,10 @@ impl PostgresStore {
             statement: without_comments(&statement),
             write,
         };
-        Fence { completion, sql }
+        Fence {
+            completion: Mutex::new(completion),
+            sql,
+        }
     }
 }
 
@@ -112,9 +116,10 @@ impl<T> Fence<T> {
     where
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
+        let completion = self.completion.into_inner();
         match committed.map_err(DatabaseError::new) {
-            Ok(()) => self.completion.confirmed().await,
-            Err(error) => self.completion.failed(Error::Database(error)).await,
+            Ok(()) => completion.confirmed().await,
+            Err(error) => completion.failed(Error::Database(error)).await,
         }
     }
 }

@@ -142,3 +142,6 @@ async fn tokio_postgres_commits_a_transaction_and_never_confirms_a_savepoint() {
     let committed = app.store.commit_tokio_postgres_0_7(savepoint, completion);
     assert!(committed.await.is_err());
 }
+
+/// An axum handler borrows the fence of a response across its awaits.
+const _: fn(&Fence<std::cell::Cell<u8>>) -> &dyn Sync = |fence| fence;
