@@ -48,7 +48,8 @@ pub use idempotency::{
     OnUnknown, Once, Started,
 };
 pub use limiter::{
-    Charge, Limit, Limiter, LimiterBuilder, Meter, OnStoreFailure, Permit, Quota, Receipt,
+    BlockingLimiter, Charge, Limit, Limiter, LimiterBuilder, Meter, OnStoreFailure, Permit, Quota,
+    Receipt,
 };
 #[cfg(feature = "metrics")]
 pub use observer::MetricsObserver;

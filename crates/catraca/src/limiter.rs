@@ -1,3 +1,4 @@
+mod blocking;
 mod blocks;
 mod builder;
 mod check;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use catraca_core::__private::CounterAction;
 
+pub use self::blocking::BlockingLimiter;
 use self::blocks::with_blocks;
 pub use self::builder::LimiterBuilder;
 use self::check::validate;

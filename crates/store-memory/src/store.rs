@@ -98,6 +98,14 @@ impl Store for MemoryStore {
         self.0.records.scan(scan)
     }
 
+    fn keeps_deadlines(&self) -> bool {
+        true
+    }
+
+    fn answers_at_once(&self) -> bool {
+        true
+    }
+
     fn kind_for_metrics(&self) -> &'static str {
         "memory"
     }

@@ -1,6 +1,7 @@
 //! What `Limiter` and `Idempotency` add to a store. Time is Tokio's, and paused.
 
 mod attempts;
+mod blocking;
 mod grants;
 mod meters;
 mod outages;
