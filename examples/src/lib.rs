@@ -1,9 +1,10 @@
-//! Six example services. Each is a policy file in `policies/`, and business handlers.
+//! Seven example services. Each is a policy file in `policies/`, and business handlers.
 
 pub mod crm;
 pub mod inference;
 pub mod ledger;
 pub mod lookups;
+pub mod orders;
 pub mod studio;
 pub mod tracking;
 

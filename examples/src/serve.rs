@@ -7,6 +7,7 @@ use actix_web::{App, HttpServer, web};
 use anyhow::{Context, Result};
 use catraca_http::{Gate, GateBuilder, Policy, TracingObserver};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tonic::transport::server::{TcpConnectInfo, TcpIncoming};
 
 use crate::{Flags, OpenStore};
 
@@ -106,6 +107,24 @@ impl Service<catraca_axum::Axum> {
             .into_make_service_with_connect_info::<SocketAddr>();
         axum::serve(listener, app)
             .with_graceful_shutdown(stopped(self.stop_signals))
+            .await?;
+        self.gate.drain(PATIENCE).await;
+        Ok(())
+    }
+}
+
+impl Service<catraca_tower::Tower> {
+    /// Serves until SIGTERM, then lets running handlers finish and be recorded.
+    pub async fn serve(self, routes: tonic::service::Routes) -> Result<()> {
+        let listener = tokio::net::TcpListener::from_std(self.bind()?)?;
+        let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+        let layer = self
+            .gate
+            .layer()
+            .peer(|extensions| extensions.get::<TcpConnectInfo>()?.remote_addr());
+        tonic::transport::Server::builder()
+            .layer(layer)
+            .serve_with_incoming_shutdown(routes, incoming, stopped(self.stop_signals))
             .await?;
         self.gate.drain(PATIENCE).await;
         Ok(())

@@ -5,6 +5,7 @@ mod client;
 mod documents;
 mod observers;
 mod operating;
+mod orders;
 mod policies;
 mod processes;
 mod stored;
