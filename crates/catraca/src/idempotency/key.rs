@@ -44,7 +44,7 @@ impl Key {
 
     /// Names the key for an operator, without telling its text or its scope.
     pub fn id(&self) -> String {
-        const_hex::encode(self.name)
+        blake3::Hash::from(self.name).to_string()
     }
 
     /// The key of this [id](Self::id), to inspect, resolve or forget.
@@ -53,7 +53,7 @@ impl Key {
     ///
     /// It is not 64 hex digits.
     pub fn from_id(id: &str) -> Result<Self, Error> {
-        let name = const_hex::decode_to_array(id.trim());
+        let name = blake3::Hash::from_hex(id.trim()).map(Digest::from);
         name.map(Self::named).map_err(|_| {
             Error::invalid(format!(
                 "{id:?} is not the id of a key, which has 64 hex digits"

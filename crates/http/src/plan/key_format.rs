@@ -3,6 +3,8 @@
 use std::ops::RangeInclusive;
 
 use crate::refusal::{Refusal, RefusalKind};
+use sfv::BareItemFromInput;
+use sfv::visitor::Ignored;
 
 /// A key's length in characters, and the characters that it may have.
 #[derive(Debug)]
@@ -102,8 +104,13 @@ fn unquoted(text: &str) -> Option<String> {
     if !text.starts_with('"') {
         return None;
     }
-    let item: sfv::Item = sfv::Parser::new(text).parse().ok()?;
-    Some(item.bare_item.as_string()?.as_str().to_owned())
+    let mut string = None;
+    let keep = |item: BareItemFromInput<'_>| {
+        string = item.as_string().map(|it| it.as_str().to_owned());
+        Ignored
+    };
+    sfv::Parser::new(text).parse_item_with_visitor(keep).ok()?;
+    string
 }
 
 fn invalid(rule: String) -> Refusal {
