@@ -24,8 +24,11 @@ const RUNTIMES: [&str; 5] = ["tokio", "mio", "futures-executor", "async-std", "s
 
 pub fn run(shell: &Shell) -> Result<()> {
     crate::layers::check(shell)?;
-    for manifest in ["Cargo.toml", "fuzz/Cargo.toml"] {
-        cmd!(shell, "cargo fmt --manifest-path {manifest} --all --check").run()?;
+    cmd!(shell, "cargo fmt --all --check").run()?;
+    let mut outside = crate::stacks::manifests(shell)?;
+    outside.push("fuzz/Cargo.toml".into());
+    for manifest in outside {
+        cmd!(shell, "cargo fmt --manifest-path {manifest} --check").run()?;
     }
     cmd!(
         shell,

@@ -3,6 +3,7 @@
 mod conformance;
 mod layers;
 mod lint;
+mod stacks;
 mod upgrade;
 
 use anyhow::Result;
@@ -49,6 +50,11 @@ enum Chore {
     Semver { revision: String },
     /// Tests the last release's examples on today's crates, and runs its processes beside today's on every store
     Upgrade,
+    /// Builds and tests Catraca beside other versions of sqlx and rusqlite, ORMs and tonic, outside the workspace
+    Stacks {
+        /// Only the stacks whose names contain one of these
+        filters: Vec<String>,
+    },
     /// Packages every published crate into target/package, and builds each from its package
     Package,
 }
@@ -91,6 +97,7 @@ fn main() -> Result<()> {
             Ok(cmd!(shell, "promtool test rules xtask/src/alerts-test.yml").run()?)
         }
         Chore::Semver { revision } => semver(&shell, &revision),
+        Chore::Stacks { filters } => stacks::run(&shell, &filters),
         Chore::Upgrade => upgrade::run(&shell),
         Chore::Package => {
             let unpublished = ["xtask", "catraca-examples", "catraca-benches"]

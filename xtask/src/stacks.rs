@@ -1,0 +1,91 @@
+//! Catraca beside what applications already have. Each neighbour is a project in `xtask/stacks`, which is copied out of the
+//! workspace and resolved afresh, as a user's would be.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
+use xtask::install_servers;
+
+const STACKS: &str = "xtask/stacks";
+/// The minor versions.
+const RUSQLITE: RangeInclusive<u32> = 32..=44;
+const RUSQLITE_AS_WRITTEN: &str = "rusqlite = \"0.43\"";
+
+/// One project, with one set of dependencies.
+struct Stack {
+    name: String,
+    folder: String,
+    manifest: String,
+}
+
+pub fn run(shell: &Shell, filters: &[String]) -> Result<()> {
+    install_servers()?;
+    let root = shell.current_dir().canonicalize()?;
+    let _target = shell.push_env("CARGO_TARGET_DIR", root.join("target/stacks"));
+    let outside = tempfile::tempdir()?;
+    let copy = outside.path().join("stacks");
+    cmd!(shell, "cp -R {STACKS} {copy}").run()?;
+
+    let mut stacks = list(shell, &root)?;
+    stacks.retain(|stack| filters.is_empty() || filters.iter().any(|it| stack.name.contains(it)));
+    ensure!(
+        !stacks.is_empty(),
+        "no stack has one of those names: see {STACKS}"
+    );
+
+    for stack in &stacks {
+        let _project = shell.push_dir(copy.join(&stack.folder));
+        test(shell, stack)
+            .with_context(|| format!("Catraca does not work beside {}", stack.name))?;
+    }
+    for stack in &stacks {
+        println!("ok   {}", stack.name);
+    }
+    Ok(())
+}
+
+/// For the formatter, which finds only what is in a workspace.
+pub fn manifests(shell: &Shell) -> Result<Vec<PathBuf>> {
+    let folders = shell.read_dir(STACKS)?.into_iter().filter(|it| it.is_dir());
+    Ok(folders.map(|folder| folder.join("Cargo.toml")).collect())
+}
+
+fn list(shell: &Shell, root: &Path) -> Result<Vec<Stack>> {
+    let mut stacks = Vec::new();
+    for file in manifests(shell)? {
+        let folder = file
+            .parent()
+            .and_then(Path::file_name)
+            .context("a stack has no name")?;
+        let folder = folder.to_string_lossy().into_owned();
+        let manifest = shell
+            .read_file(&file)?
+            .replace("../../..", &root.to_string_lossy());
+        if !manifest.contains(RUSQLITE_AS_WRITTEN) {
+            stacks.push(Stack {
+                name: folder.clone(),
+                folder,
+                manifest,
+            });
+            continue;
+        }
+        for minor in RUSQLITE {
+            stacks.push(Stack {
+                name: format!("rusqlite-0_{minor}"),
+                folder: folder.clone(),
+                manifest: manifest
+                    .replace(RUSQLITE_AS_WRITTEN, &format!("rusqlite = \"0.{minor}\"")),
+            });
+        }
+    }
+    Ok(stacks)
+}
+
+fn test(shell: &Shell, stack: &Stack) -> Result<()> {
+    shell.write_file("Cargo.toml", &stack.manifest)?;
+    shell.remove_path("Cargo.lock")?;
+    cmd!(shell, "cargo clippy --quiet --all-targets -- -D warnings").run()?;
+    Ok(cmd!(shell, "cargo test --quiet").run()?)
+}

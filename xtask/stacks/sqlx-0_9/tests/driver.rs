@@ -1,0 +1,8 @@
+use beside_sqlx_0_9::transfer;
+
+#[path = "../../ledger.rs"]
+mod ledger;
+
+async fn connect(url: &str) -> &'static sqlx::PgPool {
+    Box::leak(Box::new(sqlx::PgPool::connect(url).await.unwrap()))
+}
