@@ -25,6 +25,18 @@ mod documents {
     struct Readme;
     #[doc = include_str!("../../docs/client.md")]
     struct Client;
+    #[doc = include_str!("../../docs/exactly-once.md")]
+    struct ExactlyOnce;
+    #[doc = include_str!("../../docs/governor.md")]
+    struct Governor;
+    #[doc = include_str!("../../docs/guide.md")]
+    struct Guide;
+    #[doc = include_str!("../../docs/testing.md")]
+    struct Testing;
+    #[doc = include_str!("../../docs/tower.md")]
+    struct Tower;
+    #[doc = include_str!("../../docs/without-http.md")]
+    struct WithoutHttp;
     #[doc = include_str!("../../docs/idempotency.md")]
     struct Idempotency;
     #[doc = include_str!("../../docs/metering.md")]

@@ -80,14 +80,18 @@ libfuzzer_sys::fuzz_target!(|input: (u8, u8, u32, Damage, Option<&[u8]>)| {
                     lease: 9,
                     keep: 999,
                     hold: false,
-                    job: "j".into(), note: None },
+                    job: "j".into(),
+                    note: None,
+                },
                 now,
             ),
             4 => cells.key(
                 &KeyAction::Complete {
                     owner,
                     result: Some([1, 2].into()),
-                    retention: 999, is_sealed: false },
+                    retention: 999,
+                    is_sealed: false,
+                },
                 now,
             ),
             5 => cells.key(

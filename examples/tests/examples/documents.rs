@@ -49,6 +49,16 @@ fn store_in_the_documentation_is_the_one_that_passes_the_suite() {
 }
 
 #[test]
+fn recipes_for_other_drivers_are_the_ones_that_are_tested() {
+    let tested = [
+        include_str!("../../../xtask/stacks/sea-orm/src/lib.rs"),
+        include_str!("../../../xtask/stacks/diesel-async/src/lib.rs"),
+    ];
+    let page = include_str!("../../../docs/exactly-once.md");
+    assert_eq!(blocks(page, "rust,ignore"), tested);
+}
+
+#[test]
 fn every_link_between_pages_leads_to_a_file_and_a_heading() {
     let mut followed = 0;
     for page in pages() {
