@@ -7,7 +7,6 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body::Frame;
 use tokio::sync::mpsc;
 
-use crate::grpc;
 use crate::head::Head;
 use crate::metered_body::MeteredBody;
 use crate::snapshot::Snapshot;
@@ -82,11 +81,6 @@ pub trait Framework: Sized + 'static {
     );
     fn take_response_body(response: Self::Response) -> (Self::Response, Self::ResponseBody);
     fn put_response_body(response: Self::Response, body: Download) -> Self::Response;
-}
-
-/// The status by which a response is judged. For gRPC it is the one that its `grpc-status` stands for.
-pub(crate) fn outcome<F: Framework>(response: &F::Response) -> u16 {
-    F::header(response, grpc::STATUS).map_or(F::status(response), grpc::http_status)
 }
 
 /// The service behind the layer.

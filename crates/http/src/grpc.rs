@@ -4,6 +4,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
+use crate::head::Head;
 use crate::refusal::{Refusal, RefusalKind};
 
 pub(crate) const STATUS: &str = "grpc-status";
@@ -25,6 +26,15 @@ const UNIMPLEMENTED: u8 = 12;
 const INTERNAL: u8 = 13;
 const UNAVAILABLE: u8 = 14;
 const UNAUTHENTICATED: u8 = 16;
+
+/// Its refusal is a 200, which a cache or a proxy must never be able to take for the answer to a plain request.
+#[inline]
+pub(crate) fn is_call(request: &impl Head) -> bool {
+    let has = |name, test: fn(&[u8]) -> bool| request.header_values(name).into_iter().any(test);
+    request.method() == "POST"
+        && has("content-type", is_grpc)
+        && (request.is_http2() || has("te", |value| value == b"trailers"))
+}
 
 /// gRPC-Web is not, since it has its trailers in the body.
 pub(crate) fn is_grpc(content_type: &[u8]) -> bool {

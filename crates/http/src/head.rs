@@ -25,6 +25,11 @@ pub trait Head {
         None
     }
 
+    /// Only gRPC asks.
+    fn is_http2(&self) -> bool {
+        false
+    }
+
     /// Whether a `HEAD` request reaches the handler of `GET`.
     fn routes_head_to_get(&self) -> bool {
         false

@@ -53,6 +53,10 @@ impl<S: Stack> Head for Incoming<S> {
         S::route(self.0.extensions()).map(Cow::Borrowed)
     }
 
+    fn is_http2(&self) -> bool {
+        self.0.version() == http::Version::HTTP_2
+    }
+
     fn routes_head_to_get(&self) -> bool {
         true
     }

@@ -74,6 +74,7 @@ impl App {
 fn grpc(path: &str) -> http::request::Builder {
     Request::builder()
         .uri(path)
+        .version(http::Version::HTTP_2)
         .header("content-type", "application/grpc+proto")
 }
 
@@ -164,7 +165,8 @@ async fn grpc_caller_is_refused_in_grpc_and_any_other_in_the_envelope() {
         ["8", "60000", "rate_limited"]
     );
 
-    let plain = app.send(Request::builder().uri("/unary/0")).await.unwrap();
+    let plain = grpc("/unary/0").version(http::Version::HTTP_11);
+    let plain = app.send(plain).await.unwrap();
     assert_eq!(plain.status(), 429);
 }
 
@@ -177,6 +179,13 @@ async fn refund_follows_the_grpc_status_whatever_the_request_claims_to_be() {
         .await
         .unwrap();
     assert_eq!(app.call("/unary/0").await, "header 8");
+}
+
+#[tokio::test]
+async fn refund_follows_the_status_that_a_refusal_was_raised_with() {
+    let app = App::new("limit.paid = { by = ['account'], quota = '1/1m', refund_on = ['402'] }");
+    assert_eq!(app.call("/reject/0").await, "header 9");
+    assert_eq!(app.call("/reject/0").await, "header 9");
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use catraca::{Event, EventKind, Observer};
 
-use crate::framework::{Framework, Next, Reply, outcome};
+use crate::framework::{Framework, Next, Reply};
 use crate::head::RequestHead;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::dialect;
@@ -49,7 +49,7 @@ impl<F: Framework> RequestState<F> {
     #[inline]
     fn refusal_in(&self, response: &mut F::Response) -> Option<Refusal> {
         let is_unprotected = self.needs_inner_half && !self.was_taken_over();
-        if is_unprotected && (200..300).contains(&outcome::<F>(response)) {
+        if is_unprotected && (200..300).contains(&self.outcome(response)) {
             let fix = "the handler ran without its idempotency rule: add `inner_layer()` around its route";
             return Some(Refusal::of(RefusalKind::Misconfigured, fix));
         }
@@ -77,6 +77,7 @@ impl<F: Framework> RequestState<F> {
         self.gate.observers.observe(&event);
 
         if self.is_grpc {
+            self.grpc_refusal = Some(refusal.status());
             return refusal.to_grpc();
         }
         let (Some(render), Some(head)) = (&self.gate.hooks.render, &self.facts.snapshot) else {
@@ -92,7 +93,7 @@ impl<F: Framework> RequestState<F> {
             Box::pin(self.settle(response)).await;
         }
         if !self.receipts.is_empty() {
-            Box::pin(self.refund(outcome::<F>(response))).await;
+            Box::pin(self.refund(self.outcome(response))).await;
         }
         for reading in self.inner_readings.drain(..) {
             self.limits.readings.push(reading);

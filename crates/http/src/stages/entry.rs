@@ -4,8 +4,8 @@ use catraca::EventKind;
 
 use crate::caller::Caller;
 use crate::framework::{Framework, Half};
-use crate::grpc::is_grpc;
-use crate::head::{Head, RequestHead};
+use crate::grpc;
+use crate::head::RequestHead;
 use crate::hooks::Identify;
 use crate::refusal::Refusal;
 use crate::request::facts::no_peer;
@@ -18,10 +18,7 @@ impl<F: Framework> RequestState<F> {
             self.facts.snapshot = Some(F::snapshot(request));
         }
 
-        self.is_grpc = request
-            .header_values("content-type")
-            .into_iter()
-            .any(is_grpc);
+        self.is_grpc = grpc::is_call(request);
 
         self.join(half, request)?;
         if self.plan.is_exempt {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use catraca::Meter;
 
-use crate::framework::{Framework, outcome};
+use crate::framework::Framework;
 use crate::metered_body::MeteredBody;
 use crate::stages::state::RequestState;
 
@@ -20,7 +20,7 @@ impl<F: Framework> RequestState<F> {
     /// Settles now if the response is whole, so that its headers show the result. Otherwise its body takes the handler's meter.
     pub async fn settle(&mut self, response: &mut F::Response) {
         let mut meters = std::mem::take(&mut self.meters);
-        let status = outcome::<F>(response);
+        let status = self.outcome(response);
         for rule in self
             .plan
             .limits(&self.rules)

@@ -8,6 +8,7 @@ use std::time::Duration;
 use catraca::{Event, EventKind, Meter, Observer, Receipt};
 
 use crate::framework::Framework;
+use crate::grpc;
 use crate::plan::covering::Plan;
 use crate::plan::rules::Rules;
 use crate::refusal::RefusalKind;
@@ -42,6 +43,8 @@ pub(crate) struct RequestState<F> {
     pub needs_inner_half: bool,
     /// The caller speaks gRPC, and is refused in that.
     pub is_grpc: bool,
+    /// The HTTP status of a refusal that went out in gRPC, which has fewer.
+    pub grpc_refusal: Option<u16>,
     framework: PhantomData<fn() -> F>,
 }
 
@@ -62,9 +65,18 @@ impl<F: Framework> RequestState<F> {
             taken_over: None,
             needs_inner_half: false,
             is_grpc: false,
+            grpc_refusal: None,
             framework: PhantomData,
             gate,
         }
+    }
+
+    /// The status by which keys and refunds judge a response. For gRPC it is the one that its `grpc-status` stands for.
+    pub fn outcome(&self, response: &F::Response) -> u16 {
+        let of_grpc = || F::header(response, grpc::STATUS).map(grpc::http_status);
+        self.grpc_refusal
+            .or_else(of_grpc)
+            .unwrap_or(F::status(response))
     }
 
     pub fn was_taken_over(&self) -> bool {

@@ -9,7 +9,7 @@ use catraca::__private::Mark;
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
-use crate::framework::{Framework, Next, outcome};
+use crate::framework::{Framework, Next};
 use crate::policy::limit_rule::Stage;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::body::declared_length;
@@ -60,14 +60,12 @@ impl<F: Framework, N: Detach<F>> Work<F, N> {
         response.map(move |response| {
             response.unwrap_or_else(|_| {
                 let stopping = Refusal::of(RefusalKind::Unavailable, "the server is stopping");
-                F::reply(
-                    None,
-                    if is_grpc {
-                        stopping.to_grpc()
-                    } else {
-                        stopping.to_problem()
-                    },
-                )
+                let reply = if is_grpc {
+                    stopping.to_grpc()
+                } else {
+                    stopping.to_problem()
+                };
+                F::reply(None, reply)
             })
         })
     }
@@ -118,7 +116,7 @@ impl<F: Framework> RequestState<F> {
                 Refusal::of(RefusalKind::Internal, "the handler failed"),
             )
         });
-        let status = outcome::<F>(&response);
+        let status = self.outcome(&response);
         let was_refused = self
             .refused
             .is_some_and(|it| it != RefusalKind::Application);
