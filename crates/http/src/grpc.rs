@@ -44,8 +44,7 @@ pub(crate) fn is_grpc(content_type: &[u8]) -> bool {
 
 /// The HTTP status that a `grpc-status` stands for, by which keys and refunds judge it.
 pub(crate) fn http_status(code: &[u8]) -> u16 {
-    let code = str::from_utf8(code).ok().and_then(|it| it.parse().ok());
-    match code.unwrap_or(INTERNAL) {
+    match parse(code) {
         OK => 200,
         INVALID_ARGUMENT | FAILED_PRECONDITION | OUT_OF_RANGE => 400,
         UNAUTHENTICATED => 401,
@@ -61,13 +60,24 @@ pub(crate) fn http_status(code: &[u8]) -> u16 {
     }
 }
 
-/// The same for a response that has ended. A failure after a message is that of a stream, whose work has begun.
+/// The same for a response that has ended. A failure that came after the work had begun is a 500.
 pub(crate) fn final_status(headers: &HeaderMap, trailers: &HeaderMap, has_messages: bool) -> u16 {
-    let code = headers.get(STATUS).or(trailers.get(STATUS));
-    match code.map(|code| http_status(code.as_bytes())) {
-        Some(status) if status < 400 || !has_messages => status,
-        _ => 500,
+    if let Some(code) = headers.get(STATUS) {
+        return http_status(code.as_bytes());
     }
+    let code = trailers.get(STATUS).map_or(&[][..], HeaderValue::as_bytes);
+    match parse(code) {
+        OK => 200,
+        // A server says these when the handler's answer is too large to send.
+        OUT_OF_RANGE | RESOURCE_EXHAUSTED => 500,
+        _ if has_messages => 500,
+        _ => http_status(code),
+    }
+}
+
+fn parse(code: &[u8]) -> u8 {
+    let code = str::from_utf8(code).ok().and_then(|it| it.parse().ok());
+    code.unwrap_or(INTERNAL)
 }
 
 impl Refusal {

@@ -125,6 +125,7 @@ async fn failure_is_judged_by_its_grpc_status_wherever_that_comes() {
         ("/header/13", "header 13", held),
         ("/header/1", "header 1", held),
         ("/trailer/3", r#"trailer 3 b"""#, r#"trailer 3 b"""#),
+        ("/trailer/11", r#"trailer 11 b"""#, held),
         ("/trailer/14", r#"trailer 14 b"""#, held),
         ("/stream/3", r#"trailer 3 b"1""#, held),
     ] {

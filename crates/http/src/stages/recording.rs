@@ -120,18 +120,16 @@ impl<F: Framework> Recording<F> {
         } else {
             self.late_failure().filter(|it| !handle.keeps_failure(*it))
         };
+        if let Some(status) = failure
+            && claim.mark() != Mark::EffectDone
+        {
+            let _ = handle.fail(status).await;
+            return;
+        }
 
-        let _ = match failure {
-            Some(status) if claim.mark() != Mark::EffectDone => handle.fail(status).await,
-            _ if is_broken || self.is_too_large() || self.copy.status < 200 => {
-                claim.finish(None).await
-            }
-            _ => {
-                claim
-                    .finish(Some(&self.copy.stored(&handle.rule.omit_headers)))
-                    .await
-            }
-        };
+        let can_be_kept = !is_broken && !self.is_too_large() && self.copy.status >= 200;
+        let stored = can_be_kept.then(|| self.copy.stored(&handle.rule.omit_headers));
+        let _ = claim.finish(stored.as_deref()).await;
     }
 
     /// What a gRPC response says only at its end.
