@@ -137,6 +137,19 @@ async fn failure_is_judged_by_its_grpc_status_wherever_that_comes() {
 }
 
 #[tokio::test]
+async fn held_call_is_resolved_to_a_message_and_a_status() {
+    let app = App::new(KEYS);
+    assert_eq!(app.call("/header/13").await, "header 13");
+    let response = Response::builder().header("content-type", "application/grpc");
+    let key = app.key("/header/13");
+    app.gate
+        .resolve_held(&key, response.body("paid").unwrap())
+        .await
+        .unwrap();
+    assert_eq!(app.call("/header/13").await, r#"trailer 0 b"paid""#);
+}
+
+#[tokio::test]
 async fn failure_is_kept_if_the_rule_keeps_everything() {
     for path in ["/header/3", "/stream/13"] {
         let app = App::new("idempotency.all = { scope = ['account'], keep = 'everything' }");

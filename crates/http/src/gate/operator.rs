@@ -183,13 +183,7 @@ impl<F> Gate<F> {
         response: http::Response<impl AsRef<[u8]>>,
     ) -> Result<(), Error> {
         let rule = self.key_rule(rule)?;
-        let copy = ResponseCopy {
-            status: response.status().as_u16(),
-            headers: response.headers().clone(),
-            body: response.body().as_ref().to_vec(),
-            trailers: http::HeaderMap::new(),
-        };
-        let stored = copy.stored(&rule.omit_headers);
+        let stored = ResponseCopy::of_whole(&response).stored(&rule.omit_headers);
         self.0
             .idempotency
             .resolve_on(&rule.terms, key, &stored)

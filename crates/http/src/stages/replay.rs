@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::framework::{Framework, Reply, Trailers};
-use crate::grpc::is_grpc;
+use crate::grpc::{self, is_grpc};
 
 /// A trailer is stored after the headers, as one whose name begins with this.
 const TRAILER: &str = "catraca-trailer-";
@@ -60,6 +60,22 @@ impl ResponseCopy {
         };
         let (response, frames) = F::take_response_body(response);
         (copy, response, frames)
+    }
+
+    /// Of an operator's response. A gRPC message must be followed by its status, which is `OK` unless the headers have one.
+    pub fn of_whole(response: &http::Response<impl AsRef<[u8]>>) -> Self {
+        let mut copy = Self {
+            status: response.status().as_u16(),
+            headers: response.headers().clone(),
+            body: response.body().as_ref().to_vec(),
+            trailers: HeaderMap::new(),
+        };
+        if copy.is_grpc() && !copy.body.is_empty() {
+            let code = copy.headers.remove(grpc::STATUS);
+            copy.trailers
+                .insert(grpc::STATUS, code.unwrap_or(HeaderValue::from_static("0")));
+        }
+        copy
     }
 
     pub fn is_grpc(&self) -> bool {
