@@ -106,11 +106,10 @@ impl<T> Fence<T> {
     ///
     /// # Errors
     ///
-    /// After any of these, a retry gets the result, or runs the work again from a clean state.
-    ///
     /// - [`Error::Lost`] after a takeover.
     /// - [`Error::Database`] with the driver's error, if the transaction failed for another cause.
-    /// - [`Error::Invalid`] if the driver reported no error, and yet the result was not committed.
+    /// - [`Error::Invalid`] if the driver reported no error, and yet the result was not committed. The key's outcome is then
+    ///   unknown, since your effect may have committed alone.
     /// - [`Error::Store`] if the server cannot tell.
     pub async fn finish<E>(self, committed: Result<(), E>) -> Result<T, Error>
     where

@@ -107,7 +107,9 @@ impl<T> Completion<T> {
 
     /// Takes the attempt back at once, unless the transaction did commit after all. Then the future gives the result.
     pub fn failed(self, cause: Error) -> impl Future<Output = Result<T, Error>> {
-        let (released, result) = self.release();
+        let attempt = &self.claim.0;
+        let release = attempt.terms.release(attempt.owner, true);
+        let (released, result) = self.end(release);
 
         async move {
             match (released.await, cause) {
@@ -118,11 +120,13 @@ impl<T> Completion<T> {
         }
     }
 
-    /// For a transaction that seems to have committed. It gives the result only if the store has the record.
+    /// For a transaction that seems to have committed. It gives the result only if the store has the record. Otherwise the effect
+    /// may have committed alone, so the outcome is unknown.
     pub async fn confirmed(self) -> Result<T, Error> {
-        let (released, result) = self.release();
+        let owner = self.claim.0.owner;
+        let (abandoned, result) = self.end(KeyAction::Abandon { owner });
 
-        match released.await? {
+        match abandoned.await.map_err(StoreError::with_possible_write)? {
             Settled::Completed => Ok(result),
             Settled::Lost => Err(Error::Lost),
             Settled::Applied => Err(Error::invalid(
@@ -131,13 +135,10 @@ impl<T> Completion<T> {
         }
     }
 
-    /// A release waits for the record's lock and leaves a done record alone, so its answer tells how the transaction ended.
-    fn release(self) -> (impl Future<Output = Result<Settled, StoreError>>, T) {
-        let attempt = &self.claim.0;
-        attempt.state.lock().mark = Mark::Ended;
-
-        let release = attempt.terms.release(attempt.owner, true);
-        (send_ending(self.heartbeat, Some(release)), self.result)
+    /// `action` waits for the record's lock and leaves a done record alone, so its answer tells how the transaction ended.
+    fn end(self, action: KeyAction) -> (impl Future<Output = Result<Settled, StoreError>>, T) {
+        self.claim.0.state.lock().mark = Mark::Ended;
+        (send_ending(self.heartbeat, Some(action)), self.result)
     }
 }
 

@@ -114,7 +114,8 @@ async fn fence_outside_a_transaction_or_rolled_back_is_never_a_success() {
     run_ignoring_errors(&db, &alone).await;
     let finished = alone.finish(Ok::<_, Error>(())).await;
     assert!(matches!(finished, Err(Error::Invalid(_))), "{finished:?}");
-    assert_eq!(app.state().await, KeyState::Absent);
+    assert!(matches!(app.state().await, KeyState::Unknown { .. }));
+    app.keys.forget(&Key::new("acme", "k")).await.unwrap();
 
     let undone = app.fence().await;
     let transaction = app.begin_paying(&mut db).await;

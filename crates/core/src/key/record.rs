@@ -13,7 +13,7 @@ use crate::name::Digest;
 /// The most former owners that a lease remembers. It bounds the cell under a flood of claims and releases.
 const MAX_RETIRED: usize = 64;
 
-/// Who has the key, for which request, and how far the work has come.
+/// Who has the key, for which request, and how far the work has come. Postgres's `fence.sql` knows where its fields are stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub expires: u64,
