@@ -40,13 +40,8 @@ pub trait Store: Send + Sync + 'static {
         false
     }
 
-    /// Whether every call ends at its first poll, with no timer and no runtime. Not part of the API.
-    #[doc(hidden)]
-    fn answers_at_once(&self) -> bool {
-        false
-    }
-
-    /// Decides a check without I/O, or returns `None` having changed nothing. Not part of the API.
+    /// Decides a check without I/O, or returns `None` having changed nothing. A store that does so needs no runtime for any
+    /// call. Not part of the API.
     #[doc(hidden)]
     fn check_now(&self, _charges: &[NamedCharge<'_>], _valid: Span) -> Option<Decision> {
         None
@@ -83,10 +78,6 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     fn keeps_deadlines(&self) -> bool {
         S::keeps_deadlines(self)
-    }
-
-    fn answers_at_once(&self) -> bool {
-        S::answers_at_once(self)
     }
 
     #[inline]

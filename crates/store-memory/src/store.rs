@@ -102,10 +102,6 @@ impl Store for MemoryStore {
         true
     }
 
-    fn answers_at_once(&self) -> bool {
-        true
-    }
-
     fn kind_for_metrics(&self) -> &'static str {
         "memory"
     }

@@ -62,10 +62,6 @@ impl Counters {
         }
     }
 
-    pub fn answers_at_once(&self) -> bool {
-        self.breaker.store.answers_at_once()
-    }
-
     /// Decides without I/O, if the store can, no limit blocks, and no dated change bears on the wait.
     #[inline(always)]
     pub fn check_now(&self, charges: &[Charge<'_>]) -> Option<Decision> {
