@@ -357,6 +357,10 @@ impl Quota {
         }
     }
 
+    pub fn has_period_of(&self, other: &Self) -> bool {
+        self.period == other.period
+    }
+
     /// If it names no time zone, algorithm or burst, it takes as many of `model`'s as fit its period.
     pub fn shaped_like(self, model: &Self) -> Self {
         if self.is_concurrent() {

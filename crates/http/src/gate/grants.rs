@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use catraca::{Error, Grant, GrantKind, Quota, Timestamp};
+use catraca::{Error, Grant, GrantKind, Quota};
 
 use crate::gate::handle::Gate;
 use crate::gate::inquiry::Inquiry;
@@ -94,11 +94,14 @@ impl<F> Gate<F> {
     ) -> Result<Grant, Error> {
         let rules = self.0.rules.load_full();
         let limit = rules.limit(rule).ok_or_else(|| unknown("limit", rule))?;
-        if let GrantKind::Quota(quota) = &kind {
-            let tier = limit.tiers.own(quota)?;
-            if limit.metering.anchor.is_some() {
-                let _ = tier.limit.clone().anchor(Timestamp::default())?;
+        match &kind {
+            GrantKind::Quota(quota) => limit.tiers.check_grant(quota)?,
+            GrantKind::Block if limit.shadow => {
+                return Err(Error::Invalid(format!(
+                    "the limit {rule:?} is in shadow, so it would block nobody"
+                )));
             }
+            _ => {}
         }
 
         let facts = inquiry.under(&rules);

@@ -119,6 +119,12 @@ impl From<&Caller> for Inquiry {
     }
 }
 
+impl From<&Inquiry> for Inquiry {
+    fn from(inquiry: &Self) -> Self {
+        inquiry.clone()
+    }
+}
+
 impl Attributes for Inquiry {
     fn attribute(&self, name: &str) -> Option<&str> {
         let given = self.values.iter().rfind(|(other, _)| other == name);

@@ -91,7 +91,10 @@ impl<F> Gate<F> {
         let mut owed = StageCharges::default();
         match owed.add(rule, &facts, &self.0.grants) {
             Ok(()) => {}
-            Err(block) if block.kind() == RefusalKind::Blocked && rule.shadow => {}
+            Err(_) if rule.shadow => {
+                let event = Event::new(EventKind::ShadowDenied, Some(name), Some(&*inquiry));
+                self.0.observers.observe(&event);
+            }
             Err(block) if block.kind() == RefusalKind::Blocked => {
                 return Err(block.by_rule(&rule.name));
             }

@@ -166,6 +166,29 @@ impl Tiers {
         Ok(TierRef::Caller(Box::new(tier)))
     }
 
+    /// A count of fixed periods ends with its period. So a grant of another one would lose the usage, the anchor and the warnings.
+    pub fn check_grant(&self, quota: &Quota) -> Result<(), catraca::Error> {
+        let granted = self.own(quota)?;
+        let others = self.plans.values().chain(&self.overrides);
+        let mut tiers = others.chain([&self.default]).flatten();
+        let Some(fixed) = tiers.clone().find(|tier| tier.has_fixed_periods()) else {
+            return Ok(());
+        };
+
+        let is_alike = |tier: &Tier| {
+            tier.quota.has_period_of(quota)
+                && tier.has_fixed_periods() == granted.has_fixed_periods()
+        };
+        if tiers.any(is_alike) {
+            return Ok(());
+        }
+        Err(catraca::Error::Invalid(format!(
+            "the limit {:?} counts in fixed periods, as in {}: give the grant that period, or the usage would be lost",
+            self.template.name(),
+            fixed.quota
+        )))
+    }
+
     /// The quota that a request gets from its caller or the policy, and why.
     #[inline]
     pub fn choose<'r, 'a>(
@@ -191,6 +214,11 @@ impl Tiers {
 }
 
 impl Tier {
+    /// Only such a limit takes an anchor.
+    fn has_fixed_periods(&self) -> bool {
+        self.limit.clone().anchor(Timestamp::default()).is_ok()
+    }
+
     /// Anchors and warnings need fixed periods.
     fn check_periods(&self, spec: &LimitSpec) -> Result<(), Fault> {
         if spec.anchor.is_some() {

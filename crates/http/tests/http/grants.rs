@@ -7,6 +7,7 @@ crate::everywhere!(
     grant_beats_every_other_source_keeps_the_usage_and_ends,
     block_refuses_one_subject_even_where_its_limit_is_off,
     grant_that_cannot_work_is_refused,
+    shadow_limit_refuses_no_charge_and_takes_no_block,
     first_refusal_blocks_for_as_long_as_the_rule_says,
     held_key_is_listed_with_its_label_and_resolved_by_its_id,
 );
@@ -14,6 +15,8 @@ crate::everywhere!(
 const POLICY: &str = "
     limit.api = { by = ['account'], quota = '1/1h', plans = { free = 'off' }, overrides = [{ when = { account = 'acme' }, quota = '2/1h' }] }
     limit.streams = { by = ['account', 'api_key'], concurrent = 1, optional = true }
+    limit.month = { manual = true, by = ['account'], quota = '9/month' }
+    limit.trial = { manual = true, by = ['api_key'], quota = '0/1m', shadow = true }
 ";
 
 fn account(name: &str) -> Inquiry {
@@ -99,10 +102,25 @@ async fn block_refuses_one_subject_even_where_its_limit_is_off<F: Serve>(setup: 
     );
 }
 
+async fn shadow_limit_refuses_no_charge_and_takes_no_block<F: Serve>(setup: Setup) {
+    let app = setup.start::<F>(POLICY);
+    let with_key = Inquiry::new(Caller::new().api_key("k"));
+    let error = app
+        .gate
+        .block("trial", &with_key, secs(60), "abuse")
+        .await
+        .unwrap_err();
+    assert!(error.to_string().contains("shadow"), "{error}");
+    for caller in [&with_key, &account("without a key")] {
+        app.gate.charge("trial", caller, 1).await.unwrap();
+    }
+}
+
 async fn grant_that_cannot_work_is_refused<F: Serve>(setup: Setup) {
     let app = setup.start::<F>(POLICY);
     let with_key = Inquiry::new(Caller::new().account("acme").api_key("sk_live_abcd1234"));
     for (rule, inquiry, quota, cause) in [
+        ("month", &with_key, Quota::per_day(9), "fixed periods"),
         ("apj", &with_key, Quota::per_hour(1), "apj"),
         ("streams", &account("acme"), Quota::concurrent(5), "api_key"),
         ("streams", &with_key, Quota::per_hour(1), "concurrent"),
