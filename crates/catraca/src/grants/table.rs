@@ -54,6 +54,12 @@ impl Table {
             let names: Vec<&[u8]> = numbers.chunks(1).collect();
             let (_, notes) = self.notes().read(&names).await?;
             for (number, note) in numbers.iter().zip(&notes) {
+                // A page that the index lacks was written after it was read. Without its stamp, its removal would go unseen.
+                let note = if index.contains_key(number) {
+                    note
+                } else {
+                    &None
+                };
                 copy.set(*number, stamp_of(*number), contents(note)?);
             }
         }
