@@ -159,6 +159,11 @@ async fn file_of_a_store_with_a_key_ring_holds_no_result_or_label() {
     let dump = String::from_utf8_lossy(&files.concat()).into_owned();
     assert!(dump.contains("a-clear-reason") && !dump.contains("a-secret"));
     assert_eq!(service.json("grants")[0]["label"], Value::Null);
+
+    let key = "5e".repeat(32);
+    let (status, text) = service.run(&format!("--seal-keys {key} grants"));
+    assert!(status == 1 && !text.contains(&key), "{text}");
+
     assert_eq!(
         service.json("--seal-keys ring grants")[0]["label"]["account"],
         "a-secret-account"

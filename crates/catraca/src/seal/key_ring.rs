@@ -38,6 +38,8 @@ struct RingKey {
 }
 
 impl KeyRing {
+    /// A ring of these keys, of which the first seals.
+    ///
     /// # Errors
     ///
     /// There is no key.
@@ -58,11 +60,19 @@ impl KeyRing {
         Ok(Self(keys))
     }
 
+    /// Reads a file with one key on each line. It may have blank lines, and comments after `#`.
+    ///
     /// # Errors
     ///
     /// The file cannot be read, has no key, or has a line that is not one.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
+        // The errors below repeat the path.
+        if path.to_string_lossy().parse::<Self>().is_ok() {
+            return Err(Error::invalid(
+                "a key was given in place of the path of a key ring's file",
+            ));
+        }
         let unusable = |why: &dyn fmt::Display| {
             Error::invalid(format!("cannot use the key ring {}: {why}", path.display()))
         };

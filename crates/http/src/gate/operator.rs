@@ -194,7 +194,7 @@ impl<F> Gate<F> {
     ///
     /// # Errors
     ///
-    /// The key is not held, the policy no longer has its rule, or the store failed.
+    /// The key is not held, the policy no longer has its rule, the gate lacks its key ring, or the store failed.
     pub async fn resolve_held(
         &self,
         key: &Key,
@@ -208,10 +208,12 @@ impl<F> Gate<F> {
         };
         let not_of_a_request =
             || Error::Invalid("the key is not that of a request, so it takes no response".into());
-        let rule = held
-            .ok_or_else(not_held)?
-            .rule
-            .ok_or_else(not_of_a_request)?;
+        let held = held.ok_or_else(not_held)?;
+        if held.label.is_none() {
+            let fix = "the key was claimed under a key ring: give that ring, so that the response is sealed too";
+            return Err(Error::Invalid(fix.into()));
+        }
+        let rule = held.rule.ok_or_else(not_of_a_request)?;
         self.resolve(&rule, key, response).await
     }
 

@@ -9,9 +9,8 @@ use crate::plan::source::{Facts, Source};
 const MAX_CHARACTERS: usize = 255;
 const SHOWN_OF_A_CREDENTIAL: usize = 4;
 /// An attribute whose name ends in one of these words is taken for a credential.
-const CREDENTIALS: [&str; 8] = [
+const CREDENTIALS: [&str; 7] = [
     "key",
-    "apikey",
     "token",
     "secret",
     "password",
@@ -43,6 +42,16 @@ pub(crate) fn label<'a>(sources: &[Source], facts: &impl Facts<'a>, routes: &Rou
 
 fn is_credential(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    let last_word = name.rsplit(['.', '_', '-']).next().unwrap_or_default();
-    CREDENTIALS.contains(&last_word) && !name.contains("idempotency")
+    CREDENTIALS.iter().any(|word| name.ends_with(word)) && !name.contains("idempotency")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn credential_is_known_in_any_spelling() {
+        for name in ["api_key", "header.x-apikey", "body.accessToken"] {
+            assert!(super::is_credential(name), "{name}");
+        }
+        assert!(!super::is_credential("body.idempotencyKey"));
+    }
 }
