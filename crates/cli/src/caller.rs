@@ -18,10 +18,14 @@ impl FromStr for Attribute {
     fn from_str(word: &str) -> Result<Self, Self::Err> {
         match word.split_once('=') {
             None | Some(("", _) | (_, "")) => Err("write it like account=acme"),
-            Some(("ip", address)) => address
-                .parse()
-                .map(Self::Ip)
-                .map_err(|_| "it is not an IP address"),
+            // A listing shows an IPv6 client with its prefix.
+            Some(("ip", client)) => {
+                let address = client.split('/').next().unwrap_or_default();
+                address
+                    .parse()
+                    .map(Self::Ip)
+                    .map_err(|_| "it is not an IP address")
+            }
             Some((name, value)) if name.contains('.') => {
                 Ok(Self::OfRequest(name.into(), value.into()))
             }

@@ -1,6 +1,5 @@
 //! The verbs on held keys.
 
-use std::io::{Write, stdout};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,7 +7,7 @@ use catraca_http::{HeldKey, Key};
 use indicatif::{HumanCount, ProgressBar};
 
 use crate::connect::Gate;
-use crate::output::{Output, label, moment, print_line};
+use crate::output::{Output, escaped_json, label, moment, print_line};
 
 /// It prints each page as it comes, so it needs no more memory for a large store than for a small one.
 pub async fn list(gate: &Gate, output: Output) -> Result<()> {
@@ -50,11 +49,8 @@ pub async fn list(gate: &Gate, output: Output) -> Result<()> {
 fn print_key(key: &HeldKey, is_first: bool, output: Output) -> Result<()> {
     if output.json {
         let separator = if is_first { '[' } else { ',' };
-        return Ok(writeln!(
-            stdout(),
-            "{separator}{}",
-            serde_json::to_string(key)?
-        )?);
+        let json = escaped_json(&serde_json::to_string(key)?);
+        return print_line(&format!("{separator}{json}"));
     }
 
     if is_first {

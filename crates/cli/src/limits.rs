@@ -40,8 +40,8 @@ fn explanation_row(explanation: &Explanation) -> Result<[String; 6]> {
         ..
     } = explanation;
     let next_call = match status {
-        _ if *source == QuotaSource::Block => "is blocked".into(),
         Some(status) if status.is_shadow() => "passes, in shadow".into(),
+        _ if *source == QuotaSource::Block => "is blocked".into(),
         Some(status) if !status.retry_after().is_zero() => {
             format!("waits {} s", status.retry_after().as_secs_f64().ceil())
         }
@@ -81,6 +81,7 @@ pub async fn grant(
         Err(_) if quota.trim().eq_ignore_ascii_case("off") => None,
         Err(_) => Some(quota.parse()?),
     };
+    check_is_one_subject(gate, rule, caller).await?;
     let grant = gate
         .grant(rule, &inquiry(caller), quota, term.length, &term.reason)
         .await?;
@@ -93,10 +94,24 @@ pub async fn block(
     term: &Term,
     output: Output,
 ) -> Result<()> {
+    check_is_one_subject(gate, rule, caller).await?;
     let block = gate
         .block(rule, &inquiry(caller), term.length, &term.reason)
         .await?;
     print_grants(vec![block], output)
+}
+
+/// Whoever names a caller does not mean everyone.
+async fn check_is_one_subject(gate: &Gate, rule: &str, caller: &[Attribute]) -> Result<()> {
+    let of_nobody = gate.explain(&inquiry(&[])).await?;
+    let is_for_everyone = of_nobody
+        .iter()
+        .any(|it| it.rule == rule && it.missing.is_none());
+    ensure!(
+        caller.is_empty() || !is_for_everyone,
+        "{rule} counts all callers together: name another limit, or leave the caller out if you mean everyone"
+    );
+    Ok(())
 }
 
 pub async fn revoke(gate: &Gate, Subject { rule, caller }: &Subject, output: Output) -> Result<()> {

@@ -18,18 +18,15 @@ impl Output {
     /// Says that a verb has done its work.
     pub fn done(self, sentence: &str) -> Result<()> {
         if self.json {
-            return print_json(&serde_json::json!({ "done": sentence }));
+            return print_json(&serde_json::json!({ "done": true }));
         }
         print_line(sentence)
     }
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    Ok(writeln!(
-        stdout(),
-        "{}",
-        serde_json::to_string_pretty(value)?
-    )?)
+    let json = escaped_json(&serde_json::to_string_pretty(value)?);
+    Ok(writeln!(stdout(), "{json}")?)
 }
 
 pub fn print_line(text: &str) -> Result<()> {
@@ -62,12 +59,29 @@ pub fn print_table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) 
 }
 
 /// Labels and reasons are other people's text, which must not steer the terminal or turn the line around.
+fn steers(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 pub fn escaped(text: &str) -> String {
     let mut plain = String::new();
     for character in text.chars() {
-        let steers_lines = matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if character.is_control() || steers_lines {
+        if steers(character) {
             plain.extend(character.escape_default());
+        } else {
+            plain.push(character);
+        }
+    }
+    plain
+}
+
+/// The same JSON. Its own strings have their line feeds escaped already.
+pub fn escaped_json(json: &str) -> String {
+    let mut plain = String::new();
+    for character in json.chars() {
+        if steers(character) && character != '\n' {
+            plain += &format!("\\u{:04x}", u32::from(character));
         } else {
             plain.push(character);
         }

@@ -18,6 +18,10 @@ local_percent = 10
 [limit.streams]
 by = ['api_key', 'unverified.region']
 concurrent = 1
+
+[limit.total]
+by = []
+quota = '1k/1s'
 ";
 
 struct Service {
@@ -96,6 +100,7 @@ async fn usage_is_explained_granted_and_reset() {
 async fn table_escapes_what_would_steer_a_terminal_and_cuts_credentials() {
     let service = Service::start().await;
     service.json("block streams api_key=sk_live_abcd1234 unverified.region=\u{1b}[2J\u{202e} --for 1h --reason a\nb");
+    assert!(service.run("--json grants").1.contains(r"\u001b[2J\u202e"));
     let (_, table) = service.run("grants");
     assert!(
         table.contains(r"api_key=1234 unverified.region=\u{1b}[2J\u{202e}  blocked")
@@ -183,6 +188,12 @@ async fn failure_names_its_cause_and_neither_creates_a_store_nor_prints_a_passwo
             1,
             "period",
         ),
+        (
+            "block total account=acme --for 1h --reason x",
+            1,
+            "everyone",
+        ),
+        ("revoke api account=acme ip=2001:db8::/56", 1, "no grant"),
         ("forget 12", 1, "64 hex"),
         ("check app.db", 1, "app.db"),
         ("--store sqlite:typo.db grants", 1, "typo.db"),
