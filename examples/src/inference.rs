@@ -20,7 +20,7 @@ pub fn gate<F>(builder: GateBuilder<F>) -> GateBuilder<F> {
         .identify(identify)
         .render(|refusal, _| refusal.to_json(&envelope(refusal)))
         .observer(|event: &Event<'_>| {
-            if let (EventKind::Warning, Some(percent)) = (event.kind(), event.percent()) {
+            if let (EventKind::QuotaWarning, Some(percent)) = (event.kind(), event.percent()) {
                 let account = event.attribute("account").unwrap_or_default();
                 // In one write, since several processes may share a log.
                 let line = format!("quota warning: account={account} percent={percent}\n");

@@ -88,7 +88,7 @@ pub(super) fn rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
     }
 
     let (limiter, peer) = far;
-    let tokens = leak(roomy("tokens").unit("tokens"));
+    let tokens = leak(roomy("tokens").unit("tokens").unwrap());
     let slots = leak(limit("slots", Quota::concurrent(100)));
     let ours = move |random| async move {
         let name = pick(names, random);

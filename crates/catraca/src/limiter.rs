@@ -128,7 +128,7 @@ impl Limiter {
     ///
     /// # #[tokio::main] async fn main() -> Result<(), catraca::Error> {
     /// let limiter = Limiter::new(MemoryStore::new());
-    /// let tokens = Limit::new("tokens", Quota::per_minute(10_000))?.unit("tokens");
+    /// let tokens = Limit::new("tokens", Quota::per_minute(10_000))?.unit("tokens")?;
     /// let jobs = Limit::new("jobs", Quota::concurrent(3))?;
     ///
     /// let (decision, meter) = limiter.reserve([tokens.of("acme").cost(4000), jobs.of("acme")]).await?;

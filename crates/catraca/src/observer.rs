@@ -85,7 +85,7 @@ pub enum EventKind {
     /// A limit's settlement was given up, because the store stayed down or the runtime stopped. Its estimate may stand.
     Unsettled,
     /// A subject's settled usage has reached a [share](Event::percent) of its quota.
-    Warning,
+    QuotaWarning,
 }
 
 impl EventKind {
@@ -109,7 +109,7 @@ impl EventKind {
             Self::UnknownName => "unknown_name",
             Self::Unreported => "unreported",
             Self::Unsettled => "unsettled",
-            Self::Warning => "warning",
+            Self::QuotaWarning => "quota_warning",
         }
     }
 }
@@ -146,7 +146,7 @@ impl<'a> Event<'a> {
         self.rule
     }
 
-    /// The limit's state, for `Allowed`, `Denied` and `ShadowDenied`. For `Warning` it is that of the settled usage.
+    /// The limit's state, for `Allowed`, `Denied` and `ShadowDenied`. For `QuotaWarning` it is that of the settled usage.
     pub fn status(&self) -> Option<&'a LimitStatus> {
         self.status
     }
@@ -171,12 +171,12 @@ impl<'a> Event<'a> {
         self.retry_after
     }
 
-    /// The share of the quota that was reached, for `Warning`.
+    /// The share of the quota that was reached, for `QuotaWarning`.
     pub fn percent(&self) -> Option<u8> {
         self.percent
     }
 
-    /// The parts of the subject, for `Warning`, `Unreported` and `Unsettled`. They may be secrets.
+    /// The parts of the subject, for `QuotaWarning`, `Unreported` and `Unsettled`. They may be secrets.
     pub fn subject(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         self.subject.iter().map(String::as_str)
     }

@@ -21,7 +21,7 @@ concurrent = 1
 
 [limit.total]
 by = []
-quota = '1k/1s'
+quota = '10/1s'
 ";
 
 struct Service {

@@ -23,8 +23,9 @@ pub struct Scan {
     pub(crate) prefix: Vec<u8>,
 }
 
-/// What one step of a [`Scan`] has found.
+/// What [`Store::scan`](crate::Store::scan) returns for one step. [`Scan::answer`] makes it.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Scanned {
     #[doc(hidden)]
     pub notes: Vec<Note>,

@@ -26,22 +26,42 @@ pub fn reject(refusal: impl Into<Refusal>) -> Response<Body> {
     response
 }
 
-/// The request's [`Meter`]. Where no metered or concurrent rule applies, it holds nothing, and can be used all the same.
+/// A request's [`Meter`]. Where no metered or concurrent rule applies, it holds nothing, and can be used all the same.
 ///
 /// ```
-/// use catraca_tower::{Body, Refusal, meter_of};
+/// use catraca_tower::{Body, Refusal, RequestMeter};
 ///
 /// fn complete(request: &http::Request<Body>) -> Result<&'static str, Refusal> {
-///     meter_of(request.extensions())?.record("tokens", 3);
+///     RequestMeter::of(request.extensions())?.record("tokens", 3);
 ///     Ok("It depends.")
 /// }
 /// ```
-///
-/// # Errors
-///
-/// The request has passed no gate.
-pub fn meter_of(extensions: &Extensions) -> Result<Meter, Refusal> {
-    Limits::meter_of(extensions.get())
+#[derive(Clone, Debug)]
+pub struct RequestMeter(Meter);
+
+impl RequestMeter {
+    /// Finds it among a request's extensions.
+    ///
+    /// # Errors
+    ///
+    /// The request has passed no gate.
+    pub fn of(extensions: &Extensions) -> Result<Self, Refusal> {
+        Limits::meter_of(extensions.get()).map(Self)
+    }
+}
+
+impl From<RequestMeter> for Meter {
+    fn from(meter: RequestMeter) -> Self {
+        meter.0
+    }
+}
+
+impl Deref for RequestMeter {
+    type Target = Meter;
+
+    fn deref(&self) -> &Meter {
+        &self.0
+    }
 }
 
 /// The claim on a request's idempotency key.

@@ -32,24 +32,32 @@
 //! }
 //! ```
 //!
-//! A handler finds the [`Caller`] and the [`Limits`] among its request's extensions. [`RequestClaim::of`] and [`meter_of`] give it
-//! the claim and the meter, and [`reject`] answers with a [`Refusal`].
+//! A handler finds the [`Caller`] and the [`Limits`] among its request's extensions. [`RequestClaim::of`] and [`RequestMeter::of`] give it
+//! the claim and the meter, and [`reject`] answers with a [`Refusal`]. The feature `tower-0_3`, on by default, names the version of
+//! Tower's traits.
 
+#[cfg(feature = "tower-0_3")]
 mod body;
 mod convert;
 mod frames;
+#[cfg(feature = "tower-0_3")]
 mod handler;
+#[cfg(feature = "tower-0_3")]
 mod layer;
 mod serve;
 mod stack;
 
+#[cfg(feature = "tower-0_3")]
 pub use body::Body;
 pub use catraca_http::*;
-pub use handler::{RequestClaim, meter_of, reject};
+#[cfg(feature = "tower-0_3")]
+pub use handler::{RequestClaim, RequestMeter, reject};
+#[cfg(feature = "tower-0_3")]
 pub use layer::{CatracaLayer, CatracaService, ResponseFuture, Tower};
 
 #[doc(hidden)]
 pub mod __stack;
 
-/// The [`Gate`] for Tower.
+/// The [`Gate`] for Tower. The [front page](crate) builds one.
+#[cfg(feature = "tower-0_3")]
 pub type Catraca = Gate<Tower>;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use bytes::Bytes;
 use catraca_store_memory::MemoryStore;
 use catraca_tower::{
-    Body, Caller, Catraca, CatracaLayer, Key, ManualClock, Refusal, meter_of, reject,
+    Body, Caller, Catraca, CatracaLayer, Key, ManualClock, Refusal, RequestMeter, reject,
 };
 use futures_util::{StreamExt, stream};
 use http::{HeaderMap, Request, Response};
@@ -80,7 +80,9 @@ fn grpc(path: &str) -> http::request::Builder {
 
 /// The path is `/HOW/CODE`.
 async fn handle(request: Request<Body>, run: u32) -> Result<Response<Body>, &'static str> {
-    meter_of(request.extensions()).unwrap().record("tokens", 3);
+    RequestMeter::of(request.extensions())
+        .unwrap()
+        .record("tokens", 3);
     let (how, code) = request.uri().path()[1..].split_once('/').unwrap();
     let status = HeaderMap::from_iter([("grpc-status".parse().unwrap(), code.parse().unwrap())]);
     let message = Frame::data(Bytes::from(run.to_string()));

@@ -91,14 +91,14 @@ async fn opens_whole(store: impl Store) {
         json!([{ "header.idempotency-key": "payout-1" }])
     );
 
-    let grant = |account, quota, day, reason| {
+    let grant = |account, kind, quota, day, reason| {
         let until = format!("2030-01-0{day}T00:00:00Z");
-        json!({ "rule": "login", "label": { "account": account }, "quota": quota, "until": until, "reason": reason })
+        json!({ "rule": "login", "label": { "account": account }, "kind": kind, "quota": quota, "until": until, "reason": reason })
     };
     let grants = [
-        grant("big", Some("9/1m"), 2, "raised"),
-        grant("free", Some("off"), 3, "lifted"),
-        grant("bad", None, 4, "abuse"),
+        grant("big", "quota", Some("9/1m"), 2, "raised"),
+        grant("free", "off", Some("off"), 3, "lifted"),
+        grant("bad", "block", None, 4, "abuse"),
     ];
     assert_eq!(json!(gate.grants().await.unwrap()), json!(grants));
 }

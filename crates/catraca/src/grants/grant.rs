@@ -14,8 +14,8 @@ pub struct Grant {
     /// The attributes that the limit counts by, with credentials cut to their last four characters. `None` if they are sealed, and
     /// no key opens them.
     pub label: Option<BTreeMap<String, String>>,
-    /// It serializes as `quota`: the quota's text, `off`, or nothing for a block.
-    #[serde(rename = "quota")]
+    /// It serializes as `kind`, which is `quota`, `off` or `block`, and as `quota`, which is text for people or nothing for a block.
+    #[serde(flatten, serialize_with = "kind_and_quota")]
     pub kind: GrantKind,
     /// When it ends, on the store's clock.
     #[serde(serialize_with = "crate::rfc3339::serialize")]
@@ -36,14 +36,13 @@ pub enum GrantKind {
     Block,
 }
 
-impl Serialize for GrantKind {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Quota(quota) => quota.serialize(serializer),
-            Self::Off => serializer.serialize_str("off"),
-            Self::Block => serializer.serialize_none(),
-        }
-    }
+fn kind_and_quota<S: Serializer>(kind: &GrantKind, serializer: S) -> Result<S::Ok, S::Error> {
+    let (kind, quota) = match kind {
+        GrantKind::Quota(quota) => ("quota", Some(quota.to_string())),
+        GrantKind::Off => ("off", Some("off".into())),
+        GrantKind::Block => ("block", None),
+    };
+    serializer.collect_map([("kind", Some(kind)), ("quota", quota.as_deref())])
 }
 
 /// What holds for a subject now.

@@ -28,8 +28,8 @@ pub struct HeldKey {
     /// When it was claimed.
     #[serde(serialize_with = "crate::rfc3339::serialize")]
     pub since: Timestamp,
-    /// How long ago that was. It serializes as whole seconds.
-    #[serde(serialize_with = "whole_seconds")]
+    /// How long ago that was. It serializes as `age_seconds`.
+    #[serde(rename = "age_seconds", serialize_with = "whole_seconds")]
     pub age: Duration,
 }
 

@@ -28,7 +28,7 @@ impl Limit {
             return Err(Error::invalid("a concurrent limit starts no block"));
         }
         // With a unit, its cost of 0 needs one left.
-        let mut block = Self::new(self.name(), Quota::new(1, length))?.unit("block");
+        let mut block = Self::new(self.name(), Quota::new(1, length))?.unit("block")?;
         block.name = Arc::new(RuleName::of(CellKind::Block, self.name()));
         Ok(Self {
             block: Some(Arc::new(block)),

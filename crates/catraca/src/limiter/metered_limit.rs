@@ -18,12 +18,26 @@ pub(super) struct Warnings {
 
 impl Limit {
     /// Makes it metered. Its cost is then an estimate, which [`Limiter::reserve`](crate::Limiter::reserve) charges, and what
-    /// the [`Meter`](crate::Meter) records in `unit` takes its place. A concurrent limit has no unit, and ignores this.
-    pub fn unit(self, unit: &str) -> Self {
-        Self {
-            unit: (!self.is_concurrent()).then(|| unit.into()),
-            ..self
+    /// the [`Meter`](crate::Meter) records in `unit` takes its place.
+    ///
+    /// # Errors
+    ///
+    /// The limit is concurrent, or the unit is not 1 to 64 small ASCII letters, digits, `_` and `-`.
+    pub fn unit(self, unit: &str) -> Result<Self, Error> {
+        if self.is_concurrent() {
+            return Err(Error::invalid("a concurrent limit has no unit"));
         }
+        // It goes into the names of headers.
+        let is_plain = |c: u8| c.is_ascii_lowercase() || c.is_ascii_digit() || b"_-".contains(&c);
+        if !(1..=64).contains(&unit.len()) || !unit.bytes().all(is_plain) {
+            return Err(Error::invalid(
+                "a unit is 1 to 64 small ASCII letters, digits, `_` and `-`",
+            ));
+        }
+        Ok(Self {
+            unit: Some(unit.into()),
+            ..self
+        })
     }
 
     /// Begins its periods at a subject's own moment, such as when they subscribed, in the quota's time zone. A month from 31
@@ -52,7 +66,7 @@ impl Limit {
         Ok(self)
     }
 
-    /// Gives the observer one [`Warning`](crate::EventKind::Warning) for each subject, period and share of the quota, across
+    /// Gives the observer one [`QuotaWarning`](crate::EventKind::QuotaWarning) for each subject, period and share of the quota, across
     /// all processes, once settled usage has reached it. Only what is [reserved](crate::Limiter::reserve) is settled.
     ///
     /// # Errors

@@ -120,10 +120,3 @@ impl std::fmt::Display for Quota {
         }
     }
 }
-
-/// As its text for people.
-impl serde::Serialize for Quota {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}

@@ -53,7 +53,7 @@ impl Observer for TracingObserver {
                 log!(Level::WARN);
             }
             Refused if event.code() == Some("misconfigured") => log!(Level::WARN),
-            ShadowDenied | TookOver | Unreported | Warning => log!(Level::INFO),
+            ShadowDenied | TookOver | Unreported | QuotaWarning => log!(Level::INFO),
             Denied | Refused | Replayed => log!(Level::DEBUG),
             Allowed | Claimed | Identified => log!(Level::TRACE),
         }

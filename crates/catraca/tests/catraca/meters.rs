@@ -28,7 +28,8 @@ impl Rig {
             limiter: builder.observer(heard.clone()).build().unwrap(),
             tokens: Limit::new("tokens", Quota::per_day(1000))
                 .unwrap()
-                .unit("tokens"),
+                .unit("tokens")
+                .unwrap(),
             streams: Limit::new("streams", Quota::concurrent(1)).unwrap(),
             store,
             heard,
@@ -204,6 +205,7 @@ async fn sixteen_limits_that_warn_are_settled_together() {
         let month = Limit::new("month", Quota::per_month(100))
             .unwrap()
             .unit("rows")
+            .unwrap()
             .warn_at([1])
             .unwrap();
         let tenants: Vec<_> = (0..16).map(|number| number.to_string()).collect();

@@ -8,7 +8,7 @@ use crate::rig::{DEADLINE, Rig, TICK, each_algorithm, limit, secs};
 const DAY: u64 = 86_400;
 
 fn each_metered(count: u64) -> [Limit; 3] {
-    each_algorithm(count).map(|limit| limit.unit("tokens"))
+    each_algorithm(count).map(|limit| limit.unit("tokens").unwrap())
 }
 
 async fn settle(meter: Meter, used: u64) {
@@ -63,7 +63,9 @@ pub async fn estimate_of_zero_needs_one_unit(rig: Rig) {
 }
 
 pub async fn extension_is_all_or_nothing_and_its_rest_comes_back(rig: Rig) {
-    let overall = limit("overall", Quota::per_month(1000)).unit("tokens");
+    let overall = limit("overall", Quota::per_month(1000))
+        .unit("tokens")
+        .unwrap();
     for tokens in each_metered(100) {
         let both = [overall.of(tokens.name()).cost(10), tokens.of("a").cost(10)];
         let meter = rig.reserve(both).await;
@@ -169,7 +171,7 @@ pub async fn each_share_is_announced_once_in_a_period(rig: Rig) {
     let process = || {
         let heard = heard.clone();
         let observer = move |event: &Event<'_>| {
-            if event.kind() == EventKind::Warning {
+            if event.kind() == EventKind::QuotaWarning {
                 let subject: String = event.subject().collect();
                 heard
                     .lock()
@@ -190,6 +192,7 @@ pub async fn each_share_is_announced_once_in_a_period(rig: Rig) {
     };
     let month = limit("month", Quota::per_month(100))
         .unit("tokens")
+        .unwrap()
         .warn_at([100, 50, 80])
         .unwrap();
     let spend = async |estimate, used| {

@@ -56,7 +56,9 @@ pub async fn slot_comes_back_when_its_lease_lapses(rig: Rig) {
 
 pub async fn permit_keeps_its_slot_and_not_the_estimate(rig: Rig) {
     let streams = limit("streams", Quota::concurrent(1));
-    let tokens = limit("tokens", Quota::per_minute(100)).unit("tokens");
+    let tokens = limit("tokens", Quota::per_minute(100))
+        .unit("tokens")
+        .unwrap();
     let both = [streams.of("a"), tokens.of("a").cost(50)];
 
     let meter = rig.reserve(both).await;

@@ -42,7 +42,7 @@ impl Serialize for Explanation {
         fields.serialize_field("limit", &self.status.map(|it| it.limit()))?;
         fields.serialize_field("used", &self.status.map_or(0, |it| it.used()))?;
         fields.serialize_field("remaining", &self.status.map(|it| it.remaining()))?;
-        fields.serialize_field("quota", &self.quota)?;
+        fields.serialize_field("quota", &self.quota.as_ref().map(Quota::to_string))?;
         fields.serialize_field("source", &self.source)?;
         fields.serialize_field("missing", &self.missing)?;
         fields.end()

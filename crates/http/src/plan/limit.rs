@@ -230,7 +230,9 @@ fn template(name: &str, spec: &LimitSpec, metering: &Metering) -> Result<Limit, 
     let limit = match &metering.measure {
         Measure::Slots => Limit::new(name, Quota::concurrent(0))?,
         Measure::Requests => Limit::new(name, Quota::per_month(0))?,
-        Measure::Unit(unit) => Limit::new(name, Quota::per_month(0))?.unit(unit),
+        Measure::Unit(unit) => Limit::new(name, Quota::per_month(0))?
+            .unit(unit)
+            .within("unit")?,
     };
     let limit = limit
         .warn_at(spec.warn_at.iter().copied())

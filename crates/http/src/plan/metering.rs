@@ -35,7 +35,7 @@ impl Metering {
     pub fn new(spec: &LimitSpec, routes: &Routes, context: &Context<'_>) -> Result<Self, Fault> {
         check_combination(spec)?;
         let measure = match &spec.unit {
-            Some(unit) => Measure::Unit(unit_name(unit).within("unit")?),
+            Some(unit) => Measure::Unit(unit.as_str().into()),
             None if spec.concurrent.is_some() => Measure::Slots,
             None => Measure::Requests,
         };
@@ -118,15 +118,6 @@ pub(crate) fn anchored<'a>(
         return Err(Refusal::of(RefusalKind::Misconfigured, fix));
     };
     Ok(limit.clone().anchor(moment)?)
-}
-
-fn unit_name(text: &str) -> Result<Arc<str>, Fault> {
-    // It goes into the names of headers.
-    let is_plain = |c: u8| c.is_ascii_lowercase() || c.is_ascii_digit() || b"_-".contains(&c);
-    if (1..=64).contains(&text.len()) && text.bytes().all(is_plain) {
-        return Ok(text.into());
-    }
-    Err("a unit is 1 to 64 small ASCII letters, digits, `_` and `-`".into())
 }
 
 /// Refuses a field that the rule's kind would ignore.

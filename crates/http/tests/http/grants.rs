@@ -146,7 +146,7 @@ async fn grant_that_cannot_work_is_refused<F: Serve>(setup: Setup) {
     let listed = json!([{
         "rule": "streams",
         "label": { "account": "acme", "api_key": "1234" },
-        "quota": "5 at once",
+        "kind": "quota", "quota": "5 at once",
         "until": "2030-01-01T00:01:30Z",
         "reason": "ticket",
     }]);
@@ -180,7 +180,7 @@ async fn held_key_is_listed_with_its_label_and_resolved_by_its_id<F: Serve>(setu
         "label": { "account": "bigco", "header.idempotency-key": "order-7", "header.authorization": "igco" },
         "attempt": 1,
         "since": "2030-01-01T00:00:00Z",
-        "age": 90,
+        "age_seconds": 90,
     }]);
     assert_eq!(serde_json::to_value(&held).unwrap(), listed);
 

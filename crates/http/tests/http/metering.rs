@@ -246,7 +246,7 @@ async fn billing_period_follows_the_callers_anchor_and_warns_once<F: Serve>(setu
             "{since}"
         );
     }
-    assert_eq!(app.heard(EventKind::Warning, "month"), 2);
+    assert_eq!(app.heard(EventKind::QuotaWarning, "month"), 2);
 }
 
 async fn unknown_unit_is_loud_and_one_that_is_off_is_not<F: Serve>(setup: Setup) {

@@ -64,7 +64,11 @@ impl Warning {
                     continue;
                 }
                 announced = share.into();
-                let event = Event::new(EventKind::Warning, Some(self.tally.limit.name()), caller);
+                let event = Event::new(
+                    EventKind::QuotaWarning,
+                    Some(self.tally.limit.name()),
+                    caller,
+                );
                 let event = event.with_status(&self.status).with_percent(share);
                 limiter
                     .0
