@@ -142,6 +142,11 @@ fn tour_tells_its_story() {
         .collect();
     assert_eq!(
         (output.status.success(), statuses),
-        (true, vec!["201", "201", "409", "422", "429"])
+        (
+            true,
+            vec![
+                "201", "201", "409", "422", "429", "200", "200", "200", "429"
+            ]
+        )
     );
 }
