@@ -119,6 +119,7 @@ impl FromRequest for RequestClaim {
 }
 
 /// Extracts the request's [`Meter`]. Where no metered or concurrent rule applies, it holds nothing, and can be used all the same.
+/// To settle it early, take it with `Meter::from`.
 ///
 /// ```
 /// use catraca_actix::RequestMeter;

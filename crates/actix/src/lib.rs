@@ -28,5 +28,5 @@ pub use convert::Actix;
 pub use handler::{Committed, Rejection, RequestClaim, RequestMeter};
 pub use layer::{CatracaLayer, CatracaService};
 
-/// The [`Gate`] for actix-web.
+/// The [`Gate`] for actix-web. The [front page](crate) builds one.
 pub type Catraca = Gate<Actix>;

@@ -31,5 +31,5 @@ pub use handler::{Rejection, RequestClaim, RequestMeter};
 pub use layer::{CatracaLayer, CatracaService, ResponseFuture};
 pub use stack::Axum;
 
-/// The [`Gate`] for axum.
+/// The [`Gate`] for axum. The [front page](crate) builds one.
 pub type Catraca = Gate<Axum>;

@@ -37,6 +37,18 @@ use crate::{Error, Event, EventKind, KeyState, Observer, Store, StoreError};
 ///
 /// [`run_once`](Self::run_once) is the usual way in, [`claim`](Self::claim) the manual one, and
 /// [`start_job`](Self::start_job) keeps a business identity to one job at a time.
+///
+/// ```
+/// use catraca_store_memory::{Error, Idempotency, Key, MemoryStore};
+///
+/// # #[tokio::main] async fn main() -> Result<(), catraca::Error> {
+/// let keys = Idempotency::new(MemoryStore::new());
+/// let charge = |_claim| async { Ok::<_, Error>("charged".to_owned()) };
+///
+/// assert!(!keys.run_once(&Key::new("acme", "order-7"), charge).await?.replayed);
+/// assert!(keys.run_once(&Key::new("acme", "order-7"), charge).await?.replayed);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Idempotency(Arc<Inner>);
 

@@ -1,25 +1,27 @@
 //! Rate limits and idempotency keys that mean the same on every store.
 //!
-//! Each store crate re-exports all of this, so an application depends on its store alone. `catraca-axum` and
-//! `catraca-actix` add HTTP.
+//! Each store crate re-exports all of this, so an application depends on its store alone. `catraca-axum`,
+//! `catraca-actix` and `catraca-tower` add HTTP.
 //!
 //! ```
 //! use catraca_store_memory::{Error, Idempotency, Key, Limit, Limiter, MemoryStore, Quota};
 //!
-//! # #[tokio::main] async fn main() -> Result<(), Error> {
-//! let store = MemoryStore::new();
+//! #[tokio::main]
+//! async fn main() -> Result<(), Error> {
+//!     let store = MemoryStore::new();
 //!
-//! let limiter = Limiter::new(store.clone());
-//! let emails = Limit::new("emails", Quota::per_hour(1))?;
-//! assert!(limiter.check(emails.of("acme")).await?.is_allowed());
-//! assert!(!limiter.check(emails.of("acme")).await?.is_allowed());
+//!     let limiter = Limiter::new(store.clone());
+//!     let emails = Limit::new("emails", Quota::per_hour(1))?;
+//!     assert!(limiter.check(emails.of("acme")).await?.is_allowed());
+//!     assert!(!limiter.check(emails.of("acme")).await?.is_allowed());
 //!
-//! let keys = Idempotency::new(store);
-//! let key = Key::new("acme", "order-7");
-//! let first = keys.run_once(&key, |_| async { Ok::<_, Error>(500 - 5) }).await?;
-//! let again = keys.run_once(&key, |_| async { Ok::<_, Error>(495 - 5) }).await?;
-//! assert_eq!((first.value, again.value, again.replayed), (495, 495, true));
-//! # Ok(()) }
+//!     let keys = Idempotency::new(store);
+//!     let key = Key::new("acme", "order-7");
+//!     let first = keys.run_once(&key, |_| async { Ok::<_, Error>(500 - 5) }).await?;
+//!     let again = keys.run_once(&key, |_| async { Ok::<_, Error>(495 - 5) }).await?;
+//!     assert_eq!((first.value, again.value, again.replayed), (495, 495, true));
+//!     Ok(())
+//! }
 //! ```
 //!
 //! The features `tracing` and `metrics` add ready [`Observer`]s, and `seal` adds `KeyRing`, which encrypts stored results.

@@ -45,7 +45,7 @@ impl<F: Fn(&Event<'_>) + Send + Sync + 'static> Observer for F {
     }
 }
 
-/// What happened.
+/// What an [`Event`] tells of. An [`Observer`] matches on it, and metrics are labelled with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum EventKind {

@@ -15,6 +15,12 @@ use crate::{Attempt, GaveUp, Outcome, Retries, retry_hint};
 ///
 /// An unsafe request keeps the caller's own key, or gets a new one, on every attempt. Its response is read whole, so
 /// that one that is cut off is retried too.
+///
+/// ```no_run
+/// use catraca_client::Courier;
+///
+/// let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new()).with(Courier::new()).build();
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Courier {

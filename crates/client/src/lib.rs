@@ -2,14 +2,18 @@
 //! that follows the usual conventions.
 //!
 //! ```no_run
+//! # #[cfg(not(feature = "reqwest-0_13"))] fn main() {}
 //! # #[cfg(feature = "reqwest-0_13")]
-//! # async fn call() -> Result<(), Box<dyn std::error::Error>> {
-//! use catraca_client::{Courier, Delivery};
+//! #[tokio::main]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     use catraca_client::{Courier, Delivery};
 //!
-//! let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new()).with(Courier::new()).build();
-//! let response = client.post("https://api.example.com/charges").header("idempotency-key", "order-7").send().await?;
-//! let replayed = response.extensions().get::<Delivery>().is_some_and(Delivery::is_replay);
-//! # Ok(()) }
+//!     let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new()).with(Courier::new()).build();
+//!     let response = client.post("https://api.example.com/charges").header("idempotency-key", "order-7").send().await?;
+//!     let replayed = response.extensions().get::<Delivery>().is_some_and(Delivery::is_replay);
+//!     println!("{}, replayed: {replayed}", response.status());
+//!     Ok(())
+//! }
 //! ```
 //!
 //! The feature `reqwest-0_13`, on by default, adds that middleware. Without it, [`Retries`] is the same decision as a

@@ -31,7 +31,15 @@ pub struct Retries {
     in_progress: Option<Arc<InProgress>>,
 }
 
-/// One try at a request.
+/// One try at a request, as [`Retries::decide`] needs to know it: its number, and whether it is safe to repeat.
+///
+/// ```
+/// use std::time::Duration;
+/// use catraca_client::Attempt;
+///
+/// let first = Attempt::first(&http::Method::POST).with_key();
+/// assert_eq!(first.next(Duration::from_secs(1)).number(), 2);
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Attempt {
@@ -41,7 +49,15 @@ pub struct Attempt {
     can_resend: bool,
 }
 
-/// What came of an [`Attempt`].
+/// What came of an [`Attempt`], for [`Retries::decide`].
+///
+/// ```
+/// use catraca_client::Outcome;
+///
+/// let response = http::Response::builder().status(503).body(Vec::new())?;
+/// let outcome = Outcome::Answered(&response);
+/// # Ok::<(), http::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Outcome<'a> {

@@ -31,7 +31,7 @@ pub enum Work {
     Notes(NoteKind, NoteAction),
 }
 
-/// A change to one cell.
+/// A change to one cell, which a store must save. [`BoundOp::apply`] returns those of an operation.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Write {
     key: CellKey,

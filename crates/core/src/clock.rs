@@ -7,6 +7,20 @@ use crate::Timestamp;
 use crate::timestamp::micros;
 
 /// A source of time. Every store accepts one in place of its own, so that tests run in virtual time.
+///
+/// ```
+/// use std::time::Duration;
+/// use catraca_core::{Clock, SystemClock, Timestamp};
+///
+/// #[derive(Debug)]
+/// struct Tomorrow;
+///
+/// impl Clock for Tomorrow {
+///     fn now(&self) -> Timestamp {
+///         SystemClock.now() + Duration::from_secs(86_400)
+///     }
+/// }
+/// ```
 pub trait Clock: Debug + Send + Sync + 'static {
     /// The present moment. It may step back, which grants nothing.
     fn now(&self) -> Timestamp;

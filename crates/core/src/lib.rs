@@ -6,6 +6,7 @@
 //!
 //! ```
 //! use std::{collections::HashMap, sync::Mutex};
+//! use catraca::{Limit, Limiter, Quota};
 //! use catraca_core::{CellKey, Clock, Namespace, Op, Outcome, Store, StoreError, SystemClock, async_trait};
 //!
 //! struct MapStore(Mutex<HashMap<CellKey, Vec<u8>>>);
@@ -24,6 +25,15 @@
 //!         }
 //!         Ok(outcome)
 //!     }
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), catraca::Error> {
+//!     let limiter = Limiter::new(MapStore(Mutex::default()));
+//!     let api = Limit::new("api", Quota::per_hour(1))?;
+//!     assert!(limiter.check(api.of("acme")).await?.is_allowed());
+//!     assert!(!limiter.check(api.of("acme")).await?.is_allowed());
+//!     Ok(())
 //! }
 //! ```
 

@@ -78,6 +78,12 @@ impl From<()> for Subject<'_> {
 
 /// Separates the users of one server. Stores with equal namespaces share limits and keys, and others share nothing.
 /// Any text will do, and the default is the empty one.
+///
+/// ```
+/// use catraca_core::Namespace;
+///
+/// let staging = Namespace::new("staging");
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Namespace(String);
 

@@ -6,7 +6,9 @@ use crate::limit::action::CounterAction;
 use crate::limit::charge::{NamedCharge, Span};
 use crate::{Clock, Decision, Op, Outcome, Scan, Scanned, StoreError, StoreErrorKind};
 
-/// Runs one operation atomically. The [front page](crate) has a whole store, and `catraca-conformance` tests one.
+/// Where limits and keys are kept. An application passes one to a builder, and never calls it.
+///
+/// To write your own, run one operation atomically. The [front page](crate) has a whole store, and `catraca-conformance` tests one.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
     /// Locks the operation's keys, loads their cells, reads the clock, calls [`apply`](crate::BoundOp::apply) and

@@ -1,28 +1,35 @@
 //! All of Catraca's HTTP behaviour, and its policy file, free of any framework. Applications use it through
-//! `catraca-axum` or `catraca-actix`, which re-export it.
+//! `catraca-axum`, `catraca-actix` or `catraca-tower`, which re-export it.
 //!
-//! ```
+//! ```no_run
+//! use axum::{Router, routing::post};
 //! use catraca_axum::{Caller, Catraca, Policy, Refusal};
 //! use catraca_store_memory::MemoryStore;
 //!
-//! let policy: Policy = r#"
-//!     [limit.api]
-//!     by = ["account"]
-//!     quota = "120/1m"
+//! #[tokio::main]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let policy: Policy = r#"
+//!         [limit.api]
+//!         by = ["account"]
+//!         quota = "120/1m"
 //!
-//!     [idempotency.charges]
-//!     routes = ["POST /charges"]
-//!     scope = ["account"]
-//! "#.parse()?;
+//!         [idempotency.charges]
+//!         routes = ["POST /charges"]
+//!         scope = ["account"]
+//!     "#.parse()?;
 //!
-//! let gate = Catraca::builder(MemoryStore::new())
-//!     .policy(policy)
-//!     .identify(|request| match request.bearer_token() {
-//!         Some("secret") => Ok(Caller::new().account("acme")),
-//!         _ => Err(Refusal::new(401, "unauthorized", "send a valid API key")),
-//!     })
-//!     .build()?;
-//! # Ok::<(), catraca_axum::PolicyError>(())
+//!     let gate = Catraca::builder(MemoryStore::new())
+//!         .policy(policy)
+//!         .identify(|request| match request.bearer_token() {
+//!             Some("secret") => Ok(Caller::new().account("acme")),
+//!             _ => Err(Refusal::new(401, "unauthorized", "send a valid API key")),
+//!         })
+//!         .build()?;
+//!     let app = Router::new().route("/charges", post(|| async { "charged" })).layer(gate.layer());
+//!
+//!     axum::serve(tokio::net::TcpListener::bind("127.0.0.1:8080").await?, app).await?;
+//!     Ok(())
+//! }
 //! ```
 
 mod caller;

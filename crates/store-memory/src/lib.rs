@@ -4,14 +4,16 @@
 //! ```
 //! use catraca_store_memory::{Limit, Limiter, MemoryStore, Quota};
 //!
-//! # #[tokio::main] async fn main() -> Result<(), catraca_store_memory::Error> {
-//! let limiter = Limiter::new(MemoryStore::new());
-//! let api = Limit::new("api", Quota::per_minute(120))?;
+//! #[tokio::main]
+//! async fn main() -> Result<(), catraca_store_memory::Error> {
+//!     let limiter = Limiter::new(MemoryStore::new());
+//!     let api = Limit::new("api", Quota::per_minute(120))?;
 //!
-//! let decision = limiter.check(api.of("acme")).await?;
-//! assert!(decision.is_allowed());
-//! assert_eq!(decision.limits()[0].remaining(), 119);
-//! # Ok(()) }
+//!     let decision = limiter.check(api.of("acme")).await?;
+//!     assert!(decision.is_allowed());
+//!     assert_eq!(decision.limits()[0].remaining(), 119);
+//!     Ok(())
+//! }
 //! ```
 
 mod builder;

@@ -12,10 +12,19 @@ use crate::clock::StoreClock;
 use crate::counters::Counters;
 use crate::records::Records;
 
-/// A sharded table that cleans itself and has a cap. Clones share their data, and separate stores share nothing.
+/// Limits and keys in the memory of this process. It cleans itself and has a cap. Clones share their data, and separate stores
+/// share nothing.
 ///
 /// A check allocates nothing once its counters exist and their logs have grown, which takes a sliding window 13 hits.
 /// A log of single units grows once more if a hit then costs more, or shares its microsecond with another.
+///
+/// ```
+/// use catraca_store_memory::{Idempotency, Limiter, MemoryStore};
+///
+/// let store = MemoryStore::new();
+/// let limiter = Limiter::new(store.clone());
+/// let keys = Idempotency::new(store);
+/// ```
 #[derive(Clone)]
 pub struct MemoryStore(Arc<Tables>);
 

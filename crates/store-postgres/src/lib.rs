@@ -4,11 +4,13 @@
 //! ```no_run
 //! use catraca_store_postgres::{Limit, Limiter, PostgresStore, Quota};
 //!
-//! # #[tokio::main] async fn main() -> Result<(), catraca_store_postgres::Error> {
-//! let store = PostgresStore::connect("postgres://app@localhost/app?sslmode=verify-full").await?;
-//! let api = Limit::new("api", Quota::per_minute(120))?;
-//! assert!(Limiter::new(store).check(api.of("acme")).await?.is_allowed());
-//! # Ok(()) }
+//! #[tokio::main]
+//! async fn main() -> Result<(), catraca_store_postgres::Error> {
+//!     let store = PostgresStore::connect("postgres://app@localhost/app?sslmode=verify-full").await?;
+//!     let api = Limit::new("api", Quota::per_minute(120))?;
+//!     assert!(Limiter::new(store).check(api.of("acme")).await?.is_allowed());
+//!     Ok(())
+//! }
 //! ```
 //!
 //! An effect happens exactly once if the key's result commits in the application's own transaction.

@@ -9,6 +9,16 @@ use crate::PostgresStoreBuilder;
 use crate::server::Server;
 
 /// Limits and keys in two tables of a Postgres database. Clones share their connections, of which there are eight at most.
+///
+/// ```no_run
+/// use catraca_store_postgres::{Idempotency, Limiter, PostgresStore};
+///
+/// # #[tokio::main] async fn main() -> Result<(), catraca::Error> {
+/// let store = PostgresStore::connect("postgres://app@localhost/app").await?;
+/// let limiter = Limiter::new(store.clone());
+/// let keys = Idempotency::new(store);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct PostgresStore(pub(crate) Arc<Inner>);
 

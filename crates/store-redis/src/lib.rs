@@ -4,11 +4,13 @@
 //! ```no_run
 //! use catraca_store_redis::{Limit, Limiter, Quota, RedisStore};
 //!
-//! # #[tokio::main] async fn main() -> Result<(), catraca_store_redis::Error> {
-//! let limiter = Limiter::new(RedisStore::connect("redis://localhost").await?);
-//! let api = Limit::new("api", Quota::per_minute(120))?;
-//! assert!(limiter.check(api.of("acme")).await?.is_allowed());
-//! # Ok(()) }
+//! #[tokio::main]
+//! async fn main() -> Result<(), catraca_store_redis::Error> {
+//!     let limiter = Limiter::new(RedisStore::connect("redis://localhost").await?);
+//!     let api = Limit::new("api", Quota::per_minute(120))?;
+//!     assert!(limiter.check(api.of("acme")).await?.is_allowed());
+//!     Ok(())
+//! }
 //! ```
 //!
 //! Idempotency keys need `maxmemory-policy noeviction`, and are kept only as well as the server keeps the writes that

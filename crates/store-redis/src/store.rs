@@ -11,6 +11,16 @@ use crate::script::Settings;
 use crate::{RedisStoreBuilder, slots};
 
 /// Limits and keys under `catraca:*`, each with a TTL. Clones share their connections.
+///
+/// ```no_run
+/// use catraca_store_redis::{Idempotency, Limiter, RedisStore};
+///
+/// # #[tokio::main] async fn main() -> Result<(), catraca::Error> {
+/// let store = RedisStore::connect("redis://localhost").await?;
+/// let limiter = Limiter::new(store.clone());
+/// let keys = Idempotency::new(store);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct RedisStore(pub(crate) Arc<Inner>);
 

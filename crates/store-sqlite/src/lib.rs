@@ -1,16 +1,16 @@
 //! Catraca in a SQLite file, which several processes on one machine can share. Calls run off the async workers and
 //! share commits, and an idempotency record is on disk before it is acknowledged.
 //!
-//! ```
+//! ```no_run
 //! use catraca_store_sqlite::{Limit, Limiter, Quota, SqliteStore};
 //!
-//! # #[tokio::main] async fn main() -> Result<(), catraca_store_sqlite::Error> {
-//! # let folder = tempfile::tempdir().unwrap();
-//! # let path = folder.path().join("app.db");
-//! let limiter = Limiter::new(SqliteStore::open(path).await?);
-//! let api = Limit::new("api", Quota::per_minute(120))?;
-//! assert!(limiter.check(api.of("acme")).await?.is_allowed());
-//! # Ok(()) }
+//! #[tokio::main]
+//! async fn main() -> Result<(), catraca_store_sqlite::Error> {
+//!     let limiter = Limiter::new(SqliteStore::open("app.db").await?);
+//!     let api = Limit::new("api", Quota::per_minute(120))?;
+//!     assert!(limiter.check(api.of("acme")).await?.is_allowed());
+//!     Ok(())
+//! }
 //! ```
 //!
 //! The file may be the application's own, and then [`SqliteStore::commit`] makes an effect happen exactly once.

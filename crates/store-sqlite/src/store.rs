@@ -17,6 +17,16 @@ use crate::rows::Rows;
 const SYNCHRONOUS_FULL: u8 = 2;
 
 /// Limits and keys in the tables `catraca_cells` and `catraca_version` of one file. Clones share their connections.
+///
+/// ```no_run
+/// use catraca_store_sqlite::{Idempotency, Limiter, SqliteStore};
+///
+/// # #[tokio::main] async fn main() -> Result<(), catraca::Error> {
+/// let store = SqliteStore::open("app.db").await?;
+/// let limiter = Limiter::new(store.clone());
+/// let keys = Idempotency::new(store);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct SqliteStore(pub(crate) Arc<Inner>);
 

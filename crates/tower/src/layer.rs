@@ -71,7 +71,16 @@ impl CatracaLayer {
     /// Says how to find the address at the other end of a request's connection, which each server keeps in its own way. A policy
     /// needs that only if it counts, matches or exempts by address.
     ///
-    /// With tonic it is `|extensions| extensions.get::<TcpConnectInfo>()?.remote_addr()`. The [front page](crate) shows hyper.
+    /// The [front page](crate) shows hyper. This is tonic:
+    ///
+    /// ```
+    /// use catraca_tower::{Catraca, CatracaLayer};
+    /// use tonic::transport::server::TcpConnectInfo;
+    ///
+    /// fn layer(gate: &Catraca) -> CatracaLayer {
+    ///     gate.layer().peer(|extensions| extensions.get::<TcpConnectInfo>()?.remote_addr())
+    /// }
+    /// ```
     #[must_use]
     pub fn peer(
         mut self,

@@ -33,7 +33,7 @@ pub struct HeldKey {
     pub age: Duration,
 }
 
-/// One step of [`Idempotency::held`].
+/// Some of the keys that are held, as [`Idempotency::held`] lists them, with the cursor that leads to the rest.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct HeldPage {

@@ -8,6 +8,13 @@ use crate::Error;
 use crate::seal::Seals;
 
 /// What happens to a key after an attempt whose outcome is unknown: it failed, panicked or lost its process.
+///
+/// ```
+/// use catraca_store_memory::{Idempotency, MemoryStore, OnUnknown};
+///
+/// let payouts = Idempotency::builder(MemoryStore::new()).on_unknown(OnUnknown::Hold).build()?;
+/// # Ok::<(), catraca::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnUnknown {

@@ -34,6 +34,13 @@ pub struct Limit {
 }
 
 /// What a limit does while its store is down. Overload and corrupt data are always errors.
+///
+/// ```
+/// use catraca::{Limit, OnStoreFailure, Quota};
+///
+/// let logins = Limit::new("login", Quota::per_minute(5))?.on_store_failure(OnStoreFailure::Closed);
+/// # Ok::<(), catraca::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnStoreFailure {
@@ -216,6 +223,15 @@ fn kind_of(quota: &Quota) -> CellKind {
 
 /// A cost against one subject's counter, made by [`Limit::of`]. A [`Limiter`](crate::Limiter) takes one, or an array,
 /// slice or `Vec` of them.
+///
+/// ```
+/// use catraca::{Limit, Quota};
+///
+/// let emails = Limit::new("emails", Quota::per_hour(100))?;
+/// let one = emails.of("acme");
+/// let twenty_in_live = emails.of(&["acme", "live"]).cost(20);
+/// # Ok::<(), catraca::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Charge<'a> {

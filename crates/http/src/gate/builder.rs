@@ -22,6 +22,18 @@ use crate::stages::shared::Shared;
 const GRANT_DEADLINE: Duration = Duration::from_secs(2);
 
 /// The parts of a gate that are code: its stores, its callbacks and its bounds. The rest is its [`Policy`].
+///
+/// ```
+/// use catraca_axum::{Caller, Catraca};
+/// use catraca_store_memory::MemoryStore;
+///
+/// let gate = Catraca::builder(MemoryStore::new())
+///     .policy("limit.api = { by = ['account'], quota = '120/1m' }".parse()?)
+///     .identify(|request| Ok(Caller::new().account(request.bearer_token().unwrap_or("guest"))))
+///     .render(|refusal, _request| refusal.to_json(&[refusal.code(), refusal.message()]))
+///     .build()?;
+/// # Ok::<(), catraca_axum::PolicyError>(())
+/// ```
 #[must_use]
 pub struct GateBuilder<F> {
     limiter: LimiterBuilder,

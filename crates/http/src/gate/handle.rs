@@ -18,6 +18,15 @@ use crate::stages::work::Detach;
 ///
 /// Clones share everything. Build it once, outside any per-worker or per-route closure, or each copy of a memory store
 /// grants the whole limit again.
+///
+/// ```
+/// use catraca_axum::{Catraca, Quota};
+/// use catraca_store_memory::MemoryStore;
+///
+/// let gate = Catraca::builder(MemoryStore::new()).limit_by_ip(Quota::per_minute(120)).build()?;
+/// let app: axum::Router = axum::Router::new().layer(gate.layer());
+/// # Ok::<(), catraca_axum::PolicyError>(())
+/// ```
 pub struct Gate<F>(pub(crate) Arc<Shared>, pub(crate) PhantomData<fn() -> F>);
 
 /// A framework that can mount a gate.

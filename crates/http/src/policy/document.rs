@@ -49,6 +49,12 @@ pub(crate) struct PolicySpec {
 }
 
 /// Which headers tell callers about their limits. Waits are rounded up.
+///
+/// ```
+/// use catraca_http::{Dialect, Policy};
+///
+/// let policy = Policy::new().headers(Dialect::XRateLimit);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Dialect {

@@ -26,6 +26,13 @@ use crate::policy::values::{Length, Moment, QuotaOrOff, texts};
 pub struct LimitRule(pub(crate) LimitSpec);
 
 /// When a limit is decided. The limits of one stage are decided together.
+///
+/// ```
+/// use catraca_http::{LimitRule, Quota, Stage};
+///
+/// // A replay spends nothing of it.
+/// let reports = LimitRule::new(["account"], Quota::per_day(10)).stage(Stage::NewWork);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stage {
