@@ -87,8 +87,11 @@ impl Limits {
                 format!("{quota} is reached"),
             )
         } else {
-            Refusal::of(RefusalKind::RateLimited, format!("{quota} is used up"))
-                .with_retry_after(self.longest_wait())
+            let detail = match gravest.status.remaining() {
+                0 => format!("{quota} is used up"),
+                left => format!("{quota} has {left} left, and this request needs more"),
+            };
+            Refusal::of(RefusalKind::RateLimited, detail).with_retry_after(self.longest_wait())
         };
 
         for reading in refusing {

@@ -7,6 +7,7 @@ use crate::app::{App, Ask, Serve, Setup};
 
 crate::everywhere!(
     headers_of_a_whole_response_show_what_was_settled,
+    refusal_says_what_is_left_unless_nothing_is,
     unreadable_estimate_gets_400_and_spends_nothing,
     default_estimate_is_cut_to_a_small_limit_and_a_requests_own_is_not,
     estimate_stands_if_nothing_is_reported_unless_the_status_refunds_it,
@@ -72,6 +73,22 @@ async fn headers_of_a_whole_response_show_what_was_settled<F: Serve>(setup: Setu
         assert_eq!(app.order(orders).answer().await.limits(), wanted);
     }
     assert_eq!(app.used().await, [5050, 0]);
+}
+
+async fn refusal_says_what_is_left_unless_nothing_is<F: Serve>(setup: Setup) {
+    let app = setup.start::<F>(POLICY);
+    assert_eq!(app.order("tokens=950").answer().await.status, 201);
+    assert_eq!(
+        app.order("").answer().await.member("detail"),
+        "the limit of 1000 tokens in 60 seconds has 50 left, and this request needs more"
+    );
+
+    let the_rest = app.order("tokens=50").body(r#"{"max_tokens": 50}"#);
+    assert_eq!(the_rest.answer().await.status, 201);
+    assert_eq!(
+        app.order("").answer().await.member("detail"),
+        "the limit of 1000 tokens in 60 seconds is used up"
+    );
 }
 
 async fn unreadable_estimate_gets_400_and_spends_nothing<F: Serve>(setup: Setup) {
