@@ -110,7 +110,8 @@ impl Meter {
         left.min().unwrap_or(u64::MAX)
     }
 
-    /// Reserves more, from every limit of this unit or from none. What is not used of it comes back.
+    /// Reserves more, from every limit of this unit or from none. What is not used of it comes back. A refusal is no error, so go on
+    /// only if the decision [is allowed](Decision::is_allowed).
     ///
     /// # Errors
     ///
