@@ -101,7 +101,7 @@ pub fn bar(used: u64, limit: u64) -> String {
 
 pub fn label(label: Option<&BTreeMap<String, String>>) -> String {
     let Some(label) = label else {
-        return "(sealed: give --seal-keys)".into();
+        return "(sealed: give --seal-keys the ring of the service)".into();
     };
     let words = label.iter().map(|(name, value)| format!("{name}={value}"));
     words.collect::<Vec<_>>().join(" ")
