@@ -52,7 +52,7 @@ impl Orders for Shop {
             return Err(Status::invalid_argument("there is no such item"));
         }
 
-        let order = Order { id: new_id("ord_") };
+        let order = Order { id: new_id("ord") };
         pause(duration(request.metadata().as_ref(), DELAY)).await;
         Ok(Response::new(order))
     }
