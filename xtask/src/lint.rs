@@ -21,6 +21,8 @@ const CONFINED: [(&str, &str); 13] = [
     ("reqwest", "client"),
 ];
 const RUNTIMES: [&str; 5] = ["tokio", "mio", "futures-executor", "async-std", "smol"];
+/// In a build with these, the other crates have features on.
+const TURN_FEATURES_ON: [&str; 2] = ["catraca-cli", "catraca-conformance"];
 
 pub fn run(shell: &Shell) -> Result<()> {
     crate::layers::check(shell)?;
@@ -41,8 +43,33 @@ pub fn run(shell: &Shell) -> Result<()> {
     );
     docs.env("RUSTDOCFLAGS", "-D warnings").run()?;
 
-    for (name, features) in published(shell)? {
+    let mut bare = Vec::new();
+    for (name, _) in published(shell)? {
         check_dependencies(shell, &name)?;
+        if !TURN_FEATURES_ON.contains(&name.as_str()) {
+            bare.push(format!("--package={name}"));
+        }
+    }
+    cmd!(
+        shell,
+        "cargo clippy {bare...} --no-default-features --locked -- -D warnings"
+    )
+    .run()?;
+
+    let fuzz = [
+        "--manifest-path",
+        "fuzz/Cargo.toml",
+        "--target-dir",
+        "target",
+        "--locked",
+    ];
+    Ok(cmd!(shell, "cargo clippy {fuzz...} -- -D warnings").run()?)
+}
+
+/// Each crate alone, with each one of its features and with none. It takes minutes, since each set of features builds
+/// the dependencies anew.
+pub fn each_feature(shell: &Shell) -> Result<()> {
+    for (name, features) in published(shell)? {
         for feature in features.iter().map(String::as_str).chain([""]) {
             let alone = [
                 "--package",
@@ -58,16 +85,7 @@ pub fn run(shell: &Shell) -> Result<()> {
             .run()?;
         }
     }
-
-    let fuzz = [
-        "--manifest-path",
-        "fuzz/Cargo.toml",
-        "--target-dir",
-        "target",
-        "--locked",
-    ];
-    cmd!(shell, "cargo clippy {fuzz...} -- -D warnings").run()?;
-    Ok(cmd!(shell, "cargo build {fuzz...}").run()?)
+    Ok(())
 }
 
 /// Each crate that users get, with its features.

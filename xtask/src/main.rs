@@ -42,8 +42,10 @@ enum Chore {
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<String>,
     },
-    /// Checks style and docs, each crate alone and with each feature, the way dependencies point, and the fuzz targets
+    /// Checks style and docs, the crates with all features and with none, the way dependencies point, and the fuzz targets
     Lint,
+    /// Checks each crate alone, with each of its features
+    Features,
     /// Checks and tests the alert rules in docs/alerts.yml, with promtool
     Alerts,
     /// Checks that nothing in the API of a revision has broken since
@@ -91,6 +93,7 @@ fn main() -> Result<()> {
             .run()?)
         }
         Chore::Lint => lint::run(&shell),
+        Chore::Features => lint::each_feature(&shell),
         Chore::Alerts => {
             install_missing(&["promtool"])?;
             cmd!(shell, "promtool check rules docs/alerts.yml").run()?;
