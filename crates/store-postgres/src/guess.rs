@@ -11,7 +11,7 @@ use sqlx::Row;
 
 use crate::backends::Connection;
 use crate::error::{CANCELLED, DEADLOCK, LOCK_TIMEOUT, UNIQUE_VIOLATION, has_code};
-use crate::server::Server;
+use crate::server::{Server, durability_sql};
 use crate::text::{Array, Cell, SERVER_TIME, take_time};
 
 /// The errors of a statement that met another transaction's rows.
@@ -40,7 +40,7 @@ impl Server {
         batch: &mut Batch<BoundOp>,
     ) -> sqlx::Result<Vec<CellKey>> {
         let ops = batch.jobs();
-        let is_durable = ops.iter().any(|op| op.needs_durability());
+        let durability = durability_sql(&ops);
         let mut contended = Vec::new();
 
         // The parts of each statement that is still to be sent. At first, one statement has them all.
@@ -51,7 +51,8 @@ impl Server {
                 .iter()
                 .map(|part| self.guess(&ops, part, now))
                 .collect();
-            let sql = self.begin(batch, is_durable)
+            let sql = self.begin(batch)
+                + durability
                 + &self.guess_sql(&guesses, now, batch.largest_cell());
 
             match self.send_guesses(connection, &sql).await {

@@ -10,7 +10,7 @@ use catraca_core::{BoundOp, CellKey};
 
 use crate::backends::Connection;
 use crate::error::{CANCELLED, DEADLOCK, LOCK_TIMEOUT, has_code};
-use crate::server::Server;
+use crate::server::{Server, durability_sql};
 use crate::text::{Array, Cell, SERVER_TIME, take_time};
 
 impl Server {
@@ -34,8 +34,7 @@ impl Server {
             return Ok(());
         };
 
-        let is_durable = ops.iter().any(|op| op.needs_durability());
-        let sql = self.begin(batch, is_durable) + &self.lock_sql(turn, &keys, batch.largest_cell());
+        let sql = self.begin(batch) + &self.lock_sql(turn, &keys, batch.largest_cell());
         let now = match self.load(connection, &sql, &mut cells, true).await {
             Ok(now) => now,
             Err(error) if has_code(&error, &[LOCK_TIMEOUT, DEADLOCK, CANCELLED]) => {
@@ -53,8 +52,12 @@ impl Server {
             Err(error) => return Err(error),
         };
 
+        // Calls that came during the wait would rarely outlast a second one.
+        batch.take_along();
+        let ops = batch.jobs();
         let answers: Vec<_> = ops.iter().map(|op| cells.apply(op, now)).collect();
-        connection.run(&self.save_sql(&cells)).await?;
+        let sql = durability_sql(&ops).to_owned() + &self.save_sql(&cells);
+        connection.run(&sql).await?;
 
         for write in cells.writes() {
             self.last_seen
@@ -105,7 +108,7 @@ impl Server {
     ) -> sqlx::Result<()> {
         let ops = batch.jobs();
         let mut cells = Loaded::for_ops(ops.iter().map(Arc::as_ref));
-        let begin = self.begin(batch, false);
+        let begin = self.begin(batch);
         let read = self.read_sql(&cells.keys(), batch.largest_cell(), "");
         let sql = format!("ROLLBACK; {begin}{read}COMMIT");
         let now = self.load(connection, &sql, &mut cells, false).await?;

@@ -3,6 +3,7 @@
 //! A batch is first decided on the cells as they were last seen, and written in one round trip if they are unchanged.
 //! Where they have changed, that round trip brings them back for a second try. Only what fails twice waits for locks.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use catraca::__node::{Batch, Driver, Round, SWEEP_BYTES, SWEEP_ROWS, Swept, Workers};
@@ -59,13 +60,9 @@ impl Server {
     }
 
     /// The start of a transaction for `batch`, which the server ends by itself once the callers have left.
-    pub fn begin(&self, batch: &Batch<BoundOp>, is_durable: bool) -> String {
+    pub fn begin(&self, batch: &Batch<BoundOp>) -> String {
         let timeout = batch.time_left().as_millis().clamp(1, i32::MAX as u128);
-        let mut sql = format!(include_str!("sql/begin.sql"), statement_timeout = timeout);
-        if is_durable {
-            sql += include_str!("sql/durable.sql");
-        }
-        sql
+        format!(include_str!("sql/begin.sql"), statement_timeout = timeout)
     }
 
     async fn write(
@@ -110,6 +107,15 @@ impl Server {
             deleted_bytes: row.try_get::<i64, _>("deleted_bytes")? as u64,
             last: last.map(cell_key).transpose()?,
         })
+    }
+}
+
+/// Makes a transaction's commit wait for the disk, if one of `ops` needs that.
+pub(crate) fn durability_sql(ops: &[Arc<BoundOp>]) -> &'static str {
+    if ops.iter().any(|op| op.needs_durability()) {
+        include_str!("sql/durable.sql")
+    } else {
+        ""
     }
 }
 

@@ -30,6 +30,13 @@ impl<J: AsRef<BoundOp>> Batch<J> {
         self.calls.iter().map(|call| call.job.clone()).collect()
     }
 
+    /// Adds the jobs that have arrived since, and need no cell but this batch's.
+    pub fn take_along(&mut self) {
+        let latecomers = self.queue.take_along(&self.calls);
+        self.calls.extend(latecomers);
+        self.answers.resize_with(self.calls.len(), || None);
+    }
+
     /// The largest cell that may be loaded. A job that meets a larger one gets [`Answer::Large`].
     pub fn largest_cell(&self) -> usize {
         match self.queue.way {

@@ -167,6 +167,35 @@ impl<J: AsRef<BoundOp>> Queue<J> {
         batch
     }
 
+    /// The waiting calls that need no cell but those of `batch`. They count as in flight with it.
+    pub fn take_along(&self, batch: &[Call<J>]) -> Vec<Call<J>> {
+        let cells: HashSet<_> = batch.iter().flat_map(|call| call.op().keys()).collect();
+        let mut state = self.state.lock();
+        let now = Instant::now();
+
+        let mut calls = state.turns.release();
+        calls.extend(state.waiting.drain(..));
+        let mut taken = Vec::new();
+        for call in calls {
+            if call.is_hopeless(now, Duration::ZERO) {
+                continue;
+            }
+            let belongs = call.op().keys().iter().all(|cell| cells.contains(cell));
+            if belongs && batch.len() + taken.len() < MAX_BATCH_CALLS {
+                taken.push(call);
+            } else {
+                state.waiting.push_back(call);
+            }
+        }
+
+        if self.workers.take_turns {
+            state.turns.start(&taken);
+        }
+        state.in_flight += taken.len();
+        self.wake(&state);
+        taken
+    }
+
     pub fn woke(&self) {
         self.state.lock().idle -= 1;
     }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use catraca::{Idempotency, Limiter, ManualClock, StoreErrorKind};
 use catraca_store_postgres::PostgresStore;
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 use xtask::{Postgres, Server};
 
 use crate::open::{postgres_on, unique};
@@ -201,6 +201,58 @@ async fn locked_or_half_inserted_row_stalls_only_its_own_calls() {
         })
         .await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a server: run `cargo xtask test`"]
+async fn calls_that_arrive_while_a_batch_waits_for_their_counter_share_its_turn() {
+    let schema = unique();
+    let store = postgres_on(Server::Postgres, &schema).connect().await;
+    let limiter = Limiter::builder(store.unwrap())
+        .deadline(Duration::from_secs(30))
+        .build()
+        .unwrap();
+    let api = api();
+    let remaining = async |subject| {
+        let decision = limiter.check(api.of(subject)).await.unwrap();
+        decision.limits()[0].remaining()
+    };
+    assert_eq!(remaining("hot").await, 9);
+    sql(&format!(
+        "CREATE TABLE {schema}.writes ();
+         CREATE FUNCTION {schema}.note() RETURNS trigger LANGUAGE plpgsql
+             AS 'BEGIN INSERT INTO {schema}.writes DEFAULT VALUES; RETURN NULL; END';
+         CREATE TRIGGER note AFTER UPDATE ON {schema}.catraca_cells
+             FOR EACH ROW EXECUTE FUNCTION {schema}.note()"
+    ));
+
+    // Another process has the counter's turn, whose number comes from the last half of its key.
+    let mut other = PgConnection::connect(&Server::Postgres.url())
+        .await
+        .unwrap();
+    let turn = "(('x' || right(replace(key::text, '-', ''), 16))::bit(64) >> 1)::bigint";
+    let take_turn = format!(
+        "BEGIN; SELECT pg_backend_pid(), pg_advisory_xact_lock({turn}) FROM {schema}.catraca_cells FOR UPDATE"
+    );
+    let taken = sqlx::raw_sql(AssertSqlSafe(take_turn))
+        .fetch_all(&mut other)
+        .await;
+    let holder: i32 = taken.unwrap()[0].get(0);
+    let waiters = format!(
+        "SELECT count(*) FROM pg_stat_activity WHERE {holder} = ANY (pg_blocking_pids(pid))"
+    );
+
+    let latecomers = async {
+        eventually("the first call is in line", async || sql(&waiters) == "1").await;
+        let calls = futures_util::future::join_all(["hot", "cold", "hot"].map(&remaining));
+        let (remaining, closed) = tokio::join!(biased; calls, other.close());
+        closed.unwrap();
+        remaining
+    };
+    let (first, later) = tokio::join!(remaining("hot"), latecomers);
+
+    assert_eq!((first, later), (8, vec![7, 9, 6]));
+    assert_eq!(sql(&format!("SELECT count(*) FROM {schema}.writes")), "1");
 }
 
 #[tokio::test]
