@@ -2,7 +2,8 @@ use super::Row;
 
 /// Bars from 1, on a scale where each doubling is as long as the last.
 pub(super) fn draw(rows: &[Row]) -> String {
-    let place = |ratio: f64| 300.0 + ratio.clamp(0.4, 64.0).log2() * 70.0;
+    let place = |ratio: f64| 410.0 + ratio.clamp(0.06, 64.0).log2() * 50.0;
+    let even = place(1.0);
     let bottom = 40 + rows.len() * 22;
     let mut svg = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='780' height='{}' font-family='sans-serif' font-size='13'>\n\
@@ -11,7 +12,7 @@ pub(super) fn draw(rows: &[Row]) -> String {
         bottom + 24
     );
 
-    for ratio in [0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0] {
+    for ratio in [0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0] {
         let x = place(ratio);
         let y = bottom + 16;
         svg += &format!(
@@ -30,7 +31,7 @@ pub(super) fn draw(rows: &[Row]) -> String {
         let colour = if *ratio < 1.0 { "#c8553d" } else { "#2a7f9e" };
 
         svg += &format!(
-            "<text x='10' y='{}'>{name}</text><path d='M300 {y}H{end:.1}' stroke='{colour}' stroke-width='14'/>",
+            "<text x='10' y='{}'>{name}</text><path d='M{even} {y}H{end:.1}' stroke='{colour}' stroke-width='14'/>",
             y + 4
         );
         svg += &format!(
