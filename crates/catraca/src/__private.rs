@@ -2,7 +2,7 @@
 //! API, and changes in any release.
 //!
 //! A gate does what any user of [`Limiter`](crate::Limiter) and [`Idempotency`](crate::Idempotency) does, with four
-//! things more. Its events name the caller ([`Attributes`], given to `check_for` and `claim_on`). Each of its rules has its
+//! things more. Its events name the caller ([`Attributes`], given to `check_for` and `claim_for`). Each of its rules has its
 //! own [`Terms`]. It lends a claim to a handler, who leaves a [`Mark`] on it. And it fills one meter stage by stage, and
 //! reads what was [`Settled`] for its headers. Beside them it follows the store's [`Grants`].
 

@@ -92,7 +92,8 @@ impl Idempotency {
     /// [`Error::KeyReused`], [`Error::InProgress`], [`Error::OutcomeUnknown`], [`Error::NotReplayable`], or the
     /// store's error.
     pub async fn claim(&self, key: &Key) -> Result<Claimed, Error> {
-        self.claim_on(&self.0.terms, key, &Label::new(), None).await
+        self.claim_for(&self.0.terms, key, &Label::new(), None)
+            .await
     }
 
     /// What the store holds for the key. The fingerprint does not matter here.
@@ -229,7 +230,7 @@ impl Idempotency {
 /// The same under a rule's own terms. Not part of the API.
 #[doc(hidden)]
 impl Idempotency {
-    pub async fn claim_on(
+    pub async fn claim_for(
         &self,
         terms: &Terms,
         key: &Key,

@@ -73,10 +73,10 @@ impl<F: Framework> RequestState<F> {
             &self.facts.with::<F>(&self.gate.hooks, request),
             &rule.routes,
         );
-        let claiming = self
-            .gate
-            .idempotency
-            .claim_on(&rule.terms, &key, &label, Some(&self.facts));
+        let claiming =
+            self.gate
+                .idempotency
+                .claim_for(&rule.terms, &key, &label, Some(&self.facts));
         match claiming.await? {
             Claimed::New(claim) => {
                 let rule = rule.clone();
