@@ -1,6 +1,7 @@
 //! What the limits of all stages said about a request.
 
 use std::cmp::Reverse;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::Duration;
 
 use catraca::__private::WeakMeter;
@@ -32,6 +33,11 @@ pub struct Limits {
     /// The innermost. A framework may keep a request long after its handler, which must not delay the settlement.
     pub(crate) meter: WeakMeter,
 }
+
+// A handler only reads statuses here, which no panic can leave half changed. The compiler cannot tell, because the rules
+// and the meter lead to a store.
+impl UnwindSafe for Limits {}
+impl RefUnwindSafe for Limits {}
 
 impl Limits {
     /// Each limit that applied, by name, shadow ones included. Those of an enclosing gate come first.

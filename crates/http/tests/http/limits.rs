@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use catraca_core::{Op, Outcome, async_trait};
-use catraca_http::{Caller, EventKind, Quota, Store, StoreError, StoreErrorKind};
+use catraca_http::{Caller, EventKind, Limits, Quota, Store, StoreError, StoreErrorKind};
 use serde_json::json;
 
 use crate::app::{Ask, Serve, Setup, secs};
@@ -356,4 +356,15 @@ async fn store_failure_follows_each_rule_and_keys_fail_closed<F: Serve>(setup: S
         ),
         ("500 internal_error".into(), 0)
     );
+}
+
+#[test]
+fn handler_may_read_its_limits_inside_catch_unwind() {
+    let limits = Limits::default();
+
+    let borrowed = std::panic::catch_unwind(|| limits.iter().count());
+    let moved = std::panic::catch_unwind(move || limits.iter().count());
+
+    assert_eq!(borrowed.unwrap(), 0);
+    assert_eq!(moved.unwrap(), 0);
 }
