@@ -3,6 +3,7 @@
 mod conformance;
 mod layers;
 mod lint;
+mod semver;
 mod stacks;
 mod upgrade;
 
@@ -99,7 +100,7 @@ fn main() -> Result<()> {
             cmd!(shell, "promtool check rules docs/alerts.yml").run()?;
             Ok(cmd!(shell, "promtool test rules xtask/src/alerts-test.yml").run()?)
         }
-        Chore::Semver { revision } => semver(&shell, &revision),
+        Chore::Semver { revision } => semver::run(&shell, &revision),
         Chore::Stacks { filters } => stacks::run(&shell, &filters),
         Chore::Upgrade => upgrade::run(&shell),
         Chore::Package => {
@@ -119,22 +120,4 @@ fn test(shell: &Shell, filters: &[String]) -> Result<()> {
         "cargo test --workspace --all-features --locked --no-fail-fast -- --include-ignored {filters...}"
     );
     Ok(tests.envs(servers.variables.clone()).run()?)
-}
-
-fn semver(shell: &Shell, revision: &str) -> Result<()> {
-    if cmd!(shell, "cargo semver-checks --version")
-        .quiet()
-        .ignore_stderr()
-        .read()
-        .is_err()
-    {
-        eprintln!("Missing: cargo-semver-checks. Installing it with cargo.");
-        cmd!(shell, "cargo install --locked cargo-semver-checks").run()?;
-    }
-    // No version number allows a break.
-    Ok(cmd!(
-        shell,
-        "cargo semver-checks --workspace --release-type minor --baseline-rev {revision}"
-    )
-    .run()?)
 }
