@@ -86,6 +86,11 @@ fn list(shell: &Shell, root: &Path) -> Result<Vec<Stack>> {
 fn test(shell: &Shell, stack: &Stack) -> Result<()> {
     shell.write_file("Cargo.toml", &stack.manifest)?;
     shell.remove_path("Cargo.lock")?;
+    if stack.name == "rusqlite-0_42" {
+        // The step that docs/exactly-once.md asks of these users.
+        cmd!(shell, "cargo generate-lockfile").run()?;
+        cmd!(shell, "cargo update rusqlite@0.43 --precise 0.42.0").run()?;
+    }
     cmd!(shell, "cargo clippy --quiet --all-targets -- -D warnings").run()?;
     Ok(cmd!(shell, "cargo test --quiet").run()?)
 }
