@@ -1,8 +1,9 @@
 //! What the compiler and the tests cannot tell: style, each crate by itself, and which way dependencies point.
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
+
+use crate::crates::published;
 
 /// What a crate may depend on only if its name holds the word beside it. The command has every store.
 const CONFINED: [(&str, &str); 13] = [
@@ -86,33 +87,6 @@ pub fn each_feature(shell: &Shell) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Each crate that users get, with its features.
-fn published(shell: &Shell) -> Result<Vec<(String, Vec<String>)>> {
-    let metadata: Value = cmd!(shell, "cargo metadata --no-deps --format-version 1")
-        .read()?
-        .parse()?;
-    let describe = |package: &Value| {
-        let features = package["features"]
-            .as_object()?
-            .keys()
-            .filter(|feature| *feature != "default");
-        Some((
-            package["name"].as_str()?.to_owned(),
-            features.cloned().collect(),
-        ))
-    };
-    let packages = metadata["packages"]
-        .as_array()
-        .context("cargo lists no packages")?;
-    let crates = packages
-        .iter()
-        .filter(|package| package["publish"].is_null())
-        .map(describe);
-    crates
-        .collect::<Option<_>>()
-        .context("a package has no name or features")
 }
 
 fn check_dependencies(shell: &Shell, name: &str) -> Result<()> {

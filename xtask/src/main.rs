@@ -1,6 +1,7 @@
 //! `cargo xtask`: every chore of this workspace.
 
 mod conformance;
+mod crates;
 mod layers;
 mod lint;
 mod semver;
