@@ -4,8 +4,16 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
-/// Each crate that users get, with its features.
-pub fn published(shell: &Shell) -> Result<Vec<(String, Vec<String>)>> {
+pub struct Crate {
+    pub name: String,
+    /// The path of its `Cargo.toml`.
+    pub manifest: String,
+    /// All but `default`.
+    pub features: Vec<String>,
+}
+
+/// Each crate that users get.
+pub fn published(shell: &Shell) -> Result<Vec<Crate>> {
     let metadata: Value = cmd!(shell, "cargo metadata --no-deps --format-version 1")
         .read()?
         .parse()?;
@@ -14,10 +22,11 @@ pub fn published(shell: &Shell) -> Result<Vec<(String, Vec<String>)>> {
             .as_object()?
             .keys()
             .filter(|feature| *feature != "default");
-        Some((
-            package["name"].as_str()?.to_owned(),
-            features.cloned().collect(),
-        ))
+        Some(Crate {
+            name: package["name"].as_str()?.to_owned(),
+            manifest: package["manifest_path"].as_str()?.to_owned(),
+            features: features.cloned().collect(),
+        })
     };
     let packages = metadata["packages"]
         .as_array()
@@ -28,5 +37,5 @@ pub fn published(shell: &Shell) -> Result<Vec<(String, Vec<String>)>> {
         .map(describe);
     crates
         .collect::<Option<_>>()
-        .context("a package has no name or features")
+        .context("a package has no name, manifest or features")
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::crates::published;
+use crate::crates::{Crate, published};
 
 /// What a crate may depend on only if its name holds the word beside it. The command has every store.
 const CONFINED: [(&str, &str); 13] = [
@@ -45,7 +45,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     docs.env("RUSTDOCFLAGS", "-D warnings").run()?;
 
     let mut bare = Vec::new();
-    for (name, _) in published(shell)? {
+    for Crate { name, .. } in published(shell)? {
         check_dependencies(shell, &name)?;
         if !TURN_FEATURES_ON.contains(&name.as_str()) {
             bare.push(format!("--package={name}"));
@@ -70,7 +70,7 @@ pub fn run(shell: &Shell) -> Result<()> {
 /// Each crate alone, with each one of its features and with none. It takes minutes, since each set of features builds
 /// the dependencies anew.
 pub fn each_feature(shell: &Shell) -> Result<()> {
-    for (name, features) in published(shell)? {
+    for Crate { name, features, .. } in published(shell)? {
         for feature in features.iter().map(String::as_str).chain([""]) {
             let alone = [
                 "--package",

@@ -1,7 +1,9 @@
 //! Today's API against that of a revision.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use xshell::{Shell, cmd};
+
+use crate::crates::{Crate, published};
 
 pub fn run(shell: &Shell, revision: &str) -> Result<()> {
     if cmd!(shell, "cargo semver-checks --version")
@@ -27,20 +29,12 @@ pub fn run(shell: &Shell, revision: &str) -> Result<()> {
 }
 
 fn crates_added_since(shell: &Shell, revision: &str) -> Result<Vec<String>> {
-    let manifests = cmd!(
-        shell,
-        "git diff --name-only --no-renames --diff-filter=A {revision} -- 'crates/*/Cargo.toml'"
-    )
-    .read()?;
-
-    let mut names = Vec::new();
-    for path in manifests.lines() {
-        let manifest = shell.read_file(path)?;
-        let name = manifest
-            .lines()
-            .find_map(|line| line.strip_prefix("name = "))
-            .with_context(|| format!("{path} names no package"))?;
-        names.push(name.trim_matches('"').to_owned());
+    let mut added = Vec::new();
+    for Crate { name, manifest, .. } in published(shell)? {
+        let in_revision = cmd!(shell, "git ls-tree {revision} -- {manifest}").read()?;
+        if in_revision.is_empty() {
+            added.push(name);
+        }
     }
-    Ok(names)
+    Ok(added)
 }
