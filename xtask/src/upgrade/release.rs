@@ -1,0 +1,88 @@
+//! Builds a release's programs twice: as they were released, and on today's crates.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+use xtask::Servers;
+
+const EXAMPLES: &str = "catraca-examples";
+const COMMAND: &str = "catraca-cli";
+
+/// Two workspaces, each with copies of its programs at its top.
+pub struct Builds {
+    pub old: PathBuf,
+    pub new: PathBuf,
+    /// Where both are built.
+    target: PathBuf,
+}
+
+impl Builds {
+    pub fn of(shell: &Shell, commit: &str, has_inference: bool) -> Result<Self> {
+        let root = shell.current_dir().canonicalize()?;
+        let folder = root.join("target/upgrade");
+        let builds = Self {
+            old: folder.join("as-released"),
+            new: folder.join("on-todays-crates"),
+            target: folder.join("target"),
+        };
+        unpack(shell, commit, &builds.old)?;
+        unpack(shell, commit, &builds.new)?;
+        use_todays_crates(shell, &builds.new, &root)?;
+
+        for (workspace, home_of_command) in [(&builds.old, &builds.old), (&builds.new, &root)] {
+            builds.build(shell, workspace, EXAMPLES)?;
+            builds.keep(shell, "lookups", workspace)?;
+            if has_inference {
+                builds.keep(shell, "inference", workspace)?;
+                builds.build(shell, home_of_command, COMMAND)?;
+                builds.keep(shell, "catraca", workspace)?;
+            }
+        }
+        Ok(builds)
+    }
+
+    pub fn test_on_todays_crates(&self, shell: &Shell, servers: &Servers) -> Result<()> {
+        let _inside = shell.push_dir(&self.new);
+        let tests = cmd!(shell, "cargo test -p {EXAMPLES} -- --include-ignored");
+        let tests = tests.env("CARGO_TARGET_DIR", &self.target);
+        Ok(tests.envs(servers.variables.clone()).run()?)
+    }
+
+    fn build(&self, shell: &Shell, workspace: &Path, package: &str) -> Result<()> {
+        let _inside = shell.push_dir(workspace);
+        let build = cmd!(shell, "cargo build -p {package} --bins");
+        Ok(build.env("CARGO_TARGET_DIR", &self.target).run()?)
+    }
+
+    /// Copies a program to where the next build does not replace it.
+    fn keep(&self, shell: &Shell, program: &str, workspace: &Path) -> Result<()> {
+        let built = self.target.join("debug").join(program);
+        Ok(shell.copy_file(built, workspace.join(program))?)
+    }
+}
+
+/// The files get the present time, or Cargo would take one release's build for another's.
+fn unpack(shell: &Shell, commit: &str, folder: &Path) -> Result<()> {
+    let archive = cmd!(shell, "git archive {commit}").output()?.stdout;
+    shell.remove_path(folder)?;
+    shell.create_dir(folder)?;
+    Ok(cmd!(shell, "tar -x -m -C {folder}").stdin(archive).run()?)
+}
+
+/// Leaves the release's examples as they are, and changes only where their dependencies are found.
+fn use_todays_crates(shell: &Shell, release: &Path, root: &Path) -> Result<()> {
+    let manifest = release.join("Cargo.toml");
+    let todays_crates = format!("path = \"{}/crates/", root.display());
+    let text = shell
+        .read_file(&manifest)?
+        .replace("\"crates/*\", ", "")
+        .replace("\"benches\", ", "")
+        .replace(", version = \"=0.1.0\"", "")
+        .replace("path = \"crates/", &todays_crates);
+    ensure!(
+        text.contains(&todays_crates),
+        "the release's manifest has no paths to replace"
+    );
+    Ok(shell.write_file(manifest, text)?)
+}
