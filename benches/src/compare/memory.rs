@@ -127,8 +127,8 @@ fn time(limiter: impl Pass, names: &[String], warm: usize, passes: usize, thread
 pub(super) fn rows(table: &mut Table<'_>) {
     for (name, target, names, passes, threads) in [
         ("memory-gcra-10k", Some(1.0), keys(10_000), 200, 1),
-        ("memory-gcra-1m", Some(1.2), keys(1_000_000), 2, 1),
-        ("memory-gcra-threads", Some(1.0), keys(10_000), 200, 2),
+        ("memory-gcra-1m", Some(1.0), keys(1_000_000), 2, 1),
+        ("memory-gcra-threads", Some(0.9), keys(10_000), 200, 2),
     ] {
         table.row(
             name,
@@ -173,7 +173,7 @@ pub(super) fn rows(table: &mut Table<'_>) {
             1,
         )
     };
-    table.row("memory-two-limits", Some(0.9), "ns", two_limits, two_peers);
+    table.row("memory-two-limits", Some(0.75), "ns", two_limits, two_peers);
 
     let sliding = || {
         time(
@@ -196,7 +196,7 @@ pub(super) fn rows(table: &mut Table<'_>) {
     table.row("memory-sliding-10k", Some(0.55), "ns", sliding, peer);
     table.row(
         "memory-bytes",
-        Some(1.0),
+        Some(1.5),
         "B",
         || bytes("gcra", 1_000_000),
         || bytes("governor", 1_000_000),

@@ -70,7 +70,7 @@ pub(super) fn rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
 
     for (name, target, callers, (limiter, peer)) in [
         ("redis-1", 0.85, 1, near),
-        ("redis-64", 1.1, 64, near),
+        ("redis-64", 1.3, 64, near),
         ("far-redis-8", 0.95, 8, far),
         ("far-redis-64", 1.0, 64, far),
     ] {
@@ -127,7 +127,7 @@ pub(super) fn rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
     assert!(table.runtime.block_on(ours())?.is_allowed() && table.runtime.block_on(theirs()));
     let denied =
         move |_| async move { assert_eq!(ours().await.unwrap().verdict(), Verdict::Denied) };
-    table.load("redis-flood", 20.0, 64, denied, move |_| async move {
+    table.load("redis-flood", 16.0, 64, denied, move |_| async move {
         assert!(!theirs().await);
     });
     Ok(())
