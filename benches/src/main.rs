@@ -2,6 +2,8 @@
 
 mod compare;
 mod growth;
+mod instructions;
+mod routers;
 mod stress;
 mod wrk;
 
@@ -14,6 +16,8 @@ enum Measurement {
     Compare { filters: Vec<String> },
     /// Time, pauses and bytes per key as the memory store grows
     Growth,
+    /// The instructions that each kind of rule adds to a request, under callgrind
+    Instructions,
     /// A lone caller's latency, and bytes per key, on each store
     Latency,
     /// Five minutes of load on Postgres
@@ -25,6 +29,9 @@ enum Measurement {
     /// Prints the bytes per key of one table, in a process of its own
     #[command(hide = true)]
     Bytes { whose: String, keys: usize },
+    /// Sends the requests whose instructions are counted, in a process of its own
+    #[command(hide = true)]
+    Counted { router: instructions::Counted },
 }
 
 fn main() -> Result<()> {
@@ -35,6 +42,8 @@ fn main() -> Result<()> {
     match Measurement::parse() {
         Measurement::Compare { filters } => compare::run(&runtime, &filters),
         Measurement::Growth => growth::memory(),
+        Measurement::Instructions => instructions::run(),
+        Measurement::Counted { router } => instructions::send_requests(router),
         Measurement::Latency => runtime.block_on(growth::latency()),
         Measurement::Soak => runtime.block_on(growth::soak()),
         Measurement::Http => runtime.block_on(wrk::run()),

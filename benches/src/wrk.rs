@@ -15,10 +15,10 @@ use catraca_store_redis::RedisStore;
 
 use crate::compare::leak;
 
-const LIMITED: &str = "limit.ip = { by = ['ip'], quota = '100000000/1m' }";
-const KEYED: &str = "idempotency.keys = { scope = [], required = true }";
+pub const LIMITED: &str = "limit.ip = { by = ['ip'], quota = '100000000/1m' }";
+pub const KEYED: &str = "idempotency.keys = { scope = [], required = true }";
 
-fn gate<F: Adapter>(policy: &str) -> Result<Gate<F>> {
+pub fn gate<F: Adapter>(policy: &str) -> Result<Gate<F>> {
     let store = MemoryStore::builder().max_record_bytes(4 << 30).build();
     Ok(Gate::builder(store).policy(policy.parse()?).build()?)
 }

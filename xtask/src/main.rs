@@ -31,7 +31,7 @@ enum Chore {
         /// Only the rows whose names contain one of these, and then nothing is written
         filters: Vec<String>,
     },
-    /// Takes the other measurements: growth, latency, http, soak or stress
+    /// Takes the other measurements: growth, instructions, latency, http, soak or stress
     Measure { what: String },
     /// Breaks servers and services under load, and audits what was admitted and executed
     Chaos {
@@ -52,7 +52,7 @@ enum Chore {
     Alerts,
     /// Checks that nothing in the API of a revision has broken since
     Semver { revision: String },
-    /// Tests the last release's examples on today's crates, and runs its processes beside today's on every store
+    /// Tests each release's examples on today's crates, and runs its processes beside today's
     Upgrade,
     /// Builds and tests Catraca beside other versions of sqlx and rusqlite, ORMs and tonic, outside the workspace
     Stacks {

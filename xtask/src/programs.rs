@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use crate::process::is_root;
 
 /// Each program, with its package for apt, dnf and Homebrew.
-const PACKAGES: [(&str, [&str; 3]); 9] = [
+const PACKAGES: [(&str, [&str; 3]); 10] = [
     ("redis-server", ["redis-server", "redis", "redis"]),
     ("redis-cli", ["redis-tools", "redis", "redis"]),
     ("redis-sentinel", ["redis-sentinel", "redis", "redis"]),
@@ -20,6 +20,7 @@ const PACKAGES: [(&str, [&str; 3]); 9] = [
         "promtool",
         ["prometheus", "golang-github-prometheus", "prometheus"],
     ),
+    ("valgrind", ["valgrind", "valgrind", "valgrind"]),
     ("wrk", ["wrk", "wrk", "wrk"]),
 ];
 
