@@ -105,9 +105,9 @@ fn main() -> Result<()> {
         Chore::Stacks { filters } => stacks::run(&shell, &filters),
         Chore::Upgrade => upgrade::run(&shell),
         Chore::Package => {
-            let unpublished = ["xtask", "catraca-examples", "catraca-benches"]
-                .map(|name| format!("--exclude={name}"));
-            Ok(cmd!(shell, "cargo package --workspace --locked {unpublished...}").run()?)
+            let crates = crates::published(&shell)?;
+            let packages = crates.iter().map(|it| format!("--package={}", it.name));
+            Ok(cmd!(shell, "cargo package --locked {packages...}").run()?)
         }
     }
 }

@@ -11,12 +11,20 @@ mod processes;
 mod stored;
 mod stored_for_operators;
 
+use std::path::Path;
+use std::process::Command;
+
 use axum::Router;
 use axum::body::Body;
 use axum::extract::ConnectInfo;
 use axum::http::{Request, Response};
 use catraca_axum::Catraca;
 use tower::Service;
+
+/// One of the examples' programs, which `cargo test --workspace` builds beside this package's own.
+fn example(name: &str) -> Command {
+    Command::new(Path::new(env!("CARGO_BIN_EXE_chaos")).with_file_name(name))
+}
 
 /// A `POST` from acme straight into `app`.
 async fn post(app: &Router, path: &str, key: Option<&str>, body: &str) -> Response<String> {

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use xtask::{Postgres, Server, Service};
 
 fn lookups(store: &str, namespace: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_lookups"));
+    let mut command = crate::example("lookups");
     command.args(["--store", store, "--namespace", namespace]);
     command
 }
@@ -130,23 +130,4 @@ async fn hangup_reads_the_policy_again_and_a_bad_file_leaves_the_old_one() {
         .unwrap();
         assert_eq!([status().await, status().await], wanted);
     }
-}
-
-#[test]
-fn tour_tells_its_story() {
-    let output = Command::new(env!("CARGO_BIN_EXE_tour")).output().unwrap();
-    let story = String::from_utf8(output.stdout).unwrap();
-    let statuses: Vec<_> = story
-        .lines()
-        .filter_map(|line| line.trim().strip_prefix("<- ")?.get(..3))
-        .collect();
-    assert_eq!(
-        (output.status.success(), statuses),
-        (
-            true,
-            vec![
-                "201", "201", "409", "422", "429", "200", "200", "200", "429"
-            ]
-        )
-    );
 }

@@ -1,13 +1,11 @@
 //! What an operator sees of a running `inference`: its metrics, and a dump of its store.
 
-use std::process::Command;
-
 use xtask::{Postgres, Redis, Service};
 
 const KEY: &str = "order-of-acme";
 
 fn inference(arguments: &[&str]) -> Service {
-    Service::start(Command::new(env!("CARGO_BIN_EXE_inference")).args(arguments)).unwrap()
+    Service::start(crate::example("inference").args(arguments)).unwrap()
 }
 
 fn client() -> reqwest::Client {

@@ -1,6 +1,5 @@
 //! The client against `studio`: over sockets where replies get lost, and in process where time is paused.
 
-use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -24,12 +23,8 @@ fn client(courier: Courier) -> ClientBuilder {
 async fn thousand_calls_are_charged_once_though_a_fifth_of_the_replies_are_lost() {
     let policy = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&policy, studio::POLICY.replace("0/1m", "0000/1m")).unwrap();
-    let service = Service::start(
-        Command::new(env!("CARGO_BIN_EXE_studio"))
-            .arg("--policy")
-            .arg(policy.path()),
-    )
-    .unwrap();
+    let service =
+        Service::start(crate::example("studio").arg("--policy").arg(policy.path())).unwrap();
     let proxy = Proxy::start(service.url.rsplit(':').next().unwrap().parse().unwrap()).unwrap();
     let mut random = fastrand::Rng::with_seed(5);
     proxy.lose_replies(move |bytes| bytes.starts_with(b"POST") && random.u8(..5) == 0);
@@ -92,9 +87,9 @@ async fn thousand_calls_are_charged_once_though_a_fifth_of_the_replies_are_lost(
 
 #[test]
 fn integrator_certifies_and_fails_when_a_call_does() {
-    let service = Service::start(&mut Command::new(env!("CARGO_BIN_EXE_studio"))).unwrap();
+    let service = Service::start(&mut crate::example("studio")).unwrap();
     let run = |token, arguments: &str| {
-        let output = Command::new(env!("CARGO_BIN_EXE_integrator"))
+        let output = crate::example("integrator")
             .args(["--base", &service.url, "--token", token])
             .args(arguments.split(' '))
             .output()

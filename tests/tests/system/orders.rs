@@ -1,7 +1,5 @@
 //! The example `orders`, from a real gRPC client.
 
-use std::process::Command;
-
 use catraca_examples::orders::NewOrder;
 use catraca_examples::orders::generated::orders_client::OrdersClient;
 use tonic::transport::Endpoint;
@@ -23,7 +21,7 @@ async fn create(service: &Service, token: &str, key: &str, item: &str) -> Result
 
 #[tokio::test]
 async fn grpc_caller_gets_replays_and_refusals_in_its_own_terms() {
-    let service = Service::start(&mut Command::new(env!("CARGO_BIN_EXE_orders"))).unwrap();
+    let service = Service::start(&mut crate::example("orders")).unwrap();
     let order = async |key, item| create(&service, "live.standard.acme.k1", key, item).await;
     let stranger = create(&service, "nobody", "k", "tea").await;
     assert_eq!(stranger.unwrap_err().code(), Code::Unauthenticated);
