@@ -6,11 +6,12 @@ use xshell::{Shell, cmd};
 use crate::crates::{Crate, published};
 
 /// What a crate may depend on only if its name holds the word beside it. The command has every store.
-const CONFINED: [(&str, &str); 13] = [
+const CONFINED: [(&str, &str); 14] = [
     ("catraca-store-memory", "store-memory"),
     ("catraca-store-redis", "store-redis"),
     ("catraca-store-sqlite", "store-sqlite"),
     ("catraca-store-postgres", "store-postgres"),
+    ("catraca-node", "node"),
     ("catraca-axum", "axum"),
     ("catraca-actix", "actix"),
     ("catraca-client", "client"),
@@ -20,6 +21,13 @@ const CONFINED: [(&str, &str); 13] = [
     ("axum", "axum"),
     ("actix-web", "actix"),
     ("reqwest", "client"),
+];
+/// Only the stores with I/O compile the node layer.
+const HAVE_NODES: [&str; 4] = [
+    "catraca-store-redis",
+    "catraca-store-sqlite",
+    "catraca-store-postgres",
+    "catraca-cli",
 ];
 const RUNTIMES: [&str; 5] = ["tokio", "mio", "futures-executor", "async-std", "smol"];
 /// In a build with these, the other crates have features on.
@@ -101,6 +109,7 @@ fn check_dependencies(shell: &Shell, name: &str) -> Result<()> {
                 && !name.contains(home)
                 && !(name == "catraca-cli" && home.starts_with("store"))
         });
+        let strays = strays && !(dependency == "catraca-node" && HAVE_NODES.contains(&name));
         let is_http_in_store = name.contains("store") && dependency == "catraca-http";
         let is_runtime_in_core = name == "catraca-core" && RUNTIMES.contains(&dependency);
         ensure!(

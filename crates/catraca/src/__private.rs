@@ -6,6 +6,9 @@
 //! own [`Terms`]. It lends a claim to a handler, who leaves a [`Mark`] on it. And it fills one meter stage by stage, and
 //! reads what was [`Settled`] for its headers. Beside them it follows the store's [`Grants`].
 
+pub use crate::breaker::woke_late;
+pub use crate::error::overloaded;
+pub use crate::gauges::{Counted, Gauge};
 pub use crate::grants::{Grants, MAX_GRANTS, Standing};
 pub use crate::idempotency::{Mark, Terms};
 pub use crate::limiter::WeakMeter;

@@ -120,7 +120,7 @@ impl Breaker {
 }
 
 /// A timer that fires this late says that our own process is starved, and nothing about the store.
-pub(crate) fn woke_late(alarm: Instant, waited: Duration) -> bool {
+pub fn woke_late(alarm: Instant, waited: Duration) -> bool {
     alarm.elapsed() > (waited / 2).max(GRACE)
 }
 

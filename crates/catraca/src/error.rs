@@ -79,17 +79,9 @@ impl Error {
     }
 }
 
-pub(crate) fn overloaded(message: impl Into<String>) -> StoreError {
+/// The store works, but cannot serve this call.
+pub fn overloaded(message: impl Into<String>) -> StoreError {
     StoreError::new(StoreErrorKind::Overloaded, message)
-}
-
-/// The error of a store whose tasks have gone.
-pub fn runtime_stopped() -> StoreError {
-    StoreError::new(
-        StoreErrorKind::Misconfigured,
-        "the runtime on which the store was opened has stopped: open the store on the runtime that serves requests, \
-         or keep its own runtime running",
-    )
 }
 
 pub(crate) fn wrong_reply() -> StoreError {

@@ -1,13 +1,14 @@
 //! What is measured beside events. With the feature `metrics` it goes to the current recorder, and without it nowhere.
 
 #[cfg(feature = "metrics")]
-pub(crate) use self::recorded::{Counted, Timed, register};
+pub use self::recorded::{Counted, Timed, register};
 #[cfg(not(feature = "metrics"))]
-pub(crate) use self::unrecorded::{Counted, Timed, register};
+pub use self::unrecorded::{Counted, Timed, register};
 
 /// A number of things that exist at the moment.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Gauge {
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Gauge {
     OpenBreakers,
     #[cfg(feature = "metrics")]
     QueuedCalls,
@@ -57,6 +58,7 @@ mod recorded {
     }
 
     impl Counted {
+        /// Counts from now on.
         pub fn new(gauge: Gauge) -> Self {
             let handle = handle(gauge);
             handle.increment(1);
@@ -98,6 +100,7 @@ mod unrecorded {
 
     use super::Gauge;
 
+    /// Counts nothing.
     #[derive(Debug)]
     pub struct Counted;
 
@@ -106,6 +109,7 @@ mod unrecorded {
     pub fn register() {}
 
     impl Counted {
+        /// Does nothing.
         pub fn new(_: Gauge) -> Self {
             Self
         }

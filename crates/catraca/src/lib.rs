@@ -32,7 +32,6 @@ mod gauges;
 mod grants;
 mod idempotency;
 mod limiter;
-mod node;
 mod notes;
 mod observer;
 mod rfc3339;
@@ -61,7 +60,5 @@ pub use observer::{Event, EventKind, Observer};
 #[cfg(feature = "seal")]
 pub use seal::KeyRing;
 
-#[doc(hidden)]
-pub mod __node;
 #[doc(hidden)]
 pub mod __private;

@@ -2,9 +2,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca::__node::Node;
 use catraca::{Clock, StoreError};
 use catraca_core::Namespace;
+use catraca_node::Node;
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use catraca::__node::kind_of_io;
 use catraca::{StoreError, StoreErrorKind};
+use catraca_node::kind_of_io;
 
 pub(crate) const UNDEFINED_TABLE: &str = "42P01";
 pub(crate) const UNIQUE_VIOLATION: &str = "23505";

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use catraca::__node::{Answer, Batch, Loaded};
 use catraca::Timestamp;
 use catraca_core::{BoundOp, CellKey, Write};
+use catraca_node::{Answer, Batch, Loaded};
 use sqlx::Row;
 
 use crate::backends::Connection;

@@ -3,9 +3,9 @@
 
 use std::collections::HashMap;
 
-use catraca::__node::Found;
 use catraca::Timestamp;
 use catraca_core::CellKey;
+use catraca_node::Found;
 use parking_lot::Mutex;
 
 /// Enough for any counter and any running key. A stored response is not written again.

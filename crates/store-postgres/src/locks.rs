@@ -4,9 +4,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use catraca::__node::{Answer, Batch, Loaded};
 use catraca::{StoreError, Timestamp};
 use catraca_core::{BoundOp, CellKey};
+use catraca_node::{Answer, Batch, Loaded};
 
 use crate::backends::Connection;
 use crate::error::{CANCELLED, DEADLOCK, LOCK_TIMEOUT, has_code};

@@ -6,9 +6,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use catraca::__node::{Batch, Driver, Round, SWEEP_BYTES, SWEEP_ROWS, Swept, Workers};
 use catraca::StoreError;
 use catraca_core::{BoundOp, CellKey};
+use catraca_node::{Batch, Driver, Round, SWEEP_BYTES, SWEEP_ROWS, Swept, Workers};
 use moka::sync::Cache;
 use sqlx::{PgConnection, Row};
 

@@ -1,9 +1,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use catraca::__node::{Node, Patience};
 use catraca::{Clock, Store, StoreError};
 use catraca_core::{Namespace, Op, Outcome, Scan, Scanned, async_trait};
+use catraca_node::{Node, Patience};
 
 use crate::PostgresStoreBuilder;
 use crate::server::Server;

@@ -3,9 +3,9 @@
 
 use std::fmt::{Display, Write};
 
-use catraca::__node::Found;
 use catraca::Timestamp;
 use catraca_core::CellKey;
+use catraca_node::Found;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
 

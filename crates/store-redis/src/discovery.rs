@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca::__node::runtime_stopped;
 use catraca::StoreError;
+use catraca_node::runtime_stopped;
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::Cluster;

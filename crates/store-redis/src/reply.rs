@@ -1,13 +1,13 @@
 //! What a script answers to one operation: a byte for the kind of reply, and then its fields.
 
 use bytes::Buf;
-use catraca::__node::Answer;
 use catraca::{Decision, KeyState, LimitStatus, StoreError, StoreErrorKind, Timestamp, Verdict};
 use catraca_core::__private::{
     ClaimReply, Counter, CounterCharge, Level, Reply, Settled, Stamp, Work, corrupt, decode,
     just_charged,
 };
 use catraca_core::{BoundOp, CellKey, Outcome};
+use catraca_node::Answer;
 use smallvec::SmallVec;
 
 use crate::error::{from_script, misconfigured};

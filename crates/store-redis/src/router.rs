@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use catraca::__node::Patience;
 use catraca::{StoreError, StoreErrorKind};
 use catraca_core::{BoundOp, Outcome};
+use catraca_node::Patience;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use catraca::__node::{Node, runtime_stopped};
 use catraca::StoreError;
+use catraca_node::{Node, runtime_stopped};
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;

@@ -1,9 +1,9 @@
 //! One step of a scan, on a connection of its own. It walks one primary after another, in the order of their addresses.
 
-use catraca::__node::Driver;
 use catraca::StoreError;
 use catraca_core::__private::bad_cursor;
 use catraca_core::{CellKey, Namespace, Scan, Scanned};
+use catraca_node::Driver;
 use redis::{RedisResult, Value};
 
 use crate::connection::Connection;

@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use catraca::__node::{Answer, Batch, Driver, Round, Workers};
 use catraca::StoreError;
 use catraca_core::BoundOp;
+use catraca_node::{Answer, Batch, Driver, Round, Workers};
 use redis::{ErrorKind, RedisError, ServerErrorKind, Value};
 
 use crate::connection::Connection;

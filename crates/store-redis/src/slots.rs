@@ -4,10 +4,10 @@
 //! before shared ones, and refunds them if a neighbour has meanwhile taken the last unit of a later one. A fault in
 //! between overcharges, and nothing over-admits.
 
-use catraca::__node::Patience;
 use catraca::{Decision, LimitStatus, StoreError, Timestamp};
 use catraca_core::__private::{CounterAction, CounterCharge, Entry, Reply, Span, Work, group_of};
 use catraca_core::{BoundOp, Outcome};
+use catraca_node::Patience;
 use futures_util::future::join_all;
 
 use crate::router::Router;

@@ -2,9 +2,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca::__node::Node;
 use catraca::{Clock, StoreError, SystemClock};
 use catraca_core::Namespace;
+use catraca_node::Node;
 
 use crate::error::{blocking, classify};
 use crate::file::File;

@@ -1,5 +1,5 @@
-use catraca::__node::runtime_stopped;
 use catraca::{StoreError, StoreErrorKind};
+use catraca_node::runtime_stopped;
 use rusqlite::ErrorCode;
 
 pub(crate) fn is_busy(error: &rusqlite::Error) -> bool {

@@ -6,9 +6,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use catraca::__node::{Batch, Driver, Round, Swept, Workers};
 use catraca::{Clock, StoreError};
 use catraca_core::{BoundOp, CellKey};
+use catraca_node::{Batch, Driver, Round, Swept, Workers};
 use parking_lot::{FairMutex, Mutex};
 use rusqlite::Connection;
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use catraca::__node::Found;
 use catraca_core::{CellKey, Write};
+use catraca_node::Found;
 use rusqlite::{CachedStatement, OptionalExtension, Result, Row, Transaction};
 
 pub(crate) struct Rows<'t> {

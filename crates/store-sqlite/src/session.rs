@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use catraca::__node::{Answer, Loaded, Round, SWEEP_BYTES, SWEEP_ROWS, Swept};
 use catraca::{Clock, StoreError};
 use catraca_core::{BoundOp, CellKey};
+use catraca_node::{Answer, Loaded, Round, SWEEP_BYTES, SWEEP_ROWS, Swept};
 use rusqlite::{Connection, TransactionBehavior};
 
 use crate::checkpoint::LOG_PAGES;

@@ -2,11 +2,11 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use catraca::__node::{Node, Patience};
 use catraca::{
     Clock, Completion, DatabaseError, Error, Store, StoreError, StoreErrorKind, SystemClock,
 };
 use catraca_core::{Namespace, Op, Outcome, Scan, Scanned, async_trait};
+use catraca_node::{Node, Patience};
 use rusqlite::{ErrorCode, Transaction};
 
 use crate::SqliteStoreBuilder;

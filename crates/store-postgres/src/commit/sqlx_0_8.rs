@@ -1,5 +1,5 @@
-use catraca::__node::kind_of_io;
 use catraca::{Completion, Error, StoreErrorKind};
+use catraca_node::kind_of_io;
 use sqlx_core_0_8::executor::Executor;
 use sqlx_core_0_8::query::query;
 use sqlx_core_0_8::raw_sql::raw_sql;

@@ -1,5 +1,5 @@
-use catraca::__node::kind_of_io;
 use catraca::{Completion, Error, StoreErrorKind};
+use catraca_node::kind_of_io;
 use sqlx::postgres::{PgDatabaseError, PgTransactionManager};
 use sqlx::{AssertSqlSafe, Executor, Postgres, Transaction};
 use sqlx_core::transaction::TransactionManager;

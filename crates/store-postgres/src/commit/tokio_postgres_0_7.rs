@@ -1,7 +1,7 @@
 use std::error::Error as _;
 
-use catraca::__node::kind_of_io;
 use catraca::{Completion, Error, StoreErrorKind};
+use catraca_node::kind_of_io;
 use tokio_postgres::Transaction;
 use tokio_postgres::types::Type;
 

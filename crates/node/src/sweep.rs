@@ -25,7 +25,7 @@ pub struct Swept {
     pub last: Option<CellKey>,
 }
 
-pub(super) struct Sweeper {
+pub(crate) struct Sweeper {
     pub due: Instant,
     pub cursor: CellKey,
     every: Duration,

@@ -6,15 +6,15 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use catraca::__private::woke_late;
 use catraca_core::{StoreError, StoreErrorKind};
 use tokio::runtime::{Builder, Handle};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::worker::{CONNECT_TIMEOUT, silent};
-use super::{Driver, Health};
-use crate::breaker::woke_late;
-use crate::error::overloaded;
+use crate::driver::{CONNECT_TIMEOUT, Driver};
+use crate::error::{overloaded, silent};
+use crate::health::Health;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
@@ -34,7 +34,7 @@ static RUNTIME: LazyLock<std::io::Result<Handle>> = LazyLock::new(|| {
 });
 
 /// Probes until `tasks` is cancelled.
-pub(super) fn start<D: Driver>(
+pub(crate) fn start<D: Driver>(
     driver: Arc<D>,
     health: Arc<Health>,
     tasks: CancellationToken,

@@ -1,8 +1,15 @@
-//! What a store provides to a [`Node`](super::Node).
+//! What a store provides to a [`Node`](crate::Node).
 
-use catraca_core::{BoundOp, CellKey, StoreError, StoreErrorKind};
+use std::time::Duration;
 
-use super::{Batch, Swept, Way};
+use catraca_core::{BoundOp, CellKey, StoreError};
+
+use crate::batch::Batch;
+use crate::queue::Workers;
+use crate::sweep::Swept;
+
+/// How long a server may take to accept a connection.
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Speaks to one server. Any of its futures may be dropped, and the connection then goes with it.
 ///
@@ -37,28 +44,14 @@ pub trait Driver: Send + Sync + 'static {
     fn probe(&self, probe: &mut Self::Probe)
     -> impl Future<Output = Result<(), StoreError>> + Send;
 
-    /// Deletes expired cells after `cursor`, within [`SWEEP_ROWS`](super::SWEEP_ROWS) and
-    /// [`SWEEP_BYTES`](super::SWEEP_BYTES).
+    /// Deletes expired cells after `cursor`, within [`SWEEP_ROWS`](crate::SWEEP_ROWS) and
+    /// [`SWEEP_BYTES`](crate::SWEEP_BYTES).
     fn sweep(
         &self,
         _connection: &mut Self::Connection,
         _cursor: CellKey,
     ) -> impl Future<Output = Result<Swept, StoreError>> + Send {
         async { Ok(Swept::default()) }
-    }
-}
-
-/// What an error of I/O means. One that is this process's own, such as a lack of file descriptors, is no outage.
-pub fn kind_of_io(error: &std::io::Error) -> StoreErrorKind {
-    use std::io::ErrorKind::*;
-    match error.kind() {
-        ConnectionRefused | ConnectionReset | ConnectionAborted | NotConnected | BrokenPipe
-        | UnexpectedEof | WriteZero | TimedOut | HostUnreachable | NetworkUnreachable
-        | NetworkDown | AddrNotAvailable => StoreErrorKind::Unavailable,
-        InvalidData | InvalidInput | NotFound | PermissionDenied => StoreErrorKind::Misconfigured,
-        // A name that does not resolve has no kind of its own. In a cluster, that is how a stopped server looks.
-        _ if error.raw_os_error().is_none() => StoreErrorKind::Unavailable,
-        _ => StoreErrorKind::Overloaded,
     }
 }
 
@@ -71,29 +64,4 @@ pub enum Round {
     ReadOnly,
     /// The batch had nothing to write, so it shows nothing.
     Untried,
-}
-
-/// A node's workers. Each has one batch in flight, and connects only when the others are busy.
-#[derive(Clone, Copy, Debug)]
-pub struct Workers {
-    /// For operations on counters.
-    pub checks: usize,
-    /// For operations on idempotency keys.
-    pub keys: usize,
-    /// For those that send or bring back a large result.
-    pub large: usize,
-    /// Up to this many waiting calls go as one batch, even if other workers are free.
-    pub batch_before_sharing: usize,
-    /// Whether two batches in flight must not have a cell in common.
-    pub take_turns: bool,
-}
-
-impl Workers {
-    pub(super) fn of(self, way: Way) -> usize {
-        match way {
-            Way::Checks => self.checks,
-            Way::Keys => self.keys,
-            Way::Large => self.large,
-        }
-    }
 }

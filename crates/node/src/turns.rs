@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use catraca_core::{BoundOp, CellKey};
 
-use super::Call;
+use crate::call::Call;
 
 #[derive(Debug)]
-pub(super) struct Turns<J> {
+pub(crate) struct Turns<J> {
     /// How many calls have each cell in flight. They are all of one batch.
     in_flight: HashMap<CellKey, usize>,
     held_back: Vec<Call<J>>,

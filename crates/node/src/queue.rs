@@ -11,17 +11,42 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::turns::Turns;
-use super::{Answer, Call, Way, Workers};
+use crate::call::{Answer, Call, Way};
 use crate::error::{overloaded, runtime_stopped};
+use crate::turns::Turns;
 
 const MAX_WAITING: usize = 8192;
 const MAX_BATCH_CALLS: usize = 256;
 /// A single call may be larger.
 const MAX_BATCH_BYTES: usize = 2 << 20;
 
+/// A node's workers. Each has one batch in flight, and connects only when the others are busy.
+#[derive(Clone, Copy, Debug)]
+pub struct Workers {
+    /// For operations on counters.
+    pub checks: usize,
+    /// For operations on idempotency keys.
+    pub keys: usize,
+    /// For those that send or bring back a large result.
+    pub large: usize,
+    /// Up to this many waiting calls go as one batch, even if other workers are free.
+    pub batch_before_sharing: usize,
+    /// Whether two batches in flight must not have a cell in common.
+    pub take_turns: bool,
+}
+
+impl Workers {
+    pub(crate) fn of(self, way: Way) -> usize {
+        match way {
+            Way::Checks => self.checks,
+            Way::Keys => self.keys,
+            Way::Large => self.large,
+        }
+    }
+}
+
 #[derive(Debug)]
-pub(super) struct Queue<J> {
+pub(crate) struct Queue<J> {
     pub way: Way,
     workers: Workers,
     state: Mutex<State<J>>,

@@ -6,7 +6,8 @@ use std::time::Duration;
 use catraca_core::{BoundOp, StoreError};
 use tokio::time::Instant;
 
-use super::{Answer, Call, LARGE_BYTES, Queue, Way};
+use crate::call::{Answer, Call, LARGE_BYTES, Way};
+use crate::queue::Queue;
 
 /// Jobs in the order of their arrival, with the answers that they have so far.
 #[derive(Debug)]
@@ -17,7 +18,7 @@ pub struct Batch<J> {
 }
 
 impl<J: AsRef<BoundOp>> Batch<J> {
-    pub(super) fn new(queue: Arc<Queue<J>>, calls: Vec<Call<J>>) -> Self {
+    pub(crate) fn new(queue: Arc<Queue<J>>, calls: Vec<Call<J>>) -> Self {
         Self {
             queue,
             answers: calls.iter().map(|_| None).collect(),
@@ -83,7 +84,7 @@ impl<J: AsRef<BoundOp>> Batch<J> {
     }
 
     /// Gives `error` to every job that has no answer.
-    pub(super) fn fail(&mut self, error: &StoreError) {
+    pub(crate) fn fail(&mut self, error: &StoreError) {
         for answer in &mut self.answers {
             if answer.is_none() {
                 *answer = Some(Answer::Done(Err(error.clone())));
@@ -92,7 +93,7 @@ impl<J: AsRef<BoundOp>> Batch<J> {
     }
 
     /// Delivers the answers, and puts the other jobs back.
-    pub(super) fn finish(mut self) {
+    pub(crate) fn finish(mut self) {
         self.deliver();
         self.queue.put_back(self.calls);
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use catraca_core::{BoundOp, CellKey, Timestamp, Write};
 
-use super::Answer;
+use crate::call::Answer;
 
 /// What a store found under a key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub enum Found {
     Absent,
     /// A cell's bytes.
     Value(Vec<u8>),
-    /// The size of a cell that is above the batch's [limit](super::Batch::largest_cell), and was not loaded.
+    /// The size of a cell that is above the batch's [limit](crate::Batch::largest_cell), and was not loaded.
     Large(usize),
 }
 

@@ -18,7 +18,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 /// Each way has its own queue and connections, so that small calls never wait behind large ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Way {
+pub(crate) enum Way {
     Checks,
     Keys,
     Large,
@@ -44,7 +44,7 @@ impl Way {
 }
 
 #[derive(Debug)]
-pub(super) struct Call<J> {
+pub(crate) struct Call<J> {
     pub job: Arc<J>,
     pub bytes: usize,
     pub patience: Patience,
@@ -82,7 +82,7 @@ pub enum Answer {
 pub struct Patience {
     /// When its caller stops waiting.
     pub deadline: Instant,
-    pub(super) length: Duration,
+    pub(crate) length: Duration,
 }
 
 impl Patience {
@@ -97,7 +97,7 @@ impl Patience {
     }
 
     /// When a call that has no answer yet starts a probe.
-    pub(super) fn doubt_at(self) -> Instant {
+    pub(crate) fn doubt_at(self) -> Instant {
         self.deadline - self.length * 3 / 4
     }
 }

@@ -6,9 +6,14 @@ use std::time::Duration;
 use catraca_core::{StoreError, StoreErrorKind};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Batch, Call, Driver, Health, Queue, Round, Sweeper};
+use crate::batch::Batch;
+use crate::call::Call;
+use crate::driver::{CONNECT_TIMEOUT, Driver, Round};
+use crate::error::silent;
+use crate::health::Health;
+use crate::queue::Queue;
+use crate::sweep::Sweeper;
 
-pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_CONNECT_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_CONNECT_PAUSE: Duration = Duration::from_secs(1);
 /// How long a call waits for a busy worker before another one connects for it.
@@ -22,7 +27,7 @@ const OVERTIME: Duration = Duration::from_millis(500);
 const SWEEP_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_YIELDS: usize = 16;
 
-pub(super) struct Worker<D: Driver> {
+pub(crate) struct Worker<D: Driver> {
     driver: Arc<D>,
     queue: Arc<Queue<D::Job>>,
     health: Arc<Health>,
@@ -217,12 +222,4 @@ impl<D: Driver> Drop for Worker<D> {
     fn drop(&mut self) {
         self.queue.close();
     }
-}
-
-/// A timeout. `what` is what the store failed to do, such as "answer a probe".
-pub(super) fn silent(what: &str) -> StoreError {
-    StoreError::new(
-        StoreErrorKind::Timeout,
-        format!("the store did not {what} in time"),
-    )
 }

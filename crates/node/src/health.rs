@@ -3,21 +3,20 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use catraca::__private::{Counted, Gauge, woke_late};
 use catraca_core::{StoreError, StoreErrorKind};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout_at;
 
-use super::Patience;
-use super::worker::silent;
-use crate::breaker::woke_late;
-use crate::gauges::{Counted, Gauge};
+use crate::call::Patience;
+use crate::error::silent;
 
 /// How long calls believe that a node refuses connections, before one of them has it probed again.
 const REFUSAL_HOLDS: Duration = Duration::from_millis(10);
 
 /// Its times are the system's, since the probes do not run on the callers' runtime.
 #[derive(Debug)]
-pub(super) struct Health {
+pub(crate) struct Health {
     state: watch::Sender<State>,
     doubts: Notify,
     /// How many batches the node has served.

@@ -1,25 +1,4 @@
-//! The way to one server, written once for every store that needs I/O. A store adds a [`Driver`].
-//!
-//! ```text
-//!          ┌─ checks ──────────▶ queue ─▶ workers ─▶ a connection each ─┐
-//! call ────┼─ keys ────────────▶ queue ─▶ workers ─▶ a connection each ─┼─▶ server
-//!   │      └─ large responses ─▶ queue ─▶ workers ─▶ a connection each ─┤
-//!   └─ "is it down?" ──────────▶ health ─▶ probe ──▶ its own connection ┘
-//! ```
-//!
-//! A call that is slow or fails is an outage only if the probe fails too. Anything else is overload, which callers can
-//! cause, and which therefore never lets a limit fail open.
-
-mod batch;
-mod call;
-mod driver;
-mod health;
-mod loaded;
-mod probe;
-mod queue;
-mod sweep;
-mod turns;
-mod worker;
+//! One server, and how a call reaches it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,17 +8,14 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-pub use self::batch::Batch;
-pub use self::call::{Answer, Patience};
-use self::call::{Call, LARGE_BYTES, Way};
-pub use self::driver::{Driver, Round, Workers, kind_of_io};
-use self::health::Health;
-pub use self::loaded::{Found, Loaded};
-use self::queue::Queue;
-use self::sweep::Sweeper;
-pub use self::sweep::{SWEEP_BYTES, SWEEP_ROWS, Swept};
-use self::worker::Worker;
+use crate::call::{Answer, Call, Patience, Way};
+use crate::driver::Driver;
 use crate::error::overloaded;
+use crate::health::Health;
+use crate::probe;
+use crate::queue::Queue;
+use crate::sweep::Sweeper;
+use crate::worker::Worker;
 
 const FIRST_LOCK_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_LOCK_PAUSE: Duration = Duration::from_millis(50);

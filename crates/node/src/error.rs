@@ -1,0 +1,35 @@
+//! The errors that a node makes itself.
+
+pub(crate) use catraca::__private::overloaded;
+use catraca_core::{StoreError, StoreErrorKind};
+
+/// What an error of I/O means. One that is this process's own, such as a lack of file descriptors, is no outage.
+pub fn kind_of_io(error: &std::io::Error) -> StoreErrorKind {
+    use std::io::ErrorKind::*;
+    match error.kind() {
+        ConnectionRefused | ConnectionReset | ConnectionAborted | NotConnected | BrokenPipe
+        | UnexpectedEof | WriteZero | TimedOut | HostUnreachable | NetworkUnreachable
+        | NetworkDown | AddrNotAvailable => StoreErrorKind::Unavailable,
+        InvalidData | InvalidInput | NotFound | PermissionDenied => StoreErrorKind::Misconfigured,
+        // A name that does not resolve has no kind of its own. In a cluster, that is how a stopped server looks.
+        _ if error.raw_os_error().is_none() => StoreErrorKind::Unavailable,
+        _ => StoreErrorKind::Overloaded,
+    }
+}
+
+/// The error of a store whose tasks have gone.
+pub fn runtime_stopped() -> StoreError {
+    StoreError::new(
+        StoreErrorKind::Misconfigured,
+        "the runtime on which the store was opened has stopped: open the store on the runtime that serves requests, \
+         or keep its own runtime running",
+    )
+}
+
+/// A timeout. `what` is what the store failed to do, such as "answer a probe".
+pub(crate) fn silent(what: &str) -> StoreError {
+    StoreError::new(
+        StoreErrorKind::Timeout,
+        format!("the store did not {what} in time"),
+    )
+}

@@ -1,0 +1,39 @@
+//! The way to one server, written once for every store that needs I/O. A store adds a `Driver`.
+//!
+//! ```text
+//!          ┌─ checks ──────────▶ queue ─▶ workers ─▶ a connection each ─┐
+//! call ────┼─ keys ────────────▶ queue ─▶ workers ─▶ a connection each ─┼─▶ server
+//!   │      └─ large responses ─▶ queue ─▶ workers ─▶ a connection each ─┤
+//!   └─ "is it down?" ──────────▶ health ─▶ probe ──▶ its own connection ┘
+//! ```
+//!
+//! A call that is slow or fails is an outage only if the probe fails too. Anything else is overload, which callers can
+//! cause, and which therefore never lets a limit fail open.
+//!
+//! This crate is the seam between Catraca's stores and what they share. Nothing in it is API, and
+//! all of it changes in any release.
+
+mod batch;
+mod call;
+mod driver;
+mod error;
+mod health;
+mod loaded;
+mod node;
+mod probe;
+mod queue;
+mod sweep;
+mod turns;
+mod worker;
+
+#[doc(hidden)]
+pub use crate::{
+    batch::Batch,
+    call::{Answer, Patience},
+    driver::{Driver, Round},
+    error::{kind_of_io, runtime_stopped},
+    loaded::{Found, Loaded},
+    node::Node,
+    queue::Workers,
+    sweep::{SWEEP_BYTES, SWEEP_ROWS, Swept},
+};
