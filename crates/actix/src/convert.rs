@@ -10,8 +10,8 @@ use actix_web::error::PayloadError;
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpMessage, HttpRequest, HttpResponse};
 use catraca_http::__adapter::{
-    Bytes, Download, Frame, Framework, Head, HeaderValues, MeteredBody, Reply, Snapshot, Upload,
-    http,
+    Bytes, Download, Frame, Framework, Head, HeaderValues, MeteredBody, Snapshot, Upload,
+    WholeResponse, http,
 };
 use futures_util::stream::{self, LocalBoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
@@ -114,7 +114,7 @@ impl Framework for Actix {
         request.0.extensions().get().cloned()
     }
 
-    fn reply(request: Option<Incoming>, reply: Reply) -> Outgoing {
+    fn reply(request: Option<Incoming>, reply: WholeResponse) -> Outgoing {
         let request = request.map(|request| request.0.into_parts().0);
         Self::replace(
             Outgoing {
@@ -130,7 +130,7 @@ impl Framework for Actix {
             request,
             mut response,
         }: Outgoing,
-        reply: Reply,
+        reply: WholeResponse,
     ) -> Outgoing {
         let (parts, body) = reply.into_parts();
         *response.status_mut() = StatusCode::from_u16(parts.status.as_u16())

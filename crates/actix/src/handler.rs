@@ -84,7 +84,7 @@ impl RequestClaim {
 
 /// A response that was committed with the application's transaction. Return it from the handler.
 #[derive(Debug)]
-pub struct Committed(catraca_http::__adapter::Reply);
+pub struct Committed(catraca_http::__adapter::WholeResponse);
 
 impl actix_web::Responder for Committed {
     type Body = actix_web::body::BoxBody;

@@ -5,7 +5,7 @@ use actix_web::body::MessageBody;
 use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform, forward_ready};
 use actix_web::error::InternalError;
 use actix_web::{Error, HttpResponse};
-use catraca_http::__adapter::{Adapter, Detach, Half, Next, Work};
+use catraca_http::__adapter::{Adapter, ClaimedRequest, Detach, Half, Next};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
@@ -111,7 +111,7 @@ where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
     B: MessageBody + 'static,
 {
-    fn detach(work: Box<Work<Actix, Self>>) {
+    fn detach(work: Box<ClaimedRequest<Actix, Self>>) {
         actix_web::rt::spawn(work.run());
     }
 }

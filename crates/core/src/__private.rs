@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 pub use crate::bound_op::Work;
 pub use crate::codec::{MAX_RESULT_BYTES, corrupt, decode, encode};
-pub use crate::key::idempotency::{ClaimReply, KeyAction, OwnerToken, Settled};
+pub use crate::key::idempotency::{ClaimReply, KeyAction, OwnerReply, OwnerToken};
 pub use crate::key::record::running_record;
 pub use crate::limit::action::CounterAction;
 pub use crate::limit::charge::{CounterCharge, NamedCharge, Span};

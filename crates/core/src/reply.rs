@@ -1,6 +1,6 @@
 //! What an operation answers.
 
-use crate::key::idempotency::{ClaimReply, Settled};
+use crate::key::idempotency::{ClaimReply, OwnerReply};
 use crate::key::record::KeyState;
 use crate::limit::decision::Decision;
 use crate::note::Note;
@@ -22,7 +22,7 @@ pub enum Reply {
     /// To a claim.
     Claim(ClaimReply),
     /// To the commands of a key's owner.
-    Settled(Settled),
+    Owner(OwnerReply),
     /// To an operator: the key as it was before the operation.
     State(KeyState),
     /// The same, of a key whose result is sealed.

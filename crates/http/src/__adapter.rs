@@ -8,7 +8,7 @@ pub use bytes::Bytes;
 pub use http;
 pub use http_body::Frame;
 
-pub use crate::framework::{Download, Framework, Half, Next, Reply, Trailers};
+pub use crate::framework::{Download, Framework, Half, Next, Trailers, WholeResponse};
 pub use crate::gate::handle::Adapter;
 pub use crate::head::{Head, HeaderValues};
 pub use crate::metered_body::MeteredBody;
@@ -16,5 +16,5 @@ pub use crate::plan::client_ip::{ClientIp, ForwardingHeader};
 pub use crate::plan::key_format::KeyFormat;
 pub use crate::request::fingerprint::fingerprint;
 pub use crate::snapshot::Snapshot;
-pub use crate::stages::work::{Detach, Work};
+pub use crate::stages::work::{ClaimedRequest, Detach};
 pub use crate::upload::Upload;

@@ -13,9 +13,9 @@ use crate::snapshot::Snapshot;
 use crate::upload::Upload;
 
 /// A whole response of our own making.
-pub type Reply = http::Response<Vec<u8>>;
+pub type WholeResponse = http::Response<Vec<u8>>;
 
-/// In the extensions of a [`Reply`] that is a gRPC response, for after its body.
+/// In the extensions of a [`WholeResponse`] that is a gRPC response, for after its body.
 #[derive(Clone, Debug)]
 pub struct Trailers(pub HeaderMap);
 
@@ -64,9 +64,9 @@ pub trait Framework: Sized + 'static {
     fn get<T: Clone + Send + Sync + 'static>(request: &Self::Request) -> Option<T>;
 
     /// `request` is `None` if the handler took it and never answered.
-    fn reply(request: Option<Self::Request>, reply: Reply) -> Self::Response;
+    fn reply(request: Option<Self::Request>, reply: WholeResponse) -> Self::Response;
     /// Gives the response `reply`'s status and body, and its headers in place of any of the same names.
-    fn replace(response: Self::Response, reply: Reply) -> Self::Response;
+    fn replace(response: Self::Response, reply: WholeResponse) -> Self::Response;
     fn status(response: &Self::Response) -> u16;
     fn header<'a>(response: &'a Self::Response, name: &str) -> Option<&'a [u8]>;
     fn headers(response: &Self::Response) -> HeaderMap;

@@ -4,12 +4,12 @@ use catraca::Quota;
 use futures_util::future::BoxFuture;
 
 use crate::caller::Caller;
-use crate::framework::Reply;
+use crate::framework::WholeResponse;
 use crate::head::RequestHead;
 use crate::refusal::Refusal;
 
 type Hook<T> = Box<dyn Fn(&RequestHead<'_>) -> T + Send + Sync>;
-type Render = Box<dyn Fn(&Refusal, &RequestHead<'_>) -> Reply + Send + Sync>;
+type Render = Box<dyn Fn(&Refusal, &RequestHead<'_>) -> WholeResponse + Send + Sync>;
 
 pub(crate) enum Identify {
     Now(Hook<Result<Caller, Refusal>>),

@@ -3,7 +3,7 @@
 use bytes::Buf;
 use catraca::{Decision, KeyState, LimitStatus, StoreError, StoreErrorKind, Timestamp, Verdict};
 use catraca_core::__private::{
-    ClaimReply, Counter, CounterCharge, Level, Reply, Settled, Stamp, Work, corrupt, decode,
+    ClaimReply, Counter, CounterCharge, Level, OwnerReply, Reply, Stamp, Work, corrupt, decode,
     just_charged,
 };
 use catraca_core::{BoundOp, CellKey, Outcome};
@@ -199,9 +199,9 @@ fn read_key_reply(kind: u8, mut body: &[u8]) -> Option<Reply> {
         (REPLY_CLAIM, MISMATCH) => Reply::Claim(ClaimReply::Mismatch),
         (REPLY_CLAIM, OUTCOME_UNKNOWN) => Reply::Claim(ClaimReply::Unknown),
         (REPLY_CLAIM, RETIRED) => Reply::Claim(ClaimReply::Retired),
-        (REPLY_SETTLED, APPLIED) => Reply::Settled(Settled::Applied),
-        (REPLY_SETTLED, COMPLETED) => Reply::Settled(Settled::Completed),
-        (REPLY_SETTLED, LOST) => Reply::Settled(Settled::Lost),
+        (REPLY_SETTLED, APPLIED) => Reply::Owner(OwnerReply::Applied),
+        (REPLY_SETTLED, COMPLETED) => Reply::Owner(OwnerReply::Completed),
+        (REPLY_SETTLED, LOST) => Reply::Owner(OwnerReply::Lost),
         (REPLY_STATE, RUNNING) => Reply::State(KeyState::running(attempt, time)),
         (REPLY_STATE, UNKNOWN) => Reply::State(KeyState::unknown(attempt, time)),
         (REPLY_STATE, TOO_LARGE) => Reply::State(KeyState::done(attempt, time, None)),

@@ -5,7 +5,8 @@ use std::marker::PhantomData;
 use std::net::IpAddr;
 
 use catraca_http::__adapter::{
-    Bytes, Download, Framework, Head, HeaderValues, MeteredBody, Reply, Snapshot, Trailers, Upload,
+    Bytes, Download, Framework, Head, HeaderValues, MeteredBody, Snapshot, Trailers, Upload,
+    WholeResponse,
 };
 use futures_util::stream::{self, MapErr};
 use futures_util::{Stream, StreamExt, TryStreamExt};
@@ -107,13 +108,13 @@ impl<S: Stack> Framework for Http<S> {
         request.0.extensions().get().cloned()
     }
 
-    fn reply(_: Option<Incoming<S>>, reply: Reply) -> Self::Response {
+    fn reply(_: Option<Incoming<S>>, reply: WholeResponse) -> Self::Response {
         let (mut head, body) = reply.into_parts();
         let trailers = head.extensions.remove().map(|Trailers(trailers)| trailers);
         Response::from_parts(head, whole::<S>(body.into(), trailers.unwrap_or_default()))
     }
 
-    fn replace(mut response: Self::Response, reply: Reply) -> Self::Response {
+    fn replace(mut response: Self::Response, reply: WholeResponse) -> Self::Response {
         let (parts, body) = reply.into_parts();
         *response.status_mut() = parts.status;
         for name in [

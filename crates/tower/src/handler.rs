@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use bytes::Bytes;
-use catraca_http::__adapter::{Framework, Reply};
+use catraca_http::__adapter::{Framework, WholeResponse};
 use catraca_http::{ClaimHandle, Completion, Error, Limits, Meter, Refusal};
 use http::{Extensions, Response};
 
@@ -95,7 +95,7 @@ impl RequestClaim {
     ///
     /// The response is a stream, or the key was completed already.
     pub fn completion(self, response: Response<Body>) -> Result<Completion<Response<Body>>, Error> {
-        let whole = |reply: Reply| Http::<Tower>::reply(None, reply);
+        let whole = |reply: WholeResponse| Http::<Tower>::reply(None, reply);
         self.0.completion::<Http<Tower>, _>(response, whole)
     }
 }

@@ -1,6 +1,6 @@
 //! Handing a request to a gate, with a function as what is behind it.
 
-use catraca_http::__adapter::{Detach, Half, Next, Work};
+use catraca_http::__adapter::{ClaimedRequest, Detach, Half, Next};
 use catraca_http::Gate;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
@@ -45,7 +45,7 @@ where
     H: FnOnce(Request<S::Body>) -> F + Send + 'static,
     F: Future<Output = Response<S::Body>> + Send + 'static,
 {
-    fn detach(work: Box<Work<Http<S>, Self>>) {
+    fn detach(work: Box<ClaimedRequest<Http<S>, Self>>) {
         tokio::spawn(work.run());
     }
 }

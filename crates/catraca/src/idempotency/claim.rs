@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use catraca_core::__private::{KeyAction, OwnerToken, Settled};
+use catraca_core::__private::{KeyAction, OwnerReply, OwnerToken};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::oneshot;
@@ -160,8 +160,8 @@ impl Claim {
         async move {
             let recorded = sent?;
             match recorded.await? {
-                Settled::Applied | Settled::Completed => Ok(()),
-                Settled::Lost => Err(Error::Lost),
+                OwnerReply::Applied | OwnerReply::Completed => Ok(()),
+                OwnerReply::Lost => Err(Error::Lost),
             }
         }
     }
@@ -209,7 +209,7 @@ impl Claim {
 pub(super) fn send_ending(
     heartbeat: oneshot::Sender<Ending>,
     action: Option<KeyAction>,
-) -> impl Future<Output = Result<Settled, StoreError>> {
+) -> impl Future<Output = Result<OwnerReply, StoreError>> {
     let (reply, recorded) = oneshot::channel();
     // If the task has gone, `reply` is dropped here, and the future reports that.
     let _ = heartbeat.send(Ending { action, reply });

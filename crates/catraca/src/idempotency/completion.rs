@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use catraca_core::__private::{KeyAction, Reply, Request, Settled, running_record};
+use catraca_core::__private::{KeyAction, OwnerReply, Reply, Request, running_record};
 use catraca_core::{BoundOp, CellKey, Namespace, Op, Write};
 use tokio::sync::oneshot;
 
@@ -66,7 +66,7 @@ impl<T> Completion<T> {
         }
 
         let (outcome, mut writes) = self.bind(namespace).apply(|_| record, now)?;
-        if outcome.0 != Reply::Settled(Settled::Applied) {
+        if outcome.0 != Reply::Owner(OwnerReply::Applied) {
             return Err(Error::Lost);
         }
         writes.pop().ok_or(Error::Lost)
@@ -113,8 +113,8 @@ impl<T> Completion<T> {
 
         async move {
             match (released.await, cause) {
-                (Ok(Settled::Completed), _) => Ok(result),
-                (Ok(Settled::Lost), Error::Store(_) | Error::Database(_)) => Err(Error::Lost),
+                (Ok(OwnerReply::Completed), _) => Ok(result),
+                (Ok(OwnerReply::Lost), Error::Store(_) | Error::Database(_)) => Err(Error::Lost),
                 (_, cause) => Err(cause),
             }
         }
@@ -127,16 +127,16 @@ impl<T> Completion<T> {
         let (abandoned, result) = self.end(KeyAction::Abandon { owner });
 
         match abandoned.await.map_err(StoreError::with_possible_write)? {
-            Settled::Completed => Ok(result),
-            Settled::Lost => Err(Error::Lost),
-            Settled::Applied => Err(Error::invalid(
+            OwnerReply::Completed => Ok(result),
+            OwnerReply::Lost => Err(Error::Lost),
+            OwnerReply::Applied => Err(Error::invalid(
                 "the key's result was not committed: run the fence in the outermost transaction, and commit that",
             )),
         }
     }
 
     /// `action` waits for the record's lock and leaves a done record alone, so its answer tells how the transaction ended.
-    fn end(self, action: KeyAction) -> (impl Future<Output = Result<Settled, StoreError>>, T) {
+    fn end(self, action: KeyAction) -> (impl Future<Output = Result<OwnerReply, StoreError>>, T) {
         self.claim.0.state.lock().mark = Mark::Ended;
         (send_ending(self.heartbeat, Some(action)), self.result)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use catraca_core::__private::{
-    ClaimReply, Draft, KeyAction, OwnerToken, Reply, Request, Settled, micros,
+    ClaimReply, Draft, KeyAction, OwnerReply, OwnerToken, Reply, Request, micros,
 };
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
@@ -16,7 +16,7 @@ use crate::gauges::{Counted, Gauge};
 use crate::{Event, EventKind, Observer, StoreError};
 
 /// Where to report how the first try at recording an ending went.
-type FirstTry = oneshot::Sender<Result<Settled, StoreError>>;
+type FirstTry = oneshot::Sender<Result<OwnerReply, StoreError>>;
 
 /// How the attempt ended, and who wants to hear how the first try at recording that went.
 #[derive(Debug)]
@@ -126,7 +126,7 @@ impl Heartbeat {
     async fn withdraw(&self, reply: Option<FirstTry>) {
         let release = self.terms.release(self.owner, true);
         let give_up = Instant::now() + self.terms.lease;
-        if self.record(&release, reply, give_up).await == Some(Settled::Applied) {
+        if self.record(&release, reply, give_up).await == Some(OwnerReply::Applied) {
             self.remove_note().await;
         }
     }
@@ -159,11 +159,11 @@ impl Heartbeat {
         let give_up = hold_until + self.terms.lease;
 
         match (self.record(&action, reply, give_up).await, action) {
-            (Some(Settled::Applied), KeyAction::Abandon { .. }) => {
+            (Some(OwnerReply::Applied), KeyAction::Abandon { .. }) => {
                 self.report(EventKind::Abandoned);
             }
-            (Some(Settled::Lost) | None, _) if completing => self.report(EventKind::Lost),
-            (Some(Settled::Applied | Settled::Completed), _) => self.remove_note().await,
+            (Some(OwnerReply::Lost) | None, _) if completing => self.report(EventKind::Lost),
+            (Some(OwnerReply::Applied | OwnerReply::Completed), _) => self.remove_note().await,
             _ => {}
         }
     }
@@ -174,7 +174,7 @@ impl Heartbeat {
         action: &KeyAction,
         mut reply: Option<FirstTry>,
         give_up: Instant,
-    ) -> Option<Settled> {
+    ) -> Option<OwnerReply> {
         let mut pause = Duration::from_millis(20);
         loop {
             let result = self.send(action).await;
@@ -205,8 +205,8 @@ impl Heartbeat {
                 break;
             }
             pause = match self.send(&renew).await {
-                Ok(Settled::Applied) => self.terms.lease / 3,
-                Ok(Settled::Completed | Settled::Lost) => break,
+                Ok(OwnerReply::Applied) => self.terms.lease / 3,
+                Ok(OwnerReply::Completed | OwnerReply::Lost) => break,
                 Err(_) => self.terms.lease / 10,
             };
         }
@@ -214,14 +214,14 @@ impl Heartbeat {
         std::future::pending::<()>().await;
     }
 
-    async fn send(&self, action: &KeyAction) -> Result<Settled, StoreError> {
+    async fn send(&self, action: &KeyAction) -> Result<OwnerReply, StoreError> {
         let result = match self
             .inner
             .breaker
             .insist(Request::Key(&self.key.name, action), self.key.scope)
             .await
         {
-            Ok(Reply::Settled(settled)) => Ok(settled),
+            Ok(Reply::Owner(settled)) => Ok(settled),
             Ok(_) => Err(wrong_reply()),
             Err(error) => Err(error),
         };

@@ -1,6 +1,6 @@
 //! The commands of a key's owners, sent one by one: late, twice and out of turn, as crashes and networks deliver them.
 
-use catraca_core::__private::{ClaimReply, KeyAction, OwnerToken, Reply, Request, Settled};
+use catraca_core::__private::{ClaimReply, KeyAction, OwnerReply, OwnerToken, Reply, Request};
 use catraca_core::Op;
 
 use crate::rig::{Rig, TICK, secs};
@@ -11,9 +11,9 @@ const C: OwnerToken = OwnerToken([3; 16]);
 const LEASE: u64 = 30_000_000;
 const RETENTION: u64 = 3_600_000_000;
 
-const APPLIED: Reply = Reply::Settled(Settled::Applied);
-const COMPLETED: Reply = Reply::Settled(Settled::Completed);
-const LOST: Reply = Reply::Settled(Settled::Lost);
+const APPLIED: Reply = Reply::Owner(OwnerReply::Applied);
+const COMPLETED: Reply = Reply::Owner(OwnerReply::Completed);
+const LOST: Reply = Reply::Owner(OwnerReply::Lost);
 const RETIRED: Reply = Reply::Claim(ClaimReply::Retired);
 const IN_PROGRESS: Reply = Reply::Claim(ClaimReply::InProgress { job: String::new() });
 

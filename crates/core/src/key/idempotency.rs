@@ -97,7 +97,7 @@ pub enum ClaimReply {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[doc(hidden)]
-pub enum Settled {
+pub enum OwnerReply {
     Applied,
     /// The token's own completion came first, and stands.
     Completed,
@@ -153,7 +153,7 @@ impl Cells {
                 };
                 Reply::Claim(self.claim(record, lease, hold))
             }
-            KeyAction::Renew { owner, lease } => Reply::Settled(self.renew(owner, lease)),
+            KeyAction::Renew { owner, lease } => Reply::Owner(self.renew(owner, lease)),
             KeyAction::Complete {
                 owner,
                 ref result,
@@ -161,11 +161,11 @@ impl Cells {
                 retention,
             } => {
                 let phase = Phase::finished(result.as_deref(), is_sealed);
-                Reply::Settled(self.complete(owner, phase, retention))
+                Reply::Owner(self.complete(owner, phase, retention))
             }
-            KeyAction::Abandon { owner } => Reply::Settled(self.abandon(owner)),
+            KeyAction::Abandon { owner } => Reply::Owner(self.abandon(owner)),
             KeyAction::Release { owner, lease, undo } => {
-                Reply::Settled(self.release(owner, lease, undo))
+                Reply::Owner(self.release(owner, lease, undo))
             }
             KeyAction::Inspect => self.inspect(),
             KeyAction::Resolve {
@@ -237,23 +237,23 @@ impl Cells {
     }
 
     /// The unfinished record that `owner` holds, or why there is none.
-    fn owned(&self, owner: OwnerToken) -> Result<Record, Settled> {
+    fn owned(&self, owner: OwnerToken) -> Result<Record, OwnerReply> {
         match &self.record {
             Some(record) if record.owner == owner && record.phase.is_finished() => {
-                Err(Settled::Completed)
+                Err(OwnerReply::Completed)
             }
             Some(record) if record.owner == owner => Ok(record.clone()),
-            _ => Err(Settled::Lost),
+            _ => Err(OwnerReply::Lost),
         }
     }
 
-    fn renew(&mut self, owner: OwnerToken, lease: u64) -> Settled {
+    fn renew(&mut self, owner: OwnerToken, lease: u64) -> OwnerReply {
         let record = match self.owned(owner) {
             Ok(record) => record,
             Err(settled) => return settled,
         };
         if !matches!(record.phase, Phase::Running { .. }) {
-            return Settled::Lost;
+            return OwnerReply::Lost;
         }
 
         // A renewal never shortens the lease that its owner has.
@@ -262,10 +262,10 @@ impl Cells {
             until = until.max(self.lease.until);
         }
         self.set_lease(owner, until);
-        Settled::Applied
+        OwnerReply::Applied
     }
 
-    fn complete(&mut self, owner: OwnerToken, phase: Phase, retention: u64) -> Settled {
+    fn complete(&mut self, owner: OwnerToken, phase: Phase, retention: u64) -> OwnerReply {
         match self.owned(owner) {
             Ok(record) => {
                 self.set_record(Some(Record {
@@ -273,32 +273,32 @@ impl Cells {
                     phase,
                     ..record
                 }));
-                Settled::Applied
+                OwnerReply::Applied
             }
-            Err(Settled::Completed) => Settled::Applied,
+            Err(OwnerReply::Completed) => OwnerReply::Applied,
             Err(settled) => settled,
         }
     }
 
-    fn abandon(&mut self, owner: OwnerToken) -> Settled {
+    fn abandon(&mut self, owner: OwnerToken) -> OwnerReply {
         match self.owned(owner) {
             Ok(record) => {
                 self.set_record(Some(Record {
                     phase: Phase::Unknown,
                     ..record
                 }));
-                Settled::Applied
+                OwnerReply::Applied
             }
             Err(settled) => settled,
         }
     }
 
-    fn release(&mut self, owner: OwnerToken, lease: u64, undo: bool) -> Settled {
+    fn release(&mut self, owner: OwnerToken, lease: u64, undo: bool) -> OwnerReply {
         if let Some(retired) = self.lease.find_retired(owner) {
             return if retired.released {
-                Settled::Applied
+                OwnerReply::Applied
             } else {
-                Settled::Lost
+                OwnerReply::Lost
             };
         }
 
@@ -311,13 +311,13 @@ impl Cells {
                     phase: Phase::Unknown,
                     ..record
                 }));
-                Settled::Applied
+                OwnerReply::Applied
             }
             Ok(_) => {
                 self.set_record(None);
-                Settled::Applied
+                OwnerReply::Applied
             }
-            Err(Settled::Completed) => return Settled::Completed,
+            Err(OwnerReply::Completed) => return OwnerReply::Completed,
             // The token is retired all the same: its claim may still be on the way.
             Err(settled) => settled,
         };
@@ -325,7 +325,7 @@ impl Cells {
         self.lease.retire(Retired {
             token: owner,
             until: self.now + lease,
-            released: settled == Settled::Applied,
+            released: settled == OwnerReply::Applied,
         });
         self.lease_changed = true;
         settled

@@ -214,15 +214,15 @@ pub fn play_key(steps: &[(u64, u8, u8)], hold: bool) {
                 holder = Some((who, now + LEASE));
             }
             (Reply::Claim(ClaimReply::Replay(result)), _) => assert_eq!(Some(result[0]), done),
-            (Reply::Settled(Settled::Applied), KeyAction::Release { .. })
+            (Reply::Owner(OwnerReply::Applied), KeyAction::Release { .. })
                 if is_holder && done.is_none() =>
             {
                 holder = None;
             }
-            (Reply::Settled(Settled::Applied), KeyAction::Release { .. }) => {
+            (Reply::Owner(OwnerReply::Applied), KeyAction::Release { .. }) => {
                 assert!(!is_holder, "released when done");
             }
-            (Reply::Settled(Settled::Applied), action) => {
+            (Reply::Owner(OwnerReply::Applied), action) => {
                 assert!(is_holder, "a stranger's command took effect");
                 match action {
                     KeyAction::Complete { .. } => done = Some(who),
@@ -230,7 +230,7 @@ pub fn play_key(steps: &[(u64, u8, u8)], hold: bool) {
                     _ => holder = Some((who, now)),
                 }
             }
-            (Reply::Settled(Settled::Lost), KeyAction::Complete { .. }) => {
+            (Reply::Owner(OwnerReply::Lost), KeyAction::Complete { .. }) => {
                 assert!(!is_holder, "the owner lost");
             }
             _ => {}

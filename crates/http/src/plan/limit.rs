@@ -36,7 +36,7 @@ pub(crate) struct RateRule {
     /// How many gates around this one have a limit of the same name. Each adds an empty part to its subjects, which no
     /// attribute can be, so that they count apart on one store.
     pub namesakes: AtomicUsize,
-    pub label: Arc<Label>,
+    pub heading: Arc<Heading>,
     pub metering: Metering,
     /// It covers no route.
     pub is_manual: bool,
@@ -46,7 +46,7 @@ pub(crate) struct RateRule {
 
 /// What the headers need to know of a limit.
 #[derive(Debug)]
-pub(crate) struct Label {
+pub(crate) struct Heading {
     pub name: Arc<str>,
     pub measure: Measure,
     /// Its policy sends no headers, so no other gate tells of it either.
@@ -95,7 +95,7 @@ impl RateRule {
         Ok(Self {
             stage: stage(spec, &by, needs_caller, &metering).within("stage")?,
             refund_on: each(&spec.refund_on, statuses).within("refund_on")?,
-            label: Arc::new(Label {
+            heading: Arc::new(Heading {
                 name: name.clone(),
                 measure: metering.measure.clone(),
                 is_private: context.dialect == Dialect::None,

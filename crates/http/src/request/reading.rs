@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use catraca::{LimitStatus, Timestamp, Verdict};
 
-use crate::plan::limit::Label;
+use crate::plan::limit::Heading;
 use crate::plan::metering::Measure;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Reading {
-    pub rule: Arc<Label>,
+    pub rule: Arc<Heading>,
     pub status: LimitStatus,
     /// The time in which the whole limit comes back.
     pub window: Duration,

@@ -2,7 +2,7 @@
 
 use catraca::{Event, EventKind, Observer};
 
-use crate::framework::{Framework, Next, Reply};
+use crate::framework::{Framework, Next, WholeResponse};
 use crate::head::RequestHead;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::dialect;
@@ -61,7 +61,7 @@ impl<F: Framework> RequestState<F> {
     }
 
     /// Reports `refusal`, and makes its response.
-    pub fn render(&mut self, mut refusal: Refusal) -> Reply {
+    pub fn render(&mut self, mut refusal: Refusal) -> WholeResponse {
         self.refused = Some(refusal.kind());
         if let (RefusalKind::RateLimited, Some(wait)) = (refusal.kind(), refusal.retry_after()) {
             refusal = refusal.with_retry_after(wait.max(self.limits.longest_wait()));

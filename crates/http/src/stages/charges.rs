@@ -90,7 +90,7 @@ impl<'a> StageCharges<'a> {
         let at = decision.decided_at();
         for (charge, status) in self.rules.iter().zip(decision.limits()) {
             limits.readings.push(Reading {
-                rule: charge.rule.label.clone(),
+                rule: charge.rule.heading.clone(),
                 // The headers read the level several times, so it is worked out once.
                 status: status.revised(status.verdict(), status.level()),
                 window: charge.tier.limit.rate_at(at).0.window(),

@@ -4,7 +4,7 @@ use catraca::__private::Mark;
 use catraca::{Claim, Completion, Error};
 use futures_util::{FutureExt, StreamExt};
 
-use crate::framework::{Framework, Reply};
+use crate::framework::{Framework, WholeResponse};
 use crate::plan::key::KeyRule;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::limits::Limits;
@@ -78,7 +78,7 @@ impl ClaimHandle {
     pub fn completion<F: Framework, T>(
         &self,
         response: F::Response,
-        wrap: impl FnOnce(Reply) -> T,
+        wrap: impl FnOnce(WholeResponse) -> T,
     ) -> Result<Completion<T>, Error> {
         let (mut copy, response, mut frames) = ResponseCopy::start::<F>(response);
         loop {

@@ -6,7 +6,7 @@ use catraca::Claimed;
 use http::HeaderValue;
 use smallvec::SmallVec;
 
-use crate::framework::{Framework, Reply};
+use crate::framework::{Framework, WholeResponse};
 use crate::plan::key::KeyRule;
 use crate::plan::label::label;
 use crate::refusal::Refusal;
@@ -17,7 +17,7 @@ use crate::stages::state::RequestState;
 
 pub(crate) enum Keyed {
     Claimed(ClaimHandle),
-    Replay(Box<Reply>),
+    Replay(Box<WholeResponse>),
 }
 
 impl<F: Framework> RequestState<F> {

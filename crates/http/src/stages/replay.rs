@@ -9,7 +9,7 @@ use http_body::Frame;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::framework::{Framework, Reply, Trailers};
+use crate::framework::{Framework, Trailers, WholeResponse};
 use crate::grpc::{self, is_grpc};
 
 /// A trailer is stored after the headers, as one whose name begins with this.
@@ -103,8 +103,8 @@ impl ResponseCopy {
         })
     }
 
-    pub fn into_reply(self) -> Reply {
-        let mut reply = Reply::new(self.body);
+    pub fn into_reply(self) -> WholeResponse {
+        let mut reply = WholeResponse::new(self.body);
         *reply.status_mut() = self.status.try_into().unwrap_or_default();
         *reply.headers_mut() = self.headers;
         if !self.trailers.is_empty() {

@@ -10,7 +10,7 @@ use crate::refusal::Refusal;
 use crate::stages::keyed::Keyed;
 use crate::stages::shared::Shared;
 use crate::stages::state::RequestState;
-use crate::stages::work::{Detach, Work};
+use crate::stages::work::{ClaimedRequest, Detach};
 
 /// Answers `request`, with or without `next`.
 #[expect(
@@ -29,7 +29,7 @@ pub(crate) fn serve<F: Framework, N: Detach<F>>(
         let mut response = match admit(&mut state, half, &mut request).await {
             Ok(None) => state.handle(request, next).await,
             Ok(Some(Keyed::Claimed(claim))) => {
-                return Work::detach(state, claim, request, next).await;
+                return ClaimedRequest::detach(state, claim, request, next).await;
             }
             Ok(Some(Keyed::Replay(reply))) => F::reply(Some(request), *reply),
             Err(refusal) => state.refuse(Some(request), refusal),

@@ -20,12 +20,12 @@ use crate::upload::{Upload, UploadFault};
 
 /// A service whose work can go on without its connection.
 pub trait Detach<F: Framework>: Next<F> {
-    /// Spawns [`Work::run`].
-    fn detach(work: Box<Work<F, Self>>);
+    /// Spawns [`ClaimedRequest::run`].
+    fn detach(work: Box<ClaimedRequest<F, Self>>);
 }
 
 /// A request whose idempotency key is claimed.
-pub struct Work<F: Framework, N> {
+pub struct ClaimedRequest<F: Framework, N> {
     state: RequestState<F>,
     handle: ClaimHandle,
     request: F::Request,
@@ -41,7 +41,7 @@ struct Handled {
     is_ours: bool,
 }
 
-impl<F: Framework, N: Detach<F>> Work<F, N> {
+impl<F: Framework, N: Detach<F>> ClaimedRequest<F, N> {
     pub(crate) fn detach(
         state: RequestState<F>,
         handle: ClaimHandle,
@@ -185,9 +185,9 @@ impl<F: Framework> RequestState<F> {
     }
 }
 
-impl<F: Framework, N> fmt::Debug for Work<F, N> {
+impl<F: Framework, N> fmt::Debug for ClaimedRequest<F, N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Work")
+        f.debug_struct("ClaimedRequest")
             .field("handle", &self.handle)
             .finish_non_exhaustive()
     }
