@@ -3,13 +3,13 @@
 use smallvec::SmallVec;
 
 use crate::codec::{corrupt, decode, encode};
-use crate::key::idempotency::{Cells, ClaimReply, KeyAction};
+use crate::key::idempotency::{Cells, KeyAction};
 use crate::key::record::{Phase, Record};
 use crate::limit::action::CounterAction;
 use crate::limit::charge::CounterCharge;
 use crate::limit::counter::Counter;
 use crate::note::{NO_STAMP, Note, NoteAction, NoteKind};
-use crate::reply::Reply;
+use crate::reply::{ClaimReply, Reply};
 use crate::{CellKey, Outcome, StoreError, StoreErrorKind, Timestamp};
 
 /// An [`Op`](crate::Op) that knows its cells. It borrows nothing, so it can be queued or sent to another thread.

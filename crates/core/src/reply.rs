@@ -1,6 +1,5 @@
 //! What an operation answers.
 
-use crate::key::idempotency::{ClaimReply, OwnerReply};
 use crate::key::record::KeyState;
 use crate::limit::decision::Decision;
 use crate::note::Note;
@@ -31,4 +30,31 @@ pub enum Reply {
     Notes(Timestamp, Vec<Option<Note>>),
     /// To swapping them: whether all were as expected.
     Swapped(bool),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[doc(hidden)]
+pub enum ClaimReply {
+    Claimed {
+        attempt: u32,
+    },
+    InProgress {
+        job: String,
+    },
+    Replay(Vec<u8>),
+    SealedReplay(Vec<u8>),
+    TooLarge,
+    Mismatch,
+    Unknown,
+    /// The token has had its turn.
+    Retired,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
+pub enum OwnerReply {
+    Applied,
+    /// The token's own completion came first, and stands.
+    Completed,
+    Lost,
 }

@@ -3,7 +3,10 @@ use std::time::Duration;
 
 use catraca::Clock;
 
-use crate::MemoryStore;
+use crate::clock::StoreClock;
+use crate::counters::Counters;
+use crate::records::Records;
+use crate::store::MemoryStore;
 
 /// The settings of a [`MemoryStore`].
 ///
@@ -16,14 +19,32 @@ use crate::MemoryStore;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct MemoryStoreBuilder {
-    pub(crate) max_counters: usize,
-    pub(crate) max_record_bytes: usize,
-    pub(crate) sweep_every: Duration,
-    pub(crate) clock: Option<Arc<dyn Clock>>,
+    max_counters: usize,
+    max_record_bytes: usize,
+    sweep_every: Duration,
+    clock: Option<Arc<dyn Clock>>,
+}
+
+impl MemoryStore {
+    /// A store with the default settings.
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// A store with other settings.
+    pub fn builder() -> MemoryStoreBuilder {
+        MemoryStoreBuilder::new()
+    }
+}
+
+impl Default for MemoryStore {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl MemoryStoreBuilder {
-    pub(crate) fn new() -> Self {
+    fn new() -> Self {
         Self {
             max_counters: 2_000_000,
             max_record_bytes: 512 << 20,
@@ -74,6 +95,9 @@ impl MemoryStoreBuilder {
 
     /// Makes the store, and starts the thread that sweeps it until it is dropped.
     pub fn build(self) -> MemoryStore {
-        MemoryStore::start(self)
+        let clock = StoreClock::new(self.clock);
+        let counters = Counters::new(self.max_counters);
+        let records = Records::new(self.max_record_bytes);
+        MemoryStore::start(clock, counters, records, self.sweep_every)
     }
 }

@@ -7,7 +7,6 @@ use catraca::{Clock, Decision, Store, StoreError};
 use catraca_core::__private::{CounterAction, NamedCharge, NoteNames, Reply, Request, Span};
 use catraca_core::{Namespace, Op, Outcome, Scan, Scanned, async_trait};
 
-use crate::MemoryStoreBuilder;
 use crate::clock::StoreClock;
 use crate::counters::Counters;
 use crate::records::Records;
@@ -37,36 +36,26 @@ struct Tables {
 }
 
 impl MemoryStore {
-    /// A store with the default settings.
-    pub fn new() -> Self {
-        Self::builder().build()
-    }
-
-    /// A store with other settings.
-    pub fn builder() -> MemoryStoreBuilder {
-        MemoryStoreBuilder::new()
-    }
-
-    /// The counters held now, which [`max_counters`](MemoryStoreBuilder::max_counters) caps.
+    /// The counters held now, which [`max_counters`](crate::MemoryStoreBuilder::max_counters) caps.
     pub fn counters(&self) -> usize {
         self.0.counters.len()
     }
 
-    /// The bytes of records held now, which [`max_record_bytes`](MemoryStoreBuilder::max_record_bytes) caps.
+    /// The bytes of records held now, which [`max_record_bytes`](crate::MemoryStoreBuilder::max_record_bytes) caps.
     pub fn record_bytes(&self) -> usize {
         self.0.records.bytes()
     }
 
-    pub(crate) fn start(settings: MemoryStoreBuilder) -> Self {
+    pub(crate) fn start(clock: StoreClock, counters: Counters, records: Records, sweep_every: Duration) -> Self {
         let (alive, dropped) = mpsc::channel();
         let tables = Arc::new(Tables {
-            clock: StoreClock::new(settings.clock),
-            counters: Counters::new(settings.max_counters),
-            records: Records::new(settings.max_record_bytes),
+            clock,
+            counters,
+            records,
             _alive: alive,
         });
         let weak = Arc::downgrade(&tables);
-        let pause = settings.sweep_every.max(Duration::from_millis(1));
+        let pause = sweep_every.max(Duration::from_millis(1));
         // Without the thread the store still keeps to its caps, by dropping what has expired when it is full.
         let _ = std::thread::Builder::new()
             .name("catraca-sweep".into())
@@ -133,12 +122,6 @@ impl Store for MemoryStore {
             Ok(Reply::Decided(decision)) => Some(decision),
             _ => None,
         }
-    }
-}
-
-impl Default for MemoryStore {
-    fn default() -> Self {
-        Self::new()
     }
 }
 

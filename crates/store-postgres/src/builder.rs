@@ -40,8 +40,24 @@ pub struct PostgresStoreBuilder {
     clock: Option<Arc<dyn Clock>>,
 }
 
+impl PostgresStore {
+    /// Connects with the default settings. The URL takes `sslmode` and `sslrootcert`, as libpq's does.
+    ///
+    /// # Errors
+    ///
+    /// See [`PostgresStoreBuilder::connect`].
+    pub async fn connect(url: &str) -> Result<Self, StoreError> {
+        Self::builder(url).connect().await
+    }
+
+    /// The same with other settings.
+    pub fn builder(url: &str) -> PostgresStoreBuilder {
+        PostgresStoreBuilder::new(url)
+    }
+}
+
 impl PostgresStoreBuilder {
-    pub(crate) fn new(url: &str) -> Self {
+    fn new(url: &str) -> Self {
         Self {
             url: url.into(),
             namespace: Namespace::default(),

@@ -5,7 +5,6 @@ use catraca::{Clock, Store, StoreError};
 use catraca_core::{Namespace, Op, Outcome, Scan, Scanned, async_trait};
 use catraca_node::{Node, Patience};
 
-use crate::PostgresStoreBuilder;
 use crate::server::Server;
 
 /// Limits and keys in two tables of a Postgres database. Clones share their connections, of which there are eight at most.
@@ -25,22 +24,6 @@ pub struct PostgresStore(pub(crate) Arc<Inner>);
 pub(crate) struct Inner {
     pub node: Node<Server>,
     pub namespace: Namespace,
-}
-
-impl PostgresStore {
-    /// Connects with the default settings. The URL takes `sslmode` and `sslrootcert`, as libpq's does.
-    ///
-    /// # Errors
-    ///
-    /// See [`PostgresStoreBuilder::connect`].
-    pub async fn connect(url: &str) -> Result<Self, StoreError> {
-        Self::builder(url).connect().await
-    }
-
-    /// The same with other settings.
-    pub fn builder(url: &str) -> PostgresStoreBuilder {
-        PostgresStoreBuilder::new(url)
-    }
 }
 
 #[async_trait]

@@ -7,9 +7,9 @@ use catraca_core::__private::{
     OwnerToken, Rate, Span, Work,
 };
 use catraca_core::{BoundOp, CellKey};
+use redis::Cmd;
 use smallvec::SmallVec;
 
-use crate::routes;
 use crate::script::Script;
 
 // The actions on counters, as in formats.lua.
@@ -54,6 +54,8 @@ const FORGET_UNKNOWN: u8 = 8;
 const HEADER_BYTES: usize = 26;
 const CHARGE_BYTES: usize = 34;
 
+pub(crate) const CLUSTER_SLOTS: u16 = 16_384;
+
 /// `catraca:{GROUP}DIGEST` in hex. The braces choose the slot, and no user's text gets near them.
 pub(crate) type KeyName = [u8; 46];
 const GROUP_IN_NAME: std::ops::Range<usize> = 9..13;
@@ -73,7 +75,7 @@ pub(crate) fn cell_in_name(name: &[u8]) -> Option<CellKey> {
 /// The slot in which a cluster keeps the keys of `group`.
 pub(crate) fn slot_of(group: u16) -> u16 {
     let name = key_name(group, &CellKey::from([0; 16]));
-    crc16::State::<crc16::XMODEM>::calculate(&name[GROUP_IN_NAME]) % routes::SLOTS
+    crc16::State::<crc16::XMODEM>::calculate(&name[GROUP_IN_NAME]) % CLUSTER_SLOTS
 }
 
 #[derive(Debug)]
@@ -102,6 +104,33 @@ impl Request {
             bytes,
         }
     }
+}
+
+/// The command that has `script` run these requests.
+pub(crate) fn command<'r>(
+    script: Script,
+    with_source: bool,
+    settings: &[u8],
+    requests: impl ExactSizeIterator<Item = &'r Request> + Clone,
+) -> Cmd {
+    let mut command = Cmd::with_capacity(4 + requests.len() * 3, 80 + requests.len() * 160);
+    if with_source {
+        command.arg("EVAL").arg(script.source());
+    } else {
+        command.arg("EVALSHA").arg(script.hash());
+    }
+
+    let keys = requests.clone().flat_map(|request| &request.keys);
+    command.arg(keys.clone().count());
+    for key in keys {
+        command.arg(&key[..]);
+    }
+
+    command.arg(settings);
+    for request in requests {
+        command.arg(&request.bytes);
+    }
+    command
 }
 
 fn script_for(charges: &[CounterCharge], action: &CounterAction) -> Script {

@@ -11,10 +11,9 @@ use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 use crate::dialer::{Address, Dialer};
+use crate::request::CLUSTER_SLOTS;
 use crate::script::Settings;
 use crate::server::Server;
-
-pub(crate) const SLOTS: u16 = 16_384;
 
 type SharedNode = Arc<Node<Server>>;
 
@@ -26,7 +25,7 @@ pub(crate) struct Shard {
 impl Shard {
     pub fn whole(primary: Address) -> Self {
         Self {
-            slots: 0..=SLOTS - 1,
+            slots: 0..=CLUSTER_SLOTS - 1,
             primary,
         }
     }

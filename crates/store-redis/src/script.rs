@@ -1,11 +1,8 @@
-//! The scripts, and the command that calls one.
+//! The scripts, and the settings that each call of one begins with.
 
 use std::sync::{Arc, LazyLock};
 
 use catraca::Clock;
-use redis::Cmd;
-
-use crate::request::Request;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Script {
@@ -80,29 +77,11 @@ impl Settings {
 }
 
 impl Script {
-    pub fn command<'r>(
-        self,
-        with_source: bool,
-        settings: &[u8],
-        requests: impl ExactSizeIterator<Item = &'r Request> + Clone,
-    ) -> Cmd {
-        let mut command = Cmd::with_capacity(4 + requests.len() * 3, 80 + requests.len() * 160);
-        if with_source {
-            command.arg("EVAL").arg(SOURCES[self as usize]);
-        } else {
-            command.arg("EVALSHA").arg(&HASHES[self as usize]);
-        }
+    pub fn source(self) -> &'static str {
+        SOURCES[self as usize]
+    }
 
-        let keys = requests.clone().flat_map(|request| &request.keys);
-        command.arg(keys.clone().count());
-        for key in keys {
-            command.arg(&key[..]);
-        }
-
-        command.arg(settings);
-        for request in requests {
-            command.arg(&request.bytes);
-        }
-        command
+    pub fn hash(self) -> &'static str {
+        &HASHES[self as usize]
     }
 }

@@ -13,7 +13,7 @@ use crate::connection::Connection;
 use crate::dialer::{Address, Dialer};
 use crate::error::{classify, from_script, in_time, is_from_replica, is_full};
 use crate::reply::{NOT_THE_SCRIPTS, read_answer};
-use crate::request::Request;
+use crate::request::{Request, command};
 use crate::script::{Script, Settings};
 
 #[derive(Debug)]
@@ -179,7 +179,7 @@ impl Server {
                 is_script_call.push(false);
             }
             let requests = call.places.iter().map(|place| &jobs[*place].request);
-            commands.push(call.script.command(call.with_source, &settings, requests));
+            commands.push(command(call.script, call.with_source, &settings, requests));
             is_script_call.push(true);
         }
 

@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::router::Router;
 use crate::script::Settings;
-use crate::{RedisStoreBuilder, slots};
+use crate::slots;
 
 /// Limits and keys under `catraca:*`, each with a TTL. Clones share their connections.
 ///
@@ -29,31 +29,6 @@ pub(crate) struct Inner {
     pub namespace: Namespace,
     pub settings: Settings,
     pub _discovery: AbortOnDropHandle<()>,
-}
-
-impl RedisStore {
-    /// Connects with the default settings.
-    ///
-    /// | To | URL |
-    /// |---|---|
-    /// | One server | `redis://[USER:PASSWORD@]HOST[:PORT][/DB]` |
-    /// | A cluster | `redis+cluster://[USER:PASSWORD@]HOST:PORT,HOST:PORT…` |
-    /// | The primary of a Sentinel service | `redis+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT…/SERVICE[/DB]` |
-    ///
-    /// With `rediss` in place of `redis` it uses TLS. A sentinel that asks for a password gets the same login as the
-    /// primary, unless the URL ends in `?sentinel_password=PASSWORD`, with `&sentinel_username=USER` if there is one.
-    ///
-    /// # Errors
-    ///
-    /// See [`RedisStoreBuilder::connect`].
-    pub async fn connect(url: &str) -> Result<Self, StoreError> {
-        Self::builder(url).connect().await
-    }
-
-    /// The same with other settings.
-    pub fn builder(url: &str) -> RedisStoreBuilder {
-        RedisStoreBuilder::new(url)
-    }
 }
 
 #[async_trait]

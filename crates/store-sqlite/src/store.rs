@@ -1,5 +1,4 @@
 use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
 
 use catraca::{
@@ -9,7 +8,6 @@ use catraca_core::{Namespace, Op, Outcome, Scan, Scanned, async_trait};
 use catraca_node::{Node, Patience};
 use rusqlite::{ErrorCode, Transaction};
 
-use crate::SqliteStoreBuilder;
 use crate::error::{blocking, classify};
 use crate::file::File;
 use crate::rows::Rows;
@@ -38,20 +36,6 @@ pub(crate) struct Inner {
 }
 
 impl SqliteStore {
-    /// Opens the file with the default settings.
-    ///
-    /// # Errors
-    ///
-    /// See [`SqliteStoreBuilder::open`].
-    pub async fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
-        Self::builder(path).open().await
-    }
-
-    /// The same with other settings.
-    pub fn builder(path: impl AsRef<Path>) -> SqliteStoreBuilder {
-        SqliteStoreBuilder::new(path.as_ref().to_owned())
-    }
-
     /// Commits `transaction` together with the key's result, or neither, and gives the result back. It blocks, as
     /// rusqlite does. Begin the transaction as `Immediate`, after the claim, and keep it short: SQLite has one writer,
     /// so claims and heartbeats wait for it.

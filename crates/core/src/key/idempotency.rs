@@ -11,17 +11,10 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use crate::key::record::{KeyState, Lease, Phase, Record, Retired};
+use crate::key::record::{KeyState, Lease, OwnerToken, Phase, Record, Retired};
 use crate::name::Digest;
 use crate::note::Draft;
-use crate::reply::Reply;
-
-/// Made at random by whoever claims. The default, all zeros, is nobody's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[doc(hidden)]
-pub struct OwnerToken(pub [u8; 16]);
+use crate::reply::{ClaimReply, OwnerReply, Reply};
 
 /// A `result` of `None` is one too large to keep.
 #[derive(Clone, Debug)]
@@ -75,33 +68,6 @@ impl KeyAction {
     pub fn uses_lease(&self) -> bool {
         !matches!(self, Self::Complete { .. } | Self::Abandon { .. })
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[doc(hidden)]
-pub enum ClaimReply {
-    Claimed {
-        attempt: u32,
-    },
-    InProgress {
-        job: String,
-    },
-    Replay(Vec<u8>),
-    SealedReplay(Vec<u8>),
-    TooLarge,
-    Mismatch,
-    Unknown,
-    /// The token has had its turn.
-    Retired,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[doc(hidden)]
-pub enum OwnerReply {
-    Applied,
-    /// The token's own completion came first, and stands.
-    Completed,
-    Lost,
 }
 
 /// A key's live cells, and which of them need saving.

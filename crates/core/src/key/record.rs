@@ -7,11 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
 use crate::codec::encode;
-use crate::key::idempotency::OwnerToken;
 use crate::name::Digest;
 
 /// The most former owners that a lease remembers. It bounds the cell under a flood of claims and releases.
 const MAX_RETIRED: usize = 64;
+
+/// Made at random by whoever claims. The default, all zeros, is nobody's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[doc(hidden)]
+pub struct OwnerToken(pub [u8; 16]);
 
 /// Who has the key, for which request, and how far the work has come. Postgres's `fence.sql` knows where its fields are stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
