@@ -234,3 +234,9 @@ fn help_has_examples_and_completions_know_the_verbs() {
     );
     assert!(run(Path::new("."), "completions bash").1.contains("revoke"));
 }
+
+#[test]
+fn key_ring_without_an_end_is_refused_at_once() {
+    let error = KeyRing::from_file("/dev/zero").unwrap_err();
+    assert!(error.to_string().ends_with("it is above 1 MiB"), "{error}");
+}

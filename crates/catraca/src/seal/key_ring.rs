@@ -1,4 +1,6 @@
 use std::fmt;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use chacha20poly1305::{KeyInit, XChaCha20Poly1305, XNonce};
 use super::{Cipher, Place, Seals};
 use crate::Error;
 
+const MAX_FILE_BYTES: u64 = 1 << 20;
 const ID_BYTES: usize = 4;
 const NONCE_BYTES: usize = 24;
 
@@ -60,7 +63,7 @@ impl KeyRing {
         Ok(Self(keys))
     }
 
-    /// Reads a file with one key on each line. It may have blank lines, and comments after `#`.
+    /// Reads a file of up to 1 MiB, with one key on each line. It may have blank lines, and comments after `#`.
     ///
     /// # Errors
     ///
@@ -76,7 +79,13 @@ impl KeyRing {
         let unusable = |why: &dyn fmt::Display| {
             Error::invalid(format!("cannot use the key ring {}: {why}", path.display()))
         };
-        let text = std::fs::read_to_string(path).map_err(|error| unusable(&error))?;
+        let read = |file: File| std::io::read_to_string(file.take(MAX_FILE_BYTES + 1));
+        let text = File::open(path)
+            .and_then(read)
+            .map_err(|error| unusable(&error))?;
+        if text.len() as u64 > MAX_FILE_BYTES {
+            return Err(unusable(&"it is above 1 MiB"));
+        }
         text.parse().map_err(|error| unusable(&error))
     }
 }
@@ -130,7 +139,6 @@ impl Cipher for KeyRing {
     }
 }
 
-#[doc(hidden)]
 impl From<KeyRing> for Seals {
     fn from(ring: KeyRing) -> Self {
         Self(Some(Arc::new(ring)))
