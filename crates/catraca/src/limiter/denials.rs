@@ -4,7 +4,7 @@
 
 use std::hash::{Hash, Hasher};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use catraca_core::__private::{NamedCharge, micros};
@@ -15,7 +15,8 @@ use crate::{Decision, Timestamp, Verdict};
 
 const LONGEST: Duration = Duration::from_secs(1);
 const CAPACITY: u64 = 16_384;
-const VERSIONS: usize = 256;
+/// So many that other subjects' settlements and refunds seldom move a denied subject's version on.
+const VERSIONS: usize = 1 << 16;
 
 pub(super) struct Denials {
     secret: [u8; 16],
@@ -23,7 +24,7 @@ pub(super) struct Denials {
     cache: OnceLock<moka::sync::Cache<u128, Denial>>,
     /// Part of each cache key. Resetting, refunding or using up a counter moves its version on, which orphans what was
     /// cached.
-    versions: [AtomicU64; VERSIONS],
+    versions: Box<[AtomicU32]>,
 }
 
 #[derive(Clone)]
@@ -34,7 +35,7 @@ struct Denial {
 
 impl Denials {
     pub fn new() -> Self {
-        let versions = std::array::from_fn(|_| 0.into());
+        let versions = (0..VERSIONS).map(|_| 0.into()).collect();
         Self {
             secret: uuid::Uuid::new_v4().into_bytes(),
             cache: OnceLock::new(),
@@ -42,7 +43,7 @@ impl Denials {
         }
     }
 
-    fn counter(&self, named: &NamedCharge<'_>) -> (u128, &AtomicU64) {
+    fn counter(&self, named: &NamedCharge<'_>) -> (u128, &AtomicU32) {
         let mut hasher = SipHasher13::new_with_key(&self.secret);
         (named.rule.id, named.subject).hash(&mut hasher);
         let hash = hasher.finish128().as_u128();
