@@ -85,20 +85,23 @@ pub fn send_requests(router: Counted) -> Result<()> {
         .build()?;
     let mut app = router.app()?;
     let mut requests = Requests::new();
-    let mut send = |numbers: std::ops::Range<u32>| {
-        runtime.block_on(async {
-            for number in numbers {
-                let request = router.request(requests.next(), number);
-                let Ok(response) = app.call(request).await;
-                assert!(response.status() == 200);
-                assert!(response.headers().contains_key(router.wanted_header()));
-                tokio::task::yield_now().await;
-            }
-        });
-    };
-    send(0..WARM_UP);
-    counted(&mut || send(WARM_UP..WARM_UP + REQUESTS));
+    for number in 0..WARM_UP + REQUESTS {
+        // Outside the count, since what it costs to allocate depends on what was freed before.
+        let mut request = Some(router.request(requests.next(), number));
+        let mut send = || runtime.block_on(send(&mut app, request.take(), router.wanted_header()));
+        if number < WARM_UP {
+            send();
+        } else {
+            counted(&mut send);
+        }
+    }
     Ok(())
+}
+
+async fn send(app: &mut Router, request: Option<Request>, wanted_header: &str) {
+    let Ok(response) = app.call(request.expect("it is sent once")).await;
+    assert!(response.status() == 200 && response.headers().contains_key(wanted_header));
+    tokio::task::yield_now().await;
 }
 
 /// Callgrind counts only what runs inside this function.
