@@ -158,9 +158,7 @@ impl Service<catraca_actix::Actix> {
         let handle = server.handle();
         tokio::spawn(async move {
             stopped(self.stop_signals).await;
-            // Detached handlers live on the workers, so they are drained before the workers stop.
-            self.gate.drain(PATIENCE).await;
-            handle.stop(true).await;
+            catraca_actix::shut_down(&self.gate, &handle, PATIENCE).await;
         });
         Ok(server.await?)
     }

@@ -10,7 +10,7 @@ use actix_web::error::PayloadError;
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpMessage, HttpRequest, HttpResponse};
 use catraca_http::__adapter::{
-    Bytes, Download, Frame, Framework, Head, HeaderValues, MeteredBody, Snapshot, Upload,
+    Bytes, Download, Frame, Framework, Head, HeaderValues, MeteredBody, Request, Snapshot, Upload,
     WholeResponse, http,
 };
 use futures_util::stream::{self, LocalBoxStream};
@@ -66,53 +66,54 @@ impl Head for Incoming {
     }
 }
 
-impl Framework for Actix {
-    type Request = Incoming;
-    type Response = Outgoing;
+impl Request for Incoming {
     type Error = PayloadError;
-    type RequestBody = Payload;
-    type ResponseBody = LocalBoxStream<'static, std::io::Result<Frame<Bytes>>>;
-
-    type Frames = Frames;
+    type Body = Payload;
 
     const NO_PEER: &str =
         "bind the server to a TCP address, or in a test set `TestRequest::peer_addr`";
 
-    fn snapshot(request: &Incoming) -> Snapshot {
-        let mut head = Snapshot::new(request.method(), request.path(), request.query(), None);
-        for (name, value) in request.0.headers() {
+    fn snapshot(&self) -> Snapshot {
+        let mut head = Snapshot::new(self.method(), self.path(), self.query(), None);
+        for (name, value) in self.0.headers() {
             head.push_header(name.as_str(), value.as_bytes());
         }
         head
     }
 
-    fn take_request_body(request: &mut Incoming) -> Payload {
-        request.0.take_payload()
+    fn take_body(&mut self) -> Payload {
+        self.0.take_payload()
     }
 
-    fn put_request_body(request: &mut Incoming, read: Bytes, rest: Option<Payload>) {
+    fn put_body(&mut self, read: Bytes, rest: Option<Payload>) {
         let body = stream::iter([Ok(read)]).chain(stream::iter(rest).flatten());
-        request.0.set_payload(Payload::from(
-            Box::pin(body) as Pin<Box<dyn Stream<Item = _>>>
-        ));
+        let body: Pin<Box<dyn Stream<Item = _>>> = Box::pin(body);
+        self.0.set_payload(Payload::from(body));
     }
 
-    fn put_upload(request: &mut Incoming, upload: Upload<Payload, PayloadError>) {
+    fn put_upload(&mut self, upload: Upload<Payload, PayloadError>) {
         let body: Pin<Box<dyn Stream<Item = _>>> = Box::pin(upload);
-        request.0.set_payload(Payload::from(body));
+        self.0.set_payload(Payload::from(body));
     }
 
     fn body_error(error: std::io::Error) -> PayloadError {
         PayloadError::Incomplete(Some(error))
     }
 
-    fn insert<T: Clone + Send + Sync + 'static>(request: &mut Incoming, value: T) {
-        request.0.extensions_mut().insert(value);
+    fn insert<T: Clone + Send + Sync + 'static>(&mut self, value: T) {
+        self.0.extensions_mut().insert(value);
     }
 
-    fn get<T: Clone + Send + Sync + 'static>(request: &Incoming) -> Option<T> {
-        request.0.extensions().get().cloned()
+    fn get<T: Clone + Send + Sync + 'static>(&self) -> Option<T> {
+        self.0.extensions().get().cloned()
     }
+}
+
+impl Framework for Actix {
+    type Request = Incoming;
+    type Response = Outgoing;
+    type ResponseBody = LocalBoxStream<'static, std::io::Result<Frame<Bytes>>>;
+    type Frames = Frames;
 
     fn reply(request: Option<Incoming>, reply: WholeResponse) -> Outgoing {
         let request = request.map(|request| request.0.into_parts().0);
@@ -159,8 +160,8 @@ impl Framework for Actix {
         outgoing.response.status().as_u16()
     }
 
-    fn header<'a>(outgoing: &'a Outgoing, name: &str) -> Option<&'a [u8]> {
-        let value = outgoing.response.headers().get(name);
+    fn header<'a>(outgoing: &'a Outgoing, name: &http::HeaderName) -> Option<&'a [u8]> {
+        let value = outgoing.response.headers().get(name.as_str());
         value.map(header::HeaderValue::as_bytes)
     }
 

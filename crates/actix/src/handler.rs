@@ -7,8 +7,8 @@ use std::ops::Deref;
 use actix_web::dev::Payload;
 use actix_web::http::StatusCode;
 use actix_web::{FromRequest, HttpMessage, HttpRequest, HttpResponse, ResponseError};
-use catraca_http::__adapter::Framework;
-use catraca_http::{ClaimHandle, Completion, Error, Limits, Meter, Refusal};
+use catraca_http::__adapter::{Framework, completion, meter_of, missing_claim};
+use catraca_http::{ClaimHandle, Completion, Error, Meter, Refusal};
 
 use crate::Actix;
 use crate::convert::Outgoing;
@@ -72,7 +72,8 @@ impl RequestClaim {
     ///
     /// The response is a stream, or the key was completed already.
     pub fn completion(self, response: HttpResponse) -> Result<Completion<Committed>, Error> {
-        self.0.completion::<Actix, _>(
+        completion::<Actix, _>(
+            self.0,
             Outgoing {
                 request: None,
                 response,
@@ -113,7 +114,7 @@ impl FromRequest for RequestClaim {
                 .get()
                 .cloned()
                 .map(Self)
-                .ok_or_else(|| ClaimHandle::missing(extensions.get()).into()),
+                .ok_or_else(|| missing_claim(extensions.get()).into()),
         )
     }
 }
@@ -152,7 +153,7 @@ impl FromRequest for RequestMeter {
     type Future = Ready<Result<Self, Rejection>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        let meter = Limits::meter_of(request.extensions().get());
+        let meter = meter_of(request.extensions().get());
         ready(meter.map(Self).map_err(Rejection::from))
     }
 }

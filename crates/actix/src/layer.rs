@@ -1,14 +1,20 @@
+use std::cell::OnceCell;
 use std::future::{Ready, ready};
 use std::rc::Rc;
+use std::task::{Context, Poll};
 
 use actix_web::body::MessageBody;
-use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform, forward_ready};
+use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform};
 use actix_web::error::InternalError;
+use actix_web::http::{ConnectionType, StatusCode};
 use actix_web::{Error, HttpResponse};
-use catraca_http::__adapter::{Adapter, ClaimedRequest, Detach, Half, Next};
+use catraca_http::__adapter::{
+    Adapter, ClaimedRequest, Detach, Detached, Half, Next, Orphan, Relay, is_winding_down, serve,
+};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
+use crate::adopter::{Adopter, Handling};
 use crate::convert::{Incoming, Outgoing};
 use crate::{Actix, Catraca};
 
@@ -32,7 +38,14 @@ impl Adapter for Actix {
 #[derive(Debug)]
 pub struct CatracaService<S> {
     layer: CatracaLayer,
-    inner: Rc<S>,
+    inner: Rc<Behind<S>>,
+}
+
+#[derive(Debug)]
+struct Behind<S> {
+    service: S,
+    /// The first keyed request starts it.
+    adopter: OnceCell<Adopter>,
 }
 
 impl<S, B> Transform<S, ServiceRequest> for CatracaLayer
@@ -49,7 +62,10 @@ where
     fn new_transform(&self, inner: S) -> Self::Future {
         ready(Ok(CatracaService {
             layer: self.clone(),
-            inner: Rc::new(inner),
+            inner: Rc::new(Behind {
+                service: inner,
+                adopter: OnceCell::new(),
+            }),
         }))
     }
 }
@@ -63,24 +79,40 @@ where
     type Error = Error;
     type Future = LocalBoxFuture<'static, Result<ServiceResponse, Error>>;
 
-    forward_ready!(inner);
+    fn poll_ready(&self, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.service.poll_ready(context)
+    }
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
         let CatracaLayer { gate, half } = &self.layer;
-        let served = gate.serve(*half, Incoming(request), Inner(self.inner.clone()));
-        Box::pin(served.map(|Outgoing { request, response }| match request {
-            Some(request) => Ok(ServiceResponse::new(request, response)),
-            None => {
-                let cause = response
-                    .error()
-                    .map_or_else(|| response.status().to_string(), Error::to_string);
-                Err(InternalError::from_response(cause, response).into())
-            }
-        }))
+        let is_last = is_winding_down(gate);
+        let served = serve(gate, *half, Incoming(request), Inner(self.inner.clone()));
+        Box::pin(served.map(move |outgoing| deliver(outgoing, is_last)))
     }
 }
 
-struct Inner<S>(Rc<S>);
+/// `is_last` closes the connection after it.
+fn deliver(outgoing: Outgoing, is_last: bool) -> Result<ServiceResponse, Error> {
+    let Outgoing {
+        request,
+        mut response,
+    } = outgoing;
+    if is_last && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        response
+            .head_mut()
+            .set_connection_type(ConnectionType::Close);
+    }
+    match request {
+        Some(request) => Ok(ServiceResponse::new(request, response)),
+        None => {
+            let cause = response.error();
+            let cause = cause.map_or_else(|| response.status().to_string(), Error::to_string);
+            Err(InternalError::from_response(cause, response).into())
+        }
+    }
+}
+
+struct Inner<S>(Rc<Behind<S>>);
 
 impl<S, B> Next<Actix> for Inner<S>
 where
@@ -90,7 +122,7 @@ where
     type Future = LocalBoxFuture<'static, Outgoing>;
 
     fn call(self, request: Incoming) -> Self::Future {
-        Box::pin(self.0.call(request.0).map(|result| match result {
+        Box::pin(self.0.service.call(request.0).map(|result| match result {
             Ok(response) => {
                 let (request, response) = response.map_into_boxed_body().into_parts();
                 Outgoing {
@@ -111,7 +143,14 @@ where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
     B: MessageBody + 'static,
 {
-    fn detach(work: Box<ClaimedRequest<Actix, Self>>) {
-        actix_web::rt::spawn(work.run());
+    type Running = Detached<Handling, Adopter>;
+
+    fn start(self, claimed: Box<ClaimedRequest<Actix>>) -> Self::Running {
+        let adopter = self.0.adopter.get_or_init(Adopter::start).clone();
+        Detached::new(Box::pin(claimed.run(self)), adopter)
+    }
+
+    fn spawn(relay: Relay<Actix>) {
+        actix_web::rt::spawn(Orphan::new(Box::pin(relay.run())));
     }
 }

@@ -16,17 +16,20 @@
 //! ```
 //!
 //! A policy's routes are whole paths, inside a scope too. Handlers can take `ReqData<Caller>`, `ReqData<Limits>`, a
-//! [`RequestClaim`] and a [`RequestMeter`]. On shutdown, call [`Gate::drain`] before stopping the server.
+//! [`RequestClaim`] and a [`RequestMeter`]. Stop the server with [`shut_down`].
 
+mod adopter;
 mod body;
 mod convert;
 mod handler;
 mod layer;
+mod shutdown;
 
 pub use catraca_http::*;
 pub use convert::Actix;
 pub use handler::{Committed, Rejection, RequestClaim, RequestMeter};
 pub use layer::{CatracaLayer, CatracaService};
+pub use shutdown::shut_down;
 
 /// The [`Gate`] for actix-web. The [front page](crate) builds one.
 pub type Catraca = Gate<Actix>;

@@ -7,8 +7,8 @@ use axum::body::Body;
 use axum::extract::{FromRequestParts, OptionalFromRequestParts};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use catraca_http::__adapter::Framework;
-use catraca_http::{ClaimHandle, Completion, Error, Limits, Meter, Refusal};
+use catraca_http::__adapter::{Framework, completion, meter_of, missing_claim};
+use catraca_http::{ClaimHandle, Completion, Error, Meter, Refusal};
 use catraca_tower::__stack::Http;
 
 use crate::Axum;
@@ -60,8 +60,7 @@ impl RequestClaim {
     /// The response is a stream, or the key was completed already.
     pub fn completion(self, response: impl IntoResponse) -> Result<Completion<Response>, Error> {
         let whole = |reply| Http::<Axum>::reply(None, reply);
-        self.0
-            .completion::<Http<Axum>, _>(response.into_response(), whole)
+        completion::<Http<Axum>, _>(self.0, response.into_response(), whole)
     }
 }
 
@@ -77,9 +76,13 @@ impl<S: Sync> FromRequestParts<S> for RequestClaim {
     type Rejection = Rejection;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Rejection> {
-        Ok(Self(parts.extensions.get().cloned().ok_or_else(|| {
-            ClaimHandle::missing(parts.extensions.get())
-        })?))
+        Ok(Self(
+            parts
+                .extensions
+                .get()
+                .cloned()
+                .ok_or_else(|| missing_claim(parts.extensions.get()))?,
+        ))
     }
 }
 
@@ -124,6 +127,6 @@ impl<S: Sync> FromRequestParts<S> for RequestMeter {
     type Rejection = Rejection;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Rejection> {
-        Ok(Self(Limits::meter_of(parts.extensions.get())?))
+        Ok(Self(meter_of(parts.extensions.get())?))
     }
 }

@@ -1,18 +1,35 @@
-//! The seam between this crate and `catraca-http`, which the memory store also uses for its shares. It is not part of the
-//! API, and changes in any release.
+//! The seam between this crate and Catraca's others. It is not part of the API, and changes in any
+//! release. All that they have beyond the API is named here.
 //!
-//! A gate does what any user of [`Limiter`](crate::Limiter) and [`Idempotency`](crate::Idempotency) does, with four
-//! things more. Its events name the caller ([`Attributes`], given to `check_for` and `claim_for`). Each of its rules has its
-//! own [`Terms`]. It lends a claim to a handler, who leaves a [`Mark`] on it. And it fills one meter stage by stage, and
-//! reads what was [`Settled`] for its headers. Beside them it follows the store's [`Grants`].
+//! A gate does what any user of [`Limiter`](crate::Limiter) and [`Idempotency`](crate::Idempotency)
+//! does, but from the outside of the work. It owns the [`Reservation`] behind a handler's meter, and
+//! the [`Attempt`] behind its claim. Each of its rules has its own [`Terms`], its events name the
+//! caller, and it follows the store's [`Grants`].
 
-pub use crate::breaker::woke_late;
-pub use crate::error::overloaded;
-pub use crate::gauges::{Counted, Gauge};
+// For a gate.
+pub use crate::detached::{Adopt, Detached, Orphan};
 pub use crate::grants::{Grants, MAX_GRANTS, Standing};
-pub use crate::idempotency::{Mark, Terms};
-pub use crate::limiter::WeakMeter;
-pub use crate::limiter::{MAX_LIMITS, MAX_SUBJECT_BYTES, Settled};
+pub use crate::idempotency::{
+    Attempt, Mark, Terms, Turn, claim_for, completion_of, key_of_kind, resolve_on, share,
+    wait_for_attempts, with_seals,
+};
+pub use crate::limiter::{
+    MAX_LIMITS, MAX_SUBJECT_BYTES, Reservation, Settled, WeakMeter, check_for, foresee_refusal,
+    receipt_of, refund_and_peek,
+};
 pub use crate::observer::{Attributes, Observers};
+pub use crate::renewer::Upkeep;
 pub use crate::seal::{Label, Seals};
 pub use crate::shares::{Holder, Share, Shares};
+
+// For a policy, and for the client.
+pub use crate::limiter::{
+    have_one_period, length_of, limit_in_gate, read_anchor, shaped_like, smallest_limit, stretched,
+    window_of,
+};
+
+// For the stores.
+pub use crate::breaker::woke_late;
+pub use crate::error::{database_error, overloaded};
+pub use crate::gauges::{Counted, Gauge};
+pub use crate::idempotency::Commit;

@@ -37,6 +37,40 @@ pub enum Error {
     Database(DatabaseError),
 }
 
+/// The sorts of [`Error`], by who can do something about it.
+///
+/// ```
+/// use catraca::{Error, ErrorKind};
+///
+/// fn status_of(error: &Error) -> u16 {
+///     match error.kind() {
+///         ErrorKind::Invalid => 400,
+///         ErrorKind::Conflict => 409,
+///         ErrorKind::Unavailable | ErrorKind::Overloaded => 503,
+///         _ => 500,
+///     }
+/// }
+/// assert_eq!(status_of(&Error::KeyReused), 409);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument or a setting is wrong, so the same call will fail again.
+    Invalid,
+    /// What is stored does not allow it, as when a key is in use.
+    Conflict,
+    /// The store is down.
+    Unavailable,
+    /// The store or this process has more calls than it can serve.
+    Overloaded,
+    /// The store's URL, credentials, rights or settings are wrong.
+    Misconfigured,
+    /// Stored data is corrupt, or of a newer release.
+    Unreadable,
+    /// The application's own transaction failed.
+    Database,
+}
+
 /// An error of the application's transaction, as its driver gave it.
 ///
 /// ```
@@ -50,11 +84,6 @@ pub enum Error {
 pub struct DatabaseError(Arc<dyn std::error::Error + Send + Sync>);
 
 impl DatabaseError {
-    #[doc(hidden)]
-    pub fn new(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self(error.into().into())
-    }
-
     /// The driver's error, if it is an `E`, such as `sqlx::Error` or `rusqlite::Error`.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         self.0.downcast_ref()
@@ -74,9 +103,33 @@ impl std::error::Error for DatabaseError {
 }
 
 impl Error {
+    /// What sort of error it is, for a program that chooses a status or an exit code by it.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Store(error) => match error.kind() {
+                kind if kind.is_outage() => ErrorKind::Unavailable,
+                StoreErrorKind::Overloaded => ErrorKind::Overloaded,
+                StoreErrorKind::Misconfigured => ErrorKind::Misconfigured,
+                _ => ErrorKind::Unreadable,
+            },
+            Self::Invalid(_) | Self::NeverFits => ErrorKind::Invalid,
+            Self::InProgress
+            | Self::KeyReused
+            | Self::OutcomeUnknown
+            | Self::NotReplayable
+            | Self::Lost => ErrorKind::Conflict,
+            Self::Database(_) => ErrorKind::Database,
+        }
+    }
+
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::Invalid(message.into())
     }
+}
+
+/// For an error of the application's own transaction.
+pub fn database_error(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+    Error::Database(DatabaseError(error.into().into()))
 }
 
 /// The store works, but cannot serve this call.

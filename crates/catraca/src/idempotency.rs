@@ -1,35 +1,42 @@
+mod attempt;
 mod builder;
 mod claim;
+mod claiming;
+mod commit;
 mod completion;
-mod heartbeat;
 mod held;
 mod job;
 mod key;
 mod once;
+mod owner;
+mod tenure;
 mod terms;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use catraca_core::__private::{ClaimReply, KeyAction, OwnerToken, Reply, Request};
-use tokio::sync::oneshot;
+use catraca_core::__private::{KeyAction, Reply, Request};
 use tokio_util::task::TaskTracker;
 
-pub use self::builder::IdempotencyBuilder;
-pub use self::claim::{Claim, Mark};
-pub use self::completion::Completion;
-use self::heartbeat::{Grant, Heartbeat};
+pub use self::attempt::{Attempt, Mark};
+pub use self::builder::{IdempotencyBuilder, with_seals};
+pub use self::claim::{Claim, share};
+pub use self::claiming::{Turn, claim_for};
+pub use self::commit::Commit;
+pub use self::completion::{Completion, completion_of};
 pub use self::held::{HeldKey, HeldPage};
 pub use self::job::{Job, Started};
-pub use self::key::Key;
+pub use self::key::{Key, key_of_kind};
 pub use self::once::Once;
 pub use self::terms::{OnUnknown, Terms};
 use crate::breaker::Breaker;
-use crate::error::{overloaded, wrong_reply};
-use crate::observer::{Attributes, Observers};
-use crate::seal::Label;
+use crate::error::wrong_reply;
+use crate::observer::Observers;
+use crate::seal::{Label, Seals};
 use crate::shares::Shares;
+use crate::unique::Unique;
 use crate::{Error, Event, EventKind, KeyState, Observer, Store, StoreError};
 
 /// Runs work once for each key, across all processes on a store. It fails closed: without the store, nothing runs.
@@ -59,9 +66,18 @@ struct Inner {
     running: Arc<Shares>,
     /// Claims that the store has not answered, or that are being taken back.
     claiming: Arc<Shares>,
-    /// The task of each attempt, so that a drain can wait for them.
-    heartbeats: TaskTracker,
+    /// Each attempt until its end is recorded, so that a drain can wait for them.
+    attempts: TaskTracker,
+    is_draining: AtomicBool,
+    tokens: Unique,
+    seals: Seals,
     observers: Observers,
+}
+
+impl Inner {
+    fn is_draining(&self) -> bool {
+        self.is_draining.load(SeqCst)
+    }
 }
 
 /// The answer of [`Idempotency::claim`].
@@ -92,8 +108,10 @@ impl Idempotency {
     /// [`Error::KeyReused`], [`Error::InProgress`], [`Error::OutcomeUnknown`], [`Error::NotReplayable`], or the
     /// store's error.
     pub async fn claim(&self, key: &Key) -> Result<Claimed, Error> {
-        self.claim_for(&self.0.terms, key, &Label::new(), None)
-            .await
+        match claim_for(self, &self.0.terms, key, &Label::new(), None).await? {
+            Turn::Run(attempt) => Ok(Claimed::New(Claim::begin(attempt))),
+            Turn::Replay(result) => Ok(Claimed::Replay(result)),
+        }
     }
 
     /// What the store holds for the key. The fingerprint does not matter here.
@@ -125,7 +143,7 @@ impl Idempotency {
     ///
     /// The key's outcome is not unknown, or the store failed.
     pub async fn resolve(&self, key: &Key, result: &[u8]) -> Result<(), Error> {
-        self.resolve_on(&self.0.terms, key, result).await
+        resolve_on(self, &self.0.terms, key, result).await
     }
 
     /// Makes the key new again, so that its work can run once more. Returns what it held.
@@ -143,48 +161,8 @@ impl Idempotency {
     /// For shutdown: refuses new claims from now on, and waits up to `patience` until running work has ended and been
     /// recorded. Returns how many attempts have not.
     pub async fn drain(&self, patience: Duration) -> usize {
-        self.0.heartbeats.close();
-        let _ = tokio::time::timeout(patience, self.0.heartbeats.wait()).await;
-        self.0.heartbeats.len()
-    }
-
-    /// Starts the task of a new attempt, and waits for the store's answer to its claim.
-    async fn start_attempt(&self, key: &Key, terms: Terms, job: String, label: &Label) -> Grant {
-        // Taken first, so that a drain cannot miss a claim that it did not refuse.
-        let tracked = self.0.heartbeats.token();
-        if self.0.heartbeats.is_closed() {
-            return Err(overloaded("this process is shutting down"));
-        }
-
-        // Only new work needs a place. Looking first spares the store a claim that would be taken back at once.
-        if !self.0.running.has_room(key.scope) {
-            let state = self.call(key, &KeyAction::Inspect).await?;
-            if !matches!(
-                state,
-                Reply::State(KeyState::Done { .. }) | Reply::SealedState(_)
-            ) {
-                return Err(no_place());
-            }
-        }
-
-        let terms = self.with_seals(terms);
-        let heartbeat = Heartbeat {
-            inner: self.0.clone(),
-            key: *key,
-            note: terms.note(key, label),
-            terms,
-            owner: OwnerToken(uuid::Uuid::new_v4().into_bytes()),
-        };
-        let (sender, offer) = oneshot::channel();
-        tokio::spawn(async move {
-            heartbeat.run(job, sender).await;
-            drop(tracked);
-        });
-
-        match offer.await {
-            Ok(offer) => offer.accept(),
-            Err(_) => Err(claim::runtime_gone()),
-        }
+        self.0.is_draining.store(true, SeqCst);
+        wait_for_attempts(self, patience).await
     }
 
     /// Returns the key as it was before. A result that no key opens is left out, since that must not stop an operator.
@@ -208,16 +186,8 @@ impl Idempotency {
             .await
     }
 
-    fn with_seals(&self, terms: Terms) -> Terms {
-        Terms {
-            seals: self.0.terms.seals.clone(),
-            ..terms
-        }
-    }
-
     fn open(&self, key: &Key, sealed: &[u8]) -> Result<Vec<u8>, StoreError> {
         self.0
-            .terms
             .seals
             .open(key.place_of_result(), sealed)
             .inspect_err(|error| {
@@ -227,52 +197,30 @@ impl Idempotency {
     }
 }
 
-/// The same under a rule's own terms. Not part of the API.
-#[doc(hidden)]
-impl Idempotency {
-    pub async fn claim_for(
-        &self,
-        terms: &Terms,
-        key: &Key,
-        label: &Label,
-        caller: Option<&dyn Attributes>,
-    ) -> Result<Claimed, Error> {
-        if key.is_empty {
-            return Err(Error::invalid(
-                "an idempotency key cannot be empty, or all work without one would run only once",
-            ));
-        }
-
-        let grant = self
-            .start_attempt(key, terms.clone(), String::new(), label)
-            .await?;
-        let (kind, claimed) = match grant {
-            Ok(claim) if claim.attempt() == 1 => (EventKind::Claimed, Claimed::New(claim)),
-            Ok(claim) => (EventKind::TookOver, Claimed::New(claim)),
-            Err(ClaimReply::Replay(result)) => (EventKind::Replayed, Claimed::Replay(result)),
-            Err(ClaimReply::SealedReplay(sealed)) => (
-                EventKind::Replayed,
-                Claimed::Replay(self.open(key, &sealed)?),
-            ),
-            Err(other) => return Err(refusal(&other)),
-        };
-
-        let event = Event::new(kind, terms.rule.as_deref(), caller);
-        self.0.observers.observe(&event);
-        Ok(claimed)
+/// Resolves `key` under a rule's own terms.
+pub async fn resolve_on(
+    keys: &Idempotency,
+    terms: &Terms,
+    key: &Key,
+    result: &[u8],
+) -> Result<(), Error> {
+    let action = terms.resolve(key, result, &keys.0.seals);
+    match keys.end_for_operator(key, action).await? {
+        KeyState::Unknown { .. } => Ok(()),
+        KeyState::Running { .. } => Err(Error::InProgress),
+        KeyState::Absent => Err(Error::invalid("there is no such key to resolve")),
+        _ => Err(Error::invalid(
+            "the key is done, and nothing changes its result",
+        )),
     }
+}
 
-    pub async fn resolve_on(&self, terms: &Terms, key: &Key, result: &[u8]) -> Result<(), Error> {
-        let action = self.with_seals(terms.clone()).resolve(key, result);
-        match self.end_for_operator(key, action).await? {
-            KeyState::Unknown { .. } => Ok(()),
-            KeyState::Running { .. } => Err(Error::InProgress),
-            KeyState::Absent => Err(Error::invalid("there is no such key to resolve")),
-            _ => Err(Error::invalid(
-                "the key is done, and nothing changes its result",
-            )),
-        }
-    }
+/// Waits up to `patience` for a moment at which no attempt is running, and refuses none meanwhile.
+/// Returns how many are.
+pub async fn wait_for_attempts(keys: &Idempotency, patience: Duration) -> usize {
+    keys.0.attempts.close();
+    let _ = tokio::time::timeout(patience, keys.0.attempts.wait()).await;
+    keys.0.attempts.len()
 }
 
 impl fmt::Debug for Idempotency {
@@ -280,23 +228,5 @@ impl fmt::Debug for Idempotency {
         f.debug_struct("Idempotency")
             .field("terms", &self.0.terms)
             .finish_non_exhaustive()
-    }
-}
-
-fn no_place() -> StoreError {
-    overloaded("too many idempotent operations are running: see `max_running`")
-}
-
-/// The error for a claim that the store did not grant.
-fn refusal(reply: &ClaimReply) -> Error {
-    match reply {
-        ClaimReply::InProgress { .. } => Error::InProgress,
-        ClaimReply::Mismatch => Error::KeyReused,
-        ClaimReply::Unknown => Error::OutcomeUnknown,
-        ClaimReply::TooLarge => Error::NotReplayable,
-        ClaimReply::Retired => Error::Lost,
-        ClaimReply::Claimed { .. } | ClaimReply::Replay(_) | ClaimReply::SealedReplay(_) => {
-            wrong_reply().into()
-        }
     }
 }

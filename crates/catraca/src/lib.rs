@@ -27,6 +27,7 @@
 //! The features `tracing` and `metrics` add ready [`Observer`]s, and `seal` adds `KeyRing`, which encrypts stored results.
 
 mod breaker;
+mod detached;
 mod error;
 mod gauges;
 mod grants;
@@ -34,15 +35,17 @@ mod idempotency;
 mod limiter;
 mod notes;
 mod observer;
+mod renewer;
 mod rfc3339;
 mod seal;
 mod shares;
+mod unique;
 
 pub use catraca_core::{
     Clock, Decision, KeyState, LimitStatus, ManualClock, Store, StoreError, StoreErrorKind,
     Subject, SystemClock, Timestamp, Verdict,
 };
-pub use error::{DatabaseError, Error};
+pub use error::{DatabaseError, Error, ErrorKind};
 pub use grants::{Grant, GrantKind};
 pub use idempotency::{
     Claim, Claimed, Completion, HeldKey, HeldPage, Idempotency, IdempotencyBuilder, Job, Key,

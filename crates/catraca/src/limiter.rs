@@ -13,6 +13,7 @@ mod quota;
 mod quota_text;
 mod receipt;
 mod schedule;
+mod store_time;
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,17 +22,18 @@ use std::time::Duration;
 use catraca_core::__private::CounterAction;
 
 pub use self::blocking::BlockingLimiter;
-use self::blocks::with_blocks;
+use self::blocks::{of_a_waiter, with_blocks};
 pub use self::builder::LimiterBuilder;
 use self::check::validate;
-pub use self::check::{MAX_LIMITS, MAX_SUBJECT_BYTES};
+pub use self::check::{MAX_SUBJECT_BYTES, check_for, foresee_refusal};
 use self::counters::{Counters, Mode};
-pub use self::limit::{Charge, Limit, OnStoreFailure};
+pub use self::limit::{Charge, Limit, MAX_LIMITS, OnStoreFailure, limit_in_gate, window_of};
 use self::meter::Meters;
-pub use self::meter::{Meter, Permit, Settled, WeakMeter};
-pub use self::quota::Quota;
+pub use self::meter::{Meter, Permit, Reservation, Settled, WeakMeter};
+pub use self::metered_limit::{read_anchor, smallest_limit};
 pub(crate) use self::quota::StoredQuota;
-pub use self::receipt::Receipt;
+pub use self::quota::{Quota, have_one_period, length_of, shaped_like, stretched};
+pub use self::receipt::{Receipt, receipt_of, refund_and_peek};
 use crate::observer::Observers;
 use crate::{Decision, Error, Store};
 
@@ -88,7 +90,7 @@ impl Limiter {
         &self,
         charges: impl AsRef<[Charge<'a>]>,
     ) -> impl Future<Output = Result<Decision, Error>> {
-        self.check_for(charges, None)
+        check_for(self, charges, None)
     }
 
     /// Like [`check`](Self::check), with a receipt for whatever was charged.
@@ -116,7 +118,7 @@ impl Limiter {
     ) -> Result<(Decision, Receipt), Error> {
         let charges = charges.as_ref();
         let decision = self.check(charges).await?;
-        let receipt = Receipt::of(charges, &decision);
+        let receipt = receipt_of(charges, &decision);
         Ok((decision, receipt))
     }
 
@@ -149,10 +151,9 @@ impl Limiter {
     ) -> Result<(Decision, Meter), Error> {
         let charges = charges.as_ref();
         let units = charges.iter().filter_map(|it| it.limit.unit.clone());
-        let meter = Meter::blank(self, units.collect());
-        let decision = meter.reserve(charges).await?;
-        meter.begin();
-        Ok((decision, meter))
+        let reservation = Reservation::new(self, units.collect(), None, None);
+        let decision = reservation.add(charges).await?;
+        Ok((decision, reservation.into_meter()))
     }
 
     /// For shutdown: waits up to `patience` until every [`Meter`] and [`Permit`] has ended and been settled. Returns how many
@@ -164,14 +165,16 @@ impl Limiter {
         open.len()
     }
 
-    /// Waits until the charges fit, and spends them. Waiters are not served in order.
+    /// Waits until the charges fit, and spends them. Waiters are not served in order. It waits out
+    /// a [block](Limit::block_for), and starts none.
     ///
     /// # Errors
     ///
     /// [`Error::NeverFits`] at once for a cost above its limit, and else as for [`check`](Self::check).
     pub async fn wait<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<(), Error> {
+        let charges = of_a_waiter(charges.as_ref());
         loop {
-            let decision = self.check(charges.as_ref()).await?;
+            let decision = self.check(&charges).await?;
             match decision.retry_after() {
                 Some(wait) => tokio::time::sleep(wait).await,
                 None if decision.is_allowed() => return Ok(()),

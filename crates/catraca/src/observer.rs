@@ -1,6 +1,8 @@
 #[cfg(feature = "metrics")]
 mod metrics;
 #[cfg(feature = "tracing")]
+mod repeats;
+#[cfg(feature = "tracing")]
 mod tracing;
 
 use std::fmt;
@@ -188,11 +190,9 @@ impl<'a> Event<'a> {
     }
 }
 
-/// Not part of the API.
-#[doc(hidden)]
 impl<'a> Event<'a> {
     #[inline]
-    pub fn new(
+    pub(crate) fn new(
         kind: EventKind,
         rule: Option<&'a str>,
         attributes: Option<&'a dyn Attributes>,
@@ -211,23 +211,9 @@ impl<'a> Event<'a> {
         }
     }
 
-    pub fn with_message(self, message: &'a str) -> Self {
+    pub(crate) fn with_message(self, message: &'a str) -> Self {
         Self {
             message: Some(message),
-            ..self
-        }
-    }
-
-    pub fn with_refusal(
-        self,
-        code: &'a str,
-        message: &'a str,
-        retry_after: Option<Duration>,
-    ) -> Self {
-        Self {
-            code: Some(code),
-            message: Some(message),
-            retry_after,
             ..self
         }
     }
@@ -279,18 +265,48 @@ impl fmt::Debug for Event<'_> {
 }
 
 /// Every observer that was added.
-#[doc(hidden)]
 #[derive(Clone, Default)]
 pub struct Observers(Vec<Arc<dyn Observer>>);
 
 impl Observers {
+    /// Adds one.
     pub fn add(&mut self, observer: impl Observer) {
         self.0.push(Arc::new(observer));
     }
 
+    /// Whether nobody listens.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Of something that happened to `caller`.
+    #[inline]
+    pub fn tell(&self, kind: EventKind, rule: Option<&str>, caller: &dyn Attributes) {
+        self.observe(&Event::new(kind, rule, Some(caller)));
+    }
+
+    /// Of a name that has no effect.
+    pub fn tell_unknown_name(&self, rule: Option<&str>, message: &str, caller: &dyn Attributes) {
+        let event = Event::new(EventKind::UnknownName, rule, Some(caller));
+        self.observe(&event.with_message(message));
+    }
+
+    /// Of a request's refusal.
+    pub fn tell_refusal(
+        &self,
+        rule: Option<&str>,
+        code: &str,
+        message: &str,
+        retry_after: Option<Duration>,
+        caller: &dyn Attributes,
+    ) {
+        self.observe(&Event {
+            code: Some(code),
+            message: Some(message),
+            retry_after,
+            ..Event::new(EventKind::Refused, rule, Some(caller))
+        });
     }
 }
 

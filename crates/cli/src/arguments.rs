@@ -164,10 +164,8 @@ pub struct Term {
 }
 
 fn length(text: &str) -> Result<std::time::Duration, &'static str> {
-    let length = text
-        .trim()
-        .parse()
-        .ok()
-        .and_then(catraca_http::Quota::length_of);
+    let span = text.trim().parse::<jiff::Span>().ok();
+    let days = jiff::SpanRelativeTo::days_are_24_hours();
+    let length = span.and_then(|span| span.to_duration(days).ok()?.try_into().ok());
     length.ok_or("give a length of time in weeks or shorter units, such as 15m, 12h or 3d")
 }

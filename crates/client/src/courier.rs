@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use catraca::__private::stretched;
 use catraca::{Limit, Limiter, Quota};
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, StatusCode};
 use reqwest::{Request, Response, ResponseBuilderExt};
@@ -127,8 +128,9 @@ impl Courier {
             ));
         }
 
-        let quota = quota
-            .stretched(|period| period.saturating_add(period / 64 + Duration::from_millis(250)));
+        let quota = stretched(quota, |period| {
+            period.saturating_add(period / 64 + Duration::from_millis(250))
+        });
         let limit = Limit::new("catraca:pace", quota)?;
         Ok(Self {
             pace: Some((limiter, limit)),

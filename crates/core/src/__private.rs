@@ -7,11 +7,12 @@
     reason = "fields and accessors are named for what they hold"
 )]
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
 pub use crate::bound_op::Work;
+use crate::codec::VERSION;
 pub use crate::codec::{MAX_RESULT_BYTES, corrupt, decode, encode};
 pub use crate::key::idempotency::KeyAction;
 pub use crate::key::record::{OwnerToken, running_record};
@@ -23,13 +24,15 @@ use crate::limit::lazy_level::LazyLevel;
 pub use crate::limit::level::Level;
 pub use crate::limit::rate::{HOLDERS, MAX_DEBT_NANOS, MAX_LIMIT, MAX_PERIOD, MAX_SLOTS, Rate};
 pub use crate::limit::settlement::{Entry, Reserved, divide};
-pub use crate::name::{CellKind, Digest, RuleName, digest};
+pub use crate::name::{CellKind, Digest, RuleName, digest, stored_name};
 pub use crate::note::{Draft, NO_STAMP, Note, NoteAction, NoteKind, NoteNames};
 pub use crate::op::Request;
 pub use crate::reply::{ClaimReply, OwnerReply, Reply};
 pub use crate::scan::bad_cursor;
 pub use crate::timestamp::micros;
-use crate::{BoundOp, Decision, LimitStatus, Op, StoreError, Timestamp, Verdict};
+use crate::{
+    BoundOp, Decision, KeyState, LimitStatus, Op, Scan, Scanned, StoreError, Timestamp, Verdict,
+};
 
 /// Making and reading an operation.
 #[doc(hidden)]
@@ -260,5 +263,49 @@ impl StoreError {
     pub fn after(mut self, earlier: &Self) -> Self {
         self.0.may_have_written |= earlier.0.may_have_written;
         self
+    }
+}
+
+/// Making what a store of our own has read.
+#[doc(hidden)]
+impl KeyState {
+    pub fn running(attempt: u32, lease_left: u64) -> Self {
+        Self::Running {
+            attempt,
+            lease_left: Duration::from_micros(lease_left),
+        }
+    }
+
+    pub fn unknown(attempt: u32, expires: u64) -> Self {
+        Self::Unknown {
+            attempt,
+            expires_at: Timestamp::from_unix_micros(expires),
+        }
+    }
+
+    pub fn done(attempt: u32, expires: u64, result: Option<Vec<u8>>) -> Self {
+        Self::Done {
+            attempt,
+            result,
+            expires_at: Timestamp::from_unix_micros(expires),
+        }
+    }
+}
+
+#[doc(hidden)]
+impl Scan {
+    pub fn of_held_keys(cursor: Option<&str>) -> Self {
+        Self {
+            cursor: cursor.map(Into::into),
+            prefix: [&[VERSION][..], &NoteKind::Held.tag()].concat(),
+        }
+    }
+}
+
+#[doc(hidden)]
+impl Scanned {
+    /// The notes that were found, how many cells were examined, and the next cursor.
+    pub fn into_parts(self) -> (Vec<Note>, u64, Option<String>) {
+        (self.notes, self.examined, self.next)
     }
 }

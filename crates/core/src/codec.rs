@@ -9,7 +9,6 @@ use crate::{StoreError, StoreErrorKind};
 pub(crate) const VERSION: u8 = 1;
 
 /// The largest result that a record can hold.
-#[doc(hidden)]
 pub const MAX_RESULT_BYTES: usize = 16 << 20;
 const MAX_CELL_BYTES: usize = MAX_RESULT_BYTES + 1024;
 
@@ -17,7 +16,7 @@ fn format() -> impl Config {
     config::legacy().with_limit::<MAX_CELL_BYTES>()
 }
 
-#[doc(hidden)]
+/// The bytes of a cell.
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(96);
     bytes.push(VERSION);
@@ -26,7 +25,7 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-#[doc(hidden)]
+/// The value of a cell.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StoreError> {
     let Some((&version, body)) = bytes.split_first() else {
         return Err(corrupt());
@@ -45,7 +44,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StoreError> {
     }
 }
 
-#[doc(hidden)]
+/// For a cell that cannot be decoded.
 pub fn corrupt() -> StoreError {
     StoreError::new(
         StoreErrorKind::Corrupt,

@@ -179,6 +179,8 @@ pub struct RuleName {
     pub id: u64,
     /// The name.
     pub text: Box<str>,
+    /// The name in the keys of its cells, which begins with that of any gate.
+    pub stored: Box<str>,
     /// Which of its cells is meant.
     pub kind: CellKind,
 }
@@ -191,12 +193,35 @@ impl RuleName {
 
     /// Of any kind of cell.
     pub fn of(kind: CellKind, text: &str) -> Self {
-        let digest = digest(kind.as_str(), [text.as_bytes()]);
+        Self::in_gate(None, kind, text)
+    }
+
+    /// Of a limit that is apart from those of every other gate, if `gate` is a name.
+    pub fn in_gate(gate: Option<&str>, kind: CellKind, text: &str) -> Self {
+        Self::stored_as(&stored_name(gate, text), kind, text)
+    }
+
+    /// Of another cell of the same limit.
+    pub fn of_kind(&self, kind: CellKind) -> Self {
+        Self::stored_as(&self.stored, kind, &self.text)
+    }
+
+    fn stored_as(stored: &str, kind: CellKind, text: &str) -> Self {
+        let digest = digest(kind.as_str(), [stored.as_bytes()]);
         Self {
             kind,
             text: text.into(),
+            stored: stored.into(),
             id: u64::from_le_bytes(std::array::from_fn(|index| digest[index])),
         }
+    }
+}
+
+/// A limit's name, after that of its gate if that has one. A policy's names have no `/`.
+pub fn stored_name(gate: Option<&str>, limit: &str) -> String {
+    match gate {
+        Some(gate) => format!("{gate}/{limit}"),
+        None => limit.into(),
     }
 }
 
@@ -205,11 +230,11 @@ pub type Digest = [u8; 32];
 
 /// BLAKE3 of `kind` and the parts, each after its length as four little-endian bytes.
 pub fn digest<'a>(kind: &'a str, parts: impl IntoIterator<Item = &'a [u8]>) -> Digest {
-    let mut hasher = blake3::Hasher::new();
+    // Hashing short parts one by one costs more than copying them together first.
+    let mut bytes = Vec::with_capacity(256);
     for part in std::iter::once(kind.as_bytes()).chain(parts) {
-        hasher
-            .update(&(part.len() as u32).to_le_bytes())
-            .update(part);
+        bytes.extend_from_slice(&(part.len() as u32).to_le_bytes());
+        bytes.extend_from_slice(part);
     }
-    hasher.finalize().into()
+    blake3::hash(&bytes).into()
 }

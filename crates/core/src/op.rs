@@ -41,7 +41,7 @@ impl Op<'_> {
         match self.request {
             Request::Counters(named, action) => {
                 let keys = named.iter().map(|named| {
-                    let rule = std::iter::once(&*named.rule.text);
+                    let rule = std::iter::once(&*named.rule.stored);
                     let parts = rule.chain(named.subject.iter().copied());
                     namespace.cell(named.rule.kind.as_str(), parts.map(str::as_bytes))
                 });

@@ -33,7 +33,7 @@ pub enum Reply {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[doc(hidden)]
+#[allow(missing_docs, reason = "the state machine says when each is given")]
 pub enum ClaimReply {
     Claimed {
         attempt: u32,
@@ -51,7 +51,7 @@ pub enum ClaimReply {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[doc(hidden)]
+#[allow(missing_docs, reason = "the state machine says when each is given")]
 pub enum OwnerReply {
     Applied,
     /// The token's own completion came first, and stands.

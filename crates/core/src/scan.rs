@@ -1,6 +1,6 @@
 //! Looking through all of a store's cells, which is how held keys are listed.
 
-use crate::codec::{VERSION, decode};
+use crate::codec::decode;
 use crate::error::{StoreError, StoreErrorKind};
 use crate::name::{CellKey, Namespace};
 use crate::note::{Note, NoteKind};
@@ -27,12 +27,9 @@ pub struct Scan {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Scanned {
-    #[doc(hidden)]
-    pub notes: Vec<Note>,
-    #[doc(hidden)]
-    pub examined: u64,
-    #[doc(hidden)]
-    pub next: Option<String>,
+    pub(crate) notes: Vec<Note>,
+    pub(crate) examined: u64,
+    pub(crate) next: Option<String>,
 }
 
 impl Scan {
@@ -63,14 +60,6 @@ impl Scan {
             notes: cells.into_iter().filter_map(own_note).collect(),
             examined,
             next,
-        }
-    }
-
-    #[doc(hidden)]
-    pub fn of_held_keys(cursor: Option<&str>) -> Self {
-        Self {
-            cursor: cursor.map(Into::into),
-            prefix: [&[VERSION][..], &NoteKind::Held.tag()].concat(),
         }
     }
 }

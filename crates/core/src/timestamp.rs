@@ -64,7 +64,6 @@ impl From<Timestamp> for SystemTime {
 }
 
 /// Whole microseconds, saturating.
-#[doc(hidden)]
 pub fn micros(duration: Duration) -> u64 {
     duration.as_micros().try_into().unwrap_or(u64::MAX)
 }

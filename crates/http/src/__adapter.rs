@@ -1,20 +1,58 @@
-//! The seam between this crate and a framework's adapter. It is not part of the API, and changes in any release.
+//! The seam between this crate and a framework's adapter. It is not part of the API, and changes in
+//! any release.
 //!
-//! An adapter shows its requests as a [`Head`], converts bodies and responses as a [`Framework`], and names its layer as
-//! an [`Adapter`]. That layer hands each request to `Gate::serve`, with the service behind it as [`Next`] and [`Detach`].
-//! It knows no rule and no store. The rest is here for the fuzz targets and benchmarks.
+//! An adapter shows its requests as a [`Request`], converts responses as a [`Framework`], and names
+//! its layer as an [`Adapter`]. That layer hands each request to [`serve`], with the service behind
+//! it as [`Next`] and [`Detach`]. It knows no rule and no store. The rest is here for the fuzz
+//! targets and benchmarks.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 pub use bytes::Bytes;
+use catraca::__private::wait_for_attempts;
+pub use catraca::__private::{Adopt, Detached, Orphan};
 pub use http;
 pub use http_body::Frame;
 
-pub use crate::framework::{Download, Framework, Half, Next, Trailers, WholeResponse};
+pub use crate::framework::{Download, Framework, Half, Next, Request, Trailers, WholeResponse};
 pub use crate::gate::handle::Adapter;
+use crate::gate::handle::Gate;
 pub use crate::head::{Head, HeaderValues};
 pub use crate::metered_body::MeteredBody;
 pub use crate::plan::client_ip::{ClientIp, ForwardingHeader};
 pub use crate::plan::key_format::KeyFormat;
 pub use crate::request::fingerprint::fingerprint;
+pub use crate::request::limits::meter_of;
 pub use crate::snapshot::Snapshot;
-pub use crate::stages::work::{ClaimedRequest, Detach};
+pub use crate::stages::claim::{completion, missing_claim};
+pub use crate::stages::claimed::{ClaimedRequest, Detach};
+pub use crate::stages::recording::Relay;
 pub use crate::upload::Upload;
+
+/// What a layer does with each request.
+#[inline]
+pub fn serve<A, F: Framework, N: Detach<F>>(
+    gate: &Gate<A>,
+    half: Half,
+    request: F::Request,
+    next: N,
+) -> impl Future<Output = F::Response> + use<A, F, N> {
+    crate::stages::serve::serve::<F, N>(gate.0.clone(), half, request, next)
+}
+
+/// Like a [drain](Gate::drain), for a server whose open connections still bring requests. It refuses
+/// none of them, and has the layer close each connection after its next response.
+pub async fn wind_down<A>(gate: &Gate<A>, patience: Duration) -> usize {
+    gate.0.is_winding_down.store(true, Relaxed);
+    let started = Instant::now();
+    let running = wait_for_attempts(&gate.0.idempotency, patience).await;
+    let left = patience.saturating_sub(started.elapsed());
+    running + gate.0.limiter.drain(left).await
+}
+
+/// Whether [`wind_down`] has been called.
+#[inline]
+pub fn is_winding_down<A>(gate: &Gate<A>) -> bool {
+    gate.0.is_winding_down.load(Relaxed)
+}

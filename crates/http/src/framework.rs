@@ -15,7 +15,7 @@ use crate::upload::Upload;
 /// A whole response of our own making.
 pub type WholeResponse = http::Response<Vec<u8>>;
 
-/// In the extensions of a [`WholeResponse`] that is a gRPC response, for after its body.
+/// In the extensions of a [`WholeResponse`] that has trailers, for after its body.
 #[derive(Clone, Debug)]
 pub struct Trailers(pub HeaderMap);
 
@@ -39,36 +39,41 @@ pub enum Download {
     Stream(mpsc::Receiver<std::io::Result<Frame<Bytes>>>),
 }
 
-/// A framework's requests and responses, and the few things that the stages do to them.
+/// A request, which is all that admission knows of a framework.
 #[allow(missing_docs, reason = "the names say it, or a comment does")]
-pub trait Framework: Sized + 'static {
-    type Request: Head;
-    type Response;
+pub trait Request: Head + Sized {
     type Error;
-    type RequestBody: Stream<Item = Result<Bytes, Self::Error>> + Unpin;
-    type ResponseBody: Stream<Item = std::io::Result<Frame<Bytes>>> + Unpin;
-
-    /// A response's body as the framework sends it, with any trailers.
-    type Frames: TryStream + Unpin;
+    type Body: Stream<Item = Result<Bytes, Self::Error>> + Unpin;
 
     /// What to do about a request without a peer address.
     const NO_PEER: &str;
 
-    fn snapshot(request: &Self::Request) -> Snapshot;
-    fn take_request_body(request: &mut Self::Request) -> Self::RequestBody;
+    fn snapshot(&self) -> Snapshot;
+    fn take_body(&mut self) -> Self::Body;
     /// Gives back what was read, followed by whatever was not.
-    fn put_request_body(request: &mut Self::Request, read: Bytes, rest: Option<Self::RequestBody>);
-    fn put_upload(request: &mut Self::Request, upload: Upload<Self::RequestBody, Self::Error>);
+    fn put_body(&mut self, read: Bytes, rest: Option<Self::Body>);
+    fn put_upload(&mut self, upload: Upload<Self::Body, Self::Error>);
     fn body_error(error: std::io::Error) -> Self::Error;
-    fn insert<T: Clone + Send + Sync + 'static>(request: &mut Self::Request, value: T);
-    fn get<T: Clone + Send + Sync + 'static>(request: &Self::Request) -> Option<T>;
+    fn insert<T: Clone + Send + Sync + 'static>(&mut self, value: T);
+    fn get<T: Clone + Send + Sync + 'static>(&self) -> Option<T>;
+}
+
+/// A framework's responses, and the few things that the stages do to them.
+#[allow(missing_docs, reason = "the names say it, or a comment does")]
+pub trait Framework: Sized + 'static {
+    type Request: Request;
+    type Response;
+    type ResponseBody: Stream<Item = std::io::Result<Frame<Bytes>>> + Unpin;
+
+    /// A response's body as the framework sends it, with any trailers.
+    type Frames: TryStream + Unpin;
 
     /// `request` is `None` if the handler took it and never answered.
     fn reply(request: Option<Self::Request>, reply: WholeResponse) -> Self::Response;
     /// Gives the response `reply`'s status and body, and its headers in place of any of the same names.
     fn replace(response: Self::Response, reply: WholeResponse) -> Self::Response;
     fn status(response: &Self::Response) -> u16;
-    fn header<'a>(response: &'a Self::Response, name: &str) -> Option<&'a [u8]>;
+    fn header<'a>(response: &'a Self::Response, name: &HeaderName) -> Option<&'a [u8]>;
     fn headers(response: &Self::Response) -> HeaderMap;
     fn set_header(response: &mut Self::Response, name: HeaderName, value: HeaderValue);
     /// From the response's extensions: a refusal that the application raised, or what a gate further in has found.

@@ -1,13 +1,13 @@
 //! What gRPC does otherwise: its responses are all 200, and the outcome is in `grpc-status`, a header or a trailer.
 
-use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue};
+use http::header::{CONTENT_TYPE, TE};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::head::Head;
 use crate::refusal::{Refusal, RefusalKind};
 
-pub(crate) const STATUS: &str = "grpc-status";
+pub(crate) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const MEDIA_TYPE: &str = "application/grpc";
 const ESCAPED_IN_A_MESSAGE: &AsciiSet = &CONTROLS.add(b'%');
 
@@ -30,10 +30,10 @@ const UNAUTHENTICATED: u8 = 16;
 /// Its refusal is a 200, which a cache or a proxy must never be able to take for the answer to a plain request.
 #[inline]
 pub(crate) fn is_call(request: &impl Head) -> bool {
-    let has = |name, test: fn(&[u8]) -> bool| request.header_values(name).into_iter().any(test);
+    let has = |name, test: fn(&[u8]) -> bool| request.values_of(name).into_iter().any(test);
     request.method() == "POST"
-        && has("content-type", is_grpc)
-        && (request.is_http2() || has("te", |value| value == b"trailers"))
+        && has(&CONTENT_TYPE, is_grpc)
+        && (request.is_http2() || has(&TE, |value| value == b"trailers"))
 }
 
 /// gRPC-Web is not, since it has its trailers in the body.
@@ -62,10 +62,10 @@ pub(crate) fn http_status(code: &[u8]) -> u16 {
 
 /// The same for a response that has ended. A failure that came after the work had begun is a 500.
 pub(crate) fn final_status(headers: &HeaderMap, trailers: &HeaderMap, has_messages: bool) -> u16 {
-    if let Some(code) = headers.get(STATUS) {
+    if let Some(code) = headers.get(&STATUS) {
         return http_status(code.as_bytes());
     }
-    let code = trailers.get(STATUS).map_or(&[][..], HeaderValue::as_bytes);
+    let code = trailers.get(&STATUS).map_or(&[][..], HeaderValue::as_bytes);
     match parse(code) {
         OK => 200,
         // A server says these when the handler's answer is too large to send.
@@ -97,7 +97,7 @@ impl Refusal {
         let headers = response.headers_mut();
         self.add_headers(headers);
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));
-        headers.insert(STATUS, u16::from(self.grpc_code()).into());
+        headers.insert(&STATUS, u16::from(self.grpc_code()).into());
         headers.insert("grpc-message", escaped(self.message()));
         headers.insert("catraca-code", escaped(self.code()));
 

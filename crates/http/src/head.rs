@@ -2,6 +2,8 @@ use std::borrow::Cow;
 use std::fmt;
 use std::net::IpAddr;
 
+use http::HeaderName;
+use http::header::AUTHORIZATION;
 use smallvec::SmallVec;
 
 /// The values of one header, in order.
@@ -20,12 +22,17 @@ pub trait Head {
     /// The address at the other end of the connection.
     fn peer(&self) -> Option<IpAddr>;
 
+    /// The same for a name that is known beforehand, which a framework may find sooner.
+    fn values_of(&self, name: &HeaderName) -> HeaderValues<'_> {
+        self.header_values(name.as_str())
+    }
+
     /// The pattern of the route that the framework takes, if it tells.
     fn route(&self) -> Option<Cow<'_, str>> {
         None
     }
 
-    /// Only gRPC asks.
+    /// Whether it came over HTTP/2.
     fn is_http2(&self) -> bool {
         false
     }
@@ -58,17 +65,29 @@ impl<'a> RequestHead<'a> {
 
     /// The header's value, if it comes exactly once and is UTF-8.
     pub fn header(&self, name: &str) -> Option<&'a str> {
-        match self.0.header_values(name)[..] {
-            [value] => str::from_utf8(value).ok(),
-            _ => None,
-        }
+        single(&self.0.header_values(name))
     }
 
     /// The token of `Authorization: Bearer …`.
     pub fn bearer_token(&self) -> Option<&'a str> {
-        let (scheme, token) = self.header("authorization")?.split_once(' ')?;
-        scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+        let credential = single(&self.0.values_of(&AUTHORIZATION))?;
+        let (scheme, token) = credential.split_at_checked("Bearer ".len())?;
+        scheme.eq_ignore_ascii_case("Bearer ").then(|| token.trim())
     }
+}
+
+/// A header's value, if it comes exactly once and is UTF-8.
+#[inline]
+pub(crate) fn single<'a>(values: &[&'a [u8]]) -> Option<&'a str> {
+    match values {
+        [value] => str::from_utf8(value).ok(),
+        _ => None,
+    }
+}
+
+/// Over HTTP/2 a WebSocket opens with a `CONNECT` to its path, where HTTP/1 has a `GET`.
+pub(crate) fn opens_websocket_over_http2(head: &dyn Head) -> bool {
+    head.method() == "CONNECT" && head.is_http2()
 }
 
 impl fmt::Debug for RequestHead<'_> {

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
-use catraca::{Error, Meter};
+use catraca::__private::{Reservation, Settled};
+use catraca::Error;
 use futures_util::future::BoxFuture;
 use futures_util::{Stream, TryStream, TryStreamExt};
 
@@ -14,8 +15,8 @@ pub struct MeteredBody<S: TryStream> {
     /// `None` from its end on, since it may hold a clone of the meter.
     frames: Option<S>,
     ahead: VecDeque<Result<S::Ok, S::Error>>,
-    pub(crate) meter: Option<Meter>,
-    settling: Option<BoxFuture<'static, Result<(), Error>>>,
+    pub(crate) reservation: Option<Reservation>,
+    settling: Option<BoxFuture<'static, Result<Vec<Settled>, Error>>>,
 }
 
 /// Nothing in it is ever pinned.
@@ -26,7 +27,7 @@ impl<S: TryStream + Unpin> MeteredBody<S> {
         Self {
             frames: Some(frames),
             ahead: VecDeque::with_capacity(2),
-            meter: None,
+            reservation: None,
             settling: None,
         }
     }
@@ -41,7 +42,7 @@ impl<S: TryStream + Unpin> MeteredBody<S> {
     pub fn is_spent(&self) -> bool {
         self.frames.is_none()
             && self.ahead.is_empty()
-            && self.meter.is_none()
+            && self.reservation.is_none()
             && self.settling.is_none()
     }
 
@@ -70,8 +71,8 @@ impl<S: TryStream + Unpin> Stream for MeteredBody<S> {
                 .map_or(Poll::Pending, |frame| Poll::Ready(Some(frame)));
         }
 
-        if let Some(meter) = self.meter.take() {
-            self.settling = Some(Box::pin(meter.settle()));
+        if let Some(reservation) = self.reservation.take() {
+            self.settling = Some(Box::pin(reservation.settle()));
         }
         if let Some(settling) = &mut self.settling {
             // After a failure it is tried again in the background.

@@ -1,5 +1,6 @@
 //! A policy, validated and compiled once, so that a request finds its rules in one look-up.
 
+pub(crate) mod charge;
 pub(crate) mod client_ip;
 pub(crate) mod context;
 pub(crate) mod covering;

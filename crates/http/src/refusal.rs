@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca::{Error, StoreErrorKind};
+use catraca::{Error, ErrorKind};
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::Serialize;
@@ -88,8 +88,7 @@ impl Refusal {
         Self::of(RefusalKind::RateLimited, "too many requests").with_retry_after(retry_after)
     }
 
-    #[doc(hidden)]
-    pub fn of(kind: RefusalKind, message: impl Into<String>) -> Self {
+    pub(crate) fn of(kind: RefusalKind, message: impl Into<String>) -> Self {
         use RefusalKind::*;
         let (status, code) = match kind {
             RateLimited => (StatusCode::TOO_MANY_REQUESTS, "rate_limited"),
@@ -236,33 +235,27 @@ impl Refusal {
 /// A store's own words stay out of the message, since they may name its host. The observer gets them.
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        let (kind, message) = match &error {
-            Error::Store(error) if error.kind().is_outage() => {
-                (RefusalKind::Unavailable, "the store is unavailable")
-            }
-            Error::Store(error) if error.kind() == StoreErrorKind::Overloaded => {
-                (RefusalKind::Overloaded, "the service is overloaded")
-            }
-            // The observer hears the cause, which may name hosts and users.
-            Error::Store(error) if error.kind() == StoreErrorKind::Misconfigured => (
+        let kind = match error {
+            Error::InProgress | Error::Lost => RefusalKind::InProgress,
+            Error::NeverFits => RefusalKind::NeverFits,
+            Error::KeyReused => RefusalKind::KeyReused,
+            Error::OutcomeUnknown => RefusalKind::OutcomeUnknown,
+            Error::NotReplayable => RefusalKind::NotReplayable,
+            _ => RefusalKind::Misconfigured,
+        };
+        let (kind, message) = match error.kind() {
+            ErrorKind::Unavailable => (RefusalKind::Unavailable, "the store is unavailable"),
+            ErrorKind::Overloaded => (RefusalKind::Overloaded, "the service is overloaded"),
+            ErrorKind::Misconfigured => (
                 RefusalKind::Misconfigured,
                 "the store is not set up correctly: the service's log has the cause",
             ),
-            Error::Store(_) => (RefusalKind::Internal, "stored data cannot be read"),
-            Error::Database(_) => (
+            ErrorKind::Unreadable => (RefusalKind::Internal, "stored data cannot be read"),
+            ErrorKind::Database => (
                 RefusalKind::Internal,
                 "the database refused the transaction",
             ),
-            Error::InProgress | Error::Lost => {
-                return Self::of(RefusalKind::InProgress, error.to_string());
-            }
-            Error::NeverFits => return Self::of(RefusalKind::NeverFits, error.to_string()),
-            Error::KeyReused => return Self::of(RefusalKind::KeyReused, error.to_string()),
-            Error::OutcomeUnknown => {
-                return Self::of(RefusalKind::OutcomeUnknown, error.to_string());
-            }
-            Error::NotReplayable => return Self::of(RefusalKind::NotReplayable, error.to_string()),
-            _ => return Self::of(RefusalKind::Misconfigured, error.to_string()),
+            _ => return Self::of(kind, error.to_string()),
         };
         Self::of(kind, message)
     }

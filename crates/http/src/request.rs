@@ -1,5 +1,6 @@
 //! What is learnt about one request: its attributes, its body, and what its limits said.
 
+pub(crate) mod bill;
 pub(crate) mod body;
 pub(crate) mod dialect;
 pub(crate) mod facts;

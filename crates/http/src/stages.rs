@@ -1,17 +1,19 @@
-//! One request through the stages, for any framework.
+//! One request through the stages, for any framework. `serve` has the whole way.
 
+pub(crate) mod admission;
 pub(crate) mod answer;
-pub(crate) mod charges;
+pub(crate) mod buffering;
 pub(crate) mod claim;
-pub(crate) mod entry;
+pub(crate) mod claimed;
+pub(crate) mod dues;
+pub(crate) mod handler;
+pub(crate) mod identity;
 pub(crate) mod keyed;
 pub(crate) mod limits;
-pub(crate) mod metering;
 pub(crate) mod nesting;
 pub(crate) mod recording;
 pub(crate) mod replay;
 pub(crate) mod serve;
 pub(crate) mod shared;
 pub(crate) mod sizes;
-pub(crate) mod state;
-pub(crate) mod work;
+pub(crate) mod visit;

@@ -46,7 +46,12 @@ impl MemoryStore {
         self.0.records.bytes()
     }
 
-    pub(crate) fn start(clock: StoreClock, counters: Counters, records: Records, sweep_every: Duration) -> Self {
+    pub(crate) fn start(
+        clock: StoreClock,
+        counters: Counters,
+        records: Records,
+        sweep_every: Duration,
+    ) -> Self {
         let (alive, dropped) = mpsc::channel();
         let tables = Arc::new(Tables {
             clock,

@@ -7,7 +7,8 @@ mod sqlx_0_9;
 #[cfg(feature = "tokio-postgres-0_7")]
 mod tokio_postgres_0_7;
 
-use catraca::{Completion, DatabaseError, Error, StoreError, StoreErrorKind};
+use catraca::__private::{Commit, database_error};
+use catraca::{Completion, Error, StoreError, StoreErrorKind};
 
 use crate::PostgresStore;
 use crate::error::{UNDEFINED_TABLE, kind_of_code};
@@ -76,7 +77,7 @@ impl PostgresStore {
 }
 
 impl Failure {
-    fn of_the_fence<T>(self, completion: &Completion<T>) -> Error {
+    fn of_the_fence<T>(self, completion: &Commit<T>) -> Error {
         let Origin::Server {
             code,
             message,
@@ -89,7 +90,7 @@ impl Failure {
         match code.as_str() {
             NOT_A_NUMBER if message.contains(LOST) => Error::Lost,
             NOT_A_NUMBER if message.contains(ABSENT) => completion.record_is_absent(),
-            UNDEFINED_TABLE => Completion::<T>::other_database(),
+            UNDEFINED_TABLE => Commit::<T>::other_database(),
             NO_TRANSACTION => Error::Invalid("the transaction had ended before its commit".into()),
             _ => self.of_the_application(),
         }
@@ -103,7 +104,7 @@ impl Failure {
         };
         let is_transient = kind.is_outage() || kind == StoreErrorKind::Overloaded;
         if !is_transient && matches!(self.origin, Origin::Server { .. }) {
-            return Error::Database(DatabaseError::new(self.error));
+            return database_error(self.error);
         }
 
         let message = format!("Postgres: {}", self.error);

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use catraca::{Completion, DatabaseError, Error, Timestamp};
+use catraca::__private::{Commit, database_error};
+use catraca::{Completion, Error, Timestamp};
 use catraca_core::Write;
 use parking_lot::Mutex;
 
@@ -39,8 +40,8 @@ pub(crate) const ABSENT: &str = "catraca: this transaction cannot see the claim"
 /// ```
 #[must_use = "run it in the transaction, commit, and call `finish`"]
 pub struct Fence<T> {
-    /// The lock is never taken. It lets a future borrow the fence and stay `Send`, though a response is not `Sync`.
-    pub(crate) completion: Mutex<Completion<T>>,
+    /// Only `Debug` takes the lock. It lets a future borrow the fence and stay `Send`, though a response is not `Sync`.
+    pub(crate) completion: Mutex<Commit<T>>,
     pub(crate) sql: FenceSql,
 }
 
@@ -53,6 +54,7 @@ pub(crate) struct FenceSql {
 impl PostgresStore {
     /// Hands out the SQL that commits `completion`, for a driver that has no `commit` here. It does no I/O.
     pub fn fence<T>(&self, completion: Completion<T>) -> Fence<T> {
+        let completion = Commit(completion);
         let server = self.0.node.driver();
         // The statement moves its expiry on by the server's time.
         let write = completion.write(&self.0.namespace, Timestamp::default());
@@ -116,9 +118,9 @@ impl<T> Fence<T> {
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
         let completion = self.completion.into_inner();
-        match committed.map_err(DatabaseError::new) {
+        match committed.map_err(database_error) {
             Ok(()) => completion.confirmed().await,
-            Err(error) => completion.failed(Error::Database(error)).await,
+            Err(error) => completion.failed(error).await,
         }
     }
 }
@@ -132,7 +134,7 @@ impl FenceSql {
 impl<T> fmt::Debug for Fence<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Fence")
-            .field("completion", &self.completion)
+            .field("completion", &self.completion.lock().0)
             .finish_non_exhaustive()
     }
 }

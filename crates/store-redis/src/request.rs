@@ -30,6 +30,7 @@ const CALENDAR: u8 = 4;
 const SHADOW: u8 = 1;
 const ESTIMATE: u8 = 2;
 const BLOCK: u8 = 4;
+const MAY_BLOCK: u8 = 8;
 
 // The entries of a settlement, as in settlement.lua.
 const MARKER: u8 = 0;
@@ -173,7 +174,8 @@ fn on_counters(charges: &[CounterCharge], action: &CounterAction) -> Vec<u8> {
         };
         let flags = u8::from(charge.shadow) * SHADOW
             + u8::from(charge.is_estimate) * ESTIMATE
-            + u8::from(charge.is_block) * BLOCK;
+            + u8::from(charge.is_block) * BLOCK
+            + u8::from(charge.may_block) * MAY_BLOCK;
         bytes.extend([kind, flags]);
         put(&mut bytes, [charge.rate.limit()]);
         put(&mut bytes, parameters);

@@ -1,9 +1,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use catraca::{
-    Clock, Completion, DatabaseError, Error, Store, StoreError, StoreErrorKind, SystemClock,
-};
+use catraca::__private::{Commit, database_error};
+use catraca::{Clock, Completion, Error, Store, StoreError, StoreErrorKind, SystemClock};
 use catraca_core::{Namespace, Op, Outcome, Scan, Scanned, async_trait};
 use catraca_node::{Node, Patience};
 use rusqlite::{ErrorCode, Transaction};
@@ -67,6 +66,7 @@ impl SqliteStore {
         transaction: Transaction<'_>,
         completion: Completion<T>,
     ) -> Result<T, Error> {
+        let completion = Commit(completion);
         match self.complete(transaction, &completion) {
             Ok(()) => Ok(completion.committed()),
             Err(error) => {
@@ -81,7 +81,7 @@ impl SqliteStore {
     fn complete<T>(
         &self,
         transaction: Transaction<'_>,
-        completion: &Completion<T>,
+        completion: &Commit<T>,
     ) -> Result<(), Error> {
         let Inner {
             file,
@@ -90,7 +90,7 @@ impl SqliteStore {
             ..
         } = &*self.0;
         if transaction.path() != Some(file) {
-            return Err(Completion::<T>::other_database());
+            return Err(Commit::<T>::other_database());
         }
         // Some errors roll a transaction back by themselves, and the result must not then commit alone.
         if transaction.is_autocommit() {
@@ -122,7 +122,7 @@ impl SqliteStore {
 /// A deferred constraint that fails is the application's own error. After any other, the commit may have happened.
 fn commit_error(error: rusqlite::Error) -> Error {
     match error.sqlite_error_code() {
-        Some(ErrorCode::ConstraintViolation) => Error::Database(DatabaseError::new(error)),
+        Some(ErrorCode::ConstraintViolation) => database_error(error),
         _ => classify(error).with_possible_write().into(),
     }
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::net::IpAddr;
 
 use catraca_http::__adapter::{
-    Bytes, Download, Framework, Head, HeaderValues, MeteredBody, Snapshot, Trailers, Upload,
+    self, Bytes, Download, Framework, Head, HeaderValues, MeteredBody, Snapshot, Trailers, Upload,
     WholeResponse,
 };
 use futures_util::stream::{self, MapErr};
@@ -38,12 +38,11 @@ impl<S: Stack> Head for Incoming<S> {
     }
 
     fn header_values(&self, name: &str) -> HeaderValues<'_> {
-        self.0
-            .headers()
-            .get_all(name)
-            .iter()
-            .map(HeaderValue::as_bytes)
-            .collect()
+        values(self.0.headers().get_all(name))
+    }
+
+    fn values_of(&self, name: &HeaderName) -> HeaderValues<'_> {
+        values(self.0.headers().get_all(name))
     }
 
     fn peer(&self) -> Option<IpAddr> {
@@ -63,50 +62,54 @@ impl<S: Stack> Head for Incoming<S> {
     }
 }
 
-impl<S: Stack> Framework for Http<S> {
-    type Request = Incoming<S>;
-    type Response = Response<S::Body>;
+impl<S: Stack> __adapter::Request for Incoming<S> {
     type Error = S::Error;
-    type RequestBody = BodyDataStream<S::Body>;
-    type ResponseBody = MapErr<BodyStream<S::Body>, fn(S::Error) -> std::io::Error>;
-    type Frames = BodyStream<S::Body>;
+    type Body = BodyDataStream<S::Body>;
 
     const NO_PEER: &str = S::NO_PEER;
 
-    fn snapshot(request: &Incoming<S>) -> Snapshot {
-        let mut head = Snapshot::new(request.method(), request.path(), request.query(), None);
-        for (name, value) in request.0.headers() {
+    fn snapshot(&self) -> Snapshot {
+        let uri = S::uri(&self.0);
+        let mut head = Snapshot::new(self.method(), uri.path(), uri.query(), None);
+        for (name, value) in self.0.headers() {
             head.push_header(name.as_str(), value.as_bytes());
         }
         head
     }
 
-    fn take_request_body(request: &mut Incoming<S>) -> Self::RequestBody {
-        std::mem::take(request.0.body_mut()).into_data_stream()
+    fn take_body(&mut self) -> Self::Body {
+        std::mem::take(self.0.body_mut()).into_data_stream()
     }
 
-    fn put_request_body(request: &mut Incoming<S>, read: Bytes, rest: Option<Self::RequestBody>) {
-        *request.0.body_mut() = match rest {
+    fn put_body(&mut self, read: Bytes, rest: Option<Self::Body>) {
+        *self.0.body_mut() = match rest {
             None => read.into(),
             Some(rest) => streamed::<S>(stream::iter([Ok(read)]).chain(rest)),
         };
     }
 
-    fn put_upload(request: &mut Incoming<S>, upload: Upload<Self::RequestBody, S::Error>) {
-        *request.0.body_mut() = streamed::<S>(upload);
+    fn put_upload(&mut self, upload: Upload<Self::Body, S::Error>) {
+        *self.0.body_mut() = streamed::<S>(upload);
     }
 
     fn body_error(error: std::io::Error) -> S::Error {
         S::error(error)
     }
 
-    fn insert<T: Clone + Send + Sync + 'static>(request: &mut Incoming<S>, value: T) {
-        request.0.extensions_mut().insert(value);
+    fn insert<T: Clone + Send + Sync + 'static>(&mut self, value: T) {
+        self.0.extensions_mut().insert(value);
     }
 
-    fn get<T: Clone + Send + Sync + 'static>(request: &Incoming<S>) -> Option<T> {
-        request.0.extensions().get().cloned()
+    fn get<T: Clone + Send + Sync + 'static>(&self) -> Option<T> {
+        self.0.extensions().get().cloned()
     }
+}
+
+impl<S: Stack> Framework for Http<S> {
+    type Request = Incoming<S>;
+    type Response = Response<S::Body>;
+    type ResponseBody = MapErr<BodyStream<S::Body>, fn(S::Error) -> std::io::Error>;
+    type Frames = BodyStream<S::Body>;
 
     fn reply(_: Option<Incoming<S>>, reply: WholeResponse) -> Self::Response {
         let (mut head, body) = reply.into_parts();
@@ -132,7 +135,7 @@ impl<S: Stack> Framework for Http<S> {
         response.status().as_u16()
     }
 
-    fn header<'a>(response: &'a Self::Response, name: &str) -> Option<&'a [u8]> {
+    fn header<'a>(response: &'a Self::Response, name: &HeaderName) -> Option<&'a [u8]> {
         response.headers().get(name).map(HeaderValue::as_bytes)
     }
 
@@ -140,7 +143,7 @@ impl<S: Stack> Framework for Http<S> {
         response.headers().clone()
     }
 
-    #[inline(always)]
+    #[inline]
     fn set_header(response: &mut Self::Response, name: HeaderName, value: HeaderValue) {
         response.headers_mut().insert(name, value);
     }
@@ -182,6 +185,15 @@ impl<S: Stack> Framework for Http<S> {
             }
         })
     }
+}
+
+#[inline]
+fn values(all: header::GetAll<'_, HeaderValue>) -> HeaderValues<'_> {
+    let mut values = HeaderValues::new();
+    for value in all {
+        values.push(value.as_bytes());
+    }
+    values
 }
 
 fn whole<S: Stack>(bytes: Bytes, trailers: HeaderMap) -> S::Body {

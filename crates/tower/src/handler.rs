@@ -3,8 +3,8 @@
 use std::ops::Deref;
 
 use bytes::Bytes;
-use catraca_http::__adapter::{Framework, WholeResponse};
-use catraca_http::{ClaimHandle, Completion, Error, Limits, Meter, Refusal};
+use catraca_http::__adapter::{Framework, WholeResponse, completion, meter_of, missing_claim};
+use catraca_http::{ClaimHandle, Completion, Error, Meter, Refusal};
 use http::{Extensions, Response};
 
 use crate::convert::Http;
@@ -46,7 +46,7 @@ impl RequestMeter {
     ///
     /// The request has passed no gate.
     pub fn of(extensions: &Extensions) -> Result<Self, Refusal> {
-        Limits::meter_of(extensions.get()).map(Self)
+        meter_of(extensions.get()).map(Self)
     }
 }
 
@@ -86,7 +86,7 @@ impl RequestClaim {
         let handle = extensions.get().cloned();
         handle
             .map(Self)
-            .ok_or_else(|| ClaimHandle::missing(extensions.get()))
+            .ok_or_else(|| missing_claim(extensions.get()))
     }
 
     /// Prepares `response` to be committed with the application's own transaction, by the store's `commit`.
@@ -96,7 +96,7 @@ impl RequestClaim {
     /// The response is a stream, or the key was completed already.
     pub fn completion(self, response: Response<Body>) -> Result<Completion<Response<Body>>, Error> {
         let whole = |reply: WholeResponse| Http::<Tower>::reply(None, reply);
-        self.0.completion::<Http<Tower>, _>(response, whole)
+        completion::<Http<Tower>, _>(self.0, response, whole)
     }
 }
 

@@ -1,9 +1,10 @@
 //! Handing a request to a gate, with a function as what is behind it.
 
-use catraca_http::__adapter::{ClaimedRequest, Detach, Half, Next};
+use catraca_http::__adapter::{self, ClaimedRequest, Detach, Detached, Half, Next, Orphan, Relay};
 use catraca_http::Gate;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
+use tokio::runtime::Handle;
 
 use crate::convert::{Http, Incoming};
 use crate::stack::Stack;
@@ -21,7 +22,12 @@ where
     H: FnOnce(Request<S::Body>) -> F + Send + 'static,
     F: Future<Output = Response<S::Body>> + Send + 'static,
 {
-    Box::pin(gate.serve::<Http<S>, _>(half, Incoming(request), Handler(handler)))
+    Box::pin(__adapter::serve::<_, Http<S>, _>(
+        gate,
+        half,
+        Incoming(request),
+        Handler(handler),
+    ))
 }
 
 struct Handler<H>(H);
@@ -45,7 +51,13 @@ where
     H: FnOnce(Request<S::Body>) -> F + Send + 'static,
     F: Future<Output = Response<S::Body>> + Send + 'static,
 {
-    fn detach(work: Box<ClaimedRequest<Http<S>, Self>>) {
-        tokio::spawn(work.run());
+    type Running = Detached<BoxFuture<'static, Response<S::Body>>>;
+
+    fn start(self, claimed: Box<ClaimedRequest<Http<S>>>) -> Self::Running {
+        Detached::new(Box::pin(claimed.run(self)), Handle::try_current().ok())
+    }
+
+    fn spawn(relay: Relay<Http<S>>) {
+        tokio::spawn(Orphan::new(Box::pin(relay.run())));
     }
 }

@@ -9,6 +9,7 @@ use crate::breaker::Breaker;
 use crate::observer::Observers;
 use crate::seal::Seals;
 use crate::shares::Shares;
+use crate::unique::Unique;
 use crate::{Error, Observer, Store};
 
 /// As many as a node's queue holds, so that one scope's claims leave room there for the others' heartbeats.
@@ -32,6 +33,7 @@ pub struct IdempotencyBuilder {
     terms: Terms,
     deadline: Duration,
     max_running: usize,
+    seals: Seals,
     observers: Observers,
 }
 
@@ -42,6 +44,7 @@ impl IdempotencyBuilder {
             terms: Terms::default(),
             deadline: Duration::from_secs(2),
             max_running: 10_000,
+            seals: Seals::default(),
             observers: Observers::default(),
         }
     }
@@ -58,7 +61,8 @@ impl IdempotencyBuilder {
         self
     }
 
-    /// How long a heartbeat keeps renewing one attempt's lease. The default is an hour.
+    /// How long one attempt's lease is renewed, and it counts among those that are running. The
+    /// default is an hour.
     pub fn max_run(mut self, max_run: Duration) -> Self {
         self.terms.max_run = max_run;
         self
@@ -90,13 +94,7 @@ impl IdempotencyBuilder {
     /// never runs again.
     #[cfg(feature = "seal")]
     pub fn key_ring(self, ring: crate::KeyRing) -> Self {
-        self.seals(ring.into())
-    }
-
-    #[doc(hidden)]
-    pub fn seals(mut self, seals: Seals) -> Self {
-        self.terms.seals = seals;
-        self
+        with_seals(self, ring.into())
     }
 
     /// How long one store call may take. The default is 2 seconds.
@@ -127,10 +125,18 @@ impl IdempotencyBuilder {
             terms: self.terms,
             running: Arc::new(Shares::new(self.max_running)),
             claiming: Arc::new(Shares::new(MAX_CLAIMING)),
-            heartbeats: TaskTracker::new(),
+            attempts: TaskTracker::new(),
+            is_draining: false.into(),
+            tokens: Unique::new(),
+            seals: self.seals,
             observers: self.observers,
         }))
     }
+}
+
+/// For a key ring that may be absent, whatever the features.
+pub fn with_seals(builder: IdempotencyBuilder, seals: Seals) -> IdempotencyBuilder {
+    IdempotencyBuilder { seals, ..builder }
 }
 
 impl fmt::Debug for IdempotencyBuilder {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Idempotency, Inner, Key, OnUnknown, Terms};
 use crate::notes::{Notes, new_stamp};
-use crate::seal::{Label, StoredLabel};
+use crate::seal::{Label, Seals, StoredLabel};
 use crate::{Error, KeyState, StoreError, SystemClock, Timestamp};
 
 /// A key whose outcome is unknown, and which waits for an operator. It serializes for an admin page.
@@ -80,14 +80,15 @@ impl Idempotency {
             .store
             .scan(&Scan::of_held_keys(cursor))
             .await?;
+        let (notes, examined, next) = scanned.into_parts();
         let mut keys = Vec::new();
-        for note in &scanned.notes {
+        for note in &notes {
             keys.extend(self.describe(note).await?);
         }
         Ok(HeldPage {
             keys,
-            examined: scanned.examined,
-            next: scanned.next,
+            examined,
+            next,
         })
     }
 
@@ -150,7 +151,7 @@ impl Idempotency {
         Ok(Some(HeldKey {
             id: key.id(),
             rule,
-            label: self.0.terms.seals.load_label(("held label", name), &label),
+            label: self.0.seals.load_label(("held label", name), &label),
             attempt,
             since,
             age: clock.as_deref().unwrap_or(&SystemClock).now().since(since),
@@ -160,13 +161,13 @@ impl Idempotency {
 
 impl Terms {
     /// What a claim under these terms leaves beside its record.
-    pub(super) fn note(&self, key: &Key, label: &Label) -> Option<Draft> {
+    pub(super) fn note(&self, key: &Key, label: &Label, seals: &Seals) -> Option<Draft> {
         if self.on_unknown != OnUnknown::Hold {
             return None;
         }
         let remark = Remark {
             rule: self.rule.as_deref().map(Into::into),
-            label: self.seals.store_label(("held label", &key.name), label),
+            label: seals.store_label(("held label", &key.name), label),
         };
         Some(Draft {
             stamp: new_stamp(),

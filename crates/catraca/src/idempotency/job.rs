@@ -1,8 +1,13 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use catraca_core::__private::ClaimReply;
 
-use super::{Claim, Idempotency, Key, OnUnknown, Terms, refusal};
+use super::Idempotency;
+use super::attempt::Attempt;
+use super::claiming::refusal;
+use super::key::key_of_kind;
+use super::terms::{OnUnknown, Terms};
 use crate::{Error, Subject};
 
 const MAX_ID_BYTES: usize = 1024;
@@ -20,7 +25,7 @@ pub enum Started {
 /// The one running job of a business identity. It ends when finished or dropped, or one lease after its process dies.
 /// A job that outlasts [`max_run`](crate::IdempotencyBuilder::max_run), an hour by default, no longer keeps others out.
 #[derive(Debug)]
-pub struct Job(Claim);
+pub struct Job(Arc<Attempt>);
 
 impl Job {
     /// Ends the job, and waits until the next one can start.
@@ -75,7 +80,7 @@ impl Idempotency {
         let identity = identity.into();
         let parts = identity.parts();
         let (tenant, rest) = parts.split_at(parts.len().min(1));
-        let key = Key::of_kind("job", tenant, rest);
+        let key = key_of_kind("job", tenant, rest);
         let terms = Terms {
             retention: Duration::ZERO,
             on_unknown: OnUnknown::TakeOver,
@@ -83,10 +88,10 @@ impl Idempotency {
         };
 
         match self
-            .start_attempt(&key, terms, id.to_owned(), &Default::default())
+            .start_attempt(&key, &terms, id.to_owned(), &Default::default())
             .await?
         {
-            Ok(claim) => Ok(Started::New(Job(claim))),
+            Ok(attempt) => Ok(Started::New(Job(attempt))),
             Err(ClaimReply::InProgress { job }) => Ok(Started::Running(job)),
             Err(other) => Err(refusal(&other)),
         }

@@ -1,4 +1,6 @@
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
 
 use catraca_core::__private::{Digest, digest};
 
@@ -19,7 +21,7 @@ use crate::{Error, Subject};
 pub struct Key {
     pub(super) name: Digest,
     pub(super) fingerprint: Digest,
-    /// A short digest of the scope. It is never stored.
+    /// A hash of the scope, which means something in this process alone.
     pub(super) scope: Holder,
     pub(super) is_empty: bool,
 }
@@ -30,7 +32,7 @@ impl Key {
         let scope = scope.into();
         Self {
             is_empty: key.is_empty(),
-            ..Self::of_kind("key", scope.parts(), &[key])
+            ..key_of_kind("key", scope.parts(), &[key])
         }
     }
 
@@ -70,18 +72,6 @@ impl Key {
         }
     }
 
-    /// Keys of different kinds never meet. `rest` tells those of one scope apart.
-    #[doc(hidden)]
-    pub fn of_kind(kind: &str, scope: &[&str], rest: &[&str]) -> Self {
-        let scope_digest = digest("scope", scope.iter().map(|part| part.as_bytes()));
-        Self {
-            name: digest(kind, scope.iter().chain(rest).map(|part| part.as_bytes())),
-            scope: Holder::from_le_bytes(prefix(&scope_digest)),
-            fingerprint: Digest::default(),
-            is_empty: false,
-        }
-    }
-
     pub(super) fn place_of_result(&self) -> Place<'_> {
         ("result", &self.name)
     }
@@ -91,6 +81,17 @@ impl Key {
         uuid::Builder::from_custom_bytes(prefix(&digest))
             .into_uuid()
             .to_string()
+    }
+}
+
+/// Keys of different kinds never meet. `rest` tells those of one scope apart.
+pub fn key_of_kind(kind: &str, scope: &[&str], rest: &[&str]) -> Key {
+    static SECRET: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    Key {
+        name: digest(kind, scope.iter().chain(rest).map(|part| part.as_bytes())),
+        scope: SECRET.hash_one(scope),
+        fingerprint: Digest::default(),
+        is_empty: false,
     }
 }
 

@@ -1,8 +1,10 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::claim::runtime_gone;
-use super::{Claim, Claimed, Idempotency, Key, Mark};
+use super::attempt::Mark;
+use super::claim::share;
+use super::tenure::runtime_gone;
+use super::{Claim, Claimed, Idempotency, Key};
 use crate::Error;
 
 /// The result of [`Idempotency::run_once`].
@@ -69,7 +71,7 @@ impl Idempotency {
             }
         };
 
-        let work = work(claim.share());
+        let work = work(share(&claim));
         let task = tokio::spawn(async move {
             let result = work.await;
             record(claim, result).await
@@ -88,14 +90,14 @@ impl Idempotency {
 
 /// The caller gets the result even if recording fails, since the effect has happened. The observer hears of it.
 async fn record<T: Serialize, E: From<Error>>(claim: Claim, result: Result<T, E>) -> Result<T, E> {
-    match (claim.mark(), result) {
+    match (claim.0.mark(), result) {
         (Mark::Uncommitted, Ok(_)) => {
             Err(Error::invalid("a completion was made but never committed").into())
         }
         (Mark::Uncommitted | Mark::Ended, result) => result,
         (_, Ok(value)) => {
             let json = serde_json::to_vec(&value).ok();
-            let _ = claim.finish(json.as_deref()).await;
+            let _ = claim.0.finish(json.as_deref()).await;
             Ok(value)
         }
         (_, Err(error)) => {

@@ -27,7 +27,7 @@ pub enum OnUnknown {
 }
 
 /// The settings that may differ from one key to the next.
-#[doc(hidden)]
+#[allow(missing_docs, reason = "each is a setting of `IdempotencyBuilder`")]
 #[derive(Clone, Debug)]
 pub struct Terms {
     pub rule: Option<Arc<str>>,
@@ -36,8 +36,6 @@ pub struct Terms {
     pub max_run: Duration,
     pub on_unknown: OnUnknown,
     pub max_result: usize,
-    /// Those of the `Idempotency`, which puts them in when an attempt starts.
-    pub seals: Seals,
 }
 
 impl Default for Terms {
@@ -49,7 +47,6 @@ impl Default for Terms {
             max_run: Duration::from_secs(3600),
             on_unknown: OnUnknown::TakeOver,
             max_result: 1 << 20,
-            seals: Seals::default(),
         }
     }
 }
@@ -100,10 +97,17 @@ impl Terms {
         }
     }
 
+    pub(super) fn renew(&self, owner: OwnerToken) -> KeyAction {
+        KeyAction::Renew {
+            owner,
+            lease: micros(self.lease),
+        }
+    }
+
     /// The result as it is stored, or `None` if it is too large to keep.
-    fn keepable(&self, key: &Key, result: Option<&[u8]>) -> Option<Arc<[u8]>> {
+    fn keepable(&self, key: &Key, result: Option<&[u8]>, seals: &Seals) -> Option<Arc<[u8]>> {
         let result = result.filter(|result| result.len() <= self.max_result)?;
-        Some(self.seals.seal(key.place_of_result(), result))
+        Some(seals.seal(key.place_of_result(), result))
     }
 
     pub(super) fn complete(
@@ -111,19 +115,20 @@ impl Terms {
         key: &Key,
         owner: OwnerToken,
         result: Option<&[u8]>,
+        seals: &Seals,
     ) -> KeyAction {
         KeyAction::Complete {
             owner,
-            result: self.keepable(key, result),
-            is_sealed: self.seals.is_on(),
+            result: self.keepable(key, result, seals),
+            is_sealed: seals.is_on(),
             retention: micros(self.retention),
         }
     }
 
-    pub(super) fn resolve(&self, key: &Key, result: &[u8]) -> KeyAction {
+    pub(super) fn resolve(&self, key: &Key, result: &[u8], seals: &Seals) -> KeyAction {
         KeyAction::Resolve {
-            result: self.keepable(key, Some(result)),
-            is_sealed: self.seals.is_on(),
+            result: self.keepable(key, Some(result), seals),
+            is_sealed: seals.is_on(),
             retention: micros(self.retention),
         }
     }

@@ -6,6 +6,7 @@ use std::task::{Context, Poll, Waker};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::coop::unconstrained;
 
+use super::blocks::of_a_waiter;
 use super::{Limiter, Receipt};
 use crate::{Charge, Decision, Error};
 
@@ -83,8 +84,9 @@ impl BlockingLimiter {
     ///
     /// As for [`Limiter::wait`].
     pub fn wait<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<(), Error> {
+        let charges = of_a_waiter(charges.as_ref());
         loop {
-            let decision = self.check(charges.as_ref())?;
+            let decision = self.check(&charges)?;
             match decision.retry_after() {
                 Some(wait) => std::thread::sleep(wait),
                 None if decision.is_allowed() => return Ok(()),

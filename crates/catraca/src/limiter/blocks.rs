@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca_core::__private::{CellKind, Level, RuleName};
+use catraca_core::__private::{CellKind, CounterAction, Level, Span};
 
-use crate::{Charge, Decision, Error, Limit, LimitStatus, Quota, StoreError, Verdict};
+use super::store_time::TimedStore;
+use crate::{Charge, Decision, Error, Limit, LimitStatus, Quota, StoreError, Timestamp, Verdict};
 
 impl Limit {
     /// Its first refusal of a subject blocks that subject for `length`, and the wait says so. Refusals meanwhile neither lengthen nor
@@ -29,7 +30,7 @@ impl Limit {
         }
         // With a unit, its cost of 0 needs one left.
         let mut block = Self::new(self.name(), Quota::new(1, length))?.unit("block")?;
-        block.name = Arc::new(RuleName::of(CellKind::Block, self.name()));
+        block.name = Arc::new(self.name.of_kind(CellKind::Block));
         Ok(Self {
             block: Some(Arc::new(block)),
             ..self
@@ -47,23 +48,47 @@ pub(super) fn has_blocks(charges: &[Charge<'_>]) -> bool {
     charges.iter().any(|charge| charge.limit.block.is_some())
 }
 
+/// The same charges for a caller who will wait, and whose refusal is therefore no offence.
+pub(super) fn of_a_waiter<'a>(charges: &[Charge<'a>]) -> Vec<Charge<'a>> {
+    let patient = |charge: &Charge<'a>| Charge {
+        may_block: false,
+        ..*charge
+    };
+    charges.iter().map(patient).collect()
+}
+
+/// Asks `store` about each limit and its block, and answers for the two together.
+pub(super) async fn ask_with_blocks(
+    store: &TimedStore,
+    charges: &[Charge<'_>],
+    now: Option<Timestamp>,
+    action: impl Fn(Span) -> CounterAction,
+) -> Result<Decision, StoreError> {
+    let with_blocks = has_blocks(charges).then(|| with_blocks(charges));
+    let asked = with_blocks.as_deref().unwrap_or(charges);
+    let answer = store.ask(asked, now, action).await;
+    match with_blocks {
+        Some(_) => without_blocks(charges, answer),
+        None => answer,
+    }
+}
+
 /// Each charge, followed by its block if it has one.
 pub(super) fn with_blocks<'a>(charges: &[Charge<'a>]) -> Vec<Charge<'a>> {
     let mut all = Vec::new();
     for charge in charges {
         all.push(*charge);
-        all.extend(
-            charge
-                .limit
-                .block()
-                .map(|block| block.of(charge.subject).cost(0)),
-        );
+        all.extend(charge.limit.block().map(|limit| Charge {
+            limit,
+            cost: 0,
+            ..*charge
+        }));
     }
     all
 }
 
 /// Turns the answer to [`with_blocks`] into one to `charges`.
-pub(super) fn without_blocks(
+fn without_blocks(
     charges: &[Charge<'_>],
     answer: Result<Decision, StoreError>,
 ) -> Result<Decision, StoreError> {

@@ -4,59 +4,60 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use super::counters::Mode;
+use super::limit::MAX_LIMITS;
 use super::{Inner, Limiter};
 use crate::observer::Attributes;
 use crate::{Charge, Decision, Error, Event, EventKind, Observer, Verdict};
 
-/// The most limits in one check.
-pub const MAX_LIMITS: usize = 16;
 /// The most bytes in all parts of a subject.
 pub const MAX_SUBJECT_BYTES: usize = 8192;
 
-#[doc(hidden)]
-impl Limiter {
-    /// A check whose events name `caller`. It is no `async fn`, because programs rely on its future being `Unpin`.
-    #[inline]
-    pub fn check_for<'a>(
-        &self,
-        charges: impl AsRef<[Charge<'a>]>,
-        caller: Option<&dyn Attributes>,
-    ) -> impl Future<Output = Result<Decision, Error>> {
-        let limiter = &*self.0;
-        let mut charges = Some(charges);
-        let mut continuation = None;
-        poll_fn(move |context| {
-            if let Some(asked) = &charges
-                && let Some(decision) = limiter.attempt(asked.as_ref(), &caller)
-            {
-                charges = None;
-                return Poll::Ready(Ok(decision));
-            }
-            if let Some(charges) = charges.take() {
-                let rest = async move { limiter.continuation(charges.as_ref(), caller).await };
-                continuation = Some(Box::pin(rest));
-            }
-            let rest = continuation
-                .as_mut()
-                .expect("a check is not polled after its end");
-            rest.as_mut().poll(context)
-        })
-    }
-
-    /// The refusal that a check would get now, if the store can tell. It spends nothing.
-    pub async fn foresee_refusal(
-        &self,
-        charges: &[Charge<'_>],
-        caller: Option<&dyn Attributes>,
-    ) -> Option<Decision> {
-        let charges = validate(charges).ok()?;
-        let decision = self.0.counters.decide(charges, Mode::Foresee).await.ok()?;
-        if decision.is_allowed() {
-            return None;
+/// A check whose events name `caller`. It is no `async fn`, because programs rely on its future being `Unpin`.
+#[inline]
+pub fn check_for<'a>(
+    limiter: &Limiter,
+    charges: impl AsRef<[Charge<'a>]>,
+    caller: Option<&dyn Attributes>,
+) -> impl Future<Output = Result<Decision, Error>> {
+    let limiter = &*limiter.0;
+    let mut charges = Some(charges);
+    let mut continuation = None;
+    poll_fn(move |context| {
+        if let Some(asked) = &charges
+            && let Some(decision) = limiter.attempt(asked.as_ref(), &caller)
+        {
+            charges = None;
+            return Poll::Ready(Ok(decision));
         }
-        self.0.report(charges, &decision, caller);
-        Some(decision)
+        if let Some(charges) = charges.take() {
+            let rest = async move { limiter.continuation(charges.as_ref(), caller).await };
+            continuation = Some(Box::pin(rest));
+        }
+        let rest = continuation
+            .as_mut()
+            .expect("a check is not polled after its end");
+        rest.as_mut().poll(context)
+    })
+}
+
+/// The refusal that a check would get now, if the store can tell. It spends nothing.
+pub async fn foresee_refusal(
+    limiter: &Limiter,
+    charges: &[Charge<'_>],
+    caller: Option<&dyn Attributes>,
+) -> Option<Decision> {
+    let charges = validate(charges).ok()?;
+    let decision = limiter
+        .0
+        .counters
+        .decide(charges, Mode::Foresee)
+        .await
+        .ok()?;
+    if decision.is_allowed() {
+        return None;
     }
+    limiter.0.report(charges, &decision, caller);
+    Some(decision)
 }
 
 impl Inner {

@@ -2,9 +2,31 @@
 
 use std::time::Duration;
 
-use catraca_core::__private::{Level, micros};
+use catraca_core::__private::{CounterAction, Level, Span, micros};
 
-use crate::{Charge, Decision, LimitStatus, Timestamp, Verdict};
+use super::blocks::ask_with_blocks;
+use super::store_time::TimedStore;
+use crate::{Charge, Decision, LimitStatus, StoreError, Timestamp, Verdict};
+
+/// Asks `store`, and then looks ahead to each change that comes before the caller would be back.
+pub(super) async fn ask_across_changes(
+    store: &TimedStore,
+    charges: &[Charge<'_>],
+    action: impl Fn(Span) -> CounterAction,
+) -> Result<Decision, StoreError> {
+    let mut decision = ask_with_blocks(store, charges, None, action).await?;
+    let mut seen = decision.decided_at();
+    while let Some(change) = next_change(charges, &decision, seen) {
+        let peek = |valid| CounterAction::Peek {
+            valid,
+            as_of: change,
+        };
+        let then = ask_with_blocks(store, charges, Some(change), peek).await?;
+        decision = across_change(charges, &decision, change, &then);
+        seen = change;
+    }
+    Ok(decision)
+}
 
 /// The first dated change after `seen` that comes before a refused caller would be back.
 pub(super) fn next_change(
@@ -25,7 +47,7 @@ pub(super) fn next_change(
 }
 
 /// Corrects the waits of the limits that change at `change`, given what they will say `then`.
-pub(super) fn across_change(
+fn across_change(
     charges: &[Charge<'_>],
     decision: &Decision,
     change: Timestamp,

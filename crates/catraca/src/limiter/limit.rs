@@ -1,12 +1,15 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use catraca_core::__private::{
     CellKind, CounterCharge, MAX_DEBT_NANOS, NamedCharge, Rate, RuleName, Span,
 };
 
-use super::metered_limit::Warnings;
 use super::schedule::Schedule;
 use crate::{Error, Quota, Subject, Timestamp};
+
+/// The most limits in one check.
+pub const MAX_LIMITS: usize = 16;
 
 /// A named quota. A counter belongs to the name and the subject, never to the quota, so limits of one name share
 /// their usage and a change of plan keeps it.
@@ -31,6 +34,15 @@ pub struct Limit {
     pub(super) block: Option<Arc<Limit>>,
     pub(super) shadow: bool,
     pub(super) on_store_failure: OnStoreFailure,
+}
+
+/// The shares of a quota that are announced, and the cells that keep track of them.
+#[derive(Debug)]
+pub(super) struct Warnings {
+    /// In percent, ascending.
+    pub shares: Vec<u8>,
+    pub tally: Arc<RuleName>,
+    pub announced: Arc<RuleName>,
 }
 
 /// What a limit does while its store is down. Overload and corrupt data are always errors.
@@ -130,12 +142,12 @@ impl Limit {
             limit: self,
             subject: subject.into(),
             cost: 1,
+            may_block: true,
         }
     }
 
     /// The rate that holds at `now`, and the span in which it does.
-    #[doc(hidden)]
-    pub fn rate_at(&self, now: Timestamp) -> (Rate, Span) {
+    pub(super) fn rate_at(&self, now: Timestamp) -> (Rate, Span) {
         let mut schedule = &self.schedule;
         let mut valid = Span::ALWAYS;
         match &self.change {
@@ -213,6 +225,21 @@ impl Limit {
     }
 }
 
+/// A limit whose counters are apart from those of every other gate, if `gate` is a name.
+pub fn limit_in_gate(gate: Option<&str>, name: &str, quota: Quota) -> Result<Limit, Error> {
+    let name = Arc::new(RuleName::in_gate(gate, kind_of(&quota), name));
+    Ok(Limit {
+        name,
+        ..Limit::new("", quota)?
+    })
+}
+
+/// The time in which all of `limit` comes back, under its quota at `now`.
+#[inline]
+pub fn window_of(limit: &Limit, now: Timestamp) -> Duration {
+    limit.rate_at(now).0.window()
+}
+
 fn kind_of(quota: &Quota) -> CellKind {
     if quota.is_concurrent() {
         CellKind::Slots
@@ -238,6 +265,8 @@ pub struct Charge<'a> {
     pub(super) limit: &'a Limit,
     pub(super) subject: Subject<'a>,
     pub(super) cost: u64,
+    /// Whether its refusal starts its limit's block.
+    pub(super) may_block: bool,
 }
 
 impl<'a> Charge<'a> {
@@ -259,6 +288,7 @@ impl<'a> Charge<'a> {
                 shadow: self.limit.shadow,
                 is_estimate: self.limit.unit.is_some(),
                 is_block: self.limit.name.kind == CellKind::Block,
+                may_block: self.may_block,
             },
         }
     }

@@ -1,28 +1,27 @@
 //! Metering: reserve an estimate, record what is used, and settle the difference.
 
-mod detached;
-mod heartbeat;
+mod lease;
 mod line;
+mod owned;
+mod reservation;
 mod settlement;
 mod tab;
 mod warning;
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use catraca_core::__private::HOLDERS;
 use tokio_util::task::TaskTracker;
 
-use self::detached::Detached;
-use self::line::Line;
+pub use self::reservation::{Reservation, WeakMeter};
 pub use self::settlement::Settled;
 use self::settlement::marker_limit;
 use self::tab::Tab;
-use super::check::validate;
-use crate::observer::Attributes;
-use crate::{Charge, Decision, Error, Limit, Limiter};
+use crate::unique::Unique;
+use crate::{Decision, Error, Limit};
 
 /// What all meters of one limiter share.
 pub(super) struct Meters {
@@ -31,8 +30,8 @@ pub(super) struct Meters {
     /// The settlements that wait for the store to come back.
     waiting: AtomicUsize,
     marker: Limit,
-    /// It starts at random, so no two processes are at the same number at one time.
-    next_holder: AtomicU64,
+    /// For slots' holders and settlements' markers.
+    numbers: Unique,
 }
 
 impl Meters {
@@ -41,13 +40,13 @@ impl Meters {
             open: TaskTracker::new(),
             waiting: AtomicUsize::new(0),
             marker: marker_limit(deadline),
-            next_holder: uuid::Uuid::new_v4().as_u64_pair().1.into(),
+            numbers: Unique::new(),
         }
     }
 
     /// Never 0, which stands for no holder.
     fn new_holder(&self) -> u64 {
-        self.next_holder.fetch_add(1, Relaxed) % (HOLDERS - 1) + 1
+        self.numbers.next() as u64 % (HOLDERS - 1) + 1
     }
 }
 
@@ -122,7 +121,7 @@ impl Meter {
         let mut now = Default::default();
         for tab in self.tabs() {
             let extension = tab.clone().extend(unit.into(), amount);
-            let decision = Detached::new(extension).await?;
+            let decision = tab.detach(extension).await?;
             limits.extend_from_slice(decision.limits());
             now = decision.decided_at().max(now);
             if !decision.is_allowed() {
@@ -148,6 +147,20 @@ impl Meter {
         self.settle_and_tell().await.map(drop)
     }
 
+    /// Says where that leaves each limit that it changed.
+    async fn settle_and_tell(self) -> Result<Vec<Settled>, Error> {
+        let Some(mut tab) = Arc::into_inner(self.0) else {
+            return Ok(Vec::new());
+        };
+        let Some(mut settlement) = tab.close() else {
+            return Ok(Vec::new());
+        };
+        if settlement.attempt() {
+            return Ok(settlement.take_results());
+        }
+        Ok(tab.detach(settlement.continuation()).await?)
+    }
+
     /// Its own, and then those of the gates around its own.
     fn tabs(&self) -> impl Iterator<Item = &Arc<Tab>> {
         std::iter::successors(Some(&self.0), |tab| tab.enclosing.as_ref())
@@ -158,73 +171,6 @@ impl Meter {
             return Ok(());
         }
         Err(self.0.report_unknown(unit))
-    }
-}
-
-/// For a gate, which fills one meter stage by stage. Not part of the API.
-#[doc(hidden)]
-impl Meter {
-    /// It holds nothing yet. `units` are those that may be recorded, whether or not a limit of theirs applies.
-    pub fn blank(limiter: &Limiter, units: Arc<[Arc<str>]>) -> Self {
-        Self(Arc::new(Tab::new(limiter.clone(), units, None, None)))
-    }
-
-    /// A blank one like this, whose events name `caller`, and which passes all on to `enclosing`.
-    pub fn for_request(
-        &self,
-        caller: Option<Arc<dyn Attributes + Send>>,
-        enclosing: Option<Self>,
-    ) -> Self {
-        let Tab { limiter, units, .. } = &*self.0;
-        Self(Arc::new(Tab::new(
-            limiter.clone(),
-            units.clone(),
-            caller,
-            enclosing.map(|it| it.0),
-        )))
-    }
-
-    /// Checks `charges`, and keeps those that need settling.
-    pub async fn reserve(&self, charges: &[Charge<'_>]) -> Result<Decision, Error> {
-        let meters = &self.0.limiter.0.meters;
-        let lines = validate(charges)?.iter().map(|it| Line::new(it, meters));
-        Detached::new(self.0.clone().reserve(lines.collect())).await
-    }
-
-    /// Until the work begins, no estimate stands.
-    pub fn begin(&self) {
-        self.0.begin();
-    }
-
-    /// If nothing is recorded for the limit `rule`, nothing stands.
-    pub fn waive(&self, rule: &str) {
-        self.0.waive(rule);
-    }
-
-    /// Says where that leaves each limit that it changed.
-    pub async fn settle_and_tell(self) -> Result<Vec<Settled>, Error> {
-        let Some(mut settlement) = Arc::into_inner(self.0).and_then(|mut tab| tab.close()) else {
-            return Ok(Vec::new());
-        };
-        if settlement.attempt() {
-            return Ok(settlement.take_results());
-        }
-        Ok(Detached::new(settlement.continuation()).await?)
-    }
-
-    pub fn downgrade(&self) -> WeakMeter {
-        WeakMeter(Arc::downgrade(&self.0))
-    }
-}
-
-/// Finds a meter without keeping it from being settled.
-#[derive(Clone, Debug, Default)]
-pub struct WeakMeter(Weak<Tab>);
-
-impl WeakMeter {
-    /// `None` once the meter has ended.
-    pub fn upgrade(&self) -> Option<Meter> {
-        self.0.upgrade().map(Meter)
     }
 }
 

@@ -2,19 +2,11 @@
 
 use std::sync::Arc;
 
-use catraca_core::__private::{CellKind, Rate, RuleName};
+use catraca_core::__private::{CellKind, Rate};
 
+use super::limit::Warnings;
 use super::schedule::Schedule;
 use crate::{Error, Limit, Timestamp};
-
-/// The shares of a quota that are announced, and the cells that keep track of them.
-#[derive(Debug)]
-pub(super) struct Warnings {
-    /// In percent, ascending.
-    pub shares: Vec<u8>,
-    pub tally: Arc<RuleName>,
-    pub announced: Arc<RuleName>,
-}
 
 impl Limit {
     /// Makes it metered. Its cost is then an estimate, which [`Limiter::reserve`](crate::Limiter::reserve) charges, and what
@@ -91,8 +83,8 @@ impl Limit {
 
         let warnings = Warnings {
             shares,
-            tally: Arc::new(RuleName::of(CellKind::Tally, self.name())),
-            announced: Arc::new(RuleName::of(CellKind::Announced, self.name())),
+            tally: Arc::new(self.name.of_kind(CellKind::Tally)),
+            announced: Arc::new(self.name.of_kind(CellKind::Announced)),
         };
         Ok(Self {
             warnings: Some(Arc::new(warnings)),
@@ -144,28 +136,24 @@ impl Limit {
     }
 }
 
-/// For a policy. Not part of the API.
-#[doc(hidden)]
-impl Limit {
-    /// The most that fits at once, before and after any dated change.
-    pub fn smallest_limit(&self) -> u64 {
-        let later = self.change.as_ref().map(|(_, schedule)| schedule.limit());
-        self.schedule.limit().min(later.unwrap_or(u64::MAX))
-    }
+/// The most that fits at once, before and after any dated change.
+pub fn smallest_limit(limit: &Limit) -> u64 {
+    let later = limit.change.as_ref().map(|(_, schedule)| schedule.limit());
+    limit.schedule.limit().min(later.unwrap_or(u64::MAX))
+}
 
-    /// Reads a moment in RFC 3339, or a date, which begins in the quota's time zone.
-    pub fn read_anchor(&self, text: &str) -> Option<Timestamp> {
-        let text = text.trim();
-        let moment = match text.parse::<jiff::Timestamp>() {
-            Ok(moment) => moment,
-            Err(_) => {
-                let date = jiff::civil::Date::strptime("%F", text).ok()?;
-                self.schedule.zone().to_timestamp(date.into()).ok()?
-            }
-        };
-        let micros = u64::try_from(moment.as_microsecond()).ok()?;
-        (micros <= Timestamp::MAX.as_unix_micros()).then(|| Timestamp::from_unix_micros(micros))
-    }
+/// Reads a moment in RFC 3339, or a date, which begins in the quota's time zone.
+pub fn read_anchor(limit: &Limit, text: &str) -> Option<Timestamp> {
+    let text = text.trim();
+    let moment = match text.parse::<jiff::Timestamp>() {
+        Ok(moment) => moment,
+        Err(_) => {
+            let date = jiff::civil::Date::strptime("%F", text).ok()?;
+            limit.schedule.zone().to_timestamp(date.into()).ok()?
+        }
+    };
+    let micros = u64::try_from(moment.as_microsecond()).ok()?;
+    (micros <= Timestamp::MAX.as_unix_micros()).then(|| Timestamp::from_unix_micros(micros))
 }
 
 fn needs_periods(what: &str) -> Error {

@@ -336,63 +336,60 @@ impl StoredQuota {
     }
 }
 
-/// Not part of the API.
-#[doc(hidden)]
-impl Quota {
-    /// The same count and burst over a longer period. A fixed window would lose its alignment, so it becomes a sliding
-    /// one, and a calendar's stays as it is.
-    pub fn stretched(self, longer: impl FnOnce(Duration) -> Duration) -> Self {
-        match (self.period, &self.time_zone) {
-            (Period::Length(length), None) => {
-                let algorithm = self
-                    .algorithm
-                    .filter(|algorithm| *algorithm != Algorithm::Fixed);
-                Self {
-                    period: Period::Length(longer(length)),
-                    algorithm,
-                    ..self
-                }
+/// The same count and burst over a longer period. A fixed window would lose its alignment, so it becomes a sliding
+/// one, and a calendar's stays as it is.
+pub fn stretched(quota: Quota, longer: impl FnOnce(Duration) -> Duration) -> Quota {
+    match (quota.period, &quota.time_zone) {
+        (Period::Length(length), None) => {
+            let algorithm = quota
+                .algorithm
+                .filter(|algorithm| *algorithm != Algorithm::Fixed);
+            Quota {
+                period: Period::Length(longer(length)),
+                algorithm,
+                ..quota
             }
-            _ => self,
         }
+        _ => quota,
     }
+}
 
-    pub fn has_period_of(&self, other: &Self) -> bool {
-        self.period == other.period
-    }
+/// Whether the two are for the same length of time, or unit of the calendar.
+pub fn have_one_period(quota: &Quota, other: &Quota) -> bool {
+    quota.period == other.period
+}
 
-    /// If it names no time zone, algorithm or burst, it takes as many of `model`'s as fit its period.
-    pub fn shaped_like(self, model: &Self) -> Self {
-        if self.is_concurrent() {
-            return Self {
-                lease: self.lease.or(model.lease),
-                ..self
-            };
-        }
-        if self.time_zone.is_some() || self.algorithm.is_some() || self.burst.is_some() {
-            return self;
-        }
-        let in_zone = Self {
-            time_zone: model.time_zone.clone(),
-            ..self.clone()
+/// If it names no time zone, algorithm or burst, it takes as many of `model`'s as fit its period.
+pub fn shaped_like(quota: Quota, model: &Quota) -> Quota {
+    if quota.is_concurrent() {
+        return Quota {
+            lease: quota.lease.or(model.lease),
+            ..quota
         };
-        let by_algorithm = Self {
-            algorithm: model.algorithm,
-            burst: model.burst,
-            ..self.clone()
-        };
-        let fits = |shaped: &Self| *shaped != self && shaped.schedule().is_ok();
-        [in_zone, by_algorithm]
-            .into_iter()
-            .find(fits)
-            .unwrap_or(self)
     }
+    if quota.time_zone.is_some() || quota.algorithm.is_some() || quota.burst.is_some() {
+        return quota;
+    }
+    let in_zone = Quota {
+        time_zone: model.time_zone.clone(),
+        ..quota.clone()
+    };
+    let by_algorithm = Quota {
+        algorithm: model.algorithm,
+        burst: model.burst,
+        ..quota.clone()
+    };
+    let fits = |shaped: &Quota| *shaped != quota && shaped.schedule().is_ok();
+    [in_zone, by_algorithm]
+        .into_iter()
+        .find(fits)
+        .unwrap_or(quota)
+}
 
-    /// Counts a day as 24 hours, and refuses months, years and the past.
-    pub fn length_of(span: jiff::Span) -> Option<Duration> {
-        let length: SignedDuration = span
-            .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
-            .ok()?;
-        length.try_into().ok()
-    }
+/// Counts a day as 24 hours, and refuses months, years and the past.
+pub fn length_of(span: jiff::Span) -> Option<Duration> {
+    let length: SignedDuration = span
+        .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+        .ok()?;
+    length.try_into().ok()
 }

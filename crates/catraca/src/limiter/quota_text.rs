@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use jiff::SignedDuration;
 
-use super::quota::{Algorithm, DAY, Period, Quota, WEEK};
+use super::quota::{Algorithm, DAY, Period, Quota, WEEK, length_of};
 use crate::Error;
 
 /// Reads a count and a period, such as `120/1m`, `120 / minute`, `5 per 15 min`, `10k/day`, `1,000/month` or `100r/s`.
@@ -49,7 +49,7 @@ impl FromStr for Quota {
         if span.fieldwise() == jiff::Span::new().years(1) {
             return Ok(Self::per_year(count));
         }
-        let length = Self::length_of(span).ok_or_else(|| {
+        let length = length_of(span).ok_or_else(|| {
             bad("give one month, one year, or a period in weeks or shorter units")
         })?;
         Ok(Self::new(count, length))

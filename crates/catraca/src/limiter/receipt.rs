@@ -28,26 +28,25 @@ impl Receipt {
     pub fn retain(&mut self, mut keep: impl FnMut(&str) -> bool) {
         self.items.retain(|item| keep(item.limit.name()));
     }
+}
 
-    /// For what `decision` spent of `charges`.
-    #[doc(hidden)]
-    pub fn of(charges: &[Charge<'_>], decision: &Decision) -> Self {
-        let mut items = Vec::new();
-        for (charge, status) in charges.iter().zip(decision.limits()) {
-            let Some(stamp) = status.stamp() else {
-                continue;
-            };
-            let parts = charge.subject.parts().iter();
-            items.push(Item {
-                limit: charge.limit.clone(),
-                subject: parts.map(|part| part.to_string()).collect(),
-                cost: charge.cost,
-                stamp,
-                is_local: status.is_local(),
-            });
-        }
-        Self { items }
+/// For what `decision` spent of `charges`.
+pub fn receipt_of(charges: &[Charge<'_>], decision: &Decision) -> Receipt {
+    let mut items = Vec::new();
+    for (charge, status) in charges.iter().zip(decision.limits()) {
+        let Some(stamp) = status.stamp() else {
+            continue;
+        };
+        let parts = charge.subject.parts().iter();
+        items.push(Item {
+            limit: charge.limit.clone(),
+            subject: parts.map(|part| part.to_string()).collect(),
+            cost: charge.cost,
+            stamp,
+            is_local: status.is_local(),
+        });
     }
+    Receipt { items }
 }
 
 impl fmt::Debug for Receipt {
@@ -110,22 +109,19 @@ impl Inner {
     }
 }
 
-#[doc(hidden)]
-impl Limiter {
-    /// Refunds, and says where that leaves each of the receipt's limits.
-    pub async fn refund_and_peek(
-        &self,
-        receipt: Receipt,
-    ) -> Result<Vec<(Limit, LimitStatus, Timestamp)>, Error> {
-        self.0.refund(&receipt).await?;
+/// Refunds, and says where that leaves each of the receipt's limits.
+pub async fn refund_and_peek(
+    limiter: &Limiter,
+    receipt: Receipt,
+) -> Result<Vec<(Limit, LimitStatus, Timestamp)>, Error> {
+    limiter.0.refund(&receipt).await?;
 
-        let mut left = Vec::new();
-        for part in self.0.parts(&receipt) {
-            let decision = part.counters.decide(&part.charges(), Mode::Peek).await?;
-            for (item, status) in part.items.iter().zip(decision.limits()) {
-                left.push((item.limit.clone(), *status, decision.decided_at()));
-            }
+    let mut left = Vec::new();
+    for part in limiter.0.parts(&receipt) {
+        let decision = part.counters.decide(&part.charges(), Mode::Peek).await?;
+        for (item, status) in part.items.iter().zip(decision.limits()) {
+            left.push((item.limit.clone(), *status, decision.decided_at()));
         }
-        Ok(left)
     }
+    Ok(left)
 }

@@ -1,11 +1,15 @@
 use tracing::Level;
 
+use super::repeats::count_to_log;
 use crate::{Event, EventKind, Observer};
 
 /// Logs each event under the target `catraca`, with its rule, code and error, and never a subject or key.
 ///
 /// Failures are warnings, as is a refusal that the application's set-up caused. Shadow refusals, takeovers, unreported
 /// usage and quota warnings are information, other refusals and replays are debug, and the rest is trace.
+///
+/// Of warnings that read alike, the first, the tenth, the hundredth and so on are logged, and one at
+/// least every 30 seconds, each with the `count` so far. After 10 quiet seconds the count restarts.
 ///
 /// ```
 /// use catraca::{Limiter, TracingObserver};
@@ -30,10 +34,11 @@ impl Observer for TracingObserver {
 
     fn observe(&self, event: &Event<'_>) {
         macro_rules! log {
-            ($level:expr) => {
+            ($level:expr $(, $count:ident)?) => {
                 tracing::event!(
                     target: "catraca",
                     $level,
+                    $($count,)?
                     rule = event.rule(),
                     code = event.code(),
                     detail = event.message(),
@@ -46,13 +51,17 @@ impl Observer for TracingObserver {
             };
         }
 
+        let warn = || {
+            if let Some(count) = count_to_log(event) {
+                log!(Level::WARN, count);
+            }
+        };
+
         use EventKind::*;
         match event.kind() {
             StoreFailed | FailedOpen | FellBack | Evicted | Abandoned | Lost | UnknownName
-            | Unsettled => {
-                log!(Level::WARN);
-            }
-            Refused if event.code() == Some("misconfigured") => log!(Level::WARN),
+            | Unsettled => warn(),
+            Refused if event.code() == Some("misconfigured") => warn(),
             ShadowDenied | TookOver | Unreported | QuotaWarning => log!(Level::INFO),
             Denied | Refused | Replayed => log!(Level::DEBUG),
             Allowed | Claimed | Identified => log!(Level::TRACE),

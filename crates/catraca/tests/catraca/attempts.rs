@@ -216,7 +216,9 @@ async fn scope_that_runs_the_most_is_refused_first_and_a_replay_needs_no_place()
 
 #[tokio::test(start_paused = true)]
 async fn caller_who_leaves_just_after_the_claim_was_sent_to_it_leaves_the_key_free() {
-    let keys = Idempotency::builder(Switched::new())
+    let store = Switched::new();
+    store.set(Fault::Slow);
+    let keys = Idempotency::builder(store)
         .on_unknown(catraca::OnUnknown::Hold)
         .build()
         .unwrap();

@@ -55,7 +55,7 @@ fn counter_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
             (
                 prop_oneof![5 => Just(usual), 1 => rate()],
                 cost,
-                prop::bool::weighted(0.15), prop::bool::weighted(0.3)).prop_map(|(rate, cost, shadow, is_estimate)| CounterCharge { rate, cost, shadow, is_estimate, is_block: false })
+                prop::bool::weighted(0.15), prop::bool::weighted(0.3)).prop_map(|(rate, cost, shadow, is_estimate)| CounterCharge { rate, cost, shadow, is_estimate, is_block: false, may_block: true })
         };
         let charges = || {
             (
@@ -143,13 +143,20 @@ fn settlement(
 /// The second counter is the block of the first.
 fn block_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
     (rate(), 1..3000u64).prop_flat_map(|(rate, window)| {
-        let block = move |window| CounterCharge {
+        let block = move |window, may_block| CounterCharge {
+            may_block,
             is_estimate: true,
             is_block: true,
             ..CounterCharge::new(Rate::Sliding { limit: 1, window }, 0)
         };
-        let check = (0..4u64, prop_oneof![5 => Just(window), 1 => 1..3000u64]).prop_map(
-            move |(cost, window)| Step::Check(vec![CounterCharge::new(rate, cost), block(window)]),
+        let window = prop_oneof![5 => Just(window), 1 => 1..3000u64];
+        let check = (0..4u64, window, prop::bool::weighted(0.8)).prop_map(
+            move |(cost, window, may_block)| {
+                Step::Check(vec![
+                    CounterCharge::new(rate, cost),
+                    block(window, may_block),
+                ])
+            },
         );
         vec(
             (pause(), prop_oneof![20 => check, 1 => Just(Step::Reset)]),
@@ -445,11 +452,12 @@ fn compare(steps: impl Strategy<Value = Vec<(i64, Step)>>, cases: u32) {
             ),
         ]
     });
+    let seed = std::env::var("CATRACA_TEST_SEED").map_or(0, |seed| seed.parse::<u64>().unwrap());
     let case = Cell::new(0);
     for (stores, cases) in [(&stores[..], cases), (&stores[..2], cases * 15)] {
         let config = Config {
             cases,
-            rng_seed: RngSeed::Fixed(cases.into()),
+            rng_seed: RngSeed::Fixed(seed.wrapping_add(cases.into())),
             failure_persistence: None,
             max_shrink_iters: 0,
             ..Config::default()
@@ -458,7 +466,7 @@ fn compare(steps: impl Strategy<Value = Vec<(i64, Step)>>, cases: u32) {
             runtime.block_on(play(stores, &clock, case.replace(case.get() + 1), steps));
             Ok(())
         });
-        assert!(result.is_ok(), "case {} differs", case.get());
+        assert!(result.is_ok(), "case {} of seed {seed} differs", case.get());
     }
 }
 

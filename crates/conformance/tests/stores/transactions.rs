@@ -146,7 +146,7 @@ async fn only_the_owner_commits(app: App, clock: ManualClock) {
     clock.advance(Duration::from_secs(30));
     let (owner, again) = {
         let owner = claim(&keys, "k").await;
-        (owner.share(), owner)
+        (catraca::__private::share(&owner), owner)
     };
     assert!(matches!(app.pay(deposed).await, Err(Error::Lost)));
     assert_eq!(app.pay(owner).await.unwrap(), 2);

@@ -18,7 +18,7 @@ use crate::reply::{ClaimReply, OwnerReply, Reply};
 
 /// A `result` of `None` is one too large to keep.
 #[derive(Clone, Debug)]
-#[doc(hidden)]
+#[allow(missing_docs, reason = "the state machine says what each does")]
 pub enum KeyAction {
     /// `keep` is how long the record outlives an unknown outcome. With `hold`, such a record is never taken over.
     Claim {
@@ -65,6 +65,7 @@ pub enum KeyAction {
 }
 
 impl KeyAction {
+    /// Whether it reads or writes the lease beside the record.
     pub fn uses_lease(&self) -> bool {
         !matches!(self, Self::Complete { .. } | Self::Abandon { .. })
     }

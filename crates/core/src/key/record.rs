@@ -14,7 +14,6 @@ const MAX_RETIRED: usize = 64;
 
 /// Made at random by whoever claims. The default, all zeros, is nobody's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[doc(hidden)]
 pub struct OwnerToken(pub [u8; 16]);
 
 /// Who has the key, for which request, and how far the work has come. Postgres's `fence.sql` knows where its fields are stored.
@@ -148,30 +147,4 @@ pub enum KeyState {
         /// When the key becomes new again.
         expires_at: Timestamp,
     },
-}
-
-/// Not part of the API.
-#[doc(hidden)]
-impl KeyState {
-    pub fn running(attempt: u32, lease_left: u64) -> Self {
-        Self::Running {
-            attempt,
-            lease_left: Duration::from_micros(lease_left),
-        }
-    }
-
-    pub fn unknown(attempt: u32, expires: u64) -> Self {
-        Self::Unknown {
-            attempt,
-            expires_at: Timestamp::from_unix_micros(expires),
-        }
-    }
-
-    pub fn done(attempt: u32, expires: u64, result: Option<Vec<u8>>) -> Self {
-        Self::Done {
-            attempt,
-            result,
-            expires_at: Timestamp::from_unix_micros(expires),
-        }
-    }
 }

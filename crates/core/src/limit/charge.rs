@@ -17,6 +17,8 @@ pub struct CounterCharge {
     pub is_estimate: bool,
     /// It is the block of the charge before it: an estimate of 0, of which a unit is spent when that charge is denied.
     pub is_block: bool,
+    /// If not, a block is only read.
+    pub may_block: bool,
 }
 
 impl CounterCharge {
@@ -28,6 +30,7 @@ impl CounterCharge {
             shadow: false,
             is_estimate: false,
             is_block: false,
+            may_block: true,
         }
     }
 

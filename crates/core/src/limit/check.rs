@@ -36,7 +36,7 @@ pub fn check(
         if is_admitted && charge.cost > 0 && (!charge.shadow || fits(charge, counter, now)) {
             decision.push(spend_on(charge, counter, now));
         } else {
-            if spend && charge.is_block {
+            if spend && charge.is_block && charge.may_block {
                 start_block(charge, counter, &decision, now);
             }
             decision.push(read(charge, counter, now));

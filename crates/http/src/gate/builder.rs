@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use catraca::__private::{Grants, Observers, Seals};
+use catraca::__private::{Grants, Observers, Seals, with_seals};
 use catraca::{Idempotency, Limiter, LimiterBuilder, Observer, Quota, Store};
 
 use crate::caller::Caller;
@@ -221,8 +221,17 @@ impl<F> GateBuilder<F> {
         }
     }
 
-    /// For a gate that serves no request, such as the command's. It takes a policy without the code that the policy relies on.
-    #[doc(hidden)]
+    /// For a gate that serves no request, such as an admin tool's. It takes a service's policy
+    /// without the code that the policy relies on: [`unverified`](Self::unverified) and
+    /// [`fallback`](Self::fallback).
+    ///
+    /// ```
+    /// use catraca_http::{Gate, Policy, PolicyError, Store};
+    ///
+    /// fn for_support(store: impl Store, policy: Policy) -> Result<Gate<()>, PolicyError> {
+    ///     Gate::builder(store).for_operator().policy(policy).build()
+    /// }
+    /// ```
     pub fn for_operator(mut self) -> Self {
         self.hooks.is_for_operator = true;
         self
@@ -233,7 +242,7 @@ impl<F> GateBuilder<F> {
     /// The policy is invalid or has no rules, or a setting is out of range.
     pub fn build(self) -> Result<Gate<F>, PolicyError> {
         let mut limiter = self.limiter;
-        let mut idempotency = Idempotency::builder(self.key_store).seals(self.seals.clone());
+        let mut idempotency = with_seals(Idempotency::builder(self.key_store), self.seals.clone());
         if !self.observers.is_empty() {
             limiter = limiter.observer(self.observers.clone());
             idempotency = idempotency.observer(self.observers.clone());
@@ -257,6 +266,7 @@ impl<F> GateBuilder<F> {
                 self.observers.clone(),
             ),
             keeps_heads: self.hooks.render.is_some() || self.observers.reads_requests(),
+            is_winding_down: false.into(),
             observers: self.observers,
             budget: Budget::new(self.body_budget),
             hooks: self.hooks,

@@ -1,15 +1,14 @@
 //! Giving one subject another quota, or refusing it, without a deploy.
 
-use std::borrow::Cow;
 use std::time::Duration;
 
 use catraca::{Error, Grant, GrantKind, Quota};
+use catraca_core::__private::stored_name;
 
 use crate::gate::handle::Gate;
 use crate::gate::inquiry::Inquiry;
 use crate::gate::operator::{invalid, unknown};
 use crate::plan::label::label;
-use crate::plan::limit::SubjectParts;
 
 impl<F> Gate<F> {
     /// Gives one subject of the limit `rule` another quota for `length`, or with `None` no limit. It beats every other source of a
@@ -66,13 +65,11 @@ impl<F> Gate<F> {
     pub async fn revoke(&self, rule: &str, inquiry: &Inquiry) -> Result<bool, Error> {
         let rules = self.0.rules.load_full();
         let limit = rules.limit(rule).ok_or_else(|| unknown("limit", rule))?;
-        let mut subject = SubjectParts::new();
-        limit
-            .subject(&inquiry.under(&rules), &mut subject)
-            .map_err(invalid)?;
-
-        let subject: Vec<&str> = subject.iter().map(Cow::as_ref).collect();
-        self.0.grants.revoke(rule, &subject).await
+        let subject = limit.subject(&inquiry.under(&rules)).map_err(invalid)?;
+        self.0
+            .grants
+            .revoke(&limit.stored_name, &subject.parts())
+            .await
     }
 
     /// The grants and blocks that are in force, the first to end first.
@@ -81,7 +78,14 @@ impl<F> Gate<F> {
     ///
     /// The store failed.
     pub async fn grants(&self) -> Result<Vec<Grant>, Error> {
-        self.0.grants.list().await
+        // The table has those of every gate on the store.
+        let prefix = stored_name(self.0.rules.load().name.as_deref(), "");
+        let own = |mut grant: Grant| {
+            grant.rule = grant.rule.strip_prefix(&prefix)?.into();
+            (!grant.rule.contains('/')).then_some(grant)
+        };
+        let all = self.0.grants.list().await?;
+        Ok(all.into_iter().filter_map(own).collect())
     }
 
     async fn put(
@@ -105,13 +109,14 @@ impl<F> Gate<F> {
         }
 
         let facts = inquiry.under(&rules);
-        let mut subject = SubjectParts::new();
-        limit.subject(&facts, &mut subject).map_err(invalid)?;
-        let subject: Vec<&str> = subject.iter().map(Cow::as_ref).collect();
+        let subject = limit.subject(&facts).map_err(invalid)?;
+        let subject = subject.parts();
         let label = label(&limit.by, &facts, &limit.routes);
-        self.0
-            .grants
-            .put(rule, &subject, &label, kind, length, reason)
-            .await
+        let grants = &self.0.grants;
+        let mut grant = grants
+            .put(&limit.stored_name, &subject, &label, kind, length, reason)
+            .await?;
+        grant.rule = rule.into();
+        Ok(grant)
     }
 }

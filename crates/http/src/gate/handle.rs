@@ -6,13 +6,11 @@ use std::time::Duration;
 
 use catraca::{Idempotency, Limiter};
 
-use crate::framework::{Framework, Half};
+use crate::framework::Half;
 use crate::plan::rules::Rules;
 use crate::policy::document::Policy;
 use crate::policy::error::PolicyError;
-use crate::stages::serve::serve;
 use crate::stages::shared::Shared;
-use crate::stages::work::Detach;
 
 /// A policy in force on a store. Each adapter names it `Catraca`, for its framework.
 ///
@@ -36,20 +34,6 @@ pub trait Adapter: Sized {
 
     /// The layer that runs `half` of `gate`.
     fn layer(gate: Gate<Self>, half: Half) -> Self::Layer;
-}
-
-#[doc(hidden)]
-impl<A> Gate<A> {
-    /// What a layer does with each request.
-    #[inline]
-    pub fn serve<F: Framework, N: Detach<F>>(
-        &self,
-        half: Half,
-        request: F::Request,
-        next: N,
-    ) -> impl Future<Output = F::Response> + use<A, F, N> {
-        serve::<F, N>(self.0.clone(), half, request, next)
-    }
 }
 
 impl<F: Adapter> Gate<F> {
@@ -80,7 +64,7 @@ impl<F> Gate<F> {
     pub fn set_policy(&self, policy: &Policy) -> Result<(), PolicyError> {
         let rules = Rules::new(policy, &self.0.hooks, &self.0.limiter)?;
         for old in &self.0.rules.load().limits {
-            if let Some(new) = rules.limit(&old.name) {
+            if let Some(new) = rules.limit(&old.name).filter(|_| rules.name.is_none()) {
                 new.namesakes.store(old.namesakes.load(Relaxed), Relaxed);
             }
         }
@@ -99,8 +83,9 @@ impl<F> Gate<F> {
     }
 
     /// For shutdown: answers new keys with 503, and waits up to `patience` until every handler with a key has ended and
-    /// been recorded, even one whose client has gone, and every meter is settled. Returns how many have not. Call it before
-    /// the runtime, or actix's workers, stop.
+    /// been recorded, even one whose client has gone, and every meter is settled. Returns how many have not. Call it once
+    /// the server takes no more requests, and before the runtime stops. `catraca-actix` has
+    /// `shut_down` for that.
     pub async fn drain(&self, patience: Duration) -> usize {
         let started = tokio::time::Instant::now();
         let running = self.0.idempotency.drain(patience).await;

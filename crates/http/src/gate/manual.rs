@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use catraca::{Event, EventKind, Meter, Observer};
+use catraca::__private::Reservation;
+use catraca::{EventKind, Meter};
 
 use crate::gate::handle::Gate;
 use crate::gate::inquiry::Inquiry;
@@ -10,8 +11,8 @@ use crate::plan::metering::Measure;
 use crate::plan::rules::Rules;
 use crate::plan::source::Facts;
 use crate::refusal::{Refusal, RefusalKind};
-use crate::request::limits::Limits;
-use crate::stages::charges::StageCharges;
+use crate::request::bill::Bill;
+use crate::request::reading::Readings;
 
 impl<F> Gate<F> {
     /// Spends `cost` of the limit `rule`, with the policy's plans and overrides. `caller` is a [`Caller`](crate::Caller), or an
@@ -73,48 +74,38 @@ impl<F> Gate<F> {
     ) -> Result<Meter, Refusal> {
         let Some(rule) = rules.limit(name) else {
             let message = format!("the policy has no limit called {name:?}");
-            let event = Event::new(EventKind::UnknownName, Some(name), Some(&inquiry));
-            self.0.observers.observe(&event.with_message(&message));
+            self.0
+                .observers
+                .tell_unknown_name(Some(name), &message, &inquiry);
             return Err(Refusal::of(RefusalKind::Misconfigured, message));
         };
 
         let inquiry = Arc::new(inquiry);
-        let meter = rules.blank_meter().for_request(Some(inquiry.clone()), None);
         let facts = inquiry.under(rules);
-        if facts
+        let mut bill = Bill::default();
+        let is_exempt = facts
             .ip()?
-            .is_some_and(|ip| rules.exempt_networks.contains(ip))
-        {
-            return Ok(meter);
+            .is_some_and(|ip| rules.exempt_networks.contains(ip));
+        if !is_exempt {
+            let observers = &self.0.observers;
+            let tell = || observers.tell(EventKind::ShadowDenied, Some(name), &*inquiry);
+            bill.add(rule, &facts, &self.0.grants, tell)?;
         }
-
-        let mut owed = StageCharges::default();
-        match owed.add(rule, &facts, &self.0.grants) {
-            Ok(()) => {}
-            Err(_) if rule.shadow => {
-                let event = Event::new(EventKind::ShadowDenied, Some(name), Some(&*inquiry));
-                self.0.observers.observe(&event);
-            }
-            Err(block) if block.kind() == RefusalKind::Blocked => {
-                return Err(block.by_rule(&rule.name));
-            }
+        if let Some(fault) = &bill.fault {
             // What is missing here is the application's fault, and not its client's.
-            Err(why) => {
-                return Err(
-                    Refusal::of(RefusalKind::Misconfigured, why.message()).by_rule(&rule.name)
-                );
-            }
+            let refusal = Refusal::of(RefusalKind::Misconfigured, fault.message());
+            return Err(refusal.by_rule(&rule.name));
         }
-        let [charge] = &mut owed.rules[..] else {
-            return Ok(meter);
-        };
-        charge.cost = cost;
 
-        let parts = owed.parts();
-        let decision = meter.reserve(&owed.charges(&parts)).await?;
-        let mut limits = Limits::default();
-        owed.note(&decision, &mut limits);
-        meter.begin();
-        limits.refusal().map_or(Ok(meter), Err)
+        let units = rules.units.clone();
+        let reservation = Reservation::new(&self.0.limiter, units, Some(inquiry.clone()), None);
+        let mut readings = Readings::default();
+        if let [item] = &mut bill.items[..] {
+            item.cost = cost;
+            let subjects = bill.subjects();
+            let decision = reservation.add(&bill.charges(&subjects)).await?;
+            bill.read(&decision, &mut readings);
+        }
+        readings.refusal().map_or(Ok(reservation.into_meter()), Err)
     }
 }

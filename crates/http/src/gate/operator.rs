@@ -1,16 +1,17 @@
 //! Why a caller is refused, and how to unblock them.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use catraca::{Error, GrantKind, Key, LimitStatus, Quota, Timestamp};
+use catraca::__private::resolve_on;
+use catraca::{Error, Key, LimitStatus, Quota, Timestamp};
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use crate::gate::handle::Gate;
 use crate::gate::inquiry::{Inquiry, Stated};
+use crate::plan::charge::RuleCharge;
 use crate::plan::key::KeyRule;
-use crate::plan::limit::{RateRule, SubjectParts};
+use crate::plan::limit::RateRule;
 use crate::plan::source::{Facts, Source};
 use crate::plan::tier::QuotaSource;
 use crate::refusal::{Refusal, whole_seconds};
@@ -95,18 +96,14 @@ impl<F> Gate<F> {
         rule: &RateRule,
         facts: &Stated<'_>,
     ) -> Result<Explanation, Error> {
-        let standing = rule.standing(facts, &self.0.grants);
-        let (tier, mut source) = rule.choose(facts, standing.as_ref()).map_err(invalid)?;
-        if standing.is_some_and(|it| it.kind == GrantKind::Block) {
-            source = QuotaSource::Block;
-        }
+        let allotment = rule.allotment(facts, &self.0.grants).map_err(invalid)?;
         let applies = rule.is_condition_met(facts).map_err(invalid)?;
-        let tier = tier.filter(|_| applies);
+        let tier = allotment.tier.filter(|_| applies);
         let is_missing = |source: &&Source| facts.required(source, &rule.routes).is_err();
         let mut explanation = Explanation {
             rule: rule.name.to_string(),
             quota: tier.as_ref().map(|tier| tier.quota.clone()),
-            source,
+            source: allotment.source,
             changed_at: None,
             status: None,
             missing: rule
@@ -116,20 +113,22 @@ impl<F> Gate<F> {
                 .find(is_missing)
                 .map(Source::to_string),
         };
-        let mut subject = SubjectParts::new();
         let Some(tier) = tier.filter(|_| explanation.missing.is_none()) else {
             return Ok(explanation);
         };
-        rule.subject(facts, &mut subject).map_err(invalid)?;
-        let tier = rule.anchor(tier, facts).map_err(invalid)?;
-        let cost = rule
-            .metering
-            .cost(&tier.limit, facts, &rule.routes)
-            .map_err(invalid)?;
 
-        let subject: Vec<&str> = subject.iter().map(Cow::as_ref).collect();
-        let charge = tier.limit.of(&subject[..]).cost(cost);
-        let decision = self.0.limiter.peek(charge).await?;
+        let RuleCharge {
+            tier,
+            subject,
+            cost,
+            ..
+        } = rule.charge_under(tier, facts).map_err(invalid)?;
+        let subject = subject.parts();
+        let decision = self
+            .0
+            .limiter
+            .peek(tier.limit.of(&subject[..]).cost(cost))
+            .await?;
         explanation.status = decision.limits().first().copied();
         if let Some((at, quota)) = &tier.change
             && *at <= decision.decided_at()
@@ -148,11 +147,8 @@ impl<F> Gate<F> {
     pub async fn reset(&self, rule: &str, inquiry: &Inquiry) -> Result<(), Error> {
         let rules = self.0.rules.load_full();
         let rule = rules.limit(rule).ok_or_else(|| unknown("limit", rule))?;
-
-        let mut subject = SubjectParts::new();
-        rule.subject(&inquiry.under(&rules), &mut subject)
-            .map_err(invalid)?;
-        let subject: Vec<&str> = subject.iter().map(Cow::as_ref).collect();
+        let subject = rule.subject(&inquiry.under(&rules)).map_err(invalid)?;
+        let subject = subject.parts();
         self.0
             .limiter
             .reset(rule.tiers.template.of(&subject[..]))
@@ -184,10 +180,7 @@ impl<F> Gate<F> {
     ) -> Result<(), Error> {
         let rule = self.key_rule(rule)?;
         let stored = ResponseCopy::of_whole(&response).stored(&rule.omit_headers);
-        self.0
-            .idempotency
-            .resolve_on(&rule.terms, key, &stored)
-            .await
+        resolve_on(&self.0.idempotency, &rule.terms, key, &stored).await
     }
 
     /// The same for a key that was [listed](catraca::Idempotency::held), under the rule that claimed it.

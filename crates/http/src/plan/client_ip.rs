@@ -1,7 +1,6 @@
 //! The client's address. A forwarding header counts only from a trusted proxy, and is read from the right, because
 //! everything left of what trusted hops added is the client's own word.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::{IpNet, Ipv6Net};
@@ -35,21 +34,34 @@ pub enum ForwardingHeader {
     Named(http::HeaderName),
 }
 
-/// A client. It displays as the subject under which it is counted: one IPv6 customer has a whole prefix.
+/// Whoever is behind the trusted proxies.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Client {
     pub address: IpAddr,
+    /// The same before any NAT64 translator's prefix is taken off.
+    pub as_seen: IpAddr,
     ipv6_prefix: u8,
 }
 
-impl fmt::Display for Client {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.address {
-            IpAddr::V4(address) => address.fmt(f),
-            IpAddr::V6(address) => Ipv6Net::new_assert(address, self.ipv6_prefix)
-                .trunc()
-                .fmt(f),
+impl Client {
+    /// The subject under which it is counted: one IPv6 customer has a whole prefix.
+    pub fn subject(self) -> String {
+        let address = match self.address {
+            IpAddr::V4(address) => address,
+            IpAddr::V6(address) => {
+                return Ipv6Net::new_assert(address, self.ipv6_prefix)
+                    .trunc()
+                    .to_string();
+            }
+        };
+        // `to_string` would be a tenth of the row `counted-address`.
+        let mut text = String::with_capacity("255.255.255.255.".len());
+        for octet in address.octets() {
+            text.push_str(itoa::Buffer::new().format(octet));
+            text.push('.');
         }
+        text.pop();
+        text
     }
 }
 
@@ -91,9 +103,15 @@ impl ClientIp {
         Some(client)
     }
 
+    #[inline]
+    pub(crate) fn client_of(&self, head: &dyn Head) -> Option<Client> {
+        self.of(head).map(|address| self.client(address))
+    }
+
     pub(crate) fn client(&self, address: IpAddr) -> Client {
         Client {
             address: behind_translator(address),
+            as_seen: address,
             ipv6_prefix: self.ipv6_prefix,
         }
     }

@@ -11,6 +11,7 @@ use crate::policy::error::{Fault, Within};
 
 /// What a rule may refer to.
 pub(crate) struct Context<'a> {
+    pub gate: Option<&'a str>,
     pub attributes: &'a [String],
     pub shadow: bool,
     pub dialect: Dialect,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::head::Head;
-use crate::plan::index::{Entries, Entry};
+use crate::plan::index::{Entry, Found};
 use crate::plan::key::KeyRule;
 use crate::plan::limit::RateRule;
 use crate::plan::rules::Rules;
@@ -13,7 +13,7 @@ use crate::policy::limit_rule::Stage;
 /// The rules are held by their places in [`Rules`], in the policy's order.
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
-    entries: Entries,
+    entries: Found<Entry>,
     pub is_exempt: bool,
     pub has_keys: bool,
     /// One for each [`Stage`].

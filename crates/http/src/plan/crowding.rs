@@ -13,9 +13,9 @@ use crate::snapshot::Snapshot;
 const ANY_VALUE: &str = "…";
 
 /// Tries a request for each route that a limit names, and one for any other.
-pub(crate) fn check(limits: &[RateRule], index: &RouteIndex) -> Result<(), Fault> {
+pub(crate) fn check(limits: &[RateRule], index: &RouteIndex<Entry>) -> Result<(), Fault> {
     check_request("POST", &format!("/{ANY_VALUE}"), limits, index)?;
-    for route in limits.iter().flat_map(|rule| &rule.routes.only) {
+    for route in limits.iter().flat_map(|rule| rule.routes.named()) {
         let path = sample_path(route);
         for method in METHODS
             .into_iter()
@@ -31,7 +31,7 @@ fn check_request(
     method: &str,
     path: &str,
     limits: &[RateRule],
-    index: &RouteIndex,
+    index: &RouteIndex<Entry>,
 ) -> Result<(), Fault> {
     let head = Snapshot::new(method, path, None, None);
     let mut counts = [0; 3];

@@ -1,11 +1,11 @@
-//! Narrows a policy down to the rules that may cover a path, in one walk down the path whatever the number of rules.
+//! Narrows a policy down to the rules that may cover a path, or a rule down to such routes, in one
+//! walk down the path whatever their number.
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::head::Head;
-use crate::plan::pattern::Segment;
-use crate::plan::route::Route;
+use crate::plan::pattern::{Pattern, Segment};
 use crate::plan::spelling::{decoded, has_ended, steps};
 
 /// Segments past this depth are not indexed, which bounds the recursion.
@@ -20,41 +20,46 @@ pub(crate) enum Entry {
     Key(u32),
 }
 
-pub(crate) type Entries = SmallVec<[Entry; 4]>;
+pub(crate) type Found<T> = SmallVec<[T; 4]>;
 
-#[derive(Debug, Default)]
-pub(crate) struct RouteIndex {
+#[derive(Debug)]
+pub(crate) struct RouteIndex<T> {
     /// The rules that name no route.
-    everywhere: Vec<Entry>,
-    root: Branch,
+    everywhere: Vec<T>,
+    root: Branch<T>,
 }
 
 /// The patterns that begin with the same segments.
-#[derive(Debug, Default)]
-struct Branch {
+#[derive(Debug)]
+struct Branch<T> {
     /// Those that end here.
-    ends: Vec<Entry>,
+    ends: Vec<T>,
     /// Those whose next segment takes the rest of the path.
-    takes_rest: Vec<Entry>,
-    by_literal: HashMap<Box<str>, Branch>,
-    by_parameter: Option<Box<Branch>>,
+    takes_rest: Vec<T>,
+    by_literal: HashMap<Box<str>, Branch<T>>,
+    by_parameter: Option<Box<Branch<T>>>,
 }
 
-impl RouteIndex {
-    /// Without `routes`, the rule covers every path.
-    pub fn insert(&mut self, routes: &[Route], entry: Entry) {
-        if routes.is_empty() {
-            self.everywhere.push(entry);
-        }
-        for route in routes {
-            self.root.insert(route, entry);
+impl<T: Copy + Ord> RouteIndex<T> {
+    pub fn new() -> Self {
+        Self {
+            everywhere: Vec::new(),
+            root: Branch::default(),
         }
     }
 
-    /// In the policy's order.
+    pub fn insert(&mut self, pattern: &Pattern, entry: T) {
+        self.root.insert(pattern, entry);
+    }
+
+    pub fn insert_everywhere(&mut self, entry: T) {
+        self.everywhere.push(entry);
+    }
+
+    /// In their own order.
     #[inline]
-    pub fn candidates(&self, head: &dyn Head) -> Entries {
-        let mut found = Entries::new();
+    pub fn candidates(&self, head: &dyn Head) -> Found<T> {
+        let mut found = Found::new();
         self.root.collect(head.path(), &mut found);
         add(&self.everywhere, &mut found);
         found.sort_unstable();
@@ -63,10 +68,21 @@ impl RouteIndex {
     }
 }
 
-impl Branch {
-    fn insert(&mut self, route: &Route, entry: Entry) {
+impl<T> Default for Branch<T> {
+    fn default() -> Self {
+        Self {
+            ends: Vec::new(),
+            takes_rest: Vec::new(),
+            by_literal: HashMap::default(),
+            by_parameter: None,
+        }
+    }
+}
+
+impl<T: Copy> Branch<T> {
+    fn insert(&mut self, pattern: &Pattern, entry: T) {
         let mut branch = self;
-        for (depth, segment) in route.pattern.segments.iter().enumerate() {
+        for (depth, segment) in pattern.segments.iter().enumerate() {
             branch = match segment {
                 Segment::Literal(text) if depth < MAX_DEPTH => {
                     branch.by_literal.entry(text.as_str().into()).or_default()
@@ -81,7 +97,7 @@ impl Branch {
     }
 
     /// `path` is what follows this branch's segments.
-    fn collect(&self, path: &str, found: &mut Entries) {
+    fn collect(&self, path: &str, found: &mut Found<T>) {
         add(&self.takes_rest, found);
         if has_ended(path) {
             add(&self.ends, found);
@@ -102,7 +118,7 @@ impl Branch {
 }
 
 #[inline]
-fn add(entries: &[Entry], found: &mut Entries) {
+fn add<T: Copy>(entries: &[T], found: &mut Found<T>) {
     for entry in entries {
         found.push(*entry);
     }

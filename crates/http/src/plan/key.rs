@@ -1,11 +1,11 @@
 //! An idempotency rule, compiled: where it applies, and how a request's key is found and named.
 use std::sync::Arc;
 
-use catraca::__private::Terms;
+use catraca::__private::{Terms, key_of_kind};
 use catraca::{Key, OnUnknown};
 use http::HeaderName;
 
-use crate::head::Head;
+use crate::head::{Head, opens_websocket_over_http2};
 use crate::plan::context::{Context, each, header_name};
 use crate::plan::key_format::KeyFormat;
 use crate::plan::matcher::Matcher;
@@ -34,6 +34,8 @@ pub(crate) struct KeyRule {
     pub label: Vec<Source>,
     /// Sorted by name, so that reordering a policy's list loses no record.
     scope: Vec<(String, Source)>,
+    /// It is part of each key's name.
+    source_name: String,
     format: KeyFormat,
 }
 
@@ -45,7 +47,7 @@ impl KeyRule {
     ) -> Result<Self, Fault> {
         let routes = Routes::new(spec.routes.as_deref(), &spec.except)?;
         if let Some(index) = routes
-            .only
+            .named()
             .iter()
             .position(|route| route.method.is_some_and(|it| SAFE_METHODS.contains(&it)))
         {
@@ -111,6 +113,7 @@ impl KeyRule {
                 .transpose()
                 .within("replay_header")?,
             omit_headers: each(&spec.omit_headers, header_name).within("omit_headers")?,
+            source_name: source.to_string(),
             name,
             routes,
             source,
@@ -121,7 +124,8 @@ impl KeyRule {
     }
 
     pub fn covers(&self, head: &dyn Head) -> bool {
-        !SAFE_METHODS.contains(&head.method()) && self.routes.matches(head)
+        let is_safe = SAFE_METHODS.contains(&head.method()) || opens_websocket_over_http2(head);
+        !is_safe && self.routes.matches(head)
     }
 
     /// Whether the body is needed to learn if the rule applies, or what the key is.
@@ -172,9 +176,8 @@ impl KeyRule {
         for (name, source) in &self.scope {
             parts.extend([name.into(), facts.required(source, &self.routes)?]);
         }
-        let source = self.source.to_string();
         let scope: Vec<&str> = parts.iter().map(|part| &**part).collect();
-        Ok(Key::of_kind("http", &scope, &[&source, text]))
+        Ok(key_of_kind("http", &scope, &[&self.source_name, text]))
     }
 }
 
@@ -190,7 +193,6 @@ fn terms(rule: &Arc<str>, spec: &IdempotencySpec) -> Result<Terms, Fault> {
             Strength::TakeOver => OnUnknown::TakeOver,
             Strength::Hold => OnUnknown::Hold,
         },
-        ..defaults
     };
     match terms.validate() {
         Ok(()) => Ok(terms),

@@ -1,29 +1,29 @@
 //! A limit, compiled: where it applies, what it counts by, and what it charges a request.
 
-use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
 
-use catraca::__private::{Grants, Standing};
-use catraca::{GrantKind, Limit, OnStoreFailure, Quota};
-use smallvec::SmallVec;
+use catraca::__private::limit_in_gate;
+use catraca::{Limit, OnStoreFailure, Quota};
+use catraca_core::__private::stored_name;
 
 use crate::plan::context::{Context, each};
 use crate::plan::matcher::Matcher;
-use crate::plan::metering::{Measure, Metering, anchored};
+use crate::plan::metering::{Measure, Metering};
 use crate::plan::route::Routes;
-use crate::plan::source::{Facts, Source};
-use crate::plan::tier::{QuotaSource, Tier, TierRef, Tiers};
+use crate::plan::source::Source;
+use crate::plan::tier::Tiers;
 use crate::policy::condition::Condition;
 use crate::policy::document::Dialect;
 use crate::policy::error::{Fault, Within};
 use crate::policy::limit_rule::{FailureMode, LimitSpec, Stage, StageName};
-use crate::refusal::Refusal;
 
 #[derive(Debug)]
 pub(crate) struct RateRule {
     pub name: Arc<str>,
+    /// Its name in the table of grants, which begins with that of its gate.
+    pub stored_name: String,
     pub routes: Routes,
     pub by: Vec<Source>,
     pub stage: Stage,
@@ -32,9 +32,10 @@ pub(crate) struct RateRule {
     pub refund_on: Vec<RangeInclusive<u16>>,
     pub tiers: Tiers,
     pub when: Option<Matcher>,
-    optional: bool,
-    /// How many gates around this one have a limit of the same name. Each adds an empty part to its subjects, which no
-    /// attribute can be, so that they count apart on one store.
+    pub optional: bool,
+    /// How many gates around this one have a limit of the same name, if this gate has no name of its
+    /// own. Each adds an empty part to its subjects, which no attribute can be, so that they count
+    /// apart on one store.
     pub namesakes: AtomicUsize,
     pub heading: Arc<Heading>,
     pub metering: Metering,
@@ -53,9 +54,6 @@ pub(crate) struct Heading {
     pub is_private: bool,
 }
 
-/// The values of the attributes that a rule counts by.
-pub(crate) type SubjectParts<'a> = SmallVec<[Cow<'a, str>; 2]>;
-
 impl RateRule {
     pub fn new(name: Arc<str>, spec: &LimitSpec, context: &Context<'_>) -> Result<Self, Fault> {
         let routes = Routes::new(spec.routes.as_deref(), &spec.except)?;
@@ -66,7 +64,7 @@ impl RateRule {
 
         let shadow = spec.shadow || context.shadow;
         let metering = Metering::new(spec, &routes, context)?;
-        let template = template(&name, spec, &metering)?
+        let template = template(context.gate, &name, spec, &metering)?
             .shadow(shadow)
             .on_store_failure(failure_mode(spec, context)?);
         let tiers = Tiers::new(template, spec, &routes, context)?;
@@ -100,6 +98,7 @@ impl RateRule {
                 measure: metering.measure.clone(),
                 is_private: context.dialect == Dialect::None,
             }),
+            stored_name: stored_name(context.gate, &name),
             metering,
             is_manual: spec.manual,
             blocks: spec.block_for.is_some(),
@@ -120,117 +119,22 @@ impl RateRule {
         self.tiers.default.is_some() && self.when.is_none() && !self.optional
     }
 
-    /// Whether it counts this request, which is on one of its routes.
-    #[inline]
-    pub fn applies<'a>(&self, facts: &impl Facts<'a>) -> Result<bool, Refusal> {
-        if !self.is_condition_met(facts)? {
-            return Ok(false);
-        }
-
-        // A caller who has not signed in passes the limits that count by what they lack.
-        if let Some(caller) = facts.caller().filter(|caller| caller.is_anonymous()) {
-            let lacks =
-                |by: &Source| matches!(by, Source::Caller(name) if caller.get(name).is_none());
-            if self.by.iter().any(lacks) {
-                return Ok(false);
-            }
-        }
-
-        if self.optional {
-            for source in &self.by {
-                if facts
-                    .value(source, &self.routes)?
-                    .is_none_or(|value| value.is_empty())
-                {
-                    return Ok(false);
-                }
-            }
-        }
-        Ok(true)
-    }
-
-    #[inline]
-    pub fn is_condition_met<'a>(&self, facts: &impl Facts<'a>) -> Result<bool, Refusal> {
-        match &self.when {
-            Some(when) => when.matches(facts, &self.routes),
-            None => Ok(true),
-        }
-    }
-
-    /// Adds the parts of the request's subject to `parts`.
-    #[inline]
-    pub fn subject<'p, 'a: 'p>(
-        &self,
-        facts: &impl Facts<'a>,
-        parts: &mut SubjectParts<'p>,
-    ) -> Result<(), Refusal> {
-        for source in &self.by {
-            parts.push(facts.required(source, &self.routes)?);
-        }
-        for _ in 0..self.namesakes.load(Relaxed) {
-            parts.push("".into());
-        }
-        Ok(())
-    }
-
-    /// What an operator has decided for the request's subject. A subject that cannot be read has nothing.
-    #[inline]
-    pub fn standing<'a>(&self, facts: &impl Facts<'a>, grants: &Grants) -> Option<Standing> {
-        if grants.is_empty() {
-            return None;
-        }
-        let mut parts = SubjectParts::new();
-        self.subject(facts, &mut parts).ok()?;
-        let parts: SmallVec<[&str; 4]> = parts.iter().map(Cow::as_ref).collect();
-        grants.find(&self.name, &parts)
-    }
-
-    /// The quota that a request gets, and why. A grant beats every other source, unless the rule has changed so that it no longer fits.
-    #[inline]
-    pub fn choose<'r, 'a>(
-        &'r self,
-        facts: &impl Facts<'a>,
-        standing: Option<&Standing>,
-    ) -> Result<(Option<TierRef<'r>>, QuotaSource), Refusal> {
-        let granted = standing.and_then(|standing| match &standing.kind {
-            GrantKind::Quota(quota) => self.tiers.own(quota).ok().map(Some),
-            GrantKind::Off => Some(None),
-            _ => None,
-        });
-        match granted {
-            Some(tier) => Ok((tier, QuotaSource::Grant)),
-            None => self.tiers.choose(facts, &self.routes),
-        }
-    }
-
-    /// `tier` in the caller's own billing periods, if the rule has an anchor.
-    #[inline]
-    pub fn anchor<'r, 'a>(
-        &self,
-        tier: TierRef<'r>,
-        facts: &impl Facts<'a>,
-    ) -> Result<TierRef<'r>, Refusal> {
-        let Some(anchor) = &self.metering.anchor else {
-            return Ok(tier);
-        };
-        let limit = anchored(&tier.limit, anchor, facts, &self.routes)?;
-        Ok(TierRef::Caller(Box::new(Tier {
-            limit,
-            ..tier.clone()
-        })))
-    }
-
     pub fn refunds_on(&self, status: u16) -> bool {
         self.refund_on.iter().any(|it| it.contains(&status))
     }
 }
 
 /// The rule's name and settings, under a quota that stands for any of its own.
-fn template(name: &str, spec: &LimitSpec, metering: &Metering) -> Result<Limit, Fault> {
+fn template(
+    gate: Option<&str>,
+    name: &str,
+    spec: &LimitSpec,
+    metering: &Metering,
+) -> Result<Limit, Fault> {
     let limit = match &metering.measure {
-        Measure::Slots => Limit::new(name, Quota::concurrent(0))?,
-        Measure::Requests => Limit::new(name, Quota::per_month(0))?,
-        Measure::Unit(unit) => Limit::new(name, Quota::per_month(0))?
+        Measure::Slots => limit_in_gate(gate, name, Quota::concurrent(0))?,
+        Measure::Requests => limit_in_gate(gate, name, Quota::per_month(0))?,
+        Measure::Unit(unit) => limit_in_gate(gate, name, Quota::per_month(0))?
             .unit(unit)
             .within("unit")?,
     };

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use catraca::__private::{read_anchor, smallest_limit};
 use catraca::Limit;
 
 use crate::plan::context::Context;
@@ -96,7 +97,7 @@ impl Metering {
 
         match self.measure {
             // Otherwise a small plan would refuse every call for ever.
-            Measure::Unit(_) => Ok(self.cost.min(limit.smallest_limit().max(1))),
+            Measure::Unit(_) => Ok(self.cost.min(smallest_limit(limit).max(1))),
             Measure::Requests | Measure::Slots => Ok(self.cost),
         }
     }
@@ -110,7 +111,7 @@ pub(crate) fn anchored<'a>(
     routes: &Routes,
 ) -> Result<Limit, Refusal> {
     let text = facts.value(anchor, routes).ok().flatten();
-    let Some(moment) = text.and_then(|text| limit.read_anchor(&text)) else {
+    let Some(moment) = text.and_then(|text| read_anchor(limit, &text)) else {
         let fix = format!(
             "the limit {:?} needs the attribute `{anchor}` as a date, such as 2030-01-31, or a moment, such as 2030-01-31T09:00:00Z",
             limit.name()

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use catraca::__private::Attributes;
-use catraca::{Event, EventKind, Observer};
+use catraca::__private::{Attributes, Observers};
 use foldhash::{HashMap, HashSet};
 use parking_lot::RwLock;
 
@@ -47,12 +46,11 @@ impl Names {
         self.limits.get(name).map(|(place, _)| *place)
     }
 
-    /// Tells `observer` of each name on `caller` that has no effect.
+    /// Tells `observers` of each name on `caller` that has no effect.
     #[inline]
-    pub fn check(&self, caller: &Caller, observer: &impl Observer, request: &dyn Attributes) {
+    pub fn check(&self, caller: &Caller, observers: &Observers, request: &dyn Attributes) {
         let tell = |rule: Option<&str>, message: String| {
-            let event = Event::new(EventKind::UnknownName, rule, Some(request));
-            observer.observe(&event.with_message(&message));
+            observers.tell_unknown_name(rule, &message, request);
         };
 
         for rule in caller.rules() {

@@ -206,7 +206,7 @@ mod tests {
             requests in vec((0..24u8, 0..24u8, 0..24u8, prop::option::of(0..24u8)), 20),
         ) {
             let routes = Routes::new(None, &[]).ok().unwrap();
-            let context = Context { attributes: &[], shadow: false, dialect: Default::default(), hooks: None };
+            let context = Context { gate: None, attributes: &[], shadow: false, dialect: Default::default(), hooks: None };
             let mut overrides = Overrides::default();
             for condition in &conditions {
                 let tests = condition.iter().map(|(name, numbers)| {

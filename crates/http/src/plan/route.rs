@@ -3,8 +3,9 @@
 
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
-use crate::head::Head;
+use crate::head::{Head, opens_websocket_over_http2};
 use crate::plan::context::each;
+use crate::plan::index::RouteIndex;
 use crate::plan::pattern::{Pattern, Segment, WRITE_PARAMETERS, with_usual_rest};
 use crate::plan::spelling::decoded;
 use crate::policy::error::{Fault, Within};
@@ -81,9 +82,8 @@ impl Route {
 
     /// Whether the request may reach this route's handler.
     pub fn may_match(&self, head: &dyn Head) -> bool {
-        self.has_method_of(head)
-            && self.pattern.covers(head.path())
-            && !self.yields_to_sibling(head)
+        let is_upgrade = || self.method == Some("GET") && opens_websocket_over_http2(head);
+        (self.has_method_of(head) || is_upgrade()) && self.has_path_of(head)
     }
 
     /// Whether it does, however its slashes are read.
@@ -92,7 +92,15 @@ impl Route {
         let is_exact = |path: &str| self.exact.at(path).is_ok();
         let rest_is_only_slashes = || self.pattern.has_no_rest_in(path.trim_end_matches('/'));
         let has_empty_parameter = || path.contains("//") && !is_exact(&path.replace("//", "/"));
-        is_exact(path) && self.may_match(head) && !rest_is_only_slashes() && !has_empty_parameter()
+        is_exact(path)
+            && self.has_method_of(head)
+            && self.has_path_of(head)
+            && !rest_is_only_slashes()
+            && !has_empty_parameter()
+    }
+
+    fn has_path_of(&self, head: &dyn Head) -> bool {
+        self.pattern.covers(head.path()) && !self.yields_to_sibling(head)
     }
 
     fn has_method_of(&self, head: &dyn Head) -> bool {
@@ -125,12 +133,41 @@ impl Route {
     }
 }
 
+/// Routes in the policy's order. A request meets only those that are near its path.
+#[derive(Debug)]
+struct RouteList {
+    routes: Vec<Route>,
+    places: RouteIndex<usize>,
+}
+
+impl RouteList {
+    fn new(texts: &[String]) -> Result<Self, Fault> {
+        let routes = each(texts, Route::new)?;
+        let mut places = RouteIndex::new();
+        for (place, route) in routes.iter().enumerate() {
+            places.insert(&route.pattern, place);
+        }
+        Ok(Self { routes, places })
+    }
+
+    #[inline]
+    fn first(&self, head: &dyn Head, test: fn(&Route, &dyn Head) -> bool) -> Option<&Route> {
+        if self.routes.is_empty() {
+            return None;
+        }
+        let places = self.places.candidates(head).into_iter();
+        places
+            .map(|place| &self.routes[place])
+            .find(|route| test(route, head))
+    }
+}
+
 /// Where a rule applies.
 #[derive(Debug)]
 pub(crate) struct Routes {
     /// Empty for every route.
-    pub only: Vec<Route>,
-    except: Vec<Route>,
+    only: RouteList,
+    except: RouteList,
 }
 
 impl Routes {
@@ -138,33 +175,58 @@ impl Routes {
         if only.is_some_and(<[_]>::is_empty) {
             return Err("the list is empty: leave it out to cover every route").within("routes");
         }
-        let only = each(only.unwrap_or_default(), Route::new).within("routes")?;
         Ok(Self {
-            only,
-            except: each(except, Route::new).within("except")?,
+            only: RouteList::new(only.unwrap_or_default()).within("routes")?,
+            except: RouteList::new(except).within("except")?,
         })
     }
 
+    /// There are none if it covers every route.
+    pub fn named(&self) -> &[Route] {
+        &self.only.routes
+    }
+
     pub fn is_any(&self) -> bool {
-        self.only.is_empty()
+        self.named().is_empty()
+    }
+
+    /// Has `index` find `entry` wherever these may match.
+    pub fn enter<T: Copy + Ord>(&self, index: &mut RouteIndex<T>, entry: T) {
+        if self.is_any() {
+            index.insert_everywhere(entry);
+        }
+        for route in self.named() {
+            index.insert(&route.pattern, entry);
+        }
     }
 
     #[inline]
     pub fn matches(&self, head: &dyn Head) -> bool {
-        let is_named = self.is_any() || self.only.iter().any(|route| route.may_match(head));
-        is_named && !self.except.iter().any(|route| route.surely_matches(head))
+        let is_named = self.is_any() || self.only.first(head, Route::may_match).is_some();
+        is_named && self.except.first(head, Route::surely_matches).is_none()
     }
 
     pub fn all_have_parameter(&self, name: &str) -> bool {
-        !self.is_any()
-            && self
-                .only
-                .iter()
-                .all(|route| route.pattern.has_parameter(name))
+        let has_it = |route: &Route| route.pattern.has_parameter(name);
+        !self.is_any() && self.named().iter().all(has_it)
     }
 
     pub fn parameter(&self, head: &dyn Head, name: &str) -> Option<String> {
-        let route = self.only.iter().find(|route| route.may_match(head))?;
+        let route = self.only.first(head, Route::may_match)?;
         route.pattern.parameter(head.path(), name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::RouteList;
+    use crate::snapshot::Snapshot;
+
+    #[test]
+    fn request_meets_one_route_of_two_thousand() {
+        let texts: Vec<_> = (0..2000).map(|it| format!("/v1/kind{it}/{{id}}")).collect();
+        let list = RouteList::new(&texts).unwrap();
+        let head = Snapshot::new("GET", "/v1/kind1999/7", None, None);
+        assert_eq!(list.places.candidates(&head)[..], [1999]);
     }
 }

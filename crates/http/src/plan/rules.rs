@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use catraca::__private::Reservation;
 use catraca::{Limiter, Meter};
 
 use crate::hooks::Hooks;
@@ -24,6 +25,8 @@ use crate::policy::values::Named;
 
 #[derive(Debug)]
 pub(crate) struct Rules {
+    /// That of the gate.
+    pub name: Option<String>,
     pub exempt_routes: Vec<Route>,
     pub exempt_networks: Networks,
     pub client_ip: ClientIp,
@@ -33,10 +36,12 @@ pub(crate) struct Rules {
     pub limits: Vec<RateRule>,
     pub sizes: Vec<CapRule>,
     pub keys: Vec<Arc<KeyRule>>,
-    pub index: RouteIndex,
+    pub index: RouteIndex<Entry>,
     pub names: Names,
-    /// Knows the policy's units, and holds nothing. `None` for a file that has not met its gate.
-    meter: Option<Meter>,
+    /// What handlers may record.
+    pub units: Arc<[Arc<str>]>,
+    /// Knows them, and holds nothing. `None` for a file that has not met its gate.
+    blank_meter: Option<Meter>,
 }
 
 impl Rules {
@@ -46,22 +51,17 @@ impl Rules {
         if let Some(quota) = &hooks.by_ip {
             policy = policy.limit("ip", LimitRule::new(["ip"], quota.clone()));
         }
-        let mut rules = Self::compile(&policy.spec, Some(hooks).filter(|it| !it.is_for_operator))
-            .map_err(|fault| policy.locate(fault))?;
-
-        let units = policy
-            .spec
-            .limit
-            .0
-            .iter()
-            .filter_map(|(_, spec)| spec.unit.as_deref());
-        let units: BTreeSet<Arc<str>> = units.map(Into::into).collect();
-        rules.meter = Some(Meter::blank(limiter, units.into_iter().collect()));
+        let hooks = Some(hooks).filter(|it| !it.is_for_operator);
+        let mut rules = Self::compile(&policy.spec, hooks).map_err(|fault| policy.locate(fault))?;
+        let blank = Reservation::new(limiter, rules.units.clone(), None, None);
+        rules.blank_meter = Some(blank.into_meter());
         Ok(rules)
     }
 
     pub fn blank_meter(&self) -> &Meter {
-        self.meter.as_ref().expect("a gate's rules have a meter")
+        self.blank_meter
+            .as_ref()
+            .expect("a gate's rules have a meter")
     }
 
     pub fn limit(&self, name: &str) -> Option<&RateRule> {
@@ -83,7 +83,13 @@ impl Rules {
                     .into(),
             );
         }
+        spec.name
+            .as_deref()
+            .map(check_name)
+            .transpose()
+            .within("name")?;
         let context = Context {
+            gate: spec.name.as_deref(),
             attributes: &spec.attributes,
             shadow: spec.shadow,
             dialect: spec.headers,
@@ -96,23 +102,27 @@ impl Rules {
         let sizes = each_rule(&spec.size, &context, CapRule::new).within("size")?;
         let keys = each_rule(&spec.idempotency, &context, KeyRule::new).within("idempotency")?;
 
-        let mut index = RouteIndex::default();
+        let mut index = RouteIndex::new();
         for (place, route) in (0..).zip(&exempt_routes) {
-            index.insert(std::slice::from_ref(route), Entry::Exemption(place));
+            index.insert(&route.pattern, Entry::Exemption(place));
         }
         for (place, rule) in (0..).zip(&limits).filter(|(_, rule)| !rule.is_manual) {
-            index.insert(&rule.routes.only, Entry::Limit(place));
+            rule.routes.enter(&mut index, Entry::Limit(place));
         }
         for (place, rule) in (0..).zip(&sizes) {
-            index.insert(&rule.routes.only, Entry::Size(place));
+            rule.routes.enter(&mut index, Entry::Size(place));
         }
         for (place, rule) in (0..).zip(&keys) {
-            index.insert(&rule.routes.only, Entry::Key(place));
+            rule.routes.enter(&mut index, Entry::Key(place));
         }
         crowding::check(&limits, &index).within("limit")?;
 
+        let units = spec.limit.0.iter().filter_map(|(_, it)| it.unit.as_deref());
+        let units: BTreeSet<Arc<str>> = units.map(Into::into).collect();
         Ok(Self {
-            meter: None,
+            name: spec.name.clone(),
+            blank_meter: None,
+            units: units.into_iter().collect(),
             names: Names::new(&limits, keys.iter().flat_map(|rule| &rule.unless)),
             exempt_routes,
             exempt_networks,
@@ -136,18 +146,22 @@ fn each_rule<Spec, Rule>(
     let mut seen = HashSet::new();
     let mut rules = Vec::new();
     for (name, spec) in &specs.0 {
-        // Names go into headers, labels and logs as they are.
-        let is_plain = |c: u8| c.is_ascii_alphanumeric() || b"_-.".contains(&c);
-        if !(1..=64).contains(&name.len()) || !name.bytes().all(is_plain) {
-            return Err("a rule's name is 1 to 64 ASCII letters, digits, `_`, `-` and `.`")
-                .within(name);
-        }
+        check_name(name).within(name)?;
         if !seen.insert(name) {
             return Err("two rules have this name").within(name);
         }
         rules.push(compile(name.as_str().into(), spec, context).within(name)?);
     }
     Ok(rules)
+}
+
+/// Names go into headers, labels and logs as they are.
+fn check_name(name: &str) -> Result<(), Fault> {
+    let is_plain = |c: u8| c.is_ascii_alphanumeric() || b"_-.".contains(&c);
+    if (1..=64).contains(&name.len()) && name.bytes().all(is_plain) {
+        return Ok(());
+    }
+    Err("a name is 1 to 64 ASCII letters, digits, `_`, `-` and `.`".into())
 }
 
 fn exemptions(texts: &[String]) -> Result<(Vec<Route>, Networks), Fault> {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Deref;
 
+use catraca::__private::{have_one_period, shaped_like};
 use catraca::{Limit, Quota, Timestamp};
 
 use crate::plan::context::Context;
@@ -162,7 +163,7 @@ impl Tiers {
 
     /// For a quota that is not the policy's.
     pub fn own(&self, quota: &Quota) -> Result<TierRef<'_>, catraca::Error> {
-        let tier = Tier::new(&self.template, quota.clone().shaped_like(&self.model))?;
+        let tier = Tier::new(&self.template, shaped_like(quota.clone(), &self.model))?;
         Ok(TierRef::Caller(Box::new(tier)))
     }
 
@@ -176,7 +177,7 @@ impl Tiers {
         };
 
         let is_alike = |tier: &Tier| {
-            tier.quota.has_period_of(quota)
+            have_one_period(&tier.quota, quota)
                 && tier.has_fixed_periods() == granted.has_fixed_periods()
         };
         if tiers.any(is_alike) {

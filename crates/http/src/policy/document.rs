@@ -33,6 +33,7 @@ pub struct Policy {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct PolicySpec {
+    pub name: Option<String>,
     pub exempt: Vec<String>,
     pub attributes: Vec<String>,
     #[serde(deserialize_with = "dialect")]
@@ -75,6 +76,13 @@ impl Policy {
     /// A policy with no rules yet.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Names the gate, which keeps its counters and grants apart from those of gates with any other
+    /// name, or none. Adding or changing it starts them afresh.
+    pub fn name(mut self, name: &str) -> Self {
+        self.spec.name = Some(name.into());
+        self
     }
 
     /// Adds a limit. Its name is part of each counter's key: letters, digits, `_`, `-` and `.`.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use catraca::__private::length_of;
 use catraca::{Quota, Timestamp};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
@@ -71,7 +72,7 @@ impl TryFrom<String> for Length {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let length = text.trim().parse().ok().and_then(Quota::length_of);
+        let length = text.trim().parse().ok().and_then(length_of);
         length.map(Self).ok_or_else(|| {
             format!("cannot read {text:?} as a length of time, such as \"30s\", \"24h\" or \"30d\"")
         })

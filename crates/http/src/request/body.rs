@@ -7,9 +7,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use catraca::__private::{Holder, Share, Shares};
 use futures_util::StreamExt;
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 
-use crate::framework::Framework;
-use crate::head::{Head, RequestHead};
+use crate::framework::Request;
+use crate::head::{Head, single};
 use crate::refusal::{Refusal, RefusalKind};
 
 /// The bytes that may be buffered, shared out between callers.
@@ -78,8 +79,8 @@ impl AsRef<[u8]> for Held {
 }
 
 pub(crate) fn declared_length(head: &dyn Head) -> Option<usize> {
-    let chunked = !head.header_values("transfer-encoding").is_empty();
-    match RequestHead(head).header("content-length") {
+    let chunked = !head.values_of(&TRANSFER_ENCODING).is_empty();
+    match single(&head.values_of(&CONTENT_LENGTH)) {
         _ if chunked => None,
         Some(length) => length.parse().ok(),
         None => matches!(head.method(), "GET" | "HEAD").then_some(0),
@@ -94,8 +95,8 @@ pub(crate) fn too_large(limit: usize) -> Refusal {
 }
 
 /// Whatever the result, the request keeps its body. It counts against the share of `sender`.
-pub(crate) async fn read<F: Framework>(
-    request: &mut F::Request,
+pub(crate) async fn read(
+    request: &mut impl Request,
     limit: usize,
     patience: Duration,
     budget: &Budget,
@@ -105,7 +106,7 @@ pub(crate) async fn read<F: Framework>(
     if expected > limit {
         return Err(too_large(limit));
     }
-    let mut stream = F::take_request_body(request);
+    let mut stream = request.take_body();
     let mut held = Held::default();
     let reading = async {
         while let Some(chunk) = stream.next().await {
@@ -137,6 +138,6 @@ pub(crate) async fn read<F: Framework>(
         .await
         .unwrap_or_else(slow);
     let bytes = Bytes::from_owner(held);
-    F::put_request_body(request, bytes.clone(), result.is_err().then_some(stream));
+    request.put_body(bytes.clone(), result.is_err().then_some(stream));
     result.map(|()| bytes)
 }

@@ -6,9 +6,10 @@ use std::sync::OnceLock;
 
 use bytes::Bytes;
 use catraca::__private::Attributes;
+use http::HeaderName;
 
 use crate::caller::Caller;
-use crate::framework::Framework;
+use crate::framework::Request;
 use crate::head::{Head, RequestHead};
 use crate::hooks::Hooks;
 use crate::plan::client_ip::Client;
@@ -34,16 +35,12 @@ pub(crate) struct RequestFacts {
 impl RequestFacts {
     /// Together with what only the request itself can tell.
     #[inline]
-    pub fn with<'a, F: Framework>(
-        &'a self,
-        hooks: &'a Hooks,
-        request: &'a F::Request,
-    ) -> LiveFacts<'a> {
+    pub fn with<'a, R: Request>(&'a self, hooks: &'a Hooks, request: &'a R) -> LiveFacts<'a> {
         LiveFacts {
             known: self,
             hooks,
             head: request,
-            no_peer: F::NO_PEER,
+            no_peer: R::NO_PEER,
         }
     }
 
@@ -77,7 +74,7 @@ impl RequestFacts {
 
     fn ip_text(&self) -> Option<&str> {
         let client = self.client?;
-        Some(self.ip_text.get_or_init(|| client.to_string()))
+        Some(self.ip_text.get_or_init(|| client.subject()))
     }
 }
 
@@ -127,7 +124,7 @@ impl<'a> Facts<'a> for LiveFacts<'a> {
             }
             Source::Path(name) => routes.parameter(self.head, name).map(Cow::from),
             Source::Header(name) => {
-                let value = self.header(name.as_str());
+                let value = self.header(name);
                 value.map_err(|why| source.unreadable(why))?.map(Cow::from)
             }
             Source::Body(path) => self.field(source, |fields| fields.text(path))?,
@@ -143,8 +140,8 @@ impl<'a> Facts<'a> for LiveFacts<'a> {
 }
 
 impl<'a> LiveFacts<'a> {
-    fn header(&self, name: &str) -> Result<Option<&'a str>, Unreadable> {
-        match self.head.header_values(name)[..] {
+    fn header(&self, name: &HeaderName) -> Result<Option<&'a str>, Unreadable> {
+        match self.head.values_of(name)[..] {
             [] => Ok(None),
             [value] => str::from_utf8(value).map(Some).map_err(|_| "is not UTF-8"),
             _ => Err("comes more than once"),

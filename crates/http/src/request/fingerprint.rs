@@ -6,17 +6,17 @@ mod multipart;
 
 use bytes::Bytes;
 use catraca_core::__private::{Digest, digest};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use mime::Mime;
 
-use crate::head::{Head, RequestHead};
+use crate::head::{Head, single};
 use crate::refusal::Refusal;
 
 /// Covers the method, path, query, media type, content coding and body.
 pub fn fingerprint(head: &dyn Head, body: &Bytes) -> Result<Digest, Refusal> {
-    let coding = head.header_values("content-encoding").join(&b'\n');
-    let mime = RequestHead(head)
-        .header("content-type")
-        .and_then(|text| text.parse().ok());
+    let coding = head.values_of(&CONTENT_ENCODING).join(&b'\n');
+    let content_types = head.values_of(&CONTENT_TYPE);
+    let mime = single(&content_types).and_then(|text| text.parse().ok());
 
     let parsed = match &mime {
         Some(mime) if coding.is_empty() => canonical_body(mime, body)?,
@@ -24,7 +24,7 @@ pub fn fingerprint(head: &dyn Head, body: &Bytes) -> Result<Digest, Refusal> {
     };
     let media_type = match &mime {
         Some(mime) => canonical_media_type(mime, parsed.is_some()).to_vec(),
-        None => head.header_values("content-type").join(&b'\n'),
+        None => content_types.join(&b'\n'),
     };
     let (kind, body) = match &parsed {
         Some(canonical) => ("parsed", &canonical[..]),

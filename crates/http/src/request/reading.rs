@@ -1,13 +1,18 @@
-//! What one limit said about a request.
+//! What the limits said about a request.
 
+use std::cmp::Reverse;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use catraca::{LimitStatus, Timestamp, Verdict};
+use smallvec::SmallVec;
 
 use crate::plan::limit::Heading;
 use crate::plan::metering::Measure;
+use crate::refusal::{Refusal, RefusalKind, whole_seconds};
 
+/// What one limit said.
 #[derive(Clone, Debug)]
 pub(crate) struct Reading {
     pub rule: Arc<Heading>,
@@ -44,5 +49,78 @@ impl Reading {
     pub fn gravity(&self) -> (bool, Duration) {
         let never_fits = self.status.verdict() == Verdict::NeverFits;
         (never_fits, self.status.retry_after())
+    }
+}
+
+/// Those of all stages and gates so far, from the outside in.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Readings(SmallVec<[Reading; 1]>);
+
+impl Deref for Readings {
+    type Target = [Reading];
+
+    #[inline]
+    fn deref(&self) -> &[Reading] {
+        &self.0
+    }
+}
+
+impl Readings {
+    #[inline]
+    pub fn push(&mut self, reading: Reading) {
+        self.0.push(reading);
+    }
+
+    pub fn revise(&mut self, rule: &str, status: LimitStatus, at: Timestamp) {
+        if let Some(reading) = self.0.iter_mut().rfind(|it| *it.rule.name == *rule) {
+            reading.status = status;
+            reading.at = at;
+        }
+    }
+
+    fn shown(&self) -> impl Iterator<Item = &Reading> {
+        self.0.iter().filter(|reading| reading.is_shown())
+    }
+
+    /// When a retry passes every stage that ran. An earlier stage may have spent its last unit on this request.
+    pub fn longest_wait(&self) -> Duration {
+        let waits = self.shown().map(|reading| reading.status.retry_after());
+        waits.max().unwrap_or_default()
+    }
+
+    pub fn refusal(&self) -> Option<Refusal> {
+        let mut refusing: SmallVec<[_; 4]> = self.shown().filter(|it| it.refuses()).collect();
+        refusing.sort_by_key(|reading| Reverse(reading.gravity()));
+
+        let gravest = refusing.first()?;
+        let limit = gravest.status.limit();
+        let seconds = whole_seconds(gravest.window);
+        let quota = match &gravest.rule.measure {
+            Measure::Requests => format!("the limit of {limit} in {seconds} seconds"),
+            Measure::Unit(unit) => format!("the limit of {limit} {unit} in {seconds} seconds"),
+            Measure::Slots => format!("the limit of {limit} at once"),
+        };
+        let mut refusal = if gravest.status.verdict() == Verdict::NeverFits {
+            Refusal::of(
+                RefusalKind::NeverFits,
+                format!("this request costs more than {quota}"),
+            )
+        } else if gravest.is_of_slots() {
+            Refusal::of(
+                RefusalKind::TooManyConcurrent,
+                format!("{quota} is reached"),
+            )
+        } else {
+            let detail = match gravest.status.remaining() {
+                0 => format!("{quota} is used up"),
+                left => format!("{quota} has {left} left, and this request needs more"),
+            };
+            Refusal::of(RefusalKind::RateLimited, detail).with_retry_after(self.longest_wait())
+        };
+
+        for reading in refusing {
+            refusal = refusal.by_rule(&reading.rule.name);
+        }
+        Some(refusal)
     }
 }

@@ -1,127 +1,143 @@
-//! The last steps: the handler or a refusal, refunds by status, and the limit headers.
+//! A response on its way out: the handler's, a replay, or a refusal.
 
-use catraca::{Event, EventKind, Observer};
+use std::time::Duration;
 
-use crate::framework::{Framework, Next, WholeResponse};
+use catraca::__private::WeakMeter;
+
+use crate::framework::{Framework, WholeResponse};
+use crate::grpc;
 use crate::head::RequestHead;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::dialect;
-use crate::stages::state::RequestState;
+use crate::request::facts::RequestFacts;
+use crate::request::reading::Readings;
+use crate::stages::nesting::Findings;
+use crate::stages::visit::Visit;
 
-impl<F: Framework> RequestState<F> {
-    /// Runs the handler, and renders a refusal that it raised.
-    #[expect(
-        clippy::manual_async_fn,
-        reason = "an `async fn` would hold the request twice"
-    )]
+pub(crate) struct Answer<F: Framework> {
+    pub response: F::Response,
+    /// Its readings are those of the layers inside.
+    pub findings: Findings,
+    /// The HTTP status of a refusal that goes out in gRPC, which has fewer.
+    grpc_refusal: Option<u16>,
+}
+
+/// A refusal in the words of its caller.
+pub(crate) struct Rendered {
+    response: WholeResponse,
+    kind: RefusalKind,
+    /// That of a limit's 429.
+    retry_after: Option<Duration>,
+    grpc_refusal: Option<u16>,
+}
+
+impl<F: Framework> Answer<F> {
+    pub fn of(response: F::Response) -> Self {
+        Self {
+            response,
+            findings: Findings::default(),
+            grpc_refusal: None,
+        }
+    }
+
+    /// With what any gate further in has found. `meter` is the one that this gate lent.
     #[inline]
-    pub fn handle(
-        &mut self,
-        mut request: F::Request,
-        next: impl Next<F>,
-    ) -> impl Future<Output = F::Response> {
-        async move {
-            // Even if only a shadow rule read it, a body that was cut short must not reach the handler as a whole one.
-            if let Err(refusal) = self.facts.body()
-                && refusal.kind() == RefusalKind::InvalidRequest
-            {
-                return self.refuse(Some(request), refusal);
-            }
-
-            self.pass_inwards(&mut request);
-            let mut response = next.call(request).await;
-            self.hear_from_inside(&mut response);
-            // The body's share of the budget is held until now, since the handler may have had a copy.
-            self.facts.body = None;
-
-            if let Some(refusal) = self.refusal_in(&mut response) {
-                response = F::replace(response, self.render(refusal));
-            }
-            // Before the body is recorded for an idempotency key, which reads it to its end.
-            if !self.meters.is_empty() {
-                Box::pin(self.settle(&mut response)).await;
-            }
-            response
+    pub fn of_handler(mut response: F::Response, meter: WeakMeter) -> Self {
+        let findings = F::take_note(&mut response).unwrap_or(Findings {
+            meter,
+            ..Findings::default()
+        });
+        Self {
+            response,
+            findings,
+            grpc_refusal: None,
         }
     }
 
-    /// What the handler raised, or a success that had none of the protection that the policy gives its route.
+    /// `request` is `None` if the handler took it and never answered.
+    pub fn refusing(request: Option<F::Request>, rendered: Rendered) -> Self {
+        Self {
+            response: F::reply(request, rendered.response),
+            findings: Findings {
+                refused: Some(rendered.kind),
+                retry_after: rendered.retry_after,
+                ..Findings::default()
+            },
+            grpc_refusal: rendered.grpc_refusal,
+        }
+    }
+
+    pub fn replaced_by(self, rendered: Rendered) -> Self {
+        Self {
+            response: F::replace(self.response, rendered.response),
+            findings: Findings {
+                refused: Some(rendered.kind),
+                retry_after: rendered.retry_after,
+                ..self.findings
+            },
+            grpc_refusal: rendered.grpc_refusal,
+        }
+    }
+
+    /// The status by which keys and refunds judge it. For gRPC it is the one that its `grpc-status`
+    /// stands for.
+    pub fn status(&self) -> u16 {
+        let of_grpc = || F::header(&self.response, &grpc::STATUS).map(grpc::http_status);
+        self.grpc_refusal
+            .or_else(of_grpc)
+            .unwrap_or(F::status(&self.response))
+    }
+
+    /// Adds the readings of the layers inside to `readings`, and sends the headers that tell of all.
     #[inline]
-    fn refusal_in(&self, response: &mut F::Response) -> Option<Refusal> {
-        let is_unprotected = self.needs_inner_half && !self.was_taken_over();
-        if is_unprotected && (200..300).contains(&self.outcome(response)) {
-            let fix = "the handler ran without its idempotency rule: add `inner_layer()` around its route";
-            return Some(Refusal::of(RefusalKind::Misconfigured, fix));
+    pub fn leave(mut self, visit: &Visit, readings: &mut Readings) -> F::Response {
+        for reading in std::mem::take(&mut self.findings.readings) {
+            readings.push(reading);
         }
-        F::take_note(response)
-    }
-
-    pub fn refuse(&mut self, request: Option<F::Request>, refusal: Refusal) -> F::Response {
-        F::reply(request, self.render(refusal))
-    }
-
-    /// Reports `refusal`, and makes its response.
-    pub fn render(&mut self, mut refusal: Refusal) -> WholeResponse {
-        self.refused = Some(refusal.kind());
-        if let (RefusalKind::RateLimited, Some(wait)) = (refusal.kind(), refusal.retry_after()) {
-            refusal = refusal.with_retry_after(wait.max(self.limits.longest_wait()));
-            self.retry_after = refusal.retry_after();
-        }
-
-        let event = Event::new(
-            EventKind::Refused,
-            refusal.rules().next(),
-            Some(&self.facts),
-        );
-        let event = event.with_refusal(refusal.code(), refusal.message(), refusal.retry_after());
-        self.gate.observers.observe(&event);
-
-        if self.is_grpc {
-            self.grpc_refusal = Some(refusal.status());
-            return refusal.to_grpc();
-        }
-        let (Some(render), Some(head)) = (&self.gate.hooks.render, &self.facts.snapshot) else {
-            return refusal.to_problem();
-        };
-        let mut reply = render(&refusal, &RequestHead(head));
-        refusal.add_headers(reply.headers_mut());
-        reply
-    }
-
-    pub async fn finish(&mut self, response: &mut F::Response) {
-        if !self.meters.is_empty() {
-            Box::pin(self.settle(response)).await;
-        }
-        if !self.receipts.is_empty() {
-            Box::pin(self.refund(self.outcome(response))).await;
-        }
-        for reading in self.inner_readings.drain(..) {
-            self.limits.readings.push(reading);
-        }
-
-        let set = |name, value| F::set_header(response, name, value);
+        let set = |name, value| F::set_header(&mut self.response, name, value);
         dialect::write(
-            self.rules.dialect,
-            &self.limits.readings,
-            self.retry_after,
+            visit.rules.dialect,
+            readings,
+            self.findings.retry_after,
             set,
         );
-        self.pass_outwards(response);
+        visit
+            .nesting
+            .leave::<F>(readings, self.findings, &mut self.response);
+        self.response
+    }
+}
+
+/// Reports `refusal`, and makes its response. A 429 tells when a retry passes all of `readings`.
+pub(crate) fn render(
+    visit: &Visit,
+    facts: &RequestFacts,
+    readings: &Readings,
+    mut refusal: Refusal,
+) -> Rendered {
+    let is_of_a_limit = refusal.kind() == RefusalKind::RateLimited;
+    if let Some(wait) = refusal.retry_after().filter(|_| is_of_a_limit) {
+        refusal = refusal.with_retry_after(wait.max(readings.longest_wait()));
     }
 
-    /// A refund that fails leaves the charge, and the observer hears of it.
-    async fn refund(&mut self, status: u16) {
-        for mut receipt in std::mem::take(&mut self.receipts) {
-            receipt.retain(|name| {
-                let mut rules = self.plan.limits(&self.rules);
-                rules.any(|rule| {
-                    *rule.name == *name && rule.refunds_on(status) && !rule.metering.is_settled()
-                })
-            });
-            let left = self.gate.limiter.refund_and_peek(receipt).await;
-            for (limit, status, at) in left.unwrap_or_default() {
-                self.limits.revise(limit.name(), status, at);
-            }
+    let rule = refusal.rules().next();
+    let wait = refusal.retry_after();
+    let observers = &visit.gate.observers;
+    observers.tell_refusal(rule, refusal.code(), refusal.message(), wait, facts);
+
+    let response = match (&visit.gate.hooks.render, &facts.snapshot) {
+        _ if visit.is_grpc => refusal.to_grpc(),
+        (Some(render), Some(head)) => {
+            let mut response = render(&refusal, &RequestHead(head));
+            refusal.add_headers(response.headers_mut());
+            response
         }
+        _ => refusal.to_problem(),
+    };
+    Rendered {
+        response,
+        kind: refusal.kind(),
+        retry_after: wait.filter(|_| is_of_a_limit),
+        grpc_refusal: visit.is_grpc.then(|| refusal.status()),
     }
 }

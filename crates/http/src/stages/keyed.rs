@@ -2,95 +2,91 @@
 
 use std::sync::Arc;
 
-use catraca::Claimed;
+use catraca::__private::{Turn, claim_for};
 use http::HeaderValue;
-use smallvec::SmallVec;
 
-use crate::framework::{Framework, WholeResponse};
+use crate::framework::{Request, WholeResponse};
 use crate::plan::key::KeyRule;
 use crate::plan::label::label;
 use crate::refusal::Refusal;
+use crate::request::facts::RequestFacts;
 use crate::request::fingerprint::fingerprint;
+use crate::stages::buffering::read_body;
 use crate::stages::claim::ClaimHandle;
 use crate::stages::replay::ResponseCopy;
-use crate::stages::state::RequestState;
+use crate::stages::visit::Visit;
 
 pub(crate) enum Keyed {
+    /// No rule applies, or a gate further out has claimed this very key.
+    No,
+    /// The key is optional and absent.
+    WithoutKey,
     Claimed(ClaimHandle),
     Replay(Box<WholeResponse>),
 }
 
-impl<F: Framework> RequestState<F> {
-    /// `None` if no rule applies, or the key is optional and absent.
-    pub async fn claim(&mut self, request: &mut F::Request) -> Result<Option<Keyed>, Refusal> {
-        let covering: SmallVec<[_; 2]> = self.plan.keys(&self.rules).cloned().collect();
-        for rule in covering {
-            if rule.finds_key_in_body() {
-                self.read_body(request).await;
-            }
-            if let Some(unless) = &rule.unless
-                && unless.matches(
-                    &self.facts.with::<F>(&self.gate.hooks, request),
-                    &rule.routes,
-                )?
-            {
-                continue;
-            }
-            let keyed = self.claim_under(&rule, request).await;
-            return keyed.map_err(|refusal| refusal.by_rule(&rule.name));
+/// Under the first rule that applies. It adds the body to `facts` if the rule needs that.
+pub(crate) async fn claim_key(
+    visit: &Visit,
+    facts: &mut RequestFacts,
+    request: &mut impl Request,
+) -> Result<Keyed, Refusal> {
+    for rule in visit.keys() {
+        if rule.finds_key_in_body() {
+            read_body(visit, facts, request).await;
         }
-        Ok(None)
+        if let Some(unless) = &rule.unless
+            && unless.matches(&facts.with(&visit.gate.hooks, request), &rule.routes)?
+        {
+            continue;
+        }
+        let keyed = claim_under(rule, visit, facts, request).await;
+        return keyed.map_err(|refusal| refusal.by_rule(&rule.name));
+    }
+    Ok(Keyed::No)
+}
+
+async fn claim_under(
+    rule: &Arc<KeyRule>,
+    visit: &Visit,
+    facts: &mut RequestFacts,
+    request: &mut impl Request,
+) -> Result<Keyed, Refusal> {
+    let hooks = &visit.gate.hooks;
+    let Some(text) = rule.read(&facts.with(hooks, request))? else {
+        return Ok(Keyed::WithoutKey);
+    };
+    if rule.reads_body() {
+        read_body(visit, facts, request).await;
     }
 
-    async fn claim_under(
-        &mut self,
-        rule: &Arc<KeyRule>,
-        request: &mut F::Request,
-    ) -> Result<Option<Keyed>, Refusal> {
-        let Some(text) = rule.read(&self.facts.with::<F>(&self.gate.hooks, request))? else {
-            self.limits.lacks_key = true;
-            return Ok(None);
-        };
-        if rule.reads_body() {
-            self.read_body(request).await;
+    let key = rule.key(&text, &facts.with(hooks, request))?;
+    let key = if rule.fingerprint {
+        key.fingerprint(fingerprint(request, facts.body()?)?)
+    } else {
+        // Without a fingerprint, one rule still must not replay another's response.
+        key.fingerprint(&*rule.name)
+    };
+    let outer = request.get::<ClaimHandle>();
+    if outer.is_some_and(|outer| outer.attempt.is_at(&key)) {
+        return Ok(Keyed::No);
+    }
+
+    let label = label(&rule.label, &facts.with(hooks, request), &rule.routes);
+    let keys = &visit.gate.idempotency;
+    match claim_for(keys, &rule.terms, &key, &label, Some(facts)).await? {
+        Turn::Run(attempt) => {
+            let rule = rule.clone();
+            Ok(Keyed::Claimed(ClaimHandle { attempt, rule }))
         }
-
-        let key = rule.key(&text, &self.facts.with::<F>(&self.gate.hooks, request))?;
-        let key = if rule.fingerprint {
-            key.fingerprint(fingerprint(request, self.facts.body()?)?)
-        } else {
-            // Without a fingerprint, one rule still must not replay another's response.
-            key.fingerprint(&*rule.name)
-        };
-
-        // A gate further out has claimed this very key for the request.
-        if F::get::<ClaimHandle>(request).is_some_and(|outer| outer.claim.holds(&key)) {
-            return Ok(None);
-        }
-
-        let label = label(
-            &rule.label,
-            &self.facts.with::<F>(&self.gate.hooks, request),
-            &rule.routes,
-        );
-        let claiming =
-            self.gate
-                .idempotency
-                .claim_for(&rule.terms, &key, &label, Some(&self.facts));
-        match claiming.await? {
-            Claimed::New(claim) => {
-                let rule = rule.clone();
-                Ok(Some(Keyed::Claimed(ClaimHandle { claim, rule })))
+        Turn::Replay(stored) => {
+            let mut response = ResponseCopy::load(&stored)?.into_response();
+            if let Some(name) = &rule.replay_header {
+                response
+                    .headers_mut()
+                    .insert(name, HeaderValue::from_static("true"));
             }
-            Claimed::Replay(stored) => {
-                let mut reply = ResponseCopy::load(&stored)?.into_reply();
-                if let Some(name) = &rule.replay_header {
-                    reply
-                        .headers_mut()
-                        .insert(name, HeaderValue::from_static("true"));
-                }
-                Ok(Some(Keyed::Replay(Box::new(reply))))
-            }
+            Ok(Keyed::Replay(Box::new(response)))
         }
     }
 }

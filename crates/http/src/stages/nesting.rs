@@ -1,130 +1,183 @@
-//! A gate inside another, and a gate's two halves. Each layer decides its own stages. What the layers outside have found comes
-//! in with the request, and what those inside have found comes back with the response, so the headers tell of all.
+//! A gate inside another, and a gate's two halves. Each layer decides its own stages. What the
+//! layers outside have found comes in with the request, and what those inside have found comes back
+//! with the response, so the headers tell of all.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::framework::{Framework, Half};
+use catraca::__private::WeakMeter;
+
+use crate::framework::{Framework, Half, Request};
 use crate::plan::covering::Plan;
+use crate::plan::rules::Rules;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::limits::Limits;
 use crate::request::passage::Passage;
-use crate::request::reading::Reading;
-use crate::stages::state::RequestState;
+use crate::request::reading::{Reading, Readings};
+use crate::stages::shared::Shared;
 
-/// What a layer leaves in the response for the one around it.
-#[derive(Clone)]
-struct Findings {
-    readings: Vec<Reading>,
-    refused: Option<RefusalKind>,
-    retry_after: Option<Duration>,
+const PASSED_TWICE: &str = "the request passes one gate twice: use `layer()`, or each half once";
+const HALVES_SWAPPED: &str =
+    "`inner_layer()` ran before `outer_layer()`: put the outer one outside it";
+
+/// A layer's place among those that a request passes. It is entered, and then left.
+pub(crate) struct Nesting {
+    gate: usize,
+    role: Role,
+    /// What the layers outside have left in the request, if there are any.
+    outside: Option<Box<Limits>>,
 }
 
-impl<F: Framework> RequestState<F> {
-    /// Takes up what earlier layers have left in the request, and finds its plan.
+enum Role {
+    Whole,
+    /// Its inner half sets the flag.
+    OuterHalf(Arc<AtomicBool>),
+    InnerHalf,
+    /// With the fix.
+    Misplaced(&'static str),
+}
+
+/// What a layer leaves in the response for the one around it.
+#[derive(Clone, Default)]
+pub(crate) struct Findings {
+    pub readings: Vec<Reading>,
+    /// The kind of the refusal that the response is, if it is one.
+    pub refused: Option<RefusalKind>,
+    /// What a 429 tells the caller.
+    pub retry_after: Option<Duration>,
+    /// The one that the handler had.
+    pub meter: WeakMeter,
+}
+
+impl Nesting {
     #[inline]
-    pub fn join(&mut self, half: Half, request: &F::Request) -> Result<(), Refusal> {
-        if let Some(earlier) = F::get::<Limits>(request) {
-            self.inherited = earlier.readings.len();
-            self.limits = earlier;
-        }
-
-        let is_own = |passage: &&Passage| passage.gate == self.gate_id();
-        match (half, self.limits.passages.iter().find(is_own)) {
-            (Half::Both, None) => self.plan = Plan::of(&self.rules, request),
-            (Half::Outer, None) => self.begin_outside(request),
-            (Half::Inner, Some(outer)) => self.take_over(outer.clone(), request)?,
-            (Half::Inner, None) => {
-                let fix =
-                    "`inner_layer()` ran before `outer_layer()`: put the outer one outside it";
-                return Err(Refusal::of(RefusalKind::Misconfigured, fix));
-            }
-            (_, Some(_)) => return Err(passed_twice()),
-        }
-
-        if !self.limits.passages.is_empty() {
-            self.count_namesakes();
-        }
-        Ok(())
+    pub fn enter(gate: &Arc<Shared>, half: Half, request: &impl Request) -> Self {
+        let mut nesting = Self {
+            gate: Arc::as_ptr(gate).addr(),
+            role: Role::Whole,
+            outside: request.get().map(Box::new),
+        };
+        let is_first_to_take_over = |outer: &Passage| {
+            let flag = outer.taken_over.as_ref();
+            flag.is_some_and(|flag| !flag.swap(true, Relaxed))
+        };
+        nesting.role = match (half, nesting.own_passage()) {
+            (Half::Both, None) => Role::Whole,
+            (Half::Outer, None) => Role::OuterHalf(Arc::default()),
+            (Half::Inner, Some(outer)) if is_first_to_take_over(outer) => Role::InnerHalf,
+            (Half::Inner, None) => Role::Misplaced(HALVES_SWAPPED),
+            (_, Some(_)) => Role::Misplaced(PASSED_TWICE),
+        };
+        nesting
     }
 
-    fn begin_outside(&mut self, request: &F::Request) {
-        self.plan = Plan::of(&self.rules, request);
-        let names_route = self.plan.keys(&self.rules).any(|it| !it.routes.is_any());
-        self.needs_inner_half = names_route && !self.plan.is_exempt;
-        self.taken_over = Some(Arc::default());
-    }
-
-    /// Goes on under the outer half's policy.
-    fn take_over(&mut self, outer: Passage, request: &F::Request) -> Result<(), Refusal> {
-        if outer.taken_over.is_none_or(|flag| flag.swap(true, Relaxed)) {
-            return Err(passed_twice());
+    #[inline]
+    pub fn check(&self) -> Result<(), Refusal> {
+        match self.role {
+            Role::Misplaced(fix) => Err(Refusal::of(RefusalKind::Misconfigured, fix)),
+            _ => Ok(()),
         }
-        self.rules = outer.rules;
-        self.plan = Plan::of(&self.rules, request);
-        self.plan.is_exempt = outer.is_exempt;
-        Ok(())
     }
 
-    fn count_namesakes(&self) {
-        let passages = self.limits.passages.iter();
-        let enclosing = passages.take_while(|passage| passage.gate != self.gate_id());
-        for rule in self.plan.limits(&self.rules) {
-            let namesakes = enclosing
-                .clone()
-                .filter(|it| it.rules.limit(&rule.name).is_some());
+    #[inline]
+    pub fn is_outer_half(&self) -> bool {
+        matches!(self.role, Role::OuterHalf(_))
+    }
+
+    /// For an inner half, which goes on under the outer half's policy.
+    #[inline]
+    pub fn outer_half(&self) -> Option<&Passage> {
+        self.own_passage()
+            .filter(|_| matches!(self.role, Role::InnerHalf))
+    }
+
+    /// Whether this is an outer half, and the request has not met its inner half.
+    #[inline]
+    pub fn lacks_inner_half(&self) -> bool {
+        matches!(&self.role, Role::OuterHalf(taken_over) if !taken_over.load(Relaxed))
+    }
+
+    /// What the layers outside have read.
+    #[inline]
+    pub fn readings(&self) -> Readings {
+        self.outside
+            .as_ref()
+            .map(|it| it.readings.clone())
+            .unwrap_or_default()
+    }
+
+    /// That of the nearest layer outside that has one.
+    #[inline]
+    pub fn meter(&self) -> WeakMeter {
+        self.outside
+            .as_ref()
+            .map(|it| it.meter.clone())
+            .unwrap_or_default()
+    }
+
+    /// Keeps the counters of a gate without a name apart from those of the gates around it.
+    #[inline]
+    pub fn count_namesakes(&self, rules: &Rules, plan: &Plan) {
+        if self.outside.is_none() || rules.name.is_some() {
+            return;
+        }
+        let enclosing = || self.passages().iter().take_while(|it| it.gate != self.gate);
+        for rule in plan.limits(rules) {
+            let namesakes = enclosing().filter(|it| it.rules.limit(&rule.name).is_some());
             rule.namesakes.fetch_max(namesakes.count(), Relaxed);
         }
     }
 
-    /// For the handler, and for the layers on the way to it.
+    /// What the handler, and the layers on the way to it, find in the request.
     #[inline]
-    pub fn pass_inwards(&self, request: &mut F::Request) {
-        let mut limits = self.limits.clone();
-        if let Some(meter) = self.meters.last() {
-            meter.begin();
-            limits.meter = meter.downgrade();
+    pub fn inwards(&self, rules: &Arc<Rules>, plan: &Plan) -> Limits {
+        let mut limits = Limits::default();
+        if let Some(outside) = &self.outside {
+            limits.passages = outside.passages.clone();
+            limits.lacks_key = outside.lacks_key;
         }
-        if limits.passages.iter().all(|it| it.gate != self.gate_id()) {
+        if self.own_passage().is_none() {
             limits.passages.push(Passage {
-                gate: self.gate_id(),
-                rules: self.rules.clone(),
-                is_exempt: self.plan.is_exempt,
-                taken_over: self.taken_over.clone(),
+                gate: self.gate,
+                rules: rules.clone(),
+                is_exempt: plan.is_exempt,
+                taken_over: match &self.role {
+                    Role::OuterHalf(flag) => Some(flag.clone()),
+                    _ => None,
+                },
             });
         }
-        F::insert(request, limits);
+        limits
     }
 
+    /// Tells the layer outside, if there is one, of `findings` and of what it has not read.
     #[inline]
-    pub fn hear_from_inside(&mut self, response: &mut F::Response) {
-        if let Some(findings) = F::take_note::<Findings>(response) {
-            self.refused = findings.refused;
-            self.retry_after = findings.retry_after;
-            self.inner_readings = findings.readings;
+    pub fn leave<F: Framework>(
+        &self,
+        readings: &Readings,
+        findings: Findings,
+        response: &mut F::Response,
+    ) {
+        if let Some(outside) = &self.outside {
+            let readings = readings[outside.readings.len()..].to_vec();
+            F::put_note(
+                response,
+                Findings {
+                    readings,
+                    ..findings
+                },
+            );
         }
     }
 
     #[inline]
-    pub fn pass_outwards(&self, response: &mut F::Response) {
-        if self.limits.passages.is_empty() {
-            return;
-        }
-        let findings = Findings {
-            readings: self.limits.readings[self.inherited..].to_vec(),
-            refused: self.refused,
-            retry_after: self.retry_after,
-        };
-        F::put_note(response, findings);
+    fn passages(&self) -> &[Passage] {
+        self.outside.as_ref().map_or(&[], |it| &it.passages)
     }
 
-    fn gate_id(&self) -> usize {
-        Arc::as_ptr(&self.gate).addr()
+    #[inline]
+    fn own_passage(&self) -> Option<&Passage> {
+        self.passages().iter().find(|it| it.gate == self.gate)
     }
-}
-
-fn passed_twice() -> Refusal {
-    let fix = "the request passes one gate twice: use `layer()`, or each half once";
-    Refusal::of(RefusalKind::Misconfigured, fix)
 }

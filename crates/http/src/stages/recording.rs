@@ -1,19 +1,21 @@
 //! Recording a response's body, while the client gets it as it comes.
 
+use std::fmt;
 use std::panic::AssertUnwindSafe;
 
 use bytes::Bytes;
-use catraca::__private::Mark;
+use catraca::__private::{Mark, WeakMeter};
 use futures_util::{FutureExt, StreamExt};
 use http_body::Frame;
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use crate::framework::{Download, Framework};
 use crate::grpc;
 use crate::stages::claim::ClaimHandle;
 use crate::stages::replay::ResponseCopy;
 
-pub(crate) type Chunks = mpsc::Sender<std::io::Result<Frame<Bytes>>>;
+type Chunks = mpsc::Sender<std::io::Result<Frame<Bytes>>>;
 
 pub(crate) struct Recording<F: Framework> {
     /// `None` once the end is recorded.
@@ -26,15 +28,26 @@ pub(crate) struct Recording<F: Framework> {
     end: Option<std::io::Result<()>>,
 }
 
+/// A stream that is recorded while its client gets it.
+pub struct Relay<F: Framework> {
+    recording: Recording<F>,
+    client: Chunks,
+    meter: WeakMeter,
+    /// From then on, a stream without a client holds no slot.
+    overdue_at: Instant,
+}
+
 impl<F: Framework> Recording<F> {
     /// Records a body that is whole already, before it is sent. Any other is returned to be relayed.
     pub async fn start(
         handle: ClaimHandle,
+        meter: WeakMeter,
         response: F::Response,
-    ) -> (F::Response, Option<(Self, Chunks)>) {
+    ) -> (F::Response, Option<Relay<F>>) {
         let (copy, response, frames) = ResponseCopy::start::<F>(response);
+        let overdue_at = handle.attempt.overdue_at();
         let mut recording = Self {
-            limit: handle.claim.max_result(),
+            limit: handle.attempt.max_result(),
             handle: Some(handle),
             copy,
             frames,
@@ -55,43 +68,15 @@ impl<F: Framework> Recording<F> {
             let whole = Download::Whole(recording.copy.body.into(), recording.copy.trailers);
             return (F::put_response_body(response, whole), None);
         }
-        let (sender, receiver) = mpsc::channel(1);
+        let (client, receiver) = mpsc::channel(1);
         let response = F::put_response_body(response, Download::Stream(receiver));
-        (response, Some((recording, sender)))
-    }
-
-    /// Passes the stream on as it comes. Until its end is recorded it is read ahead of the client, who may be slow or gone.
-    pub async fn relay(mut self, client: Chunks) {
-        let mut sent = 0;
-        while self.end.is_none() && !self.is_too_large() {
-            tokio::select! {
-                biased;
-                Ok(room) = client.reserve(), if sent < self.copy.body.len() => {
-                    room.send(Ok(Frame::data(Bytes::copy_from_slice(&self.copy.body[sent..]))));
-                    sent = self.copy.body.len();
-                }
-                () = self.read() => {}
-            }
-        }
-        self.record().await;
-
-        self.copy.body.drain(..sent);
-        loop {
-            let unsent = Bytes::from(std::mem::take(&mut self.copy.body));
-            if !unsent.is_empty() && client.send(Ok(Frame::data(unsent))).await.is_err() {
-                return;
-            }
-            if self.end.is_some() {
-                break;
-            }
-            self.read().await;
-        }
-
-        let _ = match self.end {
-            Some(Err(error)) => client.send(Err(error)).await,
-            _ if self.copy.trailers.is_empty() => Ok(()),
-            _ => client.send(Ok(Frame::trailers(self.copy.trailers))).await,
+        let relay = Relay {
+            recording,
+            client,
+            meter,
+            overdue_at,
         };
+        (response, Some(relay))
     }
 
     fn is_too_large(&self) -> bool {
@@ -113,7 +98,7 @@ impl<F: Framework> Recording<F> {
         let Some(handle) = self.handle.take() else {
             return;
         };
-        let claim = &handle.claim;
+        let attempt = &handle.attempt;
         let is_broken = matches!(self.end, Some(Err(_)));
         let failure = if is_broken {
             Some(500)
@@ -121,7 +106,7 @@ impl<F: Framework> Recording<F> {
             self.late_failure().filter(|it| !handle.keeps_failure(*it))
         };
         if let Some(status) = failure
-            && claim.mark() != Mark::EffectDone
+            && attempt.mark() != Mark::EffectDone
         {
             let _ = handle.fail(status).await;
             return;
@@ -129,7 +114,7 @@ impl<F: Framework> Recording<F> {
 
         let can_be_kept = !is_broken && !self.is_too_large() && self.copy.status >= 200;
         let stored = can_be_kept.then(|| self.copy.stored(&handle.rule.omit_headers));
-        let _ = claim.finish(stored.as_deref()).await;
+        let _ = attempt.finish(stored.as_deref()).await;
     }
 
     /// What a gRPC response says only at its end.
@@ -143,5 +128,76 @@ impl<F: Framework> Recording<F> {
         let has_ended = self.end.is_some() && self.copy.is_grpc();
         let status = has_ended.then(|| grpc::final_status(headers, trailers, !body.is_empty()));
         status.filter(|status| *status >= 400)
+    }
+}
+
+impl<F: Framework> Relay<F> {
+    /// Passes the stream on as it comes, and records its end.
+    pub async fn run(mut self) {
+        let sent = self.read_ahead().await;
+        self.recording.record().await;
+        self.recording.copy.body.drain(..sent);
+        let _ = self.pass_on_the_rest().await;
+    }
+
+    /// Reads all that can be kept, though the client be slow or gone. Returns how much it has got.
+    async fn read_ahead(&mut self) -> usize {
+        let Self {
+            recording, client, ..
+        } = self;
+        let mut sent = 0;
+        let mut slots_deadline = None;
+        while recording.end.is_none() && !recording.is_too_large() {
+            tokio::select! {
+                biased;
+                Ok(room) = client.reserve(), if sent < recording.copy.body.len() => {
+                    let unsent = Bytes::copy_from_slice(&recording.copy.body[sent..]);
+                    room.send(Ok(Frame::data(unsent)));
+                    sent = recording.copy.body.len();
+                }
+                () = client.closed(), if slots_deadline.is_none() => {
+                    slots_deadline = Some(self.meter.give_up_slots_at(self.overdue_at));
+                }
+                () = recording.read() => {}
+            }
+        }
+        sent
+    }
+
+    /// `None` if the client has gone.
+    async fn pass_on_the_rest(self) -> Option<()> {
+        let Self {
+            mut recording,
+            client,
+            ..
+        } = self;
+        loop {
+            let unsent = Bytes::from(std::mem::take(&mut recording.copy.body));
+            if !unsent.is_empty() {
+                client.send(Ok(Frame::data(unsent))).await.ok()?;
+            }
+            if recording.end.is_some() {
+                break;
+            }
+            tokio::select! {
+                () = client.closed() => return None,
+                () = recording.read() => {}
+            }
+        }
+
+        match recording.end {
+            Some(Err(error)) => client.send(Err(error)).await.ok(),
+            _ if recording.copy.trailers.is_empty() => Some(()),
+            _ => client
+                .send(Ok(Frame::trailers(recording.copy.trailers)))
+                .await
+                .ok(),
+        }
+    }
+}
+
+impl<F: Framework> fmt::Debug for Relay<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Relay").finish_non_exhaustive()
     }
 }

@@ -45,7 +45,7 @@ pub(crate) struct ResponseCopy {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
-    /// Only those of gRPC are kept.
+    /// Only those of gRPC are stored.
     pub trailers: HeaderMap,
 }
 
@@ -71,9 +71,9 @@ impl ResponseCopy {
             trailers: HeaderMap::new(),
         };
         if copy.is_grpc() && !copy.body.is_empty() {
-            let code = copy.headers.remove(grpc::STATUS);
+            let code = copy.headers.remove(&grpc::STATUS);
             copy.trailers
-                .insert(grpc::STATUS, code.unwrap_or(HeaderValue::from_static("0")));
+                .insert(&grpc::STATUS, code.unwrap_or(HeaderValue::from_static("0")));
         }
         copy
     }
@@ -86,15 +86,17 @@ impl ResponseCopy {
     pub fn push(&mut self, frame: Frame<Bytes>) {
         if let Some(chunk) = frame.data_ref() {
             self.body.extend_from_slice(chunk);
-        } else if self.is_grpc() {
+        } else {
             self.trailers = frame.into_trailers().unwrap_or_default();
         }
     }
 
     pub fn stored(&self, omitted: &[HeaderName]) -> Vec<u8> {
         let mut fields = replayed(&self.headers, omitted);
-        for (name, value) in replayed(&self.trailers, omitted) {
-            fields.push((format!("{TRAILER}{name}"), value));
+        if !self.trailers.is_empty() && self.is_grpc() {
+            for (name, value) in replayed(&self.trailers, omitted) {
+                fields.push((format!("{TRAILER}{name}"), value));
+            }
         }
         encode(&Stored {
             status: self.status,
@@ -103,7 +105,7 @@ impl ResponseCopy {
         })
     }
 
-    pub fn into_reply(self) -> WholeResponse {
+    pub fn into_response(self) -> WholeResponse {
         let mut reply = WholeResponse::new(self.body);
         *reply.status_mut() = self.status.try_into().unwrap_or_default();
         *reply.headers_mut() = self.headers;

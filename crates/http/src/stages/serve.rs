@@ -1,16 +1,18 @@
 //! One request's way through a gate, from top to bottom:
 //!
-//! exemptions, limits by IP, identify, limits by caller, idempotency, limits on new work, handler
+//! ```text
+//! enter ─▶ admit ─▶ the handler, a replay or a refusal ─▶ settle ─▶ leave
+//! ```
 
 use std::sync::Arc;
 
 use crate::framework::{Framework, Half};
-use crate::policy::limit_rule::Stage;
-use crate::refusal::Refusal;
-use crate::stages::keyed::Keyed;
+use crate::stages::admission::{Admission, Ruling, admit};
+use crate::stages::answer::{Answer, render};
+use crate::stages::claimed::{ClaimedRequest, Detach};
+use crate::stages::handler::handle;
 use crate::stages::shared::Shared;
-use crate::stages::state::RequestState;
-use crate::stages::work::{ClaimedRequest, Detach};
+use crate::stages::visit::Visit;
 
 /// Answers `request`, with or without `next`.
 #[expect(
@@ -25,46 +27,33 @@ pub(crate) fn serve<F: Framework, N: Detach<F>>(
     next: N,
 ) -> impl Future<Output = F::Response> {
     async move {
-        let mut state = RequestState::<F>::new(gate);
-        let mut response = match admit(&mut state, half, &mut request).await {
-            Ok(None) => state.handle(request, next).await,
-            Ok(Some(Keyed::Claimed(claim))) => {
-                return ClaimedRequest::detach(state, claim, request, next).await;
+        let (visit, mut facts) = Visit::enter(gate, half, &request);
+        let Admission { mut dues, ruling } = admit(&visit, &mut facts, &mut request).await;
+
+        let mut answer: Answer<F> = match ruling {
+            Ruling::Run { lacks_key } => {
+                handle(&visit, &facts, &dues, lacks_key, request, next).await
             }
-            Ok(Some(Keyed::Replay(reply))) => F::reply(Some(request), *reply),
-            Err(refusal) => state.refuse(Some(request), refusal),
+            Ruling::RunClaimed(claim) => {
+                let claimed = ClaimedRequest {
+                    visit,
+                    facts,
+                    dues,
+                    claim,
+                    request,
+                };
+                return next.start(Box::new(claimed)).await;
+            }
+            Ruling::Replay(response) => Answer::of(F::reply(Some(request), *response)),
+            Ruling::Refuse(refusal) => Answer::refusing(
+                Some(request),
+                render(&visit, &facts, &dues.readings, refusal),
+            ),
         };
-        state.finish(&mut response).await;
-        response
-    }
-}
 
-/// Every step before the handler. A request with an idempotency key has its last stage once it is detached.
-async fn admit<F: Framework>(
-    state: &mut RequestState<F>,
-    half: Half,
-    request: &mut F::Request,
-) -> Result<Option<Keyed>, Refusal> {
-    state.enter(half, request)?;
-    if state.plan.is_exempt {
-        return Ok(None);
+        if dues.need_settling() {
+            Box::pin(dues.settle(&visit, &mut answer)).await;
+        }
+        answer.leave(&visit, &mut dues.readings)
     }
-
-    if half != Half::Inner {
-        state.decide(Stage::Ip, request).await?;
-    }
-    if half == Half::Outer {
-        return Ok(None);
-    }
-
-    state.identify(request).await?;
-    state.decide(Stage::Caller, request).await?;
-
-    if state.plan.has_keys
-        && let Some(keyed) = Box::pin(state.claim(request)).await?
-    {
-        return Ok(Some(keyed));
-    }
-    state.decide(Stage::NewWork, request).await?;
-    Ok(None)
 }

@@ -1,5 +1,7 @@
 //! What all requests through one gate share.
 
+use std::sync::atomic::AtomicBool;
+
 use arc_swap::ArcSwap;
 use catraca::__private::{Grants, Observers};
 use catraca::{Idempotency, Limiter};
@@ -18,4 +20,6 @@ pub(crate) struct Shared {
     pub hooks: Hooks,
     /// An envelope or an observer may ask about a request's head after the handler has taken it.
     pub keeps_heads: bool,
+    /// The server is about to stop, so a connection should bring no more requests.
+    pub is_winding_down: AtomicBool,
 }

@@ -15,6 +15,7 @@ local STATUS = '<BBddddddd'
 local SHADOW = 1
 local ESTIMATE = 2
 local BLOCK = 4
+local MAY_BLOCK = 8
 
 ---What an operation asks of one counter, and what has come of it so far.
 ---@class Charge
@@ -23,6 +24,7 @@ local BLOCK = 4
 ---@field needs integer What must be left for it to pass: its cost, and for an estimate at least 1.
 ---@field shadow boolean Counted and reported, but never the reason for a refusal.
 ---@field is_block boolean A unit of it is spent when the charge before it is denied.
+---@field may_block boolean If not, a block is only read.
 ---@field rate Rate|false A refund has none.
 ---@field stamp Stamp|false Only a refund has one.
 ---@field counter Counter?
@@ -70,7 +72,8 @@ local function load_charge(key, action, request, place)
     cost = cost,
     needs = flags % BLOCK >= ESTIMATE and max(cost, 1) or cost,
     shadow = flags % ESTIMATE == SHADOW,
-    is_block = flags >= BLOCK,
+    is_block = flags % MAY_BLOCK >= BLOCK,
+    may_block = flags >= MAY_BLOCK,
     rate = action ~= REFUND and decode_rate(kind, limit, first, second),
     stamp = action == REFUND and { at = first, generation = second },
     counter = counter,
@@ -166,7 +169,8 @@ local function check(charges, time)
 
   local reply = pack(TIMED_REPLY, REPLY_DECIDED, time)
   for index, charge in ipairs(charges) do
-    if charge.is_block and charge.verdict == ALLOWED and charges[index - 1].verdict == DENIED then
+    local may_start = charge.is_block and charge.may_block
+    if may_start and charge.verdict == ALLOWED and charges[index - 1].verdict == DENIED then
       start_block(charge, time)
     end
 

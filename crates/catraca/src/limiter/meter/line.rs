@@ -1,54 +1,31 @@
 //! What a meter holds of one limit.
 
-use std::sync::Arc;
-
 use catraca_core::__private::Stamp;
 use smallvec::SmallVec;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::Meters;
-use crate::{Charge, Limit, LimitStatus};
+use super::owned::OwnedCharge;
+use crate::renewer::Upkeep;
+use crate::{Charge, LimitStatus};
 
-/// A [`Charge`] that borrows nothing.
-#[derive(Clone)]
-pub(super) struct OwnedCharge {
-    pub limit: Limit,
-    pub subject: Arc<[String]>,
-    pub cost: u64,
-}
+/// The most charges of one line that are kept apart. A sliding window keeps fewer hits.
+const MAX_CHARGES: usize = 256;
 
-type Parts<'a> = SmallVec<[&'a str; 2]>;
-
-/// Lends owned charges to the functions that take borrowed ones.
-pub(super) struct Lent<'a>(SmallVec<[(&'a OwnedCharge, Parts<'a>); 2]>);
-
-impl<'a> Lent<'a> {
-    pub fn new(owned: impl IntoIterator<Item = &'a OwnedCharge>) -> Self {
-        let with_parts =
-            |it: &'a OwnedCharge| (it, it.subject.iter().map(String::as_str).collect());
-        Self(owned.into_iter().map(with_parts).collect())
-    }
-
-    pub fn charges(&self) -> SmallVec<[Charge<'_>; 2]> {
-        let pairs = self.0.iter();
-        pairs
-            .map(|(owned, parts)| owned.limit.of(&parts[..]).cost(owned.cost))
-            .collect()
-    }
-}
+/// What one store has charged, the earliest first.
+pub(super) type Charged = SmallVec<[(Stamp, u64); 1]>;
 
 pub(super) struct Line {
     /// Its cost is the estimate with every extension.
     pub charge: OwnedCharge,
     /// What the store has charged. It lacks what passed while the store was down.
-    pub charged: SmallVec<[(Stamp, u64); 1]>,
+    pub charged: Charged,
     /// What the fallback store has.
-    pub charged_locally: Vec<(Stamp, u64)>,
+    pub charged_locally: Charged,
     pub recorded: Option<u64>,
     /// If nothing is recorded, nothing stands.
     pub is_waived: bool,
     /// Renews a slot's lease.
-    pub heartbeat: Option<AbortOnDropHandle<()>>,
+    pub lease: Option<Upkeep>,
 }
 
 impl Line {
@@ -69,11 +46,11 @@ impl Line {
         }
         Self {
             charge: owned,
-            charged: SmallVec::new(),
-            charged_locally: Vec::new(),
+            charged: Charged::new(),
+            charged_locally: Charged::new(),
             recorded: None,
             is_waived: false,
-            heartbeat: None,
+            lease: None,
         }
     }
 
@@ -91,10 +68,14 @@ impl Line {
 
     /// Keeps the receipt of a check of `cost` that has passed.
     pub fn note(&mut self, status: &LimitStatus, cost: u64) {
-        match status.stamp() {
-            Some(stamp) if status.is_local() => self.charged_locally.push((stamp, cost)),
-            Some(stamp) => self.charged.push((stamp, cost)),
-            None => {}
+        let charged = if status.is_local() {
+            &mut self.charged_locally
+        } else {
+            &mut self.charged
+        };
+        charged.extend(status.stamp().map(|stamp| (stamp, cost)));
+        if charged.len() > MAX_CHARGES {
+            merge_earliest(charged);
         }
     }
 
@@ -103,4 +84,13 @@ impl Line {
         let unreported = if self.is_waived { 0 } else { self.charge.cost };
         self.recorded.unwrap_or(unreported)
     }
+}
+
+/// Usage is taken from the earliest charges, so those are the least likely to be given back. The
+/// two keep the earlier stamp, under which a refund may come out too small, and never too large.
+fn merge_earliest(charged: &mut Charged) {
+    let is_of_one_period = |pair: &[(Stamp, u64)]| pair[0].0.generation == pair[1].0.generation;
+    let place = charged.windows(2).position(is_of_one_period).unwrap_or(0);
+    let (_, cost) = charged.remove(place + 1);
+    charged[place].1 = charged[place].1.saturating_add(cost);
 }

@@ -8,7 +8,9 @@ use catraca_core::__private::{CellKind, Entry, RuleName, Stamp, divide};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::line::{Lent, Line, OwnedCharge};
+use super::Meters;
+use super::line::Line;
+use super::owned::{Lent, OwnedCharge};
 use super::warning::Warning;
 use crate::gauges::{Counted, Gauge};
 use crate::limiter::MAX_LIMITS;
@@ -24,9 +26,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const MAX_WAITING: usize = 100_000;
 
 /// Whom the events of a meter name.
-pub(super) type Caller = Option<Arc<dyn Attributes + Send>>;
+pub(super) type Asker = Option<Arc<dyn Attributes + Send>>;
 
-pub(super) fn attributes(caller: &Caller) -> Option<&dyn Attributes> {
+pub(super) fn attributes(caller: &Asker) -> Option<&dyn Attributes> {
     Some(caller.as_deref()?)
 }
 
@@ -62,7 +64,7 @@ struct Call {
 
 pub(super) struct Settlement {
     limiter: Limiter,
-    caller: Caller,
+    caller: Asker,
     /// Those that the store has not answered. There is one, unless there are many cells or a fallback store has some.
     calls: Vec<Call>,
     warnings: Vec<Warning>,
@@ -72,7 +74,7 @@ pub(super) struct Settlement {
 }
 
 impl Settlement {
-    pub fn new(limiter: Limiter, caller: Caller, lines: Vec<Line>, open: TaskTrackerToken) -> Self {
+    pub fn new(limiter: Limiter, caller: Asker, lines: Vec<Line>, open: TaskTrackerToken) -> Self {
         let mut settlement = Self {
             limiter,
             caller,
@@ -114,7 +116,7 @@ impl Settlement {
         let limiter = self.limiter.clone();
         let call = self.call_with_room(4, is_local);
         if !limiter.0.counters_of(is_local).answers_at_once {
-            call.mark(&limiter.0.meters.marker, subject.first());
+            call.mark(&limiter.0.meters, subject.first());
         }
         call.push(cell(limit.clone(), excess), Entry::Usage(reserved));
         if let Some([tally, announced]) = warning_cells {
@@ -254,7 +256,7 @@ impl Call {
     }
 
     /// On a cluster each tenant's cells are settled by themselves, so each needs a marker beside them.
-    fn mark(&mut self, marker: &Limit, tenant: Option<&String>) {
+    fn mark(&mut self, meters: &Meters, tenant: Option<&String>) {
         if self
             .marked
             .as_ref()
@@ -263,11 +265,11 @@ impl Call {
             return;
         }
         self.marked = Some(tenant.cloned());
-        let id = uuid::Uuid::new_v4().to_string();
+        let id = meters.numbers.next().to_string();
         let subject = tenant.cloned().into_iter().chain([id]).collect();
         self.push(
             OwnedCharge {
-                limit: marker.clone(),
+                limit: meters.marker.clone(),
                 subject,
                 cost: 1,
             },

@@ -4,20 +4,23 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio_util::task::AbortOnDropHandle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::heartbeat;
-use super::line::{Lent, Line, OwnedCharge};
-use super::settlement::{Caller, Settlement, attributes};
-
+use super::lease;
+use super::line::Line;
+use super::owned::{Lent, OwnedCharge};
+use super::settlement::{Asker, Settlement, attributes};
+use crate::detached::{Boxed, Detached};
+use crate::limiter::check::check_for;
 use crate::{Decision, Error, Event, EventKind, Limiter, Observer};
 
 pub(super) struct Tab {
     pub limiter: Limiter,
     pub units: Arc<[Arc<str>]>,
     pub enclosing: Option<Arc<Tab>>,
-    caller: Caller,
+    /// Where it was made. A meter may be dropped on any thread.
+    pub runtime: Option<Handle>,
+    caller: Asker,
     state: Mutex<State>,
 }
 
@@ -30,21 +33,20 @@ struct State {
     has_told_unknown_unit: bool,
     /// From its first line on, so that a drain waits for it.
     open: Option<TaskTrackerToken>,
-    /// A meter may be dropped on any thread.
-    runtime: Option<Handle>,
 }
 
 impl Tab {
     pub fn new(
         limiter: Limiter,
         units: Arc<[Arc<str>]>,
-        caller: Caller,
+        caller: Asker,
         enclosing: Option<Arc<Self>>,
     ) -> Self {
         Self {
             limiter,
             units,
             enclosing,
+            runtime: Handle::try_current().ok(),
             caller,
             state: Mutex::default(),
         }
@@ -58,8 +60,11 @@ impl Tab {
             Ok(decision) if decision.is_allowed() => {
                 for (line, status) in lines.iter_mut().zip(decision.limits()) {
                     line.note(status, line.charge.cost);
-                    if line.is_slot() {
-                        line.heartbeat = self.start_heartbeat(line, status.is_local());
+                    if line.is_slot()
+                        && let Some(runtime) = &self.runtime
+                    {
+                        let (limiter, slot) = (self.limiter.clone(), line.charge.clone());
+                        line.lease = Some(lease::keep(runtime, limiter, slot, status.is_local()));
                     }
                 }
                 lines.retain(Line::needs_settling);
@@ -98,16 +103,16 @@ impl Tab {
     }
 
     async fn check(&self, lent: Lent<'_>) -> Result<Decision, Error> {
-        self.limiter
-            .check_for(&lent.charges()[..], attributes(&self.caller))
-            .await
+        let charges = lent.charges();
+        check_for(&self.limiter, &charges[..], attributes(&self.caller)).await
     }
 
-    fn start_heartbeat(&self, line: &Line, is_local: bool) -> Option<AbortOnDropHandle<()>> {
-        let keep = heartbeat::keep(self.limiter.clone(), line.charge.clone(), is_local);
-        Some(AbortOnDropHandle::new(
-            Handle::try_current().ok()?.spawn(keep),
-        ))
+    /// Runs `work` to its end, so that whatever the store did is noted and can be undone.
+    pub fn detach<T: 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Detached<Boxed<T>> {
+        Detached::new(Box::pin(work), self.runtime.clone())
     }
 
     fn add(&self, mut lines: Vec<Line>) {
@@ -118,7 +123,6 @@ impl Tab {
         lines.append(&mut state.lines);
         state.lines = lines;
         state.open = Some(self.limiter.0.meters.open.token());
-        state.runtime = Handle::try_current().ok().or(state.runtime.take());
     }
 
     pub fn record(&self, unit: &str, amount: u64) {
@@ -157,24 +161,26 @@ impl Tab {
     /// The tab that has its slots, which ends when both this one and every permit have.
     pub fn slots(&self) -> Arc<Self> {
         let mut state = self.state.lock();
-        let State {
-            lines,
-            slots,
-            runtime,
-            ..
-        } = &mut *state;
+        let State { lines, slots, .. } = &mut *state;
         let slots = slots.get_or_insert_with(|| {
-            let tab = Self::new(
+            let mut tab = Self::new(
                 self.limiter.clone(),
                 Arc::default(),
                 self.caller.clone(),
                 None,
             );
-            tab.state.lock().runtime = runtime.clone();
+            tab.runtime = self.runtime.clone();
             tab.add(lines.extract_if(.., |line| line.is_slot()).collect());
             Arc::new(tab)
         });
         slots.clone()
+    }
+
+    /// Releases its slots, or leaves them to its permits.
+    pub fn give_up_slots(&self) {
+        let slots = self.slots();
+        self.state.lock().slots = None;
+        drop(slots);
     }
 
     pub fn knows(&self, unit: &str) -> bool {
@@ -238,7 +244,7 @@ impl Drop for Tab {
     fn drop(&mut self) {
         if let Some(mut settlement) = self.close()
             && !settlement.attempt()
-            && let Some(runtime) = &self.state.get_mut().runtime
+            && let Some(runtime) = &self.runtime
         {
             runtime.spawn(settlement.continuation());
         }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use catraca_core::__private::{CounterAction, CounterCharge, NamedCharge, Rate, Reply, Span};
 
-use super::line::OwnedCharge;
-use crate::limiter::metered_limit::Warnings;
+use super::owned::OwnedCharge;
+use crate::limiter::limit::Warnings;
 use crate::observer::Attributes;
 use crate::{Event, EventKind, LimitStatus, Limiter, Observer, StoreError, Timestamp};
 
@@ -105,7 +105,7 @@ impl Warning {
             charge: CounterCharge::new(rate, to - from),
         }];
         let check = CounterAction::Check { valid };
-        match limiter.0.counters.call(&named, &check).await? {
+        match limiter.0.counters.store.call(&named, &check).await? {
             Reply::Decided(decision) => Ok(decision.limits().first().copied()),
             _ => Ok(None),
         }

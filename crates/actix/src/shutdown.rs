@@ -1,0 +1,39 @@
+use std::time::Duration;
+
+use actix_web::dev::ServerHandle;
+use catraca_http::__adapter::wind_down;
+
+use crate::Catraca;
+
+/// Stops `server` without losing a record or a settlement. Returns how many were still open after
+/// `patience`.
+///
+/// A keyed handler whose client has gone runs on a worker, which would stop without waiting for it.
+/// So this takes no new connection, closes each open one after its next response, and stops the
+/// workers once no keyed handler runs and every meter is settled. An HTTP/2 client that keeps calling can
+/// make that take all of `patience`.
+///
+/// ```no_run
+/// use std::time::Duration;
+/// use actix_web::{App, HttpServer};
+/// use catraca_actix::{Catraca, shut_down};
+///
+/// async fn serve(gate: Catraca, signal: impl Future + 'static) -> std::io::Result<()> {
+///     let layer = gate.layer();
+///     let server = HttpServer::new(move || App::new().wrap(layer.clone()));
+///     let server = server.disable_signals().bind("127.0.0.1:8080")?.run();
+///
+///     let handle = server.handle();
+///     actix_web::rt::spawn(async move {
+///         signal.await;
+///         shut_down(&gate, &handle, Duration::from_secs(30)).await;
+///     });
+///     server.await
+/// }
+/// ```
+pub async fn shut_down(gate: &Catraca, server: &ServerHandle, patience: Duration) -> usize {
+    server.pause().await;
+    let open = wind_down(gate, patience).await;
+    server.stop(true).await;
+    open
+}

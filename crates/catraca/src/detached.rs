@@ -1,0 +1,104 @@
+//! Work that runs in its caller's task, and gets a task of its own only if that caller goes away.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::runtime::Handle;
+
+/// A future on the heap that any thread can run.
+pub type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+/// Gives work a task. It must not panic, since a drop calls it.
+pub trait Adopt<W> {
+    /// Drops `work` if nothing can run it.
+    fn adopt(&self, work: Orphan<W>);
+}
+
+impl<W: Future + Unpin + Send + 'static> Adopt<W> for Option<Handle> {
+    fn adopt(&self, work: Orphan<W>) {
+        if let Some(runtime) = self {
+            runtime.spawn(work);
+        }
+    }
+}
+
+/// A future that runs to its end even if it is dropped, so that nothing is left half done.
+pub struct Detached<W: Future + Unpin, A: Adopt<W> = Option<Handle>> {
+    /// `None` once it has ended or panicked.
+    work: Option<Orphan<W>>,
+    adopter: A,
+}
+
+impl<W: Future + Unpin, A: Adopt<W>> Detached<W, A> {
+    /// `adopter` gets the work if this is dropped before its end.
+    pub fn new(work: W, adopter: A) -> Self {
+        Self {
+            work: Some(Orphan::new(work)),
+            adopter,
+        }
+    }
+}
+
+impl<W: Future + Unpin, A: Adopt<W> + Unpin> Future for Detached<W, A> {
+    type Output = W::Output;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<W::Output> {
+        // Out of `self` while it runs, so that a panic drops it and nobody resumes it.
+        let mut work = self.work.take().expect("it is not polled after its end");
+        let poll = Pin::new(&mut work.future).poll(context);
+        if poll.is_pending() {
+            self.work = Some(work);
+        }
+        poll
+    }
+}
+
+impl<W: Future + Unpin, A: Adopt<W>> Drop for Detached<W, A> {
+    fn drop(&mut self) {
+        if let Some(work) = self.work.take() {
+            self.adopter.adopt(work);
+        }
+    }
+}
+
+/// Work that nobody waits for. It stays in the tracing span in which it was made.
+pub struct Orphan<W> {
+    future: W,
+    #[cfg(feature = "tracing")]
+    span: tracing::Span,
+}
+
+impl<W> Orphan<W> {
+    /// In the current span.
+    pub fn new(future: W) -> Self {
+        Self {
+            future,
+            #[cfg(feature = "tracing")]
+            span: tracing::Span::current(),
+        }
+    }
+}
+
+impl<W: Future + Unpin> Future for Orphan<W> {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let this = self.get_mut();
+        #[cfg(feature = "tracing")]
+        let _entered = this.span.enter();
+        Pin::new(&mut this.future).poll(context).map(drop)
+    }
+}
+
+impl<W: Future + Unpin, A: Adopt<W>> fmt::Debug for Detached<W, A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Detached").finish_non_exhaustive()
+    }
+}
+
+impl<W> fmt::Debug for Orphan<W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Orphan").finish_non_exhaustive()
+    }
+}

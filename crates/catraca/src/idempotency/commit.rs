@@ -1,0 +1,116 @@
+//! Completion inside the application's transaction, as far as it is the same for every database.
+
+use catraca_core::__private::{KeyAction, OwnerReply, Reply, Request, running_record};
+use catraca_core::{BoundOp, CellKey, Namespace, Op, Write};
+
+use super::completion::Completion;
+use super::owner::Owner;
+use super::tenure::FirstTry;
+use crate::{Error, StoreError, Timestamp};
+
+/// A [`Completion`] in the hands of the store that commits it.
+#[expect(
+    missing_debug_implementations,
+    reason = "its field has one for any result"
+)]
+pub struct Commit<T>(pub Completion<T>);
+
+impl<T> Commit<T> {
+    fn owner(&self) -> &Owner {
+        &self.0.attempt.owner
+    }
+
+    fn bind(&self, namespace: &Namespace) -> BoundOp {
+        Op::new(Request::Key(&self.owner().key.name, &self.0.action), None).bind(namespace)
+    }
+
+    /// The record that the transaction must lock and load.
+    pub fn record_key(&self, namespace: &Namespace) -> CellKey {
+        self.bind(namespace).keys()[0]
+    }
+
+    /// The write that completes `record`, if this attempt still owns it.
+    pub fn fence(
+        &self,
+        namespace: &Namespace,
+        record: Option<&[u8]>,
+        now: Timestamp,
+    ) -> Result<Write, Error> {
+        if record.is_none() {
+            return Err(self.record_is_absent());
+        }
+
+        let (outcome, mut writes) = self.bind(namespace).apply(|_| record, now)?;
+        if outcome.0 != Reply::Owner(OwnerReply::Applied) {
+            return Err(Error::Lost);
+        }
+        writes.pop().ok_or(Error::Lost)
+    }
+
+    /// The write that completes the record, for a store that itself checks that this attempt still owns it.
+    pub fn write(&self, namespace: &Namespace, now: Timestamp) -> Write {
+        let Owner { key, token, .. } = self.owner();
+        let record = running_record(key.fingerprint, *token, self.0.attempt.number());
+        self.fence(namespace, Some(&record), now)
+            .expect("an attempt owns the record that is made of it")
+    }
+
+    /// Within the first lease nobody can have taken the record over and removed it.
+    pub fn record_is_absent(&self) -> Error {
+        if self.owner().started.elapsed() < self.owner().terms.lease {
+            Self::other_database()
+        } else {
+            Error::Lost
+        }
+    }
+
+    /// For a transaction in which the record is not.
+    pub fn other_database() -> Error {
+        Error::invalid(
+            "the transaction cannot see this claim: begin it after the claim, on the database that holds the \
+             idempotency keys, and commit it through the store that made the claim",
+        )
+    }
+
+    /// Ends the attempt after the transaction has committed, and gives the result back.
+    pub fn committed(self) -> T {
+        self.0.attempt.mark_ended();
+        self.0.tenure.committed();
+        self.0.result
+    }
+
+    /// Takes the attempt back at once, unless the transaction did commit after all. Then the future gives the result.
+    pub fn failed(self, cause: Error) -> impl Future<Output = Result<T, Error>> {
+        let withdrawal = self.owner().withdrawal();
+        let (released, result) = self.end(withdrawal);
+
+        async move {
+            match (released.await, cause) {
+                (Ok(OwnerReply::Completed), _) => Ok(result),
+                (Ok(OwnerReply::Lost), Error::Store(_) | Error::Database(_)) => Err(Error::Lost),
+                (_, cause) => Err(cause),
+            }
+        }
+    }
+
+    /// For a transaction that seems to have committed. It gives the result only if the store has the record. Otherwise the effect
+    /// may have committed alone, so the outcome is unknown.
+    pub async fn confirmed(self) -> Result<T, Error> {
+        let abandonment = self.owner().abandonment();
+        let (abandoned, result) = self.end(abandonment);
+
+        match abandoned.await.map_err(StoreError::with_possible_write)? {
+            OwnerReply::Completed => Ok(result),
+            OwnerReply::Lost => Err(Error::Lost),
+            OwnerReply::Applied => Err(Error::invalid(
+                "the key's result was not committed: run the fence in the outermost transaction, and commit that",
+            )),
+        }
+    }
+
+    /// `action` waits for the record's lock and leaves a done record alone, so its answer tells how the transaction ended.
+    fn end(self, action: KeyAction) -> (FirstTry, T) {
+        self.0.attempt.mark_ended();
+        (self.0.tenure.end(action), self.0.result)
+    }
+}

@@ -1,0 +1,101 @@
+//! Whoever holds a key for one attempt, and the commands that they send the store.
+
+use std::sync::Arc;
+
+use catraca_core::__private::{
+    ClaimReply, Draft, KeyAction, OwnerReply, OwnerToken, Reply, Request,
+};
+use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep};
+
+use super::Inner;
+use super::key::Key;
+use super::terms::Terms;
+use crate::error::wrong_reply;
+use crate::gauges::Counted;
+use crate::shares::Share;
+use crate::{Event, EventKind, Observer, StoreError};
+
+pub(super) struct Owner {
+    pub keys: Arc<Inner>,
+    pub key: Key,
+    pub terms: Terms,
+    pub token: OwnerToken,
+    /// What lists the key if it comes to be held.
+    pub note: Option<Draft>,
+    pub started: Instant,
+    /// Where the claim was made. It may end on any thread.
+    pub runtime: Handle,
+}
+
+/// A place among the attempts that are running.
+pub(super) type Place = (Share, Counted);
+
+impl Owner {
+    pub async fn claim(&self, job: String) -> Result<ClaimReply, StoreError> {
+        let claim = self
+            .terms
+            .claim(&self.key, self.token, job, self.note.clone());
+        let request = Request::Key(&self.key.name, &claim);
+        match self.keys.breaker.call(request, self.key.scope).await {
+            Ok(Reply::Claim(reply)) => Ok(reply),
+            Ok(_) => Err(wrong_reply()),
+            Err(error) => Err(self.failure(error)),
+        }
+    }
+
+    /// Tries even while the store counts as down.
+    pub async fn send(&self, action: &KeyAction) -> Result<OwnerReply, StoreError> {
+        let request = Request::Key(&self.key.name, action);
+        match self.keys.breaker.insist(request, self.key.scope).await {
+            Ok(Reply::Owner(reply)) => Ok(reply),
+            Ok(_) => Err(self.failure(wrong_reply())),
+            Err(error) => Err(self.failure(error)),
+        }
+    }
+
+    /// When its lease is no longer renewed, and it gives its place back.
+    pub fn overdue_at(&self) -> Instant {
+        self.started + self.terms.max_run
+    }
+
+    /// Renews the lease, now and from now on, until the attempt is overdue.
+    pub async fn keep_lease(self: Arc<Self>, _place: Place) {
+        let renew = self.terms.renew(self.token);
+        while Instant::now() < self.overdue_at() {
+            // Boxed, since most leases end before this runs.
+            let pause = match Box::pin(self.send(&renew)).await {
+                Ok(OwnerReply::Applied) => self.terms.lease / 3,
+                Ok(OwnerReply::Completed | OwnerReply::Lost) => self.terms.max_run,
+                Err(_) => self.terms.lease / 10,
+            };
+            Box::pin(sleep(pause.min(self.overdue_at() - Instant::now()))).await;
+        }
+    }
+
+    /// Takes back this attempt alone, so that an earlier one's outcome stays unknown.
+    pub fn withdrawal(&self) -> KeyAction {
+        self.terms.release(self.token, true)
+    }
+
+    pub fn abandonment(&self) -> KeyAction {
+        KeyAction::Abandon { owner: self.token }
+    }
+
+    /// `None` is a result that cannot be kept.
+    pub fn completion(&self, result: Option<&[u8]>) -> KeyAction {
+        self.terms
+            .complete(&self.key, self.token, result, &self.keys.seals)
+    }
+
+    pub fn report(&self, kind: EventKind) {
+        let event = Event::new(kind, self.terms.rule.as_deref(), None);
+        self.keys.observers.observe(&event);
+    }
+
+    fn failure(&self, error: StoreError) -> StoreError {
+        let event = Event::new(EventKind::StoreFailed, self.terms.rule.as_deref(), None);
+        self.keys.observers.observe(&event.with_error(&error));
+        error
+    }
+}

@@ -1,0 +1,173 @@
+//! The time for which an attempt holds its key: from before its claim is sent until its end is
+//! recorded. However it ends, the store is told.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca_core::__private::{KeyAction, OwnerReply};
+use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::owner::{Owner, Place};
+use crate::detached::{Boxed, Detached};
+use crate::renewer::Upkeep;
+use crate::shares::Share;
+use crate::{EventKind, StoreError, StoreErrorKind};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// How the first try at recording an end went. Recording goes on if this is dropped.
+pub(super) type FirstTry = Detached<Boxed<Result<OwnerReply, StoreError>>>;
+
+/// The one right to end an attempt. If it is dropped, the attempt is withdrawn, or once its work has
+/// begun, left with an unknown outcome.
+pub(super) struct Tenure {
+    /// `None` once it has ended.
+    hold: Option<Hold>,
+    pub has_begun: bool,
+}
+
+/// What an attempt holds until its end is recorded.
+struct Hold {
+    owner: Arc<Owner>,
+    /// Its share of the claims that the store has not granted.
+    claiming: Option<Share>,
+    lease: Option<Upkeep>,
+    /// So that a drain waits for it.
+    _tracked: TaskTrackerToken,
+}
+
+impl Tenure {
+    pub fn new(owner: Arc<Owner>, claiming: Share, tracked: TaskTrackerToken) -> Self {
+        let hold = Hold {
+            owner,
+            claiming: Some(claiming),
+            lease: None,
+            _tracked: tracked,
+        };
+        Self {
+            hold: Some(hold),
+            has_begun: false,
+        }
+    }
+
+    /// The store has granted the claim, so from now on its lease is kept.
+    pub fn granted(&mut self, place: Place) {
+        let Some(hold) = &mut self.hold else { return };
+        let owner = &hold.owner;
+        let due = owner
+            .overdue_at()
+            .min(owner.started + owner.terms.lease / 3);
+        let keeping = owner.clone().keep_lease(place);
+        hold.lease = Some(Upkeep::start_at(&owner.runtime, due, keeping));
+        hold.claiming = None;
+    }
+
+    /// The store has written nothing, so there is nothing to end.
+    pub fn refused(mut self) {
+        self.hold = None;
+    }
+
+    /// The application's transaction has recorded the result.
+    pub fn committed(mut self) {
+        self.take_hold().remove_note();
+    }
+
+    pub fn end(mut self, action: KeyAction) -> FirstTry {
+        self.take_hold().end(action)
+    }
+
+    fn take_hold(&mut self) -> Hold {
+        self.hold.take().expect("only what ends it takes this")
+    }
+}
+
+impl Drop for Tenure {
+    fn drop(&mut self) {
+        if let Some(hold) = self.hold.take() {
+            let action = if self.has_begun {
+                hold.owner.abandonment()
+            } else {
+                hold.owner.withdrawal()
+            };
+            drop(hold.end(action));
+        }
+    }
+}
+
+impl Hold {
+    /// It is recorded on the claim's own runtime, since the caller may be on none.
+    fn end(self, action: KeyAction) -> FirstTry {
+        let runtime = self.owner.runtime.clone();
+        if Handle::try_current().is_ok_and(|current| current.id() == runtime.id()) {
+            return Detached::new(Box::pin(self.record(action)), Some(runtime));
+        }
+        let task = runtime.spawn(self.record(action));
+        let answer = async { task.await.unwrap_or_else(|_| Err(runtime_gone())) };
+        Detached::new(Box::pin(answer), None)
+    }
+
+    /// Tries once. After a failure it goes on in the background.
+    async fn record(self, action: KeyAction) -> Result<OwnerReply, StoreError> {
+        let first_try = self.owner.send(&action).await;
+        match first_try {
+            Ok(reply) => self.conclude(&action, Some(reply)),
+            Err(_) => _ = tokio::spawn(self.retry(action)),
+        }
+        first_try
+    }
+
+    async fn retry(self, action: KeyAction) {
+        // Only a result is worth holding the key for. After one lease, anything else comes about by
+        // itself.
+        let hold_until = match action {
+            KeyAction::Complete { .. } => self.owner.overdue_at().max(Instant::now()),
+            _ => Instant::now(),
+        };
+        let give_up = hold_until + self.owner.terms.lease;
+
+        let mut pause = FIRST_PAUSE;
+        let mut reply = None;
+        while reply.is_none() && Instant::now() < give_up {
+            sleep(pause).await;
+            reply = self.owner.send(&action).await.ok();
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+        self.conclude(&action, reply);
+    }
+
+    /// `reply` is `None` if the store never answered.
+    fn conclude(self, action: &KeyAction, reply: Option<OwnerReply>) {
+        match (action, reply) {
+            (KeyAction::Abandon { .. }, Some(OwnerReply::Applied)) => {
+                self.owner.report(EventKind::Abandoned);
+            }
+            (KeyAction::Complete { .. }, Some(OwnerReply::Lost) | None) => {
+                self.owner.report(EventKind::Lost);
+            }
+            (_, Some(OwnerReply::Applied | OwnerReply::Completed)) => self.remove_note(),
+            (_, Some(OwnerReply::Lost) | None) => {}
+        }
+    }
+
+    /// In the background, since no caller should wait for it.
+    fn remove_note(mut self) {
+        let Some(stamp) = self.owner.note.as_ref().map(|note| note.stamp) else {
+            return;
+        };
+        self.lease = None;
+        self.owner.runtime.clone().spawn(async move {
+            self.owner.keys.remove_note(&self.owner.key, stamp).await;
+            drop(self);
+        });
+    }
+}
+
+pub(super) fn runtime_gone() -> StoreError {
+    StoreError::new(
+        StoreErrorKind::Unavailable,
+        "the runtime stopped before the key was recorded: drain it first",
+    )
+}

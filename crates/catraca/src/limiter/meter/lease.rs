@@ -1,0 +1,45 @@
+//! Keeps a slot for as long as its work runs.
+
+use catraca_core::__private::Entry;
+use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep};
+
+use super::owned::{Lent, OwnedCharge};
+use crate::limiter::counters::{Counters, Mode};
+use crate::renewer::Upkeep;
+use crate::{Event, EventKind, Limiter, Observer, StoreError, Timestamp};
+
+/// Renews the slot's lease until the result is dropped.
+pub(super) fn keep(
+    runtime: &Handle,
+    limiter: Limiter,
+    slot: OwnedCharge,
+    is_local: bool,
+) -> Upkeep {
+    let lease = slot.limit.rate_at(Timestamp::default()).0.window();
+    Upkeep::start_at(runtime, Instant::now() + lease / 3, async move {
+        loop {
+            // Boxed, since most slots are released before this runs.
+            let pause = match Box::pin(renew(limiter.0.counters_of(is_local), &slot)).await {
+                Ok(()) => lease / 3,
+                Err(error) => {
+                    let event = Event::new(EventKind::StoreFailed, Some(slot.limit.name()), None);
+                    limiter.0.observers.observe(&event.with_error(&error));
+                    lease / 10
+                }
+            };
+            Box::pin(sleep(pause)).await;
+        }
+    })
+}
+
+/// A slot that has lapsed, or was never taken because the store was down, is taken as soon as there is room.
+async fn renew(counters: &Counters, slot: &OwnedCharge) -> Result<(), StoreError> {
+    let lent = Lent::new([slot]);
+    let charges = lent.charges();
+    let renewal = counters.settle(&charges, &[Entry::Renew]).await?;
+    if renewal.limits().iter().all(|it| it.stamp().is_none()) {
+        let _ = counters.decide(&charges, Mode::Spend).await?;
+    }
+    Ok(())
+}

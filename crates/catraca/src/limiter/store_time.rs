@@ -1,0 +1,122 @@
+//! Asks a store with the rates that hold on that store's clock.
+//!
+//! A calendar or a dated change makes a rate hold only for a span of time. We choose the rates by a
+//! guess at the store's time. If it is wrong, the store does nothing and tells its time.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use arrayvec::ArrayVec;
+use catraca_core::__private::{CounterAction, NamedCharge, Reply, Request, Span};
+
+use super::limit::MAX_LIMITS;
+use crate::breaker::{Breaker, NO_SCOPE};
+use crate::error::{overloaded, wrong_reply};
+use crate::{Charge, Clock, Decision, StoreError, SystemClock, Timestamp};
+
+/// How often a call is repeated because the store's clock was outside its span.
+const MAX_GUESSES: usize = 4;
+
+/// Charges as a store takes them.
+pub(super) type Named<'a> = ArrayVec<NamedCharge<'a>, MAX_LIMITS>;
+
+pub(super) struct TimedStore {
+    pub breaker: Arc<Breaker>,
+    pub injected_clock: Option<Arc<dyn Clock>>,
+    /// How far the store's clock was last seen ahead of ours, in microseconds.
+    skew: AtomicI64,
+    /// This is the fallback store, which gets only each limit's local share.
+    pub is_local: bool,
+}
+
+impl TimedStore {
+    pub fn new(breaker: Arc<Breaker>) -> Self {
+        Self {
+            injected_clock: breaker.store.injected_clock(),
+            breaker,
+            skew: 0.into(),
+            is_local: false,
+        }
+    }
+
+    /// With the rates that hold at `now`, or else at the store's present time.
+    pub async fn ask(
+        &self,
+        charges: &[Charge<'_>],
+        mut now: Option<Timestamp>,
+        action: impl Fn(Span) -> CounterAction,
+    ) -> Result<Decision, StoreError> {
+        for _ in 0..MAX_GUESSES {
+            let mut named = Named::new();
+            let valid = self.name(charges, now, &mut named);
+            match self.call(&named, &action(valid)).await? {
+                Reply::Decided(decision) => return Ok(decision),
+                Reply::Outside(theirs) => {
+                    self.note_time(theirs);
+                    now = Some(theirs);
+                }
+                _ => return Err(wrong_reply()),
+            }
+        }
+        Err(overloaded(
+            "the store's clock keeps jumping across a quota's boundary",
+        ))
+    }
+
+    pub async fn call(
+        &self,
+        named: &[NamedCharge<'_>],
+        action: &CounterAction,
+    ) -> Result<Reply, StoreError> {
+        let request = Request::Counters(named, action);
+        self.breaker.call(request, NO_SCOPE).await
+    }
+
+    /// Gives each charge the rate that holds at `now`, or else by a guess, and returns the span in which all of them hold.
+    #[inline(always)]
+    pub fn name<'a>(
+        &self,
+        charges: &'a [Charge<'_>],
+        mut now: Option<Timestamp>,
+        named: &mut Named<'a>,
+    ) -> Span {
+        let mut valid = Span::ALWAYS;
+        for charge in charges {
+            if let Some(rate) = charge.limit.steady_rate()
+                && !self.is_local
+            {
+                named.push(charge.named(rate));
+                continue;
+            }
+
+            let now = *now.get_or_insert_with(|| self.guess_time());
+            let (mut rate, span) = charge.limit.rate_at(now);
+            valid = valid.intersect(span);
+            if self.is_local {
+                rate = charge.limit.local_share(rate);
+            }
+            named.push(charge.named(rate));
+        }
+        valid
+    }
+
+    pub fn named<'a>(&self, charges: &'a [Charge<'_>]) -> Named<'a> {
+        let mut named = Named::new();
+        self.name(charges, None, &mut named);
+        named
+    }
+
+    fn guess_time(&self) -> Timestamp {
+        if let Some(clock) = &self.injected_clock {
+            return clock.now();
+        }
+        let ours = SystemClock.now().as_unix_micros();
+        Timestamp::from_unix_micros(ours.saturating_add_signed(self.skew.load(Relaxed)))
+    }
+
+    fn note_time(&self, theirs: Timestamp) {
+        let ours = SystemClock.now().as_unix_micros() as i64;
+        let skew = theirs.as_unix_micros() as i64 - ours;
+        self.skew.store(skew, Relaxed);
+    }
+}

@@ -1,0 +1,78 @@
+//! What the limits that are decided together ask of one caller.
+
+use catraca::__private::{Grants, window_of};
+use catraca::{Charge, Decision};
+use smallvec::SmallVec;
+
+use crate::plan::charge::{RuleCharge, SubjectParts};
+use crate::plan::limit::RateRule;
+use crate::plan::source::Facts;
+use crate::refusal::{Refusal, RefusalKind};
+use crate::request::reading::{Reading, Readings};
+
+type Few<T> = SmallVec<[T; 2]>;
+
+#[derive(Default)]
+pub(crate) struct Bill<'a> {
+    pub items: Few<RuleCharge<'a>>,
+    /// Why the first enforced rule that is not among the items could not be charged.
+    pub fault: Option<Refusal>,
+}
+
+impl<'a> Bill<'a> {
+    /// Adds what `rule` asks. A shadow rule that would refuse calls `tell_of_shadow`, and an
+    /// operator's block is an error.
+    #[inline]
+    pub fn add<'f: 'a>(
+        &mut self,
+        rule: &'a RateRule,
+        facts: &impl Facts<'f>,
+        grants: &Grants,
+        tell_of_shadow: impl FnOnce(),
+    ) -> Result<(), Refusal> {
+        match rule.charge(facts, grants) {
+            Ok(Some(charge)) => self.items.push(charge),
+            Ok(None) => {}
+            Err(_) if rule.shadow => tell_of_shadow(),
+            Err(block) if block.kind() == RefusalKind::Blocked => {
+                return Err(block.by_rule(&rule.name));
+            }
+            Err(fault) => _ = self.fault.get_or_insert(fault.by_rule(&rule.name)),
+        }
+        Ok(())
+    }
+
+    /// For [`charges`](Self::charges) to borrow.
+    #[inline]
+    pub fn subjects(&self) -> Few<SubjectParts<'_>> {
+        let mut subjects = Few::new();
+        for item in &self.items {
+            subjects.push(item.subject.parts());
+        }
+        subjects
+    }
+
+    #[inline]
+    pub fn charges<'c>(&'c self, subjects: &'c [SubjectParts<'_>]) -> Few<Charge<'c>> {
+        let mut charges = Few::new();
+        for (item, subject) in self.items.iter().zip(subjects) {
+            charges.push(item.tier.limit.of(&subject[..]).cost(item.cost));
+        }
+        charges
+    }
+
+    /// Adds to `readings` what `decision` says of each rule.
+    #[inline]
+    pub fn read(&self, decision: &Decision, readings: &mut Readings) {
+        let at = decision.decided_at();
+        for (item, status) in self.items.iter().zip(decision.limits()) {
+            readings.push(Reading {
+                rule: item.rule.heading.clone(),
+                // The headers read the level several times, so it is worked out once.
+                status: status.revised(status.verdict(), status.level()),
+                window: window_of(&item.tier.limit, at),
+                at,
+            });
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! What a request has spent, and its settlement once the response's status is known.
+
+use std::sync::Arc;
+
+use catraca::__private::{Reservation, WeakMeter, refund_and_peek};
+use catraca::Receipt;
+
+use crate::framework::Framework;
+use crate::metered_body::MeteredBody;
+use crate::request::facts::RequestFacts;
+use crate::request::reading::Readings;
+use crate::stages::answer::Answer;
+use crate::stages::visit::Visit;
+
+pub(crate) struct Dues {
+    pub readings: Readings,
+    /// For the rules that refund by status.
+    pub receipts: Vec<Receipt>,
+    /// Of all metered stages. This is its one owner.
+    reservation: Option<Reservation>,
+}
+
+impl Dues {
+    /// `readings` are those of the layers outside.
+    #[inline]
+    pub fn new(readings: Readings) -> Self {
+        Self {
+            readings,
+            receipts: Vec::new(),
+            reservation: None,
+        }
+    }
+
+    /// The first metered stage makes it.
+    pub fn reservation(&mut self, visit: &Visit, facts: &RequestFacts) -> &Reservation {
+        self.reservation.get_or_insert_with(|| {
+            let is_observed = !visit.gate.observers.is_empty();
+            let caller = is_observed.then(|| Arc::new(facts.without_body()) as _);
+            let units = visit.rules.units.clone();
+            let enclosing = visit.nesting.meter().upgrade();
+            Reservation::new(&visit.gate.limiter, units, caller, enclosing)
+        })
+    }
+
+    /// The handler begins, so from now on an estimate stands. `None` if nothing is reserved.
+    #[inline]
+    pub fn lend_meter(&self) -> Option<WeakMeter> {
+        self.reservation.as_ref().map(Reservation::lend)
+    }
+
+    #[inline]
+    pub fn need_settling(&self) -> bool {
+        self.reservation.is_some() || !self.receipts.is_empty()
+    }
+
+    /// Brings the readings up to date. After a failure they stay, and the observer has heard.
+    pub async fn settle<F: Framework>(&mut self, visit: &Visit, answer: &mut Answer<F>) {
+        let status = answer.status();
+        let refunded = || visit.limits().filter(|rule| rule.refunds_on(status));
+
+        let reservation = self.reservation.take();
+        if let Some(reservation) = &reservation {
+            refunded().for_each(|rule| reservation.waive(&rule.name));
+        }
+        if let Some(reservation) =
+            reservation.and_then(|it| give_to_stream::<F>(it, &mut answer.response))
+        {
+            for settled in reservation.settle().await.unwrap_or_default() {
+                self.readings
+                    .revise(settled.limit.name(), settled.status, settled.at);
+            }
+        }
+
+        for mut receipt in std::mem::take(&mut self.receipts) {
+            receipt
+                .retain(|name| refunded().any(|it| *it.name == *name && !it.metering.is_settled()));
+            let left = Box::pin(refund_and_peek(&visit.gate.limiter, receipt)).await;
+            for (limit, status, at) in left.unwrap_or_default() {
+                self.readings.revise(limit.name(), status, at);
+            }
+        }
+    }
+}
+
+/// A stream holds the reservation to its end. A whole response gives it back, to be settled now so
+/// that the headers show the result.
+fn give_to_stream<F: Framework>(
+    reservation: Reservation,
+    response: &mut F::Response,
+) -> Option<Reservation> {
+    let mut reservation = Some(reservation);
+    F::wrap_body(response, |frames| {
+        let mut body = MeteredBody::new(frames);
+        if !body.is_whole() {
+            body.reservation = reservation.take();
+        }
+        body
+    });
+    reservation
+}

@@ -1,0 +1,93 @@
+//! What holds for one request at one gate. It is fixed when the request enters, and every step
+//! reads it.
+
+use std::sync::Arc;
+
+use crate::framework::{Half, Request};
+use crate::grpc;
+use crate::plan::client_ip::Client;
+use crate::plan::covering::Plan;
+use crate::plan::key::KeyRule;
+use crate::plan::limit::RateRule;
+use crate::plan::rules::Rules;
+use crate::plan::size::CapRule;
+use crate::refusal::Refusal;
+use crate::request::facts::{RequestFacts, no_peer};
+use crate::stages::nesting::Nesting;
+use crate::stages::shared::Shared;
+
+pub(crate) struct Visit {
+    pub gate: Arc<Shared>,
+    /// The policy as it was when the request came.
+    pub rules: Arc<Rules>,
+    pub plan: Plan,
+    pub nesting: Nesting,
+    /// The caller speaks gRPC, and is refused in that.
+    pub is_grpc: bool,
+}
+
+impl Visit {
+    /// Finds the rules that cover `request`, and what is known of it before any stage.
+    #[inline]
+    pub fn enter(gate: Arc<Shared>, half: Half, request: &impl Request) -> (Self, RequestFacts) {
+        let nesting = Nesting::enter(&gate, half, request);
+        let rules = match nesting.outer_half() {
+            Some(outer) => outer.rules.clone(),
+            None => gate.rules.load_full(),
+        };
+        let mut plan = Plan::of(&rules, request);
+        if let Some(outer) = nesting.outer_half() {
+            plan.is_exempt = outer.is_exempt;
+        }
+        nesting.count_namesakes(&rules, &plan);
+
+        let client = rules.client_ip.client_of(request);
+        if client.is_some_and(|client| is_exempt(client, &rules)) {
+            plan.drop_limits();
+        }
+
+        let facts = RequestFacts {
+            client,
+            snapshot: gate.keeps_heads.then(|| request.snapshot()),
+            ..RequestFacts::default()
+        };
+        let visit = Self {
+            is_grpc: grpc::is_call(request),
+            gate,
+            rules,
+            plan,
+            nesting,
+        };
+        (visit, facts)
+    }
+
+    /// Fails if the application has mounted the gate so that it cannot work.
+    #[inline]
+    pub fn check_set_up<R: Request>(&self, facts: &RequestFacts) -> Result<(), Refusal> {
+        self.nesting.check()?;
+        let needs_client = !self.plan.is_exempt && !self.rules.exempt_networks.is_empty();
+        if needs_client && facts.client.is_none() {
+            return Err(no_peer(R::NO_PEER));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn limits(&self) -> impl Iterator<Item = &RateRule> {
+        self.plan.limits(&self.rules)
+    }
+
+    pub fn sizes(&self) -> impl Iterator<Item = &CapRule> {
+        self.plan.sizes(&self.rules)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Arc<KeyRule>> {
+        self.plan.keys(&self.rules)
+    }
+}
+
+#[inline]
+fn is_exempt(client: Client, rules: &Rules) -> bool {
+    let networks = &rules.exempt_networks;
+    !networks.is_empty() && (networks.contains(client.as_seen) || networks.contains(client.address))
+}
