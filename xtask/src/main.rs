@@ -8,6 +8,8 @@ mod semver;
 mod stacks;
 mod upgrade;
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use anyhow::Result;
 use clap::Parser;
 use xshell::{Shell, cmd};
@@ -85,15 +87,7 @@ fn main() -> Result<()> {
         Chore::Measure { what } => {
             Ok(cmd!(shell, "cargo run --release -p catraca-benches -- {what}").run()?)
         }
-        Chore::Chaos { arguments } => {
-            install_servers()?;
-            cmd!(shell, "cargo build --workspace --all-features --bins").run()?;
-            Ok(cmd!(
-                shell,
-                "cargo run --quiet --all-features --bin chaos -- {arguments...}"
-            )
-            .run()?)
-        }
+        Chore::Chaos { arguments } => chaos(&shell, &arguments),
         Chore::Lint => lint::run(&shell),
         Chore::Features => lint::each_feature(&shell),
         Chore::Alerts => {
@@ -110,6 +104,28 @@ fn main() -> Result<()> {
             Ok(cmd!(shell, "cargo package --locked {packages...}").run()?)
         }
     }
+}
+
+fn chaos(shell: &Shell, arguments: &[String]) -> Result<()> {
+    install_servers()?;
+    cmd!(shell, "cargo build --workspace --all-features --bins").run()?;
+    cmd!(
+        shell,
+        "cargo run --quiet --all-features --bin chaos -- {arguments...}"
+    )
+    .run()?;
+    if arguments.is_empty() {
+        compare_stores_on_a_fresh_seed(shell)?;
+    }
+    Ok(())
+}
+
+/// CI runs the differential tests on one seed, so that it never fails by chance. This tries another.
+fn compare_stores_on_a_fresh_seed(shell: &Shell) -> Result<()> {
+    let seed = SystemTime::now().duration_since(UNIX_EPOCH)?.as_micros();
+    println!("To repeat what follows: CATRACA_TEST_SEED={seed} cargo xtask test differential");
+    let _seed = shell.push_env("CATRACA_TEST_SEED", seed.to_string());
+    test(shell, &["differential".into()])
 }
 
 fn test(shell: &Shell, filters: &[String]) -> Result<()> {
