@@ -8,6 +8,7 @@ mod operating;
 mod orders;
 mod policies;
 mod processes;
+mod shutdown;
 mod stored;
 mod stored_for_operators;
 

@@ -1,13 +1,30 @@
 use std::sync::{Arc, Mutex};
 
-use catraca::{MetricsObserver, TracingObserver};
+use catraca::{Limit, Limiter, MetricsObserver, Quota, TracingObserver};
 use catraca_axum::Catraca;
 use catraca_examples::lookups;
 use catraca_store_memory::MemoryStore;
+use catraca_store_redis::RedisStore;
+use futures_util::FutureExt;
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
+use tracing::Instrument;
 
 #[derive(Clone, Default)]
 struct Lines(Arc<Mutex<String>>);
+
+impl Lines {
+    fn log(&self) -> tracing::subscriber::DefaultGuard {
+        let writer = self.clone();
+        let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
+        tracing::subscriber::set_default(subscriber.with_writer(move || writer.clone()).finish())
+    }
+
+    fn with(&self, word: &str) -> Vec<String> {
+        let text = self.0.lock().unwrap();
+        let lines = text.lines().filter(|line| line.contains(word));
+        lines.map(Into::into).collect()
+    }
+}
 
 impl std::io::Write for Lines {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
@@ -50,13 +67,7 @@ impl Recorder for Lines {
 #[tokio::test]
 async fn logs_and_metrics_name_the_rule_and_no_secret() {
     let lines = Lines::default();
-    let writer = lines.clone();
-    let _logging = tracing::subscriber::set_default(
-        tracing_subscriber::fmt()
-            .with_max_level(tracing::Level::TRACE)
-            .with_writer(move || writer.clone())
-            .finish(),
-    );
+    let _logging = lines.log();
     let _counting = metrics::set_default_local_recorder(&lines);
     let policy = "limit.api = { by = ['api_key'], quota = '2/1m' }\nidempotency.pay = { scope = ['account'] }";
     let builder =
@@ -85,4 +96,49 @@ async fn logs_and_metrics_name_the_rule_and_no_secret() {
             && !text.contains("order-0001"),
         "{text}"
     );
+}
+
+#[tokio::test]
+async fn keyed_handler_keeps_its_span_even_after_its_client_has_gone() {
+    let lines = Lines::default();
+    let _logging = lines.log();
+    let policy = "idempotency.pay = { scope = [] }".parse().unwrap();
+    let gate = Catraca::builder(MemoryStore::new())
+        .policy(policy)
+        .build()
+        .unwrap();
+    let app = axum::Router::new().fallback(async || {
+        tracing::info!("paying");
+        tokio::task::yield_now().await;
+        tracing::info!("paid");
+    });
+    let app = app.layer(gate.layer());
+
+    let request = crate::post(&app, "/", Some("order-0001"), "");
+    let mut request = Box::pin(request.instrument(tracing::info_span!("request_7")));
+    assert!((&mut request).now_or_never().is_none());
+    drop(request);
+    assert_eq!(gate.drain(std::time::Duration::from_secs(30)).await, 0);
+    assert_eq!(lines.with("request_7").len(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs a server: run `cargo xtask test`"]
+async fn outage_is_a_few_lines_with_counts() {
+    let lines = Lines::default();
+    let _logging = lines.log();
+    let redis = xtask::Redis::start("").unwrap();
+    let store = RedisStore::connect(&redis.url()).await.unwrap();
+    let limiter = Limiter::builder(store).observer(TracingObserver::new());
+    let limiter = limiter.build().unwrap();
+    drop(redis);
+
+    let api = Limit::new("logged", Quota::per_minute(1)).unwrap();
+    for _ in 0..2000 {
+        assert!(limiter.check(api.of("a")).await.unwrap().is_allowed());
+    }
+    let failed_open = lines.with("failed_open");
+    assert_eq!(failed_open.len(), 4, "{failed_open:?}");
+    assert!(failed_open[3].contains("count=1000"), "{failed_open:?}");
+    assert!(lines.with("store_failed").len() <= 4);
 }

@@ -2,6 +2,8 @@
 
 mod attempts;
 mod blocking;
+mod denials;
+mod drops;
 mod grants;
 mod meters;
 mod outages;

@@ -108,6 +108,16 @@ impl Handler {
                             .boxed(),
                     );
                 }
+                // It keeps writing, since only then does actix notice that a client has gone.
+                "trickle" => {
+                    let handler = self.clone();
+                    let end = async move { handler.go_on.acquire().await.unwrap().forget() };
+                    let dots = stream::repeat(()).then(async |()| {
+                        tokio::time::sleep(Duration::from_millis(10)).await;
+                        Ok(".".into())
+                    });
+                    content = Content::Stream(dots.take_until(end).boxed());
+                }
                 "long-stream" => {
                     let chunks = stream::iter(0..240).then(async |_| {
                         tokio::task::yield_now().await;

@@ -14,6 +14,7 @@ mod metering;
 mod nesting;
 mod observing;
 mod operating;
+mod overdue;
 mod policy_file;
 mod replays;
 mod routers;

@@ -5,6 +5,7 @@ use crate::app::{App, Ask, Mount, Serve, Setup};
 
 crate::everywhere!(
     each_gate_counts_for_itself_and_the_outer_keeps_its_stored_name,
+    named_gate_keeps_its_usage_and_its_grants_whatever_is_around_it,
     each_gate_identifies_for_itself,
     headers_tell_of_both_gates,
     key_under_both_gates_runs_once,
@@ -62,6 +63,48 @@ async fn each_gate_counts_for_itself_and_the_outer_keeps_its_stored_name<F: Serv
         .unwrap();
     let answer = app.post("/pay").header("x-do", "limits").answer().await;
     assert_eq!(answer.header("x-left"), "ip 90 | ip 2");
+}
+
+async fn named_gate_keeps_its_usage_and_its_grants_whatever_is_around_it<F: Serve>(setup: Setup) {
+    const ADMIN: &str = "name = 'admin'\nlimit.api = { by = [], quota = '3/1h' }";
+    let (app, inner, store) = two_gates::<F>(
+        setup,
+        [
+            ("limit.site = { by = [], quota = '100/1h' }", |it| it),
+            (ADMIN, |it| it),
+        ],
+    );
+    let left = async || {
+        app.post("/pay")
+            .header("x-do", "limits")
+            .answer()
+            .await
+            .header("x-left")
+    };
+    assert_eq!(left().await, "site 99 | api 2");
+
+    let namesake = "limit.api = { by = [], quota = '100/1h' }";
+    app.gate.set_policy(&namesake.parse().unwrap()).unwrap();
+    assert_eq!(left().await, "api 99 | api 1");
+
+    // An operator's gate has met no request, and finds the same counter.
+    let operator = Gate::<()>::builder(store).policy(ADMIN.parse().unwrap());
+    let operator = operator.for_operator().build().unwrap();
+    let everyone = Inquiry::new(Caller::new());
+    let explained = operator.explain(&everyone).await.unwrap();
+    assert_eq!(explained[0].status.unwrap().used(), 2);
+
+    let grant = inner.grant(
+        "api",
+        &everyone,
+        Quota::per_hour(50),
+        crate::app::secs(60),
+        "",
+    );
+    assert_eq!(grant.await.unwrap().rule, "api");
+    assert_eq!(operator.grants().await.unwrap()[0].rule, "api");
+    assert!(app.gate.grants().await.unwrap().is_empty());
+    assert_eq!(left().await, "api 98 | api 47");
 }
 
 async fn each_gate_identifies_for_itself<F: Serve>(setup: Setup) {
