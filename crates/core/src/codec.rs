@@ -18,7 +18,7 @@ fn format() -> impl Config {
 
 /// The bytes of a cell.
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(96);
+    let mut bytes = Vec::with_capacity(256);
     bytes.push(VERSION);
     bincode::serde::encode_into_std_write(value, &mut bytes, format())
         .expect("plain data encodes into a Vec");
@@ -66,5 +66,37 @@ pub(crate) mod u56 {
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
         let (low, middle, high) = <(u32, u16, u8)>::deserialize(deserializer)?;
         Ok(u64::from(low) | u64::from(middle) << 32 | u64::from(high) << 48)
+    }
+}
+
+/// The same bytes as an array has, which serde would pass one at a time.
+pub(crate) mod bytes16 {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(bytes: &[u8; 16], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u128(u128::from_le_bytes(*bytes))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<[u8; 16], D::Error> {
+        u128::deserialize(deserializer).map(u128::to_le_bytes)
+    }
+}
+
+/// Likewise, for a digest.
+pub(crate) mod bytes32 {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(bytes: &[u8; 32], serializer: S) -> Result<S::Ok, S::Error> {
+        let (halves, _) = bytes.as_chunks();
+        [halves[0], halves[1]]
+            .map(u128::from_le_bytes)
+            .serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<[u8; 32], D::Error> {
+        let halves = <[u128; 2]>::deserialize(deserializer)?.map(u128::to_le_bytes);
+        let mut bytes = [0; 32];
+        bytes.copy_from_slice(halves.as_flattened());
+        Ok(bytes)
     }
 }

@@ -14,12 +14,13 @@ const MAX_RETIRED: usize = 64;
 
 /// Made at random by whoever claims. The default, all zeros, is nobody's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct OwnerToken(pub [u8; 16]);
+pub struct OwnerToken(#[serde(with = "crate::codec::bytes16")] pub [u8; 16]);
 
 /// Who has the key, for which request, and how far the work has come. Postgres's `fence.sql` knows where its fields are stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub expires: u64,
+    #[serde(with = "crate::codec::bytes32")]
     pub fingerprint: Digest,
     pub owner: OwnerToken,
     pub attempt: u32,
