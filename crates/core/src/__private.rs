@@ -26,7 +26,7 @@ pub use crate::limit::rate::{HOLDERS, MAX_DEBT_NANOS, MAX_LIMIT, MAX_PERIOD, MAX
 pub use crate::limit::settlement::{Entry, Reserved, divide};
 pub use crate::name::{CellKind, Digest, RuleName, digest, stored_name};
 pub use crate::note::{Draft, NO_STAMP, Note, NoteAction, NoteKind, NoteNames};
-pub use crate::op::Request;
+pub use crate::op::{Request, bind_key_in_memory};
 pub use crate::reply::{ClaimReply, OwnerReply, Reply};
 pub use crate::scan::bad_cursor;
 pub use crate::timestamp::micros;

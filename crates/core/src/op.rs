@@ -2,11 +2,13 @@
 
 use std::time::Instant;
 
+use smallvec::SmallVec;
+
 use crate::bound_op::{BoundOp, Work};
 use crate::key::idempotency::KeyAction;
 use crate::limit::action::CounterAction;
 use crate::limit::charge::NamedCharge;
-use crate::name::{Digest, Namespace};
+use crate::name::{CellKey, Digest, Namespace};
 use crate::note::{NoteAction, NoteKind, NoteNames};
 
 const HELD: &str = NoteKind::Held.as_str();
@@ -48,15 +50,9 @@ impl Op<'_> {
                 let charges = named.iter().map(|named| named.charge).collect();
                 BoundOp::new(keys.collect(), Work::Counters(charges, action.clone()))
             }
-            Request::Key(name, action) => {
-                let kinds: &[&str] = match action {
-                    KeyAction::Claim { note: Some(_), .. } => &["record", "lease", HELD],
-                    _ if action.uses_lease() => &["record", "lease"],
-                    _ => &["record"],
-                };
-                let keys = kinds.iter().map(|kind| namespace.cell(kind, [&name[..]]));
-                BoundOp::new(keys.collect(), Work::Key(action.clone()))
-            }
+            Request::Key(name, action) => bind_key(namespace, name, action, |kind| {
+                namespace.cell(kind, [&name[..]])
+            }),
             Request::Notes(NoteNames { kind, names, .. }, action) => {
                 let keys = names
                     .iter()
@@ -65,4 +61,30 @@ impl Op<'_> {
             }
         }
     }
+}
+
+/// For a store whose cells no other process reads. A key's name is a digest already, so its halves
+/// serve for its record and its lease.
+pub fn bind_key_in_memory(name: &Digest, action: &KeyAction) -> BoundOp {
+    let (halves, _) = name.as_chunks();
+    let half = |kind: &str| halves[usize::from(kind == "lease")].into();
+    bind_key(&Namespace::default(), name, action, half)
+}
+
+/// `cell` names the key's "record" and its "lease".
+fn bind_key(
+    namespace: &Namespace,
+    name: &Digest,
+    action: &KeyAction,
+    cell: impl Fn(&'static str) -> CellKey,
+) -> BoundOp {
+    let mut keys = SmallVec::new();
+    keys.push(cell("record"));
+    if action.uses_lease() {
+        keys.push(cell("lease"));
+    }
+    if matches!(action, KeyAction::Claim { note: Some(_), .. }) {
+        keys.push(namespace.cell(HELD, [&name[..]]));
+    }
+    BoundOp::new(keys, Work::Key(action.clone()))
 }

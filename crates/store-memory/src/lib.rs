@@ -17,6 +17,7 @@
 //! ```
 
 mod builder;
+mod cells;
 mod clock;
 mod counters;
 mod key;

@@ -1,45 +1,30 @@
-//! Idempotency cells. They have a budget of their own, so counters cannot crowd them out, and only expiry removes one.
-//! Each counts against its scope's share of that budget.
-
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
+//! Idempotency cells. They have a budget of their own, so counters cannot crowd them out, and only
+//! expiry removes one. Each counts against its scope's share of that budget.
 
 use catraca::__private::{Holder, Shares};
-use catraca::{StoreError, StoreErrorKind, Timestamp};
+use catraca::{StoreError, StoreErrorKind};
 use catraca_core::__private::{ClaimReply, Digest, Reply, bad_cursor};
-use catraca_core::{BoundOp, CellKey, Namespace, Outcome, Scan, Scanned};
+use catraca_core::{BoundOp, Namespace, Outcome, Scan, Scanned};
 use parking_lot::Mutex;
 
+use crate::cells::{Cell, Cells};
 use crate::clock::StoreClock;
 
-/// What the two trees and the allocator spend on a cell.
-const OVERHEAD: usize = 160;
+/// One for each first byte of a name. That keeps each small enough to grow or be scanned at once.
+const SHARDS: usize = 256;
 const SWEEP_STEP: usize = 256;
 const SCAN_STEP: usize = 1000;
 
 #[derive(Debug)]
 pub(crate) struct Records {
-    shards: [Mutex<Shard>; 16],
+    shards: Vec<Mutex<Cells>>,
     bytes: Shares,
-}
-
-#[derive(Debug, Default)]
-struct Shard {
-    cells: BTreeMap<CellKey, Cell>,
-    by_expiry: BTreeSet<(Timestamp, CellKey)>,
-}
-
-#[derive(Debug)]
-struct Cell {
-    value: Box<[u8]>,
-    expires_at: Timestamp,
-    scope: Holder,
 }
 
 impl Records {
     pub fn new(max_bytes: usize) -> Self {
         Self {
-            shards: Default::default(),
+            shards: (0..SHARDS).map(|_| Mutex::default()).collect(),
             bytes: Shares::new(max_bytes),
         }
     }
@@ -55,77 +40,55 @@ impl Records {
         op: &BoundOp,
         clock: &StoreClock,
     ) -> Result<Outcome, StoreError> {
-        if !self.bytes.has_room(scope) {
-            for shard in &self.shards {
-                self.sweep_step(shard, clock);
-            }
-        }
-        let mut shard = self.shards[usize::from(name[0]) % self.shards.len()].lock();
-        let (outcome, writes) = op.apply(
-            |key| shard.cells.get(key).map(|cell| &*cell.value),
-            clock.now(),
-        )?;
-        if outcome.0 == Reply::Claim(ClaimReply::Claimed { attempt: 1 })
-            && !writes.is_empty()
-            && !self.bytes.has_room(scope)
-        {
+        let has_room = self.bytes.has_room(scope) || self.make_room(scope, clock);
+        let mut shard = self.shards[usize::from(name[0])].lock();
+        let (outcome, writes) = op.apply(|key| shard.get(key), clock.now())?;
+        let is_new_key = outcome.0 == Reply::Claim(ClaimReply::Claimed { attempt: 1 });
+        if is_new_key && !writes.is_empty() && !has_room {
             return Err(StoreError::new(
                 StoreErrorKind::Overloaded,
                 "the memory store has no room for more records of this scope: see `max_record_bytes`",
             ));
         }
+
+        let mut taken = 0;
         for write in writes {
-            self.remove(&mut shard, write.key());
-            if let Some(value) = write.value() {
-                self.bytes.record(scope, 0, value.len() + OVERHEAD);
-                shard.by_expiry.insert((write.expires_at(), write.key()));
-                let cell = Cell {
-                    value: value.into(),
-                    expires_at: write.expires_at(),
-                    scope,
-                };
-                shard.cells.insert(write.key(), cell);
-            }
+            let replaced = match write.value() {
+                Some(value) => {
+                    let cell = Cell {
+                        value: value.into(),
+                        expires_at: write.expires_at(),
+                        scope,
+                    };
+                    taken += cell.bytes();
+                    shard.insert(write.key(), cell)
+                }
+                None => shard.remove(&write.key()),
+            };
+            replaced.into_iter().for_each(|cell| self.free(&cell));
         }
+        self.bytes.record(scope, 0, taken);
         Ok(outcome)
     }
 
-    /// Its cursor is a shard's number, and the last key that was seen there.
+    /// Its cursor is the number of the next shard.
     pub fn scan(&self, scan: &Scan) -> Result<Scanned, StoreError> {
-        let read = |cursor: &str| {
-            let (number, key) = cursor.split_once('-')?;
-            Some((number.parse::<usize>().ok()?, key.parse::<CellKey>().ok()))
-        };
-        let (number, after) = scan
-            .cursor()
-            .map_or(Some((0, None)), read)
-            .ok_or_else(bad_cursor)?;
-        let shard = self.shards.get(number).ok_or_else(bad_cursor)?.lock();
+        let cursor = scan.cursor().map_or(Some(0), |it| it.parse().ok());
+        let mut next = cursor.filter(|it| *it < SHARDS).ok_or_else(bad_cursor)?;
 
-        let start = after.map_or(Bound::Unbounded, Bound::Excluded);
-        let cells: Vec<_> = shard
-            .cells
-            .range((start, Bound::Unbounded))
-            .take(SCAN_STEP)
-            .collect();
-        let next = match cells.last() {
-            Some((last, _)) if cells.len() == SCAN_STEP => Some(format!("{number}-{last}")),
-            _ => (number + 1 < self.shards.len()).then(|| format!("{}-", number + 1)),
-        };
-
-        let wanted = cells
-            .iter()
-            .filter(|(_, cell)| cell.value.starts_with(scan.prefix()));
-        let wanted = wanted.map(|(key, cell)| (**key, cell.value.to_vec()));
-        Ok(scan.answer(&Namespace::default(), wanted, cells.len() as u64, next))
-    }
-
-    fn remove(&self, shard: &mut Shard, key: CellKey) {
-        if let Some(cell) = shard.cells.remove(&key) {
-            shard.by_expiry.remove(&(cell.expires_at, key));
-            self.bytes
-                .record(cell.scope, cell.value.len() + OVERHEAD, 0);
+        let mut wanted = Vec::new();
+        let mut examined = 0;
+        while next < SHARDS && examined < SCAN_STEP {
+            let shard = self.shards[next].lock();
+            let found = shard
+                .iter()
+                .filter(|(_, value)| value.starts_with(scan.prefix()));
+            wanted.extend(found.map(|(key, value)| (key, value.to_vec())));
+            examined += shard.iter().len();
+            next += 1;
         }
+        let next = (next < SHARDS).then(|| next.to_string());
+        Ok(scan.answer(&Namespace::default(), wanted, examined as u64, next))
     }
 
     pub fn sweep(&self, clock: &StoreClock) {
@@ -134,16 +97,23 @@ impl Records {
         }
     }
 
+    /// Returns whether `scope` has room, once some of what has expired is gone.
+    fn make_room(&self, scope: Holder, clock: &StoreClock) -> bool {
+        for shard in &self.shards {
+            self.sweep_step(shard, clock);
+        }
+        self.bytes.has_room(scope)
+    }
+
     /// Returns whether more may have expired.
-    fn sweep_step(&self, shard: &Mutex<Shard>, clock: &StoreClock) -> bool {
+    fn sweep_step(&self, shard: &Mutex<Cells>, clock: &StoreClock) -> bool {
         let mut shard = shard.lock();
         let now = clock.now();
-        for _ in 0..SWEEP_STEP {
-            match shard.by_expiry.first() {
-                Some(&(expires_at, key)) if expires_at <= now => self.remove(&mut shard, key),
-                _ => return false,
-            }
-        }
-        true
+        let expired = std::iter::from_fn(|| shard.pop_expired(now)).take(SWEEP_STEP);
+        expired.inspect(|cell| self.free(cell)).count() == SWEEP_STEP
+    }
+
+    fn free(&self, cell: &Cell) {
+        self.bytes.record(cell.scope, cell.bytes(), 0);
     }
 }

@@ -4,7 +4,9 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use catraca::{Clock, Decision, Store, StoreError};
-use catraca_core::__private::{CounterAction, NamedCharge, NoteNames, Reply, Request, Span};
+use catraca_core::__private::{
+    CounterAction, NamedCharge, NoteNames, Reply, Request, Span, bind_key_in_memory,
+};
 use catraca_core::{Namespace, Op, Outcome, Scan, Scanned, async_trait};
 
 use crate::clock::StoreClock;
@@ -90,9 +92,11 @@ impl Store for MemoryStore {
             Request::Counters(charges, action) => {
                 counters.apply(charges, action, clock).map(Outcome)
             }
-            Request::Key(name, _) | Request::Notes(NoteNames { group: name, .. }, _) => {
-                let bound = op.bind(&Namespace::default());
-                records.apply(name, op.scope(), &bound, clock)
+            Request::Key(name, action) => {
+                records.apply(name, op.scope(), &bind_key_in_memory(name, action), clock)
+            }
+            Request::Notes(NoteNames { group, .. }, _) => {
+                records.apply(group, op.scope(), &op.bind(&Namespace::default()), clock)
             }
         }
     }
