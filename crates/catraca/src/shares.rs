@@ -126,15 +126,15 @@ impl Ledger {
         if freed == taken {
             return;
         }
-        let before = self.held_by(holder);
+        let held = self.held.entry(holder).or_default();
+        let before = *held;
         let after = before + taken - freed;
+        *held = after;
         self.total = self.total + taken - freed;
         self.overdrawn =
             self.overdrawn + after.saturating_sub(common) - before.saturating_sub(common);
         if after == 0 {
             self.held.remove(&holder);
-        } else {
-            self.held.insert(holder, after);
         }
     }
 }

@@ -1,9 +1,11 @@
 //! A response as it is stored.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use catraca::{Error, StoreError, StoreErrorKind};
 use catraca_core::__private::{decode, encode};
-use http::header::CONTENT_TYPE;
+use http::header::{CONNECTION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body::Frame;
 use serde::{Deserialize, Serialize};
@@ -14,29 +16,10 @@ use crate::grpc::{self, is_grpc};
 
 /// A trailer is stored after the headers, as one whose name begins with this.
 const TRAILER: &str = "catraca-trailer-";
-/// These belong to one connection or one request, not to the answer.
-const NOT_REPLAYED: &[&str] = &[
-    "connection",
-    "content-length",
-    "date",
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-connection",
-    "request-id",
-    "set-cookie",
-    "te",
-    "traceparent",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-    "x-correlation-id",
-    "x-request-id",
-];
-
 #[derive(Serialize, Deserialize)]
-struct Stored<B> {
+struct Stored<Name, B> {
     status: u16,
-    headers: Vec<(String, ByteBuf)>,
+    headers: Vec<(Name, B)>,
     body: B,
 }
 
@@ -92,11 +75,9 @@ impl ResponseCopy {
     }
 
     pub fn stored(&self, omitted: &[HeaderName]) -> Vec<u8> {
-        let mut fields = replayed(&self.headers, omitted);
+        let mut fields = Vec::from_iter(replayed(&self.headers, "", omitted));
         if !self.trailers.is_empty() && self.is_grpc() {
-            for (name, value) in replayed(&self.trailers, omitted) {
-                fields.push((format!("{TRAILER}{name}"), value));
-            }
+            fields.extend(replayed(&self.trailers, TRAILER, omitted));
         }
         encode(&Stored {
             status: self.status,
@@ -116,7 +97,7 @@ impl ResponseCopy {
     }
 
     pub fn load(bytes: &[u8]) -> Result<Self, Error> {
-        let stored: Stored<ByteBuf> = decode(bytes)?;
+        let stored: Stored<String, ByteBuf> = decode(bytes)?;
         let corrupt = |error| {
             StoreError::new(StoreErrorKind::Corrupt, "a stored response is corrupt")
                 .with_source(error)
@@ -124,7 +105,7 @@ impl ResponseCopy {
         Ok(Self::of_stored(stored).map_err(corrupt)?)
     }
 
-    fn of_stored(stored: Stored<ByteBuf>) -> Result<Self, http::Error> {
+    fn of_stored(stored: Stored<String, ByteBuf>) -> Result<Self, http::Error> {
         let mut copy = Self {
             status: StatusCode::from_u16(stored.status)?.as_u16(),
             headers: HeaderMap::new(),
@@ -145,29 +126,50 @@ impl ResponseCopy {
     }
 }
 
-fn replayed(headers: &HeaderMap, omitted: &[HeaderName]) -> Vec<(String, ByteBuf)> {
-    let connection = headers
-        .get_all("connection")
-        .iter()
-        .filter_map(|value| value.to_str().ok());
-    let hop_by_hop: Vec<_> = connection
-        .flat_map(|value| value.split(','))
-        .map(str::trim)
-        .collect();
-    let kept = headers.iter().filter(|(name, _)| {
-        let is_limit = name
-            .as_str()
-            .trim_start_matches("x-")
-            .starts_with("ratelimit");
-        !is_limit
-            && !omitted.contains(name)
-            && !NOT_REPLAYED
-                .iter()
-                .chain(&hop_by_hop)
-                .any(|other| name == other)
+/// The fields that a replay gets, each under `prefix` and its name.
+fn replayed<'h>(
+    fields: &'h HeaderMap,
+    prefix: &'static str,
+    omitted: &[HeaderName],
+) -> impl Iterator<Item = (Cow<'h, str>, &'h serde_bytes::Bytes)> {
+    let connection = fields.get_all(CONNECTION);
+    let is_hop_by_hop = move |name: &HeaderName| {
+        let lines = connection.iter().filter_map(|line| line.to_str().ok());
+        lines
+            .flat_map(|line| line.split(','))
+            .any(|other| name == other.trim())
+    };
+    let kept = fields.iter().filter(move |(name, _)| {
+        !belongs_to_one_request(name.as_str()) && !omitted.contains(name) && !is_hop_by_hop(name)
     });
-    kept.map(|(name, value)| (name.to_string(), ByteBuf::from(value.as_bytes())))
-        .collect()
+    kept.map(move |(name, value)| {
+        let name = Cow::from(prefix) + name.as_str();
+        (name, serde_bytes::Bytes::new(value.as_bytes()))
+    })
+}
+
+/// Or to one connection, and so not to the answer.
+fn belongs_to_one_request(name: &str) -> bool {
+    let is_of_a_limit = name.trim_start_matches("x-").starts_with("ratelimit");
+    is_of_a_limit
+        || matches!(
+            name,
+            "connection"
+                | "content-length"
+                | "date"
+                | "keep-alive"
+                | "proxy-authenticate"
+                | "proxy-connection"
+                | "request-id"
+                | "set-cookie"
+                | "te"
+                | "traceparent"
+                | "trailer"
+                | "transfer-encoding"
+                | "upgrade"
+                | "x-correlation-id"
+                | "x-request-id"
+        )
 }
 
 #[cfg(test)]
