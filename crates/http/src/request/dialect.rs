@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
+use bytes::Bytes;
 use catraca::Verdict;
 use http::{HeaderName, HeaderValue};
 
@@ -15,6 +16,8 @@ use crate::request::reading::Reading;
 
 /// The largest integer of a structured field.
 const MAX_INTEGER: u64 = 999_999_999_999_999;
+/// In three numbers.
+const MAX_DIGITS: usize = 60;
 
 /// What the headers of one response tell.
 struct Report<'a> {
@@ -77,9 +80,10 @@ impl Report<'_> {
         };
         let status = &foremost.status;
         let reset = whole_seconds(self.reset(foremost));
-        set(name!("ratelimit-limit"), number(status.limit()));
-        set(name!("ratelimit-remaining"), number(status.remaining()));
-        set(name!("ratelimit-reset"), number(reset));
+        let [limit, remaining, reset] = numbers([status.limit(), status.remaining(), reset]);
+        set(name!("ratelimit-limit"), limit);
+        set(name!("ratelimit-remaining"), remaining);
+        set(name!("ratelimit-reset"), reset);
     }
 
     fn x_ratelimit(&self, mut set: impl FnMut(HeaderName, HeaderValue)) {
@@ -89,9 +93,10 @@ impl Report<'_> {
         let status = &foremost.status;
         let reset_at = foremost.at + self.reset(foremost);
         let reset = reset_at.as_unix_micros().div_ceil(1_000_000);
-        set(name!("x-ratelimit-limit"), number(status.limit()));
-        set(name!("x-ratelimit-remaining"), number(status.remaining()));
-        set(name!("x-ratelimit-reset"), number(reset));
+        let [limit, remaining, reset] = numbers([status.limit(), status.remaining(), reset]);
+        set(name!("x-ratelimit-limit"), limit);
+        set(name!("x-ratelimit-remaining"), remaining);
+        set(name!("x-ratelimit-reset"), reset);
     }
 
     fn draft_8(&self, mut set: impl FnMut(HeaderName, HeaderValue)) {
@@ -148,8 +153,9 @@ impl Report<'_> {
                 HeaderName::try_from(format!("x-ratelimit-{field}-{unit}"))
                     .expect("units are plain ASCII")
             };
-            set(name("limit"), number(status.limit()));
-            set(name("remaining"), number(status.remaining()));
+            let [limit, remaining] = numbers([status.limit(), status.remaining()]);
+            set(name("limit"), limit);
+            set(name("remaining"), remaining);
             set(name("reset"), length(status.full_after()));
         }
     }
@@ -182,16 +188,17 @@ fn list(items: &[String]) -> HeaderValue {
     text.try_into().expect("rule names are plain ASCII")
 }
 
-/// Allocates once, where `HeaderValue::from` does twice, and not at all for the usual figures.
+/// They share one allocation, where `HeaderValue::from` makes two for each.
 #[inline]
-fn number(value: u64) -> HeaderValue {
-    static SMALL: LazyLock<String> =
-        LazyLock::new(|| (0..10_000).map(|value| format!("{value:4}")).collect());
-    match usize::try_from(value) {
-        Ok(small @ ..10_000) => {
-            HeaderValue::from_static(SMALL[small * 4..][..4].trim_ascii_start())
-        }
-        _ => HeaderValue::from_str(itoa::Buffer::new().format(value))
-            .expect("digits are a valid value"),
-    }
+fn numbers<const N: usize>(numbers: [u64; N]) -> [HeaderValue; N] {
+    let mut digits = ArrayVec::<u8, MAX_DIGITS>::new();
+    let places = numbers.map(|number| {
+        let start = digits.len();
+        digits.extend(itoa::Buffer::new().format(number).bytes());
+        start..digits.len()
+    });
+    let digits = Bytes::from_owner(digits);
+    places.map(|place| {
+        HeaderValue::from_maybe_shared(digits.slice(place)).expect("digits are a valid value")
+    })
 }
