@@ -16,8 +16,10 @@ use tower::Service;
 use crate::routers::{self, Requests};
 use crate::wrk::{KEYED, LIMITED, gate};
 
-/// Enough that nearly every token and address has its counter before the counting begins.
+/// Enough that nearly every address has its counter before the counting begins.
 const WARM_UP: u32 = 40_000;
+/// So few that no counter expires between two requests, however slowly callgrind runs them.
+const TOKENS: usize = 100;
 const REQUESTS: u32 = 10_000;
 
 /// A router, with the requests that it gets.
@@ -84,7 +86,7 @@ pub fn send_requests(router: Counted) -> Result<()> {
         .enable_time()
         .build()?;
     let mut app = router.app()?;
-    let mut requests = Requests::new();
+    let mut requests = Requests::new(TOKENS);
     for number in 0..WARM_UP + REQUESTS {
         // Outside the count, since what it costs to allocate depends on what was freed before.
         let mut request = Some(router.request(requests.next(), number));

@@ -49,7 +49,7 @@ impl KeyExtractor for BearerToken {
     }
 }
 
-/// Requests with eight headers, from 10,000 tokens and addresses, in the same order each time.
+/// Requests with eight headers, from 10,000 addresses, in the same order each time.
 pub struct Requests {
     headers: HeaderMap,
     tokens: Vec<HeaderValue>,
@@ -57,7 +57,7 @@ pub struct Requests {
 }
 
 impl Requests {
-    pub fn new() -> Self {
+    pub fn new(tokens: usize) -> Self {
         let header = |(name, value)| {
             (
                 HeaderName::from_static(name),
@@ -67,7 +67,7 @@ impl Requests {
         let token = |key| format!("Bearer {key}").try_into().expect("a key is ASCII");
         Self {
             headers: HeaderMap::from_iter(HEADERS.map(header)),
-            tokens: keys(10_000).into_iter().map(token).collect(),
+            tokens: keys(tokens).into_iter().map(token).collect(),
             random: fastrand::Rng::with_seed(1),
         }
     }

@@ -15,7 +15,7 @@ const REQUESTS: u32 = 100_000;
 
 /// Nanoseconds a request.
 async fn time(mut app: Router, wanted_header: &str) -> f64 {
-    let mut requests = Requests::new();
+    let mut requests = Requests::new(10_000);
     let started = Instant::now();
     for _ in 0..REQUESTS {
         let Ok(response) = app.call(requests.next()).await;
