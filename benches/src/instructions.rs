@@ -11,6 +11,7 @@ use axum::routing::post;
 use bytes::Bytes;
 use catraca_axum::Axum;
 use clap::ValueEnum;
+use tokio::runtime::Handle;
 use tower::Service;
 
 use crate::routers::{self, Requests};
@@ -21,6 +22,8 @@ const WARM_UP: u32 = 40_000;
 /// So few that no counter expires between two requests, however slowly callgrind runs them.
 const TOKENS: usize = 100;
 const REQUESTS: u32 = 10_000;
+/// The follower of grants, and the renewer of leases.
+const LASTING_TASKS: usize = 2;
 
 /// A router, with the requests that it gets.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -103,7 +106,10 @@ pub fn send_requests(router: Counted) -> Result<()> {
 async fn send(app: &mut Router, request: Option<Request>, wanted_header: &str) {
     let Ok(response) = app.call(request.expect("it is sent once")).await;
     assert!(response.status() == 200 && response.headers().contains_key(wanted_header));
-    tokio::task::yield_now().await;
+    // Any task that the request has spawned is part of its cost.
+    if Handle::current().metrics().num_alive_tasks() > LASTING_TASKS {
+        tokio::task::yield_now().await;
+    }
 }
 
 /// Callgrind counts only what runs inside this function.
