@@ -119,10 +119,14 @@ where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
     B: MessageBody + 'static,
 {
-    type Future = LocalBoxFuture<'static, Outgoing>;
+    type Future = S::Future;
 
-    fn call(self, request: Incoming) -> Self::Future {
-        Box::pin(self.0.service.call(request.0).map(|result| match result {
+    fn call(self, request: Incoming) -> S::Future {
+        self.0.service.call(request.0)
+    }
+
+    fn response(result: Result<ServiceResponse<B>, Error>) -> Outgoing {
+        match result {
             Ok(response) => {
                 let (request, response) = response.map_into_boxed_body().into_parts();
                 Outgoing {
@@ -134,7 +138,7 @@ where
                 request: None,
                 response: HttpResponse::from_error(error),
             },
-        }))
+        }
     }
 }
 

@@ -8,7 +8,6 @@ use axum::extract::Request;
 use axum::response::Response;
 use catraca_http::__adapter::{Adapter, Half};
 use catraca_tower::__stack::serve;
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tower_layer::Layer;
 use tower_service::Service;
@@ -67,7 +66,7 @@ where
         // The request goes to the service that was polled ready, and a clone stays.
         let clone = self.inner.clone();
         let mut ready = std::mem::replace(&mut self.inner, clone);
-        let handler = move |request| ready.call(request).map(|Ok(response)| response);
+        let handler = move |request| ready.call(request);
 
         let CatracaLayer { gate, half } = &self.layer;
         ResponseFuture {

@@ -90,9 +90,12 @@ pub trait Framework: Sized + 'static {
 
 /// The service behind the layer.
 pub trait Next<F: Framework>: Sized {
-    /// It cannot fail: an error has become a response.
-    type Future: Future<Output = F::Response>;
+    /// That of the service itself. Wrapping it would copy it, and the request that it holds.
+    type Future: Future;
 
     /// Runs the handler.
     fn call(self, request: F::Request) -> Self::Future;
+
+    /// An error becomes a response too.
+    fn response(output: <Self::Future as Future>::Output) -> F::Response;
 }

@@ -1,9 +1,9 @@
 //! A response's body that holds its request's meter, and so its slots, to its end.
 
-use std::collections::VecDeque;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
+use arrayvec::ArrayVec;
 use catraca::__private::{Reservation, Settled};
 use catraca::Error;
 use futures_util::future::BoxFuture;
@@ -14,7 +14,7 @@ use futures_util::{Stream, TryStream, TryStreamExt};
 pub struct MeteredBody<S: TryStream> {
     /// `None` from its end on, since it may hold a clone of the meter.
     frames: Option<S>,
-    ahead: VecDeque<Result<S::Ok, S::Error>>,
+    ahead: ArrayVec<Result<S::Ok, S::Error>, 2>,
     pub(crate) reservation: Option<Reservation>,
     settling: Option<BoxFuture<'static, Result<Vec<Settled>, Error>>>,
 }
@@ -26,7 +26,7 @@ impl<S: TryStream + Unpin> MeteredBody<S> {
     pub(crate) fn new(frames: S) -> Self {
         Self {
             frames: Some(frames),
-            ahead: VecDeque::with_capacity(2),
+            ahead: ArrayVec::new(),
             reservation: None,
             settling: None,
         }
@@ -47,7 +47,7 @@ impl<S: TryStream + Unpin> MeteredBody<S> {
     }
 
     fn read_ahead(&mut self, context: &mut Context<'_>) {
-        while self.ahead.len() < 2
+        while !self.ahead.is_full()
             && let Some(frames) = &mut self.frames
             && let Poll::Ready(next) = frames.try_poll_next_unpin(context)
         {
@@ -67,7 +67,7 @@ impl<S: TryStream + Unpin> Stream for MeteredBody<S> {
         if self.frames.is_some() {
             return self
                 .ahead
-                .pop_front()
+                .pop_at(0)
                 .map_or(Poll::Pending, |frame| Poll::Ready(Some(frame)));
         }
 
@@ -79,7 +79,7 @@ impl<S: TryStream + Unpin> Stream for MeteredBody<S> {
             let _ = ready!(settling.as_mut().poll(context));
             self.settling = None;
         }
-        Poll::Ready(self.ahead.pop_front())
+        Poll::Ready(self.ahead.pop_at(0))
     }
 }
 

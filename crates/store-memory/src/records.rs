@@ -51,7 +51,7 @@ impl Records {
             ));
         }
 
-        let mut taken = 0;
+        let (mut freed, mut taken) = (0, 0);
         for write in writes {
             let replaced = match write.value() {
                 Some(value) => {
@@ -65,9 +65,13 @@ impl Records {
                 }
                 None => shard.remove(&write.key()),
             };
-            replaced.into_iter().for_each(|cell| self.free(&cell));
+            match replaced {
+                Some(cell) if cell.scope == scope => freed += cell.bytes(),
+                Some(cell) => self.free(&cell),
+                None => {}
+            }
         }
-        self.bytes.record(scope, 0, taken);
+        self.bytes.record(scope, freed, taken);
         Ok(outcome)
     }
 

@@ -147,10 +147,10 @@ where
             let answer = ready.call(request);
             async move {
                 match answer.await {
-                    Ok(response) => response.map(Body::new),
+                    Ok(response) => Ok(response.map(Body::new)),
                     Err(error) => {
                         let _ = failed.send(error);
-                        server_error()
+                        Ok(server_error())
                     }
                 }
             }

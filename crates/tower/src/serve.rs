@@ -1,5 +1,7 @@
 //! Handing a request to a gate, with a function as what is behind it.
 
+use std::convert::Infallible;
+
 use catraca_http::__adapter::{self, ClaimedRequest, Detach, Detached, Half, Next, Orphan, Relay};
 use catraca_http::Gate;
 use futures_util::future::BoxFuture;
@@ -20,7 +22,7 @@ pub fn serve<S, H, F>(
 where
     S: Stack,
     H: FnOnce(Request<S::Body>) -> F + Send + 'static,
-    F: Future<Output = Response<S::Body>> + Send + 'static,
+    F: Future<Output = Result<Response<S::Body>, Infallible>> + Send + 'static,
 {
     Box::pin(__adapter::serve::<_, Http<S>, _>(
         gate,
@@ -36,12 +38,16 @@ impl<S, H, F> Next<Http<S>> for Handler<H>
 where
     S: Stack,
     H: FnOnce(Request<S::Body>) -> F,
-    F: Future<Output = Response<S::Body>>,
+    F: Future<Output = Result<Response<S::Body>, Infallible>>,
 {
     type Future = F;
 
     fn call(self, request: Incoming<S>) -> F {
         self.0(request.0)
+    }
+
+    fn response(Ok(response): F::Output) -> Response<S::Body> {
+        response
     }
 }
 
@@ -49,7 +55,7 @@ impl<S, H, F> Detach<Http<S>> for Handler<H>
 where
     S: Stack,
     H: FnOnce(Request<S::Body>) -> F + Send + 'static,
-    F: Future<Output = Response<S::Body>> + Send + 'static,
+    F: Future<Output = Result<Response<S::Body>, Infallible>> + Send + 'static,
 {
     type Running = Detached<BoxFuture<'static, Response<S::Body>>>;
 

@@ -101,8 +101,8 @@ impl Counters {
         Ok(decision)
     }
 
-    /// Settles without I/O, if the store can.
-    pub fn settle_now(&self, charges: &[Charge<'_>], entries: &[Entry]) -> Option<Decision> {
+    /// Settles without I/O, if the store can. It leaves `entries` as they were.
+    pub fn settle_now(&self, charges: &[Charge<'_>], entries: &mut Vec<Entry>) -> Option<Decision> {
         if !self.answers_at_once {
             return None;
         }
@@ -110,9 +110,13 @@ impl Counters {
         let valid = self.store.name(charges, None, &mut named);
         let settle = CounterAction::Settle {
             valid,
-            entries: entries.to_vec(),
+            entries: std::mem::take(entries),
         };
-        self.store.breaker.store.settle_now(&named, &settle)
+        let decision = self.store.breaker.store.settle_now(&named, &settle);
+        if let CounterAction::Settle { entries: lent, .. } = settle {
+            *entries = lent;
+        }
+        decision
     }
 
     pub async fn settle(

@@ -27,7 +27,7 @@ pub const MAX_LIMITS: usize = 16;
 pub struct Limit {
     pub(super) name: Arc<RuleName>,
     pub(super) schedule: Schedule,
-    pub(super) change: Option<(Timestamp, Schedule)>,
+    pub(super) change: Option<Arc<(Timestamp, Schedule)>>,
     pub(super) unit: Option<Arc<str>>,
     pub(super) warnings: Option<Arc<Warnings>>,
     /// The limit of the cell that blocks a subject after a refusal.
@@ -111,7 +111,7 @@ impl Limit {
             ));
         }
         Ok(Self {
-            change: Some((time.into(), quota.schedule()?)),
+            change: Some(Arc::new((time.into(), quota.schedule()?))),
             ..self
         })
     }
@@ -150,7 +150,7 @@ impl Limit {
     pub(super) fn rate_at(&self, now: Timestamp) -> (Rate, Span) {
         let mut schedule = &self.schedule;
         let mut valid = Span::ALWAYS;
-        match &self.change {
+        match self.change.as_deref() {
             Some((time, _)) if now < *time => valid.until = time.as_unix_micros(),
             Some((time, later)) => {
                 schedule = later;
@@ -206,7 +206,7 @@ impl Limit {
 
     pub(super) fn changes_at(&self) -> Option<Timestamp> {
         self.change
-            .as_ref()
+            .as_deref()
             .map(|(time, _)| *time)
             .filter(|_| !self.shadow)
     }
@@ -237,7 +237,8 @@ pub fn limit_in_gate(gate: Option<&str>, name: &str, quota: Quota) -> Result<Lim
 /// The time in which all of `limit` comes back, under its quota at `now`.
 #[inline]
 pub fn window_of(limit: &Limit, now: Timestamp) -> Duration {
-    limit.rate_at(now).0.window()
+    let rate = limit.steady_rate().unwrap_or_else(|| limit.rate_at(now).0);
+    rate.window()
 }
 
 fn kind_of(quota: &Quota) -> CellKind {

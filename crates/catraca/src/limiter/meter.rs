@@ -1,5 +1,6 @@
 //! Metering: reserve an estimate, record what is used, and settle the difference.
 
+mod call;
 mod lease;
 mod line;
 mod owned;

@@ -49,7 +49,7 @@ impl Limit {
     /// The quota is not a fixed or calendar window.
     pub fn anchor(mut self, time: impl Into<Timestamp>) -> Result<Self, Error> {
         let time = time.into();
-        let later = self.change.as_mut().map(|(_, schedule)| schedule);
+        let later = self.change.as_mut().map(|it| &mut Arc::make_mut(it).1);
         for schedule in later.into_iter().chain([&mut self.schedule]) {
             *schedule = schedule
                 .anchored(time)
@@ -111,11 +111,10 @@ impl Limit {
         )
     }
 
-    pub(super) fn held_by(mut self, new_holder: u64) -> Self {
+    pub(super) fn set_holder(&mut self, new_holder: u64) {
         if let Schedule::Steady(Rate::Slots { holder, .. }) = &mut self.schedule {
             *holder = new_holder;
         }
-        self
     }
 
     /// The limits of its tally and of what was announced, if it warns.
@@ -131,14 +130,17 @@ impl Limit {
     }
 
     fn has_fixed_periods(&self) -> bool {
-        let later = self.change.as_ref().map(|(_, schedule)| schedule);
+        let later = self.change.as_deref().map(|(_, schedule)| schedule);
         self.schedule.has_fixed_periods() && later.is_none_or(Schedule::has_fixed_periods)
     }
 }
 
 /// The most that fits at once, before and after any dated change.
 pub fn smallest_limit(limit: &Limit) -> u64 {
-    let later = limit.change.as_ref().map(|(_, schedule)| schedule.limit());
+    let later = limit
+        .change
+        .as_deref()
+        .map(|(_, schedule)| schedule.limit());
     limit.schedule.limit().min(later.unwrap_or(u64::MAX))
 }
 

@@ -61,7 +61,7 @@ impl Counter {
         }
     }
 
-    /// Makes an expired counter a new one. A log keeps its buffer.
+    /// Makes an expired counter a new one. A log and slots keep their buffers.
     pub(crate) fn restart(&mut self, rate: Rate, clock: u64) {
         self.at = clock;
         self.generation = clock as u32;
@@ -70,6 +70,7 @@ impl Counter {
                 log.clear();
                 log.window = window;
             }
+            (Usage::Slots(slots), Rate::Slots { .. }) => slots.clear(),
             (usage, _) => *usage = Usage::holding(0, clock, 0, rate),
         }
     }

@@ -40,7 +40,7 @@ pub struct Reserved {
 
 /// Divides `used` among `charges`, the earliest first. Returns them, and the excess.
 pub fn divide(charges: &[(Stamp, u64)], used: u64) -> (Vec<Reserved>, u64) {
-    let mut parts = Vec::<Reserved>::new();
+    let mut parts = Vec::<Reserved>::with_capacity(1);
     let mut left = used;
     for &(stamp, cost) in charges {
         let used = left.min(cost);

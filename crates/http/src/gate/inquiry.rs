@@ -91,7 +91,7 @@ impl<'a> Facts<'a> for Stated<'a> {
     fn value(&self, source: &Source, _: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
         let Inquiry { caller, ip, values } = self.inquiry;
         Ok(match source {
-            Source::Ip => ip.map(|ip| self.rules.client_ip.client(ip).subject().into()),
+            Source::Ip => ip.map(|ip| self.rules.client_ip.client(ip).subject().to_string().into()),
             Source::Caller(name) => caller.get(name).map(Cow::from),
             _ => {
                 let wanted = source.to_string();

@@ -18,7 +18,7 @@ use crate::refusal::{Refusal, RefusalKind};
 /// The values of the attributes that a rule counts by.
 pub(crate) struct Subject<'a>(SmallVec<[Cow<'a, str>; 2]>);
 
-pub(crate) type SubjectParts<'a> = SmallVec<[&'a str; 2]>;
+pub(crate) type SubjectParts<'a> = SmallVec<[&'a str; 4]>;
 
 /// The quota that a caller has under a rule.
 pub(crate) struct Allotment<'r> {
@@ -41,10 +41,20 @@ impl Subject<'_> {
     #[inline]
     pub fn parts(&self) -> SubjectParts<'_> {
         let mut parts = SubjectParts::new();
+        self.add_parts_to(&mut parts);
+        parts
+    }
+
+    #[inline]
+    pub fn add_parts_to<'s>(&'s self, parts: &mut SubjectParts<'s>) {
         for value in &self.0 {
             parts.push(value);
         }
-        parts
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 }
 

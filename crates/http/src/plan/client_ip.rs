@@ -1,8 +1,10 @@
 //! The client's address. A forwarding header counts only from a trusted proxy, and is read from the right, because
 //! everything left of what trusted hops added is the client's own word.
 
+use std::fmt::Write;
 use std::net::{IpAddr, Ipv4Addr};
 
+use arrayvec::ArrayString;
 use ipnet::{IpNet, Ipv6Net};
 
 use crate::head::Head;
@@ -34,6 +36,9 @@ pub enum ForwardingHeader {
     Named(http::HeaderName),
 }
 
+/// The longest is an IPv6 address in full, with its prefix.
+pub(crate) type ClientText = ArrayString<43>;
+
 /// Whoever is behind the trusted proxies.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Client {
@@ -45,22 +50,23 @@ pub(crate) struct Client {
 
 impl Client {
     /// The subject under which it is counted: one IPv6 customer has a whole prefix.
-    pub fn subject(self) -> String {
-        let address = match self.address {
-            IpAddr::V4(address) => address,
-            IpAddr::V6(address) => {
-                return Ipv6Net::new_assert(address, self.ipv6_prefix)
-                    .trunc()
-                    .to_string();
+    pub fn subject(self) -> ClientText {
+        let mut text = ClientText::new();
+        match self.address {
+            // Through `fmt`, it would be a tenth of the row `counted-address`.
+            IpAddr::V4(address) => {
+                for (place, octet) in address.octets().into_iter().enumerate() {
+                    if place > 0 {
+                        text.push('.');
+                    }
+                    text.push_str(itoa::Buffer::new().format(octet));
+                }
             }
-        };
-        // `to_string` would be a tenth of the row `counted-address`.
-        let mut text = String::with_capacity("255.255.255.255.".len());
-        for octet in address.octets() {
-            text.push_str(itoa::Buffer::new().format(octet));
-            text.push('.');
+            IpAddr::V6(address) => {
+                let network = Ipv6Net::new_assert(address, self.ipv6_prefix).trunc();
+                write!(text, "{network}").expect("the longest fits");
+            }
         }
-        text.pop();
         text
     }
 }

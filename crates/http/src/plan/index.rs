@@ -24,9 +24,9 @@ pub(crate) type Found<T> = SmallVec<[T; 4]>;
 
 #[derive(Debug)]
 pub(crate) struct RouteIndex<T> {
-    /// The rules that name no route.
+    /// The rules that name no route, in their order.
     everywhere: Vec<T>,
-    root: Branch<T>,
+    root: Option<Branch<T>>,
 }
 
 /// The patterns that begin with the same segments.
@@ -44,12 +44,12 @@ impl<T: Copy + Ord> RouteIndex<T> {
     pub fn new() -> Self {
         Self {
             everywhere: Vec::new(),
-            root: Branch::default(),
+            root: None,
         }
     }
 
     pub fn insert(&mut self, pattern: &Pattern, entry: T) {
-        self.root.insert(pattern, entry);
+        self.root.get_or_insert_default().insert(pattern, entry);
     }
 
     pub fn insert_everywhere(&mut self, entry: T) {
@@ -60,10 +60,12 @@ impl<T: Copy + Ord> RouteIndex<T> {
     #[inline]
     pub fn candidates(&self, head: &dyn Head) -> Found<T> {
         let mut found = Found::new();
-        self.root.collect(head.path(), &mut found);
         add(&self.everywhere, &mut found);
-        found.sort_unstable();
-        found.dedup();
+        if let Some(root) = &self.root {
+            root.collect(head.path(), &mut found);
+            found.sort_unstable();
+            found.dedup();
+        }
         found
     }
 }

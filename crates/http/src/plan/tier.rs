@@ -202,7 +202,10 @@ impl Tiers {
             return Ok((Some(self.own(quota)?), QuotaSource::Caller));
         }
 
-        let of_plan = || self.plans.get(caller?.get("plan")?);
+        let of_plan = || {
+            self.plans
+                .get(caller.filter(|_| !self.plans.is_empty())?.get("plan")?)
+        };
         let (tier, source) = if let Some(place) = self.conditions.first(facts, routes)? {
             (&self.overrides[place], QuotaSource::Override(place))
         } else if let Some(tier) = of_plan() {

@@ -42,21 +42,23 @@ impl<'a> Bill<'a> {
         Ok(())
     }
 
-    /// For [`charges`](Self::charges) to borrow.
+    /// The parts of each subject in turn, for [`charges`](Self::charges) to borrow.
     #[inline]
-    pub fn subjects(&self) -> Few<SubjectParts<'_>> {
-        let mut subjects = Few::new();
+    pub fn subjects(&self) -> SubjectParts<'_> {
+        let mut parts = SubjectParts::new();
         for item in &self.items {
-            subjects.push(item.subject.parts());
+            item.subject.add_parts_to(&mut parts);
         }
-        subjects
+        parts
     }
 
     #[inline]
-    pub fn charges<'c>(&'c self, subjects: &'c [SubjectParts<'_>]) -> Few<Charge<'c>> {
+    pub fn charges<'c>(&'c self, mut subjects: &'c [&'c str]) -> Few<Charge<'c>> {
         let mut charges = Few::new();
-        for (item, subject) in self.items.iter().zip(subjects) {
-            charges.push(item.tier.limit.of(&subject[..]).cost(item.cost));
+        for item in &self.items {
+            let subject;
+            (subject, subjects) = subjects.split_at(item.subject.len());
+            charges.push(item.tier.limit.of(subject).cost(item.cost));
         }
         charges
     }

@@ -1,11 +1,12 @@
 //! Reading a request's body into memory, within a size, a deadline and a budget that all requests share.
 
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use catraca::__private::{Holder, Share, Shares};
+use foldhash::quality::RandomState;
 use futures_util::StreamExt;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 
@@ -27,7 +28,7 @@ impl Budget {
         Self {
             shares: Arc::new(Shares::new(bytes)),
             small: (bytes / 4096).max(1024),
-            hasher: RandomState::new(),
+            hasher: RandomState::default(),
         }
     }
 

@@ -4,8 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use arrayvec::ArrayVec;
-use bytes::Bytes;
 use catraca::Verdict;
 use http::{HeaderName, HeaderValue};
 
@@ -16,8 +14,6 @@ use crate::request::reading::Reading;
 
 /// The largest integer of a structured field.
 const MAX_INTEGER: u64 = 999_999_999_999_999;
-/// In three numbers.
-const MAX_DIGITS: usize = 60;
 
 /// What the headers of one response tell.
 struct Report<'a> {
@@ -80,10 +76,9 @@ impl Report<'_> {
         };
         let status = &foremost.status;
         let reset = whole_seconds(self.reset(foremost));
-        let [limit, remaining, reset] = numbers([status.limit(), status.remaining(), reset]);
-        set(name!("ratelimit-limit"), limit);
-        set(name!("ratelimit-remaining"), remaining);
-        set(name!("ratelimit-reset"), reset);
+        set(name!("ratelimit-limit"), status.limit().into());
+        set(name!("ratelimit-remaining"), status.remaining().into());
+        set(name!("ratelimit-reset"), reset.into());
     }
 
     fn x_ratelimit(&self, mut set: impl FnMut(HeaderName, HeaderValue)) {
@@ -93,10 +88,9 @@ impl Report<'_> {
         let status = &foremost.status;
         let reset_at = foremost.at + self.reset(foremost);
         let reset = reset_at.as_unix_micros().div_ceil(1_000_000);
-        let [limit, remaining, reset] = numbers([status.limit(), status.remaining(), reset]);
-        set(name!("x-ratelimit-limit"), limit);
-        set(name!("x-ratelimit-remaining"), remaining);
-        set(name!("x-ratelimit-reset"), reset);
+        set(name!("x-ratelimit-limit"), status.limit().into());
+        set(name!("x-ratelimit-remaining"), status.remaining().into());
+        set(name!("x-ratelimit-reset"), reset.into());
     }
 
     fn draft_8(&self, mut set: impl FnMut(HeaderName, HeaderValue)) {
@@ -153,9 +147,8 @@ impl Report<'_> {
                 HeaderName::try_from(format!("x-ratelimit-{field}-{unit}"))
                     .expect("units are plain ASCII")
             };
-            let [limit, remaining] = numbers([status.limit(), status.remaining()]);
-            set(name("limit"), limit);
-            set(name("remaining"), remaining);
+            set(name("limit"), status.limit().into());
+            set(name("remaining"), status.remaining().into());
             set(name("reset"), length(status.full_after()));
         }
     }
@@ -186,19 +179,4 @@ fn length(wait: Duration) -> HeaderValue {
 fn list(items: &[String]) -> HeaderValue {
     let text = items.join(", ");
     text.try_into().expect("rule names are plain ASCII")
-}
-
-/// They share one allocation, where `HeaderValue::from` makes two for each.
-#[inline]
-fn numbers<const N: usize>(numbers: [u64; N]) -> [HeaderValue; N] {
-    let mut digits = ArrayVec::<u8, MAX_DIGITS>::new();
-    let places = numbers.map(|number| {
-        let start = digits.len();
-        digits.extend(itoa::Buffer::new().format(number).bytes());
-        start..digits.len()
-    });
-    let digits = Bytes::from_owner(digits);
-    places.map(|place| {
-        HeaderValue::from_maybe_shared(digits.slice(place)).expect("digits are a valid value")
-    })
 }

@@ -12,7 +12,7 @@ use crate::caller::Caller;
 use crate::framework::Request;
 use crate::head::{Head, RequestHead};
 use crate::hooks::Hooks;
-use crate::plan::client_ip::Client;
+use crate::plan::client_ip::{Client, ClientText};
 use crate::plan::route::Routes;
 use crate::plan::source::{Facts, Source};
 use crate::refusal::{Refusal, RefusalKind};
@@ -25,7 +25,7 @@ use crate::snapshot::Snapshot;
 pub(crate) struct RequestFacts {
     pub client: Option<Client>,
     /// The subject under which the client is counted, once a rule or an observer has asked for it.
-    pub ip_text: OnceLock<String>,
+    pub ip_text: OnceLock<ClientText>,
     pub caller: Option<Caller>,
     /// `None` until the body is read.
     pub body: Option<Result<Bytes, Refusal>>,
@@ -56,10 +56,9 @@ impl RequestFacts {
 
     /// Whose share of the budget the body takes, as far as that is known yet.
     pub fn sender(&self) -> &str {
-        let mut names = ["account", "api_key", "ip"].into_iter();
-        names
-            .find_map(|name| self.attribute(name))
-            .unwrap_or_default()
+        let of_caller = |name| self.caller.as_ref()?.get(name);
+        let known = of_caller("account").or_else(|| of_caller("api_key"));
+        known.or_else(|| self.ip_text()).unwrap_or_default()
     }
 
     /// Empty until it is read.

@@ -22,9 +22,9 @@ pub fn fingerprint(head: &dyn Head, body: &Bytes) -> Result<Digest, Refusal> {
         Some(mime) if coding.is_empty() => canonical_body(mime, body)?,
         _ => None,
     };
-    let media_type = match &mime {
-        Some(mime) => canonical_media_type(mime, parsed.is_some()).to_vec(),
-        None => content_types.join(&b'\n'),
+    let media_type: &[u8] = match &mime {
+        Some(mime) => &canonical_media_type(mime, parsed.is_some()),
+        None => &content_types.join(&b'\n'),
     };
     let (kind, body) = match &parsed {
         Some(canonical) => ("parsed", &canonical[..]),
@@ -36,7 +36,7 @@ pub fn fingerprint(head: &dyn Head, body: &Bytes) -> Result<Digest, Refusal> {
     let query = head.query().unwrap_or_default().as_bytes();
     Ok(digest(
         kind,
-        [method, path, query, &media_type, &coding, body],
+        [method, path, query, media_type, &coding, body],
     ))
 }
 
@@ -68,9 +68,9 @@ fn canonical_media_type(mime: &Mime, is_parsed: bool) -> Digest {
     });
     parameters.sort_by_key(|(name, _)| *name);
 
-    let mut parts = vec![mime.essence_str()];
-    for (name, value) in &parameters {
-        parts.extend([name.as_str(), value.as_str()]);
-    }
-    digest("media type", parts.into_iter().map(str::as_bytes))
+    let parameters = parameters
+        .iter()
+        .flat_map(|(name, value)| [name.as_str(), value.as_str()]);
+    let parts = std::iter::once(mime.essence_str()).chain(parameters);
+    digest("media type", parts.map(str::as_bytes))
 }

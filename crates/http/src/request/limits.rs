@@ -4,10 +4,9 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use catraca::__private::WeakMeter;
 use catraca::{LimitStatus, Meter};
-use smallvec::SmallVec;
 
 use crate::refusal::{Refusal, RefusalKind};
-use crate::request::passage::Passage;
+use crate::request::passage::Passages;
 use crate::request::reading::Readings;
 
 /// What each limit said about this request. Handlers find it among the request's extensions.
@@ -23,8 +22,8 @@ use crate::request::reading::Readings;
 #[derive(Clone, Debug, Default)]
 pub struct Limits {
     pub(crate) readings: Readings,
-    /// The gates that the request has passed, from the outside in.
-    pub(crate) passages: SmallVec<[Passage; 1]>,
+    /// The gates that the request has passed.
+    pub(crate) passages: Passages,
     /// An idempotency rule covers the request, which came without its optional key.
     pub(crate) lacks_key: bool,
     /// The innermost. A framework may keep a request long after its handler, which must not delay the settlement.

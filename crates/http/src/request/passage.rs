@@ -4,7 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use smallvec::SmallVec;
+
 use crate::plan::rules::Rules;
+
+/// From the outside in.
+pub(crate) type Passages = SmallVec<[Passage; 1]>;
 
 #[derive(Clone)]
 pub(crate) struct Passage {

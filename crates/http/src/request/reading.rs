@@ -52,34 +52,45 @@ impl Reading {
     }
 }
 
-/// Those of all stages and gates so far, from the outside in.
+/// Those of all stages and gates so far, from the outside in. A clone shares them until one changes.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Readings(SmallVec<[Reading; 1]>);
+pub(crate) struct Readings(Option<Arc<List>>);
+
+type List = SmallVec<[Reading; 2]>;
 
 impl Deref for Readings {
     type Target = [Reading];
 
     #[inline]
     fn deref(&self) -> &[Reading] {
-        &self.0
+        self.0.as_deref().map_or(&[], |list| list)
     }
 }
 
 impl Readings {
     #[inline]
     pub fn push(&mut self, reading: Reading) {
-        self.0.push(reading);
+        self.list_mut().push(reading);
     }
 
     pub fn revise(&mut self, rule: &str, status: LimitStatus, at: Timestamp) {
-        if let Some(reading) = self.0.iter_mut().rfind(|it| *it.rule.name == *rule) {
+        if let Some(reading) = self
+            .list_mut()
+            .iter_mut()
+            .rfind(|it| *it.rule.name == *rule)
+        {
             reading.status = status;
             reading.at = at;
         }
     }
 
+    #[inline]
+    fn list_mut(&mut self) -> &mut List {
+        Arc::make_mut(self.0.get_or_insert_default())
+    }
+
     fn shown(&self) -> impl Iterator<Item = &Reading> {
-        self.0.iter().filter(|reading| reading.is_shown())
+        self.iter().filter(|reading| reading.is_shown())
     }
 
     /// When a retry passes every stage that ran. An earlier stage may have spent its last unit on this request.

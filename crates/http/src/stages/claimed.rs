@@ -15,7 +15,7 @@ use crate::request::facts::RequestFacts;
 use crate::stages::answer::{Answer, render};
 use crate::stages::claim::ClaimHandle;
 use crate::stages::dues::Dues;
-use crate::stages::handler::handle;
+use crate::stages::handler::Handling;
 use crate::stages::recording::{Recording, Relay};
 use crate::stages::visit::Visit;
 use crate::upload::{Upload, UploadFault};
@@ -62,7 +62,7 @@ impl<F: Framework> ClaimedRequest<F> {
 
         // Before the body is recorded, which reads it to its end.
         if self.dues.need_settling() {
-            Box::pin(self.dues.settle(visit, &mut answer)).await;
+            self.dues.settle(visit, &mut answer).await;
         }
 
         let attempt = &claim.attempt;
@@ -85,13 +85,13 @@ impl<F: Framework> ClaimedRequest<F> {
 }
 
 /// Runs the handler, and puts a refusal in place of what must not reach the caller.
-async fn handle_claimed<F: Framework>(
+async fn handle_claimed<F: Framework, N: Next<F>>(
     visit: &Visit,
     facts: &RequestFacts,
     dues: &Dues,
     claim: &ClaimHandle,
     mut request: F::Request,
-    next: impl Next<F>,
+    next: N,
 ) -> (Answer<F>, Handled) {
     let refusal =
         |kind, message: &str| render(visit, facts, &dues.readings, Refusal::of(kind, message));
@@ -99,8 +99,10 @@ async fn handle_claimed<F: Framework>(
     let upload = watch_upload(visit, facts, &mut request);
 
     claim.attempt.begin();
-    let handling = async { handle(visit, facts, dues, false, request, next).await };
-    let answer = AssertUnwindSafe(handling).catch_unwind().await;
+    let handling = Handling::begin(visit, dues, false, &mut request);
+    let running = async { N::response(next.call(request).await) };
+    let response = AssertUnwindSafe(running).catch_unwind().await;
+    let answer = response.map(|response| handling.end(visit, facts, dues, response));
     let panicked = |_| Answer::refusing(None, refusal(RefusalKind::Internal, "the handler failed"));
     let mut answer = answer.unwrap_or_else(panicked);
 

@@ -67,7 +67,7 @@ impl Dues {
         {
             for settled in reservation.settle().await.unwrap_or_default() {
                 self.readings
-                    .revise(settled.limit.name(), settled.status, settled.at);
+                    .revise(&settled.rule.text, settled.status, settled.at);
             }
         }
 

@@ -1,42 +1,54 @@
-//! Running the handler.
+//! What goes to the handler, and what comes back from it.
 
 use catraca::__private::{Upkeep, WeakMeter};
 
-use crate::framework::{Framework, Next, Request};
+use crate::framework::{Framework, Request};
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::facts::RequestFacts;
+use crate::request::limits::Limits;
 use crate::stages::answer::{Answer, render};
 use crate::stages::claim::ClaimHandle;
 use crate::stages::dues::Dues;
 use crate::stages::visit::Visit;
 
-/// Gives the handler what the stages have found, and renders a refusal that it raises.
-#[inline]
-pub(crate) fn handle<F: Framework, N: Next<F>>(
-    visit: &Visit,
-    facts: &RequestFacts,
-    dues: &Dues,
-    lacks_key: bool,
-    mut request: F::Request,
-    next: N,
-) -> impl Future<Output = Answer<F>> {
-    let meter = dues.lend_meter().unwrap_or_else(|| visit.nesting.meter());
-    let slots_deadline = give_up_slots_when_overdue(&meter, &request);
+/// What is kept while the handler runs.
+pub(crate) struct Handling {
+    /// The one that the handler has.
+    meter: WeakMeter,
+    _slots_deadline: Option<Upkeep>,
+}
 
-    let mut limits = visit.nesting.inwards(&visit.rules, &visit.plan);
-    limits.readings = dues.readings.clone();
-    limits.lacks_key |= lacks_key;
-    limits.meter = meter.clone();
-    request.insert(limits);
-
-    let handling = next.call(request);
-    async move {
-        let mut answer = Answer::<F>::of_handler(handling.await, meter);
-        drop(slots_deadline);
-        if let Some(refusal) = refusal_in(&mut answer, visit) {
-            return answer.replaced_by(render(visit, facts, &dues.readings, refusal));
+impl Handling {
+    /// Puts what the stages have found into the request, for the handler.
+    #[inline]
+    pub fn begin(visit: &Visit, dues: &Dues, lacks_key: bool, request: &mut impl Request) -> Self {
+        let meter = dues.lend_meter().unwrap_or_else(|| visit.nesting.meter());
+        request.insert(Limits {
+            readings: dues.readings.clone(),
+            passages: visit.nesting.passages_inwards(&visit.rules, &visit.plan),
+            lacks_key: lacks_key || visit.nesting.lacks_key(),
+            meter: meter.clone(),
+        });
+        Self {
+            _slots_deadline: give_up_slots_when_overdue(&meter, request),
+            meter,
         }
-        answer
+    }
+
+    /// Takes the handler's response, or renders the refusal that it has raised.
+    #[inline]
+    pub fn end<F: Framework>(
+        self,
+        visit: &Visit,
+        facts: &RequestFacts,
+        dues: &Dues,
+        response: F::Response,
+    ) -> Answer<F> {
+        let mut answer = Answer::of_handler(response, self.meter);
+        match refusal_in(&mut answer, visit) {
+            Some(refusal) => answer.replaced_by(render(visit, facts, &dues.readings, refusal)),
+            None => answer,
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::plan::covering::Plan;
 use crate::plan::rules::Rules;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::limits::Limits;
-use crate::request::passage::Passage;
+use crate::request::passage::{Passage, Passages};
 use crate::request::reading::{Reading, Readings};
 use crate::stages::shared::Shared;
 
@@ -129,16 +129,22 @@ impl Nesting {
         }
     }
 
-    /// What the handler, and the layers on the way to it, find in the request.
+    /// Whether a layer outside has found the request without its optional key.
     #[inline]
-    pub fn inwards(&self, rules: &Arc<Rules>, plan: &Plan) -> Limits {
-        let mut limits = Limits::default();
-        if let Some(outside) = &self.outside {
-            limits.passages = outside.passages.clone();
-            limits.lacks_key = outside.lacks_key;
-        }
+    pub fn lacks_key(&self) -> bool {
+        self.outside.as_ref().is_some_and(|it| it.lacks_key)
+    }
+
+    /// The gates that the request has passed, this one included.
+    #[inline]
+    pub fn passages_inwards(&self, rules: &Arc<Rules>, plan: &Plan) -> Passages {
+        let mut passages = self
+            .outside
+            .as_ref()
+            .map(|it| it.passages.clone())
+            .unwrap_or_default();
         if self.own_passage().is_none() {
-            limits.passages.push(Passage {
+            passages.push(Passage {
                 gate: self.gate,
                 rules: rules.clone(),
                 is_exempt: plan.is_exempt,
@@ -148,7 +154,7 @@ impl Nesting {
                 },
             });
         }
-        limits
+        passages
     }
 
     /// Tells the layer outside, if there is one, of `findings` and of what it has not read.

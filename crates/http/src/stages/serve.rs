@@ -10,7 +10,7 @@ use crate::framework::{Framework, Half};
 use crate::stages::admission::{Admission, Ruling, admit};
 use crate::stages::answer::{Answer, render};
 use crate::stages::claimed::{ClaimedRequest, Detach};
-use crate::stages::handler::handle;
+use crate::stages::handler::Handling;
 use crate::stages::shared::Shared;
 use crate::stages::visit::Visit;
 
@@ -27,12 +27,15 @@ pub(crate) fn serve<F: Framework, N: Detach<F>>(
     next: N,
 ) -> impl Future<Output = F::Response> {
     async move {
-        let (visit, mut facts) = Visit::enter(gate, half, &request);
+        let mut visit = Visit::enter(gate, half, &request);
+        let mut facts = visit.locate(&request);
         let Admission { mut dues, ruling } = admit(&visit, &mut facts, &mut request).await;
 
         let mut answer: Answer<F> = match ruling {
             Ruling::Run { lacks_key } => {
-                handle(&visit, &facts, &dues, lacks_key, request, next).await
+                let handling = Handling::begin(&visit, &dues, lacks_key, &mut request);
+                let response = N::response(next.call(request).await);
+                handling.end(&visit, &facts, &dues, response)
             }
             Ruling::RunClaimed(claim) => {
                 let claimed = ClaimedRequest {
@@ -52,7 +55,7 @@ pub(crate) fn serve<F: Framework, N: Detach<F>>(
         };
 
         if dues.need_settling() {
-            Box::pin(dues.settle(&visit, &mut answer)).await;
+            dues.settle(&visit, &mut answer).await;
         }
         answer.leave(&visit, &mut dues.readings)
     }

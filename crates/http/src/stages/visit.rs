@@ -1,7 +1,7 @@
 //! What holds for one request at one gate. It is fixed when the request enters, and every step
 //! reads it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::framework::{Half, Request};
 use crate::grpc;
@@ -27,9 +27,9 @@ pub(crate) struct Visit {
 }
 
 impl Visit {
-    /// Finds the rules that cover `request`, and what is known of it before any stage.
+    /// Finds the rules that cover `request`.
     #[inline]
-    pub fn enter(gate: Arc<Shared>, half: Half, request: &impl Request) -> (Self, RequestFacts) {
+    pub fn enter(gate: Arc<Shared>, half: Half, request: &impl Request) -> Self {
         let nesting = Nesting::enter(&gate, half, request);
         let rules = match nesting.outer_half() {
             Some(outer) => outer.rules.clone(),
@@ -40,25 +40,30 @@ impl Visit {
             plan.is_exempt = outer.is_exempt;
         }
         nesting.count_namesakes(&rules, &plan);
-
-        let client = rules.client_ip.client_of(request);
-        if client.is_some_and(|client| is_exempt(client, &rules)) {
-            plan.drop_limits();
-        }
-
-        let facts = RequestFacts {
-            client,
-            snapshot: gate.keeps_heads.then(|| request.snapshot()),
-            ..RequestFacts::default()
-        };
-        let visit = Self {
+        Self {
             is_grpc: grpc::is_call(request),
             gate,
             rules,
             plan,
             nesting,
-        };
-        (visit, facts)
+        }
+    }
+
+    /// Finds the client, whose address may be exempt from every limit. Returns what is known of the
+    /// request before any stage.
+    #[inline]
+    pub fn locate(&mut self, request: &impl Request) -> RequestFacts {
+        let client = self.rules.client_ip.client_of(request);
+        if client.is_some_and(|client| is_exempt(client, &self.rules)) {
+            self.plan.drop_limits();
+        }
+        RequestFacts {
+            client,
+            ip_text: OnceLock::new(),
+            caller: None,
+            body: None,
+            snapshot: self.gate.keeps_heads.then(|| request.snapshot()),
+        }
     }
 
     /// Fails if the application has mounted the gate so that it cannot work.

@@ -6,6 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::owned::{Lent, OwnedCharge};
 use crate::limiter::counters::{Counters, Mode};
+use crate::limiter::limit::window_of;
 use crate::renewer::Upkeep;
 use crate::{Event, EventKind, Limiter, Observer, StoreError, Timestamp};
 
@@ -16,7 +17,7 @@ pub(super) fn keep(
     slot: OwnedCharge,
     is_local: bool,
 ) -> Upkeep {
-    let lease = slot.limit.rate_at(Timestamp::default()).0.window();
+    let lease = window_of(&slot.limit, Timestamp::default());
     Upkeep::start_at(runtime, Instant::now() + lease / 3, async move {
         loop {
             // Boxed, since most slots are released before this runs.

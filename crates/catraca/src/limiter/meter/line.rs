@@ -1,5 +1,7 @@
 //! What a meter holds of one limit.
 
+use std::sync::Arc;
+
 use catraca_core::__private::Stamp;
 use smallvec::SmallVec;
 
@@ -29,19 +31,30 @@ pub(super) struct Line {
 }
 
 impl Line {
-    pub fn new(charge: &Charge<'_>, meters: &Meters) -> Self {
+    /// One for each charge.
+    pub fn of(charges: &[Charge<'_>], meters: &Meters) -> Vec<Self> {
+        let mut lines = Vec::<Self>::with_capacity(charges.len());
+        for charge in charges {
+            // Limits that are decided together mostly count the same subject.
+            let parts = charge.subject.parts();
+            let subject = match lines.last().map(|line| &line.charge.subject) {
+                Some(subject) if subject[..] == *parts => subject.clone(),
+                _ => parts.iter().map(|part| String::from(*part)).collect(),
+            };
+            lines.push(Self::new(charge, subject, meters));
+        }
+        lines
+    }
+
+    #[inline]
+    fn new(charge: &Charge<'_>, subject: Arc<[String]>, meters: &Meters) -> Self {
         let mut owned = OwnedCharge {
             limit: charge.limit.clone(),
-            subject: charge
-                .subject
-                .parts()
-                .iter()
-                .map(|it| it.to_string())
-                .collect(),
+            subject,
             cost: charge.cost,
         };
         if owned.limit.is_concurrent() {
-            owned.limit = owned.limit.held_by(meters.new_holder());
+            owned.limit.set_holder(meters.new_holder());
             owned.cost = 1;
         }
         Self {

@@ -14,22 +14,38 @@ pub(super) struct OwnedCharge {
     pub cost: u64,
 }
 
-type Parts<'a> = SmallVec<[&'a str; 2]>;
+type Few<T> = SmallVec<[T; 3]>;
 
 /// Lends owned charges to the functions that take borrowed ones.
-pub(super) struct Lent<'a>(SmallVec<[(&'a OwnedCharge, Parts<'a>); 2]>);
+pub(super) struct Lent<'a> {
+    owned: Few<&'a OwnedCharge>,
+    /// Those of each subject in turn.
+    parts: SmallVec<[&'a str; 6]>,
+}
 
 impl<'a> Lent<'a> {
+    #[inline]
     pub fn new(owned: impl IntoIterator<Item = &'a OwnedCharge>) -> Self {
-        let with_parts =
-            |it: &'a OwnedCharge| (it, it.subject.iter().map(String::as_str).collect());
-        Self(owned.into_iter().map(with_parts).collect())
+        let mut lent = Self {
+            owned: Few::new(),
+            parts: SmallVec::new(),
+        };
+        for charge in owned {
+            lent.owned.push(charge);
+            charge.subject.iter().for_each(|part| lent.parts.push(part));
+        }
+        lent
     }
 
-    pub fn charges(&self) -> SmallVec<[Charge<'_>; 2]> {
-        let pairs = self.0.iter();
-        pairs
-            .map(|(owned, parts)| owned.limit.of(&parts[..]).cost(owned.cost))
-            .collect()
+    #[inline]
+    pub fn charges(&self) -> Few<Charge<'_>> {
+        let mut charges = Few::new();
+        let mut parts = &self.parts[..];
+        for owned in &self.owned {
+            let subject;
+            (subject, parts) = parts.split_at(owned.subject.len());
+            charges.push(owned.limit.of(subject).cost(owned.cost));
+        }
+        charges
     }
 }

@@ -39,9 +39,8 @@ impl Reservation {
     /// Checks `charges`, and keeps those that need settling.
     pub async fn add(&self, charges: &[Charge<'_>]) -> Result<Decision, Error> {
         let tab = &self.0.0;
-        let meters = &tab.limiter.0.meters;
-        let lines = validate(charges)?.iter().map(|it| Line::new(it, meters));
-        tab.detach(tab.clone().reserve(lines.collect())).await
+        let lines = Line::of(validate(charges)?, &tab.limiter.0.meters);
+        tab.detach(tab.clone().reserve(lines)).await
     }
 
     /// The work begins, and may find its meter for as long as this lives.

@@ -4,16 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use catraca_core::__private::{CellKind, Entry, RuleName, Stamp, divide};
+use catraca_core::__private::{CellKind, Entry, RuleName};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::Meters;
+use super::call::{Call, calls_for};
 use super::line::Line;
-use super::owned::{Lent, OwnedCharge};
+use super::owned::Lent;
 use super::warning::Warning;
 use crate::gauges::{Counted, Gauge};
-use crate::limiter::MAX_LIMITS;
 use crate::observer::Attributes;
 use crate::{
     Decision, Event, EventKind, Limit, LimitStatus, Limiter, Observer, Quota, StoreError, Timestamp,
@@ -44,22 +43,12 @@ pub(super) fn marker_limit(deadline: Duration) -> Limit {
 /// Where a settlement has left one limit.
 #[derive(Debug)]
 pub struct Settled {
-    /// The limit.
-    pub limit: Limit,
+    /// The limit's name.
+    pub rule: Arc<RuleName>,
     /// What it says now.
     pub status: LimitStatus,
     /// The moment from which its waits count.
     pub at: Timestamp,
-}
-
-/// One operation on a store. There is an entry for each charge.
-#[derive(Default)]
-struct Call {
-    is_local: bool,
-    charges: Vec<OwnedCharge>,
-    entries: Vec<Entry>,
-    /// The tenant of its latest marker.
-    marked: Option<Option<String>>,
 }
 
 pub(super) struct Settlement {
@@ -75,74 +64,23 @@ pub(super) struct Settlement {
 
 impl Settlement {
     pub fn new(limiter: Limiter, caller: Asker, lines: Vec<Line>, open: TaskTrackerToken) -> Self {
-        let mut settlement = Self {
+        Self {
+            calls: calls_for(lines, &limiter.0),
             limiter,
             caller,
-            calls: Vec::new(),
             warnings: Vec::new(),
             results: Vec::new(),
             is_waiting: false,
             _open: open,
-        };
-        for line in &lines {
-            settlement.add(line, &line.charged, false);
         }
-        for line in lines.iter().filter(|line| !line.charged_locally.is_empty()) {
-            settlement.add(line, &line.charged_locally, true);
-        }
-        settlement
-    }
-
-    /// Adds what one store, which has `charged` so much, must do for `line`.
-    fn add(&mut self, line: &Line, charged: &[(Stamp, u64)], is_local: bool) {
-        let OwnedCharge { limit, subject, .. } = &line.charge;
-        let cell = |limit, cost| OwnedCharge {
-            limit,
-            subject: subject.clone(),
-            cost,
-        };
-        if line.is_slot() {
-            return self
-                .call_with_room(1, is_local)
-                .push(cell(limit.clone(), 0), Entry::Release);
-        }
-
-        let (reserved, excess) = divide(charged, line.used());
-        let warning_cells = limit.warning_cells().filter(|_| !is_local);
-        if excess == 0 && reserved.iter().all(|it| it.unused == 0) && warning_cells.is_none() {
-            return;
-        }
-
-        let limiter = self.limiter.clone();
-        let call = self.call_with_room(4, is_local);
-        if !limiter.0.counters_of(is_local).answers_at_once {
-            call.mark(&limiter.0.meters, subject.first());
-        }
-        call.push(cell(limit.clone(), excess), Entry::Usage(reserved));
-        if let Some([tally, announced]) = warning_cells {
-            // Its cost only tells a store that it may need room.
-            call.push(cell(tally, 1), Entry::Tally);
-            call.push(cell(announced, 0), Entry::Read);
-        }
-    }
-
-    fn call_with_room(&mut self, cells: usize, is_local: bool) -> &mut Call {
-        let fits =
-            |call: &Call| call.is_local == is_local && call.charges.len() + cells <= MAX_LIMITS;
-        if !self.calls.last().is_some_and(fits) {
-            self.calls.push(Call {
-                is_local,
-                ..Call::default()
-            });
-        }
-        self.calls.last_mut().expect("there is one now")
     }
 
     /// Does what needs no I/O. Returns whether that was all.
     pub fn attempt(&mut self) -> bool {
-        while let Some(call) = self.calls.last() {
+        while let Some(call) = self.calls.last_mut() {
             let counters = self.limiter.0.counters_of(call.is_local);
-            let decided = counters.settle_now(&Lent::new(&call.charges).charges(), &call.entries);
+            let decided =
+                counters.settle_now(&Lent::new(&call.charges).charges(), &mut call.entries);
             let Some(decision) = decided else {
                 return false;
             };
@@ -200,16 +138,17 @@ impl Settlement {
         let Some(call) = self.calls.pop() else { return };
         let at = decision.decided_at();
         let statuses = decision.limits();
-        for (place, (charge, entry)) in call.charges.into_iter().zip(call.entries).enumerate() {
+        for (place, (charge, entry)) in call.charges.iter().zip(&call.entries).enumerate() {
             match (entry, statuses.get(place..).unwrap_or_default()) {
                 (Entry::Usage(_) | Entry::Release, [status, ..]) => self.results.push(Settled {
-                    limit: charge.limit,
+                    rule: charge.limit.name.clone(),
                     status: *status,
                     at,
                 }),
-                (Entry::Tally, [tally, announced, ..]) => self
-                    .warnings
-                    .extend(Warning::due(charge, tally, announced, at)),
+                (Entry::Tally, [tally, announced, ..]) => {
+                    self.warnings
+                        .extend(Warning::due(charge.clone(), tally, announced, at));
+                }
                 _ => {}
             }
         }
@@ -246,34 +185,5 @@ impl Drop for Settlement {
                 .observers
                 .observe(&event.with_subject(&charge.subject));
         }
-    }
-}
-
-impl Call {
-    fn push(&mut self, charge: OwnedCharge, entry: Entry) {
-        self.charges.push(charge);
-        self.entries.push(entry);
-    }
-
-    /// On a cluster each tenant's cells are settled by themselves, so each needs a marker beside them.
-    fn mark(&mut self, meters: &Meters, tenant: Option<&String>) {
-        if self
-            .marked
-            .as_ref()
-            .is_some_and(|marked| marked.as_ref() == tenant)
-        {
-            return;
-        }
-        self.marked = Some(tenant.cloned());
-        let id = meters.numbers.next().to_string();
-        let subject = tenant.cloned().into_iter().chain([id]).collect();
-        self.push(
-            OwnedCharge {
-                limit: meters.marker.clone(),
-                subject,
-                cost: 1,
-            },
-            Entry::Marker,
-        );
     }
 }
