@@ -22,7 +22,7 @@ use std::time::Duration;
 use catraca_core::__private::CounterAction;
 
 pub use self::blocking::BlockingLimiter;
-use self::blocks::{of_a_waiter, with_blocks};
+use self::blocks::{patient_limits, under, with_blocks};
 pub use self::builder::LimiterBuilder;
 use self::check::validate;
 pub use self::check::{MAX_SUBJECT_BYTES, check_for, foresee_refusal};
@@ -172,7 +172,8 @@ impl Limiter {
     ///
     /// [`Error::NeverFits`] at once for a cost above its limit, and else as for [`check`](Self::check).
     pub async fn wait<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<(), Error> {
-        let charges = of_a_waiter(charges.as_ref());
+        let limits = patient_limits(charges.as_ref());
+        let charges = under(&limits, charges.as_ref());
         loop {
             let decision = self.check(&charges).await?;
             match decision.retry_after() {

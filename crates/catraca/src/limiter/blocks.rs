@@ -37,6 +37,17 @@ impl Limit {
         })
     }
 
+    pub(super) fn starting_no_block(&self) -> Self {
+        Self {
+            block: self
+                .block
+                .as_ref()
+                .map(|it| Arc::new(it.starting_no_block())),
+            may_block: false,
+            ..self.clone()
+        }
+    }
+
     #[inline]
     pub(super) fn block(&self) -> Option<&Self> {
         self.block.as_deref().filter(|_| !self.shadow)
@@ -48,13 +59,20 @@ pub(super) fn has_blocks(charges: &[Charge<'_>]) -> bool {
     charges.iter().any(|charge| charge.limit.block.is_some())
 }
 
-/// The same charges for a caller who will wait, and whose refusal is therefore no offence.
-pub(super) fn of_a_waiter<'a>(charges: &[Charge<'a>]) -> Vec<Charge<'a>> {
-    let patient = |charge: &Charge<'a>| Charge {
-        may_block: false,
-        ..*charge
-    };
-    charges.iter().map(patient).collect()
+/// The limits of `charges` for a caller who will wait, and whose refusal is therefore no offence.
+pub(super) fn patient_limits(charges: &[Charge<'_>]) -> Vec<Limit> {
+    charges
+        .iter()
+        .map(|it| it.limit.starting_no_block())
+        .collect()
+}
+
+/// Each of `charges` under the limit at its place.
+pub(super) fn under<'a>(limits: &'a [Limit], charges: &[Charge<'a>]) -> Vec<Charge<'a>> {
+    let pairs = limits.iter().zip(charges);
+    pairs
+        .map(|(limit, charge)| Charge { limit, ..*charge })
+        .collect()
 }
 
 /// Asks `store` about each limit and its block, and answers for the two together.

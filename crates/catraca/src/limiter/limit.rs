@@ -32,6 +32,8 @@ pub struct Limit {
     pub(super) warnings: Option<Arc<Warnings>>,
     /// The limit of the cell that blocks a subject after a refusal.
     pub(super) block: Option<Arc<Limit>>,
+    /// If not, a block is obeyed and never started.
+    pub(super) may_block: bool,
     pub(super) shadow: bool,
     pub(super) on_store_failure: OnStoreFailure,
 }
@@ -80,6 +82,7 @@ impl Limit {
             unit: None,
             warnings: None,
             block: None,
+            may_block: true,
             shadow: false,
             on_store_failure: OnStoreFailure::Open,
         })
@@ -142,7 +145,6 @@ impl Limit {
             limit: self,
             subject: subject.into(),
             cost: 1,
-            may_block: true,
         }
     }
 
@@ -266,8 +268,6 @@ pub struct Charge<'a> {
     pub(super) limit: &'a Limit,
     pub(super) subject: Subject<'a>,
     pub(super) cost: u64,
-    /// Whether its refusal starts its limit's block.
-    pub(super) may_block: bool,
 }
 
 impl<'a> Charge<'a> {
@@ -289,7 +289,7 @@ impl<'a> Charge<'a> {
                 shadow: self.limit.shadow,
                 is_estimate: self.limit.unit.is_some(),
                 is_block: self.limit.name.kind == CellKind::Block,
-                may_block: self.may_block,
+                may_block: self.limit.may_block,
             },
         }
     }
