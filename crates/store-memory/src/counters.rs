@@ -6,15 +6,14 @@ use catraca_core::__private::{CounterAction, NamedCharge, Reply};
 
 use crate::clock::StoreClock;
 use crate::key::Keys;
-use crate::lock::Lock;
 use crate::locked::Locked;
-use crate::shard::Shard;
+use crate::shard::{Padded, Shard};
 
 const SWEEP_STEP: usize = 256;
 
 pub(crate) struct Counters {
     keys: Keys,
-    shards: Box<[Lock<Shard>]>,
+    shards: Box<[Padded]>,
 }
 
 impl Counters {
@@ -26,12 +25,17 @@ impl Counters {
         let cap = (max_counters / shards).min(u16::MAX.into());
         Self {
             keys: Keys::new(),
-            shards: (0..shards).map(|_| Lock::new(Shard::new(cap))).collect(),
+            shards: (0..shards)
+                .map(|_| Padded(Shard::new(cap).into()))
+                .collect(),
         }
     }
 
     pub fn len(&self) -> usize {
-        self.shards.iter().map(|shard| shard.lock().len()).sum()
+        self.shards
+            .iter()
+            .map(|Padded(shard)| shard.lock().len())
+            .sum()
     }
 
     /// One and two limits get copies of the same code, in which the compiler unrolls every loop. That halves the cost of
@@ -123,7 +127,7 @@ impl Counters {
     /// turn, so that a check waits for one step at most.
     pub fn sweep(&self, clock: &StoreClock) {
         let mut unfinished = Vec::new();
-        for shard in &self.shards {
+        for Padded(shard) in &self.shards {
             unfinished.push((shard, shard.lock().len() / 16));
         }
         while !unfinished.is_empty() {

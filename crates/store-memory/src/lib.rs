@@ -21,7 +21,6 @@ mod cells;
 mod clock;
 mod counters;
 mod key;
-mod lock;
 mod locked;
 mod records;
 mod room;

@@ -4,17 +4,17 @@ use std::ops::{Index, IndexMut};
 
 use catraca::Timestamp;
 use catraca_core::__private::{Counter, NamedCharge};
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::key::CounterKey;
-use crate::lock::{Guard, Lock};
-use crate::shard::Shard;
+use crate::shard::{Padded, Shard};
 
 /// Each array has a place for each of `len` charges.
 pub(crate) struct Locked<'a, const MOST: usize> {
     len: usize,
     slots: [Slot; MOST],
     /// A shard's guard is at the place of the first charge that needs it.
-    guards: [Option<Guard<'a, Shard>>; MOST],
+    guards: [Option<MutexGuard<'a, Shard>>; MOST],
     /// A counter that has no entry lives here until it is inserted.
     newcomers: [Option<Counter>; MOST],
 }
@@ -46,16 +46,16 @@ impl<'a, const MOST: usize> Locked<'a, MOST> {
 
     /// Locks the shard of each key, and finds its entry there.
     #[inline(always)]
-    pub fn lock(&mut self, shards: &'a [Lock<Shard>]) {
+    pub fn lock(&mut self, shards: &'a [Padded]) {
         // Nobody waits while holding a lock, so two checks cannot deadlock.
         while let Err(busy) = self.try_lock(shards) {
             self.guards = [const { None }; MOST];
-            busy.wait();
+            drop(busy.lock());
         }
     }
 
     #[inline(always)]
-    fn try_lock(&mut self, shards: &'a [Lock<Shard>]) -> Result<(), &'a Lock<Shard>> {
+    fn try_lock(&mut self, shards: &'a [Padded]) -> Result<(), &'a Mutex<Shard>> {
         // From the middle of the hash, since a shard's table uses both ends.
         let number_of = |slot: Slot| (slot.key.hash >> 32) as usize & (shards.len() - 1);
 
@@ -64,7 +64,7 @@ impl<'a, const MOST: usize> Locked<'a, MOST> {
             let number = number_of(slot);
             let guard = (0..place).find(|earlier| number_of(self.slots[*earlier]) == number);
             if guard.is_none() {
-                let shard = &shards[number];
+                let Padded(shard) = &shards[number];
                 self.guards[place] = Some(shard.try_lock().ok_or(shard)?);
             }
             self.slots[place].guard = guard.unwrap_or(place);

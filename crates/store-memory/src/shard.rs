@@ -3,9 +3,14 @@
 use catraca::Timestamp;
 use catraca_core::__private::Counter;
 use hashbrown::HashTable;
+use parking_lot::Mutex;
 
 use crate::key::CounterKey;
 use crate::room::Room;
+
+/// Aligned to keep two threads' locks off one cache line.
+#[repr(align(128))]
+pub(crate) struct Padded(pub Mutex<Shard>);
 
 pub(crate) struct Shard {
     /// Two bytes for each entry, so that the indexes of a million keys stay in the cache.
