@@ -10,6 +10,8 @@ use anyhow::Result;
 use catraca_benches::{Servers, quantile};
 use tokio::runtime::Runtime;
 
+/// How the names of the rows begin that need no server.
+const WITHOUT_SERVERS: [&str; 3] = ["memory", "axum", "policy"];
 const ROUNDS: usize = 7;
 /// The round trip of the `far-` rows, as between two availability zones.
 const FAR: std::time::Duration = std::time::Duration::from_millis(2);
@@ -112,9 +114,9 @@ pub fn run(runtime: &Runtime, filters: &[String]) -> Result<()> {
     memory::rows(&mut table);
     http::rows(&mut table)?;
     if filters.is_empty()
-        || filters
+        || !filters
             .iter()
-            .any(|filter| !filter.starts_with("memory") && !filter.starts_with("axum"))
+            .all(|filter| WITHOUT_SERVERS.iter().any(|it| filter.starts_with(it)))
     {
         let servers = Servers::start()?;
         redis::rows(&mut table, &servers)?;

@@ -42,6 +42,17 @@ fn with_overrides(count: u32) -> Result<Router> {
     )
 }
 
+/// Nanoseconds for each route, to load a rule that has so many.
+fn time_to_load(count: u32) -> f64 {
+    let routes: Vec<_> = (0..count)
+        .map(|it| format!("/v1/kind{it}/{{id}}"))
+        .collect();
+    let policy = format!("limit.api = {{ by = [], quota = '5/1m', routes = {routes:?} }}");
+    let started = Instant::now();
+    assert!(policy.parse::<catraca_axum::Policy>().is_ok());
+    started.elapsed().as_nanos() as f64 / f64::from(count)
+}
+
 pub(super) fn rows(table: &mut Table<'_>) -> Result<()> {
     let (peer, bare) = (peer()?, bare());
     let runtime = table.runtime;
@@ -74,6 +85,9 @@ pub(super) fn rows(table: &mut Table<'_>) -> Result<()> {
             added(&few, "ratelimit-remaining")
         });
     }
+
+    let load = |routes| move || time_to_load(routes);
+    table.row("policy-routes", None, "ns", load(2000), load(200));
 
     if table.wants("axum-keyed") {
         xtask::install_missing(&["wrk"])?;
