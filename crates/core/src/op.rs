@@ -63,12 +63,16 @@ impl Op<'_> {
     }
 }
 
-/// For a store whose cells no other process reads. A key's name is a digest already, so its halves
-/// serve for its record and its lease.
+/// For a store whose cells no other process reads. A key's name is a digest already, so half of
+/// it serves for its record, and the inverse of that half for its lease.
 pub fn bind_key_in_memory(name: &Digest, action: &KeyAction) -> BoundOp {
     let (halves, _) = name.as_chunks();
-    let half = |kind: &str| halves[usize::from(kind == "lease")].into();
-    bind_key(&Namespace::default(), name, action, half)
+    let record: [u8; 16] = halves[0];
+    let cell = |kind: &str| match kind {
+        "lease" => record.map(|byte| !byte).into(),
+        _ => record.into(),
+    };
+    bind_key(&Namespace::default(), name, action, cell)
 }
 
 /// `cell` names the key's "record" and its "lease".
