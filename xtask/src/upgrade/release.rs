@@ -30,14 +30,17 @@ impl Builds {
         unpack(shell, commit, &builds.new)?;
         use_todays_crates(shell, &builds.new, &root)?;
 
-        for (workspace, home_of_command) in [(&builds.old, &builds.old), (&builds.new, &root)] {
+        for workspace in [&builds.old, &builds.new] {
             builds.build(shell, workspace, EXAMPLES)?;
             builds.keep(shell, "lookups", workspace)?;
             if has_inference {
                 builds.keep(shell, "inference", workspace)?;
-                builds.build(shell, home_of_command, COMMAND)?;
-                builds.keep(shell, "catraca", workspace)?;
             }
+        }
+        if has_inference {
+            builds.build(shell, &builds.old, COMMAND)?;
+            builds.keep(shell, "catraca", &builds.old)?;
+            builds.add_todays_command(shell)?;
         }
         Ok(builds)
     }
@@ -47,6 +50,17 @@ impl Builds {
         let tests = cmd!(shell, "cargo test -p {EXAMPLES} -- --include-ignored");
         let tests = tests.env("CARGO_TARGET_DIR", &self.target);
         Ok(tests.envs(servers.variables.clone()).run()?)
+    }
+
+    /// It is built apart from the releases, since Cargo takes crates at the same path of two
+    /// workspaces for one.
+    fn add_todays_command(&self, shell: &Shell) -> Result<()> {
+        let build = cmd!(
+            shell,
+            "cargo build --workspace --all-features --bin catraca"
+        );
+        build.env("CARGO_TARGET_DIR", "target").run()?;
+        Ok(shell.copy_file("target/debug/catraca", self.new.join("catraca"))?)
     }
 
     fn build(&self, shell: &Shell, workspace: &Path, package: &str) -> Result<()> {
