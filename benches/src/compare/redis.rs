@@ -1,5 +1,8 @@
 //! The Redis store beside one Lua GCRA call for each check, on a multiplexed connection with `TCP_NODELAY`.
 
+use std::iter::repeat_n;
+use std::time::Duration;
+
 use anyhow::Result;
 use catraca::{Limiter, Quota, Verdict};
 use catraca_benches::{BURST, Servers, keys, limit, roomy};
@@ -103,6 +106,8 @@ pub(super) fn rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
     let theirs = move |random| peer.meter(pick(names, random), random);
     table.load("far-redis-metered", 0.9, 64, ours, theirs);
 
+    slots_row(table, near.0)?;
+
     let (limiter, peer) = near;
     let theirs = move |rule, random| peer.allows(rule, pick(names, random), 1_000_000, BURST);
     let ours = move |random| async move {
@@ -130,5 +135,36 @@ pub(super) fn rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
     table.load("redis-flood", 16.0, 64, denied, move |_| async move {
         assert!(!theirs().await);
     });
+    Ok(())
+}
+
+/// One caller takes and releases a slot: beside 1,000 that are held, against beside 10.
+fn slots_row(table: &mut Table<'_>, limiter: &'static Limiter) -> Result<()> {
+    let quota = Quota::concurrent(1024).lease(Duration::from_secs(3600));
+    let streams = leak(limit("streams", quota));
+    let take = move |account: &'static str| async move {
+        let (decision, meter) = limiter.reserve(streams.of(account)).await.unwrap();
+        assert_eq!(decision.verdict(), Verdict::Allowed);
+        meter
+    };
+
+    let accounts = repeat_n("many", 1000).chain(repeat_n("few", 10));
+    let held: Vec<_> = accounts
+        .map(|it| table.runtime.block_on(take(it)))
+        .collect();
+    let beside = move |account| async move {
+        take(account).await.settle().await.unwrap();
+    };
+    table.load(
+        "redis-slots",
+        0.5,
+        1,
+        move |_| beside("many"),
+        move |_| beside("few"),
+    );
+
+    for meter in held {
+        table.runtime.block_on(meter.settle())?;
+    }
     Ok(())
 }

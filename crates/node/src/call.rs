@@ -12,7 +12,8 @@ use tokio::time::Instant;
 pub const LARGE_BYTES: usize = 16 << 10;
 /// A full sliding window.
 const COUNTER_BYTES: usize = 2 << 10;
-const SLOT_BYTES: usize = 14;
+/// A lease has 14 bytes. A server that must look at each one takes as long as it would to send this many.
+const LEASE_WEIGHT: usize = 64;
 /// For an operation that comes without a deadline.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
@@ -27,14 +28,14 @@ pub(crate) enum Way {
 impl Way {
     pub const ALL: [Self; 3] = [Self::Checks, Self::Keys, Self::Large];
 
-    /// The way that `op` starts on, and the most bytes that it can send or bring back there.
+    /// The way that `op` starts on, and its weight there.
     pub fn of(op: &BoundOp) -> (Self, usize) {
         if let Work::Counters(charges, _) = op.work() {
-            let bytes = |charge: &CounterCharge| match charge.rate {
-                Rate::Slots { limit, .. } => COUNTER_BYTES.max(limit as usize * SLOT_BYTES),
+            let weight = |charge: &CounterCharge| match charge.rate {
+                Rate::Slots { limit, .. } => COUNTER_BYTES.max(limit as usize * LEASE_WEIGHT),
                 _ => COUNTER_BYTES,
             };
-            return (Self::Checks, charges.iter().map(bytes).sum());
+            return (Self::Checks, charges.iter().map(weight).sum());
         }
         match op.result_bytes() {
             0..=LARGE_BYTES => (Self::Keys, LARGE_BYTES),
@@ -46,7 +47,8 @@ impl Way {
 #[derive(Debug)]
 pub(crate) struct Call<J> {
     pub job: Arc<J>,
-    pub bytes: usize,
+    /// The most work that it can be, in bytes to send or bring back.
+    pub weight: usize,
     pub patience: Patience,
     /// Dropping it tells the caller that there will be no answer by the deadline.
     pub reply: oneshot::Sender<Answer>,

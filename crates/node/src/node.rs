@@ -114,13 +114,13 @@ impl<D: Driver> Node<D> {
         job: &Arc<D::Job>,
         patience: Patience,
     ) -> Result<Outcome, StoreError> {
-        let (mut way, mut bytes) = Way::of((**job).as_ref());
+        let (mut way, mut weight) = Way::of((**job).as_ref());
         let mut pause = FIRST_LOCK_PAUSE;
         loop {
             let (reply, answer) = oneshot::channel();
             self.queue(way).push(Call {
                 job: job.clone(),
-                bytes,
+                weight,
                 patience,
                 reply,
             })?;
@@ -129,7 +129,7 @@ impl<D: Driver> Node<D> {
                 Some(Answer::Done(result)) => return result,
                 Some(Answer::Large(stored)) => {
                     way = Way::Large;
-                    bytes += stored;
+                    weight += stored;
                 }
                 Some(Answer::Locked) => {
                     self.wait_for_lock(pause, patience).await?;

@@ -17,8 +17,8 @@ use crate::turns::Turns;
 
 const MAX_WAITING: usize = 8192;
 const MAX_BATCH_CALLS: usize = 256;
-/// A single call may be larger.
-const MAX_BATCH_BYTES: usize = 2 << 20;
+/// It keeps a server from being silent for long. A single call may be heavier.
+const MAX_BATCH_WEIGHT: usize = 2 << 20;
 
 /// A node's workers. Each has one batch in flight, and connects only when the others are busy.
 #[derive(Clone, Copy, Debug)]
@@ -155,7 +155,7 @@ impl<J: AsRef<BoundOp>> Queue<J> {
             .max(self.workers.batch_before_sharing);
 
         let mut batch = Vec::new();
-        let mut bytes = 0;
+        let mut weight = 0;
         let mut cells = HashSet::new();
         while let Some(call) = state.waiting.pop_front() {
             if call.is_hopeless(now, round_trip) {
@@ -167,7 +167,7 @@ impl<J: AsRef<BoundOp>> Queue<J> {
 
             // No other worker could take a call that has a cell in this batch.
             let belongs = call.op().keys().iter().any(|cell| cells.contains(cell));
-            let fits = batch.len() < MAX_BATCH_CALLS && bytes + call.bytes <= MAX_BATCH_BYTES;
+            let fits = batch.len() < MAX_BATCH_CALLS && weight + call.weight <= MAX_BATCH_WEIGHT;
             let wanted = batch.is_empty() || (fits && (batch.len() < share || belongs));
             if !wanted {
                 state.waiting.push_front(call);
@@ -177,7 +177,7 @@ impl<J: AsRef<BoundOp>> Queue<J> {
             if self.workers.take_turns {
                 cells.extend(call.op().keys().iter().copied());
             }
-            bytes += call.bytes;
+            weight += call.weight;
             batch.push(call);
         }
 

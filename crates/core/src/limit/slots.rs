@@ -12,7 +12,7 @@ const WAIT: u64 = 1_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Slots {
-    /// In the order in which they were taken or renewed.
+    /// The first to end first, which lets Redis find the live ones without a look at each.
     leases: Vec<Lease>,
 }
 
@@ -43,10 +43,10 @@ impl Slots {
     pub fn charge(&mut self, holder: u64, lease: u64, now: u64) {
         self.leases
             .retain(|it| it.holder != holder && it.until > now);
-        self.leases.push(Lease {
-            holder,
-            until: now + lease,
-        });
+        let until = now + lease;
+        let ends_before = self.leases.iter().rposition(|it| it.until <= until);
+        let place = ends_before.map_or(0, |place| place + 1);
+        self.leases.insert(place, Lease { holder, until });
     }
 
     pub fn refund(&mut self, holder: u64) {

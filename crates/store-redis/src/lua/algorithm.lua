@@ -24,7 +24,8 @@ local MAX_PERIOD = 316224000000000
 ---@field kind integer What a stored counter calls it.
 ---Reads its fields from `place` on. Returns nothing if they are not valid.
 ---@field decode fun(bytes: string, place: integer, at: integer, generation: integer): Counter?
----@field encode fun(counter: Counter): string
+---Its fields, and apart from them any long list that follows, which is then copied only once.
+---@field encode fun(counter: Counter): string, string?
 ---A counter on which `units` were spent `at`, in place of one that `ends` then.
 ---@field holding fun(units: integer, at: integer, generation: integer, rate: Rate, ends): Counter
 ---The units in use at the latest charge.

@@ -34,7 +34,8 @@ local function save_counter(key, counter)
   local algorithm = counter.algorithm
   local generation = counter.generation % GENERATIONS
   local head = pack(COUNTER_HEAD, VERSION, counter.at, generation, algorithm.kind)
-  save_cell(key, head .. algorithm.encode(counter), algorithm.expires_at(counter))
+  local fields, list = algorithm.encode(counter)
+  save_cell(key, head .. fields .. (list or ''), algorithm.expires_at(counter))
 end
 
 ---The time from `time` until the counter is the same as none, or 0 if it already is.

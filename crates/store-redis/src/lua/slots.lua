@@ -1,7 +1,11 @@
 -- A limit on how much runs at once: limit/slots.rs. The leases stay packed as they are stored.
+--
+-- They are in the order of their ends, so only those that have ended are looked at one by one. A
+-- process of an earlier release puts its lease last even if it is shorter than the others. That one
+-- then counts as held for as long as they do.
 
 ---@class SlotsCounter: Counter
----@field leases string In the order in which they were taken or renewed.
+---@field leases string The first to end first.
 
 ---@class SlotsRate: Rate
 ---@field lease integer
@@ -16,22 +20,59 @@ local SLOTS_FIELDS_BYTES = 8
 -- holder, till
 local LEASE = '<I7I7'
 local LEASE_BYTES = 14
+local HOLDER = '<I7'
 local MAX_SLOTS = 1024
 -- Nobody knows when a slot will be released, so a caller is told to try again in a second.
 local SLOT_WAIT = MICROS_PER_SECOND
 
----The leases that last beyond `now`, without that of `holder`.
----@param leases string
----@return string
-local function other_leases(leases, holder, now)
-  local kept = {}
-  for place = 1, #leases, LEASE_BYTES do
-    local other, till = unpack(LEASE, leases, place)
-    if other ~= holder and till > now then
-      kept[#kept + 1] = sub(leases, place, place + LEASE_BYTES - 1)
-    end
+local function end_of(leases, place)
+  local _, till = unpack(LEASE, leases, place)
+  return till
+end
+
+---Where the leases that last beyond `now` begin.
+local function first_live(leases, now)
+  local place = 1
+  while place < #leases and end_of(leases, place) <= now do
+    place = place + LEASE_BYTES
   end
-  return table.concat(kept)
+  return place
+end
+
+local function count_from(leases, place)
+  return (#leases - place + 1) / LEASE_BYTES
+end
+
+---@return integer? place
+local function find_lease(leases, holder)
+  local name = pack(HOLDER, holder)
+  local place = string.find(leases, name, 1, true)
+  -- The same bytes may also lie across two fields.
+  while place and (place - 1) % LEASE_BYTES ~= 0 do
+    place = string.find(leases, name, place + 1, true)
+  end
+  return place
+end
+
+local function without_holder(leases, holder)
+  local place = find_lease(leases, holder)
+  if not place then
+    return leases
+  end
+  return sub(leases, 1, place - 1) .. sub(leases, place + LEASE_BYTES)
+end
+
+local function with_lease(leases, holder, till)
+  local place = #leases + 1
+  while place > 1 and end_of(leases, place - LEASE_BYTES) > till do
+    place = place - LEASE_BYTES
+  end
+
+  local lease = pack(LEASE, holder, till)
+  if place > #leases then
+    return leases .. lease
+  end
+  return sub(leases, 1, place - 1) .. lease .. sub(leases, place)
 end
 
 ---@type Algorithm
@@ -56,7 +97,7 @@ function Slots.decode(bytes, place, at, generation)
 end
 
 function Slots.encode(counter)
-  return pack(SLOTS_FIELDS, #counter.leases / LEASE_BYTES) .. counter.leases
+  return pack(SLOTS_FIELDS, #counter.leases / LEASE_BYTES), counter.leases
 end
 
 function Slots.holding(_, at, generation)
@@ -64,28 +105,27 @@ function Slots.holding(_, at, generation)
 end
 
 function Slots.held(counter)
-  return #other_leases(counter.leases, nil, counter.at) / LEASE_BYTES
+  return count_from(counter.leases, first_live(counter.leases, counter.at))
 end
 
 function Slots.expires_at(counter)
-  local last = counter.at + 1
-  for place = 1, #counter.leases, LEASE_BYTES do
-    local _, till = unpack(LEASE, counter.leases, place)
-    last = max(last, till)
+  local leases = counter.leases
+  local first = first_live(leases, counter.at)
+  if first > #leases then
+    return counter.at + 1
   end
-  return last
+  -- The first is the later one only if an earlier release has put a shorter lease last.
+  return max(end_of(leases, first), end_of(leases, #leases - LEASE_BYTES + 1))
 end
 
 function Slots.usage(counter, rate, now)
-  local usage = { now = now, used = 0, is_held = false }
-  for place = 1, #counter.leases, LEASE_BYTES do
-    local holder, till = unpack(LEASE, counter.leases, place)
-    if till > now then
-      usage.used = usage.used + 1
-      usage.is_held = usage.is_held or holder == rate.holder
-    end
-  end
-  return usage
+  local leases = counter.leases
+  local own = find_lease(leases, rate.holder)
+  return {
+    now = now,
+    used = count_from(leases, first_live(leases, now)),
+    is_held = own ~= nil and end_of(leases, own) > now,
+  }
 end
 
 function Slots.admits(rate, usage)
@@ -93,8 +133,14 @@ function Slots.admits(rate, usage)
 end
 
 function Slots.spend(counter, rate, usage)
-  local others = other_leases(counter.leases, rate.holder, usage.now)
-  counter.leases = others .. pack(LEASE, rate.holder, usage.now + rate.lease)
+  local others = without_holder(counter.leases, rate.holder)
+  local first = first_live(others, usage.now)
+  -- Even a copy of a whole string is hashed anew.
+  if first > 1 then
+    others = sub(others, first)
+  end
+
+  counter.leases = with_lease(others, rate.holder, usage.now + rate.lease)
   usage.used = #counter.leases / LEASE_BYTES
   usage.is_held = true
 end
@@ -109,7 +155,7 @@ end
 
 function Slots.refund(counter, holder)
   local before = #counter.leases
-  counter.leases = other_leases(counter.leases, holder, -1)
+  counter.leases = without_holder(counter.leases, holder)
   return #counter.leases < before
 end
 
