@@ -10,7 +10,12 @@ use rusqlite::Connection;
 /// The writer's own threshold. At sixteen times the default, a page that changes often is copied far fewer times.
 pub(crate) const LOG_PAGES: usize = 16_000;
 
+/// A log that a long reader has made grow is cut back to this when it starts again.
+pub(crate) const LOG_BYTES: usize = LOG_PAGES * PAGE_BYTES;
+
 const PAGE_BYTES: usize = 4096;
+/// Before 3.51.3, a checkpoint beside a writer can lose commits: SQLite calls it the WAL-reset bug.
+const FIRST_SAFE_VERSION: i32 = 3_051_003;
 
 pub(crate) struct Checkpointer {
     connection: Arc<Mutex<Connection>>,
@@ -27,6 +32,10 @@ impl Checkpointer {
 
     /// Counts the pages that `ops` will write, one each and their results, and now and then starts a checkpoint.
     pub fn note(&mut self, ops: &[Arc<BoundOp>]) {
+        if rusqlite::version_number() < FIRST_SAFE_VERSION {
+            return;
+        }
+
         for op in ops {
             self.pages += 1 + op.result_bytes() / PAGE_BYTES;
         }

@@ -9,7 +9,7 @@ use catraca_core::{BoundOp, CellKey};
 use catraca_node::{Answer, Loaded, Round, SWEEP_BYTES, SWEEP_ROWS, Swept};
 use rusqlite::{Connection, TransactionBehavior};
 
-use crate::checkpoint::LOG_PAGES;
+use crate::checkpoint::{LOG_BYTES, LOG_PAGES};
 use crate::error::{classify, is_busy};
 use crate::rows::Rows;
 
@@ -30,6 +30,7 @@ impl Session {
         wait_briefly_for_locks(&mut connection)?;
         connection.pragma_update(None, "cache_size", -16_000)?;
         connection.pragma_update(None, "wal_autocheckpoint", LOG_PAGES as i64)?;
+        connection.pragma_update(None, "journal_size_limit", LOG_BYTES as i64)?;
         Ok(Self {
             connection,
             clock,

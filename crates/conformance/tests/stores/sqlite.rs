@@ -130,3 +130,22 @@ pub async fn sweeps(
     eventually("one row is left", async || rows() == 1).await;
     assert!(run(&keys, "k").await.unwrap().replayed);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn log_that_has_grown_shrinks_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("app.db");
+    let limiter = crate::uncached(SqliteStore::open(&file).await.unwrap());
+    let megabytes = || folder.path().join("app.db-wal").metadata().unwrap().len() >> 20;
+
+    let application = catraca_store_sqlite::rusqlite::Connection::open(&file).unwrap();
+    let grow = "PRAGMA synchronous = OFF; CREATE TABLE big AS SELECT zeroblob(80000000)";
+    application.execute_batch(grow).unwrap();
+    assert!(megabytes() > 70);
+
+    crate::eventually("the log is cut back", async || {
+        crate::verdict(&limiter, &fastrand::u64(..).to_string()).await;
+        megabytes() < 64
+    })
+    .await;
+}
