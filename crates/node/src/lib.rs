@@ -22,6 +22,7 @@ mod loaded;
 mod node;
 mod probe;
 mod queue;
+mod settings;
 mod sweep;
 mod turns;
 mod worker;
@@ -35,5 +36,6 @@ pub use crate::{
     loaded::{Found, Loaded},
     node::Node,
     queue::Workers,
+    settings::warn_of_ignored,
     sweep::{SWEEP_BYTES, SWEEP_ROWS, Swept},
 };

@@ -61,7 +61,7 @@ impl Backends {
             _permit: permit.expect("the places are never closed"),
         };
 
-        let mut connection = database.connect().await?;
+        let mut connection = database.hosts.connect().await?;
         database.check_schema(&mut connection).await?;
         Ok(Connection {
             connection,

@@ -5,15 +5,13 @@ use std::time::Duration;
 use catraca::{Clock, StoreError};
 use catraca_core::Namespace;
 use catraca_node::Node;
-use sqlx::ConnectOptions;
-use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
-use crate::PostgresStore;
 use crate::database::Database;
 use crate::error::misconfigured;
 use crate::server::Server;
 use crate::server_clock::ServerClock;
 use crate::store::Inner;
+use crate::{PostgresStore, url};
 
 /// The settings of a [`PostgresStore`].
 ///
@@ -41,7 +39,8 @@ pub struct PostgresStoreBuilder {
 }
 
 impl PostgresStore {
-    /// Connects with the default settings. The URL takes `sslmode` and `sslrootcert`, as libpq's does.
+    /// Connects with the default settings. The URL is libpq's, and may list several hosts, of which the store uses the
+    /// one that takes writes. A setting that affects security or where data lives is honoured, or refused by name.
     ///
     /// # Errors
     ///
@@ -169,32 +168,11 @@ impl PostgresStoreBuilder {
         check_name(&self.prefix)?;
 
         Ok(Database {
-            options: self.connect_options()?,
+            hosts: url::parse(&self.url)?,
             schema: self.schema.clone(),
             prefix: self.prefix.clone(),
             auto_migrate: self.auto_migrate,
         })
-    }
-
-    fn connect_options(&self) -> Result<PgConnectOptions, StoreError> {
-        if !self.url.starts_with("postgres://") && !self.url.starts_with("postgresql://") {
-            return Err(misconfigured("a Postgres URL begins with postgres://"));
-        }
-        let options: PgConnectOptions = self
-            .url
-            .parse()
-            .map_err(|error| misconfigured(format!("the Postgres URL is not valid: {error}")))?;
-
-        // As in libpq, naming an authority makes `require` verify it. sqlx alone would ignore it.
-        let options = match options.get_ssl_mode() {
-            PgSslMode::Require if names_an_authority(&self.url) => {
-                options.ssl_mode(PgSslMode::VerifyCa)
-            }
-            _ => options,
-        };
-
-        // PgBouncer refuses the first setting, and statements hold stored responses.
-        Ok(options.extra_float_digits(None).disable_statement_logging())
     }
 }
 
@@ -209,13 +187,6 @@ fn check_name(name: &str) -> Result<(), StoreError> {
     Err(misconfigured(format!(
         "a schema or table prefix is 1 to 50 ASCII letters, digits and `_`, not {name:?}"
     )))
-}
-
-fn names_an_authority(url: &str) -> bool {
-    let settings = url.split(['?', '&']).skip(1);
-    let mut names = settings.filter_map(|setting| Some(setting.split_once('=')?.0));
-    names.any(|name| matches!(name, "sslrootcert" | "ssl-root-cert" | "ssl-ca"))
-        || std::env::var_os("PGSSLROOTCERT").is_some()
 }
 
 impl fmt::Debug for PostgresStoreBuilder {

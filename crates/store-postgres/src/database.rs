@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use catraca::{StoreError, StoreErrorKind};
-use sqlx::postgres::PgConnectOptions;
 use sqlx::{Connection, PgConnection, Row};
 
 use crate::error::{UNDEFINED_TABLE, classify, has_code, misconfigured};
+use crate::hosts::Hosts;
 use crate::text::run;
 
 const VERSION: i32 = 1;
@@ -15,7 +15,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(5);
 const MIGRATION_LOCK: i64 = 0x0063_6174_7261_6361;
 
 pub(crate) struct Database {
-    pub options: PgConnectOptions,
+    pub hosts: Hosts,
     pub schema: Option<String>,
     pub prefix: String,
     pub auto_migrate: bool,
@@ -29,25 +29,9 @@ impl Database {
         }
     }
 
-    pub async fn connect(&self) -> Result<PgConnection, StoreError> {
-        let is_on_a_socket =
-            self.options.get_socket().is_some() || self.options.get_host().starts_with('/');
-        match PgConnection::connect_with(&self.options).await {
-            Ok(connection) => Ok(connection),
-            // A server that has stopped has removed its socket. Any other missing file is a certificate.
-            Err(sqlx::Error::Io(error))
-                if is_on_a_socket && error.kind() == std::io::ErrorKind::NotFound =>
-            {
-                let message = "Postgres has no socket there";
-                Err(StoreError::new(StoreErrorKind::Unavailable, message).with_source(error))
-            }
-            Err(error) => Err(classify(error)),
-        }
-    }
-
     /// Proves that the schema is this release's, and that the role may do all that the store does.
     pub async fn check(&self) -> Result<(), StoreError> {
-        let Ok(connected) = tokio::time::timeout(START_TIMEOUT, self.connect()).await else {
+        let Ok(connected) = tokio::time::timeout(START_TIMEOUT, self.hosts.connect()).await else {
             let message = "Postgres did not accept a connection in time";
             return Err(StoreError::new(StoreErrorKind::Timeout, message));
         };

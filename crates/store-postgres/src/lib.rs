@@ -34,14 +34,17 @@ mod database;
 mod error;
 mod fence;
 mod guess;
+mod hosts;
 mod last_seen;
 mod locks;
 mod prepared;
+mod probe;
 mod scan;
 mod server;
 mod server_clock;
 mod store;
 mod text;
+mod url;
 
 pub use builder::PostgresStoreBuilder;
 pub use catraca::*;

@@ -31,7 +31,7 @@ impl Server {
         );
 
         let reading = async {
-            let mut connection = self.database.connect().await?;
+            let mut connection = self.database.hosts.connect().await?;
             let rows = run(&mut connection, sql).await.map_err(classify)?;
             let _ = connection.close().await;
             Ok::<_, StoreError>(rows)

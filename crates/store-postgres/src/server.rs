@@ -10,15 +10,16 @@ use catraca::StoreError;
 use catraca_core::{BoundOp, CellKey};
 use catraca_node::{Batch, Driver, Round, SWEEP_BYTES, SWEEP_ROWS, Swept, Workers};
 use moka::sync::Cache;
-use sqlx::{PgConnection, Row};
+use sqlx::Row;
 
 use crate::backends::{Backends, Connection};
 use crate::database::Database;
 use crate::error::{READ_ONLY, classify, has_code};
 use crate::last_seen::LastSeen;
 use crate::prepared::Prepared;
+use crate::probe::Probe;
 use crate::server_clock::ServerClock;
-use crate::text::{SERVER_TIME, cell_key, run, take_time};
+use crate::text::{SERVER_TIME, cell_key, take_time};
 
 const GUESSES: usize = 2;
 /// How long nobody waits for a row whose lock has timed out.
@@ -122,7 +123,7 @@ pub(crate) fn durability_sql(ops: &[Arc<BoundOp>]) -> &'static str {
 impl Driver for Server {
     type Job = BoundOp;
     type Connection = Connection;
-    type Probe = PgConnection;
+    type Probe = Probe;
 
     /// With the probe's, that is at most eight connections.
     const WORKERS: Workers = Workers {
@@ -174,13 +175,12 @@ impl Driver for Server {
         }
     }
 
-    async fn connect_probe(&self) -> Result<PgConnection, StoreError> {
-        self.database.connect().await
+    async fn connect_probe(&self) -> Result<Probe, StoreError> {
+        Probe::connect(&self.database.hosts).await
     }
 
-    async fn probe(&self, probe: &mut PgConnection) -> Result<(), StoreError> {
-        run(probe, "SELECT".into()).await.map_err(classify)?;
-        self.backends.end_orphans(probe).await.map_err(classify)
+    async fn probe(&self, probe: &mut Probe) -> Result<(), StoreError> {
+        probe.ask(&self.database.hosts, &self.backends).await
     }
 
     async fn sweep(
