@@ -170,8 +170,14 @@ pub(crate) fn serve(
 
 /// Makes `cert.pem` and `key.pem` in `folder`, self-signed for loopback.
 pub(crate) fn certificate(folder: &Path) -> Result<()> {
-    let arguments = "req -x509 -newkey rsa:2048 -nodes -days 2 -keyout key.pem -out cert.pem -subj /CN=localhost \
-                     -addext subjectAltName=IP:127.0.0.1,DNS:localhost -addext basicConstraints=critical,CA:FALSE";
+    certificate_for("IP:127.0.0.1,DNS:localhost", folder)
+}
+
+pub(crate) fn certificate_for(names: &str, folder: &Path) -> Result<()> {
+    let arguments = format!(
+        "req -x509 -newkey rsa:2048 -nodes -days 2 -keyout key.pem -out cert.pem -subj /CN=localhost \
+         -addext subjectAltName={names} -addext basicConstraints=critical,CA:FALSE"
+    );
     let mut openssl = unprivileged(crate::programs::find("openssl")?, folder);
     output(openssl.args(arguments.split_whitespace()))?;
     Ok(())

@@ -5,7 +5,8 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use crate::process::{
-    Process, certificate, eventually, free_port, output, serve, unprivileged_folder,
+    Process, certificate, certificate_for, eventually, free_port, output, serve,
+    unprivileged_folder,
 };
 use crate::programs::find;
 
@@ -41,6 +42,22 @@ impl Redis {
         let redis = Self::start_in(folder, &tls)?;
         redis.command(&format!("ACL SETUSER {}", Self::APP_USER))?;
         Ok((redis, format!("rediss://app:s3cret@127.0.0.1:{port}"), pem))
+    }
+
+    /// With a second port, which it returns, for TLS as Redis has it by default: a client needs a
+    /// certificate. `cert.pem` and `key.pem` serve both sides, and name `localhost` but no address.
+    pub fn start_with_mutual_tls(options: &str) -> Result<(Self, u16)> {
+        let folder = unprivileged_folder()?;
+        let port = free_port()?;
+        certificate_for("DNS:localhost", folder.path())?;
+        let files = "--tls-cert-file cert.pem --tls-key-file key.pem --tls-ca-cert-file cert.pem";
+        let redis = Self::start_in(folder, &format!("--tls-port {port} {files} {options}"))?;
+        Ok((redis, port))
+    }
+
+    /// The contents of a file in its folder.
+    pub fn file(&self, name: &str) -> Result<Vec<u8>> {
+        Ok(std::fs::read(self.folder.path().join(name))?)
     }
 
     fn start_in(folder: TempDir, options: &str) -> Result<Self> {

@@ -21,6 +21,7 @@ pub struct Sentinel {
     pub servers: [Redis; 2],
     /// The sentinels themselves.
     pub sentinels: Vec<Process>,
+    ports: [u16; 3],
     url: String,
     folder: TempDir,
 }
@@ -76,6 +77,7 @@ impl Sentinel {
         Self {
             servers,
             sentinels: Vec::new(),
+            ports: [0; 3],
             url: String::new(),
             folder,
         }
@@ -104,6 +106,7 @@ impl Sentinel {
         };
 
         let ports = [free_port()?, free_port()?, free_port()?];
+        self.ports = ports;
         for port in ports {
             let folder = self.folder.path().join(port.to_string());
             let settings = format!(
@@ -125,6 +128,16 @@ impl Sentinel {
             ports.into_iter().all(knows_all)
         })?;
         Ok(ports.map(|port| format!("127.0.0.1:{port}")).join(","))
+    }
+
+    /// Runs `redis-cli` with these words on each sentinel, if they have no TLS.
+    pub fn command(&self, words: &str) -> Result<()> {
+        for port in self.ports {
+            let mut command = Command::new(find("redis-cli")?);
+            command.args(["-p", &port.to_string()]);
+            output(command.args(words.split_whitespace()))?;
+        }
+        Ok(())
     }
 
     /// Its URL.

@@ -12,6 +12,7 @@ use crate::router::Router;
 use crate::routes::Routes;
 use crate::script::Settings;
 use crate::store::Inner;
+use crate::tls::Certificates;
 use crate::url::Deployment;
 use crate::{RedisStore, url};
 
@@ -32,7 +33,7 @@ pub struct RedisStoreBuilder {
     url: String,
     namespace: Namespace,
     settings: Settings,
-    root_certificate: Option<Vec<u8>>,
+    certificates: Certificates,
     start_when_down: bool,
 }
 
@@ -67,7 +68,7 @@ impl RedisStoreBuilder {
             url: url.into(),
             namespace: Namespace::default(),
             settings: Settings::default(),
-            root_certificate: None,
+            certificates: Certificates::default(),
             start_when_down: false,
         }
     }
@@ -81,11 +82,20 @@ impl RedisStoreBuilder {
     }
 
     /// Uses TLS, and trusts the certificates in `pem` in place of the system's.
-    pub fn root_certificate(self, pem: impl Into<Vec<u8>>) -> Self {
-        Self {
-            root_certificate: Some(pem.into()),
-            ..self
-        }
+    pub fn root_certificate(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.certificates.roots = Some(pem.into());
+        self
+    }
+
+    /// Uses TLS, and shows the server this certificate, as Redis demands unless it has `tls-auth-clients no`. Both are
+    /// PEM, and `chain` begins with the client's own certificate.
+    pub fn client_certificate(
+        mut self,
+        chain: impl Into<Vec<u8>>,
+        key: impl Into<Vec<u8>>,
+    ) -> Self {
+        self.certificates.client = Some((chain.into(), key.into()));
+        self
     }
 
     /// Takes idempotency keys even if the server's `maxmemory-policy` may evict them. A retry of an evicted key is
@@ -111,13 +121,14 @@ impl RedisStoreBuilder {
 
     /// Connects. The store reconnects by itself, for as long as the current Tokio runtime works.
     ///
-    /// For TLS it makes `ring` the process's default provider for rustls, unless there is one already.
+    /// For TLS it uses the process's default provider for rustls, or `ring` if there is none. It installs no default.
     ///
     /// # Errors
     ///
-    /// The URL, credentials or rights are wrong, or the server cannot be reached. No error holds the password.
+    /// The URL, credentials or rights are wrong, the server is too old, or it cannot be reached. No error holds the
+    /// password.
     pub async fn connect(self) -> Result<RedisStore, StoreError> {
-        let (deployment, dialer) = url::parse(&self.url, self.root_certificate)?;
+        let (deployment, dialer) = url::parse(&self.url, &self.certificates)?;
         let settings = Settings {
             is_cluster: matches!(deployment, Deployment::Cluster(_)),
             ..self.settings

@@ -1,18 +1,23 @@
 //! Asking a cluster which primary holds each slot.
 
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use catraca::{StoreError, StoreErrorKind};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use redis::{Value, from_redis_value_ref};
+use redis::{RedisError, Value, from_redis_value_ref};
 
-use crate::dialer::{Address, Dialer};
-use crate::error::{classify, in_time, most_telling};
+use crate::address::Address;
+use crate::dialer::Dialer;
+use crate::error::{classify, in_time, misconfigured, most_telling};
 use crate::routes::Shard;
 
 /// Each node is asked this long after the one before it, unless there is an answer by then.
 const HEAD_START: Duration = Duration::from_millis(50);
+/// What a cluster that prefers host names announces for a node that has none.
+const UNKNOWN_ENDPOINT: &str = "?";
 
 pub(crate) struct Cluster {
     dialer: Dialer,
@@ -83,11 +88,18 @@ async fn ask(dialer: &Dialer, node: &Address, delay: Duration) -> Result<View, S
     .await?;
 
     let mut view = View::default();
-    for (shard, members) in ranges.iter().filter_map(|range| read_range(range, node)) {
-        view.shards.push(shard);
-        for member in members {
-            if !view.members.contains(&member) {
-                view.members.push(member);
+    for (slots, members) in ranges.iter().filter_map(|range| read_range(range)) {
+        for (place, member) in members.into_iter().enumerate() {
+            let address = member.address(node)?;
+            if let (Some(tls), Some(name)) = (&dialer.tls, member.facts.get("hostname")) {
+                tls.learn_name(address.clone(), name.clone());
+            }
+            if place == 0 {
+                let (slots, primary) = (slots.clone(), address.clone());
+                view.shards.push(Shard { slots, primary });
+            }
+            if !view.members.contains(&address) {
+                view.members.push(address);
             }
         }
     }
@@ -100,29 +112,60 @@ async fn ask(dialer: &Dialer, node: &Address, delay: Duration) -> Result<View, S
 }
 
 /// A range is its first and last slot, its primary, and then its replicas.
-fn read_range(range: &[Value], asked: &Address) -> Option<(Shard, Vec<Address>)> {
+fn read_range(range: &[Value]) -> Option<(RangeInclusive<u16>, Vec<Member>)> {
     let [first, last, members @ ..] = range else {
         return None;
     };
-    let members = members.iter().map(|member| read_member(member, asked));
-    let members: Vec<_> = members.collect::<Option<_>>()?;
-
-    let shard = Shard {
-        slots: from_redis_value_ref(first).ok()?..=from_redis_value_ref(last).ok()?,
-        primary: members.first()?.clone(),
-    };
-    Some((shard, members))
+    let slots = from_redis_value_ref(first).ok()?..=from_redis_value_ref(last).ok()?;
+    let members = members.iter().map(Member::read);
+    Some((slots, members.collect::<Option<_>>()?))
 }
 
-/// A member without a host is on the host that was asked.
-fn read_member(member: &Value, asked: &Address) -> Option<Address> {
-    let [host, port, ..] = member.as_sequence()? else {
-        return None;
+/// A node, as it is announced.
+struct Member {
+    endpoint: String,
+    port: u16,
+    /// Those of `ip` and `hostname` that it has, and that are not the endpoint.
+    facts: HashMap<String, String>,
+}
+
+impl Member {
+    fn read(member: &Value) -> Option<Self> {
+        let fields = member.as_sequence()?;
+        let endpoint: Option<String> = from_redis_value_ref(fields.first()?).ok()?;
+        let facts = fields
+            .get(3)
+            .and_then(|facts| from_redis_value_ref(facts).ok());
+        Some(Self {
+            endpoint: endpoint.unwrap_or_default(),
+            port: from_redis_value_ref(fields.get(1)?).ok()?,
+            facts: facts.unwrap_or_default(),
+        })
+    }
+
+    /// One without a host is on the host that was asked.
+    fn address(&self, asked: &Address) -> Result<Address, StoreError> {
+        let host = match &*self.endpoint {
+            UNKNOWN_ENDPOINT => self.facts.get("ip").ok_or_else(|| {
+                misconfigured(
+                    "a node of the Redis Cluster announces no address: set its `cluster-announce-hostname`",
+                )
+            })?,
+            host => host,
+        };
+        let host = if host.is_empty() { &asked.host } else { host };
+        Ok(Address::new(host, self.port))
+    }
+}
+
+/// Where a `MOVED` or an `ASK` from the node at `from` sends a call, if it says.
+pub(crate) fn redirection(error: &RedisError, from: &Address) -> Option<Address> {
+    let (target, _slot) = error.redirect_node()?;
+    let (host, port) = target.rsplit_once(':')?;
+    let host = match host {
+        UNKNOWN_ENDPOINT => return None,
+        "" => &from.host,
+        host => host,
     };
-    let host: Option<String> = from_redis_value_ref(host).ok()?;
-    let host = host.as_deref().filter(|host| !host.is_empty());
-    Some(Address::new(
-        host.unwrap_or(&asked.host),
-        from_redis_value_ref(port).ok()?,
-    ))
+    Some(Address::new(host, port.parse().ok()?))
 }

@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use catraca::StoreError;
 use catraca_node::runtime_stopped;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
+use crate::address::Address;
 use crate::cluster::Cluster;
-use crate::dialer::{Address, Dialer};
+use crate::dialer::Dialer;
 use crate::routes::{Routes, Shard};
 use crate::sentinel::Sentinels;
 use crate::url::Deployment;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const USUAL_PAUSE: Duration = Duration::from_millis(500);
+const CLUSTER_PAUSE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Discovery {
     source: Source,
@@ -51,22 +53,24 @@ impl Discovery {
             .inspect_err(|error| self.routes.look_up_failed(error.clone()))
     }
 
-    /// A node of a cluster redirects calls that are no longer its own. A primary that the sentinels have replaced goes
-    /// on taking writes for seconds, so they are asked even while all seems well.
+    /// It asks even while all seems well. A primary that the sentinels have replaced goes on taking writes for seconds,
+    /// and the nodes that join a cluster may one day be the only ones left to ask.
     pub async fn run(mut self) {
-        let always_asks = match self.source {
+        let longest_pause = match self.source {
             Source::Fixed(_) => return,
-            Source::Cluster(_) => false,
-            Source::Sentinels(_) => true,
+            Source::Cluster(_) => CLUSTER_PAUSE,
+            Source::Sentinels(_) => USUAL_PAUSE,
         };
+        let mut asked = Instant::now();
         loop {
             sleep(SHORTEST_PAUSE).await;
             let doubted = timeout(USUAL_PAUSE, self.routes.doubts.notified())
                 .await
                 .is_ok();
-            if doubted || always_asks || self.routes.are_in_doubt() {
+            if doubted || asked.elapsed() >= longest_pause || self.routes.are_in_doubt() {
                 // Calls hear of a failure if they have no routes to go on with.
                 let _ = self.look_up().await;
+                asked = Instant::now();
             }
         }
     }

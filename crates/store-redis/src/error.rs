@@ -1,9 +1,12 @@
 //! Which of Redis's errors mean what. Only those on the list of outages can let a limit fail open.
 
 use std::error::Error;
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use catraca::{StoreError, StoreErrorKind};
+use catraca_node::kind_of_io;
 use redis::RedisError;
 
 /// For a question to a server that is no part of a batch, with the connecting before it.
@@ -25,6 +28,10 @@ const OVERLOADS: [&str; 7] = [
 const OF_A_CLUSTER: [&str; 4] = ["MOVED", "ASK", "CROSSSLOT", "CLUSTERDOWN"];
 
 pub(crate) fn classify(error: RedisError) -> StoreError {
+    if let Some(cause) = io_cause(&error) {
+        return describe_io(cause).with_source(error);
+    }
+
     let code = error.code().unwrap_or_default();
     if OF_A_CLUSTER.contains(&code) {
         let message = "this Redis is a node of a cluster: use a redis+cluster:// URL";
@@ -35,12 +42,27 @@ pub(crate) fn classify(error: RedisError) -> StoreError {
         Some(detail) if !code.is_empty() => format!("{code} {detail}"),
         _ => error.to_string(),
     };
-    let kind = if error.is_io_error() {
-        StoreErrorKind::Unavailable
-    } else {
-        kind_of(&text)
-    };
-    StoreError::new(kind, format!("Redis: {text}")).with_source(error)
+    StoreError::new(kind_of(&text), format!("Redis: {text}")).with_source(error)
+}
+
+pub(crate) fn from_io(error: io::Error) -> StoreError {
+    describe_io(&error).with_source(error)
+}
+
+/// Under TLS 1.3, a server's refusal of the client comes with the first reply, and not in the handshake.
+fn describe_io(error: &io::Error) -> StoreError {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::AlertReceived(_)) => misconfigured(format!(
+            "TLS with Redis failed: {error}: if it wants a client certificate, give `client_certificate` one that it trusts"
+        )),
+        Some(_) => misconfigured(format!("TLS with Redis failed: {error}")),
+        None => StoreError::new(kind_of_io(error), format!("Redis: {error}")),
+    }
+}
+
+fn io_cause(error: &RedisError) -> Option<&io::Error> {
+    let shared: &Arc<dyn Error + Send + Sync> = error.source()?.downcast_ref()?;
+    shared.downcast_ref()
 }
 
 /// An error that a command met inside a script, which passes it on only as text.
@@ -62,6 +84,11 @@ fn kind_of(text: &str) -> StoreErrorKind {
 
 fn mentions(text: &str, words: &[&str]) -> bool {
     words.iter().any(|word| text.contains(word))
+}
+
+/// Whether a cluster's node has answered that it does not serve the slot now.
+pub(crate) fn is_of_a_cluster(error: &RedisError) -> bool {
+    OF_A_CLUSTER.contains(&error.code().unwrap_or_default())
 }
 
 pub(crate) fn is_full(error: &StoreError) -> bool {

@@ -16,6 +16,7 @@
 //! Idempotency keys need `maxmemory-policy noeviction`, and are kept only as well as the server keeps the writes that
 //! it has acknowledged.
 
+mod address;
 mod builder;
 mod cluster;
 mod connection;
@@ -30,8 +31,10 @@ mod scan;
 mod script;
 mod sentinel;
 mod server;
+mod settings_in_url;
 mod slots;
 mod store;
+mod tls;
 mod url;
 
 pub use builder::RedisStoreBuilder;

@@ -73,9 +73,14 @@ pub(crate) fn cell_in_name(name: &[u8]) -> Option<CellKey> {
     str::from_utf8(name.get(DIGEST_IN_NAME)?).ok()?.parse().ok()
 }
 
+/// A key in the slot of `group`, for a script that needs none. Nothing is stored there.
+pub(crate) fn unused_key(group: u16) -> KeyName {
+    key_name(group, &CellKey::from([0; 16]))
+}
+
 /// The slot in which a cluster keeps the keys of `group`.
 pub(crate) fn slot_of(group: u16) -> u16 {
-    let name = key_name(group, &CellKey::from([0; 16]));
+    let name = unused_key(group);
     crc16::State::<crc16::XMODEM>::calculate(&name[GROUP_IN_NAME]) % CLUSTER_SLOTS
 }
 

@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use catraca::{StoreError, StoreErrorKind};
+use catraca_core::__private::{CounterAction, Entry, Work};
 use catraca_core::{BoundOp, Outcome};
 use catraca_node::Patience;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-use crate::dialer::Address;
+use crate::cluster::redirection;
 use crate::error::{cause, is_from_replica};
 use crate::request::slot_of;
 use crate::routes::Routes;
@@ -64,9 +65,12 @@ impl Router {
         let mut node = self.routes.node_of(slot)?;
         let mut was_redirected = false;
         let mut asking = false;
+        let mut is_moving = false;
 
         loop {
-            let job = Job::new(op.clone()).asking(asking);
+            let job = Job::new(op.clone())
+                .asking(asking)
+                .alone(asking || is_moving);
             let error = match node.call(job, patience).await {
                 Ok(outcome) => {
                     if self.cluster_is_down.load(Relaxed) {
@@ -89,10 +93,21 @@ impl Router {
                     }
                     was_redirected = true;
 
-                    let target = self.redirection(&error, &node.driver().address);
-                    node = self.routes.node_at(&target)?;
+                    self.routes.doubts.notify_one();
+                    let from = &node.driver().address;
+                    node = match cause(&error).and_then(|cause| redirection(cause, from)) {
+                        Some(target) => self.routes.node_at(&target)?,
+                        None => {
+                            pause(patience, "the Redis Cluster is moving this slot").await?;
+                            self.routes.node_of(slot)?
+                        }
+                    };
                 }
                 "TRYAGAIN" => {
+                    if !is_moving {
+                        is_moving = true;
+                        self.release_alone(op, patience).await;
+                    }
                     pause(patience, "the Redis Cluster is moving this slot").await?;
                     node = self.routes.node_of(slot)?;
                 }
@@ -109,15 +124,23 @@ impl Router {
         }
     }
 
-    /// Where `error`, which came from the node at `from`, sends the call.
-    fn redirection(&self, error: &StoreError, from: &Address) -> Address {
-        self.routes.doubts.notify_one();
-
-        let target = cause(error).and_then(|cause| cause.redirect_node());
-        let target = target.and_then(|(address, _slot)| address.rsplit_once(':'));
-        let (host, port) = target.unwrap_or_default();
-        let host = if host.is_empty() { &from.host } else { host };
-        Address::new(host, port.parse().unwrap_or(from.port))
+    /// A settlement writes a new marker, so a node refuses it until the whole cluster slot has moved.
+    /// A call for one key is always served, which frees the holder's concurrency slots at once.
+    async fn release_alone(&self, op: &BoundOp, patience: Patience) {
+        let (valid, entries) = match op.work() {
+            Work::Counters(_, CounterAction::Settle { valid, entries }) if entries.len() > 1 => {
+                (valid, entries)
+            }
+            _ => return,
+        };
+        for place in (0..entries.len()).filter(|place| entries[*place] == Entry::Release) {
+            let release = CounterAction::Settle {
+                valid: *valid,
+                entries: vec![Entry::Release],
+            };
+            // If it fails, the whole settlement still releases the slot.
+            let _ = Box::pin(self.call_slot(&op.part(&[place], release), patience)).await;
+        }
     }
 
     fn note_cluster_down(&self) -> Result<(), StoreError> {

@@ -10,7 +10,8 @@ use parking_lot::RwLock;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
-use crate::dialer::{Address, Dialer};
+use crate::address::Address;
+use crate::dialer::Dialer;
 use crate::request::CLUSTER_SLOTS;
 use crate::script::Settings;
 use crate::server::Server;
@@ -85,6 +86,10 @@ impl Routes {
         Ok(node)
     }
 
+    pub fn is_cluster(&self) -> bool {
+        self.settings.is_cluster
+    }
+
     pub fn nodes(&self) -> Vec<SharedNode> {
         self.table.read().nodes.values().cloned().collect()
     }
@@ -99,7 +104,9 @@ impl Routes {
     pub fn replace(&self, shards: &[Shard]) -> Result<(), StoreError> {
         let mut routes = Vec::new();
         for shard in shards {
-            routes.push((*shard.slots.end(), self.node_at(&shard.primary)?));
+            let node = self.node_at(&shard.primary)?;
+            node.driver().note_own(&shard.slots);
+            routes.push((*shard.slots.end(), node));
         }
         routes.sort_by_key(|(last, _)| *last);
 

@@ -1,17 +1,24 @@
 //! One step of a scan, on a connection of its own. It walks one primary after another, in the order of their addresses.
 
-use catraca::StoreError;
+use std::collections::HashMap;
+
+use catraca::{StoreError, StoreErrorKind};
 use catraca_core::__private::bad_cursor;
 use catraca_core::{CellKey, Namespace, Scan, Scanned};
 use catraca_node::Driver;
 use redis::{RedisResult, Value};
 
+use crate::address::Address;
+use crate::cluster::redirection;
 use crate::connection::Connection;
-use crate::error::{classify, in_time};
+use crate::error::{classify, in_time, is_of_a_cluster};
 use crate::request::cell_in_name;
 use crate::routes::Routes;
 
 const KEYS: u32 = 2000;
+const HOPS: u8 = 3;
+
+type Name = Vec<u8>;
 
 /// Its cursor is a primary's address, and that primary's own cursor.
 pub(crate) async fn step(
@@ -41,10 +48,8 @@ pub(crate) async fn step(
         .ok_or_else(bad_cursor)?;
 
     let found = in_time(async {
-        let mut connection = nodes[place].driver().connect().await?;
-        find(&mut connection, position, scan.prefix())
-            .await
-            .map_err(classify)
+        let mut reader = Reader::open(routes, &nodes[place].driver().address).await?;
+        reader.find(position, scan.prefix()).await
     });
     let Found {
         cells,
@@ -64,50 +69,106 @@ struct Found {
     position: u64,
 }
 
-async fn find(connection: &mut Connection, position: u64, prefix: &[u8]) -> RedisResult<Found> {
-    let mut command = redis::cmd("SCAN");
-    command.arg((
-        position,
-        "MATCH",
-        "catraca:*",
-        "COUNT",
-        KEYS,
-        "TYPE",
-        "string",
-    ));
-    let (position, names): (u64, Vec<Vec<u8>>) = connection.ask(&command).await?;
-    let examined = names.len() as u64;
-
-    // Only the beginning of each is read, since it may be a large response.
-    let beginnings = get_ranges(connection, &names, prefix.len() as i64 - 1).await?;
-    let pairs = names.into_iter().zip(beginnings);
-    let wanted: Vec<_> = pairs
-        .filter(|(_, start)| start == prefix)
-        .map(|(name, _)| name)
-        .collect();
-
-    let values = get_ranges(connection, &wanted, -1).await?;
-    let cells = wanted
-        .iter()
-        .zip(values)
-        .filter_map(|(name, value)| Some((cell_in_name(name)?, value)));
-    Ok(Found {
-        cells: cells.collect(),
-        examined,
-        position,
-    })
+/// A connection to one primary.
+struct Reader<'a> {
+    routes: &'a Routes,
+    address: &'a Address,
+    connection: Connection,
 }
 
-/// Each value up to the byte at `last`.
-async fn get_ranges(
-    connection: &mut Connection,
-    names: &[Vec<u8>],
-    last: i64,
-) -> RedisResult<Vec<Vec<u8>>> {
-    let command = |name| redis::cmd("GETRANGE").arg((name, 0, last)).clone();
-    let commands: Vec<_> = names.iter().map(command).collect();
-    let replies = connection.send(&commands).await?.into_iter();
-    replies
-        .map(|reply: Value| Ok(redis::from_redis_value(reply.extract_error()?)?))
-        .collect()
+impl<'a> Reader<'a> {
+    async fn open(routes: &'a Routes, address: &'a Address) -> Result<Self, StoreError> {
+        let connection = routes.node_at(address)?.driver().connect_probe().await?;
+        Ok(Self {
+            routes,
+            address,
+            connection,
+        })
+    }
+
+    async fn find(&mut self, position: u64, prefix: &[u8]) -> Result<Found, StoreError> {
+        let mut command = redis::cmd("SCAN");
+        command.arg((
+            position,
+            "MATCH",
+            "catraca:*",
+            "COUNT",
+            KEYS,
+            "TYPE",
+            "string",
+        ));
+        let listed = self.connection.ask(&command).await;
+        let (position, names): (u64, Vec<Name>) = listed.map_err(classify)?;
+        let examined = names.len() as u64;
+
+        // Only the beginning of each is read, since it may be a large response.
+        let beginnings = self.read(names, prefix.len() as i64 - 1, HOPS).await?;
+        let wanted = beginnings.into_iter().filter(|(_, start)| start == prefix);
+        let wanted = wanted.map(|(name, _)| name).collect();
+
+        let values = self.read(wanted, -1, HOPS).await?.into_iter();
+        let cells = values.filter_map(|(name, value)| Some((cell_in_name(&name)?, value)));
+        Ok(Found {
+            cells: cells.collect(),
+            examined,
+            position,
+        })
+    }
+
+    /// Each value up to the byte at `last`. It follows keys that a cluster has moved, `hops` times at most.
+    async fn read(
+        &mut self,
+        names: Vec<Name>,
+        last: i64,
+        hops: u8,
+    ) -> Result<Vec<(Name, Vec<u8>)>, StoreError> {
+        let replies = self.get_ranges(&names, last).await.map_err(classify)?;
+
+        let mut values = Vec::new();
+        let mut moved = HashMap::<Address, Vec<Name>>::new();
+        for (name, reply) in names.into_iter().zip(replies) {
+            match reply {
+                Ok(value) => values.push((name, value)),
+                Err(error) if is_of_a_cluster(&error) => {
+                    let target = redirection(&error, self.address).filter(|_| hops > 0);
+                    moved
+                        .entry(target.ok_or_else(unsettled)?)
+                        .or_default()
+                        .push(name);
+                }
+                Err(error) => return Err(classify(error)),
+            }
+        }
+
+        for (address, names) in moved {
+            let mut other = Reader::open(self.routes, &address).await?;
+            values.extend(Box::pin(other.read(names, last, hops - 1)).await?);
+        }
+        Ok(values)
+    }
+
+    /// A node serves a key whose slot is on the way to it only after `ASKING`.
+    async fn get_ranges(
+        &mut self,
+        names: &[Name],
+        last: i64,
+    ) -> RedisResult<Vec<RedisResult<Vec<u8>>>> {
+        let is_cluster = self.routes.is_cluster();
+        let mut commands = Vec::new();
+        for name in names {
+            commands.extend(is_cluster.then(|| redis::cmd("ASKING")));
+            commands.push(redis::cmd("GETRANGE").arg((name, 0, last)).clone());
+        }
+
+        let for_each_name = 1 + usize::from(is_cluster);
+        let replies = self.connection.send(&commands).await?.into_iter();
+        let replies = replies.skip(for_each_name - 1).step_by(for_each_name);
+        let read = |reply: Value| Ok(redis::from_redis_value(reply.extract_error()?)?);
+        Ok(replies.map(read).collect())
+    }
+}
+
+fn unsettled() -> StoreError {
+    let message = "the Redis Cluster is moving a slot or electing a primary: try again";
+    StoreError::new(StoreErrorKind::Overloaded, message)
 }

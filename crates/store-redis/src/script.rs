@@ -27,7 +27,7 @@ macro_rules! lua {
 }
 
 /// In the order of [`Script`].
-const SOURCES: [&str; 6] = [
+pub(crate) const SOURCES: [&str; 6] = [
     lua!("":
         "prelude" "formats" "pace" "cells"
         "algorithm" "gcra" "sliding_window" "fixed_window" "counter" "check" "batch"

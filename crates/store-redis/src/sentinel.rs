@@ -7,14 +7,17 @@ use catraca::StoreError;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use redis::RedisResult;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::address::Address;
 use crate::connection::Connection;
-use crate::dialer::{Address, Dialer, Login};
+use crate::dialer::{Dialer, Login};
 use crate::error::{classify, in_time, misconfigured, most_telling};
 
 /// How long the other sentinels may take once one has answered. One of them may know of a later failover.
 const STRAGGLERS: Duration = Duration::from_millis(200);
+/// How long a server may take to say whether it is a replica.
+const ROLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Sentinels {
     addresses: Vec<Address>,
@@ -22,6 +25,7 @@ pub(crate) struct Sentinels {
     /// Many sentinels have no password though their servers do, and they refuse one that is offered.
     without_login: Dialer,
     with_login: Dialer,
+    to_servers: Dialer,
     connections: HashMap<Address, Connection>,
     latest: Option<Opinion>,
 }
@@ -34,16 +38,17 @@ struct Opinion {
 }
 
 impl Sentinels {
-    pub fn new(addresses: Vec<Address>, service: String, with_login: Dialer) -> Self {
-        let without_login = Dialer {
-            login: Login::default(),
-            tls: with_login.tls.clone(),
+    pub fn new(addresses: Vec<Address>, service: String, login: Login, to_servers: Dialer) -> Self {
+        let dialer = |login| Dialer {
+            login,
+            tls: to_servers.tls.clone(),
         };
         Self {
             addresses,
             service,
-            without_login,
-            with_login,
+            without_login: dialer(Login::default()),
+            with_login: dialer(login),
+            to_servers,
             connections: HashMap::new(),
             latest: None,
         }
@@ -88,17 +93,37 @@ impl Sentinels {
             return Err(most_telling(errors));
         }
 
-        // Of equal epochs, the last one wins.
         let known = self.latest.take().filter(|_| !is_in_doubt);
-        self.latest = known
-            .into_iter()
-            .chain(opinions)
-            .max_by_key(|opinion| opinion.epoch);
-        Ok(self
-            .latest
-            .as_ref()
-            .map(|opinion| opinion.primary.clone())
-            .unwrap_or_default())
+        let chosen = self
+            .choose(known.into_iter().chain(opinions).collect())
+            .await;
+        Ok(self.latest.insert(chosen).primary.clone())
+    }
+
+    /// The one of the latest epoch, and of equal epochs the last. Sentinels that are told to watch
+    /// anew count from 0 again, so where opinions differ, one that names a replica is passed over.
+    async fn choose(&self, mut opinions: Vec<Opinion>) -> Opinion {
+        opinions.sort_by_key(|opinion| opinion.epoch);
+        while let Some(latest) = opinions.pop() {
+            opinions.retain(|other| other.primary != latest.primary);
+            if opinions.is_empty() || !self.is_replica(&latest.primary).await {
+                return latest;
+            }
+        }
+        unreachable!("there is an opinion, and the last one is always taken")
+    }
+
+    /// A server that does not say is taken for none.
+    async fn is_replica(&self, server: &Address) -> bool {
+        let question = async {
+            let mut connection = self.to_servers.connect(server).await.ok()?;
+            let info = connection
+                .ask::<String>(redis::cmd("INFO").arg("replication"))
+                .await;
+            info.ok()
+        };
+        let info = timeout(ROLE_TIMEOUT, question).await.unwrap_or_default();
+        info.is_some_and(|info| info.contains("role:slave"))
     }
 
     async fn ask(

@@ -1,17 +1,21 @@
 //! One Redis server, as a node's driver. A batch is one pipeline, with a script call for each kind of operation and,
 //! on a cluster, for each slot.
 
+mod checks;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU16;
 
 use catraca::StoreError;
 use catraca_core::BoundOp;
 use catraca_node::{Answer, Batch, Driver, Round, Workers};
 use redis::{ErrorKind, RedisError, ServerErrorKind, Value};
 
+use crate::address::Address;
 use crate::connection::Connection;
-use crate::dialer::{Address, Dialer};
-use crate::error::{classify, from_script, in_time, is_from_replica, is_full};
+use crate::dialer::Dialer;
+use crate::error::{classify, is_from_replica, is_full};
 use crate::reply::{NOT_THE_SCRIPTS, read_answer};
 use crate::request::{Request, command};
 use crate::script::{Script, Settings};
@@ -22,6 +26,8 @@ pub(crate) struct Job {
     request: Request,
     /// Its slot is on the way to this node, which serves it only when asked to.
     asking: bool,
+    /// While a slot moves, each key may be on either node, so its job shares a call with no other.
+    is_alone: bool,
 }
 
 impl Job {
@@ -30,11 +36,16 @@ impl Job {
             request: Request::of(&op),
             op,
             asking: false,
+            is_alone: false,
         }
     }
 
     pub fn asking(self, asking: bool) -> Self {
         Self { asking, ..self }
+    }
+
+    pub fn alone(self, is_alone: bool) -> Self {
+        Self { is_alone, ..self }
     }
 }
 
@@ -48,6 +59,8 @@ pub(crate) struct Server {
     dialer: Dialer,
     pub address: Address,
     settings: Settings,
+    /// One in a slot that this server holds. Some services run no script that declares no key.
+    own_group: AtomicU16,
 }
 
 /// One call of a script, for the jobs at these places in the batch.
@@ -113,41 +126,15 @@ impl Server {
             dialer,
             address,
             settings,
+            own_group: AtomicU16::new(0),
         }
-    }
-
-    /// Proves that the user may do all that the scripts do, and that the server is of the kind that the URL says.
-    pub async fn check_rights(&self) -> Result<(), StoreError> {
-        let mut command = redis::cmd("EVAL");
-        command.arg(include_str!("lua/rights.lua"));
-        if self.settings.is_cluster {
-            command.arg(0);
-        } else {
-            // A server that enforces slots refuses these two together.
-            command.arg(2).arg("catraca:{0000}").arg("catraca:{0001}");
-        }
-
-        let missing: Vec<String> = in_time(async {
-            let mut connection = self.connect().await?;
-            connection.ask(&command).await.map_err(classify)
-        })
-        .await?;
-
-        if missing.is_empty() {
-            return Ok(());
-        }
-        Err(from_script(&format!(
-            "the user lacks permissions on `catraca:*`: add {} to its ACL",
-            missing.join(" ")
-        )))
     }
 
     fn script_calls(&self, jobs: &[Arc<Job>]) -> Vec<ScriptCall> {
         let mut calls = BTreeMap::<_, Vec<usize>>::new();
         for (place, job) in jobs.iter().enumerate() {
             let group = job.op.groups().first().filter(|_| self.settings.is_cluster);
-            // While a slot moves, each key may be on either node, so such a job shares its call with no other.
-            let alone = job.asking.then_some(place);
+            let alone = job.is_alone.then_some(place);
             calls
                 .entry((job.request.script, group, alone))
                 .or_default()
@@ -207,10 +194,9 @@ impl Driver for Server {
         take_turns: false,
     };
 
-    /// It ends with a round trip, since a proxy accepts a connection long before it has reached the server.
     async fn connect(&self) -> Result<Connection, StoreError> {
-        let mut connection = self.dialer.connect(&self.address).await?;
-        self.probe(&mut connection).await?;
+        let mut connection = self.connect_probe().await?;
+        self.try_scripts(&mut connection).await?;
         Ok(connection)
     }
 
@@ -234,16 +220,16 @@ impl Driver for Server {
         Ok(round)
     }
 
+    /// It ends with a round trip, since a proxy accepts a connection long before it has reached the server.
     async fn connect_probe(&self) -> Result<Connection, StoreError> {
-        self.connect().await
+        let mut connection = self.dialer.connect(&self.address).await?;
+        self.probe(&mut connection).await?;
+        Ok(connection)
     }
 
     /// A script, since a server that is loading or paused still answers simpler commands.
     async fn probe(&self, probe: &mut Connection) -> Result<(), StoreError> {
-        probe
-            .ask(redis::cmd("EVAL").arg("return 1").arg(0))
-            .await
-            .map_err(classify)
+        self.answered(probe.ask(&self.eval("return 1")).await)
     }
 }
 

@@ -4,9 +4,12 @@ use ::url::Url;
 use catraca::StoreError;
 use percent_encoding::percent_decode_str;
 
-use crate::dialer::{Address, Dialer, Login, tls_connector};
+use crate::address::Address;
+use crate::dialer::{Dialer, Login};
 use crate::error::misconfigured;
 use crate::sentinel::Sentinels;
+use crate::settings_in_url::check_settings;
+use crate::tls::{Certificates, Tls};
 
 const SCHEMES: &str = "a Redis URL begins with redis://, redis+cluster:// or redis+sentinel://, and with rediss in \
                        place of redis for TLS";
@@ -20,10 +23,10 @@ pub(crate) enum Deployment {
     Sentinel(Box<Sentinels>),
 }
 
-/// Also returns the dialer for the servers that hold the data. No error repeats a part of the URL.
+/// Also returns the dialer for the servers that hold the data. No error repeats a value of the URL.
 pub(crate) fn parse(
     url: &str,
-    root_certificate: Option<Vec<u8>>,
+    certificates: &Certificates,
 ) -> Result<(Deployment, Dialer), StoreError> {
     let (scheme, rest) = url
         .split_once("://")
@@ -32,11 +35,6 @@ pub(crate) fn parse(
     if !matches!(protocol, "redis" | "rediss") || !matches!(kind, "" | "cluster" | "sentinel") {
         return Err(misconfigured(SCHEMES));
     }
-
-    let uses_tls = protocol == "rediss" || root_certificate.is_some();
-    let tls = uses_tls
-        .then(|| tls_connector(root_certificate.as_deref()))
-        .transpose()?;
 
     // A list of hosts is no part of a standard URL, so each host is read as a URL of its own.
     let before_query = rest.split('?').next().unwrap_or_default();
@@ -74,6 +72,13 @@ pub(crate) fn parse(
                 .map_err(|_| not_valid("its database is not a number"))?,
         },
     };
+    let uses_tls = protocol == "rediss" || certificates.are_given();
+    check_settings(&url, &login, uses_tls)?;
+
+    let hosts = addresses.iter().map(|address| &*address.host);
+    let tls = uses_tls
+        .then(|| Tls::new(certificates, hosts))
+        .transpose()?;
     let dialer = Dialer { login, tls };
 
     let deployment = match (kind, &addresses[..]) {
@@ -84,14 +89,12 @@ pub(crate) fn parse(
             ));
         }
         ("sentinel", _) => {
-            let dialer = Dialer {
-                login: sentinel_login(&url, &dialer.login),
-                tls: dialer.tls.clone(),
-            };
+            let login = sentinel_login(&url, &dialer.login);
             Deployment::Sentinel(Box::new(Sentinels::new(
                 addresses,
                 decoded(service),
-                dialer,
+                login,
+                dialer.clone(),
             )))
         }
         (_, [address]) => Deployment::Single(address.clone()),
@@ -138,7 +141,35 @@ fn not_valid(why: impl std::fmt::Display) -> StoreError {
 #[cfg(test)]
 mod tests {
     use super::{Deployment, parse};
-    use crate::dialer::Address;
+    use crate::address::Address;
+
+    #[test]
+    fn a_setting_for_security_or_the_place_of_data_is_met_or_refused_by_name() {
+        for (url, refusal) in [
+            (
+                "redis://host?db=2",
+                Some("`db`: put the database in the path"),
+            ),
+            ("redis://host/2?db=2", None),
+            ("redis://host?ssl=true", Some("`ssl`: use rediss://")),
+            ("rediss://host?ssl=True&ssl_cert_reqs=required", None),
+            ("rediss://host?ssl_cert_reqs=none", Some("`ssl_cert_reqs`")),
+            ("rediss://host?ssl_certfile=s3cret", Some("`ssl_certfile`")),
+            ("redis://host?password=s3cret", Some("`password`")),
+            ("redis://host?keyPrefix=s3cret", Some("`keyprefix`")),
+            ("redis://host?addr=other:6379", Some("`addr`")),
+            ("rediss://host/#insecure", Some("`#insecure`")),
+            ("redis://host?socket_timeout=5&client_name=api", None),
+        ] {
+            let error = parse(url, &Default::default()).err();
+            let error = error.map(|error| error.to_string());
+            assert_eq!(error.is_some(), refusal.is_some(), "{url}: {error:?}");
+
+            let error = error.unwrap_or_default();
+            assert!(error.contains(refusal.unwrap_or_default()), "{error}");
+            assert!(!error.contains("s3cret"), "{error}");
+        }
+    }
 
     #[test]
     fn urls_are_read_as_people_write_them() {
@@ -160,7 +191,7 @@ mod tests {
                 2,
             ),
         ] {
-            let (deployment, dialer) = parse(url, None).unwrap();
+            let (deployment, dialer) = parse(url, &Default::default()).unwrap();
             assert_eq!(
                 (dialer.login.password.as_deref(), dialer.login.database),
                 (password, database),

@@ -1,6 +1,6 @@
 -- Finds the commands that the store needs and the user may not run.
 --
--- KEYS     None on a cluster. Otherwise two in different slots, which a cluster's node refuses.
+-- KEYS     One on a cluster. Otherwise two in different slots, which a cluster's node refuses.
 -- Returns  The missing commands, as they are written in an ACL.
 
 local key = 'catraca:{0000}'
