@@ -5,12 +5,14 @@ mod grant;
 mod page;
 mod table;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use catraca_core::__private::MAX_PERIOD;
 use tokio::runtime::Handle;
+use tokio::time::sleep;
 
 use self::copy::LocalCopy;
 pub use self::grant::{Grant, GrantKind, Standing};
@@ -18,11 +20,14 @@ use self::page::{Entry, Name};
 pub use self::table::MAX_GRANTS;
 use self::table::Table;
 use crate::breaker::Breaker;
+use crate::error::overloaded;
 use crate::observer::Observers;
 use crate::seal::{Label, Seals};
-use crate::{Error, Event, EventKind, Observer, Store};
+use crate::{Error, Event, EventKind, Observer, Store, StoreError, StoreErrorKind};
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
+/// Until the table has been read once.
+const RETRY_EVERY: Duration = Duration::from_millis(100);
 const MAX_REASON_CHARACTERS: usize = 500;
 
 /// The grants and blocks of one store. Clones share everything.
@@ -36,6 +41,34 @@ struct Inner {
     seals: Seals,
     observers: Observers,
     is_followed: AtomicBool,
+    was_read: AtomicBool,
+    /// The table has been read, or a try has shown that it is no use waiting for that.
+    is_ready: AtomicBool,
+}
+
+impl Inner {
+    async fn refresh(&self, table: &Table) -> Result<(), StoreError> {
+        let result = table.refresh(&self.copy).await;
+        let is_overloaded = |error: &StoreError| error.kind() == StoreErrorKind::Overloaded;
+        if !result.as_ref().is_err_and(is_overloaded) {
+            self.is_ready.store(true, Release);
+        }
+
+        let lost = result?;
+        self.was_read.store(true, Relaxed);
+        if lost > 0 {
+            let message = format!(
+                "the store has lost {lost} of its grants and blocks, which no longer hold: on Redis, set `maxmemory-policy noeviction`"
+            );
+            self.tell(&StoreError::new(StoreErrorKind::Corrupt, message));
+        }
+        Ok(())
+    }
+
+    fn tell(&self, error: &StoreError) {
+        let event = Event::new(EventKind::StoreFailed, None, None);
+        self.observers.observe(&event.with_error(error));
+    }
 }
 
 impl Grants {
@@ -47,9 +80,33 @@ impl Grants {
             seals,
             observers,
             is_followed: AtomicBool::new(false),
+            was_read: AtomicBool::new(false),
+            is_ready: AtomicBool::new(false),
         }));
         grants.follow();
         grants
+    }
+
+    /// Whether requests may be decided by what this process knows.
+    #[inline]
+    pub fn is_ready(&self) -> bool {
+        self.0.is_ready.load(Acquire)
+    }
+
+    /// Reads the table for a new process, whose first requests would otherwise miss their grants and
+    /// blocks. It fails only if the store is overloaded: one that is down holds no request up.
+    pub async fn get_ready(&self) -> Result<(), Error> {
+        match self.0.table.try_lock() {
+            // The follower tells the observer of a failure.
+            Ok(table) => drop(self.0.refresh(&table).await),
+            // The read that is under way serves this request too.
+            Err(_) => drop(self.0.table.lock().await),
+        }
+
+        if self.is_ready() {
+            return Ok(());
+        }
+        Err(overloaded("the store is too busy to give its grants and blocks").into())
     }
 
     /// Whether there is none, as far as this process knows.
@@ -103,6 +160,8 @@ impl Grants {
     /// Returns whether there was one.
     pub async fn revoke(&self, rule: &str, subject: &[&str]) -> Result<bool, Error> {
         let table = self.0.table.lock().await;
+        // If its page is lost, this is what ends it in the processes that still have it.
+        self.0.refresh(&table).await?;
         table.remove(Name::of(rule, subject), &self.0.copy).await
     }
 
@@ -119,7 +178,8 @@ impl Grants {
 
     /// Brings the copy up to date.
     pub async fn refresh(&self) -> Result<(), Error> {
-        Ok(self.0.table.lock().await.refresh(&self.0.copy).await?)
+        let table = self.0.table.lock().await;
+        Ok(self.0.refresh(&table).await?)
     }
 
     #[cold]
@@ -140,15 +200,15 @@ impl Follower {
     async fn run(self) {
         let mut was_failing = false;
         while let Some(inner) = self.0.upgrade() {
-            let result = inner.table.lock().await.refresh(&inner.copy).await;
+            let result = inner.refresh(&*inner.table.lock().await).await;
             if let (Err(error), false) = (&result, was_failing) {
-                let event = Event::new(EventKind::StoreFailed, None, None);
-                inner.observers.observe(&event.with_error(error));
+                inner.tell(error);
             }
             was_failing = result.is_err();
 
+            let was_read = inner.was_read.load(Relaxed);
             drop(inner);
-            tokio::time::sleep(POLL_EVERY).await;
+            sleep(if was_read { POLL_EVERY } else { RETRY_EVERY }).await;
         }
     }
 }

@@ -31,6 +31,8 @@ struct Edit {
     page: Page,
     /// How many the other pages have, some of which may have ended.
     elsewhere: usize,
+    /// What the index says of it, if the store does not have it.
+    missing: Option<Summary>,
     now: Timestamp,
 }
 
@@ -42,28 +44,51 @@ impl Table {
         }
     }
 
-    /// Reads the index, and the pages that have changed.
-    pub async fn refresh(&self, copy: &LocalCopy) -> Result<(), StoreError> {
+    /// Reads the index, and the pages that have changed. Returns how many entries it has found the
+    /// store to have lost, as a Redis that evicts does.
+    pub async fn refresh(&self, copy: &LocalCopy) -> Result<usize, StoreError> {
         let (_, index) = self.read_index(copy).await?;
         let stamp_of = |number| index.get(&number).map_or(NO_STAMP, |it| it.stamp);
         let changed: Vec<u8> = (0..=u8::MAX)
             .filter(|it| stamp_of(*it) != copy.stamp_of(*it))
             .collect();
 
+        let mut lost = 0;
         for numbers in changed.chunks(PAGES_IN_A_READ) {
             let names: Vec<&[u8]> = numbers.chunks(1).collect();
             let (_, notes) = self.notes().read(&names).await?;
             for (number, note) in numbers.iter().zip(&notes) {
-                // A page that the index lacks was written after it was read. Without its stamp, its removal would go unseen.
-                let note = if index.contains_key(number) {
-                    note
-                } else {
-                    &None
-                };
-                copy.set(*number, stamp_of(*number), contents(note)?);
+                match (index.contains_key(number), note) {
+                    (true, Some(_)) => copy.set(*number, stamp_of(*number), contents(note)?),
+                    (true, None) => lost += self.strike_out(*number, copy).await?,
+                    (false, _) => {
+                        // A page that is as we knew it has lost its index. Any other was written
+                        // since. Without its stamp, its removal would go unseen.
+                        if note
+                            .as_ref()
+                            .is_some_and(|it| it.stamp == copy.stamp_of(*number))
+                        {
+                            lost += contents::<Page>(note)?.len();
+                        }
+                        copy.set(*number, NO_STAMP, Page::new());
+                    }
+                }
             }
         }
-        Ok(())
+        Ok(lost)
+    }
+
+    /// Takes a page that is gone out of the index, so that the processes which still have it follow.
+    /// Returns how many entries it had, unless it may have ended with them.
+    async fn strike_out(&self, number: u8, copy: &LocalCopy) -> Result<usize, StoreError> {
+        copy.set(number, NO_STAMP, Page::new());
+        let count = |edit: &mut Edit| {
+            let missing = edit.missing?;
+            let was_in_force = missing.first_end > edit.now.as_unix_micros();
+            Some(if was_in_force { missing.count } else { 0 })
+        };
+        let lost = self.change(number, count, copy).await?;
+        Ok(lost.unwrap_or(0).into())
     }
 
     pub async fn put(
@@ -120,10 +145,11 @@ impl Table {
             let (now, notes) = self.notes().read(&names).await?;
             copy.note_time(now);
             let mut index: Index = contents(&notes[0])?;
-            index.remove(&number);
+            let summary = index.remove(&number);
             let mut edit = Edit {
                 page: contents(&notes[1])?,
                 elsewhere: index.values().map(|it| usize::from(it.count)).sum(),
+                missing: summary.filter(|_| notes[1].is_none()),
                 now,
             };
             edit.page

@@ -75,3 +75,19 @@ async fn ten_thousand_cost_no_call_to_find_and_one_more_waits_for_an_end() {
     block(&grants, "more", 60).await.unwrap();
     assert!(block(&grants, "still more", 60).await.is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn new_process_waits_for_a_store_that_is_overloaded_but_not_for_one_that_is_down() {
+    for (kind, goes_on) in [
+        (StoreErrorKind::Overloaded, false),
+        (StoreErrorKind::Unavailable, true),
+    ] {
+        let store = Switched::new();
+        store.set(Fault::Fails(kind));
+        assert_eq!(
+            process(&store).get_ready().await.is_ok(),
+            goes_on,
+            "{kind:?}"
+        );
+    }
+}

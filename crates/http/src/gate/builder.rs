@@ -18,7 +18,7 @@ use crate::refusal::Refusal;
 use crate::request::body::Budget;
 use crate::stages::shared::Shared;
 
-/// No request waits for grants, and an operator can.
+/// Only a process's first requests wait for grants, and an operator can.
 const GRANT_DEADLINE: Duration = Duration::from_secs(2);
 
 /// The parts of a gate that are code: its stores, its callbacks and its bounds. The rest is its [`Policy`].

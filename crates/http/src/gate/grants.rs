@@ -57,19 +57,32 @@ impl<F> Gate<F> {
             .await
     }
 
-    /// Ends a grant or a block, and returns whether there was one.
+    /// Ends a grant or a block, and returns whether there was one. `rule` may be the name that a limit had when it was made.
     ///
     /// # Errors
     ///
     /// There is no such limit, the inquiry lacks an attribute that it counts by, or the store failed.
     pub async fn revoke(&self, rule: &str, inquiry: &Inquiry) -> Result<bool, Error> {
         let rules = self.0.rules.load_full();
-        let limit = rules.limit(rule).ok_or_else(|| unknown("limit", rule))?;
-        let subject = limit.subject(&inquiry.under(&rules)).map_err(invalid)?;
-        self.0
-            .grants
-            .revoke(&limit.stored_name, &subject.parts())
-            .await
+        let facts = inquiry.under(&rules);
+        let name = stored_name(rules.name.as_deref(), rule);
+        if let Some(limit) = rules.limit(rule) {
+            let subject = limit.subject(&facts).map_err(invalid)?;
+            return self.0.grants.revoke(&name, &subject.parts()).await;
+        }
+
+        if !self.grants().await?.iter().any(|grant| grant.rule == rule) {
+            return Err(unknown("limit", rule));
+        }
+        // It has been renamed, so one of today's limits makes its subjects as it did.
+        for limit in &rules.limits {
+            if let Ok(subject) = limit.subject(&facts)
+                && self.0.grants.revoke(&name, &subject.parts()).await?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The grants and blocks that are in force, the first to end first.

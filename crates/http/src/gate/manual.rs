@@ -80,6 +80,10 @@ impl<F> Gate<F> {
             return Err(Refusal::of(RefusalKind::Misconfigured, message));
         };
 
+        if !self.0.grants.is_ready() {
+            self.0.grants.get_ready().await?;
+        }
+
         let inquiry = Arc::new(inquiry);
         let facts = inquiry.under(rules);
         let mut bill = Bill::default();

@@ -28,6 +28,10 @@ pub(crate) async fn decide(
     dues: &mut Dues,
 ) -> Result<(), Refusal> {
     let plan = visit.plan.stage(stage);
+    if plan.has_limits && !visit.gate.grants.is_ready() {
+        Box::pin(visit.gate.grants.get_ready()).await?;
+    }
+
     let mut fault = None;
     if plan.has_sizes || plan.reads_body {
         fault = Box::pin(examine_body(
