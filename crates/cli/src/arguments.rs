@@ -59,6 +59,25 @@ pub struct Place {
         value_name = "FILE"
     )]
     pub seal_keys: Option<PathBuf>,
+    /// The certificates to trust for Redis, in PEM, in place of the system's
+    #[arg(long, env = "CATRACA_REDIS_CA", value_name = "FILE")]
+    pub redis_ca: Option<PathBuf>,
+    /// The client certificate to show Redis, in PEM
+    #[arg(
+        long,
+        env = "CATRACA_REDIS_CERT",
+        value_name = "FILE",
+        requires = "redis_key"
+    )]
+    pub redis_cert: Option<PathBuf>,
+    /// The private key of that certificate, in PEM
+    #[arg(
+        long,
+        env = "CATRACA_REDIS_KEY",
+        value_name = "FILE",
+        requires = "redis_cert"
+    )]
+    pub redis_key: Option<PathBuf>,
     /// The schema of the tables on Postgres, if the service names one
     #[arg(long, env = "CATRACA_SCHEMA", value_name = "NAME")]
     pub schema: Option<String>,
@@ -168,4 +187,18 @@ fn length(text: &str) -> Result<std::time::Duration, &'static str> {
     let days = jiff::SpanRelativeTo::days_are_24_hours();
     let length = span.and_then(|span| span.to_duration(days).ok()?.try_into().ok());
     length.ok_or("give a length of time in weeks or shorter units, such as 15m, 12h or 3d")
+}
+
+impl StoreVerb {
+    /// The caller that it names, if any.
+    pub fn caller(&self) -> &[Attribute] {
+        match self {
+            Self::Explain { caller } => caller,
+            Self::Reset(subject)
+            | Self::Revoke(subject)
+            | Self::Grant { subject, .. }
+            | Self::Block { subject, .. } => &subject.caller,
+            Self::Grants | Self::Held | Self::Forget { .. } | Self::Resolve { .. } => &[],
+        }
+    }
 }

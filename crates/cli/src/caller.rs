@@ -3,11 +3,13 @@
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use catraca_http::{Caller, Inquiry};
+use catraca_http::__adapter::ipv6_prefix;
+use catraca_http::{Caller, Inquiry, Policy};
 
 #[derive(Clone)]
 pub enum Attribute {
-    Ip(IpAddr),
+    /// With the length of its prefix, since a listing shows an IPv6 client so.
+    Ip(IpAddr, Option<u8>),
     OfCaller(&'static str, String),
     OfRequest(String, String),
 }
@@ -18,14 +20,7 @@ impl FromStr for Attribute {
     fn from_str(word: &str) -> Result<Self, Self::Err> {
         match word.split_once('=') {
             None | Some(("", _) | (_, "")) => Err("write it like account=acme"),
-            // A listing shows an IPv6 client with its prefix.
-            Some(("ip", client)) => {
-                let address = client.split('/').next().unwrap_or_default();
-                address
-                    .parse()
-                    .map(Self::Ip)
-                    .map_err(|_| "it is not an IP address")
-            }
+            Some(("ip", client)) => read_ip(client).ok_or("it is not an IP address"),
             Some((name, value)) if name.contains('.') => {
                 Ok(Self::OfRequest(name.into(), value.into()))
             }
@@ -33,6 +28,32 @@ impl FromStr for Attribute {
             Some((name, value)) => Ok(Self::OfCaller(String::leak(name.into()), value.into())),
         }
     }
+}
+
+fn read_ip(text: &str) -> Option<Attribute> {
+    let (address, prefix) = match text.split_once('/') {
+        Some((address, prefix)) => (address, Some(prefix.parse().ok()?)),
+        None => (text, None),
+    };
+    Some(Attribute::Ip(address.parse().ok()?, prefix))
+}
+
+/// A range that is not exactly one client would stand for its first client alone.
+pub fn check_ranges(attributes: &[Attribute], policy: &Policy) -> anyhow::Result<()> {
+    for attribute in attributes {
+        let Attribute::Ip(address, Some(prefix)) = attribute else {
+            continue;
+        };
+        let of_a_client = match address.to_canonical() {
+            IpAddr::V4(_) => 32,
+            IpAddr::V6(_) => ipv6_prefix(policy),
+        };
+        anyhow::ensure!(
+            *prefix == of_a_client,
+            "{address}/{prefix} is not one client, which is a /{of_a_client}: name each client, or give the range an override in the policy"
+        );
+    }
+    Ok(())
 }
 
 pub fn inquiry(attributes: &[Attribute]) -> Inquiry {
@@ -46,7 +67,7 @@ pub fn inquiry(attributes: &[Attribute]) -> Inquiry {
     let mut inquiry = Inquiry::new(caller);
     for attribute in attributes {
         inquiry = match attribute {
-            Attribute::Ip(address) => inquiry.ip(*address),
+            Attribute::Ip(address, _) => inquiry.ip(*address),
             Attribute::OfRequest(name, value) => inquiry.with(name, value),
             Attribute::OfCaller(..) => inquiry,
         };

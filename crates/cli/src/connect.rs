@@ -11,6 +11,7 @@ use catraca_store_redis::RedisStore;
 use catraca_store_sqlite::SqliteStore;
 
 use crate::arguments::Place;
+use crate::caller::{Attribute, check_ranges};
 
 /// An operator may be far from the store.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -24,7 +25,7 @@ pub fn policy(file: &Path) -> Result<Policy> {
     Policy::from_file(file).map_err(|error| anyhow!("{}: {error}", file.display()))
 }
 
-pub async fn gate(place: &Place) -> Result<Gate> {
+pub async fn gate(place: &Place, caller: &[Attribute]) -> Result<Gate> {
     let url = place
         .store
         .as_ref()
@@ -34,6 +35,7 @@ pub async fn gate(place: &Place) -> Result<Gate> {
         .as_ref()
         .context("no policy is named: give --policy, or set CATRACA_POLICY")?;
     let policy = policy(file)?;
+    check_ranges(caller, &policy)?;
     let ring = place
         .seal_keys
         .as_ref()
@@ -74,12 +76,16 @@ async fn store(url: &str, place: &Place) -> Result<Arc<dyn Store>> {
             }
             Ok(Arc::new(builder.connect().await?))
         }
-        (scheme, _) if scheme.starts_with("redis") => Ok(Arc::new(
-            RedisStore::builder(url)
-                .namespace(namespace)
-                .connect()
-                .await?,
-        )),
+        (scheme, _) if scheme.starts_with("redis") => {
+            let mut builder = RedisStore::builder(url).namespace(namespace);
+            if let Some(roots) = &place.redis_ca {
+                builder = builder.root_certificate(read(roots)?);
+            }
+            if let (Some(chain), Some(key)) = (&place.redis_cert, &place.redis_key) {
+                builder = builder.client_certificate(read(chain)?, read(key)?);
+            }
+            Ok(Arc::new(builder.connect().await?))
+        }
         ("memory", _) => bail!(
             "a memory store lives inside its service, where only the service's own code can reach it"
         ),
@@ -87,4 +93,8 @@ async fn store(url: &str, place: &Place) -> Result<Arc<dyn Store>> {
             "--store takes sqlite:PATH, redis://…, redis+cluster://…, redis+sentinel://… or postgres://…"
         ),
     }
+}
+
+fn read(file: &Path) -> Result<Vec<u8>> {
+    std::fs::read(file).map_err(|error| anyhow!("{}: {error}", file.display()))
 }

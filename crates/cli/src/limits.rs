@@ -22,6 +22,13 @@ pub async fn explain(gate: &Gate, caller: &[Attribute], output: Output) -> Resul
         headings,
         known.iter().map(explanation_row).collect::<Result<_>>()?,
     )?;
+    let may_be_overruled =
+        |it: &Explanation| !matches!(it.source, QuotaSource::Grant | QuotaSource::Block);
+    if known.iter().any(may_be_overruled) {
+        print_line(
+            "If the service's `identify` sets this caller's quota, that one holds: this command cannot know it.",
+        )?;
+    }
     for Explanation { rule, missing, .. } in unknown {
         print_line(&format!(
             "To see {rule}, add {}=VALUE.",
@@ -76,6 +83,10 @@ pub async fn grant(
     term: &Term,
     output: Output,
 ) -> Result<()> {
+    ensure!(
+        !quota.trim().starts_with('+'),
+        "a grant replaces the quota, and adds nothing to it: give the whole quota, without `+`"
+    );
     let quota = match quota.trim().parse() {
         Ok(slots) => Some(Quota::concurrent(slots)),
         Err(_) if quota.trim().eq_ignore_ascii_case("off") => None,

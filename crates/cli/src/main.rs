@@ -57,7 +57,7 @@ async fn run(Arguments { place, json, verb }: Arguments) -> Result<()> {
         Verb::OnStore(verb) => verb,
     };
 
-    let gate = connect::gate(&place).await?;
+    let gate = connect::gate(&place, verb.caller()).await?;
     match verb {
         StoreVerb::Explain { caller } => limits::explain(&gate, &caller, output).await,
         StoreVerb::Reset(subject) => limits::reset(&gate, &subject, output).await,

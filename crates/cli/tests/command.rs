@@ -240,3 +240,45 @@ fn key_ring_without_an_end_is_refused_at_once() {
     let error = KeyRing::from_file("/dev/zero").unwrap_err();
     assert!(error.to_string().ends_with("it is above 1 MiB"), "{error}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_would_do_less_than_it_says_is_refused() {
+    let service = Service::start().await;
+    let policy = format!("{POLICY}\n[limit.ip]\nby = ['ip']\nquota = '5/1m'\n");
+    std::fs::write(service.folder.path().join("policy.toml"), policy).unwrap();
+
+    for (words, why) in [
+        ("block ip ip=203.0.113.0/24", "is not one client"),
+        ("block ip ip=2001:db8::/48", "which is a /56"),
+        ("grant api account=acme --quota +2000/month", "without `+`"),
+        (
+            "grant streams api_key=k unverified.region=eu --quota +2",
+            "without `+`",
+        ),
+    ] {
+        let (status, text) = service.run(&format!("{words} --for 1h --reason test"));
+        assert_eq!(status, 1, "{words}: {text}");
+        assert!(text.contains(why), "{words}: {text}");
+    }
+    assert_eq!(service.json("grants"), json!([]));
+
+    service.json("block ip ip=2001:db8::/56 --for 1h --reason test");
+    assert!(
+        service
+            .run("explain account=acme")
+            .1
+            .contains("cannot know")
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn block_of_a_renamed_limit_is_revoked_by_its_old_name() {
+    let service = Service::start().await;
+    service.json("block api account=acme --for 1h --reason abuse");
+    let renamed = POLICY.replace("limit.api", "limit.calls");
+    std::fs::write(service.folder.path().join("policy.toml"), renamed).unwrap();
+
+    assert_eq!(service.run("revoke api account=other").0, 1);
+    service.json("revoke api account=acme");
+    assert_eq!(service.json("grants"), json!([]));
+}

@@ -56,3 +56,4 @@ pub async fn wind_down<A>(gate: &Gate<A>, patience: Duration) -> usize {
 pub fn is_winding_down<A>(gate: &Gate<A>) -> bool {
     gate.0.is_winding_down.load(Relaxed)
 }
+pub use crate::policy::document::ipv6_prefix;

@@ -18,7 +18,7 @@ use crate::plan::names::Names;
 use crate::plan::networks::Networks;
 use crate::plan::route::Route;
 use crate::plan::size::CapRule;
-use crate::policy::document::{Dialect, Policy, PolicySpec};
+use crate::policy::document::{DEFAULT_IPV6_PREFIX, Dialect, Policy, PolicySpec};
 use crate::policy::error::{Fault, PolicyError, Within};
 use crate::policy::limit_rule::LimitRule;
 use crate::policy::values::Named;
@@ -181,7 +181,7 @@ fn exemptions(texts: &[String]) -> Result<(Vec<Route>, Networks), Fault> {
 }
 
 fn client_ip(spec: &PolicySpec) -> Result<ClientIp, Fault> {
-    let ipv6_prefix = spec.ipv6_prefix.unwrap_or(56);
+    let ipv6_prefix = spec.ipv6_prefix.unwrap_or(DEFAULT_IPV6_PREFIX);
     if !(1..=128).contains(&ipv6_prefix) {
         return Err("it must be from 1 to 128").within("ipv6_prefix");
     }

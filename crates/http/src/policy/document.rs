@@ -11,6 +11,8 @@ use crate::policy::limit_rule::{LimitRule, LimitSpec};
 use crate::policy::size_rule::{SizeRule, SizeSpec};
 use crate::policy::values::{ByteCount, Length, Named, texts};
 
+pub(crate) const DEFAULT_IPV6_PREFIX: u8 = 56;
+
 /// Everything that a gate enforces. Each method sets the field of the same name in the policy file, whose reference is
 /// `docs/policy.md`. A file is read by [`from_file`](Self::from_file) or `str::parse`.
 ///
@@ -192,4 +194,9 @@ fn dialect<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Dialect, D::Err
             &["draft-6", "x-ratelimit", "draft-8", "openai", "none"],
         )),
     }
+}
+
+/// The length of the prefix that makes an IPv6 client, for the command.
+pub fn ipv6_prefix(policy: &Policy) -> u8 {
+    policy.spec.ipv6_prefix.unwrap_or(DEFAULT_IPV6_PREFIX)
 }
