@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use catraca_store_sqlite::rusqlite::Connection;
-use xtask::{Cluster, Postgres, Process, Proxy, Redis, Sentinel, eventually};
+use xtask::{Cluster, PgBouncer, Postgres, Process, Proxy, Redis, Sentinel, eventually};
 
 use crate::unchecked::Victims;
 use crate::workload::{Load, under_load};
-use crate::{Arguments, Scenario, fleet};
+use crate::{Arguments, Scenario, fleet, newcomers, streams};
 
 /// Longer than the deadline of a key's call.
 const OUTAGE: Duration = Duration::from_secs(3);
@@ -115,7 +115,7 @@ pub async fn run(arguments: &Arguments, scenario: Scenario) -> Result<String> {
             })
             .await
         }
-        ClusterResharded => {
+        ClusterResharded | ClusterReshardedMetered => {
             let cluster = Cluster::start(0)?;
             let from = cluster.nodes[0].command("CLUSTER MYID")?;
             let to = cluster.nodes[1].command("CLUSTER MYID")?;
@@ -123,8 +123,26 @@ pub async fn run(arguments: &Arguments, scenario: Scenario) -> Result<String> {
                 "--cluster reshard 127.0.0.1:{} --cluster-from {from} --cluster-to {to} --cluster-slots 3000 --cluster-yes",
                 cluster.nodes[0].port
             );
-            under_load(&cluster.url(), healthy, || {
-                cluster.nodes[0].command(&reshard).map(drop)
+            let reshard = || cluster.nodes[0].command(&reshard).map(drop);
+            if scenario == ClusterResharded {
+                under_load(&cluster.url(), healthy, reshard).await
+            } else {
+                streams::in_turn(&cluster.url(), healthy, reshard).await
+            }
+        }
+        RedisManyStreams => {
+            let redis = Redis::start("")?;
+            streams::drop_at_once(&redis.url(), healthy).await
+        }
+        RedisNewProcesses => {
+            let redis = Redis::start("")?;
+            newcomers::run(&Proxy::with_delay(redis.port, FAR)?, &redis.url()).await
+        }
+        PgbouncerFull => {
+            let postgres = Postgres::start()?;
+            let pooler = PgBouncer::with_pool(&postgres, 1)?;
+            under_load(&pooler.url(), healthy, || {
+                Postgres::sql_at(&pooler.url(), "SELECT pg_sleep(6)").map(drop)
             })
             .await
         }

@@ -4,6 +4,8 @@ mod faults;
 mod fleet;
 mod ledger;
 mod metering;
+mod newcomers;
+mod streams;
 mod unchecked;
 mod workload;
 
@@ -51,11 +53,17 @@ enum Scenario {
     RedisHeavyTenant,
     /// 20 processes on one counter, across a network
     RedisFleet,
+    /// Four accounts drop 1,000 streams each at once
+    RedisManyStreams,
+    /// Processes start beside a grant and a block, across a network
+    RedisNewProcesses,
     /// To a replica that is behind, which loses acknowledged writes
     ClusterFailover,
     /// A primary stays frozen, and its replica takes over
     ClusterFrozen,
     ClusterResharded,
+    /// The same under tenants who make one metered call after another
+    ClusterReshardedMetered,
     SentinelFailover,
     SentinelFrozen,
     PostgresKilled,
@@ -65,6 +73,8 @@ enum Scenario {
     PostgresLockedRows,
     PostgresHeavyTenant,
     PostgresFleet,
+    /// The application's transactions hold every connection of the pooler
+    PgbouncerFull,
     SqliteLocked,
     SqliteHeavyTenant,
     /// On a small tmpfs, which needs Linux's user namespaces
