@@ -2,6 +2,7 @@
 
 use catraca::{StoreErrorKind, Verdict};
 use catraca_store_postgres::PostgresStore;
+use sqlx::postgres::PgConnectOptions;
 use sqlx::{Connection, Executor, PgConnection};
 use xtask::{PgBouncer, Postgres, Server};
 
@@ -20,7 +21,9 @@ async fn pooler_without_a_free_connection_is_overloaded_and_not_down() {
     let pooler = PgBouncer::with_pool(&postgres, 1).unwrap();
     let limiter = uncached(PostgresStore::connect(&pooler.url()).await.unwrap());
 
-    let mut application = PgConnection::connect(&pooler.url()).await.unwrap();
+    let options: PgConnectOptions = pooler.url().parse().unwrap();
+    let options = options.extra_float_digits(None);
+    let mut application = PgConnection::connect_with(&options).await.unwrap();
     application.execute("BEGIN").await.unwrap();
     for _ in 0..12 {
         let (kind, text) = failure(limiter.check(five().of("acme")).await);
