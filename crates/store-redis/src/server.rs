@@ -190,7 +190,9 @@ impl Driver for Server {
         checks: 8,
         keys: 4,
         large: 2,
-        batch_before_sharing: 32,
+        // A batch is answered only when all of it has run. Small ones let the server work while
+        // others are on the network.
+        batch_before_sharing: 8,
         take_turns: false,
     };
 
