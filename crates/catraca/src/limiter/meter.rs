@@ -51,7 +51,7 @@ impl Meters {
     }
 }
 
-/// Takes the usage of work that was [reserved](Limiter::reserve), and holds its slots. It can be cloned, and moved into a stream or
+/// Takes the usage of work that was [reserved](crate::Limiter::reserve), and holds its slots. It can be cloned, and moved into a stream or
 /// a task. When the last clone has gone, what was recorded takes the estimate's place, and the slots are released.
 ///
 /// If nothing was recorded, the estimate stands. While the store is down, settling is tried again for five minutes, and it
@@ -115,7 +115,7 @@ impl Meter {
     ///
     /// # Errors
     ///
-    /// No limit has this unit, or as for [`Limiter::check`].
+    /// No limit has this unit, or as for [`Limiter::check`](crate::Limiter::check).
     pub async fn extend(&self, unit: &str, amount: u64) -> Result<Decision, Error> {
         self.check_unit(unit)?;
         let mut limits = Vec::new();
