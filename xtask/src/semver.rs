@@ -20,6 +20,10 @@ pub fn run(shell: &Shell, revision: &str) -> Result<()> {
     let added = crates_added_since(shell, revision)?;
     let excluded = added.iter().map(|name| format!("--exclude={name}"));
 
+    // Otherwise the tool builds every dependency anew for each crate, and again for its baseline.
+    let builds = shell.current_dir().join("target/semver-checks/builds");
+    let _shared = shell.push_env("CARGO_BUILD_BUILD_DIR", builds);
+
     // No version number allows a break.
     Ok(cmd!(
         shell,
