@@ -32,12 +32,12 @@ pub(crate) fn classify(error: RedisError) -> StoreError {
         return describe_io(cause).with_source(error);
     }
 
-    let code = error.code().unwrap_or_default();
-    if OF_A_CLUSTER.contains(&code) {
+    if is_of_a_cluster(&error) {
         let message = "this Redis is a node of a cluster: use a redis+cluster:// URL";
         return misconfigured(message).with_source(error);
     }
 
+    let code = error.code().unwrap_or_default();
     let text = match error.detail() {
         Some(detail) if !code.is_empty() => format!("{code} {detail}"),
         _ => error.to_string(),
