@@ -68,9 +68,7 @@ impl Router {
         let mut is_moving = false;
 
         loop {
-            let job = Job::new(op.clone())
-                .asking(asking)
-                .alone(asking || is_moving);
+            let job = Job::new(op.clone()).asking(asking).moving(is_moving);
             let error = match node.call(job, patience).await {
                 Ok(outcome) => {
                     if self.cluster_is_down.load(Relaxed) {

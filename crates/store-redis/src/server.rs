@@ -26,8 +26,8 @@ pub(crate) struct Job {
     request: Request,
     /// Its slot is on the way to this node, which serves it only when asked to.
     asking: bool,
-    /// While a slot moves, each key may be on either node, so its job shares a call with no other.
-    is_alone: bool,
+    /// A node has said that only some keys of its slot are there.
+    is_moving: bool,
 }
 
 impl Job {
@@ -36,7 +36,7 @@ impl Job {
             request: Request::of(&op),
             op,
             asking: false,
-            is_alone: false,
+            is_moving: false,
         }
     }
 
@@ -44,8 +44,8 @@ impl Job {
         Self { asking, ..self }
     }
 
-    pub fn alone(self, is_alone: bool) -> Self {
-        Self { is_alone, ..self }
+    pub fn moving(self, is_moving: bool) -> Self {
+        Self { is_moving, ..self }
     }
 }
 
@@ -134,7 +134,8 @@ impl Server {
         let mut calls = BTreeMap::<_, Vec<usize>>::new();
         for (place, job) in jobs.iter().enumerate() {
             let group = job.op.groups().first().filter(|_| self.settings.is_cluster);
-            let alone = job.is_alone.then_some(place);
+            // While a slot moves, each key may be on either node, so such a job shares its call with no other.
+            let alone = (job.asking || job.is_moving).then_some(place);
             calls
                 .entry((job.request.script, group, alone))
                 .or_default()
