@@ -215,6 +215,7 @@ impl Retries {
 
         // A 429 says that nothing ran. The others may come after the effect.
         match response.status().as_u16() {
+            _ if retry_hint::forbids_retry(response.headers()) => false,
             429 => !retry_hint::never_fits(response.body()),
             409 => self.is_in_progress(response) && attempt.harmless_twice,
             502..=504 => attempt.harmless_twice,
@@ -224,7 +225,7 @@ impl Retries {
 
     /// Whether a 409 means that an earlier attempt is still running.
     fn is_in_progress(&self, response: &http::Response<Vec<u8>>) -> bool {
-        if response.headers().contains_key("retry-after") {
+        if retry_hint::has_wait(response.headers()) {
             return true;
         }
         match &self.in_progress {

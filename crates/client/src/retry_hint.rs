@@ -4,70 +4,107 @@ use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderName};
 
-/// A smaller `X-RateLimit-Reset` is seconds from now, as some APIs send it.
+/// A smaller number is seconds from now.
 const UNIX_TIME_FROM: Duration = Duration::from_secs(1_000_000_000);
 /// From here on it is Unix time in milliseconds.
 const UNIX_MILLIS_FROM: Duration = Duration::from_secs(1_000_000_000_000);
 
-/// `Retry-After` if it can be read. Otherwise, if a limit refused the request, the time until its reset.
+const WAITS: [&str; 2] = ["retry-after", "x-retry-after"];
+const WAITS_IN_MILLIS: [&str; 3] = [
+    "retry-after-ms",
+    "x-ms-retry-after-ms",
+    "grpc-retry-pushback-ms",
+];
+const RESETS: [&str; 3] = ["ratelimit-reset", "x-ratelimit-reset", "x-rate-limit-reset"];
+
+/// The wait that the response states. If a limit refused the request, and that wait is absent or in no
+/// standard form, it is at least the time until the reset.
 pub(crate) fn wait(headers: &HeaderMap, limited: bool, now: SystemTime) -> Option<Duration> {
     // A moment is on the server's clock, which may not be ours.
     let now = values(headers, "date").find_map(date).unwrap_or(now);
 
-    match retry_after(headers, now) {
-        Some(wait) => Some(wait),
-        None if limited => until_reset(headers, now),
-        None => None,
-    }
+    let is_standard = |text: &str| seconds(text).is_some() || date(text).is_some();
+    let is_certain = values(headers, "retry-after").any(is_standard)
+        || WAITS_IN_MILLIS
+            .iter()
+            .any(|name| headers.contains_key(*name));
+    let reset = (limited && !is_certain).then(|| until_reset(headers, now));
+    stated_wait(headers, now).max(reset.flatten())
 }
 
-/// The longest `Retry-After`, each of which is a number of seconds or a date.
-fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
-    let until = |time: SystemTime| time.duration_since(now).unwrap_or_default();
-    values(headers, "retry-after")
-        .filter_map(|text| seconds(text).or_else(|| date(text).map(until)))
-        .max()
+/// Whether it has `Retry-After`, or any header of that meaning.
+pub(crate) fn has_wait(headers: &HeaderMap) -> bool {
+    let mut names = WAITS.iter().chain(&WAITS_IN_MILLIS);
+    names.any(|name| headers.contains_key(*name))
 }
 
-/// The longest wait that `RateLimit-Reset`, `X-RateLimit-Reset` or `RateLimit` gives, or one for a unit.
+/// Whether it says, as OpenAI's clients read it, that no retry can help.
+pub(crate) fn forbids_retry(headers: &HeaderMap) -> bool {
+    values(headers, "x-should-retry").any(|it| it == "false")
+}
+
+/// The longest of them.
+fn stated_wait(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let millis = WAITS_IN_MILLIS
+        .iter()
+        .flat_map(|name| values(headers, name));
+    let millis = millis.filter_map(fractional_seconds).map(|it| it / 1000);
+    let waits = WAITS.iter().filter_map(|name| longest(headers, name, now));
+    waits.chain(millis).max()
+}
+
+/// The longest wait that any header of a reset gives.
 fn until_reset(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let plain = RESETS.iter().filter_map(|name| longest(headers, name, now));
+    let structured = scarcest(values(headers, "ratelimit"));
+    let dictionary = values(headers, "ratelimit").filter_map(reset_member);
+    let waits = plain.chain(structured).chain(dictionary);
+    waits.chain(by_unit(headers, now)).max()
+}
+
+/// From `x-ratelimit-reset-UNIT` or `anthropic-ratelimit-UNIT-reset`: the longest wait of the units that
+/// have run out or, if none has, of all.
+fn by_unit(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let is_of_a_unit = |name: &&str| {
+        name.starts_with("x-ratelimit-reset-")
+            || name.contains("-ratelimit-") && name.ends_with("-reset")
+    };
+    let names = headers.keys().map(HeaderName::as_str).filter(is_of_a_unit);
+    let units = names.filter_map(|name| {
+        let remaining = name.replace("-reset", "-remaining");
+        let has_run_out = values(headers, &remaining).any(|it| it == "0");
+        Some((has_run_out, longest(headers, name, now)?))
+    });
+    units.max().map(|(_, wait)| wait)
+}
+
+/// Of a header that may be repeated, or joined with commas by a proxy.
+fn longest(headers: &HeaderMap, name: &str, now: SystemTime) -> Option<Duration> {
+    let read = |line: &str| {
+        let parts = || line.split(',').filter_map(|it| time_until(it.trim(), now));
+        time_until(line, now).or_else(|| parts().max())
+    };
+    values(headers, name).filter_map(read).max()
+}
+
+/// Reads seconds from now, Unix time, a length such as `6m0s`, or a date of HTTP or of RFC 3339.
+fn time_until(text: &str, now: SystemTime) -> Option<Duration> {
     let since_epoch = now
         .duration_since(SystemTime::UNIX_EPOCH)
         .unwrap_or_default();
-    let from_now = |reset: Duration| {
-        if reset < UNIX_TIME_FROM {
-            reset
-        } else if reset < UNIX_MILLIS_FROM {
-            reset.saturating_sub(since_epoch)
+    if let Some(number) = fractional_seconds(text) {
+        return Some(if number < UNIX_TIME_FROM {
+            number
+        } else if number < UNIX_MILLIS_FROM {
+            number.saturating_sub(since_epoch)
         } else {
-            (reset / 1000).saturating_sub(since_epoch)
-        }
-    };
-
-    let plain = values(headers, "ratelimit-reset").filter_map(fractional_seconds);
-    let legacy = values(headers, "x-ratelimit-reset")
-        .filter_map(fractional_seconds)
-        .map(from_now);
-    let structured = scarcest(values(headers, "ratelimit"));
-    let dictionary = values(headers, "ratelimit").filter_map(reset_member);
-    let waits = plain.chain(legacy).chain(structured).chain(dictionary);
-    waits.chain(by_unit(headers)).max()
-}
-
-/// From `x-ratelimit-reset-UNIT`: the longest wait of the units that have run out or, if none has, of all.
-fn by_unit(headers: &HeaderMap) -> Option<Duration> {
-    let mut units = Vec::new();
-    for name in headers.keys().map(HeaderName::as_str) {
-        let Some(unit) = name.strip_prefix("x-ratelimit-reset-") else {
-            continue;
-        };
-        let has_run_out =
-            values(headers, &format!("x-ratelimit-remaining-{unit}")).any(|it| it == "0");
-        let waits =
-            values(headers, name).filter_map(|it| fractional_seconds(it).or_else(|| length(it)));
-        units.extend(waits.map(|wait| (has_run_out, wait)));
+            (number / 1000).saturating_sub(since_epoch)
+        });
     }
-    units.into_iter().max().map(|(_, wait)| wait)
+
+    let moment = date(text).or_else(|| rfc_3339(text));
+    let until = moment.map(|it| it.duration_since(now).unwrap_or_default());
+    until.or_else(|| length(text))
 }
 
 /// From `limit=10, remaining=0, reset=3`, as draft 7 writes it.
@@ -78,6 +115,11 @@ fn reset_member(line: &str) -> Option<Duration> {
     };
     let seconds = reset.bare_item.as_integer()?.try_into().ok()?;
     Some(Duration::from_secs(seconds))
+}
+
+fn rfc_3339(text: &str) -> Option<SystemTime> {
+    let since_epoch = text.parse::<jiff::Timestamp>().ok()?.as_duration();
+    SystemTime::UNIX_EPOCH.checked_add(since_epoch.try_into().ok()?)
 }
 
 /// Such as `20ms` or `6m0s`.

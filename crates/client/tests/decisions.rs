@@ -205,3 +205,41 @@ fn wait_is_read_in_fractions_in_milliseconds_and_by_unit() {
         );
     }
 }
+
+#[test]
+fn wait_is_read_however_it_is_written() {
+    for (name, value, millis) in [
+        ("retry-after-ms", "1500", 1500),
+        ("retry-after-ms", "1500.0", 1500),
+        ("x-ms-retry-after-ms", "1500", 1500),
+        ("grpc-retry-pushback-ms", "1500", 1500),
+        ("retry-after", "1.5", 1500),
+        ("retry-after", "1m30s", 90_000),
+        ("retry-after", "2030-01-01T00:00:09Z", 9000),
+        ("retry-after", "1893456009", 9000),
+        ("retry-after", "3, 7", 7000),
+        ("x-retry-after", "7", 7000),
+        ("x-rate-limit-reset", "1893456030", 30_000),
+        ("x-ratelimit-reset", "Tue, 01 Jan 2030 00:00:09 GMT", 9000),
+        ("ratelimit-reset", "20s", 20_000),
+        (
+            "anthropic-ratelimit-tokens-reset",
+            "2030-01-01T00:00:09Z",
+            9000,
+        ),
+    ] {
+        let wait = decide(&Retries::new(), keyed(), 429, &[(name, value)]);
+        let wanted = Duration::from_millis(millis + 100);
+        assert_eq!(wait, Ok(Some(wanted)), "{name}: {value}");
+    }
+
+    let in_progress = decide(&Retries::new(), keyed(), 409, &[("retry-after-ms", "900")]);
+    assert_eq!(in_progress, Ok(Some(secs(1))));
+    let in_vain = decide(
+        &Retries::new(),
+        keyed(),
+        429,
+        &[("x-should-retry", "false")],
+    );
+    assert_eq!(in_vain, Ok(None));
+}
