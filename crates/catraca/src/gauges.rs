@@ -44,9 +44,39 @@ mod recorded {
         }
     }
 
-    /// So that each gauge shows 0 before anything has happened.
+    fn describe() {
+        use metrics::{Unit, describe_counter, describe_gauge, describe_histogram};
+        describe_counter!(
+            "catraca_events_total",
+            "What Catraca has decided, by kind, rule and code"
+        );
+        describe_histogram!(
+            "catraca_store_seconds",
+            Unit::Seconds,
+            "How long store calls take"
+        );
+        describe_gauge!(
+            "catraca_open_breakers",
+            "Nodes of a store that count as down"
+        );
+        describe_gauge!(
+            "catraca_queued_calls",
+            "Store calls that wait or are in flight"
+        );
+        describe_gauge!(
+            "catraca_running_handlers",
+            "Handlers that hold an idempotency key"
+        );
+        describe_gauge!(
+            "catraca_waiting_settlements",
+            "Meters that wait for a store to come back"
+        );
+    }
+
+    /// Describes each metric, and has each gauge show 0 before anything has happened.
     pub fn register() {
         use Gauge::*;
+        describe();
         for gauge in [
             OpenBreakers,
             QueuedCalls,

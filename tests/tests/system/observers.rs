@@ -142,3 +142,28 @@ async fn outage_is_a_few_lines_with_counts() {
     assert!(failed_open[3].contains("count=1000"), "{failed_open:?}");
     assert!(lines.with("store_failed").len() <= 4);
 }
+
+#[tokio::test]
+async fn each_metric_is_described() {
+    let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
+    let _counting = metrics::set_default_local_recorder(&recorder);
+    let policy = "idempotency.pay = { scope = [] }".parse().unwrap();
+    let builder = Catraca::builder(MemoryStore::new()).policy(policy);
+    let gate = builder.observer(MetricsObserver::new()).build().unwrap();
+    let app = axum::Router::new()
+        .fallback(async || "")
+        .layer(gate.layer());
+    crate::post(&app, "/", Some("order-0001"), "").await;
+
+    let page = recorder.handle().render();
+    let names = |prefix| {
+        let lines = page
+            .lines()
+            .filter_map(move |line| line.strip_prefix(prefix));
+        lines
+            .filter_map(|it| it.split(' ').next())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(names("# HELP ").len(), 6, "{page}");
+    assert_eq!(names("# HELP "), names("# TYPE "));
+}
