@@ -6,5 +6,6 @@ pub(crate) mod error;
 pub(crate) mod idempotency_rule;
 pub(crate) mod limit_rule;
 pub(crate) mod lines;
+pub(crate) mod paste;
 pub(crate) mod size_rule;
 pub(crate) mod values;

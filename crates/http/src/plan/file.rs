@@ -10,6 +10,7 @@ use crate::plan::rules::Rules;
 use crate::policy::document::Policy;
 use crate::policy::error::PolicyError;
 use crate::policy::lines::{field_at, line_at};
+use crate::policy::paste;
 
 const MAX_BYTES: usize = 4 << 20;
 
@@ -42,12 +43,17 @@ impl FromStr for Policy {
         check_size(text.len())?;
         let spec = toml::from_str(text).map_err(|error| {
             let offset = error.span().map(|span| span.start);
-            let root = DeValue::Table(DeTable::parse_recoverable(text).0.into_inner());
-            let field = offset.and_then(|offset| field_at(&root, offset));
+            let line = offset.map(|offset| line_at(text, offset));
+            let (root, faults_of_syntax) = DeTable::parse_recoverable(text);
+            let root = DeValue::Table(root.into_inner());
+            let faulty_line = line.filter(|_| !faults_of_syntax.is_empty());
+            let cause = faulty_line.and_then(|line| paste::cause_in(text.lines().nth(line - 1)?));
             PolicyError {
-                line: offset.map(|offset| line_at(text, offset)),
-                field,
-                message: error.message().into(),
+                line,
+                field: offset
+                    .filter(|_| cause.is_none())
+                    .and_then(|it| field_at(&root, it)),
+                message: cause.unwrap_or_else(|| error.message().into()),
             }
         })?;
         let policy = Self {
