@@ -1,5 +1,7 @@
 //! What gRPC does otherwise: its responses are all 200, and the outcome is in `grpc-status`, a header or a trailer.
 
+mod retry_info;
+
 use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -8,6 +10,7 @@ use crate::head::Head;
 use crate::refusal::{Refusal, RefusalKind};
 
 pub(crate) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub(crate) static ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
 const MEDIA_TYPE: &str = "application/grpc";
 const ESCAPED_IN_A_MESSAGE: &AsciiSet = &CONTROLS.add(b'%');
 
@@ -75,6 +78,11 @@ pub(crate) fn final_status(headers: &HeaderMap, trailers: &HeaderMap, has_messag
     }
 }
 
+/// Whether a server that names the compressions which it has could not read the call's messages.
+pub(crate) fn lacks_compression(code: &[u8]) -> bool {
+    parse(code) == UNIMPLEMENTED
+}
+
 fn parse(code: &[u8]) -> u8 {
     let code = str::from_utf8(code).ok().and_then(|it| it.parse().ok());
     code.unwrap_or(INTERNAL)
@@ -82,7 +90,7 @@ fn parse(code: &[u8]) -> u8 {
 
 impl Refusal {
     /// The rendering for a gRPC caller: a status in the headers, and no body. It has the code in `catraca-code`, and any wait in
-    /// `grpc-retry-pushback-ms`. A tonic handler makes its `Status` with `Status::from_header_map(refusal.to_grpc().headers())`.
+    /// `grpc-retry-pushback-ms` and as a `RetryInfo` among its details. A tonic handler makes its `Status` with `Status::from_header_map(refusal.to_grpc().headers())`.
     ///
     /// ```
     /// use std::time::Duration;
@@ -108,6 +116,10 @@ impl Refusal {
         };
         if let Some(milliseconds) = pushback {
             headers.insert("grpc-retry-pushback-ms", milliseconds.into());
+        }
+        if let Some(wait) = self.retry_after() {
+            let details = retry_info::details(self.grpc_code(), self.message(), wait);
+            headers.insert("grpc-status-details-bin", details);
         }
         response
     }

@@ -154,6 +154,12 @@ impl Refusal {
         self
     }
 
+    /// Whether a retry cannot help, though its status may suggest one.
+    pub(crate) fn is_final(&self) -> bool {
+        use RefusalKind::*;
+        matches!(self.0.kind, NeverFits | OutcomeUnknown | NotReplayable)
+    }
+
     /// Why the request was refused.
     pub fn kind(&self) -> RefusalKind {
         self.0.kind
@@ -169,7 +175,7 @@ impl Refusal {
         self.0.code
     }
 
-    /// A sentence for people. For a limit it gives the count and the window in seconds.
+    /// A sentence for people. For a limit it gives the count and the period.
     pub fn message(&self) -> &str {
         &self.0.message
     }

@@ -97,6 +97,13 @@ async fn handle(request: Request<Body>, run: u32) -> Result<Response<Body>, &'st
                 .body(Body::default())
                 .unwrap());
         }
+        "compression" => {
+            let response = response.header("grpc-accept-encoding", "identity");
+            return Ok(response
+                .header("grpc-status", code)
+                .body(Body::default())
+                .unwrap());
+        }
         "trailer" => vec![Frame::trailers(status)],
         _ => vec![message, Frame::trailers(status)],
     };
@@ -238,4 +245,55 @@ async fn limit_by_address_needs_the_peer_and_says_so() {
     app.layer = app.layer.peer(|_| Some(([192, 0, 2, 1], 1).into()));
     assert_eq!(app.call("/unary/0").await, r#"trailer 0 b"1""#);
     assert_eq!(app.call("/unary/0").await, "header 8");
+}
+
+#[tokio::test]
+async fn grpc_call_in_a_compression_that_the_server_lacks_leaves_its_key_free() {
+    for keep in ["successes", "everything"] {
+        let app = App::new(&KEYS.replace(" }", &format!(", keep = '{keep}' }}")));
+        for _ in 0..2 {
+            assert_eq!(app.call("/compression/12").await, "header 12");
+        }
+        assert_eq!(app.runs.load(Relaxed), 2);
+    }
+}
+
+#[test]
+fn grpc_refusal_has_its_wait_as_retry_info() {
+    #[derive(prost::Message)]
+    struct Status {
+        #[prost(int32, tag = 1)]
+        code: i32,
+        #[prost(string, tag = 2)]
+        message: String,
+        #[prost(message, repeated, tag = 3)]
+        details: Vec<Any>,
+    }
+    #[derive(prost::Message)]
+    struct Any {
+        #[prost(string, tag = 1)]
+        type_url: String,
+        #[prost(message, required, tag = 2)]
+        value: RetryInfo,
+    }
+    #[derive(prost::Message)]
+    struct RetryInfo {
+        #[prost(message, required, tag = 1)]
+        retry_delay: Delay,
+    }
+    #[derive(prost::Message)]
+    struct Delay {
+        #[prost(int64, tag = 1)]
+        seconds: i64,
+    }
+
+    let refusal = Refusal::rate_limited(std::time::Duration::from_secs(300_000));
+    let seen = tonic::Status::from_header_map(refusal.to_grpc().headers()).unwrap();
+    let status: Status = prost::Message::decode(seen.details()).unwrap();
+    assert_eq!((status.code, &*status.message), (8, seen.message()));
+    assert_eq!(
+        status.details[0].type_url,
+        "type.googleapis.com/google.rpc.RetryInfo"
+    );
+    assert_eq!(status.details[0].value.retry_delay.seconds, 300_000);
 }

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use catraca::__private::WeakMeter;
+use http::{HeaderName, HeaderValue};
 
 use crate::framework::{Framework, WholeResponse};
 use crate::grpc;
 use crate::head::RequestHead;
+use crate::policy::document::Dialect;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::dialect;
 use crate::request::facts::RequestFacts;
@@ -88,6 +90,13 @@ impl<F: Framework> Answer<F> {
             .unwrap_or(F::status(&self.response))
     }
 
+    /// Whether a gRPC server could not read the call, so that its handler never ran.
+    pub fn is_of_unread_call(&self) -> bool {
+        let header = |name| F::header(&self.response, name);
+        header(&grpc::ACCEPT_ENCODING).is_some()
+            && header(&grpc::STATUS).is_some_and(grpc::lacks_compression)
+    }
+
     /// Adds the readings of the layers inside to `readings`, and sends the headers that tell of all.
     #[inline]
     pub fn leave(mut self, visit: &Visit, readings: &mut Readings) -> F::Response {
@@ -118,6 +127,11 @@ pub(crate) fn render(
     let is_of_a_limit = refusal.kind() == RefusalKind::RateLimited;
     if let Some(wait) = refusal.retry_after().filter(|_| is_of_a_limit) {
         refusal = refusal.with_retry_after(wait.max(readings.longest_wait()));
+    }
+
+    if visit.rules.dialect == Dialect::OpenAi && refusal.is_final() {
+        let name = HeaderName::from_static("x-should-retry");
+        refusal = refusal.with_header(name, HeaderValue::from_static("false"));
     }
 
     let rule = refusal.rules().next();

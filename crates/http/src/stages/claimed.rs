@@ -72,6 +72,7 @@ impl<F: Framework> ClaimedRequest<F> {
             Mark::Uncommitted | Mark::Ended => {}
             Mark::NothingHappened => _ = attempt.release().await,
             Mark::EffectDone if handled.is_void => _ = attempt.finish(None).await,
+            Mark::None if answer.is_of_unread_call() => _ = attempt.withdraw().await,
             Mark::None if !is_kept => _ = claim.fail(handled.status).await,
             Mark::None | Mark::EffectDone => {
                 let meter = answer.findings.meter.clone();
