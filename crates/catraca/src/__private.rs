@@ -14,8 +14,8 @@ pub use crate::idempotency::{
     wait_for_attempts, with_seals,
 };
 pub use crate::limiter::{
-    MAX_LIMITS, MAX_SUBJECT_BYTES, Reservation, Settled, WeakMeter, check_for, foresee_refusal,
-    receipt_of, refund_and_peek,
+    FinalStatus, InForce, MAX_CELLS, MAX_LIMITS, MAX_SUBJECT_BYTES, Payer, Reservation, WeakMeter,
+    check_for, foresee_refusal, receipt_of, refund_and_peek,
 };
 pub use crate::observer::{Attributes, Observers};
 pub use crate::renewer::Upkeep;
@@ -24,8 +24,8 @@ pub use crate::shares::{Holder, Share, Shares};
 
 // For a policy, and for the client.
 pub use crate::limiter::{
-    have_one_period, length_of, limit_in_gate, read_anchor, shaped_like, smallest_limit, stretched,
-    window_of,
+    CalendarUnit, calendar_unit_of, counted_apart, have_one_period, length_of, limit_in_gate,
+    paces_of, read_anchor, shaped_like, stretched, window_of,
 };
 
 // For the stores.

@@ -1,7 +1,10 @@
+mod apart;
 mod blocking;
 mod blocks;
 mod builder;
+mod charge;
 mod check;
+mod companions;
 mod counters;
 mod dated;
 mod denials;
@@ -21,19 +24,24 @@ use std::time::Duration;
 
 use catraca_core::__private::CounterAction;
 
+pub use self::apart::{counted_apart, paces_of};
 pub use self::blocking::BlockingLimiter;
-use self::blocks::{patient_limits, under, with_blocks};
 pub use self::builder::LimiterBuilder;
+pub use self::charge::{Charge, patient};
 use self::check::validate;
 pub use self::check::{MAX_SUBJECT_BYTES, check_for, foresee_refusal};
+use self::companions::with_companions;
 use self::counters::{Counters, Mode};
-pub use self::limit::{Charge, Limit, MAX_LIMITS, OnStoreFailure, limit_in_gate, window_of};
+pub use self::limit::{
+    Limit, MAX_CELLS, MAX_LIMITS, OnStoreFailure, calendar_unit_of, limit_in_gate, window_of,
+};
 use self::meter::Meters;
-pub use self::meter::{Meter, Permit, Reservation, Settled, WeakMeter};
-pub use self::metered_limit::{read_anchor, smallest_limit};
+pub use self::meter::{FinalStatus, InForce, Meter, Payer, Permit, Reservation, WeakMeter};
+pub use self::metered_limit::read_anchor;
 pub(crate) use self::quota::StoredQuota;
 pub use self::quota::{Quota, have_one_period, length_of, shaped_like, stretched};
 pub use self::receipt::{Receipt, receipt_of, refund_and_peek};
+pub use self::schedule::CalendarUnit;
 use crate::observer::Observers;
 use crate::{Decision, Error, Store};
 
@@ -150,7 +158,9 @@ impl Limiter {
         charges: impl AsRef<[Charge<'a>]>,
     ) -> Result<(Decision, Meter), Error> {
         let charges = charges.as_ref();
-        let units = charges.iter().filter_map(|it| it.limit.unit.clone());
+        let units = charges
+            .iter()
+            .filter_map(|it| it.limit.unit_name().cloned());
         let reservation = Reservation::new(self, units.collect(), None, None);
         let decision = reservation.add(charges).await?;
         Ok((decision, reservation.into_meter()))
@@ -172,8 +182,7 @@ impl Limiter {
     ///
     /// [`Error::NeverFits`] at once for a cost above its limit, and else as for [`check`](Self::check).
     pub async fn wait<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<(), Error> {
-        let limits = patient_limits(charges.as_ref());
-        let charges = under(&limits, charges.as_ref());
+        let charges = patient(charges.as_ref());
         loop {
             let decision = self.check(&charges).await?;
             match decision.retry_after() {
@@ -201,14 +210,11 @@ impl Limiter {
     /// The store failed.
     pub async fn reset<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<(), Error> {
         let charges = validate(charges.as_ref())?;
-        let with_blocks = with_blocks(charges);
+        let cells = with_companions(charges);
         if let Some(fallback) = &self.0.fallback {
-            fallback.adjust(&with_blocks, CounterAction::Reset).await?;
+            fallback.adjust(&cells, CounterAction::Reset).await?;
         }
-        self.0
-            .counters
-            .adjust(&with_blocks, CounterAction::Reset)
-            .await?;
+        self.0.counters.adjust(&cells, CounterAction::Reset).await?;
 
         for charge in charges {
             if let Some(cells) = charge.limit.warning_cells() {

@@ -86,8 +86,11 @@ pub enum EventKind {
     Unreported,
     /// A limit's settlement was given up, because the store stayed down or the runtime stopped. Its estimate may stand.
     Unsettled,
-    /// A subject's settled usage has reached a [share](Event::percent) of its quota.
+    /// A settlement has taken a subject's usage across a [share](Event::percent) of its quota.
     QuotaWarning,
+    /// A metered limit was settled: the [usage](Event::usage) has taken the [estimate](Event::estimate)'s
+    /// place.
+    Settled,
 }
 
 impl EventKind {
@@ -112,6 +115,7 @@ impl EventKind {
             Self::Unreported => "unreported",
             Self::Unsettled => "unsettled",
             Self::QuotaWarning => "quota_warning",
+            Self::Settled => "settled",
         }
     }
 }
@@ -129,12 +133,15 @@ pub struct Event<'a> {
     attributes: Option<&'a dyn Attributes>,
     subject: &'a [String],
     percent: Option<u8>,
+    unit: Option<&'a str>,
+    /// The estimate, and the usage.
+    amounts: Option<(u64, u64)>,
 }
 
 /// The caller behind an event.
 pub trait Attributes: Sync {
-    /// See [`Event::attribute`].
-    fn attribute(&self, name: &str) -> Option<&str>;
+    /// See [`Event::attribute`]. Two rules may read one name differently, and `rule` is the event's.
+    fn attribute(&self, name: &str, rule: Option<&str>) -> Option<&str>;
 }
 
 impl<'a> Event<'a> {
@@ -178,15 +185,32 @@ impl<'a> Event<'a> {
         self.percent
     }
 
-    /// The parts of the subject, for `QuotaWarning`, `Unreported` and `Unsettled`. They may be secrets.
+    /// What the limit counts, such as `tokens`, for `Settled` and `Unsettled`.
+    pub fn unit(&self) -> Option<&'a str> {
+        self.unit
+    }
+
+    /// What was reserved when the work began, for `Settled` and `Unsettled`.
+    pub fn estimate(&self) -> Option<u64> {
+        self.amounts.map(|(estimate, _)| estimate)
+    }
+
+    /// What the work is charged, for `Settled` and `Unsettled`.
+    pub fn usage(&self) -> Option<u64> {
+        self.amounts.map(|(_, usage)| usage)
+    }
+
+    /// The parts of the subject, for `Settled`, `QuotaWarning`, `Unreported` and `Unsettled`. They may be
+    /// secrets.
     pub fn subject(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         self.subject.iter().map(String::as_str)
     }
 
-    /// Under HTTP: the request's `method`, `path`, `ip` or `header.NAME`, or an attribute of its caller, such as
-    /// `account`. These may be secrets, and are not fit for labels.
+    /// Under HTTP: the request's `method`, `path`, `ip` or `header.NAME`, an attribute of its caller, such
+    /// as `account`, or one that a limit has read, such as `body.model`. These may be secrets, and are not
+    /// fit for labels.
     pub fn attribute(&self, name: &str) -> Option<&'a str> {
-        self.attributes?.attribute(name)
+        self.attributes?.attribute(name, self.rule)
     }
 }
 
@@ -208,6 +232,8 @@ impl<'a> Event<'a> {
             retry_after: None,
             subject: &[],
             percent: None,
+            unit: None,
+            amounts: None,
         }
     }
 
@@ -233,6 +259,14 @@ impl<'a> Event<'a> {
     pub(crate) fn with_percent(self, percent: u8) -> Self {
         Self {
             percent: Some(percent),
+            ..self
+        }
+    }
+
+    pub(crate) fn with_usage(self, unit: Option<&'a str>, estimate: u64, usage: u64) -> Self {
+        Self {
+            unit,
+            amounts: Some((estimate, usage)),
             ..self
         }
     }

@@ -46,7 +46,9 @@ async fn run(Arguments { place, json, verb }: Arguments) -> Result<()> {
     let output = Output { json };
     let verb = match verb {
         Verb::Check { file } => {
-            let _ = connect::policy(&file)?;
+            for warning in connect::policy(&file)?.warnings() {
+                complain(&format!("warning: {}: {warning}", file.display()));
+            }
             return output.done(&format!("{} is a valid policy.", file.display()));
         }
         Verb::Completions { shell } => {

@@ -282,3 +282,15 @@ async fn block_of_a_renamed_limit_is_revoked_by_its_old_name() {
     service.json("revoke api account=acme");
     assert_eq!(service.json("grants"), json!([]));
 }
+
+#[test]
+fn check_warns_and_still_passes() {
+    let folder = tempfile::tempdir().unwrap();
+    let policy = "[limit.a]\nby = []\nquota = '9/month'\nplans = { trial = '5/day' }";
+    std::fs::write(folder.path().join("plans.toml"), policy).unwrap();
+    let (status, text) = run(folder.path(), "check plans.toml");
+    assert!(
+        status == 0 && text.contains("warning: plans.toml: line 4"),
+        "{text}"
+    );
+}

@@ -17,13 +17,14 @@ pub use crate::codec::{MAX_RESULT_BYTES, corrupt, decode, encode};
 pub use crate::key::idempotency::KeyAction;
 pub use crate::key::record::{OwnerToken, running_record};
 pub use crate::limit::action::CounterAction;
-pub use crate::limit::charge::{CounterCharge, NamedCharge, Span};
+pub use crate::limit::charge::{CounterCharge, NamedCharge, Role, Span};
 pub use crate::limit::check::{Counters, check, just_charged};
 pub use crate::limit::counter::{Counter, Stamp};
 use crate::limit::lazy_level::LazyLevel;
 pub use crate::limit::level::Level;
 pub use crate::limit::rate::{HOLDERS, MAX_DEBT_NANOS, MAX_LIMIT, MAX_PERIOD, MAX_SLOTS, Rate};
-pub use crate::limit::settlement::{Entry, Reserved, divide};
+pub use crate::limit::reserved::{Reserved, divide};
+pub use crate::limit::settlement::Entry;
 pub use crate::name::{CellKind, Digest, RuleName, digest, stored_name};
 pub use crate::note::{Draft, NO_STAMP, Note, NoteAction, NoteKind, NoteNames};
 pub use crate::op::{Request, bind_key_in_memory};
@@ -247,7 +248,7 @@ impl StoreError {
     /// Says that only the limits at these places in the operation are cut off, and that the others were not charged.
     #[must_use]
     pub fn only_for(mut self, places: impl IntoIterator<Item = usize>) -> Self {
-        self.0.spared = u16::MAX;
+        self.0.spared = u64::MAX;
         for place in places {
             self.0.spared &= !(1 << place);
         }

@@ -22,7 +22,7 @@ pub(crate) struct Details {
     pub may_have_written: bool,
     pub is_confirmed: bool,
     /// A bit for each limit of the operation that the error does not concern.
-    pub spared: u16,
+    pub spared: u64,
     message: Arc<str>,
     source: Option<Arc<dyn Error + Send + Sync>>,
 }

@@ -148,6 +148,8 @@ pub enum CellKind {
     Counter,
     /// Who holds a concurrency limit's slots.
     Slots,
+    /// The sum of the present period's open reservations.
+    Reservations,
     /// The settled usage of the present period, without reservations.
     Tally,
     /// The highest share of the quota that was announced in the present period, in percent.
@@ -164,6 +166,7 @@ impl CellKind {
         match self {
             Self::Counter => "counter",
             Self::Slots => "slots",
+            Self::Reservations => "reservations",
             Self::Tally => "tally",
             Self::Announced => "announced",
             Self::Marker => "marker",
@@ -204,6 +207,11 @@ impl RuleName {
     /// Of another cell of the same limit.
     pub fn of_kind(&self, kind: CellKind) -> Self {
         Self::stored_as(&self.stored, kind, &self.text)
+    }
+
+    /// Of the counters of the same limit that count apart, under `pace`. No policy's name has an `@`.
+    pub fn apart(&self, pace: &str) -> Self {
+        Self::stored_as(&format!("{}@{pace}", self.stored), self.kind, &self.text)
     }
 
     fn stored_as(stored: &str, kind: CellKind, text: &str) -> Self {

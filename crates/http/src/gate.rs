@@ -3,6 +3,5 @@
 pub(crate) mod builder;
 pub(crate) mod grants;
 pub(crate) mod handle;
-pub(crate) mod inquiry;
 pub(crate) mod manual;
 pub(crate) mod operator;

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
 use arrayvec::ArrayVec;
-use catraca::__private::{Reservation, Settled};
+use catraca::__private::{FinalStatus, Reservation};
 use catraca::Error;
 use futures_util::future::BoxFuture;
 use futures_util::{Stream, TryStream, TryStreamExt};
@@ -16,7 +16,7 @@ pub struct MeteredBody<S: TryStream> {
     frames: Option<S>,
     ahead: ArrayVec<Result<S::Ok, S::Error>, 2>,
     pub(crate) reservation: Option<Reservation>,
-    settling: Option<BoxFuture<'static, Result<Vec<Settled>, Error>>>,
+    settling: Option<BoxFuture<'static, Result<Vec<FinalStatus>, Error>>>,
 }
 
 /// Nothing in it is ever pinned.

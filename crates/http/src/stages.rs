@@ -11,6 +11,7 @@ pub(crate) mod identity;
 pub(crate) mod keyed;
 pub(crate) mod limits;
 pub(crate) mod nesting;
+pub(crate) mod payer;
 pub(crate) mod recording;
 pub(crate) mod replay;
 pub(crate) mod serve;

@@ -1,6 +1,6 @@
 //! The sharded table of decoded counters.
 
-use catraca::__private::MAX_LIMITS;
+use catraca::__private::{MAX_CELLS, MAX_LIMITS};
 use catraca::{StoreError, StoreErrorKind, Timestamp};
 use catraca_core::__private::{CounterAction, NamedCharge, Reply};
 
@@ -50,8 +50,19 @@ impl Counters {
         match charges.len() {
             1 => self.apply_to::<1>(charges, action, clock),
             2 => self.apply_to::<2>(charges, action, clock),
-            _ => self.apply_to::<MAX_LIMITS>(charges, action, clock),
+            ..=MAX_LIMITS => self.apply_to::<MAX_LIMITS>(charges, action, clock),
+            _ => self.apply_to_many(charges, action, clock),
         }
+    }
+
+    #[cold]
+    fn apply_to_many(
+        &self,
+        charges: &[NamedCharge<'_>],
+        action: &CounterAction,
+        clock: &StoreClock,
+    ) -> Result<Reply, StoreError> {
+        self.apply_to::<MAX_CELLS>(charges, action, clock)
     }
 
     #[inline(always)]

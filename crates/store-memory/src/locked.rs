@@ -3,7 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 use catraca::Timestamp;
-use catraca_core::__private::{Counter, NamedCharge};
+use catraca_core::__private::{Counter, NamedCharge, Role};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::key::CounterKey;
@@ -140,9 +140,12 @@ impl<'a, const MOST: usize> Locked<'a, MOST> {
         for is_optional in [false, true] {
             for (place, named) in charges.iter().enumerate() {
                 let key = self.slots[place].key;
-                if (named.charge.shadow || named.charge.is_block) == is_optional
+                // It may have been copied by an operation that spent nothing, and so made no room.
+                let has_origin = place > 0 && charges[place - 1].charge.role == Role::Origin;
+                let has_own_room = !is_optional && !has_origin;
+                if (named.charge.shadow || named.charge.role.is_block()) == is_optional
                     && let Some(counter) = self.newcomers[place].take()
-                    && (!is_optional || self.shard(place).has_room(key.rule, 1))
+                    && (has_own_room || self.shard(place).has_room(key.rule, 1))
                 {
                     self.shard_mut(place).insert(key, counter);
                 }

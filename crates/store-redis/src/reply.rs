@@ -31,7 +31,7 @@ const REPLY_PUT_OFF: u8 = 12;
 const REPLY_NOTES: u8 = 13;
 const REPLY_SWAPPED: u8 = 14;
 
-// The verdicts, as in check.lua.
+// The verdicts, as in formats.lua.
 const ALLOWED: u8 = 0;
 const DENIED: u8 = 1;
 const NEVER_FITS: u8 = 2;

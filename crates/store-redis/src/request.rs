@@ -26,12 +26,6 @@ const FIXED: u8 = 2;
 const SLOTS: u8 = 3;
 const CALENDAR: u8 = 4;
 
-// The flags of a charge, as in check.lua.
-const SHADOW: u8 = 1;
-const ESTIMATE: u8 = 2;
-const BLOCK: u8 = 4;
-const MAY_BLOCK: u8 = 8;
-
 // The entries of a settlement, as in settlement.lua.
 const MARKER: u8 = 0;
 const USAGE: u8 = 1;
@@ -39,6 +33,7 @@ const TALLY: u8 = 2;
 const READ: u8 = 3;
 const RENEW_SLOT: u8 = 4;
 const RELEASE_SLOT: u8 = 5;
+const CLOSE: u8 = 6;
 
 // The actions on a key, as in key.lua.
 const CLAIM: u8 = 0;
@@ -177,10 +172,8 @@ fn on_counters(charges: &[CounterCharge], action: &CounterAction) -> Vec<u8> {
             (None, Rate::Calendar { start, end, .. }) => (CALENDAR, [start, end]),
             (None, Rate::Slots { lease, holder, .. }) => (SLOTS, [lease, holder]),
         };
-        let flags = u8::from(charge.shadow) * SHADOW
-            + u8::from(charge.is_estimate) * ESTIMATE
-            + u8::from(charge.is_block) * BLOCK
-            + u8::from(charge.may_block) * MAY_BLOCK;
+        // check.lua has the roles in the same order.
+        let flags = charge.role as u8 * 2 + u8::from(charge.shadow);
         bytes.extend([kind, flags]);
         put(&mut bytes, [charge.rate.limit()]);
         put(&mut bytes, parameters);
@@ -199,6 +192,7 @@ fn put_entry(bytes: &mut Vec<u8>, entry: &Entry) {
     let (kind, reserved) = match entry {
         Entry::Marker => (MARKER, &[][..]),
         Entry::Usage(reserved) => (USAGE, &reserved[..]),
+        Entry::Close => (CLOSE, &[][..]),
         Entry::Tally => (TALLY, &[][..]),
         Entry::Read => (READ, &[][..]),
         Entry::Renew => (RENEW_SLOT, &[][..]),
@@ -212,6 +206,8 @@ fn put_entry(bytes: &mut Vec<u8>, entry: &Entry) {
             [
                 part.stamp.at,
                 part.stamp.generation.into(),
+                part.lapses_at,
+                part.interval,
                 part.used,
                 part.unused,
             ],

@@ -30,16 +30,16 @@ macro_rules! lua {
 pub(crate) const SOURCES: [&str; 6] = [
     lua!("":
         "prelude" "formats" "pace" "cells"
-        "algorithm" "gcra" "sliding_window" "fixed_window" "counter" "check" "batch"
+        "algorithm" "gcra" "sliding_window" "fixed_window" "counter" "origin" "running" "check" "batch"
     ),
     lua!("":
         "prelude" "formats" "cells"
-        "algorithm" "gcra" "sliding_window" "fixed_window" "counter" "check"
+        "algorithm" "gcra" "sliding_window" "fixed_window" "counter" "origin" "running" "check"
         "slots" "settlement" "batch"
     ),
     lua!("#!lua flags=allow-oom\n":
         "prelude" "formats" "cells"
-        "algorithm" "gcra" "sliding_window" "fixed_window" "counter" "check"
+        "algorithm" "gcra" "sliding_window" "fixed_window" "counter" "origin" "running" "check"
         "slots" "settlement" "existing" "batch"
     ),
     lua!("": "prelude" "cells" "note" "record" "idempotency" "key" "batch"),

@@ -5,7 +5,9 @@
 //! between overcharges, and nothing over-admits.
 
 use catraca::{Decision, LimitStatus, StoreError, Timestamp};
-use catraca_core::__private::{CounterAction, CounterCharge, Entry, Reply, Span, Work, group_of};
+use catraca_core::__private::{
+    CounterAction, CounterCharge, Entry, Reply, Role, Span, Work, group_of,
+};
 use catraca_core::{BoundOp, Outcome};
 use catraca_node::Patience;
 use futures_util::future::join_all;
@@ -117,8 +119,9 @@ impl Slots<'_> {
 
     /// Only a check starts a block, so a part that has one and has refused is asked in earnest.
     async fn start_blocks(&self, decisions: &mut [Decision], valid: Span) -> Result<(), Stop> {
+        let may_start = |place: &usize| self.charges[*place].role == Role::Block;
         for (part, decision) in self.parts.iter().zip(decisions) {
-            if decision.is_allowed() || !part.iter().any(|place| self.charges[*place].is_block) {
+            if decision.is_allowed() || !part.iter().any(may_start) {
                 continue;
             }
             match self.decide(part, &CounterAction::Check { valid }).await? {

@@ -4,16 +4,18 @@
 //! |---|---|
 //! | `denials.rs` | A recent denial is given again without asking. |
 //! | `dated.rs` | A wait takes in the quota that will hold by its end. |
-//! | `blocks.rs` | Each limit's block is decided with it. |
+//! | `companions.rs` | The cells beside each counter are decided with it. |
 //! | `store_time.rs` | The rates are those of the store's own time. |
 
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
 use catraca_core::__private::{CounterAction, Entry, Span};
 
-use super::blocks::has_blocks;
+use super::companions::has_companions;
 use super::dated::{ask_across_changes, next_change};
 use super::denials::Denials;
+use super::limit::MAX_LIMITS;
 use super::store_time::{Named, TimedStore};
 use crate::breaker::Breaker;
 use crate::{Charge, Decision, Store, StoreError, Timestamp, Verdict};
@@ -50,14 +52,15 @@ impl Counters {
         counters
     }
 
-    /// Decides without I/O, if the store can, no limit blocks, and no dated change bears on the wait.
+    /// Decides without I/O, if the store can, each limit is one cell, and no dated change bears on the
+    /// wait.
     #[inline(always)]
     pub fn check_now(&self, charges: &[Charge<'_>]) -> Option<Decision> {
-        if has_blocks(charges) {
+        if has_companions(charges) {
             return None;
         }
-        let mut named = Named::new();
-        let valid = self.store.name(charges, None, &mut named);
+        let mut named = ArrayVec::<_, MAX_LIMITS>::new();
+        let valid = self.store.name(charges, None, |it| named.push(it));
         let decision = self.store.breaker.store.check_now(&named, valid)?;
         let is_final = decision.is_allowed()
             || next_change(charges, &decision, decision.decided_at()).is_none();
@@ -107,7 +110,7 @@ impl Counters {
             return None;
         }
         let mut named = Named::new();
-        let valid = self.store.name(charges, None, &mut named);
+        let valid = self.store.name(charges, None, |it| named.push(it));
         let settle = CounterAction::Settle {
             valid,
             entries: std::mem::take(entries),

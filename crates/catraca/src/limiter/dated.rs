@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use catraca_core::__private::{CounterAction, Level, Span, micros};
 
-use super::blocks::ask_with_blocks;
+use super::companions::ask_with_companions;
 use super::store_time::TimedStore;
 use crate::{Charge, Decision, LimitStatus, StoreError, Timestamp, Verdict};
 
@@ -14,14 +14,14 @@ pub(super) async fn ask_across_changes(
     charges: &[Charge<'_>],
     action: impl Fn(Span) -> CounterAction,
 ) -> Result<Decision, StoreError> {
-    let mut decision = ask_with_blocks(store, charges, None, action).await?;
+    let mut decision = ask_with_companions(store, charges, None, action).await?;
     let mut seen = decision.decided_at();
     while let Some(change) = next_change(charges, &decision, seen) {
         let peek = |valid| CounterAction::Peek {
             valid,
             as_of: change,
         };
-        let then = ask_with_blocks(store, charges, Some(change), peek).await?;
+        let then = ask_with_companions(store, charges, Some(change), peek).await?;
         decision = across_change(charges, &decision, change, &then);
         seen = change;
     }

@@ -1,15 +1,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca_core::__private::{
-    CellKind, CounterCharge, MAX_DEBT_NANOS, NamedCharge, Rate, RuleName, Span,
-};
+use catraca_core::__private::{CellKind, MAX_DEBT_NANOS, Rate, RuleName, Span};
 
-use super::schedule::Schedule;
-use crate::{Error, Quota, Subject, Timestamp};
+use super::schedule::{CalendarUnit, Schedule};
+use crate::{Error, Quota, Timestamp};
 
 /// The most limits in one check.
 pub const MAX_LIMITS: usize = 16;
+/// The most cells in one operation. A limit may have an origin and reservations beside its counter.
+pub const MAX_CELLS: usize = MAX_LIMITS * 3;
 
 /// A named quota. A counter belongs to the name and the subject, never to the quota, so limits of one name share
 /// their usage and a change of plan keeps it.
@@ -28,21 +28,23 @@ pub struct Limit {
     pub(super) name: Arc<RuleName>,
     pub(super) schedule: Schedule,
     pub(super) change: Option<Arc<(Timestamp, Schedule)>>,
-    pub(super) unit: Option<Arc<str>>,
-    pub(super) warnings: Option<Arc<Warnings>>,
+    /// It has a unit or warnings.
+    pub(super) metering: Option<Arc<Metering>>,
     /// The limit of the cell that blocks a subject after a refusal.
     pub(super) block: Option<Arc<Limit>>,
-    /// If not, a block is obeyed and never started.
-    pub(super) may_block: bool,
+    /// If it counts apart, the limit whose counter its own may start from.
+    pub(super) origin: Option<Arc<Limit>>,
     pub(super) shadow: bool,
     pub(super) on_store_failure: OnStoreFailure,
 }
 
-/// The shares of a quota that are announced, and the cells that keep track of them.
+/// What a meter settles a limit by, and the cells that it keeps beside a count of fixed periods.
 #[derive(Debug)]
-pub(super) struct Warnings {
-    /// In percent, ascending.
+pub(super) struct Metering {
+    pub unit: Option<Arc<str>>,
+    /// The shares of the quota that are announced, in percent and ascending.
     pub shares: Vec<u8>,
+    pub reservations: RuleName,
     pub tally: Arc<RuleName>,
     pub announced: Arc<RuleName>,
 }
@@ -79,10 +81,9 @@ impl Limit {
             name: Arc::new(RuleName::of(kind_of(&quota), name)),
             schedule: quota.schedule()?,
             change: None,
-            unit: None,
-            warnings: None,
+            metering: None,
             block: None,
-            may_block: true,
+            origin: None,
             shadow: false,
             on_store_failure: OnStoreFailure::Open,
         })
@@ -138,16 +139,6 @@ impl Limit {
         &self.name.text
     }
 
-    /// One unit of this limit for `subject`.
-    #[inline]
-    pub fn of<'a>(&'a self, subject: impl Into<Subject<'a>>) -> Charge<'a> {
-        Charge {
-            limit: self,
-            subject: subject.into(),
-            cost: 1,
-        }
-    }
-
     /// The rate that holds at `now`, and the span in which it does.
     pub(super) fn rate_at(&self, now: Timestamp) -> (Rate, Span) {
         let mut schedule = &self.schedule;
@@ -197,6 +188,12 @@ impl Limit {
         rate
     }
 
+    /// Before and after any dated change.
+    pub(super) fn schedules(&self) -> impl Iterator<Item = &Schedule> {
+        let later = self.change.as_deref().map(|(_, schedule)| schedule);
+        std::iter::once(&self.schedule).chain(later)
+    }
+
     /// The rate, if it does not depend on the time.
     #[inline]
     pub(super) fn steady_rate(&self) -> Option<Rate> {
@@ -243,72 +240,17 @@ pub fn window_of(limit: &Limit, now: Timestamp) -> Duration {
     rate.window()
 }
 
+/// What its periods follow at `now`, if that is a calendar.
+#[inline]
+pub fn calendar_unit_of(limit: &Limit, now: Timestamp) -> Option<CalendarUnit> {
+    let later = limit.change.as_deref().filter(|(time, _)| *time <= now);
+    later.map_or(&limit.schedule, |(_, it)| it).calendar_unit()
+}
+
 fn kind_of(quota: &Quota) -> CellKind {
     if quota.is_concurrent() {
         CellKind::Slots
     } else {
         CellKind::Counter
-    }
-}
-
-/// A cost against one subject's counter, made by [`Limit::of`]. A [`Limiter`](crate::Limiter) takes one, or an array,
-/// slice or `Vec` of them.
-///
-/// ```
-/// use catraca::{Limit, Quota};
-///
-/// let emails = Limit::new("emails", Quota::per_hour(100))?;
-/// let one = emails.of("acme");
-/// let twenty_in_live = emails.of(&["acme", "live"]).cost(20);
-/// # Ok::<(), catraca::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct Charge<'a> {
-    pub(super) limit: &'a Limit,
-    pub(super) subject: Subject<'a>,
-    pub(super) cost: u64,
-}
-
-impl<'a> Charge<'a> {
-    /// Spends `cost` units instead of one. A cost of 0 always passes, unless it is the estimate of a limit with a
-    /// [unit](Limit::unit), which needs one unit left.
-    #[inline]
-    pub fn cost(self, cost: u64) -> Self {
-        Self { cost, ..self }
-    }
-
-    #[inline]
-    pub(super) fn named(&self, rate: Rate) -> NamedCharge<'_> {
-        NamedCharge {
-            rule: &self.limit.name,
-            subject: self.subject.parts(),
-            charge: CounterCharge {
-                rate,
-                cost: self.cost,
-                shadow: self.limit.shadow,
-                is_estimate: self.limit.unit.is_some(),
-                is_block: self.limit.name.kind == CellKind::Block,
-                may_block: self.limit.may_block,
-            },
-        }
-    }
-
-    #[inline]
-    pub(super) fn subject_bytes(&self) -> usize {
-        let parts = self.subject.parts();
-        parts.iter().map(|part| part.len().max(1)).sum()
-    }
-
-    #[inline]
-    pub(super) fn shares_counter(&self, other: &Self) -> bool {
-        self.limit.name == other.limit.name && self.subject.parts() == other.subject.parts()
-    }
-}
-
-impl<'a> AsRef<[Charge<'a>]> for Charge<'a> {
-    #[inline]
-    fn as_ref(&self) -> &[Self] {
-        std::slice::from_ref(self)
     }
 }

@@ -1,9 +1,11 @@
 //! Metering: reserve an estimate, record what is used, and settle the difference.
 
 mod call;
+mod extension;
 mod lease;
 mod line;
 mod owned;
+mod payer;
 mod reservation;
 mod settlement;
 mod tab;
@@ -17,8 +19,10 @@ use std::time::Duration;
 use catraca_core::__private::HOLDERS;
 use tokio_util::task::TaskTracker;
 
+use self::extension::extend;
+pub use self::payer::{InForce, Payer};
 pub use self::reservation::{Reservation, WeakMeter};
-pub use self::settlement::Settled;
+pub use self::settlement::FinalStatus;
 use self::settlement::marker_limit;
 use self::tab::Tab;
 use crate::unique::Unique;
@@ -104,7 +108,8 @@ impl Meter {
         }
     }
 
-    /// How much is reserved and not recorded yet. Where no limit of this unit applies, it is `u64::MAX`.
+    /// How much is reserved and not recorded yet. Of a [guess](crate::Charge::guess), only the part that
+    /// fitted counts. Where no limit of this unit applies, it is `u64::MAX`.
     pub fn left(&self, unit: &str) -> u64 {
         let left = self.tabs().filter_map(|tab| tab.left(unit));
         left.min().unwrap_or(u64::MAX)
@@ -112,6 +117,9 @@ impl Meter {
 
     /// Reserves more, from every limit of this unit or from none. What is not used of it comes back. A refusal is no error, so go on
     /// only if the decision [is allowed](Decision::is_allowed).
+    ///
+    /// It must fit whole, together with what was recorded beyond the reservation. Under a gate it meets
+    /// the policy, the grants and the blocks of that moment. Its refusal starts no block.
     ///
     /// # Errors
     ///
@@ -121,7 +129,7 @@ impl Meter {
         let mut limits = Vec::new();
         let mut now = Default::default();
         for tab in self.tabs() {
-            let extension = tab.clone().extend(unit.into(), amount);
+            let extension = extend(tab.clone(), unit.into(), amount);
             let decision = tab.detach(extension).await?;
             limits.extend_from_slice(decision.limits());
             now = decision.decided_at().max(now);
@@ -149,7 +157,7 @@ impl Meter {
     }
 
     /// Says where that leaves each limit that it changed.
-    async fn settle_and_tell(self) -> Result<Vec<Settled>, Error> {
+    async fn settle_and_tell(self) -> Result<Vec<FinalStatus>, Error> {
         let Some(mut tab) = Arc::into_inner(self.0) else {
             return Ok(Vec::new());
         };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use catraca_core::__private::{CellKind, Rate};
 
-use super::limit::Warnings;
+use super::limit::Metering;
 use super::schedule::Schedule;
 use crate::{Error, Limit, Timestamp};
 
@@ -26,10 +26,8 @@ impl Limit {
                 "a unit is 1 to 64 small ASCII letters, digits, `_` and `-`",
             ));
         }
-        Ok(Self {
-            unit: Some(unit.into()),
-            ..self
-        })
+        let shares = self.shares().to_vec();
+        Ok(self.metered(Some(unit.into()), shares))
     }
 
     /// Begins its periods at a subject's own moment, such as when they subscribed, in the quota's time zone. A month from 31
@@ -55,11 +53,17 @@ impl Limit {
                 .anchored(time)
                 .ok_or_else(|| needs_periods("an anchor"))?;
         }
+        if let Some(origin) = &mut self.origin
+            && let Ok(anchored) = Self::clone(origin).anchor(time)
+        {
+            *origin = Arc::new(anchored);
+        }
         Ok(self)
     }
 
-    /// Gives the observer one [`QuotaWarning`](crate::EventKind::QuotaWarning) for each subject, period and share of the quota, across
-    /// all processes, once settled usage has reached it. Only what is [reserved](crate::Limiter::reserve) is settled.
+    /// The settlement that takes a subject's settled usage across one of these shares of its quota gives
+    /// the observer a [`QuotaWarning`](crate::EventKind::QuotaWarning). Only what is
+    /// [reserved](crate::Limiter::reserve) is settled.
     ///
     /// # Errors
     ///
@@ -68,28 +72,44 @@ impl Limit {
         let mut shares: Vec<u8> = percents.into_iter().collect();
         shares.sort_unstable();
         shares.dedup();
-        if shares.is_empty() {
-            return Ok(Self {
-                warnings: None,
-                ..self
-            });
-        }
         if !shares.iter().all(|share| (1..=100).contains(share)) {
             return Err(Error::invalid("a warning's share is from 1 to 100 percent"));
         }
-        if !self.has_fixed_periods() {
+        if !shares.is_empty() && !self.has_fixed_periods() {
             return Err(needs_periods("a warning"));
         }
+        let unit = self.unit_name().cloned();
+        Ok(self.metered(unit, shares))
+    }
 
-        let warnings = Warnings {
+    /// It names the cells beside the counter after the limit's present name.
+    pub(super) fn metered(self, unit: Option<Arc<str>>, shares: Vec<u8>) -> Self {
+        let metering = (unit.is_some() || !shares.is_empty()).then(|| Metering {
+            unit,
             shares,
+            reservations: self.name.of_kind(CellKind::Reservations),
             tally: Arc::new(self.name.of_kind(CellKind::Tally)),
             announced: Arc::new(self.name.of_kind(CellKind::Announced)),
-        };
-        Ok(Self {
-            warnings: Some(Arc::new(warnings)),
+        });
+        Self {
+            metering: metering.map(Arc::new),
             ..self
-        })
+        }
+    }
+
+    #[inline]
+    pub(super) fn unit_name(&self) -> Option<&Arc<str>> {
+        self.metering.as_ref()?.unit.as_ref()
+    }
+
+    pub(super) fn shares(&self) -> &[u8] {
+        self.metering.as_ref().map_or(&[], |it| &it.shares)
+    }
+
+    /// Whether the sum of its open reservations is kept, which tells them from its settled usage.
+    #[inline]
+    pub(super) fn sums_reservations(&self) -> bool {
+        self.metering.is_some() && self.has_fixed_periods()
     }
 
     #[inline]
@@ -99,7 +119,7 @@ impl Limit {
 
     /// Whether what it charges may come back at any moment.
     pub(super) fn is_reserved(&self) -> bool {
-        self.unit.is_some() || self.is_concurrent()
+        self.unit_name().is_some() || self.is_concurrent()
     }
 
     /// Whether it is concurrent, and no meter would release its slot.
@@ -119,29 +139,20 @@ impl Limit {
 
     /// The limits of its tally and of what was announced, if it warns.
     pub(super) fn warning_cells(&self) -> Option<[Self; 2]> {
-        let warnings = self
-            .warnings
-            .as_ref()
-            .filter(|_| self.has_fixed_periods())?;
-        Some([&warnings.tally, &warnings.announced].map(|name| Self {
+        let warns = |it: &&Metering| !it.shares.is_empty() && self.has_fixed_periods();
+        let metering = self.metering.as_deref().filter(warns)?;
+        Some([&metering.tally, &metering.announced].map(|name| Self {
             name: name.clone(),
+            origin: None,
+            block: None,
+            metering: None,
             ..self.clone()
         }))
     }
 
     fn has_fixed_periods(&self) -> bool {
-        let later = self.change.as_deref().map(|(_, schedule)| schedule);
-        self.schedule.has_fixed_periods() && later.is_none_or(Schedule::has_fixed_periods)
+        self.schedules().all(Schedule::has_fixed_periods)
     }
-}
-
-/// The most that fits at once, before and after any dated change.
-pub fn smallest_limit(limit: &Limit) -> u64 {
-    let later = limit
-        .change
-        .as_deref()
-        .map(|(_, schedule)| schedule.limit());
-    limit.schedule.limit().min(later.unwrap_or(u64::MAX))
 }
 
 /// Reads a moment in RFC 3339, or a date, which begins in the quota's time zone.

@@ -1,6 +1,6 @@
 //! Which rate is in force when. Calendars are worked out here, so that stores need no time zones.
 
-use catraca_core::__private::{Rate, Span};
+use catraca_core::__private::{MAX_DEBT_NANOS, MAX_LIMIT, Rate, Span};
 use catraca_core::Timestamp;
 use jiff::civil::{Date, Weekday};
 use jiff::tz::TimeZone;
@@ -29,8 +29,10 @@ pub(super) enum Step {
     Calendar(CalendarUnit, TimeZone),
 }
 
+/// What the periods of a calendar's quota are.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum CalendarUnit {
+#[allow(missing_docs, reason = "the names say it")]
+pub enum CalendarUnit {
     Day,
     Week,
     Month,
@@ -70,6 +72,46 @@ impl Schedule {
         match self {
             Self::Steady(rate) => rate.limit(),
             Self::Calendar { limit, .. } | Self::Anchored { limit, .. } => *limit,
+        }
+    }
+
+    /// How much its counter can hold beyond the limit.
+    pub fn headroom(&self) -> u64 {
+        let capacity = match self {
+            Self::Steady(Rate::Gcra { interval, .. }) => MAX_LIMIT.min(MAX_DEBT_NANOS / interval),
+            _ => MAX_LIMIT,
+        };
+        capacity.saturating_sub(self.limit())
+    }
+
+    /// Its algorithm and period, which decide how soon usage is forgotten. It is part of the stored name
+    /// of a counter that counts apart.
+    pub fn pace(&self) -> String {
+        let step = match self {
+            Self::Steady(Rate::Sliding { window, .. }) => return format!("sliding {window}"),
+            Self::Steady(Rate::Gcra { interval, .. }) => return format!("gcra {interval}"),
+            Self::Steady(Rate::Fixed { window, .. }) => Step::Micros(*window),
+            Self::Steady(_) => return "slots".into(),
+            Self::Calendar { unit, zone, .. } => Step::Calendar(*unit, zone.clone()),
+            Self::Anchored { step, .. } => step.clone(),
+        };
+        match step {
+            Step::Micros(window) => format!("fixed {window}"),
+            Step::Calendar(unit, zone) => {
+                format!("{} {}", unit.as_str(), zone.iana_name().unwrap_or("UTC"))
+            }
+        }
+    }
+
+    #[inline]
+    pub fn calendar_unit(&self) -> Option<CalendarUnit> {
+        match self {
+            Self::Calendar { unit, .. }
+            | Self::Anchored {
+                step: Step::Calendar(unit, _),
+                ..
+            } => Some(*unit),
+            _ => None,
         }
     }
 
@@ -157,6 +199,16 @@ fn to_jiff(time: Timestamp) -> Result<jiff::Timestamp, jiff::Error> {
 }
 
 impl CalendarUnit {
+    /// Its name in English.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Day => "day",
+            Self::Week => "week",
+            Self::Month => "month",
+            Self::Year => "year",
+        }
+    }
+
     /// The start and the end of the period that holds `now`, in microseconds since the Unix epoch.
     fn around(self, now: Timestamp, zone: &TimeZone) -> Result<(u64, u64), jiff::Error> {
         let now = to_jiff(now)?;

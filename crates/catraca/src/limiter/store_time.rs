@@ -6,10 +6,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-use arrayvec::ArrayVec;
 use catraca_core::__private::{CounterAction, NamedCharge, Reply, Request, Span};
+use smallvec::SmallVec;
 
-use super::limit::MAX_LIMITS;
 use crate::breaker::{Breaker, NO_SCOPE};
 use crate::error::{overloaded, wrong_reply};
 use crate::{Charge, Clock, Decision, StoreError, SystemClock, Timestamp};
@@ -18,7 +17,7 @@ use crate::{Charge, Clock, Decision, StoreError, SystemClock, Timestamp};
 const MAX_GUESSES: usize = 4;
 
 /// Charges as a store takes them.
-pub(super) type Named<'a> = ArrayVec<NamedCharge<'a>, MAX_LIMITS>;
+pub(super) type Named<'a> = SmallVec<[NamedCharge<'a>; 4]>;
 
 pub(super) struct TimedStore {
     pub breaker: Arc<Breaker>,
@@ -48,7 +47,7 @@ impl TimedStore {
     ) -> Result<Decision, StoreError> {
         for _ in 0..MAX_GUESSES {
             let mut named = Named::new();
-            let valid = self.name(charges, now, &mut named);
+            let valid = self.name(charges, now, |it| named.push(it));
             match self.call(&named, &action(valid)).await? {
                 Reply::Decided(decision) => return Ok(decision),
                 Reply::Outside(theirs) => {
@@ -72,20 +71,21 @@ impl TimedStore {
         self.breaker.call(request, NO_SCOPE).await
     }
 
-    /// Gives each charge the rate that holds at `now`, or else by a guess, and returns the span in which all of them hold.
+    /// Gives `add` each charge with the rate that holds at `now`, or else by a guess. Returns the span in
+    /// which all of them hold.
     #[inline(always)]
     pub fn name<'a>(
         &self,
         charges: &'a [Charge<'_>],
         mut now: Option<Timestamp>,
-        named: &mut Named<'a>,
+        mut add: impl FnMut(NamedCharge<'a>),
     ) -> Span {
         let mut valid = Span::ALWAYS;
         for charge in charges {
             if let Some(rate) = charge.limit.steady_rate()
                 && !self.is_local
             {
-                named.push(charge.named(rate));
+                add(charge.named(rate));
                 continue;
             }
 
@@ -95,18 +95,18 @@ impl TimedStore {
             if self.is_local {
                 rate = charge.limit.local_share(rate);
             }
-            named.push(charge.named(rate));
+            add(charge.named(rate));
         }
         valid
     }
 
     pub fn named<'a>(&self, charges: &'a [Charge<'_>]) -> Named<'a> {
         let mut named = Named::new();
-        self.name(charges, None, &mut named);
+        self.name(charges, None, |it| named.push(it));
         named
     }
 
-    fn guess_time(&self) -> Timestamp {
+    pub fn guess_time(&self) -> Timestamp {
         if let Some(clock) = &self.injected_clock {
             return clock.now();
         }

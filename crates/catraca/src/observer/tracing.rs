@@ -44,6 +44,9 @@ impl Observer for TracingObserver {
                     detail = event.message(),
                     remaining = event.status().map(|status| status.remaining()),
                     percent = event.percent(),
+                    unit = event.unit(),
+                    estimate = event.estimate(),
+                    usage = event.usage(),
                     error = event.error().map(|error| error as &dyn std::error::Error),
                     "{}",
                     event.kind().as_str(),
@@ -64,7 +67,7 @@ impl Observer for TracingObserver {
             Refused if event.code() == Some("misconfigured") => warn(),
             ShadowDenied | TookOver | Unreported | QuotaWarning => log!(Level::INFO),
             Denied | Refused | Replayed => log!(Level::DEBUG),
-            Allowed | Claimed | Identified => log!(Level::TRACE),
+            Allowed | Claimed | Identified | Settled => log!(Level::TRACE),
         }
     }
 }

@@ -47,6 +47,10 @@ fn rate() -> impl Strategy<Value = Rate> {
     ]
 }
 
+fn role() -> impl Strategy<Value = Role> {
+    prop_oneof![7 => Just(Role::Cost), 3 => Just(Role::Estimate)]
+}
+
 /// Mostly under the rates that the case began with, so that usage builds up.
 fn counter_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
     (rate(), rate(), rate()).prop_flat_map(|usual| {
@@ -55,7 +59,7 @@ fn counter_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
             (
                 prop_oneof![5 => Just(usual), 1 => rate()],
                 cost,
-                prop::bool::weighted(0.15), prop::bool::weighted(0.3)).prop_map(|(rate, cost, shadow, is_estimate)| CounterCharge { rate, cost, shadow, is_estimate, is_block: false, may_block: true })
+                prop::bool::weighted(0.15), role()).prop_map(|(rate, cost, shadow, role)| CounterCharge { rate, cost, shadow, role })
         };
         let charges = || {
             (
@@ -110,9 +114,9 @@ fn slot_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
     vec((prop_oneof![40 => pause(), 1 => days_back], step), 60)
 }
 
-/// The places of the marker and the tally among the rules, after the three counters.
-const MARKER: usize = 3;
-const TALLY: usize = 4;
+/// The places of the marker and the tally among the rules, after the four counters.
+const MARKER: usize = 4;
+const TALLY: usize = 5;
 
 fn settlement(
     receipt: &[(usize, CounterCharge, Stamp)],
@@ -124,8 +128,13 @@ fn settlement(
     };
     let mut cells = vec![((MARKER, CounterCharge::new(once, 1)), Entry::Marker)];
     for &(rule, charge, stamp) in receipt {
+        if charge.role == Role::Reservations {
+            cells.push(((rule, CounterCharge::new(charge.rate, 0)), Entry::Close));
+            continue;
+        }
         // As if half of it had been an extension.
-        let halves = [(stamp, charge.cost / 2), (stamp, charge.cost.div_ceil(2))];
+        let halves = [charge.cost / 2, charge.cost.div_ceil(2)];
+        let halves = halves.map(|half| Reserved::new(stamp, charge.rate, half));
         let (reserved, excess) = divide(&halves, used);
         cells.push((
             (rule, CounterCharge::new(charge.rate, excess)),
@@ -144,9 +153,11 @@ fn settlement(
 fn block_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
     (rate(), 1..3000u64).prop_flat_map(|(rate, window)| {
         let block = move |window, may_block| CounterCharge {
-            may_block,
-            is_estimate: true,
-            is_block: true,
+            role: if may_block {
+                Role::Block
+            } else {
+                Role::StandingBlock
+            },
             ..CounterCharge::new(Rate::Sliding { limit: 1, window }, 0)
         };
         let window = prop_oneof![5 => Just(window), 1 => 1..3000u64];
@@ -162,6 +173,42 @@ fn block_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
             (pause(), prop_oneof![20 => check, 1 => Just(Step::Reset)]),
             60,
         )
+    })
+}
+
+/// The four counters are the cells of one limit, whose origin is also charged by itself.
+fn companion_steps() -> impl Strategy<Value = Vec<(i64, Step)>> {
+    let long = (
+        1..12u64,
+        prop::sample::select(&[60_000_000, 3_600_000_000u64]),
+    )
+        .prop_map(|(limit, window)| Rate::Fixed { limit, window });
+    let rates = || prop_oneof![2 => long.clone(), 1 => rate()];
+    (rates(), rates()).prop_flat_map(|(usual, own)| {
+        let either = move || prop_oneof![Just(usual), Just(own)];
+        let cells = || {
+            let role = prop_oneof![role(), Just(Role::Guess)];
+            (0..9u64, role, prop::bool::weighted(0.1)).prop_map(move |(cost, role, shadow)| {
+                let cell = |rate, cost, role, shadow| CounterCharge { rate, cost, shadow, role };
+                let sum = match own {
+                    Rate::Fixed { window, .. } => Rate::Fixed { limit: MAX_LIMIT, window },
+                    _ => Rate::Fixed { limit: MAX_LIMIT, window: 1000 },
+                };
+                vec![
+                    cell(usual, 0, Role::Origin, false),
+                    cell(own, cost, role, shadow),
+                    cell(sum, cost, Role::Reservations, true),
+                    cell(Rate::Sliding { limit: 1, window: 300 }, 0, Role::Block, false),
+                ]
+            })
+        };
+        let step = prop_oneof![
+            8 => cells().prop_map(Step::Check),
+            1 => cells().prop_map(|cells| Step::Peek(cells, 0)),
+            2 => either().prop_map(|rate| Step::Check(vec![CounterCharge::new(rate, 1)])),
+            4 => (0..4usize, 0..9u64, 0..40u8).prop_map(|(back, used, id)| Step::Settle(back, used, id)),
+        ];
+        vec((prop_oneof![8 => pause(), 1 => 0..900_000_000i64], step), 60)
     })
 }
 
@@ -258,7 +305,7 @@ async fn play(
     steps: Vec<(i64, Step)>,
 ) {
     let (rules, tenant) = (
-        ["a", "b", "c", "marker", "tally"].map(RuleName::new),
+        ["a", "b", "c", "d", "marker", "tally"].map(RuleName::new),
         format!("tenant {case}"),
     );
     let (key, mut receipts) = (
@@ -498,4 +545,10 @@ fn every_store_leases_slots_as_memory_does() {
 #[ignore = "needs a server: run `cargo xtask test`"]
 fn every_store_starts_blocks_as_memory_does() {
     compare(block_steps(), 5);
+}
+
+#[test]
+#[ignore = "needs a server: run `cargo xtask test`"]
+fn every_store_keeps_the_cells_beside_a_counter_as_memory_does() {
+    compare(companion_steps(), 10);
 }

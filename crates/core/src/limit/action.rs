@@ -3,6 +3,7 @@
 use crate::limit::charge::{CounterCharge, Span};
 use crate::limit::check::{Counters, check, live};
 use crate::limit::counter::Stamp;
+use crate::limit::origin::start_from_origins;
 use crate::limit::settlement::{Entry, settle};
 use crate::reply::Reply;
 use crate::timestamp::Timestamp;
@@ -62,6 +63,7 @@ impl CounterAction {
         if let Self::Settle { entries, .. } = self {
             return Reply::Decided(settle(charges, entries, counters, now));
         }
+        start_from_origins(charges, counters, as_of);
         let spend = matches!(self, Self::Check { .. });
         Reply::Decided(check(charges, counters, spend, as_of))
     }

@@ -13,12 +13,37 @@ pub struct CounterCharge {
     pub cost: u64,
     /// Counted and reported, but never the reason for a refusal.
     pub shadow: bool,
-    /// The cost is an estimate, which will be settled.
-    pub is_estimate: bool,
-    /// It is the block of the charge before it: an estimate of 0, of which a unit is spent when that charge is denied.
-    pub is_block: bool,
-    /// If not, a block is only read.
-    pub may_block: bool,
+    /// What its cell is for.
+    pub role: Role,
+}
+
+/// What a cell is for. The cells of one limit come in the order of these variants: any origin, the
+/// counter, any reservations, and any block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// The rule's own counter, from which one that counts apart may start. It is only read.
+    Origin,
+    /// A counter, in which the cost must fit.
+    Cost,
+    /// The same for a cost that will be settled. One of 0 needs a unit, or work would go on past any
+    /// overdraft.
+    Estimate,
+    /// An estimate that needs only one unit to be left, and is then spent whole.
+    Guess,
+    /// The sum of the counter's open reservations. It is charged whenever the counter is.
+    Reservations,
+    /// Holds one unit for as long as a block lasts. It is spent when the counter denies.
+    Block,
+    /// A block that is obeyed, and not started.
+    StandingBlock,
+}
+
+impl Role {
+    /// Whether it is either kind of block.
+    #[inline]
+    pub fn is_block(self) -> bool {
+        matches!(self, Self::Block | Self::StandingBlock)
+    }
 }
 
 impl CounterCharge {
@@ -28,16 +53,18 @@ impl CounterCharge {
             rate,
             cost,
             shadow: false,
-            is_estimate: false,
-            is_block: false,
-            may_block: true,
+            role: Role::Cost,
         }
     }
 
-    /// What must be left for it to pass. An estimate of 0 needs a unit, or work would go on past any overdraft.
+    /// What must be left for it to pass.
     #[inline]
     pub fn needs(&self) -> u64 {
-        self.cost.max(self.is_estimate.into())
+        match self.role {
+            Role::Origin | Role::Cost | Role::Reservations => self.cost,
+            Role::Estimate => self.cost.max(1),
+            Role::Guess | Role::Block | Role::StandingBlock => 1,
+        }
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::ops::IndexMut;
 
-use crate::limit::charge::CounterCharge;
+use crate::limit::charge::{CounterCharge, Role};
 use crate::limit::counter::Counter;
 use crate::limit::decision::Decision;
+use crate::limit::lazy_level::LazyLevel;
 use crate::limit::level::Level;
 use crate::limit::rate::Rate;
+use crate::limit::running::with_short_wait;
 use crate::limit::status::{LimitStatus, Verdict};
 use crate::timestamp::Timestamp;
 
@@ -23,48 +25,64 @@ pub fn check(
     spend: bool,
     now: Timestamp,
 ) -> Decision {
-    let charges = || charges.iter().map(AsRef::as_ref).enumerate();
+    let each = || charges.iter().map(AsRef::as_ref).enumerate();
 
     let mut is_admitted = spend;
-    for (place, charge) in charges() {
+    for (place, charge) in each() {
         is_admitted &= charge.shadow || fits(charge, &counters[place], now);
     }
 
     let mut decision = Decision::new(now);
-    for (place, charge) in charges() {
+    let mut earns_block = false;
+    for (place, charge) in each() {
         let counter = &mut counters[place];
-        if is_admitted && charge.cost > 0 && (!charge.shadow || fits(charge, counter, now)) {
+        let is_due = is_admitted && charge.cost > 0;
+        if is_due && (!charge.shadow || is_spent_in_shadow(charge, counter, &decision, now)) {
             decision.push(spend_on(charge, counter, now));
-        } else {
-            if spend && charge.is_block && charge.may_block {
-                start_block(charge, counter, &decision, now);
-            }
-            decision.push(read(charge, counter, now));
+            earns_block = false;
+            continue;
         }
+
+        if spend && earns_block && charge.role == Role::Block {
+            start_block(charge, counter, now);
+        }
+        let status = read(charge, counter, now);
+        if charge.role != Role::Reservations {
+            earns_block = status.verdict == Verdict::Denied;
+        } else if let (Some(counted), Some(open)) = (decision.0.limits.last_mut(), counter)
+            && let Some(shorter) =
+                with_short_wait(charges[place - 1].as_ref(), counted, open, &status, now)
+        {
+            *counted = shorter;
+            earns_block = false;
+        }
+        decision.push(status);
     }
     decision
 }
 
-/// If the limit before it has just denied. One that is in force stays as it is.
-#[cold]
-fn start_block(
-    block: &CounterCharge,
-    counter: &mut Option<Counter>,
+/// A charge that refuses nothing is spent if it fits. Reservations are, only if their counter was.
+fn is_spent_in_shadow(
+    charge: &CounterCharge,
+    counter: &Option<Counter>,
     so_far: &Decision,
     now: Timestamp,
-) {
-    let was_denied = so_far
-        .limits()
-        .last()
-        .is_some_and(|it| it.verdict == Verdict::Denied);
-    if was_denied && fits(block, counter, now) {
+) -> bool {
+    let follows_a_charge = || so_far.limits().last().is_some_and(|it| it.stamp.is_some());
+    fits(charge, counter, now) && (charge.role != Role::Reservations || follows_a_charge())
+}
+
+/// One that is in force stays as it is.
+#[cold]
+fn start_block(block: &CounterCharge, counter: &mut Option<Counter>, now: Timestamp) {
+    if fits(block, counter, now) {
         spend_on(&CounterCharge::new(block.rate, 1), counter, now);
     }
 }
 
 /// What `charge` is told, given the counter as that charge has left it.
 pub fn just_charged(charge: &CounterCharge, counter: &Counter, now: Timestamp) -> LimitStatus {
-    let level = counter.level(charge.rate, charge.cost, now.0);
+    let level = counter.level(charge.rate, charge.needs(), now.0);
     LimitStatus::new(charge, Verdict::Allowed, level, Some(counter.stamp()))
 }
 
@@ -96,7 +114,10 @@ pub(crate) fn spend_on(
         }
         None => slot.insert(Counter::new(charge.rate, now.0)),
     };
-    let level = counter.charge(charge.rate, charge.cost, now.0);
+    let mut level = counter.charge(charge.rate, charge.cost, now.0);
+    if charge.role == Role::Guess {
+        level = LazyLevel::Known(counter.level(charge.rate, charge.needs(), now.0));
+    }
     let mut stamp = counter.stamp();
     if let Rate::Slots { holder, .. } = charge.rate {
         stamp.at = holder;

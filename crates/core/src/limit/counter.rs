@@ -19,6 +19,10 @@ use crate::timestamp::Timestamp;
 /// A counter that is further ahead of the clock than this, in microseconds, was charged while the clock was wrong.
 const MAX_LEAD: u64 = 86_400_000_000;
 
+/// A generation grows by one when the usage is gone, and by this when it is only carried over to
+/// another window, pace or algorithm.
+const RESHAPED: u32 = 1 << 16;
+
 /// A counter's cell, decoded.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counter {
@@ -80,7 +84,7 @@ impl Counter {
         let units = self.used(self.at);
         Self {
             at: self.at,
-            generation: self.generation.wrapping_add(1),
+            generation: self.generation.wrapping_add(RESHAPED),
             limit: 0,
             usage: Usage::holding(units, self.at, self.expires_at().0, rate),
         }
@@ -113,15 +117,15 @@ impl Counter {
     #[inline(always)]
     pub(crate) fn charge(&mut self, rate: Rate, cost: u64, clock: u64) -> LazyLevel {
         let now = clock.max(self.at);
-        let mut voids_receipts = false;
+        let mut generations = 0;
         let level = match (&mut self.usage, rate) {
             (Usage::Sliding(log), Rate::Sliding { limit, window }) => {
-                voids_receipts = log.window != window;
+                generations = u32::from(log.window != window) * RESHAPED;
                 log.charge(limit, window, cost, now);
                 LazyLevel::Known(log.level(limit, window, cost, now))
             }
             (Usage::Gcra(gcra), Rate::Gcra { burst, interval }) => {
-                voids_receipts = gcra.interval != interval;
+                generations = u32::from(gcra.interval != interval) * RESHAPED;
                 *gcra = gcra.after(now - self.at, interval);
                 gcra.charge(cost);
                 LazyLevel::Gcra {
@@ -132,7 +136,7 @@ impl Counter {
             }
             (Usage::Fixed(fixed), Rate::Fixed { limit, .. } | Rate::Calendar { limit, .. }) => {
                 let current = fixed.within(self.at, rate.period(clock));
-                voids_receipts = current.used < fixed.used;
+                generations = u32::from(current.used < fixed.used);
                 *fixed = current;
                 fixed.charge(cost);
                 LazyLevel::Known(fixed.level(limit, cost, now))
@@ -151,7 +155,7 @@ impl Counter {
             _ => return LazyLevel::Known(self.convert_and_charge(rate, cost, clock)),
         };
         self.at = now;
-        self.generation = self.generation.wrapping_add(voids_receipts.into());
+        self.generation = self.generation.wrapping_add(generations);
         self.limit = rate.limit().try_into().unwrap_or(u32::MAX);
         if now == clock {
             level
@@ -206,11 +210,47 @@ impl Counter {
         self.generation == stamp.generation
     }
 
+    /// Whether, since the charge, its usage has at most been carried over to other rates.
+    pub(crate) fn descends_from(&self, stamp: Stamp) -> bool {
+        let generations = self.generation.wrapping_sub(stamp.generation);
+        generations.is_multiple_of(RESHAPED)
+    }
+
+    /// Whether its latest charge had `rate`'s algorithm and period.
+    pub(crate) fn is_under(&self, rate: Rate, clock: u64) -> bool {
+        match (&self.usage, rate) {
+            (Usage::Sliding(log), Rate::Sliding { window, .. }) => log.window == window,
+            (Usage::Gcra(gcra), Rate::Gcra { interval, .. }) => gcra.interval == interval,
+            (Usage::Fixed(fixed), _) => fixed.end == rate.period(clock).end,
+            _ => false,
+        }
+    }
+
+    /// A rate under which a charge leaves its algorithm and period as they are. Its limit is 0.
+    pub(crate) fn own_rate(&self) -> Option<Rate> {
+        match &self.usage {
+            Usage::Sliding(log) => Some(Rate::Sliding {
+                limit: 0,
+                window: log.window,
+            }),
+            Usage::Gcra(gcra) => Some(Rate::Gcra {
+                burst: 0,
+                interval: gcra.interval,
+            }),
+            Usage::Fixed(fixed) => Some(Rate::Calendar {
+                limit: 0,
+                start: 0,
+                end: fixed.end,
+            }),
+            Usage::Slots(_) => None,
+        }
+    }
+
     /// The rate under which `charge` reads it. A block keeps the length that it was started with.
     #[inline]
     pub(crate) fn rate_for(&self, charge: &CounterCharge) -> Rate {
         match &self.usage {
-            Usage::Sliding(log) if charge.is_block => Rate::Sliding {
+            Usage::Sliding(log) if charge.role.is_block() => Rate::Sliding {
                 limit: 1,
                 window: log.window,
             },
@@ -228,14 +268,18 @@ impl Counter {
 
     /// Gives back as much of a charge as is safe.
     pub(crate) fn refund(&mut self, stamp: Stamp, cost: u64, clock: u64) {
-        if !self.has(stamp) {
-            return;
+        if self.has(stamp) {
+            self.take_back(stamp.at, cost, clock);
         }
+    }
+
+    /// The same for a charge, made `at`, that it is known to have.
+    pub(crate) fn take_back(&mut self, at: u64, cost: u64, clock: u64) {
         match &mut self.usage {
-            Usage::Sliding(log) => log.refund(stamp.at, cost, clock.max(self.at)),
-            Usage::Gcra(gcra) => gcra.refund(cost, self.at.abs_diff(stamp.at)),
+            Usage::Sliding(log) => log.refund(at, cost, clock.max(self.at)),
+            Usage::Gcra(gcra) => gcra.refund(cost, self.at.abs_diff(at)),
             Usage::Fixed(fixed) => fixed.refund(cost),
-            Usage::Slots(slots) => slots.refund(stamp.at),
+            Usage::Slots(slots) => slots.refund(at),
         }
     }
 

@@ -4,19 +4,22 @@
 
 use crate::limit::charge::CounterCharge;
 use crate::limit::check::{Counters, fits, live, read, spend_on};
-use crate::limit::counter::{Counter, Stamp};
+use crate::limit::counter::Counter;
 use crate::limit::decision::Decision;
 use crate::limit::rate::{MAX_LIMIT, Rate};
+use crate::limit::reserved::Reserved;
 use crate::limit::status::LimitStatus;
 use crate::timestamp::Timestamp;
 
 /// What a settlement does to one cell.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
-    /// Its charge fits once. After that, the `Usage` and `Tally` entries up to the next marker change nothing.
+    /// Its charge fits once. After that, the entries of usage up to the next marker change nothing.
     Marker,
     /// Gives back the unused part of these charges. Its own charge's cost is the excess.
     Usage(Vec<Reserved>),
+    /// Takes the charges of the `Usage` before it off the sum of open reservations.
+    Close,
     /// Adds what the `Usage` before it leaves standing in the present period.
     Tally,
     /// Changes nothing.
@@ -27,42 +30,11 @@ pub enum Entry {
     Release,
 }
 
-/// One charge of a reservation, divided by what became of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reserved {
-    /// Names the charge.
-    pub stamp: Stamp,
-    /// The part that stays.
-    pub used: u64,
-    /// The part that comes back.
-    pub unused: u64,
-}
-
-/// Divides `used` among `charges`, the earliest first. Returns them, and the excess.
-pub fn divide(charges: &[(Stamp, u64)], used: u64) -> (Vec<Reserved>, u64) {
-    let mut parts = Vec::<Reserved>::with_capacity(1);
-    let mut left = used;
-    for &(stamp, cost) in charges {
-        let used = left.min(cost);
-        left -= used;
-
-        // Of a charge that was used up only the generation matters, so a long stream's extensions become one.
-        match parts.last_mut() {
-            Some(last) if last.unused == 0 && last.stamp.generation == stamp.generation => {
-                *last = Reserved {
-                    stamp,
-                    used: (last.used + used).min(MAX_LIMIT),
-                    unused: cost - used,
-                };
-            }
-            _ => parts.push(Reserved {
-                stamp,
-                used,
-                unused: cost - used,
-            }),
-        }
-    }
-    (parts, left.min(MAX_LIMIT))
+/// How much of a reservation its counter still had.
+#[derive(Default)]
+struct Found {
+    reserved: u64,
+    used: u64,
 }
 
 /// Returns where each cell stands afterwards. A slot's status has a stamp if it was renewed.
@@ -74,23 +46,25 @@ pub(crate) fn settle(
 ) -> Decision {
     let mut decision = Decision::new(now);
     let mut is_repeat = false;
-    let mut standing = 0;
+    let mut found = Found::default();
     for (place, (charge, entry)) in charges.iter().zip(entries).enumerate() {
         let charge = charge.as_ref();
         let counter = &mut counters[place];
         match entry {
             Entry::Marker => is_repeat = !mark(charge, counter, now),
             Entry::Usage(reserved) if !is_repeat => {
-                standing = give_back(reserved, counter, now).saturating_add(charge.cost);
-                overdraw(charge.rate, charge.cost, counter, now);
+                found = give_back(reserved, counter, now);
+                found.used = found.used.saturating_add(charge.cost);
+                charge_excess(charge, counter, now);
             }
-            Entry::Tally if !is_repeat => overdraw(charge.rate, standing, counter, now),
+            Entry::Close if !is_repeat => close(found.reserved, counter, now),
+            Entry::Tally if !is_repeat => overdraw(charge.rate, found.used, counter, now),
             Entry::Renew if is_held(charge.rate, counter, now) => {
                 decision.push(spend_on(charge, counter, now));
                 continue;
             }
             Entry::Release => release(charge.rate, counter, now),
-            Entry::Usage(_) | Entry::Tally | Entry::Read | Entry::Renew => {}
+            Entry::Usage(_) | Entry::Close | Entry::Tally | Entry::Read | Entry::Renew => {}
         }
         decision.push(status(charge.rate, counter, now));
     }
@@ -106,18 +80,35 @@ fn mark(charge: &CounterCharge, marker: &mut Option<Counter>, now: Timestamp) ->
     is_first
 }
 
-/// Returns how much was used of the charges that the counter still has.
-fn give_back(reserved: &[Reserved], counter: &mut Option<Counter>, now: Timestamp) -> u64 {
-    let mut standing: u64 = 0;
+fn give_back(reserved: &[Reserved], counter: &mut Option<Counter>, now: Timestamp) -> Found {
+    let mut found = Found::default();
     for part in reserved {
-        if let Some(counter) = live(counter, now).filter(|it| it.has(part.stamp)) {
-            standing = standing.saturating_add(part.used);
-            if part.unused > 0 {
-                counter.refund(part.stamp, part.unused, now.0);
-            }
+        let Some(counter) = live(counter, now) else {
+            break;
+        };
+        let Some(unused) = part.unused_in(counter) else {
+            continue;
+        };
+        found.used = found.used.saturating_add(part.used);
+        found.reserved = found.reserved.saturating_add(part.used + part.unused);
+        if unused > 0 {
+            counter.take_back(part.stamp.at, unused, now.0);
         }
     }
-    standing
+    found
+}
+
+/// A long call may bring a rate that is out of date, under which the counter would forget its usage.
+/// So only a counter that holds nothing takes that rate.
+fn charge_excess(charge: &CounterCharge, counter: &mut Option<Counter>, now: Timestamp) {
+    let own_rate = live(counter, now).and_then(|it| it.own_rate());
+    overdraw(own_rate.unwrap_or(charge.rate), charge.cost, counter, now);
+}
+
+fn close(reserved: u64, sum: &mut Option<Counter>, now: Timestamp) {
+    if let Some(sum) = live(sum, now) {
+        sum.take_back(sum.stamp().at, reserved, now.0);
+    }
 }
 
 /// Charges `units` whether or not they fit, up to the most that a counter holds.

@@ -108,3 +108,26 @@ fn slots_markers_and_tallies_are_the_golden_bytes() {
         include_str!("golden-metering.txt")
     );
 }
+
+#[test]
+fn reservations_and_counters_that_count_apart_are_the_golden_bytes() {
+    let rate = Rate::Fixed {
+        limit: 100,
+        window: 60_000_000,
+    };
+    let apart = RuleName::new("rule").apart("fixed 60000000");
+    let mut cells = Cells::default();
+    for rule in [&apart, &apart.of_kind(CellKind::Reservations)] {
+        let named = NamedCharge {
+            rule,
+            subject: &["acme"],
+            charge: CounterCharge::new(rate, 80),
+        };
+        let request = Request::Counters(&[named], &CHECK);
+        cells.run(request, START).unwrap();
+    }
+    assert_eq!(
+        crate::format::lines(&cells),
+        include_str!("golden-apart.txt")
+    );
+}

@@ -71,7 +71,7 @@ struct Call {
     /// What it will use, if it can reserve so much.
     wants: u64,
     reserved: u64,
-    charges: Vec<(Stamp, u64)>,
+    charges: Vec<Reserved>,
 }
 
 struct Metered {
@@ -86,7 +86,7 @@ struct Metered {
 impl Metered {
     fn reserve(&mut self, call: &mut Call, amount: u64, now: u64) -> bool {
         let charge = CounterCharge {
-            is_estimate: true,
+            role: Role::Estimate,
             ..CounterCharge::new(self.rate, amount)
         };
         let status = self.cells.act(None, charge, CHECK, now);
@@ -101,8 +101,11 @@ impl Metered {
         );
         self.true_hits.push((now, true_cost));
         call.reserved += amount;
-        call.charges
-            .extend(status.stamp().map(|stamp| (stamp, amount)));
+        call.charges.extend(
+            status
+                .stamp()
+                .map(|stamp| Reserved::new(stamp, self.rate, amount)),
+        );
         true
     }
 

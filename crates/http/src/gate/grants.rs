@@ -6,9 +6,9 @@ use catraca::{Error, Grant, GrantKind, Quota};
 use catraca_core::__private::stored_name;
 
 use crate::gate::handle::Gate;
-use crate::gate::inquiry::Inquiry;
 use crate::gate::operator::{invalid, unknown};
 use crate::plan::label::label;
+use crate::request::inquiry::Inquiry;
 
 impl<F> Gate<F> {
     /// Gives one subject of the limit `rule` another quota for `length`, or with `None` no limit. It beats every other source of a

@@ -6,13 +6,15 @@ use catraca::__private::Reservation;
 use catraca::{EventKind, Meter};
 
 use crate::gate::handle::Gate;
-use crate::gate::inquiry::Inquiry;
-use crate::plan::metering::Measure;
+use crate::plan::metering::{Cost, Measure};
 use crate::plan::rules::Rules;
 use crate::plan::source::Facts;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::bill::Bill;
+use crate::request::facts::RequestFacts;
+use crate::request::inquiry::Inquiry;
 use crate::request::reading::Readings;
+use crate::stages::payer::GatePayer;
 
 impl<F> Gate<F> {
     /// Spends `cost` of the limit `rule`, with the policy's plans and overrides. `caller` is a [`Caller`](crate::Caller), or an
@@ -67,16 +69,17 @@ impl<F> Gate<F> {
 
     async fn reserve_under(
         &self,
-        rules: &Rules,
+        rules: &Arc<Rules>,
         name: &str,
         inquiry: Inquiry,
         cost: u64,
     ) -> Result<Meter, Refusal> {
+        let payer = GatePayer::shared(&self.0, rules, RequestFacts::stated(&inquiry, rules, name));
         let Some(rule) = rules.limit(name) else {
             let message = format!("the policy has no limit called {name:?}");
             self.0
                 .observers
-                .tell_unknown_name(Some(name), &message, &inquiry);
+                .tell_unknown_name(Some(name), &message, &*payer);
             return Err(Refusal::of(RefusalKind::Misconfigured, message));
         };
 
@@ -84,7 +87,6 @@ impl<F> Gate<F> {
             self.0.grants.get_ready().await?;
         }
 
-        let inquiry = Arc::new(inquiry);
         let facts = inquiry.under(rules);
         let mut bill = Bill::default();
         let is_exempt = facts
@@ -92,7 +94,7 @@ impl<F> Gate<F> {
             .is_some_and(|ip| rules.exempt_networks.contains(ip));
         if !is_exempt {
             let observers = &self.0.observers;
-            let tell = || observers.tell(EventKind::ShadowDenied, Some(name), &*inquiry);
+            let tell = || observers.tell(EventKind::ShadowDenied, Some(name), &*payer);
             bill.add(rule, &facts, &self.0.grants, tell)?;
         }
         if let Some(fault) = &bill.fault {
@@ -102,10 +104,10 @@ impl<F> Gate<F> {
         }
 
         let units = rules.units.clone();
-        let reservation = Reservation::new(&self.0.limiter, units, Some(inquiry.clone()), None);
+        let reservation = Reservation::new(&self.0.limiter, units, Some(payer), None);
         let mut readings = Readings::default();
         if let [item] = &mut bill.items[..] {
-            item.cost = cost;
+            item.cost = Cost::Stated(cost);
             let subjects = bill.subjects();
             let decision = reservation.add(&bill.charges(&subjects)).await?;
             bill.read(&decision, &mut readings);

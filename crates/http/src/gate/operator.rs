@@ -8,13 +8,13 @@ use catraca::{Error, Key, LimitStatus, Quota, Timestamp};
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use crate::gate::handle::Gate;
-use crate::gate::inquiry::{Inquiry, Stated};
 use crate::plan::charge::RuleCharge;
 use crate::plan::key::KeyRule;
 use crate::plan::limit::RateRule;
 use crate::plan::source::{Facts, Source};
 use crate::plan::tier::QuotaSource;
 use crate::refusal::{Refusal, whole_seconds};
+use crate::request::inquiry::{Inquiry, Stated};
 use crate::stages::replay::ResponseCopy;
 
 /// What one limit holds for a caller. It displays as a line for an operator, and serializes for an admin page.
@@ -127,7 +127,7 @@ impl<F> Gate<F> {
         let decision = self
             .0
             .limiter
-            .peek(tier.limit.of(&subject[..]).cost(cost))
+            .peek(cost.on(tier.limit.of(&subject[..])))
             .await?;
         explanation.status = decision.limits().first().copied();
         if let Some((at, quota)) = &tier.change
@@ -139,7 +139,8 @@ impl<F> Gate<F> {
         Ok(explanation)
     }
 
-    /// Forgets what this caller has spent of the limit `rule`. Other processes may deny them for one more second.
+    /// Forgets what this caller has spent of the limit `rule`, under any of its overrides too. Other
+    /// processes may deny them for one more second.
     ///
     /// # Errors
     ///
@@ -149,10 +150,10 @@ impl<F> Gate<F> {
         let rule = rules.limit(rule).ok_or_else(|| unknown("limit", rule))?;
         let subject = rule.subject(&inquiry.under(&rules)).map_err(invalid)?;
         let subject = subject.parts();
-        self.0
-            .limiter
-            .reset(rule.tiers.template.of(&subject[..]))
-            .await
+        for counter in rule.tiers.counters() {
+            self.0.limiter.reset(counter.of(&subject[..])).await?;
+        }
+        Ok(())
     }
 
     /// The key that this caller sent as `key` under the idempotency rule `rule`, to

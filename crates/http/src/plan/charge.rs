@@ -5,12 +5,12 @@ use std::borrow::Cow;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use catraca::__private::Grants;
-use catraca::GrantKind;
+use catraca::__private::{Grants, InForce};
+use catraca::{GrantKind, Limit};
 use smallvec::SmallVec;
 
 use crate::plan::limit::RateRule;
-use crate::plan::metering::anchored;
+use crate::plan::metering::{Cost, anchored};
 use crate::plan::source::{Facts, Source};
 use crate::plan::tier::{QuotaSource, Tier, TierRef};
 use crate::refusal::{Refusal, RefusalKind};
@@ -34,7 +34,7 @@ pub(crate) struct RuleCharge<'a> {
     pub rule: &'a RateRule,
     pub tier: TierRef<'a>,
     pub subject: Subject<'a>,
-    pub cost: u64,
+    pub cost: Cost,
 }
 
 impl Subject<'_> {
@@ -77,6 +77,29 @@ impl RateRule {
         }
         let charge = allotment.tier.map(|tier| self.charge_under(tier, facts));
         charge.transpose()
+    }
+
+    /// What holds now for a caller whose work began under `limit`.
+    pub fn in_force<'a>(
+        &self,
+        limit: &Limit,
+        facts: &impl Facts<'a>,
+        grants: &Grants,
+    ) -> Result<InForce, Refusal> {
+        let allotment = self.allotment(facts, grants)?;
+        if let Some(left) = allotment.blocked_for {
+            return Ok(InForce::Blocked(left));
+        }
+        let Some(mut tier) = allotment.tier else {
+            return Ok(InForce::Off);
+        };
+        if allotment.source == QuotaSource::Grant {
+            // The work stays on its counter, which may be one that counts apart.
+            tier = TierRef::Caller(Box::new(Tier::new(limit, tier.quota.clone())?));
+        }
+        Ok(InForce::Limit(
+            self.charge_under(tier, facts)?.tier.limit.clone(),
+        ))
     }
 
     /// A grant beats every other source, unless the rule has changed so that it no longer fits.

@@ -24,6 +24,8 @@ pub(crate) struct Plan {
 pub(crate) struct StagePlan {
     pub has_limits: bool,
     pub has_sizes: bool,
+    /// One of its limits reads the request itself.
+    pub reads_request: bool,
     /// One of its limits counts by a field of the body.
     pub reads_body: bool,
     /// One of its limits is settled afterwards.
@@ -53,6 +55,7 @@ impl Plan {
                 let rule = &rules.limits[place as usize];
                 let stage = &mut self.stages[rule.stage as usize];
                 stage.has_limits = true;
+                stage.reads_request |= !rule.request_sources.is_empty();
                 stage.reads_body |= rule.reads_body;
                 stage.is_metered |= rule.metering.is_settled();
             }

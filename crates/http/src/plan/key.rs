@@ -164,7 +164,10 @@ impl KeyRule {
                 .map(Some),
             None if self.required => Err(Refusal::of(
                 RefusalKind::KeyMissing,
-                format!("this request needs `{}`", self.source),
+                format!(
+                    "this request needs an idempotency key in {}",
+                    self.source.in_words()
+                ),
             )),
             None => Ok(None),
         }

@@ -29,6 +29,8 @@ pub(crate) struct RateRule {
     pub stage: Stage,
     pub shadow: bool,
     pub reads_body: bool,
+    /// Those of its attributes that are gone once the handler has the request.
+    pub request_sources: Vec<Source>,
     pub refund_on: Vec<RangeInclusive<u16>>,
     pub tiers: Tiers,
     pub when: Option<Matcher>,
@@ -67,7 +69,7 @@ impl RateRule {
         let template = template(context.gate, &name, spec, &metering)?
             .shadow(shadow)
             .on_store_failure(failure_mode(spec, context)?);
-        let tiers = Tiers::new(template, spec, &routes, context)?;
+        let tiers = Tiers::new(template, spec, &by, &routes, context)?;
 
         let when = spec
             .when
@@ -80,12 +82,14 @@ impl RateRule {
                 .flat_map(Matcher::sources)
                 .chain(tiers.conditions.sources())
         };
-        let sources = || {
-            by.iter()
-                .chain(conditions())
-                .chain(&metering.cost_from)
-                .chain(&metering.anchor)
-        };
+        let choosing = || by.iter().chain(conditions()).chain(&metering.anchor);
+        let sources = || choosing().chain(&metering.cost_from);
+        let mut request_sources = Vec::new();
+        for source in choosing().filter(|it| it.is_of_request() && **it != Source::Ip) {
+            if !request_sources.contains(source) {
+                request_sources.push(source.clone());
+            }
+        }
         let reads_body = sources().any(|source| matches!(source, Source::Body(_)));
         let needs_caller =
             !tiers.plans.is_empty() || sources().any(|it| matches!(it, Source::Caller(_)));
@@ -107,6 +111,7 @@ impl RateRule {
             by,
             shadow,
             reads_body,
+            request_sources,
             tiers,
             when,
             optional: spec.optional,

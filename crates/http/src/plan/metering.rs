@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use catraca::__private::{read_anchor, smallest_limit};
-use catraca::Limit;
+use catraca::__private::read_anchor;
+use catraca::{Charge, Limit};
 
 use crate::plan::context::Context;
 use crate::plan::route::Routes;
@@ -21,6 +21,25 @@ pub(crate) enum Measure {
     Unit(Arc<str>),
     /// What runs at once.
     Slots,
+}
+
+/// What a request is charged, or has reserved.
+#[derive(Clone, Copy)]
+pub(crate) enum Cost {
+    /// The request or the application has said it, so it must fit.
+    Stated(u64),
+    /// The policy's own, which in a metered rule is only a guess.
+    Usual(u64),
+}
+
+impl Cost {
+    #[inline]
+    pub fn on(self, charge: Charge<'_>) -> Charge<'_> {
+        match self {
+            Self::Stated(cost) => charge.cost(cost),
+            Self::Usual(cost) => charge.guess(cost),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -79,9 +98,9 @@ impl Metering {
         limit: &Limit,
         facts: &impl Facts<'a>,
         routes: &Routes,
-    ) -> Result<u64, Refusal> {
+    ) -> Result<Cost, Refusal> {
         if let Some(own) = facts.caller().and_then(|it| it.cost_for(limit.name())) {
-            return Ok(own);
+            return Ok(Cost::Stated(own));
         }
         if let Some(source) = &self.cost_from
             && let Some(text) = facts
@@ -92,14 +111,9 @@ impl Metering {
                 return Err(source.unreadable("must be a whole number from 0 up"));
             }
             // One that is too large to hold never fits.
-            return Ok(text.parse().unwrap_or(u64::MAX));
+            return Ok(Cost::Stated(text.parse().unwrap_or(u64::MAX)));
         }
-
-        match self.measure {
-            // Otherwise a small plan would refuse every call for ever.
-            Measure::Unit(_) => Ok(self.cost.min(smallest_limit(limit).max(1))),
-            Measure::Requests | Measure::Slots => Ok(self.cost),
-        }
+        Ok(Cost::Usual(self.cost))
     }
 }
 

@@ -1,11 +1,7 @@
 //! The path of a route, such as `/orders/{id}`, and the requests that may reach its handler.
 
-use std::borrow::Cow;
-
+use crate::plan::foreign::{WRITE_PARAMETERS, is_foreign};
 use crate::plan::spelling::{decoded, has_ended, steps};
-
-/// How other routers say that a last parameter takes the rest of the path.
-const TAKES_REST: [&str; 4] = ["...", ":.*", ":.+", ":path"];
 
 /// Its texts are decoded, and it has no empty segment.
 #[derive(Debug)]
@@ -134,25 +130,8 @@ impl Segment {
 }
 
 fn literal(text: &str) -> Result<String, &'static str> {
-    let is_bracketed = text.starts_with('[') && text.ends_with(']');
-    let is_regex = text.contains('\\') || text.contains(".*") || text.contains("]+");
-    if is_bracketed || is_regex || text.contains(['<', '>']) {
+    if is_foreign(text) {
         return Err(WRITE_PARAMETERS);
     }
     Ok(decoded(text).into_owned())
-}
-
-pub(crate) const WRITE_PARAMETERS: &str =
-    "write a parameter as `{id}`, and the rest of a path as `{*rest}`";
-
-/// `text` with a last parameter such as `{path...}` or `{path:.*}` written as `{*path}`.
-pub(crate) fn with_usual_rest(text: &str) -> Cow<'_, str> {
-    let last = text.strip_suffix('}').and_then(|it| it.rsplit_once('{'));
-    let Some((before, parameter)) = last else {
-        return text.into();
-    };
-    match TAKES_REST.iter().find_map(|it| parameter.strip_suffix(it)) {
-        Some(name) => format!("{before}{{*{name}}}").into(),
-        None => text.into(),
-    }
 }

@@ -5,8 +5,9 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 
 use crate::head::{Head, opens_websocket_over_http2};
 use crate::plan::context::each;
+use crate::plan::foreign::{WRITE_PARAMETERS, respelled};
 use crate::plan::index::RouteIndex;
-use crate::plan::pattern::{Pattern, Segment, WRITE_PARAMETERS, with_usual_rest};
+use crate::plan::pattern::{Pattern, Segment};
 use crate::plan::spelling::decoded;
 use crate::policy::error::{Fault, Within};
 
@@ -43,7 +44,7 @@ impl Route {
             _ => return Err("write it like \"POST /orders/{id}\"".into()),
         };
 
-        let path = with_usual_rest(path);
+        let path = respelled(path);
         if !path.starts_with('/') || path.contains(['?', '#']) {
             return Err("its path must begin with `/` and have no query".into());
         }

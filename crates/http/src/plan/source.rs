@@ -13,7 +13,7 @@ use crate::policy::error::Fault;
 use crate::refusal::{Refusal, RefusalKind};
 
 /// The most bytes in one attribute's value. Eight of them fit in a subject.
-const MAX_VALUE_BYTES: usize = 1024;
+pub(crate) const MAX_VALUE_BYTES: usize = 1024;
 const MAX_ATTRIBUTES: usize = catraca::__private::MAX_SUBJECT_BYTES / MAX_VALUE_BYTES;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,8 +93,24 @@ impl Source {
         }
     }
 
+    /// Whether the request itself says it, and so whoever sends one can choose it.
+    pub fn is_of_request(&self) -> bool {
+        !matches!(self, Self::Caller(_))
+    }
+
     pub fn unreadable(&self, why: &str) -> Refusal {
-        Refusal::of(RefusalKind::InvalidRequest, format!("`{self}` {why}"))
+        Refusal::of(
+            RefusalKind::InvalidRequest,
+            format!("{} {why}", self.in_words()),
+        )
+    }
+
+    /// For a caller, who has not seen the policy.
+    pub fn in_words(&self) -> String {
+        match self {
+            Self::Header(name) => format!("the header `{name}`"),
+            _ => format!("`{self}`"),
+        }
     }
 
     fn missing(&self, caller: Option<&Caller>) -> Refusal {

@@ -6,11 +6,12 @@ use std::ops::Deref;
 use catraca::__private::{have_one_period, shaped_like};
 use catraca::{Limit, Quota, Timestamp};
 
+use crate::plan::apart::set_apart;
 use crate::plan::context::Context;
 use crate::plan::matcher::Matcher;
 use crate::plan::overrides::Overrides;
 use crate::plan::route::Routes;
-use crate::plan::source::Facts;
+use crate::plan::source::{Facts, Source};
 use crate::policy::condition::Condition;
 use crate::policy::error::{Fault, Within};
 use crate::policy::limit_rule::{Algorithm, LimitSpec};
@@ -88,12 +89,15 @@ pub(crate) struct Tiers {
     pub conditions: Overrides,
     /// One for each condition.
     overrides: Vec<Option<Tier>>,
+    /// A limit for each counter that counts apart.
+    apart: Vec<Limit>,
 }
 
 impl Tiers {
     pub fn new(
         template: Limit,
         spec: &LimitSpec,
+        by: &[Source],
         routes: &Routes,
         context: &Context<'_>,
     ) -> Result<Self, Fault> {
@@ -151,7 +155,14 @@ impl Tiers {
             tier.check_periods(spec)?;
         }
 
+        let usual = default.iter().chain(plans.values().flatten());
+        let usual: Vec<&Limit> = usual.map(|tier| &tier.limit).collect();
+        let limits = overrides.iter_mut().zip(conditions.all());
+        let limits = limits.filter_map(|(tier, when)| Some((&mut tier.as_mut()?.limit, when)));
+        let apart = set_apart(limits.collect(), &usual, &template, by);
+
         Ok(Self {
+            apart,
             model: shaped(quota.0.clone().unwrap_or(Quota::per_day(1)), spec),
             template,
             default,
@@ -159,6 +170,11 @@ impl Tiers {
             conditions,
             overrides,
         })
+    }
+
+    /// A limit for each counter that a subject may have.
+    pub fn counters(&self) -> impl Iterator<Item = &Limit> {
+        std::iter::once(&self.template).chain(&self.apart)
     }
 
     /// For a quota that is not the policy's.
@@ -239,7 +255,7 @@ impl Tier {
             .within("warn_at")
     }
 
-    fn new(template: &Limit, quota: Quota) -> Result<Self, catraca::Error> {
+    pub fn new(template: &Limit, quota: Quota) -> Result<Self, catraca::Error> {
         Ok(Self {
             limit: template.with_quota(quota.clone())?,
             quota,

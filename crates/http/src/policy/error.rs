@@ -59,6 +59,13 @@ pub(crate) struct Fault {
     pub message: String,
 }
 
+impl Fault {
+    pub fn within(mut self, field: impl ToString) -> Self {
+        self.path.push(field.to_string());
+        self
+    }
+}
+
 impl From<String> for Fault {
     fn from(message: String) -> Self {
         Self {
@@ -87,10 +94,6 @@ pub(crate) trait Within<T> {
 
 impl<T, E: Into<Fault>> Within<T> for Result<T, E> {
     fn within(self, field: impl ToString) -> Result<T, Fault> {
-        self.map_err(|fault| {
-            let mut fault = fault.into();
-            fault.path.push(field.to_string());
-            fault
-        })
+        self.map_err(|fault| fault.into().within(field))
     }
 }

@@ -1,6 +1,6 @@
 //! What the limits that are decided together ask of one caller.
 
-use catraca::__private::{Grants, window_of};
+use catraca::__private::{Grants, calendar_unit_of, window_of};
 use catraca::{Charge, Decision};
 use smallvec::SmallVec;
 
@@ -58,7 +58,7 @@ impl<'a> Bill<'a> {
         for item in &self.items {
             let subject;
             (subject, subjects) = subjects.split_at(item.subject.len());
-            charges.push(item.tier.limit.of(subject).cost(item.cost));
+            charges.push(item.cost.on(item.tier.limit.of(subject)));
         }
         charges
     }
@@ -73,6 +73,7 @@ impl<'a> Bill<'a> {
                 // The headers read the level several times, so it is worked out once.
                 status: status.revised(status.verdict(), status.level()),
                 window: window_of(&item.tier.limit, at),
+                calendar_unit: calendar_unit_of(&item.tier.limit, at),
                 at,
             });
         }

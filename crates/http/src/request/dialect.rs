@@ -118,7 +118,11 @@ impl Report<'_> {
             }
 
             let window = whole_seconds(reading.window);
-            policies.push(format!("\"{rule}\";q={quota};w={window}"));
+            let unit = match &reading.rule.measure {
+                Measure::Unit(unit) => format!(";qu=\"{unit}\""),
+                Measure::Requests | Measure::Slots => String::new(),
+            };
+            policies.push(format!("\"{rule}\";q={quota}{unit};w={window}"));
             let reset = whole_seconds(self.reset(reading)).min(MAX_INTEGER);
             levels.push(format!("\"{rule}\";r={remaining};t={reset}"));
         }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::net::IpAddr;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use catraca::__private::Attributes;
@@ -13,10 +13,13 @@ use crate::framework::Request;
 use crate::head::{Head, RequestHead};
 use crate::hooks::Hooks;
 use crate::plan::client_ip::{Client, ClientText};
+use crate::plan::limit::RateRule;
 use crate::plan::route::Routes;
-use crate::plan::source::{Facts, Source};
+use crate::plan::rules::Rules;
+use crate::plan::source::{Facts, MAX_VALUE_BYTES, Source};
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::fields::Fields;
+use crate::request::inquiry::Inquiry;
 use crate::request::json::Unreadable;
 use crate::snapshot::Snapshot;
 
@@ -30,9 +33,63 @@ pub(crate) struct RequestFacts {
     /// `None` until the body is read.
     pub body: Option<Result<Bytes, Refusal>>,
     pub snapshot: Option<Snapshot>,
+    /// What rules have read of the request itself, if an observer or a meter may ask for it later.
+    pub noted: Vec<Noted>,
+}
+
+/// An attribute's value, as one rule has read it.
+#[derive(Clone)]
+pub(crate) struct Noted {
+    rule: Arc<str>,
+    attribute: String,
+    value: String,
 }
 
 impl RequestFacts {
+    /// Of code that charges `rule` by its name.
+    pub fn stated(inquiry: &Inquiry, rules: &Rules, rule: &str) -> Self {
+        let noted = |(attribute, value): &(String, String)| Noted {
+            rule: rule.into(),
+            attribute: attribute.clone(),
+            value: value.clone(),
+        };
+        Self {
+            client: inquiry.ip.map(|ip| rules.client_ip.client(ip)),
+            caller: Some(inquiry.caller.clone()),
+            noted: inquiry.values.iter().map(noted).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Keeps what `rule` reads of the request, which the handler will take.
+    pub fn note<R: Request>(&mut self, rule: &RateRule, hooks: &Hooks, request: &R) {
+        for source in &rule.request_sources {
+            let value = self.with(hooks, request).value(source, &rule.routes);
+            let value = value
+                .ok()
+                .flatten()
+                .filter(|it| it.len() <= MAX_VALUE_BYTES);
+            let noted = value.map(|value| Noted {
+                rule: rule.name.clone(),
+                attribute: source.to_string(),
+                value: value.into_owned(),
+            });
+            self.noted.extend(noted);
+        }
+    }
+
+    /// What is still known of the request, as `rule` has read it.
+    pub fn inquiry(&self, rule: &str) -> Inquiry {
+        let noted = self.noted.iter().filter(|it| *it.rule == *rule);
+        Inquiry {
+            caller: self.caller.clone().unwrap_or_default(),
+            ip: self.client.map(|client| client.address),
+            values: noted
+                .map(|it| (it.attribute.clone(), it.value.clone()))
+                .collect(),
+        }
+    }
+
     /// Together with what only the request itself can tell.
     #[inline]
     pub fn with<'a, R: Request>(&'a self, hooks: &'a Hooks, request: &'a R) -> LiveFacts<'a> {
@@ -44,12 +101,13 @@ impl RequestFacts {
         }
     }
 
-    /// What events may ask about after the request has ended.
-    pub fn without_body(&self) -> Self {
+    /// What a meter keeps after the request has ended. Only an observer asks about the head.
+    pub fn for_meter(&self, is_observed: bool) -> Self {
         Self {
             client: self.client,
             caller: self.caller.clone(),
-            snapshot: self.snapshot.clone(),
+            snapshot: self.snapshot.as_ref().filter(|_| is_observed).cloned(),
+            noted: self.noted.clone(),
             ..Self::default()
         }
     }
@@ -78,15 +136,21 @@ impl RequestFacts {
 }
 
 impl Attributes for RequestFacts {
-    fn attribute(&self, name: &str) -> Option<&str> {
-        let head = || Some(RequestHead(self.snapshot.as_ref()?));
-        match (name, name.strip_prefix("header.")) {
-            ("method", _) => Some(head()?.method()),
-            ("path", _) => Some(head()?.path()),
-            ("ip", _) => self.ip_text(),
-            (_, Some(header)) => head()?.header(header),
-            _ => self.caller.as_ref()?.get(name),
+    fn attribute(&self, name: &str, rule: Option<&str>) -> Option<&str> {
+        let noted = || self.noted.iter().filter(|it| it.attribute == name);
+        if let Some(own) = noted().rfind(|it| Some(&*it.rule) == rule) {
+            return Some(&own.value);
         }
+
+        let head = || Some(RequestHead(self.snapshot.as_ref()?));
+        let value = match (name, name.strip_prefix("header.")) {
+            ("method", _) => head().map(|it| it.method()),
+            ("path", _) => head().map(|it| it.path()),
+            ("ip", _) => self.ip_text(),
+            (_, Some(header)) => head().and_then(|it| it.header(header)),
+            _ => self.caller.as_ref().and_then(|it| it.get(name)),
+        };
+        value.or_else(|| Some(&noted().next()?.value))
     }
 }
 

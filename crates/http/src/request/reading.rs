@@ -5,12 +5,14 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use catraca::__private::CalendarUnit;
 use catraca::{LimitStatus, Timestamp, Verdict};
 use smallvec::SmallVec;
 
 use crate::plan::limit::Heading;
 use crate::plan::metering::Measure;
-use crate::refusal::{Refusal, RefusalKind, whole_seconds};
+use crate::refusal::{Refusal, RefusalKind};
+use crate::request::words;
 
 /// What one limit said.
 #[derive(Clone, Debug)]
@@ -19,6 +21,8 @@ pub(crate) struct Reading {
     pub status: LimitStatus,
     /// The time in which the whole limit comes back.
     pub window: Duration,
+    /// What that time is, if it follows a calendar.
+    pub calendar_unit: Option<CalendarUnit>,
     /// The moment on the store's clock from which its waits count.
     pub at: Timestamp,
 }
@@ -105,10 +109,10 @@ impl Readings {
 
         let gravest = refusing.first()?;
         let limit = gravest.status.limit();
-        let seconds = whole_seconds(gravest.window);
+        let period = words::period(gravest.window, gravest.calendar_unit);
         let quota = match &gravest.rule.measure {
-            Measure::Requests => format!("the limit of {limit} in {seconds} seconds"),
-            Measure::Unit(unit) => format!("the limit of {limit} {unit} in {seconds} seconds"),
+            Measure::Requests => format!("the limit of {limit} {period}"),
+            Measure::Unit(unit) => format!("the limit of {limit} {unit} {period}"),
             Measure::Slots => format!("the limit of {limit} at once"),
         };
         let mut refusal = if gravest.status.verdict() == Verdict::NeverFits {
@@ -122,11 +126,13 @@ impl Readings {
                 format!("{quota} is reached"),
             )
         } else {
+            let wait = self.longest_wait();
+            let advice = words::advice(wait);
             let detail = match gravest.status.remaining() {
-                0 => format!("{quota} is used up"),
-                left => format!("{quota} has {left} left, and this request needs more"),
+                0 => format!("{quota} is used up{advice}"),
+                left => format!("{quota} has {left} left, and this request needs more{advice}"),
             };
-            Refusal::of(RefusalKind::RateLimited, detail).with_retry_after(self.longest_wait())
+            Refusal::of(RefusalKind::RateLimited, detail).with_retry_after(wait)
         };
 
         for reading in refusing {

@@ -1,7 +1,5 @@
 //! What a request has spent, and its settlement once the response's status is known.
 
-use std::sync::Arc;
-
 use catraca::__private::{Reservation, WeakMeter, refund_and_peek};
 use catraca::Receipt;
 
@@ -10,6 +8,7 @@ use crate::metered_body::MeteredBody;
 use crate::request::facts::RequestFacts;
 use crate::request::reading::Readings;
 use crate::stages::answer::Answer;
+use crate::stages::payer::GatePayer;
 use crate::stages::visit::Visit;
 
 pub(crate) struct Dues {
@@ -35,10 +34,10 @@ impl Dues {
     pub fn reservation(&mut self, visit: &Visit, facts: &RequestFacts) -> &Reservation {
         self.reservation.get_or_insert_with(|| {
             let is_observed = !visit.gate.observers.is_empty();
-            let caller = is_observed.then(|| Arc::new(facts.without_body()) as _);
+            let payer = GatePayer::shared(&visit.gate, &visit.rules, facts.for_meter(is_observed));
             let units = visit.rules.units.clone();
             let enclosing = visit.nesting.meter().upgrade();
-            Reservation::new(&visit.gate.limiter, units, caller, enclosing)
+            Reservation::new(&visit.gate.limiter, units, Some(payer), enclosing)
         })
     }
 

@@ -32,6 +32,13 @@ pub(crate) async fn decide(
         Box::pin(visit.gate.grants.get_ready()).await?;
     }
 
+    let is_noted = plan.reads_request && (plan.is_metered || !visit.gate.observers.is_empty());
+    if is_noted {
+        note(visit, facts, request, |it| {
+            it.stage == stage && !it.reads_body
+        });
+    }
+
     let mut fault = None;
     if plan.has_sizes || plan.reads_body {
         fault = Box::pin(examine_body(
@@ -45,6 +52,12 @@ pub(crate) async fn decide(
     }
     if !plan.has_limits {
         return fault.map_or(Ok(()), Err);
+    }
+
+    if is_noted {
+        note(visit, facts, request, |it| {
+            it.stage == stage && it.reads_body
+        });
     }
 
     let gate = &*visit.gate;
@@ -86,6 +99,18 @@ pub(crate) async fn decide(
         fault = dues.readings.refusal();
     }
     fault.map_or(Ok(()), Err)
+}
+
+/// Keeps what the `wanted` rules read of the request, for events and extensions.
+fn note(
+    visit: &Visit,
+    facts: &mut RequestFacts,
+    request: &impl Request,
+    wanted: impl Fn(&&RateRule) -> bool,
+) {
+    for rule in visit.limits().filter(wanted) {
+        facts.note(rule, &visit.gate.hooks, request);
+    }
 }
 
 /// Reads the body if the stage needs it, and returns what the size rules have against it.

@@ -63,6 +63,7 @@ impl Visit {
             caller: None,
             body: None,
             snapshot: self.gate.keeps_heads.then(|| request.snapshot()),
+            noted: Vec::new(),
         }
     }
 

@@ -30,6 +30,8 @@ pub struct Handler {
     /// `wait` and `stream` each take a permit before they go on.
     pub go_on: Semaphore,
     pub permit: Mutex<Option<catraca_http::Permit>>,
+    /// `keep` leaves the call's meter here, so that it runs on after its response.
+    pub meters: Mutex<Vec<Meter>>,
 }
 
 enum Content {
@@ -138,6 +140,12 @@ impl Handler {
                         Ok("chunk ".into())
                     });
                     content = Content::Stream(chunks.boxed());
+                }
+                "keep" => self.meters.lock().unwrap().push(meter.clone()),
+                _ if order.contains('+') => {
+                    let (unit, amount) = order.split_once('+').unwrap();
+                    let extension = meter.extend(unit, amount.parse().unwrap()).await;
+                    assert!(extension.unwrap().is_allowed());
                 }
                 _ if order.contains('=') => {
                     let (unit, amount) = order.split_once('=').unwrap();
@@ -432,6 +440,7 @@ impl Setup {
                 begun: Semaphore::new(0),
                 go_on: Semaphore::new(0),
                 permit: Mutex::default(),
+                meters: Mutex::default(),
             }),
         );
         listener.set_nonblocking(true).unwrap();

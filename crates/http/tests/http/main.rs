@@ -11,6 +11,7 @@ mod grants;
 mod keys;
 mod limits;
 mod metering;
+mod metering_edges;
 mod nesting;
 mod observing;
 mod operating;
@@ -19,6 +20,7 @@ mod policy_file;
 mod replays;
 mod routers;
 mod routing;
+mod telling;
 
 /// Makes a test of each function for each framework and protocol.
 macro_rules! everywhere {

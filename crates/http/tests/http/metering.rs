@@ -9,7 +9,7 @@ crate::everywhere!(
     headers_of_a_whole_response_show_what_was_settled,
     refusal_says_what_is_left_unless_nothing_is,
     unreadable_estimate_gets_400_and_spends_nothing,
-    default_estimate_is_cut_to_a_small_limit_and_a_requests_own_is_not,
+    policys_guess_need_not_fit_and_a_requests_estimate_must,
     estimate_stands_if_nothing_is_reported_unless_the_status_refunds_it,
     slot_is_held_to_the_end_of_the_body_and_freed_before_its_last_byte,
     hang_up_pays_for_what_was_reported_and_under_a_key_for_all,
@@ -41,12 +41,12 @@ const POLICY: &str = "
 ";
 
 impl<F> App<F> {
-    fn order(&self, orders: &str) -> RequestBuilder {
+    pub fn order(&self, orders: &str) -> RequestBuilder {
         self.post("/pay").header("x-do", orders)
     }
 
     /// What acme has used of each limit.
-    async fn used(&self) -> Vec<u64> {
+    pub async fn used(&self) -> Vec<u64> {
         let inquiry = Inquiry::new(Caller::new().account("acme"));
         let explanations = self.gate.explain(&inquiry).await.unwrap();
         explanations
@@ -79,7 +79,11 @@ async fn refusal_says_what_is_left_unless_nothing_is<F: Serve>(setup: Setup) {
     let app = setup.start::<F>(POLICY);
     assert_eq!(app.order("tokens=950").answer().await.status, 201);
     assert_eq!(
-        app.order("").answer().await.member("detail"),
+        app.order("")
+            .body(r#"{"max_tokens": 51}"#)
+            .answer()
+            .await
+            .member("detail"),
         "the limit of 1000 tokens in 60 seconds has 50 left, and this request needs more"
     );
 
@@ -115,9 +119,7 @@ async fn unreadable_estimate_gets_400_and_spends_nothing<F: Serve>(setup: Setup)
     }
 }
 
-async fn default_estimate_is_cut_to_a_small_limit_and_a_requests_own_is_not<F: Serve>(
-    setup: Setup,
-) {
+async fn policys_guess_need_not_fit_and_a_requests_estimate_must<F: Serve>(setup: Setup) {
     let app = setup.start::<F>(POLICY);
     let small = || app.order("tokens=0").bearer_auth("a.tiny");
     assert_eq!(small().answer().await.limits(), "201 30 30 0");
@@ -232,7 +234,7 @@ async fn each_dialect_tells_of_units_and_slots<F: Serve>(setup: Setup) {
     let answer = app.order("permit tokens=10").answer().await;
     assert_eq!(
         answer.header("ratelimit-policy"),
-        r#""tokens";q=1000;w=60, "streams";q=1;qu="concurrent-requests""#
+        r#""tokens";q=1000;qu="tokens";w=60, "streams";q=1;qu="concurrent-requests""#
     );
     assert_eq!(
         answer.header("ratelimit"),

@@ -383,3 +383,89 @@ fn code_says_all_that_a_file_can_about_metering() {
         });
     assert_eq!(meaning(code), meaning(file.parse().unwrap()));
 }
+
+#[test]
+fn route_in_another_frameworks_spelling_is_refused() {
+    let policy = |route| format!("[limit.a]\nby = []\nquota = '1/1m'\nroutes = ['{route}']");
+    for route in [
+        "/users/$id",
+        "/users/$userId/posts",
+        "/users/$1",
+        "/users/%s",
+        "/users/%d/posts",
+        "/users/(id)",
+        "/users(/:id)",
+        "/users(.:format)",
+        "/users/[id].json",
+        "/users$",
+    ] {
+        let error = policy(route).parse::<Policy>().unwrap_err();
+        assert!(
+            error.line() == Some(4) && error.to_string().contains("`{id}`"),
+            "{route}: {error}"
+        );
+    }
+    for route in [
+        "/odata/$batch",
+        "/models:list",
+        "/a%20b",
+        "/wiki/Rust_(language)",
+        "/@me",
+    ] {
+        assert!(policy(route).parse::<Policy>().is_ok(), "{route}");
+    }
+}
+
+#[test]
+fn paste_that_cannot_be_read_is_refused_with_its_cause() {
+    let clean = "[limit.api]\nby = [\"ip\"]\nquota = \"120/1m\"\n";
+    for (text, line, cause) in [
+        (
+            clean.replace("quota = ", "quota =\u{a0}"),
+            3,
+            "non-breaking space",
+        ),
+        (
+            clean.replace("by", "\u{a0}\u{a0}by"),
+            2,
+            "non-breaking space",
+        ),
+        (
+            clean.replace("quota", "quota\u{200b}"),
+            3,
+            "invisible character U+200B",
+        ),
+        (
+            clean.replace("\"120/1m\"", "\u{201c}120/1m\u{201d}"),
+            3,
+            "curly quote",
+        ),
+        (format!("```toml\n{clean}```\n"), 1, "Markdown fence"),
+        (format!("{clean}~~~\n"), 4, "Markdown fence"),
+    ] {
+        let error = text.parse::<Policy>().unwrap_err();
+        assert!(
+            error.line() == Some(line) && error.to_string().contains(cause),
+            "{error}"
+        );
+    }
+
+    let misspelt = "[limit.api]\nby = []\nqouta = '1\u{a0}000/1m'".parse::<Policy>();
+    assert!(misspelt.unwrap_err().to_string().contains("unknown field"));
+}
+
+#[test]
+fn plans_of_different_periods_get_a_warning() {
+    let warnings = |plans| {
+        let text = format!("[limit.a]\nby = []\nquota = '9/month'\nplans = {{ {plans} }}");
+        text.parse::<Policy>().unwrap().warnings()
+    };
+    assert!(warnings("big = '90/month', free = 'off'").is_empty());
+    let [warning] = &warnings("big = '90/month', trial = '5/day'")[..] else {
+        panic!("there is not one warning");
+    };
+    assert_eq!(
+        (warning.line(), warning.field()),
+        (Some(4), Some("limit.a.plans.trial"))
+    );
+}

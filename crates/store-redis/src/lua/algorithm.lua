@@ -32,6 +32,8 @@ local MAX_PERIOD = 316224000000000
 ---@field held fun(counter: Counter): integer
 ---From this moment on the counter is the same as none.
 ---@field expires_at fun(counter: Counter): integer
+---A rate under which a charge leaves the counter's period as it is. Its limit is 0.
+---@field own_rate? fun(counter: Counter): Rate
 ---`now` is `time`, or the latest charge if that is later.
 ---@field usage fun(counter: Counter, rate: Rate, now: integer, time: integer): Usage
 ---@field admits fun(rate: Rate, usage: Usage, cost: integer): boolean

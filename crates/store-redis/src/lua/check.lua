@@ -1,30 +1,18 @@
 -- The operations on counters: limit/check.rs, and their part of bound_op.rs. A check decides
 -- several limits together: all are charged, or none.
 
--- The verdicts, as in reply.rs.
-local ALLOWED = 0
-local DENIED = 1
-local NEVER_FITS = 2
-
 -- The kind of reply, and the time. In a decision, a status for each charge follows.
 local TIMED_REPLY = '<Bd'
 -- verdict, was_charged, remaining, used, retry, next_unit, full, at, generation
 local STATUS = '<BBddddddd'
 
--- The flags of a charge, as in request.rs.
-local SHADOW = 1
-local ESTIMATE = 2
-local BLOCK = 4
-local MAY_BLOCK = 8
-
 ---What an operation asks of one counter, and what has come of it so far.
 ---@class Charge
 ---@field key string
 ---@field cost integer
----@field needs integer What must be left for it to pass: its cost, and for an estimate at least 1.
+---@field needs integer What must be left for it to pass.
 ---@field shadow boolean Counted and reported, but never the reason for a refusal.
----@field is_block boolean A unit of it is spent when the charge before it is denied.
----@field may_block boolean If not, a block is only read.
+---@field role integer What its cell is for.
 ---@field rate Rate|false A refund has none.
 ---@field stamp Stamp|false Only a refund has one.
 ---@field counter Counter?
@@ -32,6 +20,7 @@ local MAY_BLOCK = 8
 ---@field lifetime integer How long the stored counter lasts.
 ---@field usage Usage|false
 ---@field verdict integer|false
+---@field has_short_wait boolean Only running calls keep it out.
 ---@field to_save Counter|false
 
 ---@return Rate
@@ -66,14 +55,21 @@ local function load_charge(key, action, request, place)
   local kind, flags, limit, first, second, cost = unpack(CHARGE, request, place)
   local counter, fault = load_cell(get(key), decode_counter)
 
+  local role = floor(flags / 2)
+  local needs = cost
+  if role == ESTIMATE then
+    needs = max(cost, 1)
+  elseif role == GUESS or role == BLOCK or role == STANDING_BLOCK then
+    needs = 1
+  end
+
   -- Every field is named at once, so that the table never grows.
   return {
     key = key,
     cost = cost,
-    needs = flags % BLOCK >= ESTIMATE and max(cost, 1) or cost,
-    shadow = flags % ESTIMATE == SHADOW,
-    is_block = flags % MAY_BLOCK >= BLOCK,
-    may_block = flags >= MAY_BLOCK,
+    needs = needs,
+    shadow = flags % 2 == 1,
+    role = role,
     rate = action ~= REFUND and decode_rate(kind, limit, first, second),
     stamp = action == REFUND and { at = first, generation = second },
     counter = counter,
@@ -81,6 +77,7 @@ local function load_charge(key, action, request, place)
     lifetime = 0,
     usage = false,
     verdict = false,
+    has_short_wait = false,
     to_save = false,
   }
 end
@@ -101,7 +98,8 @@ local function read(charge, time)
   end
 
   -- A block keeps the length that it was started with.
-  if charge.is_block and charge.counter.hits ~= '' then
+  local is_block = charge.role == BLOCK or charge.role == STANDING_BLOCK
+  if is_block and charge.counter.hits ~= '' then
     rate.window = charge.counter.window
   end
 
@@ -112,6 +110,22 @@ local function read(charge, time)
     charge.verdict = ALLOWED
   else
     charge.verdict = DENIED
+  end
+end
+
+---Reads each charge, with the cells of its limit that come before and after it.
+---@param charges Charge[]
+local function read_all(charges, time)
+  for index, charge in ipairs(charges) do
+    if charge.role == ORIGIN and charges[index + 1] then
+      start_from_origin(charge, charges[index + 1], time)
+    end
+
+    read(charge, time)
+    local counted = charges[index - 1]
+    if charge.role == RESERVATIONS and counted then
+      counted.has_short_wait = deserves_short_wait(counted, charge, time)
+    end
   end
 end
 
@@ -131,6 +145,7 @@ local function encode_status(charge, was_charged, time)
   local behind = charge.usage.now - time
   -- A counter that is left as it was frees the whole limit when it expires.
   local longest = was_charged and math.huge or charge.lifetime
+  local longest_retry = charge.has_short_wait and min(longest, SHORT_WAIT) or longest
 
   return pack(
     STATUS,
@@ -138,7 +153,7 @@ local function encode_status(charge, was_charged, time)
     was_charged and 1 or 0,
     remaining,
     charge.usage.used,
-    delayed(retry, behind, longest),
+    delayed(retry, behind, longest_retry),
     delayed(next_unit, behind, longest),
     delayed(full, behind, longest),
     charge.rate.holder or counter.at,
@@ -159,22 +174,31 @@ end
 ---Spends the charges if every enforced one fits.
 ---@param charges Charge[]
 local function check(charges, time)
+  read_all(charges, time)
   local is_allowed = true
   for _, charge in ipairs(charges) do
-    read(charge, time)
     if charge.verdict ~= ALLOWED and not charge.shadow then
       is_allowed = false
     end
   end
 
   local reply = pack(TIMED_REPLY, REPLY_DECIDED, time)
-  for index, charge in ipairs(charges) do
-    local may_start = charge.is_block and charge.may_block
-    if may_start and charge.verdict == ALLOWED and charges[index - 1].verdict == DENIED then
+  local earns_block = false
+  local is_charged = false
+  for _, charge in ipairs(charges) do
+    if earns_block and charge.role == BLOCK and charge.verdict == ALLOWED then
       start_block(charge, time)
     end
 
-    local is_charged = is_allowed and charge.verdict == ALLOWED and charge.cost > 0
+    local is_due = is_allowed and charge.verdict == ALLOWED and charge.cost > 0
+    if charge.role == RESERVATIONS then
+      -- They are charged only if their counter was.
+      is_charged = is_due and is_charged
+    else
+      is_charged = is_due
+      earns_block = charge.verdict == DENIED and not charge.has_short_wait
+    end
+
     if is_charged then
       spend(charge.counter, charge.rate, charge.usage, charge.cost)
       charge.to_save = charge.counter
@@ -186,9 +210,9 @@ end
 
 ---@param charges Charge[]
 local function peek(charges, time)
+  read_all(charges, time)
   local reply = pack(TIMED_REPLY, REPLY_DECIDED, time)
   for _, charge in ipairs(charges) do
-    read(charge, time)
     reply = reply .. encode_status(charge, false, time)
   end
   return reply

@@ -61,7 +61,7 @@ end
 local function converted(counter, rate)
   local units = counter.algorithm.held(counter)
   local ends = counter.algorithm.expires_at(counter)
-  return rate.algorithm.holding(units, counter.at, counter.generation + 1, rate, ends)
+  return rate.algorithm.holding(units, counter.at, counter.generation + RESHAPED, rate, ends)
 end
 
 ---A counter's time never runs back from its latest charge.

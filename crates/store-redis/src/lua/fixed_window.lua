@@ -66,6 +66,10 @@ function FixedWindow.expires_at(counter)
   return counter.ends
 end
 
+function FixedWindow.own_rate(counter)
+  return { algorithm = FixedWindow, limit = 0, start = 0, ends = counter.ends }
+end
+
 function FixedWindow.usage(counter, rate, now, time)
   local start, ends = bounds(rate, time)
   if counter.at < start then

@@ -15,10 +15,23 @@ local FIXED = 2
 local SLOTS = 3
 local CALENDAR = 4
 
+-- The roles of a charge, in the order of `Role` in limit/charge.rs.
+local ORIGIN = 0
+local ESTIMATE = 2
+local GUESS = 3
+local RESERVATIONS = 4
+local BLOCK = 5
+local STANDING_BLOCK = 6
+
+-- The verdicts, as in reply.rs.
+local ALLOWED = 0
+local DENIED = 1
+local NEVER_FITS = 2
+
 -- A request is a header, and then a charge for each of its keys.
 -- count, action, valid_from, valid_till, as_of
 local HEADER = '<BBddd'
--- kind, flags, limit, two parameters that depend on the kind, cost
+-- kind, twice the role plus 1 in shadow, limit, two parameters that depend on the kind, cost
 local CHARGE = '<BBdddd'
 local CHARGE_BYTES = 34
 
@@ -28,6 +41,8 @@ local GCRA_CELL_BYTES = 33
 
 -- A generation wraps around as a `u32` does.
 local GENERATIONS = 2 ^ 32
+-- It grows by this when the usage is only carried over to another window, pace or algorithm.
+local RESHAPED = 2 ^ 16
 local MAX_DEBT_NANOS = 8640000000000000
 local NANOS_PER_MICRO = 1000
 local NANOS_PER_SECOND = 1e9

@@ -91,6 +91,10 @@ function Gcra.expires_at(counter)
   return counter.at + max(whole_micros(counter.debt), 1)
 end
 
+function Gcra.own_rate(counter)
+  return { algorithm = Gcra, limit = 0, interval = counter.interval }
+end
+
 function Gcra.usage(counter, rate, now)
   local debt = counter.debt
   if counter.interval ~= rate.interval then
@@ -108,7 +112,7 @@ end
 
 function Gcra.spend(counter, rate, usage, cost)
   if counter.interval ~= rate.interval then
-    counter.generation = counter.generation + 1
+    counter.generation = counter.generation + RESHAPED
   end
 
   -- Only an overdraft can reach the most that a debt may be.

@@ -1,4 +1,5 @@
--- Ending reservations: limit/settlement.rs. After its charges, the request has an entry for each.
+-- Ending reservations: limit/settlement.rs and limit/reserved.rs. After its charges, the request has
+-- an entry for each.
 
 -- The kinds of entry, as in request.rs. The one that only reads needs no name here.
 local MARKER = 0
@@ -6,29 +7,84 @@ local USAGE = 1
 local TALLY = 2
 local RENEW_SLOT = 4
 local RELEASE_SLOT = 5
+local CLOSE = 6
 
 -- kind, the number of reserved charges that follow
 local ENTRY = '<Bd'
--- at, generation, used, unused
-local RESERVED = '<dddd'
-local RESERVED_BYTES = 32
+-- at, generation, lapses_at, interval, used, unused
+local RESERVED = '<dddddd'
+local RESERVED_BYTES = 48
+
+---How much of a charge's unused part `counter` surely has, or nothing if it has lost the charge.
+---@param counter Counter
+---@return integer?
+local function unused_in(counter, generation, lapses_at, interval, unused)
+  if counter.generation == generation then
+    return unused
+  elseif (counter.generation - generation) % RESHAPED ~= 0 then
+    return nil
+  end
+
+  -- What had lapsed when the rate changed was not carried over. That was at the counter's latest
+  -- charge, or before.
+  if counter.at < lapses_at then
+    return unused
+  elseif interval == 0 then
+    return nil
+  end
+  local nanos = min((counter.at - lapses_at) * NANOS_PER_MICRO, MAX_DEBT_NANOS)
+  return max(unused - ceil(nanos / interval), 0)
+end
 
 ---Gives back the unused part of `count` charges, which begin at `place` in the request.
 ---@param charge Charge
----@return integer standing How much was used of those that the counter still has.
+---@return integer reserved How much the counter still had of them.
+---@return integer used How much of that was used.
 local function give_back(charge, request, place, count)
   local counter = charge.counter
-  local standing = 0
+  local all_reserved = 0
+  local all_used = 0
   for index = 0, count - 1 do
-    local at, generation, used, unused = unpack(RESERVED, request, place + index * RESERVED_BYTES)
-    if lifetime_of(counter, clock) > 0 and counter.generation == generation then
-      standing = standing + used
-      if unused > 0 and counter.algorithm.refund(counter, at, unused) then
+    local at, generation, lapses_at, interval, used, unused =
+      unpack(RESERVED, request, place + index * RESERVED_BYTES)
+    local is_live = lifetime_of(counter, clock) > 0
+    local due = is_live and unused_in(counter, generation, lapses_at, interval, unused)
+    if due then
+      all_reserved = all_reserved + used + unused
+      all_used = all_used + used
+      if due > 0 and counter.algorithm.refund(counter, at, due) then
         charge.to_save = counter
       end
     end
   end
-  return standing
+  return all_reserved, all_used
+end
+
+---A long call may bring a rate that is out of date, under which the counter would forget its usage.
+---So only a counter that holds nothing takes that rate.
+---@param charge Charge
+local function charge_excess(charge)
+  local is_live = lifetime_of(charge.counter, clock) > 0
+  local counter = is_live and charge.counter or new_counter(charge.rate)
+  local own_rate = is_live and counter.algorithm.own_rate
+  local rate = own_rate and own_rate(counter) or charge.rate
+
+  local usage = usage_of(counter, rate, clock)
+  local cost = min(charge.cost, MAX_LIMIT - usage.used)
+  if cost > 0 then
+    spend(counter, rate, usage, cost)
+    charge.counter = counter
+    charge.to_save = counter
+  end
+end
+
+---Takes `reserved` off the sum of open reservations.
+---@param charge Charge
+local function close(charge, reserved)
+  local sum = charge.counter
+  if lifetime_of(sum, clock) > 0 and sum.algorithm.refund(sum, sum.at, reserved) then
+    charge.to_save = sum
+  end
 end
 
 ---@param charge Charge
@@ -56,7 +112,8 @@ end
 ACTIONS[SETTLE] = function(charges, time, request, place)
   local reply = pack(TIMED_REPLY, REPLY_DECIDED, time)
   local is_repeat = false
-  local standing = 0
+  local reserved = 0
+  local used = 0
 
   for _, charge in ipairs(charges) do
     local entry, count, first_reserved = unpack(ENTRY, request, place)
@@ -65,9 +122,13 @@ ACTIONS[SETTLE] = function(charges, time, request, place)
       charge.to_save = charge.counter
     end
 
-    -- What gives back works on the counter as it is stored, and what charges on its reading.
+    -- These work on the counter as it is stored, and those below on its reading.
     if entry == USAGE and not is_repeat then
-      standing = give_back(charge, request, first_reserved, count) + charge.cost
+      reserved, used = give_back(charge, request, first_reserved, count)
+      used = used + charge.cost
+      charge_excess(charge)
+    elseif entry == CLOSE and not is_repeat then
+      close(charge, reserved)
     elseif entry == RELEASE_SLOT then
       release(charge)
     end
@@ -79,10 +140,8 @@ ACTIONS[SETTLE] = function(charges, time, request, place)
     if entry == MARKER then
       is_repeat = not charge.rate.algorithm.admits(charge.rate, charge.usage, charge.cost)
       overdraw(charge, is_repeat and 0 or charge.cost)
-    elseif entry == USAGE and not is_repeat then
-      overdraw(charge, charge.cost)
     elseif entry == TALLY and not is_repeat then
-      overdraw(charge, standing)
+      overdraw(charge, used)
     elseif is_renewed then
       overdraw(charge, 1)
       charge.needs = charge.cost

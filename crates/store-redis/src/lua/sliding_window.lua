@@ -145,6 +145,10 @@ function SlidingWindow.expires_at(counter)
   return counter.at + counter.window
 end
 
+function SlidingWindow.own_rate(counter)
+  return { algorithm = SlidingWindow, limit = 0, window = counter.window }
+end
+
 function SlidingWindow.usage(counter, rate, now)
   local first_live, used = split(counter, now, rate.window)
   return { now = now, used = used, first_live = first_live }
@@ -156,7 +160,7 @@ end
 
 function SlidingWindow.spend(counter, rate, usage, cost)
   if counter.window ~= rate.window then
-    counter.generation = counter.generation + 1
+    counter.generation = counter.generation + RESHAPED
   end
 
   local live = counter.hits

@@ -2,23 +2,33 @@
 
 use std::sync::Arc;
 
-use catraca_core::__private::{Entry, Stamp, divide};
+use catraca_core::__private::{Entry, Reserved, Role, divide};
+use smallvec::SmallVec;
 
 use super::Meters;
 use super::line::Line;
 use super::owned::OwnedCharge;
 use crate::limiter::{Inner, MAX_LIMITS};
 
-/// A marker, the counter, its tally, and what was announced.
-const MOST_CELLS_OF_A_LINE: usize = 4;
+/// A marker, the counter, its reservations, its tally, and what was announced.
+const MOST_CELLS_OF_A_LINE: usize = 5;
 
 /// One operation on a store. There is an entry for each charge.
 pub(super) struct Call {
     pub is_local: bool,
     pub charges: Vec<OwnedCharge>,
     pub entries: Vec<Entry>,
+    /// The place of each line's counter, with what the observer hears of it.
+    pub lines: SmallVec<[(usize, Option<Usage>); 2]>,
     /// The tenant of its latest marker.
     marked: Option<Option<String>>,
+}
+
+/// What became of one line's estimate.
+#[derive(Clone, Copy)]
+pub(super) struct Usage {
+    pub estimate: u64,
+    pub used: u64,
 }
 
 /// The calls of one store.
@@ -29,73 +39,125 @@ struct Calls<'a> {
 }
 
 /// There is one, unless there are many cells or a fallback store has some. The last is sent first.
-pub(super) fn calls_for(lines: Vec<Line>, limiter: &Inner) -> Vec<Call> {
-    let [mut shared, mut local] = [false, true].map(|is_local| Calls {
-        limiter,
-        is_local,
-        calls: Vec::new(),
-    });
+/// `tell` gets each line that is settled as it stands.
+pub(super) fn calls_for(
+    lines: Vec<Line>,
+    limiter: &Inner,
+    mut tell: impl FnMut(&OwnedCharge, Usage),
+) -> Vec<Call> {
+    let [mut shared, mut local] = [false, true].map(|is_local| Calls::new(limiter, is_local));
     for line in lines {
         let used = line.used();
+        let usage = line.estimate.map(|estimate| Usage { estimate, used });
         if !line.charged_locally.is_empty() {
-            local.add(line.charge.clone(), &line.charged_locally, used);
+            let (reserved, excess) = divide(&line.charged_locally, used);
+            local.add(line.charge.clone(), reserved, excess, None);
         }
-        shared.add(line.charge, &line.charged, used);
+
+        let (reserved, excess) = divide(&line.charged, used);
+        let excess = if line.is_off { 0 } else { excess };
+        let is_summed = line.charge.limit.sums_reservations() && !reserved.is_empty();
+        let gives_back = reserved.iter().any(|it| it.unused > 0);
+        if line.is_slot() || excess > 0 || gives_back || is_summed {
+            shared.add(line.charge, reserved, excess, usage);
+        } else if line.has_moved && line.is_counting() {
+            // Only for the headers.
+            shared
+                .with_room(1)
+                .push_line(line.charge, Entry::Read, usage);
+        } else if let Some(usage) = usage {
+            tell(&line.charge, usage);
+        }
     }
     shared.calls.append(&mut local.calls);
     shared.calls
 }
 
-impl Calls<'_> {
-    /// Adds what the store, which has `charged` so much of `cell`, must do to leave `used`.
-    fn add(&mut self, mut cell: OwnedCharge, charged: &[(Stamp, u64)], used: u64) {
-        if cell.limit.is_concurrent() {
-            cell.cost = 0;
-            return self.with_room(1).push(cell, Entry::Release);
-        }
+/// The call that adds the cost of `cell` to it, once.
+pub(super) fn call_to_add(cell: OwnedCharge, limiter: &Inner) -> Call {
+    let mut call = Call::new(false);
+    call.mark(&limiter.meters, cell.subject.first());
+    call.push(cell, Entry::Usage(Vec::new()));
+    call
+}
 
-        let (reserved, excess) = divide(charged, used);
-        let warning_cells = cell.limit.warning_cells().filter(|_| !self.is_local);
-        if excess == 0 && reserved.iter().all(|it| it.unused == 0) && warning_cells.is_none() {
-            return;
+impl<'a> Calls<'a> {
+    fn new(limiter: &'a Inner, is_local: bool) -> Self {
+        Self {
+            limiter,
+            is_local,
+            calls: Vec::new(),
+        }
+    }
+
+    /// Adds what the store must do to give back the unused part of `reserved`, and charge `excess`.
+    fn add(
+        &mut self,
+        mut counter: OwnedCharge,
+        reserved: Vec<Reserved>,
+        excess: u64,
+        usage: Option<Usage>,
+    ) {
+        if counter.limit.is_concurrent() {
+            counter.cost = 0;
+            return self.with_room(1).push_line(counter, Entry::Release, None);
         }
 
         let limiter = self.limiter;
-        let may_be_repeated = !limiter.counters_of(self.is_local).answers_at_once;
+        let is_shared = !limiter.counters_of(self.is_local).answers_at_once;
+        let warns = is_shared && !self.is_local;
         let call = self.with_room(MOST_CELLS_OF_A_LINE);
-        let subject = cell.subject.clone();
-        if may_be_repeated {
-            call.mark(&limiter.meters, subject.first());
+        if is_shared {
+            call.mark(&limiter.meters, counter.subject.first());
         }
-        cell.cost = excess;
-        call.push(cell, Entry::Usage(reserved));
-        if let Some([tally, announced]) = warning_cells {
-            let cell = |limit, cost| OwnedCharge {
-                limit,
-                subject: Arc::clone(&subject),
-                cost,
-            };
-            // Its cost only tells a store that it may need room.
-            call.push(cell(tally, 1), Entry::Tally);
-            call.push(cell(announced, 0), Entry::Read);
+
+        let limit = &counter.limit;
+        let reservations = limit.sums_reservations().then(|| OwnedCharge {
+            role: Role::Reservations,
+            ..counter.beside(limit.clone(), 0)
+        });
+        // The tally's cost only tells a store that it may need room.
+        let warning_cells = warns.then(|| limit.warning_cells()).flatten();
+        let warning_cells = warning_cells
+            .map(|[tally, announced]| (counter.beside(tally, 1), counter.beside(announced, 0)));
+
+        counter.cost = excess;
+        call.push_line(counter, Entry::Usage(reserved), usage);
+        if let Some(reservations) = reservations {
+            call.push(reservations, Entry::Close);
+        }
+        if let Some((tally, announced)) = warning_cells {
+            call.push(tally, Entry::Tally);
+            call.push(announced, Entry::Read);
         }
     }
 
     fn with_room(&mut self, cells: usize) -> &mut Call {
         let fits = |call: &Call| call.charges.len() + cells <= MAX_LIMITS;
         if !self.calls.last().is_some_and(fits) {
-            self.calls.push(Call {
-                is_local: self.is_local,
-                charges: Vec::with_capacity(MOST_CELLS_OF_A_LINE),
-                entries: Vec::with_capacity(MOST_CELLS_OF_A_LINE),
-                marked: None,
-            });
+            self.calls.push(Call::new(self.is_local));
         }
         self.calls.last_mut().expect("there is one now")
     }
 }
 
 impl Call {
+    fn new(is_local: bool) -> Self {
+        Self {
+            is_local,
+            charges: Vec::with_capacity(MOST_CELLS_OF_A_LINE),
+            entries: Vec::with_capacity(MOST_CELLS_OF_A_LINE),
+            lines: SmallVec::new(),
+            marked: None,
+        }
+    }
+
+    #[inline]
+    fn push_line(&mut self, counter: OwnedCharge, entry: Entry, usage: Option<Usage>) {
+        self.lines.push((self.charges.len(), usage));
+        self.push(counter, entry);
+    }
+
     #[inline]
     fn push(&mut self, charge: OwnedCharge, entry: Entry) {
         self.charges.push(charge);
@@ -109,10 +171,12 @@ impl Call {
         }
         self.marked = Some(tenant.cloned());
         let id = meters.numbers.next().to_string();
+        let subject: Arc<[String]> = tenant.cloned().into_iter().chain([id]).collect();
         let marker = OwnedCharge {
             limit: meters.marker.clone(),
-            subject: tenant.cloned().into_iter().chain([id]).collect(),
+            subject,
             cost: 1,
+            role: Role::Cost,
         };
         self.push(marker, Entry::Marker);
     }

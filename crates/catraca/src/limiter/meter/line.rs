@@ -1,24 +1,30 @@
 //! What a meter holds of one limit.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use catraca_core::__private::Stamp;
+use catraca_core::__private::{Reserved, Role};
 use smallvec::SmallVec;
 
 use super::Meters;
 use super::owned::OwnedCharge;
+use super::payer::{Asker, InForce};
 use crate::renewer::Upkeep;
-use crate::{Charge, LimitStatus};
+use crate::{Charge, LimitStatus, Timestamp, Verdict};
 
 /// The most charges of one line that are kept apart. A sliding window keeps fewer hits.
 const MAX_CHARGES: usize = 256;
 
-/// What one store has charged, the earliest first.
-pub(super) type Charged = SmallVec<[(Stamp, u64); 1]>;
+/// What one store has charged, the earliest first. Nothing of it is marked as used yet.
+pub(super) type Charged = SmallVec<[Reserved; 1]>;
 
 pub(super) struct Line {
     /// Its cost is the estimate with every extension.
     pub charge: OwnedCharge,
+    /// What the work began with. `None` for a part that is given back ahead of the rest.
+    pub estimate: Option<u64>,
+    /// The part of a guess that is beyond the limit.
+    unfitted: u64,
     /// What the store has charged. It lacks what passed while the store was down.
     pub charged: Charged,
     /// What the fallback store has.
@@ -26,6 +32,12 @@ pub(super) struct Line {
     pub recorded: Option<u64>,
     /// If nothing is recorded, nothing stands.
     pub is_waived: bool,
+    /// A shadow limit would have stopped the work at this usage, so it is charged no more.
+    ceiling: Option<u64>,
+    /// An operator or a new policy has switched its limit off, so it takes no excess.
+    pub is_off: bool,
+    /// The limit no longer says what it said when the work began.
+    pub has_moved: bool,
     /// Renews a slot's lease.
     pub lease: Option<Upkeep>,
 }
@@ -37,32 +49,38 @@ impl Line {
         for charge in charges {
             // Limits that are decided together mostly count the same subject.
             let parts = charge.subject.parts();
-            let subject = match lines.last().map(|line| &line.charge.subject) {
+            let subject: Arc<[String]> = match lines.last().map(|line| &line.charge.subject) {
                 Some(subject) if subject[..] == *parts => subject.clone(),
                 _ => parts.iter().map(|part| String::from(*part)).collect(),
             };
-            lines.push(Self::new(charge, subject, meters));
+            let mut owned = OwnedCharge {
+                limit: charge.limit.clone(),
+                subject,
+                cost: charge.cost,
+                role: charge.role,
+            };
+            if owned.limit.is_concurrent() {
+                owned.limit.set_holder(meters.new_holder());
+                owned.cost = 1;
+            }
+            lines.push(Self::new(owned));
         }
         lines
     }
 
     #[inline]
-    fn new(charge: &Charge<'_>, subject: Arc<[String]>, meters: &Meters) -> Self {
-        let mut owned = OwnedCharge {
-            limit: charge.limit.clone(),
-            subject,
-            cost: charge.cost,
-        };
-        if owned.limit.is_concurrent() {
-            owned.limit.set_holder(meters.new_holder());
-            owned.cost = 1;
-        }
+    fn new(charge: OwnedCharge) -> Self {
         Self {
-            charge: owned,
+            estimate: Some(charge.cost),
+            charge,
+            unfitted: 0,
             charged: Charged::new(),
             charged_locally: Charged::new(),
             recorded: None,
             is_waived: false,
+            ceiling: None,
+            is_off: false,
+            has_moved: false,
             lease: None,
         }
     }
@@ -72,38 +90,134 @@ impl Line {
     }
 
     pub fn is_in(&self, unit: &str) -> bool {
-        self.charge.limit.unit.as_deref() == Some(unit)
+        self.charge
+            .limit
+            .unit_name()
+            .is_some_and(|it| **it == *unit)
+    }
+
+    /// Whether its limit counts what the work does from now on.
+    pub fn is_counting(&self) -> bool {
+        self.ceiling.is_none() && !self.is_off
     }
 
     pub fn needs_settling(&self) -> bool {
-        self.charge.limit.is_reserved() || self.charge.limit.warnings.is_some()
+        self.charge.limit.metering.is_some() || self.is_slot() && self.is_counting()
     }
 
-    /// Keeps the receipt of a check of `cost` that has passed.
-    pub fn note(&mut self, status: &LimitStatus, cost: u64) {
-        let charged = if status.is_local() {
-            &mut self.charged_locally
-        } else {
-            &mut self.charged
-        };
-        charged.extend(status.stamp().map(|stamp| (stamp, cost)));
+    /// Takes what its limit said, `at`, of the check with which the work began.
+    pub fn note_admission(&mut self, status: &LimitStatus, at: Timestamp) {
+        if is_refusal(status) {
+            self.ceiling = Some(0);
+            self.estimate = None;
+            return;
+        }
+        if self.charge.role == Role::Guess {
+            let beyond = status.used().saturating_sub(status.limit());
+            self.unfitted = beyond.min(self.charge.cost);
+        }
+        self.note_charge(status, self.charge.cost, at);
+    }
+
+    /// The same for an extension of `cost` that has passed. `status` is `None` if it was not asked.
+    pub fn note_extension(&mut self, status: Option<&LimitStatus>, cost: u64, at: Timestamp) {
+        match status {
+            Some(status) if is_refusal(status) => {
+                self.ceiling = Some(self.charge.cost.saturating_add(self.overrun()));
+            }
+            Some(status) => self.note_charge(status, cost, at),
+            None => {}
+        }
+        self.charge.cost = self.charge.cost.saturating_add(cost);
+        self.has_moved = true;
+    }
+
+    fn note_charge(&mut self, status: &LimitStatus, cost: u64, at: Timestamp) {
+        let Some(stamp) = status.stamp() else { return };
+        let limit = &self.charge.limit;
+        let mut rate = limit.steady_rate().unwrap_or_else(|| limit.rate_at(at).0);
+        let mut charged = &mut self.charged;
+        if status.is_local() {
+            rate = limit.local_share(rate);
+            charged = &mut self.charged_locally;
+        }
+
+        charged.push(Reserved::new(stamp, rate, cost));
         if charged.len() > MAX_CHARGES {
             merge_earliest(charged);
         }
     }
 
+    /// Takes the limit that holds for `payer` now. Returns how much longer an operator blocks them.
+    pub fn follow(&mut self, payer: &Asker) -> Option<Duration> {
+        let old = &self.charge.limit;
+        match payer.as_ref()?.in_force(old) {
+            InForce::Limit(new) if new.name == old.name && new.unit_name() == old.unit_name() => {
+                self.charge.limit = new;
+                self.is_off = false;
+                self.has_moved = true;
+            }
+            InForce::Off => self.is_off = true,
+            InForce::Blocked(left) if !old.shadow => return Some(left),
+            InForce::Same | InForce::Limit(_) | InForce::Blocked(_) => {}
+        }
+        None
+    }
+
+    /// The part of its guess that did not fit, as a line of which nothing is used.
+    pub fn split_off_unfitted(&mut self) -> Option<Self> {
+        let unfitted = Some(std::mem::take(&mut self.unfitted)).filter(|it| *it > 0)?;
+        let split = |charged: &mut Charged| {
+            let mut part = *charged.first()?;
+            charged[0].unused -= unfitted;
+            part.unused = unfitted;
+            Some(part)
+        };
+        self.charge.cost -= unfitted;
+        Some(Self {
+            estimate: None,
+            charged: Charged::from_iter(split(&mut self.charged)),
+            charged_locally: Charged::from_iter(split(&mut self.charged_locally)),
+            is_waived: true,
+            ..Self::new(self.charge.clone())
+        })
+    }
+
+    /// What has fitted, and is not recorded yet.
+    pub fn left(&self) -> u64 {
+        // A handler that keeps within this must not be held back by a shadow limit.
+        let unfitted = if self.charge.limit.shadow {
+            0
+        } else {
+            self.unfitted
+        };
+        let fitted = self.charge.cost - unfitted;
+        fitted.saturating_sub(self.recorded.unwrap_or(0))
+    }
+
+    /// What is recorded beyond the reservation.
+    pub fn overrun(&self) -> u64 {
+        self.recorded.unwrap_or(0).saturating_sub(self.charge.cost)
+    }
+
     /// The charge that stands.
     pub fn used(&self) -> u64 {
         let unreported = if self.is_waived { 0 } else { self.charge.cost };
-        self.recorded.unwrap_or(unreported)
+        let used = self.recorded.unwrap_or(unreported);
+        used.min(self.ceiling.unwrap_or(u64::MAX))
     }
+}
+
+/// In a check that has passed, only a shadow limit can have refused.
+fn is_refusal(status: &LimitStatus) -> bool {
+    matches!(status.verdict(), Verdict::Denied | Verdict::NeverFits)
 }
 
 /// Usage is taken from the earliest charges, so those are the least likely to be given back. The
 /// two keep the earlier stamp, under which a refund may come out too small, and never too large.
 fn merge_earliest(charged: &mut Charged) {
-    let is_of_one_period = |pair: &[(Stamp, u64)]| pair[0].0.generation == pair[1].0.generation;
+    let is_of_one_period = |pair: &[Reserved]| pair[0].stamp.generation == pair[1].stamp.generation;
     let place = charged.windows(2).position(is_of_one_period).unwrap_or(0);
-    let (_, cost) = charged.remove(place + 1);
-    charged[place].1 = charged[place].1.saturating_add(cost);
+    let later = charged.remove(place + 1);
+    charged[place].unused = charged[place].unused.saturating_add(later.unused);
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use catraca_core::__private::Role;
 use smallvec::SmallVec;
 
 use crate::{Charge, Limit};
@@ -12,6 +13,19 @@ pub(super) struct OwnedCharge {
     pub limit: Limit,
     pub subject: Arc<[String]>,
     pub cost: u64,
+    pub role: Role,
+}
+
+impl OwnedCharge {
+    /// Of another cell of the same subject.
+    pub fn beside(&self, limit: Limit, cost: u64) -> Self {
+        Self {
+            limit,
+            subject: self.subject.clone(),
+            cost,
+            role: Role::Cost,
+        }
+    }
 }
 
 type Few<T> = SmallVec<[T; 3]>;
@@ -44,7 +58,12 @@ impl<'a> Lent<'a> {
         for owned in &self.owned {
             let subject;
             (subject, parts) = parts.split_at(owned.subject.len());
-            charges.push(owned.limit.of(subject).cost(owned.cost));
+            charges.push(Charge {
+                cost: owned.cost,
+                role: owned.role,
+                is_on_meter: true,
+                ..owned.limit.of(subject)
+            });
         }
         charges
     }

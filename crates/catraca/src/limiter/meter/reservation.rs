@@ -7,10 +7,10 @@ use tokio::time::Instant;
 
 use super::Meter;
 use super::line::Line;
-use super::settlement::Settled;
+use super::payer::Payer;
+use super::settlement::FinalStatus;
 use super::tab::Tab;
 use crate::limiter::check::validate;
-use crate::observer::Attributes;
 use crate::renewer::Upkeep;
 use crate::{Charge, Decision, Error, Limiter};
 
@@ -24,7 +24,7 @@ impl Reservation {
     pub fn new(
         limiter: &Limiter,
         units: Arc<[Arc<str>]>,
-        caller: Option<Arc<dyn Attributes + Send>>,
+        caller: Option<Arc<dyn Payer>>,
         enclosing: Option<Meter>,
     ) -> Self {
         let enclosing = enclosing.map(|meter| meter.0);
@@ -62,7 +62,7 @@ impl Reservation {
 
     /// Says where that leaves each limit that it changed. While the work still has the meter,
     /// nothing changes yet.
-    pub fn settle(self) -> impl Future<Output = Result<Vec<Settled>, Error>> + Send {
+    pub fn settle(self) -> impl Future<Output = Result<Vec<FinalStatus>, Error>> + Send {
         self.0.settle_and_tell()
     }
 }

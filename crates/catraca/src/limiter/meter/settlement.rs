@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use catraca_core::__private::{CellKind, Entry, RuleName};
+use catraca_core::__private::{CellKind, RuleName};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::call::{Call, calls_for};
+use super::call::{Call, Usage, call_to_add, calls_for};
 use super::line::Line;
-use super::owned::Lent;
+use super::owned::{Lent, OwnedCharge};
+use super::payer::{Asker, attributes};
 use super::warning::Warning;
 use crate::gauges::{Counted, Gauge};
-use crate::observer::Attributes;
 use crate::{
     Decision, Event, EventKind, Limit, LimitStatus, Limiter, Observer, Quota, StoreError, Timestamp,
 };
@@ -23,13 +23,6 @@ const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// Each takes about two kilobytes.
 const MAX_WAITING: usize = 100_000;
-
-/// Whom the events of a meter name.
-pub(super) type Asker = Option<Arc<dyn Attributes + Send>>;
-
-pub(super) fn attributes(caller: &Asker) -> Option<&dyn Attributes> {
-    Some(caller.as_deref()?)
-}
 
 /// A marker is a counter that fits one charge, and outlives the last retry.
 pub(super) fn marker_limit(deadline: Duration) -> Limit {
@@ -42,7 +35,7 @@ pub(super) fn marker_limit(deadline: Duration) -> Limit {
 
 /// Where a settlement has left one limit.
 #[derive(Debug)]
-pub struct Settled {
+pub struct FinalStatus {
     /// The limit's name.
     pub rule: Arc<RuleName>,
     /// What it says now.
@@ -56,19 +49,18 @@ pub(super) struct Settlement {
     caller: Asker,
     /// Those that the store has not answered. There is one, unless there are many cells or a fallback store has some.
     calls: Vec<Call>,
-    warnings: Vec<Warning>,
-    results: Vec<Settled>,
+    results: Vec<FinalStatus>,
     is_waiting: bool,
     _open: TaskTrackerToken,
 }
 
 impl Settlement {
     pub fn new(limiter: Limiter, caller: Asker, lines: Vec<Line>, open: TaskTrackerToken) -> Self {
+        let tell = |line: &_, usage| tell_usage(&limiter, &caller, EventKind::Settled, line, usage);
         Self {
-            calls: calls_for(lines, &limiter.0),
+            calls: calls_for(lines, &limiter.0, tell),
             limiter,
             caller,
-            warnings: Vec::new(),
             results: Vec::new(),
             is_waiting: false,
             _open: open,
@@ -86,11 +78,11 @@ impl Settlement {
             };
             self.finish_last_call(&decision);
         }
-        self.warnings.is_empty()
+        true
     }
 
     /// Tries once. After a failure it goes on in the background.
-    pub async fn continuation(mut self) -> Result<Vec<Settled>, StoreError> {
+    pub async fn continuation(mut self) -> Result<Vec<FinalStatus>, StoreError> {
         let Err(error) = self.send().await else {
             return Ok(self.take_results());
         };
@@ -124,37 +116,44 @@ impl Settlement {
             let decision = result.inspect_err(|error| self.report_failure(error))?;
             self.finish_last_call(&decision);
         }
-        while let Some(warning) = self.warnings.last() {
-            let announced = warning
-                .announce(&self.limiter, attributes(&self.caller))
-                .await;
-            announced.inspect_err(|error| self.report_failure(error))?;
-            self.warnings.pop();
-        }
         Ok(())
     }
 
     fn finish_last_call(&mut self, decision: &Decision) {
         let Some(call) = self.calls.pop() else { return };
-        let at = decision.decided_at();
-        let statuses = decision.limits();
-        for (place, (charge, entry)) in call.charges.iter().zip(&call.entries).enumerate() {
-            match (entry, statuses.get(place..).unwrap_or_default()) {
-                (Entry::Usage(_) | Entry::Release, [status, ..]) => self.results.push(Settled {
-                    rule: charge.limit.name.clone(),
-                    status: *status,
-                    at,
-                }),
-                (Entry::Tally, [tally, announced, ..]) => {
-                    self.warnings
-                        .extend(Warning::due(charge.clone(), tally, announced, at));
-                }
-                _ => {}
+        for &(place, usage) in &call.lines {
+            let line = &call.charges[place];
+            let final_status = decision.limits().get(place).map(|status| FinalStatus {
+                rule: line.limit.name.clone(),
+                status: *status,
+                at: decision.decided_at(),
+            });
+            self.results.extend(final_status);
+
+            let Some(usage) = usage else { continue };
+            tell_usage(&self.limiter, &self.caller, EventKind::Settled, line, usage);
+            if let Some(warning) = Warning::due(&call, place, decision) {
+                self.announce(line, warning);
             }
         }
     }
 
-    pub fn take_results(&mut self) -> Vec<Settled> {
+    fn announce(&mut self, line: &OwnedCharge, warning: Warning) {
+        let rule = Some(line.limit.name());
+        let event = Event::new(EventKind::QuotaWarning, rule, attributes(&self.caller));
+        let event = event
+            .with_status(&warning.status)
+            .with_subject(&line.subject);
+        for share in warning.shares {
+            self.limiter.0.observers.observe(&event.with_percent(share));
+        }
+        let announced = warning
+            .announced
+            .map(|cell| call_to_add(cell, &self.limiter.0));
+        self.calls.extend(announced);
+    }
+
+    pub fn take_results(&mut self) -> Vec<FinalStatus> {
         std::mem::take(&mut self.results)
     }
 
@@ -170,20 +169,39 @@ impl Drop for Settlement {
         if self.is_waiting {
             self.limiter.0.meters.waiting.fetch_sub(1, Relaxed);
         }
-        let cells = self
-            .calls
-            .iter()
-            .flat_map(|call| call.charges.iter().zip(&call.entries));
-        for (charge, _) in cells.filter(|(_, entry)| matches!(entry, Entry::Usage(_))) {
-            let event = Event::new(
-                EventKind::Unsettled,
-                Some(charge.limit.name()),
-                attributes(&self.caller),
-            );
-            self.limiter
-                .0
-                .observers
-                .observe(&event.with_subject(&charge.subject));
+        for call in &self.calls {
+            for &(place, usage) in &call.lines {
+                let line = &call.charges[place];
+                if let Some(usage) = usage {
+                    tell_usage(
+                        &self.limiter,
+                        &self.caller,
+                        EventKind::Unsettled,
+                        line,
+                        usage,
+                    );
+                }
+            }
         }
     }
+}
+
+fn tell_usage(
+    limiter: &Limiter,
+    caller: &Asker,
+    kind: EventKind,
+    line: &OwnedCharge,
+    usage: Usage,
+) {
+    let unit = line.limit.unit_name().map(|it| &**it);
+    // A cost that was known from the start is no news, unless it is lost.
+    if unit.is_none() && kind == EventKind::Settled {
+        return;
+    }
+    let event = Event::new(kind, Some(line.limit.name()), attributes(caller));
+    let event = event.with_usage(unit, usage.estimate, usage.used);
+    limiter
+        .0
+        .observers
+        .observe(&event.with_subject(&line.subject));
 }

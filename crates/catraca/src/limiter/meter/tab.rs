@@ -8,8 +8,9 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::lease;
 use super::line::Line;
-use super::owned::{Lent, OwnedCharge};
-use super::settlement::{Asker, Settlement, attributes};
+use super::owned::Lent;
+use super::payer::{Asker, attributes};
+use super::settlement::Settlement;
 use crate::detached::{Boxed, Detached};
 use crate::limiter::check::check_for;
 use crate::{Decision, Error, Event, EventKind, Limiter, Observer};
@@ -20,7 +21,7 @@ pub(super) struct Tab {
     pub enclosing: Option<Arc<Tab>>,
     /// Where it was made. A meter may be dropped on any thread.
     pub runtime: Option<Handle>,
-    caller: Asker,
+    pub caller: Asker,
     state: Mutex<State>,
 }
 
@@ -59,8 +60,9 @@ impl Tab {
         match &result {
             Ok(decision) if decision.is_allowed() => {
                 for (line, status) in lines.iter_mut().zip(decision.limits()) {
-                    line.note(status, line.charge.cost);
+                    line.note_admission(status, decision.decided_at());
                     if line.is_slot()
+                        && line.is_counting()
                         && let Some(runtime) = &self.runtime
                     {
                         let (limiter, slot) = (self.limiter.clone(), line.charge.clone());
@@ -75,31 +77,6 @@ impl Tab {
         }
         self.add(lines);
         result
-    }
-
-    pub async fn extend(self: Arc<Self>, unit: Arc<str>, amount: u64) -> Result<Decision, Error> {
-        let mut charges = Vec::new();
-        self.for_each_in(&unit, |line| {
-            charges.push(OwnedCharge {
-                cost: amount,
-                ..line.charge.clone()
-            });
-        });
-        if charges.is_empty() {
-            return Ok(Decision::of(Default::default(), []));
-        }
-
-        let decision = self.check(Lent::new(&charges)).await?;
-        if decision.is_allowed() {
-            let mut statuses = decision.limits().iter();
-            self.for_each_in(&unit, |line| {
-                line.charge.cost = line.charge.cost.saturating_add(amount);
-                if let Some(status) = statuses.next() {
-                    line.note(status, amount);
-                }
-            });
-        }
-        Ok(decision)
     }
 
     async fn check(&self, lent: Lent<'_>) -> Result<Decision, Error> {
@@ -134,12 +111,10 @@ impl Tab {
     pub fn left(&self, unit: &str) -> Option<u64> {
         let state = self.state.lock();
         let lines = state.lines.iter().filter(|line| line.is_in(unit));
-        lines
-            .map(|line| line.charge.cost.saturating_sub(line.recorded.unwrap_or(0)))
-            .min()
+        lines.map(Line::left).min()
     }
 
-    fn for_each_in(&self, unit: &str, visit: impl FnMut(&mut Line)) {
+    pub fn for_each_in(&self, unit: &str, visit: impl FnMut(&mut Line)) {
         let mut state = self.state.lock();
         state
             .lines
@@ -214,12 +189,13 @@ impl Tab {
             lines.append(&mut slots.state.get_mut().lines);
         }
 
-        for line in lines
-            .iter_mut()
-            .filter(|line| line.charge.limit.unit.is_some())
-        {
+        for line in lines.iter_mut().filter(|line| !line.is_slot()) {
+            line.follow(&self.caller);
+            if line.charge.limit.unit_name().is_none() {
+                continue;
+            }
             line.is_waived |= !state.has_begun;
-            if line.recorded.is_none() && !line.is_waived {
+            if line.recorded.is_none() && !line.is_waived && line.estimate.is_some() {
                 let event = Event::new(
                     EventKind::Unreported,
                     Some(line.charge.limit.name()),

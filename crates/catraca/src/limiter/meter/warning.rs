@@ -1,113 +1,70 @@
-//! Tells that a subject has used a share of its quota, once across all processes.
+//! The shares of a quota that a settlement has taken its subject's settled usage across.
 //!
-//! A counter beside the tally holds the highest share that was announced in the period, in percent. To announce a share is to
-//! charge the difference under a limit of that share, which only one process can do.
+//! Settled usage is a counter less its open reservations. It grows only in settlements, each of which is
+//! atomic, so exactly one of them crosses each share.
+//!
+//! Release 5439208 goes by two more cells: a tally of the settled usage, and the highest share that was
+//! announced. Both are kept true, so that its processes neither miss a warning nor repeat one.
 
-use std::sync::Arc;
+use catraca_core::__private::{Entry, Level};
 
-use catraca_core::__private::{CounterAction, CounterCharge, NamedCharge, Rate, Reply, Span};
-
+use super::call::Call;
 use super::owned::OwnedCharge;
-use crate::limiter::limit::Warnings;
-use crate::observer::Attributes;
-use crate::{Event, EventKind, LimitStatus, Limiter, Observer, StoreError, Timestamp};
+use crate::{Decision, LimitStatus};
 
-/// Shares that a settlement has found reached, and not announced.
 pub(super) struct Warning {
-    tally: OwnedCharge,
-    warnings: Arc<Warnings>,
-    status: LimitStatus,
-    at: Timestamp,
-    announced: u64,
-    shares: Vec<u8>,
+    /// In percent, ascending. There is at least one.
+    pub shares: Vec<u8>,
+    /// That of the settled usage.
+    pub status: LimitStatus,
+    /// What the cell of announced shares lacks, if the store has one.
+    pub announced: Option<OwnedCharge>,
 }
 
 impl Warning {
-    pub fn due(
-        tally: OwnedCharge,
-        status: &LimitStatus,
-        announced: &LimitStatus,
-        at: Timestamp,
-    ) -> Option<Self> {
-        let is_due = |share: &u8| {
-            let share = u64::from(*share);
-            share > announced.used()
-                && status.used() > 0
-                && status.used() * 100 >= status.limit() * share
+    /// For the line whose counter is at `place` in `call`, which the store answered with `decision`.
+    pub fn due(call: &Call, place: usize, decision: &Decision) -> Option<Self> {
+        let counter = &call.charges[place];
+        let statuses = decision.limits().get(place..)?;
+        let ([Entry::Usage(reserved), Entry::Close, later @ ..], [status, open, ..]) =
+            (&call.entries[place..], statuses)
+        else {
+            return None;
         };
-        let warnings = tally.limit.warnings.clone()?;
-        let shares: Vec<u8> = warnings.shares.iter().copied().filter(is_due).collect();
-        (!shares.is_empty()).then(|| Self {
-            tally,
-            warnings,
-            status: *status,
-            at,
-            announced: announced.used(),
+
+        let now = decision.decided_at().as_unix_micros();
+        let of_this_period = reserved.iter().filter(|it| now < it.lapses_at);
+        let added = of_this_period.fold(counter.cost, |sum, it| sum.saturating_add(it.used));
+        let after = status.used().saturating_sub(open.used());
+        let before = after.saturating_sub(added);
+
+        let reaches = |used: u64, share: u8| used * 100 >= status.limit() * u64::from(share);
+        let is_crossed = |share: &u8| !reaches(before, *share) && reaches(after, *share);
+        let shares: Vec<u8> = counter
+            .limit
+            .shares()
+            .iter()
+            .copied()
+            .filter(is_crossed)
+            .collect();
+        let highest = u64::from(*shares.last()?);
+
+        let announced = match (later, statuses.get(3)) {
+            ([Entry::Tally, ..], Some(so_far)) if so_far.used() < highest => Some(OwnedCharge {
+                cost: highest - so_far.used(),
+                ..call.charges[place + 3].clone()
+            }),
+            _ => None,
+        };
+        let level = Level {
+            used: after,
+            remaining: status.limit().saturating_sub(after),
+            ..status.level()
+        };
+        Some(Self {
             shares,
+            status: status.revised(status.verdict(), level),
+            announced,
         })
-    }
-
-    pub async fn announce(
-        &self,
-        limiter: &Limiter,
-        caller: Option<&dyn Attributes>,
-    ) -> Result<(), StoreError> {
-        let mut announced = self.announced;
-        for &share in &self.shares {
-            while announced < share.into() {
-                let Some(status) = self.raise(limiter, announced, share.into()).await? else {
-                    return Ok(());
-                };
-                if status.stamp().is_none() {
-                    // Another process was first.
-                    announced = status.used();
-                    continue;
-                }
-                announced = share.into();
-                let event = Event::new(
-                    EventKind::QuotaWarning,
-                    Some(self.tally.limit.name()),
-                    caller,
-                );
-                let event = event.with_status(&self.status).with_percent(share);
-                limiter
-                    .0
-                    .observers
-                    .observe(&event.with_subject(&self.tally.subject));
-            }
-        }
-        Ok(())
-    }
-
-    /// `None` if the period has ended.
-    async fn raise(
-        &self,
-        limiter: &Limiter,
-        from: u64,
-        to: u64,
-    ) -> Result<Option<LimitStatus>, StoreError> {
-        let (rate, _) = self.tally.limit.rate_at(self.at);
-        let period = rate.period(self.at.as_unix_micros());
-        let rate = Rate::Calendar {
-            limit: to,
-            start: period.start,
-            end: period.end,
-        };
-        let valid = Span {
-            from: period.start,
-            until: period.end,
-        };
-
-        let subject: Vec<&str> = self.tally.subject.iter().map(String::as_str).collect();
-        let named = [NamedCharge {
-            rule: &self.warnings.announced,
-            subject: &subject,
-            charge: CounterCharge::new(rate, to - from),
-        }];
-        let check = CounterAction::Check { valid };
-        match limiter.0.counters.store.call(&named, &check).await? {
-            Reply::Decided(decision) => Ok(decision.limits().first().copied()),
-            _ => Ok(None),
-        }
     }
 }

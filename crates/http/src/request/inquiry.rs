@@ -4,13 +4,11 @@ use std::borrow::Cow;
 use std::fmt;
 use std::net::IpAddr;
 
-use catraca::__private::Attributes;
-
 use crate::caller::Caller;
 use crate::plan::route::Routes;
 use crate::plan::rules::Rules;
 use crate::plan::source::{Facts, Source};
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, RefusalKind};
 
 /// Whom an operator asks about, or code charges: the attributes that their requests have.
 ///
@@ -22,9 +20,9 @@ use crate::refusal::Refusal;
 #[derive(Clone)]
 #[must_use]
 pub struct Inquiry {
-    caller: Caller,
-    ip: Option<IpAddr>,
-    values: Vec<(String, String)>,
+    pub(crate) caller: Caller,
+    pub(crate) ip: Option<IpAddr>,
+    pub(crate) values: Vec<(String, String)>,
 }
 
 impl Inquiry {
@@ -102,8 +100,10 @@ impl<'a> Facts<'a> for Stated<'a> {
     }
 
     fn required(&self, source: &Source, routes: &Routes) -> Result<Cow<'a, str>, Refusal> {
-        self.value(source, routes)?
-            .ok_or_else(|| source.unreadable("is not in the inquiry"))
+        self.value(source, routes)?.ok_or_else(|| {
+            let message = format!("`{source}` is not in the inquiry");
+            Refusal::of(RefusalKind::InvalidRequest, message)
+        })
     }
 }
 
@@ -122,14 +122,5 @@ impl From<&Caller> for Inquiry {
 impl From<&Inquiry> for Inquiry {
     fn from(inquiry: &Self) -> Self {
         inquiry.clone()
-    }
-}
-
-impl Attributes for Inquiry {
-    fn attribute(&self, name: &str) -> Option<&str> {
-        let given = self.values.iter().rfind(|(other, _)| other == name);
-        given
-            .map(|(_, value)| value.as_str())
-            .or_else(|| self.caller.get(name))
     }
 }

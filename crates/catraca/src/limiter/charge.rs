@@ -1,0 +1,151 @@
+use catraca_core::__private::{CounterCharge, MAX_LIMIT, NamedCharge, Rate, Role};
+
+use super::limit::Limit;
+use super::schedule::Schedule;
+use crate::Subject;
+
+/// A cost against one subject's counter, made by [`Limit::of`]. A [`Limiter`](crate::Limiter) takes one, or an array,
+/// slice or `Vec` of them.
+///
+/// ```
+/// use catraca::{Limit, Quota};
+///
+/// let emails = Limit::new("emails", Quota::per_hour(100))?;
+/// let one = emails.of("acme");
+/// let twenty_in_live = emails.of(&["acme", "live"]).cost(20);
+/// # Ok::<(), catraca::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Charge<'a> {
+    pub(super) limit: &'a Limit,
+    pub(super) subject: Subject<'a>,
+    pub(super) cost: u64,
+    pub(super) role: Role,
+    /// A meter will settle it, so it joins the open reservations.
+    pub(super) is_on_meter: bool,
+    /// Its refusal is no offence, and starts no block.
+    pub(super) is_patient: bool,
+}
+
+impl Limit {
+    /// One unit of this limit for `subject`.
+    #[inline]
+    pub fn of<'a>(&'a self, subject: impl Into<Subject<'a>>) -> Charge<'a> {
+        Charge {
+            limit: self,
+            subject: subject.into(),
+            cost: 1,
+            role: self.usual_role(),
+            is_on_meter: false,
+            is_patient: false,
+        }
+    }
+
+    #[inline]
+    pub(super) fn usual_role(&self) -> Role {
+        match self.unit_name() {
+            Some(_) => Role::Estimate,
+            None => Role::Cost,
+        }
+    }
+}
+
+impl<'a> Charge<'a> {
+    /// Spends `cost` units instead of one. A cost of 0 always passes, unless it is the estimate of a limit with a
+    /// [unit](Limit::unit), which needs one unit left.
+    #[inline]
+    pub fn cost(self, cost: u64) -> Self {
+        Self {
+            cost,
+            role: self.limit.usual_role(),
+            ..self
+        }
+    }
+
+    /// Reserves an estimate that need not fit, so that a subject can use its quota to the last unit. It
+    /// passes while one unit is left, and is then charged whole. [`Meter::left`](crate::Meter::left)
+    /// tells only the part that fitted. For a limit without a [unit](Limit::unit) it is a plain cost.
+    ///
+    /// ```
+    /// use catraca_store_memory::{Limit, Limiter, MemoryStore, Quota};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), catraca::Error> {
+    /// let limiter = Limiter::new(MemoryStore::new());
+    /// let tokens = Limit::new("tokens", Quota::per_month(500))?.unit("tokens")?;
+    /// let (decision, meter) = limiter.reserve(tokens.of("acme").guess(1000)).await?;
+    /// assert!(decision.is_allowed());
+    /// assert_eq!(meter.left("tokens"), 500);
+    /// # Ok(()) }
+    /// ```
+    pub fn guess(self, guess: u64) -> Self {
+        if self.limit.unit_name().is_none() {
+            return self.cost(guess);
+        }
+
+        // A counter holds only so much beyond its limit, and would lose count of more.
+        let headroom = self.limit.schedules().map(Schedule::headroom).min();
+        let headroom = headroom.unwrap_or_default();
+        let smallest = self.limit.schedules().map(Schedule::limit).min();
+        match guess.min(headroom.max(smallest.unwrap_or_default())) {
+            cost if cost > headroom => self.cost(cost),
+            cost => Self {
+                cost,
+                role: Role::Guess,
+                ..self
+            },
+        }
+    }
+
+    #[inline]
+    pub(super) fn named(&self, rate: Rate) -> NamedCharge<'_> {
+        let mut named = NamedCharge {
+            rule: &self.limit.name,
+            subject: self.subject.parts(),
+            charge: CounterCharge {
+                rate,
+                cost: self.cost,
+                shadow: self.limit.shadow,
+                role: self.role,
+            },
+        };
+        if let (Role::Reservations, Some(metering)) = (self.role, &self.limit.metering) {
+            // They have their counter's periods, and refuse nothing.
+            named.rule = &metering.reservations;
+            named.charge.shadow = true;
+            if let Rate::Fixed { limit, .. } | Rate::Calendar { limit, .. } = &mut named.charge.rate
+            {
+                *limit = MAX_LIMIT;
+            }
+        }
+        named
+    }
+
+    #[inline]
+    pub(super) fn subject_bytes(&self) -> usize {
+        let parts = self.subject.parts();
+        parts.iter().map(|part| part.len().max(1)).sum()
+    }
+
+    #[inline]
+    pub(super) fn shares_counter(&self, other: &Self) -> bool {
+        self.limit.name == other.limit.name && self.subject.parts() == other.subject.parts()
+    }
+}
+
+impl<'a> AsRef<[Charge<'a>]> for Charge<'a> {
+    #[inline]
+    fn as_ref(&self) -> &[Self] {
+        std::slice::from_ref(self)
+    }
+}
+
+/// The same for a caller who will wait or goes on with earlier work, and whose refusal is therefore no
+/// offence.
+pub fn patient<'a>(charges: &[Charge<'a>]) -> Vec<Charge<'a>> {
+    let patient = |charge: &Charge<'a>| Charge {
+        is_patient: true,
+        ..*charge
+    };
+    charges.iter().map(patient).collect()
+}

@@ -1,0 +1,33 @@
+//! Whom a meter charges.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Limit;
+use crate::observer::Attributes;
+
+/// A caller whom a meter's events name, and whose quotas may change while their work runs.
+pub trait Payer: Attributes + Send {
+    /// What a new request of theirs would meet, where an earlier one has met `limit`.
+    fn in_force(&self, limit: &Limit) -> InForce;
+}
+
+/// What holds for a caller under one rule.
+#[derive(Debug)]
+pub enum InForce {
+    /// What held before.
+    Same,
+    /// This limit.
+    Limit(Limit),
+    /// No limit.
+    Off,
+    /// An operator's block, for so much longer.
+    Blocked(Duration),
+}
+
+/// Without a gate there is none.
+pub(super) type Asker = Option<Arc<dyn Payer>>;
+
+pub(super) fn attributes(caller: &Asker) -> Option<&dyn Attributes> {
+    Some(caller.as_deref()?)
+}

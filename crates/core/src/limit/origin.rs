@@ -1,0 +1,47 @@
+//! How a counter that counts apart begins.
+//!
+//! Before an override had a counter of its own, its usage was in the rule's. That usage is known by
+//! its period and algorithm, and is copied.
+
+use crate::limit::charge::{CounterCharge, Role};
+use crate::limit::check::{Counters, live};
+use crate::limit::rate::Rate;
+use crate::timestamp::Timestamp;
+
+/// Starts each counter that has an origin, and holds nothing, from that origin.
+#[inline(always)]
+pub(crate) fn start_from_origins(
+    charges: &[impl AsRef<CounterCharge>],
+    counters: &mut (impl Counters + ?Sized),
+    now: Timestamp,
+) {
+    for place in 1..charges.len() {
+        let origin = charges[place - 1].as_ref();
+        if origin.role == Role::Origin {
+            let rate = charges[place].as_ref().rate;
+            start(counters, place, rate, origin.rate, now);
+        }
+    }
+}
+
+/// `rate` is that of the counter at `place`, and `usual` that of the origin before it.
+#[cold]
+fn start(
+    counters: &mut (impl Counters + ?Sized),
+    place: usize,
+    rate: Rate,
+    usual: Rate,
+    now: Timestamp,
+) {
+    // A stored fixed window has only its end, which the last minute of an hour shares with the hour.
+    let (period, usual_period) = (rate.period(now.0), usual.period(now.0));
+    let is_ambiguous = period.end == usual_period.end && period.start != usual_period.start;
+    if is_ambiguous || live(&mut counters[place], now).is_some() {
+        return;
+    }
+
+    let origin = live(&mut counters[place - 1], now).filter(|it| it.is_under(rate, now.0));
+    if let Some(origin) = origin.cloned() {
+        counters[place] = Some(origin);
+    }
+}

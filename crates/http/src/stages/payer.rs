@@ -1,0 +1,58 @@
+//! A caller as their meter knows them, while the policy and the grants may change.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use catraca::__private::{Attributes, InForce, Payer};
+use catraca::Limit;
+
+use crate::plan::rules::Rules;
+use crate::request::facts::RequestFacts;
+use crate::stages::shared::Shared;
+
+pub(crate) struct GatePayer {
+    gate: Arc<Shared>,
+    /// The policy under which the work began.
+    rules: Arc<Rules>,
+    /// Until then, only a new policy can have changed a limit.
+    has_met_grants: AtomicBool,
+    facts: RequestFacts,
+}
+
+impl GatePayer {
+    pub fn shared(gate: &Arc<Shared>, rules: &Arc<Rules>, facts: RequestFacts) -> Arc<dyn Payer> {
+        Arc::new(Self {
+            has_met_grants: AtomicBool::new(!gate.grants.is_empty()),
+            gate: gate.clone(),
+            rules: rules.clone(),
+            facts,
+        })
+    }
+}
+
+impl Attributes for GatePayer {
+    fn attribute(&self, name: &str, rule: Option<&str>) -> Option<&str> {
+        self.facts.attribute(name, rule)
+    }
+}
+
+impl Payer for GatePayer {
+    fn in_force(&self, limit: &Limit) -> InForce {
+        let rules = self.gate.rules.load();
+        let grants = &self.gate.grants;
+        if !grants.is_empty() {
+            self.has_met_grants.store(true, Relaxed);
+        }
+        if Arc::ptr_eq(&rules, &self.rules) && !self.has_met_grants.load(Relaxed) {
+            return InForce::Same;
+        }
+
+        let Some(rule) = rules.limit(limit.name()) else {
+            return InForce::Off;
+        };
+        let inquiry = self.facts.inquiry(&rule.name);
+        let in_force = rule.in_force(limit, &inquiry.under(&rules), grants);
+        // A new policy may need more of the request than is left.
+        in_force.unwrap_or(InForce::Same)
+    }
+}

@@ -1,0 +1,43 @@
+-- How a counter that counts apart begins: limit/origin.rs.
+
+---Whether the latest charge of `origin`'s counter had the algorithm and period of `rate`.
+---@param origin Charge
+---@param rate Rate
+local function is_origin_under(origin, rate, time)
+  local counter = origin.counter
+  if counter.algorithm ~= rate.algorithm then
+    return false
+  elseif counter.algorithm ~= FixedWindow then
+    return counter.window == rate.window and counter.interval == rate.interval
+  end
+
+  -- A stored fixed window has only its end, which the last minute of an hour shares with the hour.
+  local start, ends = bounds(rate, time)
+  if origin.rate.algorithm == FixedWindow then
+    local usual_start, usual_ends = bounds(origin.rate, time)
+    if usual_ends == ends and usual_start ~= start then
+      return false
+    end
+  end
+  return counter.ends == ends
+end
+
+---Starts the counter of `charge` from that of `origin`, if it holds nothing.
+---@param origin Charge
+---@param charge Charge
+local function start_from_origin(origin, charge, time)
+  for _, either in ipairs({ origin, charge }) do
+    if heal(either.counter, either.rate) then
+      either.to_save = either.counter
+    end
+  end
+
+  local can_start = lifetime_of(charge.counter, time) == 0 and lifetime_of(origin.counter, time) > 0
+  if can_start and is_origin_under(origin, charge.rate, time) then
+    charge.counter = {}
+    for field, value in pairs(origin.counter) do
+      charge.counter[field] = value
+    end
+    charge.to_save = charge.counter
+  end
+end
