@@ -8,6 +8,7 @@ mod grants;
 mod held;
 mod keys;
 mod metering;
+mod metering_edges;
 mod owners;
 mod quota_changes;
 mod seals;
@@ -68,6 +69,17 @@ macro_rules! __with_cases {
                 repeated_settlement_applies_once
                 month_from_31_january_renews_on_28_february_and_31_march
                 each_share_is_announced_once_in_a_period;
+            metering_edges:
+                guess_need_not_fit_and_is_reserved_whole
+                quota_is_served_to_its_end_and_warned_of
+                extension_takes_the_place_of_what_did_not_fit
+                running_calls_cause_a_short_wait_and_no_block
+                extension_counts_what_was_recorded_and_starts_no_block
+                warnings_follow_the_quota_and_count_earlier_usage
+                shadow_limit_refuses_what_enforcing_would
+                call_pays_what_it_used_across_a_change_of_rate
+                excess_under_an_old_rate_forgets_nothing
+                counter_that_counts_apart_starts_from_its_origin;
             slots:
                 simultaneous_callers_get_exactly_the_slots
                 refusal_by_a_quota_takes_no_slot

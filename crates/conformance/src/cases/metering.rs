@@ -7,11 +7,11 @@ use crate::rig::{DEADLINE, Rig, TICK, each_algorithm, limit, secs};
 
 const DAY: u64 = 86_400;
 
-fn each_metered(count: u64) -> [Limit; 3] {
+pub(super) fn each_metered(count: u64) -> [Limit; 3] {
     each_algorithm(count).map(|limit| limit.unit("tokens").unwrap())
 }
 
-async fn settle(meter: Meter, used: u64) {
+pub(super) async fn settle(meter: Meter, used: u64) {
     meter.record("tokens", used);
     meter.settle().await.unwrap();
 }
