@@ -19,6 +19,8 @@ struct Side<'a> {
     name: &'static str,
     service: Service,
     folder: PathBuf,
+    /// Has the service's stderr.
+    log: tempfile::NamedTempFile,
     flags: &'a [&'a str],
 }
 
@@ -34,6 +36,7 @@ pub fn share(builds: &Builds, place: &[&str]) -> Result<()> {
     for (first, second) in [(&old, &new), (&new, &old)] {
         share_slots(first, second)?;
         share_usage(first, second)?;
+        share_a_month(first, second)?;
         share_grants(first, second)?;
         share_sealed_responses(first, second)?;
     }
@@ -73,6 +76,38 @@ fn share_usage(first: &Side<'_>, second: &Side<'_>) -> Result<()> {
     first.comes_to_show(&account, "/month/used", 1270)
 }
 
+/// Today's guess need not fit, and the old process goes on refusing such a call.
+fn share_a_month(first: &Side<'_>, second: &Side<'_>) -> Result<()> {
+    let account = format!("month-{}", first.name);
+    for (number, side) in [first, second].into_iter().cycle().take(10).enumerate() {
+        let body = WHOLE.replace("small", &format!("m{number}"));
+        let (status, body) = side
+            .chat(&account, &["X-Demo-Tokens: 4950"], &body)?
+            .whole()?;
+        ensure!(status == 200, "a call within the month got {body}");
+    }
+    for side in [first, second] {
+        let (status, body) = side.chat(&account, &[], WHOLE)?.whole()?;
+        let wanted = if side.name == "old" { 429 } else { 200 };
+        ensure!(
+            status == wanted,
+            "with 500 left, the {} process gave {body}",
+            side.name
+        );
+    }
+    second.comes_to_show(&account, "/month/used", 49_600)?;
+
+    let warning = format!("account={account} percent=80");
+    let mut warnings = 0;
+    for side in [first, second] {
+        warnings += std::fs::read_to_string(&side.log)?
+            .matches(&warning)
+            .count();
+    }
+    ensure!(warnings == 1, "80% was announced {warnings} times");
+    Ok(())
+}
+
 fn share_grants(first: &Side<'_>, second: &Side<'_>) -> Result<()> {
     let account = format!("grants-{}", first.name);
     let subject = format!("requests account={account} environment=live");
@@ -105,9 +140,12 @@ fn share_sealed_responses(first: &Side<'_>, second: &Side<'_>) -> Result<()> {
 
 impl<'a> Side<'a> {
     fn start(name: &'static str, folder: &Path, flags: &'a [&'a str]) -> Result<Self> {
+        let log = tempfile::NamedTempFile::new()?;
+        let mut command = Command::new(folder.join("inference"));
         Ok(Self {
             name,
-            service: Service::start(Command::new(folder.join("inference")).args(flags))?,
+            service: Service::start(command.args(flags).stderr(log.reopen()?))?,
+            log,
             folder: folder.into(),
             flags,
         })
