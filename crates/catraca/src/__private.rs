@@ -25,7 +25,7 @@ pub use crate::shares::{Holder, Share, Shares};
 // For a policy, and for the client.
 pub use crate::limiter::{
     CalendarUnit, calendar_unit_of, counted_apart, have_one_period, length_of, limit_in_gate,
-    paces_of, read_anchor, shaped_like, stretched, window_of,
+    paces_of, period_end_of, read_anchor, shaped_like, stretched, window_of,
 };
 
 // For the stores.

@@ -33,7 +33,8 @@ pub use self::check::{MAX_SUBJECT_BYTES, check_for, foresee_refusal};
 use self::companions::with_companions;
 use self::counters::{Counters, Mode};
 pub use self::limit::{
-    Limit, MAX_CELLS, MAX_LIMITS, OnStoreFailure, calendar_unit_of, limit_in_gate, window_of,
+    Limit, MAX_CELLS, MAX_LIMITS, OnStoreFailure, calendar_unit_of, limit_in_gate, period_end_of,
+    window_of,
 };
 use self::meter::Meters;
 pub use self::meter::{FinalStatus, InForce, Meter, Payer, Permit, Reservation, WeakMeter};

@@ -35,6 +35,7 @@ pub struct Place {
     /// sqlite:PATH, redis://…, redis+cluster://…, redis+sentinel://… or postgres://…
     #[arg(
         long,
+        global = true,
         env = "CATRACA_STORE",
         hide_env_values = true,
         value_name = "URL"
@@ -43,28 +44,31 @@ pub struct Place {
     /// The namespace of the service
     #[arg(
         long,
+        global = true,
         env = "CATRACA_NAMESPACE",
         value_name = "NAME",
         default_value = ""
     )]
     pub namespace: String,
     /// The policy of the service
-    #[arg(long, env = "CATRACA_POLICY", value_name = "FILE")]
+    #[arg(long, global = true, env = "CATRACA_POLICY", value_name = "FILE")]
     pub policy: Option<PathBuf>,
     /// The key ring of the service: a key of 64 hex digits on each line
     #[arg(
         long,
+        global = true,
         env = "CATRACA_SEAL_KEYS",
         hide_env_values = true,
         value_name = "FILE"
     )]
     pub seal_keys: Option<PathBuf>,
     /// The certificates to trust for Redis, in PEM, in place of the system's
-    #[arg(long, env = "CATRACA_REDIS_CA", value_name = "FILE")]
+    #[arg(long, global = true, env = "CATRACA_REDIS_CA", value_name = "FILE")]
     pub redis_ca: Option<PathBuf>,
     /// The client certificate to show Redis, in PEM
     #[arg(
         long,
+        global = true,
         env = "CATRACA_REDIS_CERT",
         value_name = "FILE",
         requires = "redis_key"
@@ -73,16 +77,17 @@ pub struct Place {
     /// The private key of that certificate, in PEM
     #[arg(
         long,
+        global = true,
         env = "CATRACA_REDIS_KEY",
         value_name = "FILE",
         requires = "redis_cert"
     )]
     pub redis_key: Option<PathBuf>,
     /// The schema of the tables on Postgres, if the service names one
-    #[arg(long, env = "CATRACA_SCHEMA", value_name = "NAME")]
+    #[arg(long, global = true, env = "CATRACA_SCHEMA", value_name = "NAME")]
     pub schema: Option<String>,
     /// What comes before their names, if the service has changed it
-    #[arg(long, env = "CATRACA_TABLE_PREFIX", value_name = "TEXT")]
+    #[arg(long, global = true, env = "CATRACA_TABLE_PREFIX", value_name = "TEXT")]
     pub table_prefix: Option<String>,
 }
 

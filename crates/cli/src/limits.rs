@@ -17,7 +17,7 @@ pub async fn explain(gate: &Gate, caller: &[Attribute], output: Output) -> Resul
         return print_json(&known);
     }
 
-    let headings = ["RULE", "QUOTA", "SOURCE", "USED", "", "NEXT CALL"];
+    let headings = ["RULE", "QUOTA", "SOURCE", "USED", "", "RESETS", "NEXT CALL"];
     print_table(
         headings,
         known.iter().map(explanation_row).collect::<Result<_>>()?,
@@ -38,14 +38,17 @@ pub async fn explain(gate: &Gate, caller: &[Attribute], output: Output) -> Resul
     Ok(())
 }
 
-fn explanation_row(explanation: &Explanation) -> Result<[String; 6]> {
+fn explanation_row(explanation: &Explanation) -> Result<[String; 7]> {
     let Explanation {
         rule,
         quota,
         source,
         status,
+        unit,
+        resets_at,
         ..
     } = explanation;
+    let unit = unit.as_ref().map(|it| format!(" {it}")).unwrap_or_default();
     let next_call = match status {
         Some(status) if status.is_shadow() => "passes, in shadow".into(),
         _ if *source == QuotaSource::Block => "is blocked".into(),
@@ -62,11 +65,12 @@ fn explanation_row(explanation: &Explanation) -> Result<[String; 6]> {
         quota.as_ref().map_or("off".into(), Quota::to_string),
         serde_json::from_value(serde_json::to_value(source)?)?,
         status
-            .map(|it| format!("{} of {}", it.used(), it.limit()))
+            .map(|it| format!("{} of {}{unit}", it.used(), it.limit()))
             .unwrap_or_default(),
         status
             .map(|it| bar(it.used(), it.limit()))
             .unwrap_or_default(),
+        resets_at.map(moment).unwrap_or_default(),
         next_call,
     ])
 }

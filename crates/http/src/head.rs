@@ -90,6 +90,15 @@ pub(crate) fn opens_websocket_over_http2(head: &dyn Head) -> bool {
     head.method() == "CONNECT" && head.is_http2()
 }
 
+/// The method whose handler the request reaches.
+pub(crate) fn routed_method(head: &dyn Head) -> &str {
+    let is_head_of_get = head.method() == "HEAD" && head.routes_head_to_get();
+    if is_head_of_get || opens_websocket_over_http2(head) {
+        return "GET";
+    }
+    head.method()
+}
+
 impl fmt::Debug for RequestHead<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RequestHead")

@@ -55,7 +55,7 @@ pub use gate::operator::Explanation;
 pub use head::RequestHead;
 pub use plan::tier::QuotaSource;
 pub use plan::warnings::PolicyWarning;
-pub use policy::condition::Condition;
+pub use policy::condition::{Condition, Match};
 pub use policy::document::{Dialect, Policy};
 pub use policy::error::PolicyError;
 pub use policy::idempotency_rule::IdempotencyRule;

@@ -1,9 +1,12 @@
 //! A policy, validated and compiled once, so that a request finds its rules in one look-up.
 
+pub(crate) mod allowed;
+pub(crate) mod anchor;
 pub(crate) mod apart;
 pub(crate) mod charge;
 pub(crate) mod client_ip;
 pub(crate) mod context;
+pub(crate) mod cost;
 pub(crate) mod covering;
 pub(crate) mod crowding;
 pub(crate) mod file;

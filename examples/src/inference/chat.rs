@@ -46,6 +46,7 @@ impl Chat {
 
     pub async fn answer(self, body: &[u8]) -> Result<Answer, Refusal> {
         let Request { model, stream } = parse(body)?;
+        let model = model.trim().to_lowercase();
         let is_broken = model == "broken";
         if stream == Some(true) && !is_broken {
             return Ok(self.stream(model));

@@ -115,3 +115,30 @@ async fn studio_judges_a_client_by_its_last_seven_days() {
         assert_eq!(behaves().await, wanted);
     }
 }
+
+#[tokio::test]
+async fn inference_reserves_either_estimate_and_knows_a_model_in_any_spelling() {
+    use catraca_examples::inference;
+
+    let builder = inference::gate(catraca_axum::Catraca::builder(MemoryStore::new()));
+    let gate = builder
+        .policy(inference::POLICY.parse().unwrap())
+        .build()
+        .unwrap();
+    let app = inference::axum_routes(gate.clone()).layer(gate.layer());
+    let chat = async |body| crate::post(&app, "/v1/chat/completions", None, body).await;
+
+    let too_large =
+        chat(r#"{"model": "a", "max_tokens": 1, "max_completion_tokens": 10001}"#).await;
+    assert!(too_large.body().contains("never_fits"), "{too_large:?}");
+    for (body, remaining) in [
+        (r#"{"model": "small"}"#, "9900"),
+        (r#"{"model": "Small"}"#, "9800"),
+        (r#"{"model": "small "}"#, "9700"),
+    ] {
+        assert_eq!(
+            chat(body).await.headers()["x-ratelimit-remaining-tokens"],
+            remaining
+        );
+    }
+}

@@ -240,6 +240,13 @@ pub fn window_of(limit: &Limit, now: Timestamp) -> Duration {
     rate.window()
 }
 
+/// The end of its period at `now`, if it has fixed periods.
+pub fn period_end_of(limit: &Limit, now: Timestamp) -> Option<Timestamp> {
+    let (rate, _) = limit.rate_at(now);
+    let end = rate.period(now.as_unix_micros()).end;
+    (end != u64::MAX).then(|| Timestamp::from_unix_micros(end))
+}
+
 /// What its periods follow at `now`, if that is a calendar.
 #[inline]
 pub fn calendar_unit_of(limit: &Limit, now: Timestamp) -> Option<CalendarUnit> {

@@ -42,6 +42,7 @@ pub(super) enum Period {
     Month,
     Year,
     AtOnce,
+    Quarter,
 }
 
 impl Period {
@@ -51,6 +52,7 @@ impl Period {
             Self::Length(WEEK) => Some(CalendarUnit::Week),
             Self::Length(_) | Self::AtOnce => None,
             Self::Month => Some(CalendarUnit::Month),
+            Self::Quarter => Some(CalendarUnit::Quarter),
             Self::Year => Some(CalendarUnit::Year),
         }
     }
@@ -111,6 +113,11 @@ impl Quota {
         Self::of(count, Period::Month)
     }
 
+    /// `count` in each calendar quarter, in UTC unless a [time zone](Self::time_zone) is given.
+    pub const fn per_quarter(count: u64) -> Self {
+        Self::of(count, Period::Quarter)
+    }
+
     /// `count` in each year from 1 January, in UTC unless a [time zone](Self::time_zone) is given.
     pub const fn per_year(count: u64) -> Self {
         Self::of(count, Period::Year)
@@ -161,7 +168,7 @@ impl Quota {
         }
     }
 
-    /// A count that starts again each calendar day, week, month or year in this IANA time zone.
+    /// A count that starts again each calendar day, week, month, quarter or year in this IANA time zone.
     pub fn time_zone(self, name: &str) -> Self {
         Self {
             time_zone: Some(name.into()),
@@ -183,7 +190,7 @@ impl Quota {
     pub fn period(&self) -> Option<Duration> {
         match self.period {
             Period::Length(length) => Some(length),
-            Period::Month | Period::Year | Period::AtOnce => None,
+            Period::Month | Period::Quarter | Period::Year | Period::AtOnce => None,
         }
     }
 
@@ -209,7 +216,7 @@ impl Quota {
             }
             (_, Some(unit)) => Schedule::calendar(self.count, unit, zone),
             (_, None) => Err(Error::invalid(
-                "a time zone needs a quota per week, year, day or month",
+                "a time zone needs a quota per week, quarter, year, day or month",
             )),
         }
     }
@@ -254,7 +261,7 @@ impl Quota {
         }
         if calendar && algorithm != Algorithm::Fixed {
             return Err(Error::invalid(
-                "a quota by month, by year or in a time zone is a fixed window: name no other algorithm",
+                "a quota by month, by quarter, by year or in a time zone is a fixed window: name no other algorithm",
             ));
         }
         Ok(algorithm)

@@ -39,6 +39,9 @@ impl FromStr for Quota {
         } else {
             period.to_owned()
         };
+        if period.strip_prefix('1').map(str::trim) == Some("quarter") {
+            return Ok(Self::per_quarter(count));
+        }
         let span: jiff::Span = period
             .parse()
             .map_err(|_| bad("the period is not a length of time"))?;
@@ -50,7 +53,7 @@ impl FromStr for Quota {
             return Ok(Self::per_year(count));
         }
         let length = length_of(span).ok_or_else(|| {
-            bad("give one month, one year, or a period in weeks or shorter units")
+            bad("give one month, one quarter, one year, or a period in weeks or shorter units")
         })?;
         Ok(Self::new(count, length))
     }
@@ -101,6 +104,7 @@ impl std::fmt::Display for Quota {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.period {
             Period::Month => write!(f, "{}/month", self.count)?,
+            Period::Quarter => write!(f, "{}/quarter", self.count)?,
             Period::AtOnce => write!(f, "{} at once", self.count)?,
             Period::Year => write!(f, "{}/year", self.count)?,
             Period::Length(WEEK) if self.time_zone.is_some() => write!(f, "{}/week", self.count)?,

@@ -36,6 +36,7 @@ pub enum CalendarUnit {
     Day,
     Week,
     Month,
+    Quarter,
     Year,
 }
 
@@ -175,6 +176,7 @@ impl Step {
             CalendarUnit::Day => jiff::Span::new().try_days(number)?,
             CalendarUnit::Week => jiff::Span::new().try_weeks(number)?,
             CalendarUnit::Month => jiff::Span::new().try_months(number)?,
+            CalendarUnit::Quarter => jiff::Span::new().try_months(number * 3)?,
             CalendarUnit::Year => jiff::Span::new().try_years(number)?,
         };
         let start = zone.to_datetime(anchor).checked_add(since)?;
@@ -188,6 +190,7 @@ impl Step {
             Self::Calendar(CalendarUnit::Day, _) => 86_400,
             Self::Calendar(CalendarUnit::Week, _) => 7 * 86_400,
             Self::Calendar(CalendarUnit::Month, _) => 2_629_746,
+            Self::Calendar(CalendarUnit::Quarter, _) => 3 * 2_629_746,
             Self::Calendar(CalendarUnit::Year, _) => 31_556_952,
         };
         seconds * 1_000_000
@@ -205,6 +208,7 @@ impl CalendarUnit {
             Self::Day => "day",
             Self::Week => "week",
             Self::Month => "month",
+            Self::Quarter => "quarter",
             Self::Year => "year",
         }
     }
@@ -217,6 +221,7 @@ impl CalendarUnit {
             Self::Day => today,
             Self::Week => today.tomorrow()?.nth_weekday(-1, Weekday::Monday)?,
             Self::Month => today.first_of_month(),
+            Self::Quarter => Date::new(today.year(), (today.month() - 1) / 3 * 3 + 1, 1)?,
             Self::Year => today.first_of_year(),
         };
         let next_first_day = self.next_first_day(first_day)?;
@@ -235,12 +240,13 @@ impl CalendarUnit {
         Ok((start, end))
     }
 
-    /// The date on which the period after that of `date` begins.
+    /// The date on which the next period begins, given that on which one does.
     fn next_first_day(self, date: Date) -> Result<Date, jiff::Error> {
         match self {
             Self::Day => date.tomorrow(),
             Self::Week => date.nth_weekday(1, Weekday::Monday),
             Self::Month => date.last_of_month().tomorrow(),
+            Self::Quarter => date.checked_add(jiff::Span::new().months(3)),
             Self::Year => date.last_of_year().tomorrow(),
         }
     }

@@ -6,7 +6,8 @@ use catraca::__private::Reservation;
 use catraca::{EventKind, Meter};
 
 use crate::gate::handle::Gate;
-use crate::plan::metering::{Cost, Measure};
+use crate::plan::cost::Cost;
+use crate::plan::metering::Measure;
 use crate::plan::rules::Rules;
 use crate::plan::source::Facts;
 use crate::refusal::{Refusal, RefusalKind};

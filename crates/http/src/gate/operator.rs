@@ -3,11 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use catraca::__private::resolve_on;
+use catraca::__private::{period_end_of, resolve_on};
 use catraca::{Error, Key, LimitStatus, Quota, Timestamp};
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use crate::gate::handle::Gate;
+use crate::plan::anchor::Anchor;
 use crate::plan::charge::RuleCharge;
 use crate::plan::key::KeyRule;
 use crate::plan::limit::RateRule;
@@ -23,7 +24,7 @@ use crate::stages::replay::ResponseCopy;
 pub struct Explanation {
     /// The limit's name.
     pub rule: String,
-    /// The quota in force, or `None` if the rule is off for this caller, or its `when` is not met.
+    /// The quota in force, or `None` if the rule is off for this caller, or its conditions leave them out.
     pub quota: Option<Quota>,
     /// Where that comes from.
     pub source: QuotaSource,
@@ -33,12 +34,16 @@ pub struct Explanation {
     pub status: Option<LimitStatus>,
     /// An attribute that the rule counts by and the inquiry does not give.
     pub missing: Option<String>,
+    /// What a metered rule counts, such as `tokens`.
+    pub unit: Option<String>,
+    /// The end of the present period, if the quota is in fixed or calendar windows.
+    pub resets_at: Option<Timestamp>,
 }
 
 /// With the status as `limit`, `used` and `remaining`.
 impl Serialize for Explanation {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut fields = serializer.serialize_struct("Explanation", 7)?;
+        let mut fields = serializer.serialize_struct("Explanation", 9)?;
         fields.serialize_field("rule", &self.rule)?;
         fields.serialize_field("limit", &self.status.map(|it| it.limit()))?;
         fields.serialize_field("used", &self.status.map_or(0, |it| it.used()))?;
@@ -46,6 +51,14 @@ impl Serialize for Explanation {
         fields.serialize_field("quota", &self.quota.as_ref().map(Quota::to_string))?;
         fields.serialize_field("source", &self.source)?;
         fields.serialize_field("missing", &self.missing)?;
+        fields.serialize_field("unit", &self.unit)?;
+        let in_rfc_3339 =
+            |it: Timestamp| jiff::Timestamp::from_microsecond(it.as_unix_micros() as i64).ok();
+        let resets_at = self
+            .resets_at
+            .and_then(in_rfc_3339)
+            .map(|it| it.to_string());
+        fields.serialize_field("resets_at", &resets_at)?;
         fields.end()
     }
 }
@@ -106,10 +119,12 @@ impl<F> Gate<F> {
             source: allotment.source,
             changed_at: None,
             status: None,
+            unit: rule.metering.measure.unit().map(Into::into),
+            resets_at: None,
             missing: rule
                 .by
                 .iter()
-                .chain(&rule.metering.anchor)
+                .chain(rule.metering.anchor.as_ref().and_then(Anchor::source))
                 .find(is_missing)
                 .map(Source::to_string),
         };
@@ -130,6 +145,7 @@ impl<F> Gate<F> {
             .peek(cost.on(tier.limit.of(&subject[..])))
             .await?;
         explanation.status = decision.limits().first().copied();
+        explanation.resets_at = period_end_of(&tier.limit, decision.decided_at());
         if let Some((at, quota)) = &tier.change
             && *at <= decision.decided_at()
         {

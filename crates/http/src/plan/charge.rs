@@ -9,8 +9,8 @@ use catraca::__private::{Grants, InForce};
 use catraca::{GrantKind, Limit};
 use smallvec::SmallVec;
 
+use crate::plan::cost::Cost;
 use crate::plan::limit::RateRule;
-use crate::plan::metering::{Cost, anchored};
 use crate::plan::source::{Facts, Source};
 use crate::plan::tier::{QuotaSource, Tier, TierRef};
 use crate::refusal::{Refusal, RefusalKind};
@@ -144,7 +144,7 @@ impl RateRule {
         facts: &impl Facts<'f>,
     ) -> Result<RuleCharge<'a>, Refusal> {
         if let Some(anchor) = &self.metering.anchor {
-            let limit = anchored(&tier.limit, anchor, facts, &self.routes)?;
+            let limit = anchor.on(&tier.limit, facts, &self.routes)?;
             tier = TierRef::Caller(Box::new(Tier {
                 limit,
                 ..tier.clone()
@@ -152,7 +152,7 @@ impl RateRule {
         }
         Ok(RuleCharge {
             rule: self,
-            cost: self.metering.cost(&tier.limit, facts, &self.routes)?,
+            cost: self.metering.costs.of(&self.name, facts, &self.routes)?,
             subject: self.subject(facts)?,
             tier,
         })
@@ -201,8 +201,13 @@ impl RateRule {
 
     #[inline]
     pub fn is_condition_met<'a>(&self, facts: &impl Facts<'a>) -> Result<bool, Refusal> {
-        match &self.when {
-            Some(when) => when.matches(facts, &self.routes),
+        if let Some(when) = &self.when
+            && !when.matches(facts, &self.routes)?
+        {
+            return Ok(false);
+        }
+        match &self.unless {
+            Some(unless) => Ok(!unless.matches(facts, &self.routes)?),
             None => Ok(true),
         }
     }

@@ -10,10 +10,13 @@ use crate::policy::document::Dialect;
 use crate::policy::error::{Fault, Within};
 
 /// What a rule may refer to.
+#[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
     pub gate: Option<&'a str>,
     pub attributes: &'a [String],
     pub shadow: bool,
+    /// The rule has `ignore_case`.
+    pub ignores_case: bool,
     pub dialect: Dialect,
     /// `None` while a file is read, before it has met its gate.
     pub hooks: Option<&'a Hooks>,

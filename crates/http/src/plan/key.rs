@@ -11,7 +11,6 @@ use crate::plan::key_format::KeyFormat;
 use crate::plan::matcher::Matcher;
 use crate::plan::route::Routes;
 use crate::plan::source::{Facts, Source};
-use crate::policy::condition::Condition;
 use crate::policy::error::{Fault, Within};
 use crate::policy::idempotency_rule::{IdempotencySpec, Keep, Strength};
 use crate::refusal::{Refusal, RefusalKind};
@@ -98,12 +97,8 @@ impl KeyRule {
                 .unwrap_or("idempotent-replayed"),
         )
         .filter(|name| !name.is_empty());
-        let unless = spec
-            .unless
-            .as_ref()
-            .map(|spec| Matcher::new(Condition::flatten(spec), &routes, context));
         Ok(Self {
-            unless: unless.transpose().within("unless")?,
+            unless: Matcher::if_any(spec.unless.as_ref(), &routes, context).within("unless")?,
             label: Source::list(&spec.label, &routes, context).within("label")?,
             required: spec.required,
             fingerprint: spec.fingerprint.unwrap_or(true),
@@ -134,7 +129,7 @@ impl KeyRule {
             .iter()
             .flat_map(Matcher::sources)
             .chain([&self.source])
-            .any(|source| matches!(source, Source::Body(_)))
+            .any(Source::is_in_body)
     }
 
     pub fn reads_body(&self) -> bool {
@@ -143,7 +138,7 @@ impl KeyRule {
             .iter()
             .map(|(_, source)| source)
             .chain(&self.label);
-        self.fingerprint || sources.any(|source| matches!(source, Source::Body(_)))
+        self.fingerprint || sources.any(Source::is_in_body)
     }
 
     /// The key's text, if the request has one.

@@ -8,13 +8,13 @@ use catraca::__private::limit_in_gate;
 use catraca::{Limit, OnStoreFailure, Quota};
 use catraca_core::__private::stored_name;
 
+use crate::plan::anchor::Anchor;
 use crate::plan::context::{Context, each};
 use crate::plan::matcher::Matcher;
 use crate::plan::metering::{Measure, Metering};
 use crate::plan::route::Routes;
 use crate::plan::source::Source;
 use crate::plan::tier::Tiers;
-use crate::policy::condition::Condition;
 use crate::policy::document::Dialect;
 use crate::policy::error::{Fault, Within};
 use crate::policy::limit_rule::{FailureMode, LimitSpec, Stage, StageName};
@@ -34,6 +34,7 @@ pub(crate) struct RateRule {
     pub refund_on: Vec<RangeInclusive<u16>>,
     pub tiers: Tiers,
     pub when: Option<Matcher>,
+    pub unless: Option<Matcher>,
     pub optional: bool,
     /// How many gates around this one have a limit of the same name, if this gate has no name of its
     /// own. Each adds an empty part to its subjects, which no attribute can be, so that they count
@@ -58,6 +59,10 @@ pub(crate) struct Heading {
 
 impl RateRule {
     pub fn new(name: Arc<str>, spec: &LimitSpec, context: &Context<'_>) -> Result<Self, Fault> {
+        let context = &Context {
+            ignores_case: spec.ignore_case,
+            ..*context
+        };
         let routes = Routes::new(spec.routes.as_deref(), &spec.except)?;
         let by = spec.by.as_ref().ok_or(
             "`by` is missing: name the attributes to count by, or [] for everyone together",
@@ -71,26 +76,27 @@ impl RateRule {
             .on_store_failure(failure_mode(spec, context)?);
         let tiers = Tiers::new(template, spec, &by, &routes, context)?;
 
-        let when = spec
-            .when
-            .as_ref()
-            .map(|when| Matcher::new(Condition::flatten(when), &routes, context));
-        let when = when.transpose().within("when")?;
+        let when = Matcher::if_any(spec.when.as_ref(), &routes, context).within("when")?;
+        let unless = Matcher::if_any(spec.unless.as_ref(), &routes, context).within("unless")?;
 
-        let conditions = || {
-            when.iter()
-                .flat_map(Matcher::sources)
-                .chain(tiers.conditions.sources())
+        let conditions = || when.iter().chain(&unless).flat_map(Matcher::sources);
+        let anchor = metering.anchor.as_ref().and_then(Anchor::source);
+        let choosing = || by.iter().chain(tiers.conditions.sources()).chain(anchor);
+        let sources = || {
+            choosing()
+                .chain(conditions())
+                .chain(metering.costs.sources())
         };
-        let choosing = || by.iter().chain(conditions()).chain(&metering.anchor);
-        let sources = || choosing().chain(&metering.cost_from);
         let mut request_sources = Vec::new();
-        for source in choosing().filter(|it| it.is_of_request() && **it != Source::Ip) {
+        for source in choosing()
+            .chain(conditions())
+            .filter(|it| it.is_of_request() && **it != Source::Ip)
+        {
             if !request_sources.contains(source) {
                 request_sources.push(source.clone());
             }
         }
-        let reads_body = sources().any(|source| matches!(source, Source::Body(_)));
+        let reads_body = sources().any(Source::is_in_body);
         let needs_caller =
             !tiers.plans.is_empty() || sources().any(|it| matches!(it, Source::Caller(_)));
 
@@ -114,6 +120,7 @@ impl RateRule {
             request_sources,
             tiers,
             when,
+            unless,
             optional: spec.optional,
             namesakes: AtomicUsize::new(0),
         })
@@ -121,7 +128,20 @@ impl RateRule {
 
     /// Whether it counts every request on its routes, unless something says otherwise for a caller.
     pub fn always_applies(&self) -> bool {
-        self.tiers.default.is_some() && self.when.is_none() && !self.optional
+        self.tiers.default.is_some()
+            && self.when.is_none()
+            && self.unless.is_none()
+            && !self.optional
+    }
+
+    pub fn conditions(&self) -> impl Iterator<Item = &Matcher> {
+        let listed = self
+            .tiers
+            .conditions
+            .all()
+            .iter()
+            .chain(self.metering.costs.conditions.all());
+        self.when.iter().chain(&self.unless).chain(listed)
     }
 
     pub fn refunds_on(&self, status: u16) -> bool {

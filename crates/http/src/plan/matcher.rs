@@ -1,40 +1,72 @@
 //! A condition on a request's attributes.
 
-use std::collections::HashSet;
+use ipnet::IpNet;
 
-use crate::plan::context::{Context, each, network};
+use crate::plan::allowed::Allowed;
+use crate::plan::context::{Context, network};
 use crate::plan::networks::Networks;
 use crate::plan::route::Routes;
 use crate::plan::source::{Facts, Source};
+use crate::policy::condition::{ConditionSpec, Test, flatten};
 use crate::policy::error::{Fault, Within};
 use crate::refusal::Refusal;
 
 #[derive(Debug, Default)]
 pub(crate) struct Matcher {
-    pub texts: Vec<(Source, HashSet<String>)>,
+    pub texts: Vec<(Source, Allowed)>,
     pub networks: Option<Networks>,
 }
 
 impl Matcher {
     pub fn new(
-        tests: Vec<(String, Vec<String>)>,
+        spec: &ConditionSpec,
         routes: &Routes,
         context: &Context<'_>,
     ) -> Result<Self, Fault> {
-        if tests.is_empty() {
+        let attributes = flatten(spec);
+        if attributes.is_empty() {
             return Err("a condition needs at least one attribute".into());
         }
         let mut matcher = Self::default();
-        for (name, values) in tests {
-            match Source::new(&name, routes, context).within(&name)? {
-                Source::Ip => {
-                    let networks = each(&values, network).within(&name)?;
-                    matcher.networks = Some(Networks::new(networks));
-                }
-                source => matcher.texts.push((source, values.into_iter().collect())),
-            }
+        for (name, tests) in attributes {
+            matcher.add(&name, tests, routes, context).within(&name)?;
         }
         Ok(matcher)
+    }
+
+    /// For a field that a rule may leave out.
+    pub fn if_any(
+        spec: Option<&ConditionSpec>,
+        routes: &Routes,
+        context: &Context<'_>,
+    ) -> Result<Option<Self>, Fault> {
+        spec.map(|it| Self::new(it, routes, context)).transpose()
+    }
+
+    fn add(
+        &mut self,
+        name: &str,
+        tests: &[Test],
+        routes: &Routes,
+        context: &Context<'_>,
+    ) -> Result<(), Fault> {
+        let source = match Source::new(name, routes, context) {
+            Err(_) if name.ends_with(".starts_with") => {
+                return Err("put it in a list, as in `[{ starts_with = \"TEXT\" }]`".into());
+            }
+            source => source?,
+        };
+        if source == Source::Ip {
+            let networks = tests
+                .iter()
+                .enumerate()
+                .map(|(index, it)| network_of(it).within(index));
+            self.networks = Some(Networks::new(networks.collect::<Result<_, _>>()?));
+        } else {
+            let allowed = Allowed::new(tests, &source, routes)?;
+            self.texts.push((source, allowed));
+        }
+        Ok(())
     }
 
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
@@ -45,16 +77,13 @@ impl Matcher {
     pub fn plans(&self) -> impl Iterator<Item = &String> {
         let is_plan = |source: &Source| matches!(source, Source::Caller(name) if name == "plan");
         let tests = self.texts.iter().filter(move |(source, _)| is_plan(source));
-        tests.flat_map(|(_, values)| values)
+        tests.flat_map(|(_, allowed)| &allowed.values)
     }
 
-    /// An attribute that is absent meets no condition.
+    /// An attribute that is absent meets only a test for that.
     pub fn matches<'a>(&self, facts: &impl Facts<'a>, routes: &Routes) -> Result<bool, Refusal> {
-        for (source, values) in &self.texts {
-            if !facts
-                .value(source, routes)?
-                .is_some_and(|value| values.contains(&*value))
-            {
+        for (source, allowed) in &self.texts {
+            if !allowed.contains(facts.value(source, routes)?.as_deref()) {
                 return Ok(false);
             }
         }
@@ -62,5 +91,12 @@ impl Matcher {
             return Ok(true);
         };
         Ok(facts.ip()?.is_some_and(|ip| networks.contains(ip)))
+    }
+}
+
+fn network_of(test: &Test) -> Result<IpNet, Fault> {
+    match test {
+        Test::Is(text) => network(text.trim()),
+        _ => Err("`ip` takes only addresses and CIDRs, such as \"10.0.0.0/8\"".into()),
     }
 }

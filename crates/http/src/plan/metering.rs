@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use catraca::__private::read_anchor;
-use catraca::{Charge, Limit};
-
+use crate::plan::anchor::Anchor;
 use crate::plan::context::Context;
+use crate::plan::cost::Costs;
 use crate::plan::route::Routes;
-use crate::plan::source::{Facts, Source};
 use crate::policy::error::{Fault, Within};
 use crate::policy::limit_rule::LimitSpec;
-use crate::refusal::{Refusal, RefusalKind};
 
 /// What a limit counts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,21 +20,11 @@ pub(crate) enum Measure {
     Slots,
 }
 
-/// What a request is charged, or has reserved.
-#[derive(Clone, Copy)]
-pub(crate) enum Cost {
-    /// The request or the application has said it, so it must fit.
-    Stated(u64),
-    /// The policy's own, which in a metered rule is only a guess.
-    Usual(u64),
-}
-
-impl Cost {
-    #[inline]
-    pub fn on(self, charge: Charge<'_>) -> Charge<'_> {
+impl Measure {
+    pub fn unit(&self) -> Option<&str> {
         match self {
-            Self::Stated(cost) => charge.cost(cost),
-            Self::Usual(cost) => charge.guess(cost),
+            Self::Unit(unit) => Some(unit),
+            Self::Requests | Self::Slots => None,
         }
     }
 }
@@ -45,9 +32,8 @@ impl Cost {
 #[derive(Debug)]
 pub(crate) struct Metering {
     pub measure: Measure,
-    pub cost_from: Option<Source>,
-    pub anchor: Option<Source>,
-    cost: u64,
+    pub costs: Costs,
+    pub anchor: Option<Anchor>,
     warns: bool,
 }
 
@@ -60,22 +46,10 @@ impl Metering {
             None => Measure::Requests,
         };
 
-        let source = |text: &String| Source::new(text.trim(), routes, context);
-        // Naming an anchor declares its attribute.
-        let anchor = spec.anchor.as_ref().map(|text| match text.trim() {
-            name if name.is_empty() || name.contains('.') => source(text),
-            name => Ok(Source::Caller(name.into())),
-        });
         Ok(Self {
             measure,
-            cost_from: spec
-                .cost_from
-                .as_ref()
-                .map(source)
-                .transpose()
-                .within("cost_from")?,
-            anchor: anchor.transpose().within("anchor")?,
-            cost: spec.cost.unwrap_or(1),
+            costs: Costs::new(spec, routes, context)?,
+            anchor: Anchor::new(spec, routes, context)?,
             warns: !spec.warn_at.is_empty(),
         })
     }
@@ -90,49 +64,6 @@ impl Metering {
     pub fn is_reserved(&self) -> bool {
         !matches!(self.measure, Measure::Requests)
     }
-
-    /// What a request is charged under `limit`, or its estimate.
-    #[inline]
-    pub fn cost<'a>(
-        &self,
-        limit: &Limit,
-        facts: &impl Facts<'a>,
-        routes: &Routes,
-    ) -> Result<Cost, Refusal> {
-        if let Some(own) = facts.caller().and_then(|it| it.cost_for(limit.name())) {
-            return Ok(Cost::Stated(own));
-        }
-        if let Some(source) = &self.cost_from
-            && let Some(text) = facts
-                .number(source, routes)?
-                .filter(|text| !text.is_empty())
-        {
-            if !text.bytes().all(|byte| byte.is_ascii_digit()) {
-                return Err(source.unreadable("must be a whole number from 0 up"));
-            }
-            // One that is too large to hold never fits.
-            return Ok(Cost::Stated(text.parse().unwrap_or(u64::MAX)));
-        }
-        Ok(Cost::Usual(self.cost))
-    }
-}
-
-/// `limit` with its periods beginning at the moment in `anchor`.
-pub(crate) fn anchored<'a>(
-    limit: &Limit,
-    anchor: &Source,
-    facts: &impl Facts<'a>,
-    routes: &Routes,
-) -> Result<Limit, Refusal> {
-    let text = facts.value(anchor, routes).ok().flatten();
-    let Some(moment) = text.and_then(|text| read_anchor(limit, &text)) else {
-        let fix = format!(
-            "the limit {:?} needs the attribute `{anchor}` as a date, such as 2030-01-31, or a moment, such as 2030-01-31T09:00:00Z",
-            limit.name()
-        );
-        return Err(Refusal::of(RefusalKind::Misconfigured, fix));
-    };
-    Ok(limit.clone().anchor(moment)?)
 }
 
 /// Refuses a field that the rule's kind would ignore.
@@ -141,6 +72,7 @@ fn check_combination(spec: &LimitSpec) -> Result<(), Fault> {
         ("quota", spec.quota.is_some()),
         ("unit", spec.unit.is_some()),
         ("cost", spec.cost.is_some()),
+        ("costs", !spec.costs.is_empty()),
         ("cost_from", spec.cost_from.is_some()),
         ("anchor", spec.anchor.is_some()),
         ("warn_at", !spec.warn_at.is_empty()),
@@ -151,6 +83,7 @@ fn check_combination(spec: &LimitSpec) -> Result<(), Fault> {
         ("except", !spec.except.is_empty()),
         ("stage", spec.stage.is_some()),
         ("cost", spec.cost.is_some()),
+        ("costs", !spec.costs.is_empty()),
         ("cost_from", spec.cost_from.is_some()),
         ("refund_on", !spec.refund_on.is_empty()),
     ];

@@ -34,7 +34,7 @@ impl Names {
         for (place, rule) in limits.iter().enumerate() {
             names.limits.insert(rule.name.clone(), (place, rule.stage));
             names.plans.extend(rule.tiers.plans.keys().cloned());
-            conditions.extend(rule.when.iter().chain(rule.tiers.conditions.all()));
+            conditions.extend(rule.conditions());
         }
         names
             .plans

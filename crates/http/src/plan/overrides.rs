@@ -1,7 +1,8 @@
 //! Finding the first of many conditions that a request meets, without trying each.
 //!
 //! Conditions that name the same attributes share a table, from a hash of those attributes' values to the conditions
-//! that allow them. A request costs one look-up in each table, and a test of the few conditions that it finds there.
+//! that allow them. So do prefixes of one length. A request costs one look-up in each table, and a test
+//! of the few conditions that it finds there.
 
 use std::hash::BuildHasher;
 use std::net::IpAddr;
@@ -28,7 +29,7 @@ pub(crate) struct Overrides {
 
 #[derive(Debug)]
 struct Table {
-    sources: Vec<Source>,
+    columns: Vec<Column>,
     /// The address is one more attribute, cut to this many bits.
     prefix: Option<u8>,
     /// Places in [`Overrides::conditions`], in order.
@@ -36,45 +37,55 @@ struct Table {
     all: Vec<usize>,
 }
 
+/// An attribute, which is cut to so many bytes if it is compared with prefixes.
+type Column = (Source, Option<usize>);
+
 impl Overrides {
     pub fn push(&mut self, condition: Matcher) {
         let networks: Vec<Option<IpNet>> = match &condition.networks {
             Some(networks) => networks.iter().copied().map(Some).collect(),
             None => vec![None],
         };
-        let mut sources = Vec::new();
-        let mut hashes = vec![0];
-        for (source, values) in &condition.texts {
-            let so_far = hashes.len() * networks.len();
-            if so_far == 1 || values.len() == 1 || so_far * values.len() <= MAX_COMBINATIONS {
-                sources.push(source.clone());
-                let longer = |hash: u64| values.iter().map(move |value| (hash, value.as_str()));
-                let longer = hashes.into_iter().flat_map(longer);
-                hashes = longer.map(|pair| self.hasher.hash_one(pair)).collect();
-            }
-        }
-
         let place = self.conditions.len();
-        for network in networks {
-            let prefix = network.map(|network| network.prefix_len());
-            let start = network.map(|network| network.network());
-            let hashes: Vec<_> = hashes
-                .iter()
-                .map(|hash| self.hasher.hash_one((hash, start)))
-                .collect();
-            let table = self.table_for(&sources, prefix);
-            for hash in hashes {
+        for (columns, hash) in self.combinations(&condition, networks.len()) {
+            for network in &networks {
+                let hash = self.hasher.hash_one((hash, network.map(|it| it.network())));
+                let table = self.table_for(&columns, network.map(|it| it.prefix_len()));
                 table.by_hash.entry(hash).or_default().push(place);
-            }
-            if table.all.last() != Some(&place) {
-                table.all.push(place);
+                if table.all.last() != Some(&place) {
+                    table.all.push(place);
+                }
             }
         }
         self.conditions.push(condition);
     }
 
-    fn table_for(&mut self, sources: &[Source], prefix: Option<u8>) -> &mut Table {
-        let fits = |table: &Table| table.sources == sources && table.prefix == prefix;
+    /// The columns and the hash of each combination of the values that `condition` lists.
+    fn combinations(&self, condition: &Matcher, networks: usize) -> Vec<(Vec<Column>, u64)> {
+        let mut combinations = vec![(Vec::new(), 0)];
+        for (source, allowed) in condition.texts.iter().filter(|(_, it)| it.is_listed()) {
+            let values = allowed.values.iter().map(|it| (None, it));
+            let prefixes = allowed.prefixes.iter().map(|it| (Some(it.len()), it));
+            let texts: Vec<_> = values.chain(prefixes).collect();
+            let so_far = combinations.len() * networks;
+            if so_far > 1 && texts.len() > 1 && so_far * texts.len() > MAX_COMBINATIONS {
+                continue;
+            }
+
+            let mut longer = Vec::new();
+            for (columns, hash) in combinations {
+                for (cut, text) in &texts {
+                    let columns = [&columns[..], &[(source.clone(), *cut)]].concat();
+                    longer.push((columns, self.hasher.hash_one((hash, text.as_str()))));
+                }
+            }
+            combinations = longer;
+        }
+        combinations
+    }
+
+    fn table_for(&mut self, columns: &[Column], prefix: Option<u8>) -> &mut Table {
+        let fits = |table: &Table| table.columns == columns && table.prefix == prefix;
         let place = self
             .tables
             .iter()
@@ -82,7 +93,7 @@ impl Overrides {
             .unwrap_or(self.tables.len());
         if place == self.tables.len() {
             self.tables.push(Table {
-                sources: sources.to_vec(),
+                columns: columns.to_vec(),
                 prefix,
                 by_hash: HashMap::default(),
                 all: Vec::new(),
@@ -133,11 +144,15 @@ impl Overrides {
         routes: &Routes,
     ) -> Result<Option<u64>, Refusal> {
         let mut hash = 0u64;
-        for source in &table.sources {
-            let Some(value) = facts.value(source, routes)? else {
+        for (source, cut) in &table.columns {
+            let value = facts.value(source, routes)?;
+            let Some(value) = value
+                .as_deref()
+                .and_then(|it| it.get(..cut.unwrap_or(it.len())))
+            else {
                 return Ok(None);
             };
-            hash = self.hasher.hash_one((hash, &*value));
+            hash = self.hasher.hash_one((hash, value));
         }
         let start: Option<IpAddr> = match table.prefix {
             Some(prefix) => match facts.ip()?.and_then(|ip| IpNet::new(ip, prefix).ok()) {
@@ -162,6 +177,7 @@ mod tests {
     use super::{Facts, Matcher, Overrides, Refusal, Routes, Source};
     use crate::caller::Caller;
     use crate::plan::context::Context;
+    use crate::policy::condition::{Test, Values};
 
     const NAMES: [&str; 4] = ["account", "environment", "ip", "plan"];
 
@@ -176,7 +192,7 @@ mod tests {
             Some(&self.1)
         }
 
-        fn value(&self, source: &Source, _: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
+        fn read(&self, source: &Source, _: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
             Ok(self.1.get(&source.to_string()).map(Cow::from))
         }
     }
@@ -197,6 +213,15 @@ mod tests {
         }
     }
 
+    fn test(name: &str, number: u8) -> Test {
+        match (name, number) {
+            ("ip", _) => Test::Is(text(name, number)),
+            (_, 1 | 2 | 11) => Test::StartsWith(text(name, number)),
+            ("plan", 22 | 23) => Test::Present(number == 22),
+            _ => Test::Is(text(name, number)),
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
@@ -206,14 +231,14 @@ mod tests {
             requests in vec((0..24u8, 0..24u8, 0..24u8, prop::option::of(0..24u8)), 20),
         ) {
             let routes = Routes::new(None, &[]).ok().unwrap();
-            let context = Context { gate: None, attributes: &[], shadow: false, dialect: Default::default(), hooks: None };
+            let context = Context { gate: None, attributes: &[], shadow: false, dialect: Default::default(), hooks: None, ignores_case: false };
             let mut overrides = Overrides::default();
             for condition in &conditions {
                 let tests = condition.iter().map(|(name, numbers)| {
                     let name = NAMES[*name];
-                    (name.to_owned(), numbers.iter().map(|number| text(name, *number)).collect())
+                    (name.to_owned(), Values::Any(numbers.iter().map(|number| test(name, *number)).collect()))
                 });
-                overrides.push(Matcher::new(tests.collect(), &routes, &context).ok().unwrap());
+                overrides.push(Matcher::new(&tests.collect(), &routes, &context).ok().unwrap());
             }
 
             for (ip, account, environment, plan) in requests {
@@ -221,7 +246,11 @@ mod tests {
                 let request = Request(address(ip), plan.iter().fold(caller, |it, plan| it.plan(plan.to_string())));
                 let holds = |(name, numbers): (&usize, &Vec<u8>)| match NAMES[*name] {
                     "ip" => numbers.iter().any(|it| text("ip", *it).parse::<ipnet::IpNet>().unwrap().contains(&request.0)),
-                    name => numbers.iter().any(|it| request.1.get(name) == Some(&it.to_string())),
+                    name => numbers.iter().any(|it| match (test(name, *it), request.1.get(name)) {
+                        (Test::Is(text), value) => value == Some(&text),
+                        (Test::StartsWith(text), value) => value.is_some_and(|it| it.starts_with(&text)),
+                        (Test::Present(present), value) => present == value.is_some(),
+                    }),
                 };
                 let wanted = conditions.iter().position(|condition| condition.iter().all(holds));
                 prop_assert_eq!(overrides.first(&&request, &routes).unwrap(), wanted);

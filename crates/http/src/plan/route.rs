@@ -21,6 +21,8 @@ const INVISIBLE: [char; 5] = ['\u{ad}', '\u{200b}', '\u{200e}', '\u{2060}', '\u{
 /// A method and a path, such as `POST /orders/{id}` or `/v1/{*rest}`.
 #[derive(Debug)]
 pub(crate) struct Route {
+    /// As the policy has it.
+    text: Box<str>,
     pub method: Option<&'static str>,
     pub pattern: Pattern,
     /// The path as it is written, as a client sends it, and as actix compares it.
@@ -75,6 +77,7 @@ impl Route {
         }
 
         Ok(Self {
+            text: text.into(),
             method,
             pattern: Pattern::new(&path)?,
             exact,
@@ -210,6 +213,15 @@ impl Routes {
     pub fn all_have_parameter(&self, name: &str) -> bool {
         let has_it = |route: &Route| route.pattern.has_parameter(name);
         !self.is_any() && self.named().iter().all(has_it)
+    }
+
+    pub fn has_text(&self, text: &str) -> bool {
+        self.named().iter().any(|route| *route.text == *text)
+    }
+
+    /// That of the first route that covers the request.
+    pub fn text_for(&self, head: &dyn Head) -> Option<&str> {
+        Some(&self.only.first(head, Route::may_match)?.text)
     }
 
     pub fn parameter(&self, head: &dyn Head, name: &str) -> Option<String> {

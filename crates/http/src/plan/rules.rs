@@ -92,6 +92,7 @@ impl Rules {
             gate: spec.name.as_deref(),
             attributes: &spec.attributes,
             shadow: spec.shadow,
+            ignores_case: false,
             dialect: spec.headers,
             hooks,
         };

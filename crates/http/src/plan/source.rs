@@ -24,13 +24,28 @@ pub(crate) enum Source {
     Header(HeaderName),
     Path(String),
     Body(Vec<String>),
+    Query(Vec<String>),
+    Method,
+    /// The text of the first of the rule's routes that covers the request.
+    Route,
+    /// A header, a parameter or a field, trimmed and in small letters.
+    Folded(Box<Source>),
 }
 
 /// What is known about a request, or about the caller that an operator asks after.
 pub(crate) trait Facts<'a> {
     fn ip(&self) -> Result<Option<IpAddr>, Refusal>;
     fn caller(&self) -> Option<&'a Caller>;
-    fn value(&self, source: &Source, routes: &Routes) -> Result<Option<Cow<'a, str>>, Refusal>;
+    /// Of a source that is not folded.
+    fn read(&self, source: &Source, routes: &Routes) -> Result<Option<Cow<'a, str>>, Refusal>;
+
+    #[inline]
+    fn value(&self, source: &Source, routes: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
+        match source {
+            Source::Folded(inner) => Ok(self.read(inner, routes)?.map(|it| folded(&it).into())),
+            _ => self.read(source, routes),
+        }
+    }
 
     /// Like a value, but a string in JSON keeps its quotes.
     fn number(&self, source: &Source, routes: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
@@ -51,11 +66,28 @@ pub(crate) trait Facts<'a> {
 
 impl Source {
     pub fn new(text: &str, routes: &Routes, context: &Context<'_>) -> Result<Self, Fault> {
+        let source = Self::as_written(text, routes, context)?;
+        let has_case = matches!(
+            source,
+            Self::Header(_) | Self::Path(_) | Self::Body(_) | Self::Query(_)
+        );
+        if context.ignores_case && has_case {
+            return Ok(Self::Folded(Box::new(source)));
+        }
+        Ok(source)
+    }
+
+    /// Whatever the rule says about case.
+    pub fn as_written(text: &str, routes: &Routes, context: &Context<'_>) -> Result<Self, Fault> {
         let declared =
             |name| BUILT_IN.contains(&name) || context.attributes.iter().any(|other| other == name);
         match text.split_once('.') {
             None if text == "ip" => Ok(Self::Ip),
             None if declared(text) => Ok(Self::Caller(text.into())),
+            None if text == "method" => Ok(Self::Method),
+            None if text == "route" && routes.is_any() => Err("`route` is one of the rule's `routes`, and it has none".into()),
+            None if text == "route" => Ok(Self::Route),
+            Some(("query", path)) => Self::field(path).map(Self::Query),
             Some(("header", name)) => header_name(name).map(Self::Header),
             Some(("body", path)) => Self::field(path).map(Self::Body),
             Some(("path", name)) if routes.all_have_parameter(name) => Ok(Self::Path(name.into())),
@@ -65,8 +97,8 @@ impl Source {
             }
             Some(("unverified", name)) => Err(format!("nothing supplies `{text}`: call `unverified({name:?}, …)` on the builder").into()),
             _ => Err(format!(
-                "unknown attribute {text:?}: use ip, {}, header.NAME, path.NAME, body.FIELD or unverified.NAME, or list \
-                 your own under `attributes`",
+                "unknown attribute {text:?}: use ip, {}, method, route, header.NAME, path.NAME, query.NAME, \
+                 body.FIELD or unverified.NAME, or list your own under `attributes`",
                 BUILT_IN.join(", ")
             )
             .into()),
@@ -98,6 +130,17 @@ impl Source {
         !matches!(self, Self::Caller(_))
     }
 
+    pub fn is_in_body(&self) -> bool {
+        matches!(self.unfolded(), Self::Body(_))
+    }
+
+    fn unfolded(&self) -> &Self {
+        match self {
+            Self::Folded(inner) => inner,
+            _ => self,
+        }
+    }
+
     pub fn unreadable(&self, why: &str) -> Refusal {
         Refusal::of(
             RefusalKind::InvalidRequest,
@@ -107,7 +150,7 @@ impl Source {
 
     /// For a caller, who has not seen the policy.
     pub fn in_words(&self) -> String {
-        match self {
+        match self.unfolded() {
             Self::Header(name) => format!("the header `{name}`"),
             _ => format!("`{self}`"),
         }
@@ -148,6 +191,15 @@ impl fmt::Display for Source {
             Self::Header(name) => write!(f, "header.{name}"),
             Self::Path(name) => write!(f, "path.{name}"),
             Self::Body(path) => write!(f, "body.{}", path.join(".")),
+            Self::Query(path) => write!(f, "query.{}", path.join(".")),
+            Self::Method => f.write_str("method"),
+            Self::Route => f.write_str("route"),
+            Self::Folded(inner) => inner.fmt(f),
         }
     }
+}
+
+/// As a rule with `ignore_case` compares it.
+pub(crate) fn folded(text: &str) -> String {
+    text.trim().to_lowercase()
 }

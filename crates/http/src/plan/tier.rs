@@ -12,7 +12,6 @@ use crate::plan::matcher::Matcher;
 use crate::plan::overrides::Overrides;
 use crate::plan::route::Routes;
 use crate::plan::source::{Facts, Source};
-use crate::policy::condition::Condition;
 use crate::policy::error::{Fault, Within};
 use crate::policy::limit_rule::{Algorithm, LimitSpec};
 use crate::policy::values::QuotaOrOff;
@@ -137,7 +136,7 @@ impl Tiers {
         let mut conditions = Overrides::default();
         let mut overrides = Vec::new();
         for (index, spec) in spec.overrides.iter().enumerate() {
-            let condition = Matcher::new(Condition::flatten(&spec.when), routes, context);
+            let condition = Matcher::new(&spec.when, routes, context);
             conditions.push(condition.within("when").within(index).within("overrides")?);
             overrides.push(
                 tier(&spec.quota)

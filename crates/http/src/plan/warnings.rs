@@ -4,6 +4,7 @@ use std::fmt;
 
 use catraca::__private::have_one_period;
 
+use crate::policy::condition::{ConditionSpec, Test, flatten};
 use crate::policy::document::Policy;
 use crate::policy::error::{Fault, PolicyError};
 use crate::policy::limit_rule::LimitSpec;
@@ -52,8 +53,12 @@ impl Policy {
     pub fn warnings(&self) -> Vec<PolicyWarning> {
         let mut doubts = Vec::new();
         for (name, spec) in &self.spec.limit.0 {
-            let of_limit = plans_of_other_periods(spec);
+            let of_limit = plans_of_other_periods(spec).chain(literal_tests_in(spec));
             doubts.extend(of_limit.map(|it| it.within(name).within("limit")));
+        }
+        for (name, spec) in &self.spec.idempotency.0 {
+            let of_rule = spec.unless.iter().flat_map(literal_tests);
+            doubts.extend(of_rule.map(|it| it.within("unless").within(name).within("idempotency")));
         }
         let first = doubts.into_iter().take(MAX_WARNINGS);
         first.map(|it| PolicyWarning(self.locate(it))).collect()
@@ -72,4 +77,43 @@ fn plans_of_other_periods(spec: &LimitSpec) -> impl Iterator<Item = Fault> {
         );
         Some(Fault::from(message).within(plan).within("plans"))
     })
+}
+
+fn literal_tests_in(spec: &LimitSpec) -> Vec<Fault> {
+    let mut doubts = Vec::new();
+    for (field, condition) in [("when", &spec.when), ("unless", &spec.unless)] {
+        doubts.extend(
+            condition
+                .iter()
+                .flat_map(literal_tests)
+                .map(|it| it.within(field)),
+        );
+    }
+
+    let overrides = spec.overrides.iter().map(|it| ("overrides", &it.when));
+    let costs = spec.costs.iter().map(|it| ("costs", &it.when));
+    for (index, (field, when)) in overrides.enumerate().chain(costs.enumerate()) {
+        let of_item = literal_tests(when).into_iter();
+        doubts.extend(of_item.map(|it| it.within("when").within(index).within(field)));
+    }
+    doubts
+}
+
+/// What looks like a pattern in a condition, and is none.
+fn literal_tests(condition: &ConditionSpec) -> Vec<Fault> {
+    let mut doubts = Vec::new();
+    for (name, tests) in flatten(condition) {
+        let has_star = |test: &Test| matches!(test, Test::Is(text) if text.contains('*'));
+        let message = if name.ends_with(".starts_with") {
+            "outside a list, `starts_with` is part of the attribute's name: for a prefix, write `[{ starts_with = \"TEXT\" }]`"
+        } else if name.ends_with(".present") {
+            "beside a text, `present` is part of the attribute's name: for a test, write `true` or `false` without quotes"
+        } else if name != "route" && tests.iter().any(has_star) {
+            "a `*` matches only itself: for a prefix, write `[{ starts_with = \"TEXT\" }]`"
+        } else {
+            continue;
+        };
+        doubts.push(Fault::from(message).within(name));
+    }
+    doubts
 }

@@ -5,7 +5,7 @@ use catraca::{OnStoreFailure, Quota, Timestamp};
 use serde::Deserialize;
 
 use crate::policy::condition::{Condition, ConditionSpec};
-use crate::policy::values::{Length, Moment, QuotaOrOff, texts};
+use crate::policy::values::{Length, Moment, OneOrMore, QuotaOrOff, TextOrDate, texts};
 
 /// A rate limit: what it counts by, on which routes, and under which quota.
 ///
@@ -52,11 +52,14 @@ pub(crate) struct LimitSpec {
     pub routes: Option<Vec<String>>,
     pub except: Vec<String>,
     pub when: Option<ConditionSpec>,
+    pub unless: Option<ConditionSpec>,
     pub optional: bool,
+    pub ignore_case: bool,
     pub algorithm: Option<Algorithm>,
     pub burst: Option<u64>,
     pub time_zone: Option<String>,
     pub cost: Option<u64>,
+    pub costs: Vec<CostSpec>,
     pub plans: BTreeMap<String, QuotaOrOff>,
     pub overrides: Vec<OverrideSpec>,
     pub changes: Vec<ChangeSpec>,
@@ -66,10 +69,10 @@ pub(crate) struct LimitSpec {
     pub on_store_failure: FailureMode,
     pub local_percent: Option<u8>,
     pub unit: Option<String>,
-    pub cost_from: Option<String>,
+    pub cost_from: Option<OneOrMore>,
     pub concurrent: Option<QuotaOrOff>,
     pub lease: Option<Length>,
-    pub anchor: Option<String>,
+    pub anchor: Option<TextOrDate>,
     pub warn_at: Vec<u8>,
     pub manual: bool,
     pub block_for: Option<Length>,
@@ -80,6 +83,13 @@ pub(crate) struct LimitSpec {
 pub(crate) struct OverrideSpec {
     pub when: ConditionSpec,
     pub quota: QuotaOrOff,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CostSpec {
+    pub when: ConditionSpec,
+    pub cost: u64,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -143,6 +153,19 @@ impl LimitRule {
         self
     }
 
+    /// Does not apply to the requests that meet `condition`.
+    pub fn unless(mut self, condition: Condition) -> Self {
+        self.0.unless = Some(condition.0);
+        self
+    }
+
+    /// Trims each `header.`, `path.`, `query.` and `body.` value and puts it in small letters, in the rule's
+    /// conditions and grants too. A caller's own attributes stay as they are.
+    pub fn ignore_case(mut self, ignore_case: bool) -> Self {
+        self.0.ignore_case = ignore_case;
+        self
+    }
+
     /// An optional rule skips a request that lacks an attribute that it counts by. By default that is an error.
     pub fn optional(mut self, optional: bool) -> Self {
         self.0.optional = optional;
@@ -170,9 +193,22 @@ impl LimitRule {
         self
     }
 
+    /// The cost of the requests that meet `condition`. The first that they meet counts.
+    pub fn cost_when(mut self, condition: Condition, cost: u64) -> Self {
+        let when = condition.0;
+        self.0.costs.push(CostSpec { when, cost });
+        self
+    }
+
     /// Takes the cost from an attribute, such as `body.max_tokens`, where the request has it.
     pub fn cost_from(mut self, attribute: &str) -> Self {
-        self.0.cost_from = Some(attribute.into());
+        self.0.cost_from = Some(OneOrMore::One(attribute.into()));
+        self
+    }
+
+    /// The same for several attributes, of which the largest counts.
+    pub fn cost_from_largest(mut self, attributes: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.0.cost_from = Some(OneOrMore::More(texts(attributes).collect()));
         self
     }
 
@@ -188,9 +224,10 @@ impl LimitRule {
         self
     }
 
-    /// Begins each period at the moment in this attribute of the caller, which is in RFC 3339 or a date.
+    /// Begins each period at the moment in this attribute of the caller, which is in RFC 3339 or a date. A
+    /// moment or a date in its place holds for every caller.
     pub fn anchor(mut self, attribute: &str) -> Self {
-        self.0.anchor = Some(attribute.into());
+        self.0.anchor = Some(TextOrDate(attribute.into()));
         self
     }
 

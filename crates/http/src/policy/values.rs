@@ -112,6 +112,42 @@ impl<'de> Deserialize<'de> for Moment {
     }
 }
 
+/// One attribute, or a list of them.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged, expecting = "an attribute in quotes, or a list of them")]
+pub(crate) enum OneOrMore {
+    One(String),
+    More(Vec<String>),
+}
+
+impl OneOrMore {
+    pub fn all(&self) -> &[String] {
+        match self {
+            Self::One(text) => std::slice::from_ref(text),
+            Self::More(texts) => texts,
+        }
+    }
+}
+
+/// A text, or a TOML date or moment as its text.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub(crate) struct TextOrDate(pub String);
+
+impl TryFrom<toml::Value> for TextOrDate {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        match value {
+            toml::Value::String(text) => Ok(Self(text)),
+            toml::Value::Datetime(time) => Ok(Self(time.to_string())),
+            _ => {
+                Err("give an attribute in quotes, a date, or a moment such as 2030-01-31T09:00:00Z")
+            }
+        }
+    }
+}
+
 pub(crate) fn texts(items: impl IntoIterator<Item: Into<String>>) -> impl Iterator<Item = String> {
     items.into_iter().map(Into::into)
 }

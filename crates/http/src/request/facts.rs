@@ -10,7 +10,7 @@ use http::HeaderName;
 
 use crate::caller::Caller;
 use crate::framework::Request;
-use crate::head::{Head, RequestHead};
+use crate::head::{Head, RequestHead, routed_method};
 use crate::hooks::Hooks;
 use crate::plan::client_ip::{Client, ClientText};
 use crate::plan::limit::RateRule;
@@ -19,6 +19,7 @@ use crate::plan::rules::Rules;
 use crate::plan::source::{Facts, MAX_VALUE_BYTES, Source};
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::fields::Fields;
+use crate::request::form::Form;
 use crate::request::inquiry::Inquiry;
 use crate::request::json::Unreadable;
 use crate::snapshot::Snapshot;
@@ -174,7 +175,7 @@ impl<'a> Facts<'a> for LiveFacts<'a> {
     }
 
     #[inline]
-    fn value(&self, source: &Source, routes: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
+    fn read(&self, source: &Source, routes: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
         Ok(match source {
             Source::Caller(name) => self.caller().and_then(|it| it.get(name)).map(Cow::from),
             Source::Ip => {
@@ -191,6 +192,14 @@ impl<'a> Facts<'a> for LiveFacts<'a> {
                 value.map_err(|why| source.unreadable(why))?.map(Cow::from)
             }
             Source::Body(path) => self.field(source, |fields| fields.text(path))?,
+            Source::Query(path) => {
+                let query = Form::UrlEncoded(self.head.query().unwrap_or_default().as_bytes());
+                let value = query.text(path).map_err(|why| source.unreadable(why))?;
+                value.map(Cow::from)
+            }
+            Source::Method => Some(routed_method(self.head).into()),
+            Source::Route => routes.text_for(self.head).map(|it| it.to_owned().into()),
+            Source::Folded(inner) => self.read(inner, routes)?,
         })
     }
 

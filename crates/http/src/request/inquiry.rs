@@ -43,7 +43,8 @@ impl Inquiry {
         }
     }
 
-    /// With an attribute of the request, named as in the policy: `header.…`, `path.…`, `body.…` or `unverified.…`.
+    /// With an attribute of the request, named as in the policy: `method`, `route`, `header.…`, `path.…`,
+    /// `query.…`, `body.…` or `unverified.…`.
     pub fn with(mut self, attribute: &str, value: impl Into<String>) -> Self {
         let mut attribute = attribute.to_owned();
         if attribute.starts_with("header.") {
@@ -86,7 +87,7 @@ impl<'a> Facts<'a> for Stated<'a> {
         Some(&self.inquiry.caller)
     }
 
-    fn value(&self, source: &Source, _: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
+    fn read(&self, source: &Source, _: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
         let Inquiry { caller, ip, values } = self.inquiry;
         Ok(match source {
             Source::Ip => ip.map(|ip| self.rules.client_ip.client(ip).subject().to_string().into()),
@@ -94,7 +95,14 @@ impl<'a> Facts<'a> for Stated<'a> {
             _ => {
                 let wanted = source.to_string();
                 let given = values.iter().rfind(|(name, _)| *name == wanted);
-                given.map(|(_, value)| value.into())
+                // `method` and `route` look like a caller's attributes, and may be given as such.
+                let value = given
+                    .map(|(_, value)| value.as_str())
+                    .or_else(|| caller.get(&wanted));
+                match source {
+                    Source::Method => value.map(|it| it.to_ascii_uppercase().into()),
+                    _ => value.map(Cow::from),
+                }
             }
         })
     }

@@ -5,6 +5,7 @@ mod addresses;
 mod app;
 mod bodies;
 mod conditions;
+mod fields;
 mod fingerprints;
 mod forms;
 mod grants;
