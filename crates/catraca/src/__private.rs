@@ -14,8 +14,8 @@ pub use crate::idempotency::{
     wait_for_attempts, with_seals,
 };
 pub use crate::limiter::{
-    FinalStatus, InForce, MAX_CELLS, MAX_LIMITS, MAX_SUBJECT_BYTES, Payer, Reservation, WeakMeter,
-    check_for, foresee_refusal, receipt_of, refund_and_peek,
+    FinalStatus, InForce, MAX_CELLS, MAX_LIMITS, MAX_SUBJECT_BYTES, Payer, Reservation, Waiter,
+    WeakMeter, check_for, foresee_refusal, receipt_of, refund_and_peek,
 };
 pub use crate::observer::{Attributes, Observers};
 pub use crate::renewer::Upkeep;

@@ -13,6 +13,7 @@ pub enum Gauge {
     #[cfg(feature = "metrics")]
     QueuedCalls,
     RunningHandlers,
+    WaitingRequests,
     WaitingSettlements,
 }
 
@@ -40,6 +41,7 @@ mod recorded {
             Gauge::OpenBreakers => metrics::gauge!("catraca_open_breakers"),
             Gauge::QueuedCalls => metrics::gauge!("catraca_queued_calls"),
             Gauge::RunningHandlers => metrics::gauge!("catraca_running_handlers"),
+            Gauge::WaitingRequests => metrics::gauge!("catraca_waiting_requests"),
             Gauge::WaitingSettlements => metrics::gauge!("catraca_waiting_settlements"),
         }
     }
@@ -68,6 +70,10 @@ mod recorded {
             "Handlers that hold an idempotency key"
         );
         describe_gauge!(
+            "catraca_waiting_requests",
+            "Requests that wait for their turn under a limit"
+        );
+        describe_gauge!(
             "catraca_waiting_settlements",
             "Meters that wait for a store to come back"
         );
@@ -81,6 +87,7 @@ mod recorded {
             OpenBreakers,
             QueuedCalls,
             RunningHandlers,
+            WaitingRequests,
             WaitingSettlements,
         ] {
             handle(gauge).increment(0);

@@ -15,8 +15,10 @@ mod outage;
 mod quota;
 mod quota_text;
 mod receipt;
+mod room;
 mod schedule;
 mod store_time;
+mod waiting;
 
 use std::fmt;
 use std::sync::Arc;
@@ -27,7 +29,8 @@ use catraca_core::__private::CounterAction;
 pub use self::apart::{counted_apart, paces_of};
 pub use self::blocking::BlockingLimiter;
 pub use self::builder::LimiterBuilder;
-pub use self::charge::{Charge, patient};
+pub use self::charge::Charge;
+use self::charge::patient;
 use self::check::validate;
 pub use self::check::{MAX_SUBJECT_BYTES, check_for, foresee_refusal};
 use self::companions::with_companions;
@@ -42,7 +45,9 @@ pub use self::metered_limit::read_anchor;
 pub(crate) use self::quota::StoredQuota;
 pub use self::quota::{Quota, have_one_period, length_of, shaped_like, stretched};
 pub use self::receipt::{Receipt, receipt_of, refund_and_peek};
+use self::room::Room;
 pub use self::schedule::CalendarUnit;
+pub use self::waiting::Waiter;
 use crate::observer::Observers;
 use crate::{Decision, Error, Store};
 
@@ -76,6 +81,7 @@ struct Inner {
     fallback: Option<Counters>,
     observers: Observers,
     meters: Meters,
+    room: Room,
 }
 
 impl Limiter {

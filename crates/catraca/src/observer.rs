@@ -136,6 +136,7 @@ pub struct Event<'a> {
     unit: Option<&'a str>,
     /// The estimate, and the usage.
     amounts: Option<(u64, u64)>,
+    waited: Duration,
 }
 
 /// The caller behind an event.
@@ -178,6 +179,12 @@ impl<'a> Event<'a> {
     /// The wait that the caller was told, for `Refused`.
     pub fn retry_after(&self) -> Option<Duration> {
         self.retry_after
+    }
+
+    /// How long the request waited for its turn, for `Allowed`, `Denied` and `Refused`. It is zero unless a
+    /// rule has `wait`.
+    pub fn waited(&self) -> Duration {
+        self.waited
     }
 
     /// The share of the quota that was reached, for `QuotaWarning`.
@@ -234,6 +241,7 @@ impl<'a> Event<'a> {
             percent: None,
             unit: None,
             amounts: None,
+            waited: Duration::ZERO,
         }
     }
 
@@ -250,6 +258,11 @@ impl<'a> Event<'a> {
             status: Some(status),
             ..self
         }
+    }
+
+    #[inline]
+    pub(crate) fn after_waiting(self, waited: Duration) -> Self {
+        Self { waited, ..self }
     }
 
     pub(crate) fn with_subject(self, subject: &'a [String]) -> Self {
@@ -333,12 +346,14 @@ impl Observers {
         code: &str,
         message: &str,
         retry_after: Option<Duration>,
+        waited: Duration,
         caller: &dyn Attributes,
     ) {
         self.observe(&Event {
             code: Some(code),
             message: Some(message),
             retry_after,
+            waited,
             ..Event::new(EventKind::Refused, rule, Some(caller))
         });
     }

@@ -186,6 +186,7 @@ impl LimitStatus {
             verdict,
             shadow: charge.shadow,
             is_local: false,
+            is_blocked: false,
         }
     }
 
@@ -228,6 +229,18 @@ impl LimitStatus {
 
     pub fn is_local(&self) -> bool {
         self.is_local
+    }
+
+    /// Says that it refuses for a block.
+    pub fn blocked(self) -> Self {
+        Self {
+            is_blocked: true,
+            ..self
+        }
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.is_blocked
     }
 }
 

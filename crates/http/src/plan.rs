@@ -28,4 +28,5 @@ pub(crate) mod size;
 pub(crate) mod source;
 pub(crate) mod spelling;
 pub(crate) mod tier;
+pub(crate) mod wait;
 pub(crate) mod warnings;

@@ -29,6 +29,7 @@ struct Parts {
     code: &'static str,
     message: String,
     retry_after: Option<Duration>,
+    waited: Duration,
     rules: Vec<Arc<str>>,
     headers: HeaderMap,
 }
@@ -120,6 +121,7 @@ impl Refusal {
             code,
             message: message.into(),
             retry_after,
+            waited: Duration::ZERO,
             rules: Vec::new(),
             headers: HeaderMap::new(),
         }))
@@ -152,6 +154,15 @@ impl Refusal {
     pub(crate) fn by_rule(mut self, rule: &Arc<str>) -> Self {
         self.0.rules.push(rule.clone());
         self
+    }
+
+    pub(crate) fn after_waiting(mut self, waited: Duration) -> Self {
+        self.0.waited = waited;
+        self
+    }
+
+    pub(crate) fn waited(&self) -> Duration {
+        self.0.waited
     }
 
     /// Whether a retry cannot help, though its status may suggest one.

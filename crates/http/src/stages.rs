@@ -18,3 +18,4 @@ pub(crate) mod serve;
 pub(crate) mod shared;
 pub(crate) mod sizes;
 pub(crate) mod visit;
+pub(crate) mod waiting;

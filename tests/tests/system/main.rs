@@ -12,6 +12,7 @@ mod processes;
 mod shutdown;
 mod stored;
 mod stored_for_operators;
+mod waiting;
 
 use std::path::Path;
 use std::process::Command;

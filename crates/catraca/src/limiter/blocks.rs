@@ -54,7 +54,7 @@ pub(super) fn with_block(counter: &LimitStatus, block: &LimitStatus) -> LimitSta
     } else {
         level.next_unit.max(end)
     };
-    counter.revised(
+    counter.blocked().revised(
         Verdict::Denied,
         Level {
             remaining: 0,

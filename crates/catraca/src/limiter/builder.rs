@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::counters::Counters;
 use super::meter::Meters;
+use super::room::Room;
 use super::{Inner, Limiter};
 use crate::breaker::Breaker;
 use crate::observer::Observers;
@@ -86,6 +87,7 @@ impl LimiterBuilder {
                 .fallback
                 .map(|store| Counters::fallback(store, self.deadline)),
             observers: self.observers,
+            room: Room::default(),
             meters: Meters::new(self.deadline),
         }))
     }

@@ -24,8 +24,16 @@ pub struct Charge<'a> {
     pub(super) role: Role,
     /// A meter will settle it, so it joins the open reservations.
     pub(super) is_on_meter: bool,
+    pub(super) manner: Manner,
+}
+
+/// What follows from a charge's verdict. The default is all that can.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Manner {
     /// Its refusal is no offence, and starts no block.
-    pub(super) is_patient: bool,
+    pub is_patient: bool,
+    /// It may be asked again, so no observer hears of it yet.
+    pub is_quiet: bool,
 }
 
 impl Limit {
@@ -38,7 +46,7 @@ impl Limit {
             cost: 1,
             role: self.usual_role(),
             is_on_meter: false,
-            is_patient: false,
+            manner: Manner::default(),
         }
     }
 
@@ -142,10 +150,10 @@ impl<'a> AsRef<[Charge<'a>]> for Charge<'a> {
 
 /// The same for a caller who will wait or goes on with earlier work, and whose refusal is therefore no
 /// offence.
-pub fn patient<'a>(charges: &[Charge<'a>]) -> Vec<Charge<'a>> {
-    let patient = |charge: &Charge<'a>| Charge {
-        is_patient: true,
-        ..*charge
-    };
-    charges.iter().map(patient).collect()
+pub(super) fn patient<'a>(charges: &[Charge<'a>]) -> Vec<Charge<'a>> {
+    let mut charges = charges.to_vec();
+    for charge in &mut charges {
+        charge.manner.is_patient = true;
+    }
+    charges
 }

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::task::Poll;
+use std::time::Duration;
 
 use super::counters::Mode;
 use super::limit::MAX_LIMITS;
@@ -56,7 +57,7 @@ pub async fn foresee_refusal(
     if decision.is_allowed() {
         return None;
     }
-    limiter.0.report(charges, &decision, caller);
+    limiter.0.report(charges, &decision, caller, Duration::ZERO);
     Some(decision)
 }
 
@@ -73,7 +74,7 @@ impl Inner {
         validate_spending(charges).ok()?;
         let decision = self.counters.check_now(charges)?;
         if !self.observers.is_empty() {
-            self.report(charges, &decision, *caller);
+            self.report(charges, &decision, *caller, Duration::ZERO);
         }
         Some(decision)
     }
@@ -88,18 +89,25 @@ impl Inner {
             Ok(decision) => decision,
             Err(error) => Box::pin(self.decide_around(charges, error, caller)).await?,
         };
-        self.report(charges, &decision, caller);
+        self.report(charges, &decision, caller, Duration::ZERO);
         Ok(decision)
     }
 
     #[inline(always)]
-    fn report(&self, charges: &[Charge<'_>], decision: &Decision, caller: Option<&dyn Attributes>) {
+    pub(super) fn report(
+        &self,
+        charges: &[Charge<'_>],
+        decision: &Decision,
+        caller: Option<&dyn Attributes>,
+        waited: Duration,
+    ) {
         if decision.evicted() > 0 {
             let event = Event::new(EventKind::Evicted, None, None);
             self.observers.observe(&event);
         }
         for (charge, status) in charges.iter().zip(decision.limits()) {
             let kind = match status.verdict() {
+                _ if charge.manner.is_quiet => continue,
                 Verdict::Allowed if decision.is_allowed() => EventKind::Allowed,
                 Verdict::Denied | Verdict::NeverFits if status.is_shadow() => {
                     EventKind::ShadowDenied
@@ -108,7 +116,8 @@ impl Inner {
                 _ => continue,
             };
             let event = Event::new(kind, Some(charge.limit.name()), caller);
-            self.observers.observe(&event.with_status(status));
+            self.observers
+                .observe(&event.with_status(status).after_waiting(waited));
         }
     }
 }

@@ -87,13 +87,7 @@ impl Denials {
             return None;
         }
 
-        let aged = decision.limits().iter().map(|limit| {
-            let level = limit
-                .level()
-                .map_waits(|wait| wait.saturating_sub(micros(age)));
-            limit.revised(limit.verdict(), level)
-        });
-        Some(Decision::of(decision.decided_at() + age, aged))
+        Some(aged(&decision, age))
     }
 
     /// Ages count from the answer, so that no wait that is served is too short.
@@ -107,4 +101,15 @@ impl Denials {
             },
         );
     }
+}
+
+/// `refusal` as it stands after `age`.
+pub(super) fn aged(refusal: &Decision, age: Duration) -> Decision {
+    let limits = refusal.limits().iter().map(|status| {
+        let level = status
+            .level()
+            .map_waits(|it| it.saturating_sub(micros(age)));
+        status.revised(status.verdict(), level)
+    });
+    Decision::of(refusal.decided_at() + age, limits)
 }

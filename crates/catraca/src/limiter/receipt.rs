@@ -82,6 +82,9 @@ impl Inner {
                 self.observers.observe(&event.with_error(&error));
                 return Err(error.into());
             }
+            for item in part.items {
+                self.room.stir(&item.limit, &item.subject);
+            }
         }
         Ok(())
     }

@@ -44,6 +44,7 @@ impl Observer for TracingObserver {
                     detail = event.message(),
                     remaining = event.status().map(|status| status.remaining()),
                     percent = event.percent(),
+                    waited_ms = (!event.waited().is_zero()).then(|| event.waited().as_millis() as u64),
                     unit = event.unit(),
                     estimate = event.estimate(),
                     usage = event.usage(),

@@ -129,6 +129,7 @@ pub(crate) fn spend_on(
         verdict: Verdict::Allowed,
         shadow: charge.shadow,
         is_local: false,
+        is_blocked: false,
     }
 }
 

@@ -30,6 +30,8 @@ pub struct LimitStatus {
     pub(crate) shadow: bool,
     /// The fallback store decided it.
     pub(crate) is_local: bool,
+    /// A block is in force, whatever the counter holds.
+    pub(crate) is_blocked: bool,
 }
 
 impl LimitStatus {

@@ -17,6 +17,7 @@ use crate::policy::error::PolicyError;
 use crate::refusal::Refusal;
 use crate::request::body::Budget;
 use crate::stages::shared::Shared;
+use crate::stages::waiting::Seats;
 
 /// Only a process's first requests wait for grants, and an operator can.
 const GRANT_DEADLINE: Duration = Duration::from_secs(2);
@@ -40,11 +41,11 @@ pub struct GateBuilder<F> {
     limit_store: Arc<dyn Store>,
     key_store: Arc<dyn Store>,
     policy: Policy,
-
     hooks: Hooks,
     observers: Observers,
     key_deadline: Option<Duration>,
     max_running: Option<usize>,
+    max_waiting: usize,
     body_budget: usize,
     seals: Seals,
     framework: PhantomData<fn() -> F>,
@@ -65,11 +66,11 @@ impl<F> GateBuilder<F> {
             limit_store: store.clone(),
             key_store: store,
             policy: Policy::new(),
-
             hooks: Hooks::default(),
             observers: Observers::default(),
             key_deadline: None,
             max_running: None,
+            max_waiting: 10_000,
             body_budget: 256 << 20,
             seals: Seals::default(),
             framework: PhantomData,
@@ -211,6 +212,15 @@ impl<F> GateBuilder<F> {
         }
     }
 
+    /// The most requests that wait for a limit at one time. Further ones are refused at once, as without
+    /// `wait`. The default is 10,000, and the last eighth is kept for callers who have few waiting.
+    pub fn max_waiting(self, max_waiting: usize) -> Self {
+        Self {
+            max_waiting,
+            ..self
+        }
+    }
+
     /// The most bytes in all buffered request bodies together. Further ones get 503. The default is 256 MiB.
     ///
     /// The last eighth is kept for callers who hold little, by their account, API key or else address.
@@ -269,6 +279,7 @@ impl<F> GateBuilder<F> {
             is_winding_down: false.into(),
             observers: self.observers,
             budget: Budget::new(self.body_budget),
+            seats: Seats::new(self.max_waiting),
             hooks: self.hooks,
         };
         Ok(Gate(Arc::new(shared), PhantomData))

@@ -30,6 +30,8 @@ pub(crate) struct StagePlan {
     pub reads_body: bool,
     /// One of its limits is settled afterwards.
     pub is_metered: bool,
+    /// One of its limits lets requests wait.
+    pub may_wait: bool,
 }
 
 impl Plan {
@@ -56,6 +58,7 @@ impl Plan {
                 let stage = &mut self.stages[rule.stage as usize];
                 stage.has_limits = true;
                 stage.reads_request |= !rule.request_sources.is_empty();
+                stage.may_wait |= rule.wait.is_some();
                 stage.reads_body |= rule.reads_body;
                 stage.is_metered |= rule.metering.is_settled();
             }

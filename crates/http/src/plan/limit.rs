@@ -15,6 +15,7 @@ use crate::plan::metering::{Measure, Metering};
 use crate::plan::route::Routes;
 use crate::plan::source::Source;
 use crate::plan::tier::Tiers;
+use crate::plan::wait::Wait;
 use crate::policy::document::Dialect;
 use crate::policy::error::{Fault, Within};
 use crate::policy::limit_rule::{FailureMode, LimitSpec, Stage, StageName};
@@ -35,6 +36,8 @@ pub(crate) struct RateRule {
     pub tiers: Tiers,
     pub when: Option<Matcher>,
     pub unless: Option<Matcher>,
+    /// `None` in shadow too.
+    pub wait: Option<Wait>,
     pub optional: bool,
     /// How many gates around this one have a limit of the same name, if this gate has no name of its
     /// own. Each adds an empty part to its subjects, which no attribute can be, so that they count
@@ -79,7 +82,15 @@ impl RateRule {
         let when = Matcher::if_any(spec.when.as_ref(), &routes, context).within("when")?;
         let unless = Matcher::if_any(spec.unless.as_ref(), &routes, context).within("unless")?;
 
-        let conditions = || when.iter().chain(&unless).flat_map(Matcher::sources);
+        let wait = Wait::new(spec, &routes, context)?;
+
+        let wait_when = wait.as_ref().and_then(|it| it.when.as_ref());
+        let conditions = || {
+            when.iter()
+                .chain(&unless)
+                .chain(wait_when)
+                .flat_map(Matcher::sources)
+        };
         let anchor = metering.anchor.as_ref().and_then(Anchor::source);
         let choosing = || by.iter().chain(tiers.conditions.sources()).chain(anchor);
         let sources = || {
@@ -121,6 +132,7 @@ impl RateRule {
             tiers,
             when,
             unless,
+            wait: wait.filter(|_| !shadow),
             optional: spec.optional,
             namesakes: AtomicUsize::new(0),
         })
@@ -141,7 +153,12 @@ impl RateRule {
             .all()
             .iter()
             .chain(self.metering.costs.conditions.all());
-        self.when.iter().chain(&self.unless).chain(listed)
+        let wait_when = self.wait.iter().flat_map(|it| &it.when);
+        self.when
+            .iter()
+            .chain(&self.unless)
+            .chain(wait_when)
+            .chain(listed)
     }
 
     pub fn refunds_on(&self, status: u16) -> bool {

@@ -81,6 +81,7 @@ fn check_combination(spec: &LimitSpec) -> Result<(), Fault> {
     let not_for_code = [
         ("routes", spec.routes.is_some()),
         ("except", !spec.except.is_empty()),
+        ("wait", spec.wait.is_some()),
         ("stage", spec.stage.is_some()),
         ("cost", spec.cost.is_some()),
         ("costs", !spec.costs.is_empty()),

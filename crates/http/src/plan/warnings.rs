@@ -81,7 +81,11 @@ fn plans_of_other_periods(spec: &LimitSpec) -> impl Iterator<Item = Fault> {
 
 fn literal_tests_in(spec: &LimitSpec) -> Vec<Fault> {
     let mut doubts = Vec::new();
-    for (field, condition) in [("when", &spec.when), ("unless", &spec.unless)] {
+    for (field, condition) in [
+        ("when", &spec.when),
+        ("unless", &spec.unless),
+        ("wait_when", &spec.wait_when),
+    ] {
         doubts.extend(
             condition
                 .iter()

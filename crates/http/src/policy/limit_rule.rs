@@ -76,6 +76,8 @@ pub(crate) struct LimitSpec {
     pub warn_at: Vec<u8>,
     pub manual: bool,
     pub block_for: Option<Length>,
+    pub wait: Option<Length>,
+    pub wait_when: Option<ConditionSpec>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -240,6 +242,18 @@ impl LimitRule {
     /// Its first refusal of a subject blocks that subject for so long.
     pub fn block_for(mut self, length: Duration) -> Self {
         self.0.block_for = Some(Length(length));
+        self
+    }
+
+    /// A request that it would refuse waits until it fits, for up to `length`. The most is 60 seconds.
+    pub fn wait(mut self, length: Duration) -> Self {
+        self.0.wait = Some(Length(length));
+        self
+    }
+
+    /// Only the requests that meet `condition` [wait](Self::wait).
+    pub fn wait_when(mut self, condition: Condition) -> Self {
+        self.0.wait_when = Some(condition.0);
         self
     }
 

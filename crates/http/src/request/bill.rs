@@ -1,5 +1,7 @@
 //! What the limits that are decided together ask of one caller.
 
+use std::time::Duration;
+
 use catraca::__private::{Grants, calendar_unit_of, window_of};
 use catraca::{Charge, Decision};
 use smallvec::SmallVec;
@@ -40,6 +42,16 @@ impl<'a> Bill<'a> {
             Err(fault) => _ = self.fault.get_or_insert(fault.by_rule(&rule.name)),
         }
         Ok(())
+    }
+
+    /// How long each item lets the request wait. `None` if none does.
+    pub fn patience<'f>(&self, facts: &impl Facts<'f>) -> Option<Vec<Duration>> {
+        let of_rule = |rule: &RateRule| Some(rule.wait.as_ref()?.of(facts, &rule.routes));
+        let all = self
+            .items
+            .iter()
+            .map(|it| of_rule(it.rule).unwrap_or_default());
+        Some(all.collect::<Vec<_>>()).filter(|all| !all.iter().all(Duration::is_zero))
     }
 
     /// The parts of each subject in turn, for [`charges`](Self::charges) to borrow.

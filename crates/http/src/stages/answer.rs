@@ -137,7 +137,14 @@ pub(crate) fn render(
     let rule = refusal.rules().next();
     let wait = refusal.retry_after();
     let observers = &visit.gate.observers;
-    observers.tell_refusal(rule, refusal.code(), refusal.message(), wait, facts);
+    observers.tell_refusal(
+        rule,
+        refusal.code(),
+        refusal.message(),
+        wait,
+        refusal.waited(),
+        facts,
+    );
 
     let response = match (&visit.gate.hooks.render, &facts.snapshot) {
         _ if visit.is_grpc => refusal.to_grpc(),

@@ -1,5 +1,7 @@
 //! One stage's size rules and limits, decided together.
 
+use std::time::Duration;
+
 use catraca::__private::{check_for, foresee_refusal, receipt_of};
 use catraca::EventKind;
 
@@ -86,17 +88,28 @@ pub(crate) async fn decide(
         return Err(too_large);
     }
 
-    let decision = if plan.is_metered {
-        dues.reservation(visit, facts).add(&charges).await?
+    let may_wait = plan.may_wait && fault.is_none();
+    let patience = may_wait.then(|| bill.patience(&facts.with(&gate.hooks, request)));
+    let reservation = plan.is_metered.then(|| dues.reservation(visit, facts));
+    let mut waited = Duration::ZERO;
+    let decision;
+    if let Some(patience) = patience.flatten() {
+        let waiting = gate
+            .seats
+            .wait(&gate.limiter, facts, &charges, patience, reservation);
+        (decision, waited) = Box::pin(waiting).await?;
+    } else if let Some(reservation) = reservation {
+        decision = reservation.add(&charges).await?;
     } else {
-        check_for(&gate.limiter, &charges, Some(facts)).await?
-    };
+        decision = check_for(&gate.limiter, &charges, Some(facts)).await?;
+    }
+
     bill.read(&decision, &mut dues.readings);
     if bill.items.iter().any(|it| !it.rule.refund_on.is_empty()) {
         dues.receipts.push(receipt_of(&charges, &decision));
     }
     if !decision.is_allowed() {
-        fault = dues.readings.refusal();
+        fault = dues.readings.refusal().map(|it| it.after_waiting(waited));
     }
     fault.map_or(Ok(()), Err)
 }
@@ -146,8 +159,10 @@ async fn refuse_unread(
     readings: &mut Readings,
 ) -> Result<(), Refusal> {
     // A reservation is not foreseen, which would cost each metered call one more round trip, nor is
-    // a refusal that starts a block.
-    let is_foreseen = |it: &&RateRule| !it.reads_body && !it.metering.is_reserved() && !it.blocks;
+    // a refusal that starts a block or a wait.
+    let is_foreseen = |it: &&RateRule| {
+        !it.reads_body && !it.metering.is_reserved() && !it.blocks && it.wait.is_none()
+    };
     let gate = &*visit.gate;
     let mut bill = Bill::default();
     for rule in visit

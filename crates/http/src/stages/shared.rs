@@ -9,6 +9,7 @@ use catraca::{Idempotency, Limiter};
 use crate::hooks::Hooks;
 use crate::plan::rules::Rules;
 use crate::request::body::Budget;
+use crate::stages::waiting::Seats;
 
 pub(crate) struct Shared {
     pub rules: ArcSwap<Rules>,
@@ -17,6 +18,7 @@ pub(crate) struct Shared {
     pub grants: Grants,
     pub observers: Observers,
     pub budget: Budget,
+    pub seats: Seats,
     pub hooks: Hooks,
     /// An envelope or an observer may ask about a request's head after the handler has taken it.
     pub keeps_heads: bool,

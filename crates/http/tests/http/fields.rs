@@ -14,6 +14,7 @@ crate::everywhere!(
     largest_field_is_the_estimate,
     quarter_follows_the_calendar_or_a_fixed_anchor,
     code_says_the_same_as_a_file,
+    request_waits_for_a_slot,
 );
 
 impl<F> App<F> {
@@ -236,6 +237,29 @@ async fn code_says_the_same_as_a_file<F: Serve>(setup: Setup) {
     }
 }
 
+async fn request_waits_for_a_slot<F: Serve>(setup: Setup) {
+    let rule = LimitRule::new([], Quota::concurrent(1))
+        .wait(secs(50))
+        .wait_when(Condition::new("plan", ["batch"]));
+    let app = setup.start::<F>("limit.old = { by = [], quota = '1/1m' }");
+    app.gate
+        .set_policy(&Policy::new().limit("gpus", rule))
+        .unwrap();
+    assert_eq!(app.order("permit").answer().await.status, 201);
+
+    let waiting = tokio::spawn(app.order("").bearer_auth("acme.batch").answer());
+    // The second is the caller of the request that waits.
+    while app.heard(catraca_http::EventKind::Identified, "") < 2 {
+        tokio::task::yield_now().await;
+    }
+    assert_eq!(
+        app.order("").answer().await.summary(),
+        "429 too_many_concurrent"
+    );
+    *app.handler.permit.lock().unwrap() = None;
+    assert_eq!(waiting.await.unwrap().summary(), "201 run 2");
+}
+
 #[test]
 fn wrong_value_is_refused_with_its_line_and_cause() {
     for (line, cause) in [
@@ -276,6 +300,15 @@ fn wrong_value_is_refused_with_its_line_and_cause() {
         ("anchor = 'January 31'", "a date"),
         ("anchor = 2026-01-01T13:40:00", "a moment"),
         ("anchor = 15", "a date"),
+        ("wait = '61s'", "up to 60 seconds"),
+        ("wait = '0s'", "more than 0"),
+        ("wait = 2", "a string"),
+        ("wait = 'soon'", "a length of time"),
+        ("wait_when = { plan = 'batch' }", "goes with `wait`"),
+        (
+            "wait_when = { plna = 'batch' }\nwait = '1s'",
+            "unknown attribute",
+        ),
         ("plans = { big = '9/2 quarters' }", "not a length of time"),
     ] {
         let text = format!("[limit.a]\nroutes = ['/a']\nby = []\nquota = '1/month'\n{line}");
@@ -286,6 +319,9 @@ fn wrong_value_is_refused_with_its_line_and_cause() {
         );
     }
 
+    let error =
+        "limit.a = { by = [], quota = '1/1m', manual = true, wait = '1s' }".parse::<Policy>();
+    assert!(error.unwrap_err().to_string().contains("`manual`"));
     let error = "limit.a = { by = ['route'], quota = '1/1m' }"
         .parse::<Policy>()
         .unwrap_err();

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::Meters;
 use super::line::Line;
 use super::owned::OwnedCharge;
+use crate::limiter::charge::Manner;
 use crate::limiter::{Inner, MAX_LIMITS};
 
 /// A marker, the counter, its reservations, its tally, and what was announced.
@@ -177,6 +178,7 @@ impl Call {
             subject,
             cost: 1,
             role: Role::Cost,
+            manner: Manner::default(),
         };
         self.push(marker, Entry::Marker);
     }

@@ -9,7 +9,7 @@ use super::owned::{Lent, OwnedCharge};
 use super::payer::attributes;
 use super::settlement::Settlement;
 use super::tab::Tab;
-use crate::limiter::charge::patient;
+use crate::limiter::charge::Manner;
 use crate::limiter::check::check_for;
 use crate::{Decision, Error, Event, EventKind, Limit, LimitStatus, Observer, Verdict};
 
@@ -32,6 +32,10 @@ pub(super) async fn extend(tab: Arc<Tab>, unit: Arc<str>, amount: u64) -> Result
         let charge = OwnedCharge {
             cost: amount.saturating_add(line.overrun()),
             role: Role::Estimate,
+            manner: Manner {
+                is_patient: true,
+                is_quiet: false,
+            },
             ..line.charge.clone()
         };
         let is_checked = line.is_counting();
@@ -102,9 +106,9 @@ async fn give_back_unfitted(tab: &Tab, unit: &str) {
 async fn check(tab: &Tab, requests: &[Request]) -> Result<Decision, Error> {
     let checked = requests.iter().filter(|it| it.is_checked);
     let lent = Lent::new(checked.map(|it| &it.charge));
-    let charges = patient(&lent.charges());
+    let charges = lent.charges();
     if charges.is_empty() {
         return Ok(Decision::of(Default::default(), []));
     }
-    check_for(&tab.limiter, &charges, attributes(&tab.caller)).await
+    check_for(&tab.limiter, &charges[..], attributes(&tab.caller)).await
 }

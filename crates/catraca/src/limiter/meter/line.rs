@@ -58,6 +58,7 @@ impl Line {
                 subject,
                 cost: charge.cost,
                 role: charge.role,
+                manner: charge.manner,
             };
             if owned.limit.is_concurrent() {
                 owned.limit.set_holder(meters.new_holder());

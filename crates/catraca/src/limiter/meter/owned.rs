@@ -5,6 +5,7 @@ use std::sync::Arc;
 use catraca_core::__private::Role;
 use smallvec::SmallVec;
 
+use crate::limiter::charge::Manner;
 use crate::{Charge, Limit};
 
 /// A [`Charge`] that borrows nothing.
@@ -14,6 +15,7 @@ pub(super) struct OwnedCharge {
     pub subject: Arc<[String]>,
     pub cost: u64,
     pub role: Role,
+    pub manner: Manner,
 }
 
 impl OwnedCharge {
@@ -24,6 +26,7 @@ impl OwnedCharge {
             subject: self.subject.clone(),
             cost,
             role: Role::Cost,
+            manner: Manner::default(),
         }
     }
 }
@@ -61,6 +64,7 @@ impl<'a> Lent<'a> {
             charges.push(Charge {
                 cost: owned.cost,
                 role: owned.role,
+                manner: owned.manner,
                 is_on_meter: true,
                 ..owned.limit.of(subject)
             });

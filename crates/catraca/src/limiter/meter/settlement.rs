@@ -123,6 +123,7 @@ impl Settlement {
         let Some(call) = self.calls.pop() else { return };
         for &(place, usage) in &call.lines {
             let line = &call.charges[place];
+            self.limiter.0.room.stir(&line.limit, &line.subject);
             let final_status = decision.limits().get(place).map(|status| FinalStatus {
                 rule: line.limit.name.clone(),
                 status: *status,

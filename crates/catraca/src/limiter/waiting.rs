@@ -1,0 +1,273 @@
+//! A request that waits until its limits have room, in place of being refused.
+//!
+//! It asks the store once, spending nothing if others wait. Then it stands in the line of the limit that
+//! refuses it (`room.rs`), and asks again only as that line's head.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca_core::__private::{Level, Rate, Role, micros};
+use tokio::time::Instant;
+
+use super::blocks::with_block;
+use super::charge::Manner;
+use super::check::{check_for, validate};
+use super::counters::Mode;
+use super::denials::aged;
+use super::room::{Guest, POLL_EVERY};
+use super::schedule::Schedule;
+use super::{Limiter, Reservation};
+use crate::gauges::{Counted, Gauge};
+use crate::observer::Attributes;
+use crate::shares::{Holder, Shares};
+use crate::{Charge, Decision, Error, LimitStatus, Timestamp, Verdict};
+
+/// The longest wait that running calls are said to cause.
+const SHORT_WAIT: Duration = Duration::from_secs(5);
+
+/// The limits of one request that are decided together, some of which let it wait.
+#[expect(missing_debug_implementations, reason = "a caller has none")]
+pub struct Waiter<'a> {
+    /// That of the limits.
+    pub limiter: &'a Limiter,
+    /// What it will spend.
+    pub charges: &'a [Charge<'a>],
+    /// How long each charge lets it wait, which may be not at all.
+    pub patience: &'a [Duration],
+    /// It gets what needs settling.
+    pub reservation: Option<&'a Reservation>,
+    /// Whom the events name.
+    pub caller: Option<&'a dyn Attributes>,
+    /// The room for waiters, and whose share of it this one takes.
+    pub seat: (&'a Arc<Shares>, Holder),
+}
+
+impl<'a> Waiter<'a> {
+    /// Spends the charges as soon as they fit, or gives the refusal that stands. Returns that, and the
+    /// time waited.
+    pub async fn decide(self) -> Result<(Decision, Duration), Error> {
+        validate(self.charges)?;
+        let mut guest = self.limiter.0.room.enter();
+        let arrived = Instant::now();
+
+        let mut decision = self.ask_as_newcomer(&guest).await?;
+        let mut waited = Duration::ZERO;
+        let (seats, holder) = self.seat;
+        if self.can_be_in_time(&decision)
+            && let Some(_seat) = seats.try_take(holder, 1)
+        {
+            let _counted = Counted::new(Gauge::WaitingRequests);
+            decision = self.wait(&mut guest, decision, arrived).await?;
+            waited = arrived.elapsed();
+        }
+        drop(guest);
+
+        if !decision.is_allowed() {
+            decision = self.start_blocks(decision).await;
+        }
+        self.limiter
+            .0
+            .report(self.charges, &decision, self.caller, waited);
+        Ok((decision, waited))
+    }
+
+    async fn wait(
+        &self,
+        guest: &mut Guest<'_>,
+        mut refusal: Decision,
+        arrived: Instant,
+    ) -> Result<Decision, Error> {
+        while let Some(place) = self.line_for(&refusal) {
+            let (charge, status) = (&self.charges[place], &refusal.limits()[place]);
+            let answered = Instant::now();
+            let mut pause = status.retry_after();
+            if charge.limit.is_reserved() {
+                pause = pause.min(POLL_EVERY);
+            }
+            guest.stand(charge, needs(charge), answered + pause);
+
+            let patience = refusing(&refusal)
+                .map(|(place, _)| self.patience[place])
+                .min();
+            if !guest.turn(arrived + patience.unwrap_or_default()).await {
+                return Ok(aged(&refusal, answered.elapsed()));
+            }
+
+            let decision = self.ask().await?;
+            if decision.is_allowed() {
+                guest.leave_served();
+                return Ok(decision);
+            }
+            refusal = self.behind_others(guest, &decision);
+        }
+        Ok(refusal)
+    }
+
+    async fn ask_as_newcomer(&self, guest: &Guest<'_>) -> Result<Decision, Error> {
+        if let Some(refusal) = self.look(guest).await? {
+            return Ok(refusal);
+        }
+        let decision = self.ask().await?;
+        if decision.is_allowed() {
+            return Ok(decision);
+        }
+        Ok(self.behind_others(guest, &decision))
+    }
+
+    /// If others wait, reads the limits as if for all of them together, and spends nothing. `None` if
+    /// there is no line to keep to.
+    async fn look(&self, guest: &Guest<'_>) -> Result<Option<Decision>, Error> {
+        let mut charges = self.charges.to_vec();
+        let mut is_behind = false;
+        for (place, charge) in charges.iter_mut().enumerate() {
+            let Some(units) = self.units_with_those_ahead(guest, place) else {
+                continue;
+            };
+            is_behind = true;
+            let limit = charge.limit.schedules().map(Schedule::limit).min();
+            if !charge.limit.is_concurrent() {
+                *charge = charge.cost(units.min(limit.unwrap_or(0)).max(needs(charge)));
+            }
+        }
+        if !is_behind {
+            return Ok(None);
+        }
+
+        let decision = match self
+            .limiter
+            .0
+            .counters
+            .decide(&charges, Mode::Foresee)
+            .await
+        {
+            Ok(decision) => self.behind_others(guest, &decision),
+            // Each limit then does as it was told to.
+            Err(error) if error.kind().is_outage() => return Ok(None),
+            Err(error) => return Err(error.into()),
+        };
+        // Only a check starts the block of a limit that does not wait.
+        let starts_block = |(place, _): (usize, _)| {
+            self.patience[place].is_zero() && self.charges[place].limit.block.is_some()
+        };
+        let stands = !decision.is_allowed() && !refusing(&decision).any(starts_block);
+        Ok(stands.then_some(decision))
+    }
+
+    async fn ask(&self) -> Result<Decision, Error> {
+        let mut charges = self.charges.to_vec();
+        for (charge, patience) in charges.iter_mut().zip(self.patience) {
+            charge.manner = Manner {
+                is_patient: !patience.is_zero(),
+                is_quiet: true,
+            };
+        }
+        match self.reservation {
+            Some(reservation) => reservation.add(&charges).await,
+            None => check_for(self.limiter, &charges, self.caller).await,
+        }
+    }
+
+    fn units_with_those_ahead(&self, guest: &Guest<'_>, place: usize) -> Option<u64> {
+        let charge = &self.charges[place];
+        let waits = !self.patience[place].is_zero() && needs(charge) > 0;
+        let ahead = waits.then(|| guest.units_ahead(charge)).flatten()?;
+        Some(ahead.saturating_add(needs(charge)))
+    }
+
+    /// `unspent` with each limit under which others wait refusing, until they and this one have had theirs.
+    fn behind_others(&self, guest: &Guest<'_>, unspent: &Decision) -> Decision {
+        let now = unspent.decided_at();
+        let behind = |(place, status): (usize, &LimitStatus)| {
+            let units = self.units_with_those_ahead(guest, place);
+            let is_decided = matches!(status.verdict(), Verdict::Allowed | Verdict::Denied);
+            let Some(units) = units.filter(|_| is_decided) else {
+                return *status;
+            };
+            let level = status.level();
+            let retry = time_for(units, &self.charges[place], level, now).max(level.retry);
+            status.revised(Verdict::Denied, Level { retry, ..level })
+        };
+        Decision::of(now, unspent.limits().iter().enumerate().map(behind))
+    }
+
+    /// The place of the limit whose line it joins. `None` if it is allowed, or cannot wait.
+    fn line_for(&self, decision: &Decision) -> Option<usize> {
+        let can_wait = |(place, status): (usize, &LimitStatus)| {
+            status.verdict() == Verdict::Denied
+                && !status.is_blocked()
+                && !self.patience[place].is_zero()
+        };
+        let longest = refusing(decision).max_by_key(|(_, status)| status.retry_after());
+        longest
+            .filter(|_| refusing(decision).all(can_wait))
+            .map(|(place, _)| place)
+    }
+
+    /// Nobody knows when a slot will be free, so only a quota can be too late from the start.
+    fn can_be_in_time(&self, decision: &Decision) -> bool {
+        let is_in_time = |(place, status): (usize, &LimitStatus)| {
+            self.charges[place].limit.is_concurrent()
+                || status.retry_after() <= self.patience[place]
+        };
+        self.line_for(decision).is_some() && refusing(decision).all(is_in_time)
+    }
+
+    /// Those of the limits that let it wait, whose earlier refusals were no offence. If the store fails,
+    /// the refusal stands without them.
+    async fn start_blocks(&self, refusal: Decision) -> Decision {
+        let mut limits = refusal.limits().to_vec();
+        for (place, status) in limits.iter_mut().enumerate() {
+            let charge = &self.charges[place];
+            let is_for_running_calls =
+                charge.limit.sums_reservations() && status.retry_after() <= SHORT_WAIT;
+            let is_offence = status.verdict() == Verdict::Denied
+                && !status.is_blocked()
+                && !is_for_running_calls;
+            let block = charge
+                .limit
+                .block()
+                .filter(|_| is_offence && !self.patience[place].is_zero());
+            let Some(block) = block else { continue };
+
+            let counters = self.limiter.0.counters_of(status.is_local());
+            let started = counters
+                .decide(&[block.of(charge.subject)], Mode::Spend)
+                .await;
+            if let Some(block) = started.as_ref().ok().and_then(|it| it.limits().first()) {
+                *status = with_block(status, &block.revised(Verdict::Denied, block.level()));
+            }
+        }
+        Decision::of(refusal.decided_at(), limits)
+    }
+}
+
+fn refusing(decision: &Decision) -> impl Iterator<Item = (usize, &LimitStatus)> {
+    let refuses = |it: &LimitStatus| matches!(it.verdict(), Verdict::Denied | Verdict::NeverFits);
+    let all = decision.limits().iter().enumerate();
+    all.filter(move |(_, it)| refuses(it) && !it.is_shadow())
+}
+
+/// What must be left for it to pass.
+fn needs(charge: &Charge<'_>) -> u64 {
+    match charge.role {
+        _ if charge.limit.is_concurrent() => 1,
+        Role::Guess => 1,
+        Role::Estimate => charge.cost.max(1),
+        _ => charge.cost,
+    }
+}
+
+/// The least time, in microseconds, in which `units` can be spent one after another, from `level` on.
+fn time_for(units: u64, charge: &Charge<'_>, level: Level, now: Timestamp) -> u64 {
+    let (rate, _) = charge.limit.rate_at(now);
+    // After the next unit, which comes back first.
+    let Some(later_units) = units.checked_sub(level.remaining + 1) else {
+        return 0;
+    };
+    let later = match rate {
+        Rate::Slots { .. } => 0,
+        Rate::Gcra { interval, .. } => later_units.saturating_mul(interval) / 1000,
+        _ => (later_units / rate.limit().max(1)).saturating_mul(micros(rate.window())),
+    };
+    level.next_unit.saturating_add(later)
+}
