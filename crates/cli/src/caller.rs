@@ -10,7 +10,7 @@ use catraca_http::{Caller, Inquiry, Policy};
 pub enum Attribute {
     /// With the length of its prefix, since a listing shows an IPv6 client so.
     Ip(IpAddr, Option<u8>),
-    OfCaller(&'static str, String),
+    OfCaller(String, String),
     OfRequest(String, String),
 }
 
@@ -24,8 +24,7 @@ impl FromStr for Attribute {
             Some((name, value)) if name.contains('.') => {
                 Ok(Self::OfRequest(name.into(), value.into()))
             }
-            // A caller's names are static, and these last as long as the command.
-            Some((name, value)) => Ok(Self::OfCaller(String::leak(name.into()), value.into())),
+            Some((name, value)) => Ok(Self::OfCaller(name.into(), value.into())),
         }
     }
 }
@@ -60,7 +59,7 @@ pub fn inquiry(attributes: &[Attribute]) -> Inquiry {
     let mut caller = Caller::new();
     for attribute in attributes {
         if let Attribute::OfCaller(name, value) = attribute {
-            caller = caller.with(name, value);
+            caller = caller.with_all([(name.clone(), value.clone())]);
         }
     }
 

@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -29,7 +30,7 @@ pub struct Caller {
 #[derive(Clone, Default)]
 struct Details {
     anonymous: bool,
-    attributes: SmallVec<[(&'static str, String); 2]>,
+    attributes: SmallVec<[(Cow<'static, str>, String); 2]>,
     quotas: Vec<(String, Quota)>,
     costs: Vec<(String, u64)>,
 }
@@ -69,7 +70,18 @@ impl Caller {
 
     /// Sets any attribute. A policy that uses one of the application's own lists it under `attributes`.
     pub fn with(mut self, name: &'static str, value: impl Into<String>) -> Self {
-        self.details_mut().attributes.push((name, value.into()));
+        self.details_mut()
+            .attributes
+            .push((name.into(), value.into()));
+        self
+    }
+
+    /// Sets attributes whose names are known only when the program runs.
+    pub fn with_all(mut self, attributes: impl IntoIterator<Item = (String, String)>) -> Self {
+        let owned = attributes
+            .into_iter()
+            .map(|(name, value)| (name.into(), value));
+        self.details_mut().attributes.extend(owned);
         self
     }
 
