@@ -74,7 +74,21 @@ impl Inner {
 impl Grants {
     /// It follows the store from now on, or else from its first use inside a runtime.
     pub fn new(store: impl Store, deadline: Duration, seals: Seals, observers: Observers) -> Self {
-        let grants = Self(Arc::new(Inner {
+        let grants = Self::unread(store, deadline, seals, observers);
+        grants.follow();
+        grants
+    }
+
+    /// For a store that no operator can reach. It never polls.
+    pub fn none(store: impl Store) -> Self {
+        let grants = Self::unread(store, POLL_EVERY, Seals::default(), Observers::default());
+        grants.0.is_followed.store(true, Relaxed);
+        grants.0.is_ready.store(true, Release);
+        grants
+    }
+
+    fn unread(store: impl Store, deadline: Duration, seals: Seals, observers: Observers) -> Self {
+        Self(Arc::new(Inner {
             copy: LocalCopy::new(store.injected_clock()),
             table: Table::new(Breaker::new(Box::new(store), deadline)).into(),
             seals,
@@ -82,9 +96,7 @@ impl Grants {
             is_followed: AtomicBool::new(false),
             was_read: AtomicBool::new(false),
             is_ready: AtomicBool::new(false),
-        }));
-        grants.follow();
-        grants
+        }))
     }
 
     /// Whether requests may be decided by what this process knows.

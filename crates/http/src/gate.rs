@@ -3,5 +3,7 @@
 pub(crate) mod builder;
 pub(crate) mod grants;
 pub(crate) mod handle;
+pub(crate) mod logged;
 pub(crate) mod manual;
 pub(crate) mod operator;
+pub(crate) mod simulation;

@@ -32,6 +32,11 @@ pub trait Head {
         None
     }
 
+    /// For a line of a log: the value that it gives an attribute such as `body.model`.
+    fn logged(&self, _attribute: &dyn fmt::Display) -> Option<&str> {
+        None
+    }
+
     /// Whether it came over HTTP/2.
     fn is_http2(&self) -> bool {
         false

@@ -66,5 +66,11 @@ pub use request::inquiry::Inquiry;
 pub use request::limits::Limits;
 pub use stages::claim::ClaimHandle;
 
+/// Trying a policy on requests that have happened, as `catraca simulate` does.
+pub mod simulation {
+    pub use crate::gate::logged::LoggedRequest;
+    pub use crate::gate::simulation::{Played, Simulation};
+}
+
 #[doc(hidden)]
 pub mod __adapter;

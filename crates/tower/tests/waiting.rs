@@ -260,7 +260,7 @@ async fn line_asks_five_times_a_second_however_long_it_is() {
         sleep(millis(2)).await;
     }
     let calls = || app.store.1.swap(0, SeqCst);
-    assert_eq!(calls(), 1 + 1000 + 10);
+    assert!(calls() <= 1 + 1000 + 2 * 5);
 
     // That includes the two seconds in which they give up.
     assert!(

@@ -247,6 +247,11 @@ impl<F> GateBuilder<F> {
         self
     }
 
+    pub(super) fn for_simulation(mut self) -> Self {
+        self.hooks.is_for_simulation = true;
+        self.for_operator()
+    }
+
     /// # Errors
     ///
     /// The policy is invalid or has no rules, or a setting is out of range.
@@ -265,16 +270,22 @@ impl<F> GateBuilder<F> {
         }
 
         let limiter = limiter.build().map_err(PolicyError::new)?;
-        let shared = Shared {
-            rules: ArcSwap::from_pointee(Rules::new(&self.policy, &self.hooks, &limiter)?),
-            limiter,
-            idempotency: idempotency.build().map_err(PolicyError::new)?,
-            grants: Grants::new(
+        let rules = Rules::new(&self.policy, &self.hooks, &limiter)?;
+        let grants = if self.hooks.is_for_simulation {
+            Grants::none(self.limit_store)
+        } else {
+            Grants::new(
                 self.limit_store,
                 GRANT_DEADLINE,
                 self.seals,
                 self.observers.clone(),
-            ),
+            )
+        };
+        let shared = Shared {
+            rules: ArcSwap::from_pointee(rules),
+            limiter,
+            idempotency: idempotency.build().map_err(PolicyError::new)?,
+            grants,
             keeps_heads: self.hooks.render.is_some() || self.observers.reads_requests(),
             is_winding_down: false.into(),
             observers: self.observers,

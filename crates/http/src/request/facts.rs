@@ -165,8 +165,10 @@ pub(crate) struct LiveFacts<'a> {
 
 impl<'a> Facts<'a> for LiveFacts<'a> {
     fn ip(&self) -> Result<Option<IpAddr>, Refusal> {
-        let client = self.known.client.ok_or_else(|| no_peer(self.no_peer))?;
-        Ok(Some(client.address))
+        match self.known.client {
+            None if !self.hooks.is_for_simulation => Err(no_peer(self.no_peer)),
+            client => Ok(client.map(|it| it.address)),
+        }
     }
 
     #[inline]
@@ -176,6 +178,9 @@ impl<'a> Facts<'a> for LiveFacts<'a> {
 
     #[inline]
     fn read(&self, source: &Source, routes: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
+        if let Some(value) = self.logged(source) {
+            return Ok(Some(value.into()));
+        }
         Ok(match source {
             Source::Caller(name) => self.caller().and_then(|it| it.get(name)).map(Cow::from),
             Source::Ip => {
@@ -205,13 +210,21 @@ impl<'a> Facts<'a> for LiveFacts<'a> {
 
     fn number(&self, source: &Source, routes: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
         match source {
-            Source::Body(path) => self.field(source, |fields| fields.as_written(path)),
+            Source::Body(path) if !self.hooks.is_for_simulation => {
+                self.field(source, |fields| fields.as_written(path))
+            }
             _ => self.value(source, routes),
         }
     }
 }
 
 impl<'a> LiveFacts<'a> {
+    #[inline]
+    fn logged(&self, source: &Source) -> Option<&'a str> {
+        let may_be_logged = self.hooks.is_for_simulation && source.is_of_request();
+        may_be_logged.then(|| self.head.logged(source)).flatten()
+    }
+
     fn header(&self, name: &HeaderName) -> Result<Option<&'a str>, Unreadable> {
         match self.head.values_of(name)[..] {
             [] => Ok(None),

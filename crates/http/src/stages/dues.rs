@@ -55,15 +55,25 @@ impl Dues {
     /// Brings the readings up to date. After a failure they stay, and the observer has heard.
     pub async fn settle<F: Framework>(&mut self, visit: &Visit, answer: &mut Answer<F>) {
         let status = answer.status();
+        let unless_streamed = |it| give_to_stream::<F>(it, &mut answer.response);
+        self.settle_by(visit, status, unless_streamed).await;
+    }
+
+    /// The same for any response with `status`. `to_settle_now` may keep the reservation for later.
+    #[inline]
+    pub async fn settle_by(
+        &mut self,
+        visit: &Visit,
+        status: u16,
+        to_settle_now: impl FnOnce(Reservation) -> Option<Reservation>,
+    ) {
         let refunded = || visit.limits().filter(|rule| rule.refunds_on(status));
 
         let reservation = self.reservation.take();
         if let Some(reservation) = &reservation {
             refunded().for_each(|rule| reservation.waive(&rule.name));
         }
-        if let Some(reservation) =
-            reservation.and_then(|it| give_to_stream::<F>(it, &mut answer.response))
-        {
+        if let Some(reservation) = reservation.and_then(to_settle_now) {
             for settled in reservation.settle().await.unwrap_or_default() {
                 self.readings
                     .revise(&settled.rule.text, settled.status, settled.at);

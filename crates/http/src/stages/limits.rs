@@ -71,7 +71,8 @@ pub(crate) async fn decide(
         };
         bill.add(rule, &facts.with(&gate.hooks, request), &gate.grants, tell)?;
     }
-    fault = fault.or(bill.fault.take());
+    // A log holds only some attributes, so its request passes a rule that needs another.
+    fault = fault.or(bill.fault.take().filter(|_| !gate.hooks.is_for_simulation));
     // Work that will not run reserves nothing.
     let is_in_vain = fault.is_some() && plan.is_metered && stage == Stage::NewWork;
     if bill.items.is_empty() || is_in_vain {

@@ -1,0 +1,158 @@
+//! Requests that have happened, through the same stages that decide real ones.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use catraca::Store;
+
+use crate::framework::Half;
+use crate::gate::handle::Gate;
+use crate::gate::logged::{AsRequest, LoggedRequest};
+use crate::plan::source::Facts;
+use crate::policy::document::Policy;
+use crate::policy::error::PolicyError;
+use crate::refusal::{Refusal, RefusalKind};
+use crate::request::facts::RequestFacts;
+use crate::stages::admission::{Admission, Ruling, admit};
+use crate::stages::visit::Visit;
+
+/// Says what a policy's limits would have done with some requests. Shadow limits are enforced, and
+/// idempotency and size rules are left out. A request that lacks what a limit needs passes that limit.
+///
+/// Time is the store's, so move its clock to each request's moment. A request that runs for a while, or
+/// waits, sleeps in Tokio's time, which a test or a tool can pause.
+///
+/// ```
+/// use catraca_http::Caller;
+/// use catraca_http::simulation::{LoggedRequest, Simulation};
+/// use catraca_store_memory::MemoryStore;
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let policy = "limit.api = { by = ['account'], quota = '1/1h' }".parse()?;
+/// let simulation = Simulation::new(policy, MemoryStore::new())?;
+/// let request = LoggedRequest::new("GET", "/", Caller::new().account("acme"));
+///
+/// assert!(!simulation.play(request.clone()).await?.is_refused());
+/// let again = simulation.play(request).await?;
+/// assert!(again.refusals().all(|(rule, subject)| rule == "api" && subject["account"] == "acme"));
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Simulation(Gate<()>);
+
+/// What the limits did with one request.
+#[derive(Clone, Debug)]
+pub struct Played {
+    asked: Vec<Arc<str>>,
+    refusals: Vec<(Arc<str>, BTreeMap<String, String>)>,
+}
+
+impl Played {
+    /// Whether any limit refused it.
+    pub fn is_refused(&self) -> bool {
+        !self.refusals.is_empty()
+    }
+
+    /// The names of the limits that applied to it, up to the stage that refused it.
+    pub fn rules(&self) -> impl Iterator<Item = &str> {
+        self.asked.iter().map(|name| &**name)
+    }
+
+    /// Each limit that refused it, with the attributes that it counts by.
+    pub fn refusals(&self) -> impl Iterator<Item = (&str, &BTreeMap<String, String>)> {
+        self.refusals
+            .iter()
+            .map(|(name, subject)| (&**name, subject))
+    }
+}
+
+impl Simulation {
+    /// It counts on `store`, which should be one of its own.
+    ///
+    /// # Errors
+    ///
+    /// The policy is invalid, or has no limit.
+    pub fn new(policy: Policy, store: impl Store) -> Result<Self, PolicyError> {
+        let mut policy = policy
+            .shadow(false)
+            .map_limits(|_, rule| rule.shadow(false));
+        policy.spec.idempotency.0.clear();
+        policy.spec.size.0.clear();
+        if policy.spec.limit.0.is_empty() {
+            return Err(PolicyError::new("the policy has no limit to simulate"));
+        }
+        let builder = Gate::builder(store).for_simulation();
+        builder.policy(policy).build().map(Self)
+    }
+
+    /// The names of the policy's limits, in its order.
+    pub fn rules(&self) -> Vec<String> {
+        let rules = self.0.0.rules.load();
+        rules.limits.iter().map(|it| it.name.to_string()).collect()
+    }
+
+    /// Decides `request` and, if it passes, lets it run and settles it.
+    ///
+    /// # Errors
+    ///
+    /// It could not be decided, as when the store is full.
+    pub async fn play(&self, request: LoggedRequest) -> Result<Played, Refusal> {
+        let mut request = AsRequest(request);
+        let mut visit = Visit::enter(self.0.0.clone(), Half::Both, &request);
+        let mut facts = visit.locate(&request);
+        facts.body = Some(Ok(Bytes::new()));
+        let Admission { mut dues, ruling } = admit(&visit, &mut facts, &mut request).await;
+
+        let mut played = Played {
+            asked: dues
+                .readings
+                .iter()
+                .map(|it| it.rule.name.clone())
+                .collect(),
+            refusals: Vec::new(),
+        };
+        let mut status = request.0.status;
+        match ruling {
+            Ruling::Refuse(refusal) if is_of_a_limit(&refusal) => {
+                status = refusal.status();
+                played.refusals = subjects_of(&refusal, &visit, &facts, &request);
+            }
+            Ruling::Refuse(failure) => return Err(failure),
+            _ => {
+                let meter = dues.lend_meter().and_then(|it| it.upgrade());
+                for (unit, amount) in &request.0.usage {
+                    meter.iter().for_each(|it| it.record(unit, *amount));
+                }
+                if dues.need_settling() && !request.0.length.is_zero() {
+                    tokio::time::sleep(request.0.length).await;
+                }
+            }
+        }
+        dues.settle_by(&visit, status, Some).await;
+        Ok(played)
+    }
+}
+
+fn is_of_a_limit(refusal: &Refusal) -> bool {
+    use RefusalKind::*;
+    matches!(refusal.kind(), RateLimited | NeverFits | TooManyConcurrent)
+}
+
+fn subjects_of(
+    refusal: &Refusal,
+    visit: &Visit,
+    facts: &RequestFacts,
+    request: &AsRequest,
+) -> Vec<(Arc<str>, BTreeMap<String, String>)> {
+    let facts = facts.with(&visit.gate.hooks, request);
+    let mut refusals = Vec::new();
+    for rule in refusal.rules().filter_map(|name| visit.rules.limit(name)) {
+        let subject = rule.by.iter().filter_map(|source| {
+            let value = facts.value(source, &rule.routes).ok()??;
+            Some((source.to_string(), value.into_owned()))
+        });
+        refusals.push((rule.name.clone(), subject.collect()));
+    }
+    refusals
+}
