@@ -96,6 +96,14 @@ pub enum Verb {
     /// Validates a policy, and names the line of any fault
     #[command(after_help = "Example:\n  catraca check policy.toml")]
     Check { file: PathBuf },
+    /// Plays a log against the policy, and says whom each limit would have refused
+    #[command(
+        after_help = "Example:\n  zcat access.log.gz | catraca simulate - --policy policy.toml"
+    )]
+    Simulate {
+        /// An access log in the combined format, or JSON lines. `-` is stdin
+        log: PathBuf,
+    },
     #[command(flatten)]
     OnStore(StoreVerb),
     /// Prints a script that completes this command in a shell

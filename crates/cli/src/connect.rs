@@ -25,16 +25,17 @@ pub fn policy(file: &Path) -> Result<Policy> {
     Policy::from_file(file).map_err(|error| anyhow!("{}: {error}", file.display()))
 }
 
+pub fn named_policy(place: &Place) -> Result<Policy> {
+    let file = place.policy.as_ref();
+    policy(file.context("no policy is named: give --policy, or set CATRACA_POLICY")?)
+}
+
 pub async fn gate(place: &Place, caller: &[Attribute]) -> Result<Gate> {
     let url = place
         .store
         .as_ref()
         .context("no store is named: give --store, or set CATRACA_STORE")?;
-    let file = place
-        .policy
-        .as_ref()
-        .context("no policy is named: give --policy, or set CATRACA_POLICY")?;
-    let policy = policy(file)?;
+    let policy = named_policy(place)?;
     check_ranges(caller, &policy)?;
     let ring = place
         .seal_keys

@@ -17,7 +17,7 @@ pub async fn explain(gate: &Gate, caller: &[Attribute], output: Output) -> Resul
         return print_json(&known);
     }
 
-    let headings = ["RULE", "QUOTA", "SOURCE", "USED", "", "RESETS", "NEXT CALL"];
+    let headings = ["RULE", "QUOTA", "SOURCE", "USED", "", "NEXT CALL", "RESETS"];
     print_table(
         headings,
         known.iter().map(explanation_row).collect::<Result<_>>()?,
@@ -70,8 +70,8 @@ fn explanation_row(explanation: &Explanation) -> Result<[String; 7]> {
         status
             .map(|it| bar(it.used(), it.limit()))
             .unwrap_or_default(),
-        resets_at.map(moment).unwrap_or_default(),
         next_call,
+        resets_at.map(moment).unwrap_or_default(),
     ])
 }
 

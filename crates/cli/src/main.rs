@@ -7,21 +7,21 @@ mod held;
 mod limits;
 mod output;
 mod passwords;
+mod simulate;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
+use tokio::runtime::Runtime;
 
-use crate::arguments::{Arguments, StoreVerb, Verb};
-use crate::output::{Output, escaped};
-use crate::passwords::without_passwords;
+use crate::arguments::{Arguments, Place, StoreVerb, Verb};
+use crate::output::{Output, complain};
 
 const WRONG_USAGE: u8 = 2;
 
-#[tokio::main]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(help) if !help.use_stderr() => help.exit(),
@@ -32,7 +32,7 @@ async fn main() -> ExitCode {
         }
     };
 
-    match run(arguments).await {
+    match run(arguments) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
@@ -42,24 +42,27 @@ async fn main() -> ExitCode {
     }
 }
 
-async fn run(Arguments { place, json, verb }: Arguments) -> Result<()> {
+fn run(Arguments { place, json, verb }: Arguments) -> Result<()> {
     let output = Output { json };
-    let verb = match verb {
+    match verb {
         Verb::Check { file } => {
             for warning in connect::policy(&file)?.warnings() {
                 complain(&format!("warning: {}: {warning}", file.display()));
             }
-            return output.done(&format!("{} is a valid policy.", file.display()));
+            output.done(&format!("{} is a valid policy.", file.display()))
         }
         Verb::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "catraca", &mut script);
-            return Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?);
+            Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
         }
-        Verb::OnStore(verb) => verb,
-    };
+        Verb::Simulate { log } => simulate::run(connect::named_policy(&place)?, &log, output),
+        Verb::OnStore(verb) => Runtime::new()?.block_on(run_on_store(&place, verb, output)),
+    }
+}
 
-    let gate = connect::gate(&place, verb.caller()).await?;
+async fn run_on_store(place: &Place, verb: StoreVerb, output: Output) -> Result<()> {
+    let gate = connect::gate(place, verb.caller()).await?;
     match verb {
         StoreVerb::Explain { caller } => limits::explain(&gate, &caller, output).await,
         StoreVerb::Reset(subject) => limits::reset(&gate, &subject, output).await,
@@ -76,12 +79,6 @@ async fn run(Arguments { place, json, verb }: Arguments) -> Result<()> {
         StoreVerb::Resolve { id, status, body } => {
             held::resolve(&gate, &id, status, body, output).await
         }
-    }
-}
-
-fn complain(text: &str) {
-    for line in without_passwords(text).lines() {
-        eprintln!("{}", escaped(line));
     }
 }
 

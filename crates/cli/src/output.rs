@@ -7,6 +7,8 @@ use anyhow::Result;
 use catraca_http::Timestamp;
 use serde::Serialize;
 
+use crate::passwords::without_passwords;
+
 const BAR_WIDTH: u64 = 20;
 
 #[derive(Clone, Copy)]
@@ -31,6 +33,13 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 
 pub fn print_line(text: &str) -> Result<()> {
     Ok(writeln!(stdout(), "{}", escaped(text))?)
+}
+
+/// Prints to stderr.
+pub fn complain(text: &str) {
+    for line in without_passwords(text).lines() {
+        eprintln!("{}", escaped(line));
+    }
 }
 
 pub fn print_table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> Result<()> {

@@ -1,0 +1,82 @@
+//! `catraca simulate`: a log against a policy, in the log's own time.
+//!
+//! It keeps the requests that are running and a count for each subject, and never the lines.
+
+mod access_log;
+mod clock;
+mod json_lines;
+mod log;
+mod report;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use catraca_http::Policy;
+use catraca_http::simulation::Simulation;
+use catraca_store_memory::MemoryStore;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::runtime::Builder;
+use tokio::task::coop::unconstrained;
+
+use self::clock::LogClock;
+use self::log::Log;
+use self::report::Report;
+use crate::output::{Output, complain};
+
+/// A full store would forget subjects, and so miscount.
+const MAX_COUNTERS: usize = 200_000_000;
+
+pub fn run(policy: Policy, path: &Path, output: Output) -> Result<()> {
+    let mut log = Log::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let runtime = Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()?;
+    // Tokio would otherwise make a request yield, and let the next line overtake it.
+    let mut report = runtime.block_on(unconstrained(play(policy, &mut log)))?;
+
+    let flaws = log.finish();
+    flaws
+        .warnings()
+        .iter()
+        .for_each(|it| complain(&format!("warning: {it}")));
+    ensure!(
+        report.requests > 0,
+        "{} has no line that can be read",
+        path.display()
+    );
+    report.skipped = flaws.skipped;
+    report.print(output)
+}
+
+async fn play(policy: Policy, log: &mut Log) -> Result<Report> {
+    let clock = LogClock::new();
+    let store = MemoryStore::builder()
+        .max_counters(MAX_COUNTERS)
+        .clock(clock.clone());
+    let simulation = Simulation::new(policy, store.build())?;
+    let mut report = Report::new(simulation.rules());
+    let mut running = FuturesUnordered::new();
+
+    while let Some((at, request)) = log.next_request()? {
+        // What ends at this very moment ends first.
+        while !running.is_empty() {
+            tokio::select! {
+                biased;
+                Some(played) = running.next() => report.add(&played?),
+                () = clock.sleep_until(at) => break,
+            }
+        }
+        clock.arrive(at, running.is_empty());
+
+        running.push(simulation.play(request));
+        while let Some(Some(played)) = running.next().now_or_never() {
+            report.add(&played?);
+        }
+    }
+    while let Some(played) = running.next().await {
+        report.add(&played?);
+    }
+    Ok(report)
+}

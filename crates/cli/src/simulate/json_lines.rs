@@ -1,0 +1,113 @@
+//! A line of JSON:
+//!
+//! ```text
+//! {"at": "2030-01-31T09:00:00Z", "method": "POST", "path": "/chat", "account": "acme", "usage": {"tokens": 30}}
+//! ```
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use catraca_http::simulation::LoggedRequest;
+use catraca_http::{Caller, Inquiry};
+use jiff::Timestamp;
+use serde_json::{Map, Value};
+
+use super::access_log::request_for;
+
+/// A longer call is more likely one in milliseconds, or a time.
+const LONGEST_CALL: Duration = Duration::from_secs(7 * 86_400);
+
+/// Each value's text, by a name such as `body.model`.
+type Fields = BTreeMap<String, String>;
+
+pub fn parse(line: &str) -> Result<(Timestamp, LoggedRequest)> {
+    let mut fields = Fields::new();
+    flatten("", serde_json::from_str(line)?, &mut fields);
+
+    let at = take(
+        &mut fields,
+        "at",
+        "a moment such as 2030-01-31T09:00:00Z",
+        |it| it.parse().ok(),
+    )?;
+    let at = at.context("it has no `at`")?;
+    let method = fields.remove("method").context("it has no `method`")?;
+    let path = fields.remove("path").context("it has no `path`")?;
+    let status = take(&mut fields, "status", "a status", |it| it.parse().ok())?;
+    let length = take(
+        &mut fields,
+        "seconds",
+        "a number from 0 up to a week's",
+        seconds,
+    )?;
+    let ip: Option<IpAddr> = take(&mut fields, "ip", "an IP address", |it| it.parse().ok())?;
+    take(
+        &mut fields,
+        "usage",
+        "an object such as {\"tokens\": 30}",
+        |_| None::<()>,
+    )?;
+    let usage: Vec<_> = fields
+        .extract_if(.., |name, _| name.starts_with("usage."))
+        .collect();
+
+    let mut request = request_for(&method, &path, inquiry(fields, ip))?
+        .status(status.unwrap_or(200))
+        .ran_for(length.unwrap_or_default());
+    for (name, amount) in usage {
+        let amount = amount.strip_suffix(".0").unwrap_or(&amount).parse().ok();
+        let amount = amount.with_context(|| format!("`{name}` is not a whole number from 0 up"))?;
+        request = request.used(&name["usage.".len()..], amount);
+    }
+    Ok((at, request))
+}
+
+/// `{"body": {"model": …}}` says the same as `{"body.model": …}`. A null or an empty text says nothing.
+fn flatten(prefix: &str, object: Map<String, Value>, fields: &mut Fields) {
+    for (name, value) in object {
+        let name = if prefix.is_empty() {
+            name
+        } else {
+            format!("{prefix}.{name}")
+        };
+        match value {
+            Value::Object(inner) => flatten(&name, inner, fields),
+            Value::String(text) if !text.is_empty() => _ = fields.insert(name, text),
+            Value::Number(_) | Value::Bool(_) | Value::Array(_) => {
+                _ = fields.insert(name, value.to_string());
+            }
+            Value::String(_) | Value::Null => {}
+        }
+    }
+}
+
+fn take<T>(
+    fields: &mut Fields,
+    name: &str,
+    wanted: &str,
+    read: impl Fn(&str) -> Option<T>,
+) -> Result<Option<T>> {
+    let read = |text: String| {
+        read(&text).with_context(|| format!("`{name}` is {text:?}, and not {wanted}"))
+    };
+    fields.remove(name).map(read).transpose()
+}
+
+fn seconds(text: &str) -> Option<Duration> {
+    let length = Duration::try_from_secs_f64(text.parse().ok()?).ok()?;
+    // A float is seldom exactly what was written, and a timer would round the difference up.
+    let length = Duration::from_micros((length.as_secs_f64() * 1e6).round() as u64);
+    Some(length).filter(|it| *it <= LONGEST_CALL)
+}
+
+fn inquiry(fields: Fields, ip: Option<IpAddr>) -> Inquiry {
+    let (of_request, of_caller): (Vec<_>, Vec<_>) =
+        fields.into_iter().partition(|(name, _)| name.contains('.'));
+    let mut inquiry = Inquiry::new(Caller::anonymous().with_all(of_caller));
+    for (name, value) in of_request {
+        inquiry = inquiry.with(&name, value);
+    }
+    ip.into_iter().fold(inquiry, Inquiry::ip)
+}

@@ -1,0 +1,140 @@
+//! A log as a stream of requests, in the order of their times.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, stdin};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use catraca_http::Timestamp;
+use catraca_http::simulation::LoggedRequest;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::{access_log, json_lines};
+
+const MAX_LINE_BYTES: usize = 1 << 20;
+
+pub struct Log {
+    reader: Box<dyn BufRead>,
+    line: Vec<u8>,
+    number: u64,
+    latest: Timestamp,
+    flaws: Flaws,
+}
+
+#[derive(Default)]
+pub struct Flaws {
+    pub skipped: u64,
+    first_skipped: Option<String>,
+    out_of_order: u64,
+}
+
+impl Log {
+    /// `-` is stdin.
+    pub fn open(path: &Path) -> Result<Self> {
+        let (source, progress): (Box<dyn Read>, _) = if path == Path::new("-") {
+            (Box::new(stdin()), progress(None)?)
+        } else {
+            let file = File::open(path)?;
+            let length = file.metadata()?.len();
+            (Box::new(file), progress(Some(length))?)
+        };
+        Ok(Self {
+            reader: Box::new(BufReader::with_capacity(
+                1 << 16,
+                progress.wrap_read(source),
+            )),
+            line: Vec::new(),
+            number: 0,
+            latest: Timestamp::default(),
+            flaws: Flaws::default(),
+        })
+    }
+
+    /// A request that is out of order has the latest time so far.
+    pub fn next_request(&mut self) -> Result<Option<(Timestamp, LoggedRequest)>> {
+        while self.read_line().context("cannot read the log")? {
+            match parse(&self.line) {
+                Ok(None) => {}
+                Ok(Some((at, request))) => {
+                    self.flaws.out_of_order += u64::from(at < self.latest);
+                    self.latest = self.latest.max(at);
+                    return Ok(Some((self.latest, request)));
+                }
+                Err(cause) => {
+                    self.flaws.skipped += 1;
+                    let first = &mut self.flaws.first_skipped;
+                    first.get_or_insert_with(|| format!("line {}: {cause:#}", self.number));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Keeps no more of a long line than shows that it is too long. Returns whether there was one.
+    fn read_line(&mut self) -> std::io::Result<bool> {
+        self.line.clear();
+        self.number += 1;
+        let mut start = self.reader.by_ref().take(MAX_LINE_BYTES as u64 + 1);
+        start.read_until(b'\n', &mut self.line)?;
+        if self.line.len() > MAX_LINE_BYTES && !self.line.ends_with(b"\n") {
+            self.reader.skip_until(b'\n')?;
+        }
+        Ok(!self.line.is_empty())
+    }
+
+    /// Takes the progress bar away.
+    pub fn finish(self) -> Flaws {
+        self.flaws
+    }
+}
+
+impl Flaws {
+    pub fn warnings(&self) -> Vec<String> {
+        let skipped = self.first_skipped.as_ref().map(|first| {
+            format!(
+                "{} of the lines cannot be read, and the first is {first}",
+                self.skipped
+            )
+        });
+        let out_of_order = (self.out_of_order > 0).then(|| {
+            format!(
+                "{} of the lines are out of order, and count at the latest time before them",
+                self.out_of_order
+            )
+        });
+        skipped.into_iter().chain(out_of_order).collect()
+    }
+}
+
+/// It shows only on a terminal.
+fn progress(length: Option<u64>) -> Result<ProgressBar> {
+    let (bar, template) = match length {
+        Some(length) => (
+            ProgressBar::new(length),
+            "{wide_bar} {bytes} of {total_bytes}, {eta} left",
+        ),
+        None => (ProgressBar::no_length(), "{spinner} {bytes}"),
+    };
+    let bar = bar.with_style(ProgressStyle::with_template(template)?);
+    Ok(bar.with_finish(ProgressFinish::AndClear))
+}
+
+/// `None` for a blank line.
+fn parse(line: &[u8]) -> Result<Option<(Timestamp, LoggedRequest)>> {
+    if line.len() > MAX_LINE_BYTES {
+        bail!("it is longer than 1 MiB");
+    }
+    let line = String::from_utf8_lossy(line);
+    let (at, request) = match line.trim_start_matches('\u{feff}').trim() {
+        "" => return Ok(None),
+        json if json.starts_with('{') => json_lines::parse(json)?,
+        line => access_log::parse(line)?,
+    };
+    let at = u64::try_from(at.as_microsecond())
+        .ok()
+        .map(Timestamp::from_unix_micros);
+    let at = at
+        .filter(|it| *it < Timestamp::MAX)
+        .context("its time is before 1970, or centuries ahead")?;
+    Ok(Some((at, request)))
+}
