@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use catraca_http::Policy;
 
-fn blocks<'a>(text: &'a str, language: &str) -> Vec<&'a str> {
+pub fn blocks<'a>(text: &'a str, language: &str) -> Vec<&'a str> {
     text.split("```")
         .skip(1)
         .step_by(2)

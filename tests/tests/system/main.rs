@@ -9,6 +9,7 @@ mod operating;
 mod orders;
 mod policies;
 mod processes;
+mod real_apis;
 mod shutdown;
 mod stored;
 mod stored_for_operators;
