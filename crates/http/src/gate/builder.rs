@@ -231,6 +231,14 @@ impl<F> GateBuilder<F> {
         }
     }
 
+    /// For a proxy, which cannot know the router behind it. A rule then also covers its route in any case,
+    /// with `;` parameters, or with an added extension of letters alone, such as `/Charges.json`. Where the
+    /// first match wins, an exact spelling comes first. `exempt` and `except` stay strict.
+    pub fn loose_routes(mut self, loose: bool) -> Self {
+        self.hooks.has_loose_routes = loose;
+        self
+    }
+
     /// For a gate that serves no request, such as an admin tool's. It takes a service's policy
     /// without the code that the policy relies on: [`unverified`](Self::unverified) and
     /// [`fallback`](Self::fallback).

@@ -6,6 +6,7 @@ use http::HeaderName;
 use ipnet::IpNet;
 
 use crate::hooks::Hooks;
+use crate::plan::spelling::Case;
 use crate::policy::document::Dialect;
 use crate::policy::error::{Fault, Within};
 
@@ -17,6 +18,8 @@ pub(crate) struct Context<'a> {
     pub shadow: bool,
     /// The rule has `ignore_case`.
     pub ignores_case: bool,
+    /// In any case, routes cover loosely.
+    pub route_case: Case,
     pub dialect: Dialect,
     /// `None` while a file is read, before it has met its gate.
     pub hooks: Option<&'a Hooks>,

@@ -8,6 +8,7 @@ use crate::plan::key::KeyRule;
 use crate::plan::limit::RateRule;
 use crate::plan::rules::Rules;
 use crate::plan::size::CapRule;
+use crate::plan::spelling::Case;
 use crate::policy::limit_rule::Stage;
 
 /// The rules are held by their places in [`Rules`], in the policy's order.
@@ -43,7 +44,25 @@ impl Plan {
                 plan.entries.push(entry);
             }
         }
+        if plan.has_keys && rules.route_case == Case::Any {
+            plan.prefer_exact_keys(rules, head);
+        }
         plan
+    }
+
+    /// A request follows one idempotency rule, so one that covers it only loosely gives way to one that
+    /// names its very spelling.
+    fn prefer_exact_keys(&mut self, rules: &Rules, head: &dyn Head) {
+        if !self.keys(rules).any(|it| it.routes.names_exactly(head)) {
+            return;
+        }
+        self.entries.retain(|entry| match entry {
+            Entry::Key(place) => {
+                let routes = &rules.keys[*place as usize].routes;
+                routes.is_any() || routes.names_exactly(head)
+            }
+            _ => true,
+        });
     }
 
     /// Returns whether the rule covers the request, and if so notes what it needs.

@@ -60,7 +60,7 @@ impl FromStr for Policy {
             spec,
             text: Some(text.into()),
         };
-        Rules::validate(&policy)?;
+        Rules::without_gate(&policy)?;
         Ok(policy)
     }
 }

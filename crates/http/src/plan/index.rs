@@ -6,7 +6,9 @@ use smallvec::SmallVec;
 
 use crate::head::Head;
 use crate::plan::pattern::{Pattern, Segment};
-use crate::plan::spelling::{decoded, has_ended, steps};
+use crate::plan::spelling::{
+    Case, decoded, has_ended, steps, without_extension, without_parameters,
+};
 
 /// Segments past this depth are not indexed, which bounds the recursion.
 const MAX_DEPTH: usize = 32;
@@ -27,6 +29,8 @@ pub(crate) struct RouteIndex<T> {
     /// The rules that name no route, in their order.
     everywhere: Vec<T>,
     root: Option<Branch<T>>,
+    /// In any case, it also finds what covers a path loosely.
+    case: Case,
 }
 
 /// The patterns that begin with the same segments.
@@ -41,15 +45,18 @@ struct Branch<T> {
 }
 
 impl<T: Copy + Ord> RouteIndex<T> {
-    pub fn new() -> Self {
+    pub fn new(case: Case) -> Self {
         Self {
+            case,
             everywhere: Vec::new(),
             root: None,
         }
     }
 
     pub fn insert(&mut self, pattern: &Pattern, entry: T) {
-        self.root.get_or_insert_default().insert(pattern, entry);
+        self.root
+            .get_or_insert_default()
+            .insert(pattern, self.case, entry);
     }
 
     pub fn insert_everywhere(&mut self, entry: T) {
@@ -62,7 +69,17 @@ impl<T: Copy + Ord> RouteIndex<T> {
         let mut found = Found::new();
         add(&self.everywhere, &mut found);
         if let Some(root) = &self.root {
-            root.collect(head.path(), &mut found);
+            root.collect(head.path(), self.case, &mut found);
+            if self.case == Case::Any {
+                let path = without_parameters(head.path());
+                let others = [
+                    Some(&*path).filter(|it| *it != head.path()),
+                    without_extension(&path),
+                ];
+                for other in others.into_iter().flatten() {
+                    root.collect(other, self.case, &mut found);
+                }
+            }
             found.sort_unstable();
             found.dedup();
         }
@@ -82,12 +99,12 @@ impl<T> Default for Branch<T> {
 }
 
 impl<T: Copy> Branch<T> {
-    fn insert(&mut self, pattern: &Pattern, entry: T) {
+    fn insert(&mut self, pattern: &Pattern, case: Case, entry: T) {
         let mut branch = self;
         for (depth, segment) in pattern.segments.iter().enumerate() {
             branch = match segment {
                 Segment::Literal(text) if depth < MAX_DEPTH => {
-                    branch.by_literal.entry(text.as_str().into()).or_default()
+                    branch.by_literal.entry(case.key(text).into()).or_default()
                 }
                 Segment::Parameter { .. } if depth < MAX_DEPTH => {
                     branch.by_parameter.get_or_insert_default()
@@ -99,7 +116,7 @@ impl<T: Copy> Branch<T> {
     }
 
     /// `path` is what follows this branch's segments.
-    fn collect(&self, path: &str, found: &mut Found<T>) {
+    fn collect(&self, path: &str, case: Case, found: &mut Found<T>) {
         add(&self.takes_rest, found);
         if has_ended(path) {
             add(&self.ends, found);
@@ -109,11 +126,11 @@ impl<T: Copy> Branch<T> {
         }
 
         for step in steps(path) {
-            if let Some(branch) = self.by_literal.get(&*decoded(step.segment)) {
-                branch.collect(step.rest, found);
+            if let Some(branch) = self.by_literal.get(&*case.key(&decoded(step.segment))) {
+                branch.collect(step.rest, case, found);
             }
             if let Some(branch) = &self.by_parameter {
-                branch.collect(step.rest, found);
+                branch.collect(step.rest, case, found);
             }
         }
     }

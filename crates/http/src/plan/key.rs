@@ -44,7 +44,7 @@ impl KeyRule {
         spec: &IdempotencySpec,
         context: &Context<'_>,
     ) -> Result<Self, Fault> {
-        let routes = Routes::new(spec.routes.as_deref(), &spec.except)?;
+        let routes = Routes::new(spec.routes.as_deref(), &spec.except, context.route_case)?;
         if let Some(index) = routes
             .named()
             .iter()

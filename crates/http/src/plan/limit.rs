@@ -66,7 +66,7 @@ impl RateRule {
             ignores_case: spec.ignore_case,
             ..*context
         };
-        let routes = Routes::new(spec.routes.as_deref(), &spec.except)?;
+        let routes = Routes::new(spec.routes.as_deref(), &spec.except, context.route_case)?;
         let by = spec.by.as_ref().ok_or(
             "`by` is missing: name the attributes to count by, or [] for everyone together",
         )?;

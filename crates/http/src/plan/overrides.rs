@@ -177,6 +177,7 @@ mod tests {
     use super::{Facts, Matcher, Overrides, Refusal, Routes, Source};
     use crate::caller::Caller;
     use crate::plan::context::Context;
+    use crate::plan::spelling::Case;
     use crate::policy::condition::{Test, Values};
 
     const NAMES: [&str; 4] = ["account", "environment", "ip", "plan"];
@@ -230,8 +231,8 @@ mod tests {
             conditions in vec(btree_map(0..4usize, vec(0..24u8, 1..14), 1..5), 1..12),
             requests in vec((0..24u8, 0..24u8, 0..24u8, prop::option::of(0..24u8)), 20),
         ) {
-            let routes = Routes::new(None, &[]).ok().unwrap();
-            let context = Context { gate: None, attributes: &[], shadow: false, dialect: Default::default(), hooks: None, ignores_case: false };
+            let routes = Routes::new(None, &[], Case::Exact).ok().unwrap();
+            let context = Context { gate: None, attributes: &[], shadow: false, dialect: Default::default(), hooks: None, ignores_case: false, route_case: Case::Exact };
             let mut overrides = Overrides::default();
             for condition in &conditions {
                 let tests = condition.iter().map(|(name, numbers)| {

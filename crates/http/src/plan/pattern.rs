@@ -1,7 +1,7 @@
 //! The path of a route, such as `/orders/{id}`, and the requests that may reach its handler.
 
 use crate::plan::foreign::{WRITE_PARAMETERS, is_foreign};
-use crate::plan::spelling::{decoded, has_ended, steps};
+use crate::plan::spelling::{Case, decoded, has_ended, steps};
 
 /// Its texts are decoded, and it has no empty segment.
 #[derive(Debug)]
@@ -35,14 +35,14 @@ impl Pattern {
     }
 
     /// Whether some reading of `path` fits.
-    pub fn covers(&self, path: &str) -> bool {
-        fits(&self.segments, path, &mut |_, _| {})
+    pub fn covers(&self, path: &str, case: Case) -> bool {
+        fits(&self.segments, path, case, &mut |_, _| {})
     }
 
     /// The value of a parameter as the handler gets it, so that every spelling of it counts as one.
-    pub fn parameter(&self, path: &str, wanted: &str) -> Option<String> {
+    pub fn parameter(&self, path: &str, case: Case, wanted: &str) -> Option<String> {
         let mut found = None;
-        fits(&self.segments, path, &mut |name, value| {
+        fits(&self.segments, path, case, &mut |name, value| {
             if name == wanted {
                 found = Some(value.to_owned());
             }
@@ -63,17 +63,19 @@ impl Pattern {
             return false;
         };
         let depth = path.split('/').filter(|it| !it.is_empty()).count();
-        depth == before.len() && !path.ends_with('/') && fits(before, path, &mut |_, _| {})
+        depth == before.len()
+            && !path.ends_with('/')
+            && fits(before, path, Case::Exact, &mut |_, _| {})
     }
 }
 
 /// Tries each reading of `path` in turn, and gives `note` the parameters of the first that fits.
-fn fits(segments: &[Segment], path: &str, note: &mut impl FnMut(&str, &str)) -> bool {
+fn fits(segments: &[Segment], path: &str, case: Case, note: &mut impl FnMut(&str, &str)) -> bool {
     match segments {
         [] => has_ended(path),
-        [Segment::Literal(text), later @ ..] => {
-            steps(path).any(|step| decoded(step.segment) == *text && fits(later, step.rest, note))
-        }
+        [Segment::Literal(text), later @ ..] => steps(path).any(|step| {
+            case.key(&decoded(step.segment)) == case.key(text) && fits(later, step.rest, case, note)
+        }),
         [
             Segment::Parameter {
                 prefix,
@@ -83,18 +85,15 @@ fn fits(segments: &[Segment], path: &str, note: &mut impl FnMut(&str, &str)) -> 
             later @ ..,
         ] => steps(path).any(|step| {
             let segment = decoded(step.segment);
-            let value = segment
-                .strip_prefix(prefix)
-                .and_then(|it| it.strip_suffix(suffix));
-            match value {
-                Some(value) if fits(later, step.rest, note) => note(name, value),
+            match case.between(prefix, &segment, suffix) {
+                Some(value) if fits(later, step.rest, case, note) => note(name, value),
                 _ => return false,
             }
             true
         }),
         [Segment::Rest { prefix, name }, ..] => {
             let rest = decoded(path.trim_matches('/'));
-            let value = rest.strip_prefix(prefix);
+            let value = case.between(prefix, &rest, "");
             value.inspect(|value| note(name, value)).is_some()
         }
     }

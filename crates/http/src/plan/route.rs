@@ -8,7 +8,7 @@ use crate::plan::context::each;
 use crate::plan::foreign::{WRITE_PARAMETERS, respelled};
 use crate::plan::index::RouteIndex;
 use crate::plan::pattern::{Pattern, Segment};
-use crate::plan::spelling::decoded;
+use crate::plan::spelling::{Case, decoded, without_extension, without_parameters};
 use crate::policy::error::{Fault, Within};
 
 pub(crate) const METHODS: [&str; 10] = [
@@ -86,8 +86,20 @@ impl Route {
 
     /// Whether the request may reach this route's handler.
     pub fn may_match(&self, head: &dyn Head) -> bool {
-        let is_upgrade = || self.method == Some("GET") && opens_websocket_over_http2(head);
-        (self.has_method_of(head) || is_upgrade()) && self.has_path_of(head)
+        self.may_have_method_of(head) && self.has_path_of(head)
+    }
+
+    /// Whether it may behind a router that ignores case, `;` parameters or an added extension.
+    fn loosely_matches(&self, head: &dyn Head) -> bool {
+        let path = without_parameters(head.path());
+        let mut readings = [Some(&*path), without_extension(&path)]
+            .into_iter()
+            .flatten();
+        self.may_have_method_of(head) && readings.any(|it| self.pattern.covers(it, Case::Any))
+    }
+
+    fn may_have_method_of(&self, head: &dyn Head) -> bool {
+        self.has_method_of(head) || self.method == Some("GET") && opens_websocket_over_http2(head)
     }
 
     /// Whether it does, however its slashes are read.
@@ -104,7 +116,7 @@ impl Route {
     }
 
     fn has_path_of(&self, head: &dyn Head) -> bool {
-        self.pattern.covers(head.path()) && !self.yields_to_sibling(head)
+        self.pattern.covers(head.path(), Case::Exact) && !self.yields_to_sibling(head)
     }
 
     fn has_method_of(&self, head: &dyn Head) -> bool {
@@ -139,19 +151,24 @@ impl Route {
 
 /// Routes in the policy's order. A request meets only those that are near its path.
 #[derive(Debug)]
-struct RouteList {
+pub(crate) struct RouteList {
     routes: Vec<Route>,
     places: RouteIndex<usize>,
 }
 
 impl RouteList {
-    fn new(texts: &[String]) -> Result<Self, Fault> {
+    pub fn new(texts: &[String], case: Case) -> Result<Self, Fault> {
         let routes = each(texts, Route::new)?;
-        let mut places = RouteIndex::new();
+        let mut places = RouteIndex::new(case);
         for (place, route) in routes.iter().enumerate() {
             places.insert(&route.pattern, place);
         }
         Ok(Self { routes, places })
+    }
+
+    #[inline]
+    pub fn surely_covers(&self, head: &dyn Head) -> bool {
+        self.first(head, Route::surely_matches).is_some()
     }
 
     #[inline]
@@ -172,16 +189,19 @@ pub(crate) struct Routes {
     /// Empty for every route.
     only: RouteList,
     except: RouteList,
+    /// In any case, `only` covers loosely too.
+    case: Case,
 }
 
 impl Routes {
-    pub fn new(only: Option<&[String]>, except: &[String]) -> Result<Self, Fault> {
+    pub fn new(only: Option<&[String]>, except: &[String], case: Case) -> Result<Self, Fault> {
         if only.is_some_and(<[_]>::is_empty) {
             return Err("the list is empty: leave it out to cover every route").within("routes");
         }
         Ok(Self {
-            only: RouteList::new(only.unwrap_or_default()).within("routes")?,
-            except: RouteList::new(except).within("except")?,
+            only: RouteList::new(only.unwrap_or_default(), case).within("routes")?,
+            except: RouteList::new(except, Case::Exact).within("except")?,
+            case,
         })
     }
 
@@ -206,8 +226,21 @@ impl Routes {
 
     #[inline]
     pub fn matches(&self, head: &dyn Head) -> bool {
-        let is_named = self.is_any() || self.only.first(head, Route::may_match).is_some();
-        is_named && self.except.first(head, Route::surely_matches).is_none()
+        (self.is_any() || self.first(head).is_some()) && !self.except.surely_covers(head)
+    }
+
+    /// Whether one of its named routes covers the request as it is spelled.
+    pub fn names_exactly(&self, head: &dyn Head) -> bool {
+        self.only.first(head, Route::may_match).is_some()
+    }
+
+    /// An exact spelling comes before a loose one.
+    #[inline]
+    fn first(&self, head: &dyn Head) -> Option<&Route> {
+        match self.only.first(head, Route::may_match) {
+            None if self.case == Case::Any => self.only.first(head, Route::loosely_matches),
+            exact => exact,
+        }
     }
 
     pub fn all_have_parameter(&self, name: &str) -> bool {
@@ -221,12 +254,19 @@ impl Routes {
 
     /// That of the first route that covers the request.
     pub fn text_for(&self, head: &dyn Head) -> Option<&str> {
-        Some(&self.only.first(head, Route::may_match)?.text)
+        Some(&self.first(head)?.text)
     }
 
     pub fn parameter(&self, head: &dyn Head, name: &str) -> Option<String> {
-        let route = self.only.first(head, Route::may_match)?;
-        route.pattern.parameter(head.path(), name)
+        let pattern = &self.first(head)?.pattern;
+        if self.case == Case::Exact {
+            return pattern.parameter(head.path(), Case::Exact, name);
+        }
+        let path = without_parameters(head.path());
+        let mut readings = [Some(&*path), without_extension(&path)]
+            .into_iter()
+            .flatten();
+        readings.find_map(|it| pattern.parameter(it, Case::Any, name))
     }
 }
 
@@ -238,7 +278,7 @@ mod tests {
     #[test]
     fn request_meets_one_route_of_two_thousand() {
         let texts: Vec<_> = (0..2000).map(|it| format!("/v1/kind{it}/{{id}}")).collect();
-        let list = RouteList::new(&texts).unwrap();
+        let list = RouteList::new(&texts, super::Case::Exact).unwrap();
         let head = Snapshot::new("GET", "/v1/kind1999/7", None, None);
         assert_eq!(list.places.candidates(&head)[..], [1999]);
     }

@@ -18,6 +18,7 @@ use crate::plan::names::Names;
 use crate::plan::networks::Networks;
 use crate::plan::route::Route;
 use crate::plan::size::CapRule;
+use crate::plan::spelling::Case;
 use crate::policy::document::{DEFAULT_IPV6_PREFIX, Dialect, Policy, PolicySpec};
 use crate::policy::error::{Fault, PolicyError, Within};
 use crate::policy::limit_rule::LimitRule;
@@ -37,6 +38,7 @@ pub(crate) struct Rules {
     pub sizes: Vec<CapRule>,
     pub keys: Vec<Arc<KeyRule>>,
     pub index: RouteIndex<Entry>,
+    pub route_case: Case,
     pub names: Names,
     /// What handlers may record.
     pub units: Arc<[Arc<str>]>,
@@ -69,11 +71,8 @@ impl Rules {
     }
 
     /// For a file that has not met its gate yet.
-    pub fn validate(policy: &Policy) -> Result<(), PolicyError> {
-        match Self::compile(&policy.spec, None) {
-            Ok(_) => Ok(()),
-            Err(fault) => Err(policy.locate(fault)),
-        }
+    pub fn without_gate(policy: &Policy) -> Result<Self, PolicyError> {
+        Self::compile(&policy.spec, None).map_err(|fault| policy.locate(fault))
     }
 
     fn compile(spec: &PolicySpec, hooks: Option<&Hooks>) -> Result<Self, Fault> {
@@ -88,11 +87,16 @@ impl Rules {
             .map(check_name)
             .transpose()
             .within("name")?;
+        let route_case = match hooks {
+            Some(hooks) if hooks.has_loose_routes => Case::Any,
+            _ => Case::Exact,
+        };
         let context = Context {
             gate: spec.name.as_deref(),
             attributes: &spec.attributes,
             shadow: spec.shadow,
             ignores_case: false,
+            route_case,
             dialect: spec.headers,
             hooks,
         };
@@ -103,7 +107,7 @@ impl Rules {
         let sizes = each_rule(&spec.size, &context, CapRule::new).within("size")?;
         let keys = each_rule(&spec.idempotency, &context, KeyRule::new).within("idempotency")?;
 
-        let mut index = RouteIndex::new();
+        let mut index = RouteIndex::new(route_case);
         for (place, route) in (0..).zip(&exempt_routes) {
             index.insert(&route.pattern, Entry::Exemption(place));
         }
@@ -135,6 +139,7 @@ impl Rules {
             sizes,
             keys: keys.into_iter().map(Arc::new).collect(),
             index,
+            route_case,
         })
     }
 }

@@ -28,7 +28,7 @@ impl CapRule {
             .map(|(field, count)| Ok((Source::field(field).within(field)?, *count)));
         Ok(Self {
             name,
-            routes: Routes::new(spec.routes.as_deref(), &spec.except)?,
+            routes: Routes::new(spec.routes.as_deref(), &spec.except, context.route_case)?,
             shadow: spec.shadow || context.shadow,
             max_body: spec.max_body.map(|bytes| bytes.0),
             max_items: max_items

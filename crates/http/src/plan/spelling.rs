@@ -59,3 +59,45 @@ pub(crate) fn decoded(text: &str) -> Cow<'_, str> {
         text.into()
     }
 }
+
+/// `path` without the `;` parameters of its segments, which Tomcat drops.
+pub(crate) fn without_parameters(path: &str) -> Cow<'_, str> {
+    if !path.contains(';') {
+        return path.into();
+    }
+    let segments = path.split('/').filter_map(|it| it.split(';').next());
+    segments.collect::<Vec<_>>().join("/").into()
+}
+
+/// The same without a last extension of letters alone, which Rails takes for a format.
+pub(crate) fn without_extension(path: &str) -> Option<&str> {
+    let (rest, extension) = path.trim_end_matches('/').rsplit_once('.')?;
+    let is_format = !extension.is_empty() && extension.bytes().all(|it| it.is_ascii_alphabetic());
+    is_format.then_some(rest)
+}
+
+/// How the text of a route is compared with that of a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Case {
+    Exact,
+    /// As Express does.
+    Any,
+}
+
+impl Case {
+    /// Two texts are the same if this is.
+    #[inline]
+    pub fn key(self, text: &str) -> Cow<'_, str> {
+        match self {
+            Self::Exact => text.into(),
+            Self::Any => text.to_lowercase().into(),
+        }
+    }
+
+    /// What is between `prefix` and `suffix` in `text`.
+    pub fn between<'t>(self, prefix: &str, text: &'t str, suffix: &str) -> Option<&'t str> {
+        let (start, rest) = text.split_at_checked(prefix.len())?;
+        let (value, end) = rest.split_at_checked(rest.len().checked_sub(suffix.len())?)?;
+        (self.key(start) == self.key(prefix) && self.key(end) == self.key(suffix)).then_some(value)
+    }
+}
