@@ -34,6 +34,10 @@ pub enum Mark {
     None,
     /// The key may be freed.
     NothingHappened,
+    /// The key is to be as it was before this attempt.
+    NotAttempted,
+    /// The effect may have happened.
+    OutcomeUnknown,
     /// The work must never run again.
     EffectDone,
     /// A completion was made, and has not been committed.

@@ -108,6 +108,20 @@ impl Meter {
         }
     }
 
+    /// Like [`record`](Self::record), for work that may have used more than is known. Each limit is then
+    /// charged the larger of what is recorded and its estimate.
+    pub fn record_at_least(&self, unit: &str, amount: u64) {
+        self.record(unit, amount);
+        for tab in self.tabs() {
+            tab.for_each_in(unit, |line| line.keeps_estimate = true);
+        }
+    }
+
+    /// Whether it holds no estimate and no slot, so that nothing depends on when it ends.
+    pub fn is_empty(&self) -> bool {
+        self.tabs().all(|tab| tab.is_empty())
+    }
+
     /// How much is reserved and not recorded yet. Of a [guess](crate::Charge::guess), only the part that
     /// fitted counts. Where no limit of this unit applies, it is `u64::MAX`.
     pub fn left(&self, unit: &str) -> u64 {

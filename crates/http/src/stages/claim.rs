@@ -1,10 +1,12 @@
 //! A request's claim, as its handler has it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use catraca::__private::{Attempt, Mark, completion_of};
 use catraca::{Completion, Error};
 use futures_util::{FutureExt, StreamExt};
+use tokio::time::Instant;
 
 use crate::framework::{Framework, WholeResponse};
 use crate::plan::key::KeyRule;
@@ -38,6 +40,24 @@ impl ClaimHandle {
     /// Keeps the response, whatever its status. If there is none, as after a panic, the work still never runs again.
     pub fn effect_done(&self) {
         self.attempt.set_mark(Mark::EffectDone);
+    }
+
+    /// Leaves the key as it was before this request, whatever the status: free, or with an earlier attempt's
+    /// unknown outcome. It is for work that could not even begin.
+    pub fn not_attempted(&self) {
+        self.attempt.set_mark(Mark::NotAttempted);
+    }
+
+    /// Leaves the key's outcome unknown, whatever the status, and keeps no response.
+    pub fn outcome_unknown(&self) {
+        self.attempt.set_mark(Mark::OutcomeUnknown);
+    }
+
+    /// What is left of the rule's `max_run`, after which a retry may take the key over.
+    pub fn time_left(&self) -> Duration {
+        self.attempt
+            .overdue_at()
+            .saturating_duration_since(Instant::now())
     }
 
     pub(crate) fn keeps_failure(&self, status: u16) -> bool {

@@ -71,6 +71,8 @@ impl<F: Framework> ClaimedRequest<F> {
         match attempt.mark() {
             Mark::Uncommitted | Mark::Ended => {}
             Mark::NothingHappened => _ = attempt.release().await,
+            Mark::NotAttempted => _ = attempt.withdraw().await,
+            Mark::OutcomeUnknown => _ = attempt.abandon().await,
             Mark::EffectDone if handled.is_void => _ = attempt.finish(None).await,
             Mark::None if answer.is_of_unread_call() => _ = attempt.withdraw().await,
             Mark::None if !is_kept => _ = claim.fail(handled.status).await,

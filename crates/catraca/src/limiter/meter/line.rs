@@ -32,6 +32,8 @@ pub(super) struct Line {
     pub recorded: Option<u64>,
     /// If nothing is recorded, nothing stands.
     pub is_waived: bool,
+    /// What is recorded may not be all, so the estimate is the least that stands.
+    pub keeps_estimate: bool,
     /// A shadow limit would have stopped the work at this usage, so it is charged no more.
     ceiling: Option<u64>,
     /// An operator or a new policy has switched its limit off, so it takes no excess.
@@ -79,6 +81,7 @@ impl Line {
             charged_locally: Charged::new(),
             recorded: None,
             is_waived: false,
+            keeps_estimate: false,
             ceiling: None,
             is_off: false,
             has_moved: false,
@@ -204,7 +207,12 @@ impl Line {
     /// The charge that stands.
     pub fn used(&self) -> u64 {
         let unreported = if self.is_waived { 0 } else { self.charge.cost };
-        let used = self.recorded.unwrap_or(unreported);
+        let least = if self.keeps_estimate {
+            self.charge.cost
+        } else {
+            0
+        };
+        let used = self.recorded.unwrap_or(unreported).max(least);
         used.min(self.ceiling.unwrap_or(u64::MAX))
     }
 }

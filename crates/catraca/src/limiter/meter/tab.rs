@@ -108,6 +108,11 @@ impl Tab {
         });
     }
 
+    pub fn is_empty(&self) -> bool {
+        let state = self.state.lock();
+        state.slots.is_none() && !state.lines.iter().any(|it| it.charge.limit.is_reserved())
+    }
+
     pub fn left(&self, unit: &str) -> Option<u64> {
         let state = self.state.lock();
         let lines = state.lines.iter().filter(|line| line.is_in(unit));
