@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use catraca_http::__adapter::ipv6_prefix;
-use catraca_http::{Caller, Inquiry, Policy};
+use catraca_http::proxy::Outline;
+use catraca_http::{Caller, Inquiry};
 
 #[derive(Clone)]
 pub enum Attribute {
@@ -38,14 +38,14 @@ fn read_ip(text: &str) -> Option<Attribute> {
 }
 
 /// A range that is not exactly one client would stand for its first client alone.
-pub fn check_ranges(attributes: &[Attribute], policy: &Policy) -> anyhow::Result<()> {
+pub fn check_ranges(attributes: &[Attribute], policy: &Outline) -> anyhow::Result<()> {
     for attribute in attributes {
         let Attribute::Ip(address, Some(prefix)) = attribute else {
             continue;
         };
         let of_a_client = match address.to_canonical() {
             IpAddr::V4(_) => 32,
-            IpAddr::V6(_) => ipv6_prefix(policy),
+            IpAddr::V6(_) => policy.ipv6_prefix(),
         };
         anyhow::ensure!(
             *prefix == of_a_client,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use catraca_http::proxy::Outline;
 use catraca_http::{KeyRing, Policy, Store};
 use catraca_store_postgres::PostgresStore;
 use catraca_store_redis::RedisStore;
@@ -36,7 +37,7 @@ pub async fn gate(place: &Place, caller: &[Attribute]) -> Result<Gate> {
         .as_ref()
         .context("no store is named: give --store, or set CATRACA_STORE")?;
     let policy = named_policy(place)?;
-    check_ranges(caller, &policy)?;
+    check_ranges(caller, &Outline::of(&policy)?)?;
     let ring = place
         .seal_keys
         .as_ref()

@@ -22,6 +22,9 @@ pub use crate::head::{Head, HeaderValues};
 pub use crate::metered_body::MeteredBody;
 pub use crate::plan::client_ip::{ClientIp, ForwardingHeader};
 pub use crate::plan::key_format::KeyFormat;
+use crate::refusal::Refusal;
+use crate::request::body;
+use crate::request::facts::RequestFacts;
 pub use crate::request::fingerprint::fingerprint;
 pub use crate::request::limits::meter_of;
 pub use crate::snapshot::Snapshot;
@@ -56,4 +59,15 @@ pub async fn wind_down<A>(gate: &Gate<A>, patience: Duration) -> usize {
 pub fn is_winding_down<A>(gate: &Gate<A>) -> bool {
     gate.0.is_winding_down.load(Relaxed)
 }
-pub use crate::policy::document::ipv6_prefix;
+
+/// Reads the body of a request that has passed `gate`, as one of its rules would.
+pub async fn read_body<A>(gate: &Gate<A>, request: &mut impl Request) -> Result<Bytes, Refusal> {
+    let rules = gate.0.rules.load_full();
+    let facts = RequestFacts {
+        client: rules.client_ip.client_of(request),
+        caller: request.get(),
+        ..RequestFacts::default()
+    };
+    let (limit, patience) = (rules.max_buffered_body, rules.body_timeout);
+    body::read(request, limit, patience, &gate.0.budget, facts.sender()).await
+}

@@ -104,6 +104,15 @@ impl Caller {
         latest(&self.details.attributes, name).map(String::as_str)
     }
 
+    /// Each attribute, with its value.
+    pub fn attributes(&self) -> impl Iterator<Item = (&str, &str)> {
+        let all = &self.details.attributes;
+        let is_latest = |place: &usize| !all[place + 1..].iter().any(|it| it.0 == all[*place].0);
+        (0..all.len())
+            .filter(is_latest)
+            .map(|place| (&*all[place].0, &*all[place].1))
+    }
+
     fn details_mut(&mut self) -> &mut Details {
         self.is_from_gate = false;
         Arc::make_mut(&mut self.details)

@@ -73,6 +73,11 @@ impl<'a> RequestHead<'a> {
         single(&self.0.header_values(name))
     }
 
+    /// How many times the header comes.
+    pub fn header_count(&self, name: &str) -> usize {
+        self.0.header_values(name).len()
+    }
+
     /// The token of `Authorization: Bearer …`.
     pub fn bearer_token(&self) -> Option<&'a str> {
         let credential = single(&self.0.values_of(&AUTHORIZATION))?;

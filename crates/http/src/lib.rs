@@ -66,6 +66,11 @@ pub use request::inquiry::Inquiry;
 pub use request::limits::Limits;
 pub use stages::claim::ClaimHandle;
 
+/// What a proxy needs beyond a handler's API.
+pub mod proxy {
+    pub use crate::plan::outline::{ExactRoutes, Outline};
+}
+
 /// Trying a policy on requests that have happened, as `catraca simulate` does.
 pub mod simulation {
     pub use crate::gate::logged::LoggedRequest;

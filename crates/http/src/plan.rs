@@ -20,6 +20,7 @@ pub(crate) mod matcher;
 pub(crate) mod metering;
 pub(crate) mod names;
 pub(crate) mod networks;
+pub(crate) mod outline;
 pub(crate) mod overrides;
 pub(crate) mod pattern;
 pub(crate) mod route;

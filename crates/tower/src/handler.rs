@@ -3,12 +3,14 @@
 use std::ops::Deref;
 
 use bytes::Bytes;
-use catraca_http::__adapter::{Framework, WholeResponse, completion, meter_of, missing_claim};
+use catraca_http::__adapter::{
+    self, Framework, WholeResponse, completion, meter_of, missing_claim,
+};
 use catraca_http::{ClaimHandle, Completion, Error, Meter, Refusal};
-use http::{Extensions, Response};
+use http::{Extensions, Request, Response};
 
-use crate::convert::Http;
-use crate::{Body, Tower};
+use crate::convert::{Http, Incoming};
+use crate::{Body, Catraca, Tower};
 
 /// A handler's answer to refuse a request. The layer renders it like its own.
 ///
@@ -24,6 +26,28 @@ pub fn reject(refusal: impl Into<Refusal>) -> Response<Body> {
     let mut response = refusal.to_problem().map(|body| Bytes::from(body).into());
     response.extensions_mut().insert(refusal);
     response
+}
+
+/// Reads a request's whole body within the gate's `max_buffered_body`, `body_timeout` and budget of memory.
+/// The request keeps its body.
+///
+/// ```
+/// use catraca_tower::{Body, Catraca, Refusal, read_body};
+///
+/// async fn length(gate: &Catraca, request: &mut http::Request<Body>) -> Result<usize, Refusal> {
+///     Ok(read_body(gate, request).await?.len())
+/// }
+/// ```
+///
+/// # Errors
+///
+/// The refusal that a rule's own reading would give: the body is too large, too slow or cut short, or the
+/// budget is spent.
+pub async fn read_body(gate: &Catraca, request: &mut Request<Body>) -> Result<Bytes, Refusal> {
+    let mut incoming = Incoming::<Tower>(std::mem::take(request));
+    let body = __adapter::read_body(gate, &mut incoming).await;
+    *request = incoming.0;
+    body
 }
 
 /// A request's [`Meter`]. Where no metered or concurrent rule applies, it holds nothing, and can be used all the same.

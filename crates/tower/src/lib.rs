@@ -51,7 +51,7 @@ mod stack;
 pub use body::Body;
 pub use catraca_http::*;
 #[cfg(feature = "tower-0_3")]
-pub use handler::{RequestClaim, RequestMeter, reject};
+pub use handler::{RequestClaim, RequestMeter, read_body, reject};
 #[cfg(feature = "tower-0_3")]
 pub use layer::{CatracaLayer, CatracaService, ResponseFuture, Tower};
 

@@ -109,6 +109,18 @@ impl ClientIp {
         Some(client)
     }
 
+    pub(crate) fn trusts(&self, peer: IpAddr) -> bool {
+        self.trusted.contains(peer.to_canonical())
+    }
+
+    pub(crate) fn header_name(&self) -> &str {
+        self.header.name()
+    }
+
+    pub(crate) fn ipv6_prefix(&self) -> u8 {
+        self.ipv6_prefix
+    }
+
     #[inline]
     pub(crate) fn client_of(&self, head: &dyn Head) -> Option<Client> {
         self.of(head).map(|address| self.client(address))

@@ -141,6 +141,14 @@ impl KeyRule {
         self.fingerprint || sources.any(Source::is_in_body)
     }
 
+    /// The attributes that it needs. A label needs none.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        let scope = self.scope.iter().map(|(_, source)| source);
+        scope
+            .chain(self.unless.iter().flat_map(Matcher::sources))
+            .chain([&self.source])
+    }
+
     /// The key's text, if the request has one.
     pub fn read<'a>(&self, facts: &impl Facts<'a>) -> Result<Option<String>, Refusal> {
         let text =

@@ -161,6 +161,17 @@ impl RateRule {
             .chain(listed)
     }
 
+    /// The attributes that it reads, apart from the plan and the address in a condition.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        let anchor = self.metering.anchor.as_ref().and_then(Anchor::source);
+        let conditions = self.conditions().flat_map(Matcher::sources);
+        self.by
+            .iter()
+            .chain(conditions)
+            .chain(self.metering.costs.sources())
+            .chain(anchor)
+    }
+
     pub fn refunds_on(&self, status: u16) -> bool {
         self.refund_on.iter().any(|it| it.contains(&status))
     }

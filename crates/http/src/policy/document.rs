@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::de::Error as _;
+use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
 use crate::policy::idempotency_rule::{IdempotencyRule, IdempotencySpec};
@@ -49,6 +49,9 @@ pub(crate) struct PolicySpec {
     pub limit: Named<LimitSpec>,
     pub size: Named<SizeSpec>,
     pub idempotency: Named<IdempotencySpec>,
+    /// The gateway's table, which only it reads.
+    #[serde(rename = "serve")]
+    pub _serve: Option<IgnoredAny>,
 }
 
 /// Which headers tell callers about their limits. Waits are rounded up.
@@ -78,6 +81,11 @@ impl Policy {
     /// A policy with no rules yet.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// The TOML from which it was read, if it was. A program finds its own `[serve]` table there.
+    pub fn text(&self) -> Option<&str> {
+        self.text.as_deref()
     }
 
     /// Names the gate, which keeps its counters and grants apart from those of gates with any other
@@ -194,9 +202,4 @@ fn dialect<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Dialect, D::Err
             &["draft-6", "x-ratelimit", "draft-8", "openai", "none"],
         )),
     }
-}
-
-/// The length of the prefix that makes an IPv6 client, for the command.
-pub fn ipv6_prefix(policy: &Policy) -> u8 {
-    policy.spec.ipv6_prefix.unwrap_or(DEFAULT_IPV6_PREFIX)
 }

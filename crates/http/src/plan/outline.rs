@@ -1,0 +1,137 @@
+//! What a program around a gate needs to know of its policy.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::caller::BUILT_IN;
+use crate::head::RequestHead;
+use crate::plan::client_ip::ClientIp;
+use crate::plan::route::RouteList;
+use crate::plan::rules::Rules;
+use crate::plan::source::Source;
+use crate::plan::spelling::Case;
+use crate::policy::document::Policy;
+use crate::policy::error::PolicyError;
+
+/// What a [`Policy`] says, for a proxy or a tool that must agree with it.
+///
+/// ```
+/// use catraca_http::Policy;
+/// use catraca_http::proxy::Outline;
+///
+/// let policy: Policy = "limit.api = { by = ['account', 'body.model'], quota = '9/1m', unit = 'tokens' }".parse()?;
+/// let outline = Outline::of(&policy)?;
+/// assert!(outline.caller_attributes().eq(["account"]));
+/// assert!(outline.request_attributes().eq(["body.model"]));
+/// assert!(outline.units().eq(["tokens"]));
+/// # Ok::<(), catraca_http::PolicyError>(())
+/// ```
+#[derive(Debug)]
+pub struct Outline {
+    of_caller: BTreeSet<String>,
+    of_request: BTreeSet<String>,
+    declared: BTreeSet<String>,
+    units: Arc<[Arc<str>]>,
+    client_ip: ClientIp,
+    body_timeout: Duration,
+}
+
+impl Outline {
+    /// # Errors
+    ///
+    /// The policy is invalid.
+    pub fn of(policy: &Policy) -> Result<Self, PolicyError> {
+        let rules = Rules::without_gate(policy)?;
+        let of_limits = rules.limits.iter().flat_map(|rule| rule.sources());
+        let sources = of_limits.chain(rules.keys.iter().flat_map(|rule| rule.sources()));
+        let (of_request, of_caller): (Vec<_>, Vec<_>) = sources.partition(|it| it.is_of_request());
+        let names = |sources: Vec<&Source>| sources.into_iter().map(Source::to_string).collect();
+
+        let mut of_caller: BTreeSet<String> = names(of_caller);
+        if rules.limits.iter().any(|rule| !rule.tiers.plans.is_empty()) {
+            of_caller.insert("plan".into());
+        }
+        Ok(Self {
+            of_caller,
+            of_request: names(of_request),
+            declared: policy.spec.attributes.iter().cloned().collect(),
+            units: rules.units,
+            client_ip: rules.client_ip,
+            body_timeout: rules.body_timeout,
+        })
+    }
+
+    /// The attributes of a [`Caller`](crate::Caller) that its rules use, such as `account`.
+    pub fn caller_attributes(&self) -> impl Iterator<Item = &str> {
+        self.of_caller.iter().map(String::as_str)
+    }
+
+    /// The other attributes that its rules use, such as `header.x-team` or `unverified.region`.
+    pub fn request_attributes(&self) -> impl Iterator<Item = &str> {
+        self.of_request.iter().map(String::as_str)
+    }
+
+    /// Whether a caller's attribute of this name is built in, declared or used.
+    pub fn knows(&self, name: &str) -> bool {
+        BUILT_IN.contains(&name) || self.declared.contains(name) || self.of_caller.contains(name)
+    }
+
+    /// What its metered rules count.
+    pub fn units(&self) -> impl Iterator<Item = &str> {
+        self.units.iter().map(|unit| &**unit)
+    }
+
+    /// Whether `peer` is among its `trusted_proxies`.
+    pub fn trusts(&self, peer: IpAddr) -> bool {
+        self.client_ip.trusts(peer)
+    }
+
+    /// Its `forwarding_header`, in small letters.
+    pub fn forwarding_header(&self) -> &str {
+        self.client_ip.header_name()
+    }
+
+    /// Its `ipv6_prefix`.
+    pub fn ipv6_prefix(&self) -> u8 {
+        self.client_ip.ipv6_prefix()
+    }
+
+    /// Its `body_timeout`.
+    pub fn body_timeout(&self) -> Duration {
+        self.body_timeout
+    }
+}
+
+/// Routes as a policy writes them, which cover only their exact spelling, as those of `exempt` do.
+///
+/// ```
+/// use catraca_http::proxy::ExactRoutes;
+/// use catraca_http::{Caller, Refusal, RequestHead};
+///
+/// let public = ExactRoutes::new(["POST /login"])?;
+/// let identify = move |request: &RequestHead<'_>| match public.cover(request) {
+///     true => Ok(Caller::anonymous()),
+///     false => Err(Refusal::new(401, "unauthorized", "sign in first")),
+/// };
+/// # Ok::<(), catraca_http::PolicyError>(())
+/// ```
+#[derive(Debug)]
+pub struct ExactRoutes(RouteList);
+
+impl ExactRoutes {
+    /// # Errors
+    ///
+    /// A route cannot be read. The error's field is its index.
+    pub fn new(routes: impl IntoIterator<Item: Into<String>>) -> Result<Self, PolicyError> {
+        let texts: Vec<String> = routes.into_iter().map(Into::into).collect();
+        let list = RouteList::new(&texts, Case::Exact);
+        list.map(Self).map_err(|fault| Policy::new().locate(fault))
+    }
+
+    /// Whether `request` is on one of them.
+    pub fn cover(&self, request: &RequestHead<'_>) -> bool {
+        self.0.surely_covers(request.0)
+    }
+}
