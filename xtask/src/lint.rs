@@ -31,7 +31,7 @@ const HAVE_NODES: [&str; 4] = [
 ];
 const RUNTIMES: [&str; 5] = ["tokio", "mio", "futures-executor", "async-std", "smol"];
 /// In a build with these, the other crates have features on.
-const TURN_FEATURES_ON: [&str; 2] = ["catraca-cli", "catraca-conformance"];
+const TURN_FEATURES_ON: [&str; 3] = ["catraca-cli", "catraca-conformance", "catraca-gateway"];
 
 pub fn run(shell: &Shell) -> Result<()> {
     crate::layers::check(shell)?;

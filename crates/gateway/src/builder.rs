@@ -1,0 +1,150 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use catraca_tower::{GateBuilder, Policy, Tower};
+use http::{HeaderName, HeaderValue};
+
+use crate::error::GatewayError;
+use crate::gateway::Gateway;
+use crate::identity::auth::Auth;
+use crate::identity::keys::Keys;
+use crate::identity::{Source, check_needs};
+use crate::settings::Settings;
+use crate::shared::Shared;
+use crate::upstream::{Origin, Upstream};
+use crate::usage::room::Budget;
+
+const BUDGET_BYTES: usize = 256 << 20;
+const LONGEST_AUTH_CACHE: Duration = Duration::from_secs(86_400);
+/// They say how a request is framed, which is the gateway's to decide.
+const FRAMING: [&str; 5] = [
+    "connection",
+    "content-length",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// The settings of a [`Gateway`] that are not in its policy. The [front page](crate) builds one.
+#[must_use]
+pub struct GatewayBuilder {
+    upstream: String,
+    callers: Callers,
+    headers: Vec<(String, String)>,
+}
+
+enum Callers {
+    Unknown,
+    Keys(PathBuf),
+    Auth(String, Duration),
+}
+
+impl Gateway {
+    /// Starts a gateway in front of `upstream`, an `http://` or `https://` URL with only a host and a port.
+    pub fn builder(upstream: &str) -> GatewayBuilder {
+        GatewayBuilder {
+            upstream: upstream.into(),
+            callers: Callers::Unknown,
+            headers: Vec::new(),
+        }
+    }
+}
+
+impl GatewayBuilder {
+    /// Looks each credential up in a file that [`new_key`](crate::new_key) adds to, in place of any auth
+    /// service. A change is in force within two seconds.
+    pub fn keys(self, file: impl Into<PathBuf>) -> Self {
+        let callers = Callers::Keys(file.into());
+        Self { callers, ..self }
+    }
+
+    /// Asks `url` about each credential, in place of any file of keys, and keeps its answers for `cache`.
+    pub fn auth_url(self, url: &str, cache: Duration) -> Self {
+        let callers = Callers::Auth(url.into(), cache);
+        Self { callers, ..self }
+    }
+
+    /// The upstream gets this header in place of the caller's. An empty value only removes that.
+    pub fn upstream_header(mut self, name: &str, value: &str) -> Self {
+        self.headers.push((name.trim().into(), value.trim().into()));
+        self
+    }
+
+    /// `gate` has the store, and any observers and bounds. The gateway gives it `policy` and its callers.
+    ///
+    /// # Errors
+    ///
+    /// A URL, a header, the file of keys or the policy is invalid, or the policy needs more of a caller than
+    /// the gateway can know.
+    pub fn build(self, gate: GateBuilder<Tower>, policy: Policy) -> Result<Gateway, GatewayError> {
+        let settings = Settings::of(&policy)?;
+        let knows_callers = !matches!(self.callers, Callers::Unknown);
+        check_needs(&settings, knows_callers)?;
+        let settings = Arc::new(ArcSwap::from_pointee(settings));
+
+        let gate = gate.policy(policy).loose_routes(true);
+        let gate = source(self.callers)?.install(gate, settings.clone());
+        Ok(Gateway(Arc::new(Shared {
+            upstream: upstream(&self.upstream)?,
+            upstream_headers: self.headers.iter().map(header).collect::<Result<_, _>>()?,
+            gate: gate.build()?,
+            budget: Budget::new(BUDGET_BYTES),
+            tasks: Default::default(),
+            complaint: Default::default(),
+            settings,
+            knows_callers,
+        })))
+    }
+}
+
+fn upstream(url: &str) -> Result<Upstream, GatewayError> {
+    let fault = |cause: &str| GatewayError::new(format!("cannot use the upstream's URL: {cause}"));
+    match Origin::parse(url).map_err(|it| fault(&it))? {
+        (origin, path) if path == "/" => Ok(Upstream::new(origin)),
+        _ => Err(fault(
+            "it can have only a host and a port, since each request keeps its own path",
+        )),
+    }
+}
+
+fn source(callers: Callers) -> Result<Source, GatewayError> {
+    match callers {
+        Callers::Unknown => Ok(Source::None),
+        Callers::Keys(file) => Keys::follow(file).map(Source::Keys),
+        Callers::Auth(_, cache) if cache > LONGEST_AUTH_CACHE => Err(GatewayError::new(
+            "the auth service's answers can be kept for 24 hours at most",
+        )),
+        Callers::Auth(url, cache) => match Origin::parse(&url) {
+            Ok((origin, path)) => Ok(Source::Auth(Auth::new(origin, path, cache))),
+            Err(cause) => Err(GatewayError::new(format!(
+                "cannot use the auth service's URL: {cause}"
+            ))),
+        },
+    }
+}
+
+/// An error quotes neither part, since either may be a secret.
+fn header((name, value): &(String, String)) -> Result<(HeaderName, HeaderValue), GatewayError> {
+    let (Ok(name), Ok(mut value)) = (name.parse::<HeaderName>(), value.parse::<HeaderValue>())
+    else {
+        return Err(GatewayError::new(
+            "a header for the upstream is not valid: write it like 'X-Secret: abc'",
+        ));
+    };
+    if FRAMING.contains(&name.as_str()) {
+        return Err(GatewayError::new(format!(
+            "the gateway sets `{name}` itself"
+        )));
+    }
+    value.set_sensitive(true);
+    Ok((name, value))
+}
+
+impl fmt::Debug for GatewayBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GatewayBuilder").finish_non_exhaustive()
+    }
+}

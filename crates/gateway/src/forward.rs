@@ -1,0 +1,207 @@
+//! The gate's handler: one call to the upstream, and what its end means for the key and the meter.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+
+use catraca_tower::{Body, ClaimHandle, Refusal, RequestMeter, reject};
+use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
+use hyper::body::Incoming;
+use tokio::sync::Notify;
+
+use crate::account::Account;
+use crate::alarm::Alarm;
+use crate::completions;
+use crate::headers::{Peer, clean_response, is_websocket};
+use crate::outgoing::{Intent, outgoing};
+use crate::relay::{Delivery, relay};
+use crate::settings::Settings;
+use crate::shared::Shared;
+use crate::transfer::{Download, Progress, Upload, UploadFault};
+use crate::tunnel::tunnel;
+use crate::upstream::{Connection, Failure};
+
+#[derive(Clone)]
+pub(crate) struct Call {
+    pub shared: Arc<Shared>,
+    pub peer: Arc<Peer>,
+    /// Tells the caller not to wait any longer. A request that can have no key has none.
+    pub is_late: Option<Arc<Notify>>,
+}
+
+/// A call that has passed the gate.
+struct Exchange {
+    call: Call,
+    settings: Arc<Settings>,
+    claim: Option<ClaimHandle>,
+    account: Option<Account>,
+}
+
+pub(crate) async fn forward(call: Call, request: Request<Body>) -> Response<Body> {
+    let settings = call.shared.settings.load_full();
+    let meter = RequestMeter::of(request.extensions()).ok();
+    let exchange = Exchange {
+        claim: request.extensions().get().cloned(),
+        account: meter.and_then(|it| Account::of(it.into(), &settings)),
+        settings,
+        call,
+    };
+
+    // A caller who hangs up still pays. Under a key, the gate itself carries the call on.
+    if exchange.account.is_none() || exchange.claim.is_some() {
+        return exchange.run(request).await.unwrap_or_else(reject);
+    }
+    let shared = exchange.call.shared.clone();
+    match shared.tasks.spawn(Box::pin(exchange.run(request))).await {
+        Ok(Some(result)) => result.unwrap_or_else(reject),
+        _ => reject(broke_off()),
+    }
+}
+
+impl Exchange {
+    async fn run(mut self, mut request: Request<Body>) -> Result<Response<Body>, Refusal> {
+        let reads_usage = self.account.as_ref().is_some_and(Account::reads_usage);
+        if reads_usage
+            && self.settings.usage.has_openai
+            && completions::is_for(request.uri().path())
+        {
+            let asking = completions::ask_for_usage(&self.call.shared.gate, &mut request);
+            let has_asked = Box::pin(asking)
+                .await
+                .inspect_err(|_| self.mark(ClaimHandle::not_attempted))?;
+            self.account
+                .iter_mut()
+                .for_each(|it| it.hides_usage = has_asked);
+        }
+
+        let is_http2 = request.version() == Version::HTTP_2;
+        let is_websocket = request.method() == Method::GET && is_websocket(request.headers());
+        let upgrade = is_websocket.then(|| hyper::upgrade::on(&mut request));
+        let intent = Intent {
+            claim: self.claim.as_ref(),
+            reads_usage,
+            is_websocket,
+        };
+        let shared = &self.call.shared;
+        let request = outgoing(request, &intent, &self.call.peer, shared, &self.settings);
+        let progress = request.body().progress.clone();
+        let (mut response, connection) = self.send(request, &progress).await?;
+
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let tunnel =
+                upgrade.and_then(|it| tunnel(it, &mut response, self.account.take(), shared));
+            self.mark(ClaimHandle::outcome_unknown);
+            return tunnel.ok_or_else(broke_off);
+        }
+
+        self.follow_outcome(response.headers());
+        let (mut head, body) = response.into_parts();
+        clean_response(&mut head.headers);
+        head.version = Version::HTTP_11;
+        let delivery = Delivery {
+            account: self.account,
+            is_recorded: self.claim.is_some(),
+            patience: self.settings.outline.body_timeout(),
+            is_http2,
+        };
+        let download = Download::new(body, connection, self.settings.timeout, progress);
+        let body = relay(&mut head, download, delivery, shared).await;
+        Ok(Response::from_parts(head, body))
+    }
+
+    /// Waits for the response's head. Under a key it waits on after the caller's time is up, so that a late
+    /// response is kept.
+    async fn send(
+        &self,
+        request: Request<Upload>,
+        progress: &Progress,
+    ) -> Result<(Response<Incoming>, Connection), Refusal> {
+        let mut sending = pin!(self.call.shared.upstream.send(request));
+        let mut alarm = Alarm::new(self.settings.timeout);
+        let silence = poll_fn(|context| alarm.poll(context, || progress.upstream_excused_until()));
+        tokio::select! {
+            biased;
+            sent = &mut sending => return sent.map_err(|it| self.refusal_for(it, progress)),
+            () = silence => self.call.shared.complaint.make("the upstream is silent", None),
+        }
+
+        if let (Some(claim), Some(is_late)) = (&self.claim, &self.call.is_late) {
+            is_late.notify_one();
+            if let Ok(sent) = tokio::time::timeout(claim.time_left(), sending).await {
+                return sent.map_err(|it| self.refusal_for(it, progress));
+            }
+        }
+        self.mark(ClaimHandle::outcome_unknown);
+        Err(timed_out())
+    }
+
+    fn refusal_for(&self, failure: Failure, progress: &Progress) -> Refusal {
+        let complaint = &self.call.shared.complaint;
+        match (failure, progress.upload_fault()) {
+            (Failure::Crowded, _) => {
+                self.mark(ClaimHandle::not_attempted);
+                let refusal = Refusal::new(503, "overloaded", "too many calls are running");
+                refusal.with_retry_after(std::time::Duration::from_secs(1))
+            }
+            (Failure::Unreachable(error), _) => {
+                complaint.make("cannot connect to the upstream", Some(&*error));
+                self.mark(ClaimHandle::not_attempted);
+                Refusal::new(502, "upstream_unavailable", "the service cannot be reached")
+            }
+            (Failure::BrokeOff(error), fault) => {
+                self.mark(ClaimHandle::outcome_unknown);
+                match fault {
+                    Some(UploadFault::Silent) => Refusal::new(
+                        408,
+                        "body_timeout",
+                        "the request body was silent for too long",
+                    ),
+                    Some(UploadFault::CutShort) => {
+                        Refusal::new(400, "invalid_request", "the request body was cut short")
+                    }
+                    None => {
+                        complaint.make("the upstream broke off", Some(&error));
+                        broke_off()
+                    }
+                }
+            }
+        }
+    }
+
+    fn follow_outcome(&self, headers: &HeaderMap) {
+        match self
+            .claim
+            .as_ref()
+            .and_then(|_| headers.get("catraca-outcome"))
+        {
+            None => {}
+            Some(it) if it == "nothing-happened" => self.mark(ClaimHandle::nothing_happened),
+            Some(it) if it == "effect-done" => self.mark(ClaimHandle::effect_done),
+            Some(_) => {
+                let fix =
+                    "the upstream's Catraca-Outcome is neither nothing-happened nor effect-done";
+                self.call.shared.complaint.make(fix, None);
+            }
+        }
+    }
+
+    fn mark(&self, mark: fn(&ClaimHandle)) {
+        self.claim.iter().for_each(mark);
+    }
+}
+
+pub(crate) fn timed_out() -> Refusal {
+    Refusal::new(
+        504,
+        "upstream_timeout",
+        "the service did not answer in time",
+    )
+}
+
+fn broke_off() -> Refusal {
+    Refusal::new(
+        502,
+        "upstream_failed",
+        "the service broke off before it answered",
+    )
+}

@@ -1,0 +1,106 @@
+//! A request before it meets the gate, and the caller's deadline around that.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use catraca_tower::{Body, CatracaLayer, Refusal};
+use futures_util::FutureExt;
+use http::header::{HOST, TRANSFER_ENCODING};
+use http::{Method, Request, Response};
+use hyper::body::Incoming;
+use percent_encoding::percent_decode_str;
+use tokio::sync::Notify;
+use tower::{Layer, Service, service_fn};
+
+use crate::forward::{Call, forward, timed_out};
+use crate::headers::{Peer, is_grpc};
+use crate::shared::Shared;
+
+/// What the requests of one connection share.
+pub(crate) struct Door {
+    call: Call,
+    layer: CatracaLayer,
+}
+
+impl Door {
+    pub fn new(shared: Arc<Shared>, peer: SocketAddr) -> Self {
+        Self {
+            layer: shared.gate.layer().peer(move |_| Some(peer)),
+            call: Call {
+                peer: Arc::new(Peer::new(peer.ip())),
+                is_late: None,
+                shared,
+            },
+        }
+    }
+
+    /// A timeout inside the gate would free a key while the upstream still works on it. So a keyed call
+    /// that is late only says so, and is answered here. The gate then carries it on by itself.
+    pub fn answer(
+        &self,
+        request: Request<Incoming>,
+    ) -> impl Future<Output = Response<Body>> + use<> {
+        let is_grpc = is_grpc(request.headers());
+        let is_late = (!request.method().is_safe()).then(Arc::<Notify>::default);
+        let passing = check(&request).map(|()| {
+            let call = Call {
+                is_late: is_late.clone(),
+                ..self.call.clone()
+            };
+            let handler =
+                service_fn(move |request| forward(call.clone(), request).map(Ok::<_, Infallible>));
+            self.layer.layer(handler).call(request)
+        });
+
+        async move {
+            let refusal = match (passing, is_late) {
+                (Err(refusal), _) => refusal,
+                (Ok(passing), None) => return passing.await.unwrap_or_else(|it| match it {}),
+                (Ok(passing), Some(is_late)) => tokio::select! {
+                    biased;
+                    Ok(response) = passing => return response,
+                    () = is_late.notified() => timed_out(),
+                },
+            };
+            let response = if is_grpc {
+                refusal.to_grpc()
+            } else {
+                refusal.to_problem()
+            };
+            response.map(|body| Bytes::from(body).into())
+        }
+    }
+}
+
+/// Refuses what the upstream might read otherwise than the gate does.
+fn check(request: &Request<Incoming>) -> Result<(), Refusal> {
+    let (method, headers) = (request.method(), request.headers());
+    let cause = if method == Method::CONNECT {
+        "CONNECT is not served here"
+    } else if method.as_str().bytes().any(|it| it.is_ascii_lowercase()) {
+        "a method is written in capitals"
+    } else if is_roundabout(request.uri().path()) {
+        "a path can have no dot segment and no backslash"
+    } else if headers.get_all(HOST).iter().nth(1).is_some() {
+        "the header `host` comes more than once"
+    } else if headers
+        .get_all(TRANSFER_ENCODING)
+        .iter()
+        .any(|it| !it.as_bytes().eq_ignore_ascii_case(b"chunked"))
+    {
+        "the only transfer coding here is `chunked`"
+    } else if !request.uri().path().starts_with('/') && method != Method::OPTIONS {
+        "a path begins with a slash"
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::new(400, "invalid_request", cause))
+}
+
+fn is_roundabout(path: &str) -> bool {
+    let path = percent_decode_str(path).decode_utf8_lossy();
+    let is_dots = |segment: &str| matches!(segment.split(';').next(), Some("." | ".."));
+    path.contains('\\') || path.contains('.') && path.split('/').any(is_dots)
+}

@@ -1,0 +1,240 @@
+//! Which headers pass, and which the gateway adds.
+//!
+//! Servers such as Rails read `Catraca_Account` as `Catraca-Account`. So in every name that is looked for
+//! here, `_` and `.` count as `-`.
+
+use std::net::IpAddr;
+
+use catraca_tower::{Caller, ClaimHandle};
+use http::header::{CONNECTION, CONTENT_TYPE, COOKIE, Entry, HOST, UPGRADE};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::settings::Settings;
+
+const OWN: &str = "catraca-";
+const HOP_BY_HOP: [&str; 9] = [
+    "connection",
+    "http2-settings",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+/// hyper answers `Expect` itself. The others would make a request one of another method.
+const NEVER_SENT: [&str; 4] = [
+    "expect",
+    "x-http-method",
+    "x-http-method-override",
+    "x-method-override",
+];
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
+
+static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+/// The other end of a caller's connection.
+pub(crate) struct Peer {
+    address: IpAddr,
+    text: HeaderValue,
+}
+
+impl Peer {
+    pub fn new(address: IpAddr) -> Self {
+        let address = address.to_canonical();
+        let text = address
+            .to_string()
+            .try_into()
+            .expect("an address is visible ASCII");
+        Self { address, text }
+    }
+}
+
+/// Takes out of a request all that a caller may not say to the upstream.
+pub(crate) fn clean_request(headers: &mut HeaderMap, peer: &Peer, settings: &Settings) {
+    let is_trusted = settings.outline.trusts(peer.address);
+    let is_of_a_proxy = |name: &str| {
+        begins_like(name, "x-forwarded-")
+            || [
+                "forwarded",
+                "x-real-ip",
+                settings.outline.forwarding_header(),
+            ]
+            .iter()
+            .any(|it| is_like(name, it))
+    };
+    // The gate has read one spelling, and the upstream might read another.
+    let is_twin = |name: &str| {
+        settings.headers_read.iter().any(|it| is_like(name, it))
+            && !settings.headers_read.iter().any(|it| it == name)
+    };
+    let is_passed_by_a_proxy = |name: &str| {
+        is_trusted && (!name.contains(['_', '.']) || name == settings.outline.forwarding_header())
+    };
+
+    remove_named_by_connection(headers);
+    remove_where(headers, |name| {
+        begins_like(name, OWN)
+            || HOP_BY_HOP
+                .iter()
+                .chain(&NEVER_SENT)
+                .any(|it| is_like(name, it))
+            || is_of_a_proxy(name) && !is_passed_by_a_proxy(name)
+            || is_twin(name)
+    });
+}
+
+pub(crate) fn clean_response(headers: &mut HeaderMap) {
+    remove_named_by_connection(headers);
+    remove_where(headers, |name| {
+        begins_like(name, OWN) || HOP_BY_HOP.contains(&name)
+    });
+}
+
+pub(crate) fn remove_own(headers: &mut HeaderMap) {
+    remove_where(headers, |name| begins_like(name, OWN));
+}
+
+/// After what a trusted proxy has said.
+pub(crate) fn add_forwarding(headers: &mut HeaderMap, peer: &Peer) {
+    if headers.append(&FORWARDED_FOR, peer.text.clone()) {
+        join(headers, &FORWARDED_FOR, ", ");
+    }
+    if let Some(host) = headers.get(HOST).cloned() {
+        headers.entry(&FORWARDED_HOST).or_insert(host);
+    }
+    headers
+        .entry(&FORWARDED_PROTO)
+        .or_insert(HeaderValue::from_static("http"));
+}
+
+pub(crate) fn add_caller(headers: &mut HeaderMap, caller: &Caller) {
+    for (name, value) in caller.attributes().filter(|(name, _)| *name != "api_key") {
+        let name = HeaderName::try_from(format!("{OWN}{}", name.replace('_', "-")));
+        let value = HeaderValue::try_from(utf8_percent_encode(value, ESCAPED).to_string());
+        if let (Ok(name), Ok(value)) = (name, value) {
+            headers.insert(name, value);
+        }
+    }
+}
+
+pub(crate) fn add_claim(headers: &mut HeaderMap, claim: &ClaimHandle) {
+    headers.insert(
+        const { HeaderName::from_static("catraca-attempt") },
+        claim.attempt().into(),
+    );
+    if let Ok(key) = claim.downstream_key().try_into() {
+        headers.insert(
+            const { HeaderName::from_static("catraca-downstream-key") },
+            key,
+        );
+    }
+}
+
+/// Each of `given` takes the place of the caller's, and an empty one only removes that.
+pub(crate) fn replace(headers: &mut HeaderMap, given: &[(HeaderName, HeaderValue)]) {
+    for (name, _) in given {
+        remove_where(headers, |other| is_like(other, name.as_str()));
+    }
+    for (name, value) in given.iter().filter(|(_, value)| !value.is_empty()) {
+        headers.append(name, value.clone());
+    }
+}
+
+/// HTTP/2 may send each cookie by itself, and HTTP/1 must not.
+pub(crate) fn join_cookies(headers: &mut HeaderMap) {
+    join(headers, &COOKIE, "; ");
+}
+
+/// Whether a header that is a list, such as `Connection`, has `token`.
+pub(crate) fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
+    tokens(headers, name).any(|it| it.eq_ignore_ascii_case(token.as_bytes()))
+}
+
+pub(crate) fn is_websocket(headers: &HeaderMap) -> bool {
+    has_token(headers, &UPGRADE, "websocket") && has_token(headers, &CONNECTION, "upgrade")
+}
+
+pub(crate) fn add_websocket(headers: &mut HeaderMap) {
+    headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+}
+
+/// gRPC-Web is not, since it needs no HTTP/2.
+pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
+    let rest = headers
+        .get(CONTENT_TYPE)
+        .and_then(|it| it.as_bytes().strip_prefix(b"application/grpc"));
+    matches!(rest, Some([] | [b'+' | b';', ..]))
+}
+
+fn join(headers: &mut HeaderMap, name: &HeaderName, separator: &str) {
+    if let Entry::Occupied(mut entry) = headers.entry(name)
+        && entry.iter().nth(1).is_some()
+    {
+        let values: Vec<&[u8]> = entry.iter().map(HeaderValue::as_bytes).collect();
+        let joined = HeaderValue::try_from(values.join(separator.as_bytes()));
+        entry.insert(joined.expect("each part is a valid value"));
+    }
+}
+
+fn tokens<'h>(
+    headers: &'h HeaderMap,
+    name: &HeaderName,
+) -> impl Iterator<Item = &'h [u8]> + use<'h> {
+    let lines = headers.get_all(name).into_iter();
+    lines
+        .flat_map(|line| line.as_bytes().split(|it| *it == b','))
+        .map(<[u8]>::trim_ascii)
+}
+
+fn remove_named_by_connection(headers: &mut HeaderMap) {
+    let named = tokens(headers, &CONNECTION).filter(|it| !it.eq_ignore_ascii_case(b"keep-alive"));
+    let named: Vec<HeaderName> = named
+        .filter_map(|it| HeaderName::from_bytes(it).ok())
+        .collect();
+    for name in named.iter().filter(|it| **it != HOST) {
+        headers.remove(name);
+    }
+}
+
+fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&str) -> bool) {
+    let unwanted: Vec<HeaderName> = headers
+        .keys()
+        .filter(|it| is_unwanted(it.as_str()))
+        .cloned()
+        .collect();
+    for name in unwanted {
+        headers.remove(name);
+    }
+}
+
+/// Both are in small letters.
+#[inline]
+fn is_like(name: &str, other: &str) -> bool {
+    name.len() == other.len() && begins_like(name, other)
+}
+
+#[inline]
+fn begins_like(name: &str, prefix: &str) -> bool {
+    let plain = |byte| {
+        if matches!(byte, b'_' | b'.') {
+            b'-'
+        } else {
+            byte
+        }
+    };
+    name.len() >= prefix.len()
+        && name
+            .bytes()
+            .zip(prefix.bytes())
+            .all(|(one, other)| plain(one) == plain(other))
+}

@@ -1,0 +1,172 @@
+//! Asking a service who a credential is, as seldom as can be.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca_tower::Refusal;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use http::header::HOST;
+use http::uri::PathAndQuery;
+use http::{HeaderName, HeaderValue, Request};
+use http_body_util::{BodyExt, Limited};
+use moka::sync::Cache;
+use parking_lot::Mutex;
+use serde_json::{Map, Value};
+
+use super::credential::{Attributes, Credential, Digest, unauthorized};
+use crate::complaint::Complaint;
+use crate::transfer::{BoxError, Upload};
+use crate::upstream::{Failure, Origin, Upstream};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+const KEEP_REFUSALS: Duration = Duration::from_secs(5);
+const MAX_ANSWER_BYTES: usize = 64 << 10;
+const MAX_CACHED_BYTES: u64 = 64 << 20;
+/// What an entry takes beside its attributes.
+const ENTRY_BYTES: usize = 400;
+const MAX_LOOKUPS: usize = 1024;
+
+type Answer = Result<Arc<Attributes>, Refusal>;
+
+pub(crate) struct Auth {
+    service: Upstream,
+    path: PathAndQuery,
+    /// They are apart, so that a flood of made-up credentials evicts no good one.
+    accepted: Cache<Digest, Answer>,
+    refused: Cache<Digest, Answer>,
+    lookups: Mutex<HashMap<Digest, Shared<BoxFuture<'static, Answer>>>>,
+    complaint: Complaint,
+}
+
+impl Auth {
+    pub fn new(origin: Origin, path: PathAndQuery, keep: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            service: Upstream::new(origin),
+            path,
+            accepted: cache(keep),
+            refused: cache(keep.min(KEEP_REFUSALS)),
+            lookups: Mutex::default(),
+            complaint: Complaint::default(),
+        })
+    }
+
+    /// Those who ask for one credential at once share a call, which goes on if they leave.
+    pub fn ask(self: &Arc<Self>, credential: &Credential<'_>) -> BoxFuture<'static, Answer> {
+        let digest = credential.digest();
+        let cached = || {
+            self.accepted
+                .get(&digest)
+                .or_else(|| self.refused.get(&digest))
+        };
+        if let Some(answer) = cached() {
+            return std::future::ready(answer).boxed();
+        }
+
+        let mut lookups = self.lookups.lock();
+        if let Some(lookup) = lookups.get(&digest) {
+            return lookup.clone().boxed();
+        }
+        // A call may have ended just now.
+        let is_crowded = lookups.len() >= MAX_LOOKUPS;
+        if let Some(answer) = cached().or_else(|| is_crowded.then(|| Err(unavailable()))) {
+            return std::future::ready(answer).boxed();
+        }
+
+        let (name, value) = &credential.header;
+        let task = tokio::spawn(
+            self.clone()
+                .look_up(digest, name.clone(), value.to_string()),
+        );
+        let lookup = task
+            .map(|it| it.unwrap_or_else(|_| Err(unavailable())))
+            .boxed()
+            .shared();
+        lookups.insert(digest, lookup.clone());
+        lookup.boxed()
+    }
+
+    async fn look_up(self: Arc<Self>, digest: Digest, name: HeaderName, value: String) -> Answer {
+        let called = tokio::time::timeout(PATIENCE, self.call(name, value)).await;
+        let answer = match called.unwrap_or_else(|silence| Err(silence.into())) {
+            Ok(answer) => {
+                let cache = if answer.is_ok() {
+                    &self.accepted
+                } else {
+                    &self.refused
+                };
+                cache.insert(digest, answer.clone());
+                answer
+            }
+            Err(error) => {
+                self.complaint
+                    .make("the auth service has given no answer", Some(&*error));
+                Err(unavailable())
+            }
+        };
+        self.lookups.lock().remove(&digest);
+        answer
+    }
+
+    async fn call(&self, name: HeaderName, value: String) -> Result<Answer, BoxError> {
+        let request = Request::get(self.path.clone())
+            .header(HOST, &self.service.origin.host)
+            .header(name, HeaderValue::try_from(value)?);
+        let (response, _connection) = match self.service.send(request.body(Upload::empty())?).await
+        {
+            Ok(sent) => sent,
+            Err(Failure::Unreachable(error)) => return Err(error),
+            Err(Failure::BrokeOff(error)) => return Err(error.into()),
+            Err(Failure::Crowded) => return Err("too many calls are running".into()),
+        };
+
+        match response.status().as_u16() {
+            200 => {}
+            401 => return Ok(Err(unauthorized())),
+            403 => {
+                return Ok(Err(Refusal::new(
+                    403,
+                    "forbidden",
+                    "this API key may not be used",
+                )));
+            }
+            status => return Err(format!("its status is {status}").into()),
+        }
+        let body = Limited::new(response.into_body(), MAX_ANSWER_BYTES)
+            .collect()
+            .await?;
+        let object = serde_json::from_slice(&body.to_bytes())
+            .map_err(|_| "its body is not a JSON object")?;
+        Ok(Ok(Arc::new(attributes(object))))
+    }
+}
+
+fn attributes(object: Map<String, Value>) -> Attributes {
+    let as_text = |(name, value)| match value {
+        Value::String(text) => Some((name, text)),
+        Value::Number(_) | Value::Bool(_) => Some((name, value.to_string())),
+        Value::Null | Value::Array(_) | Value::Object(_) => None,
+    };
+    object.into_iter().filter_map(as_text).collect()
+}
+
+fn cache(keep: Duration) -> Cache<Digest, Answer> {
+    let bytes = |_: &Digest, answer: &Answer| {
+        let attributes = answer.iter().flat_map(|it| it.iter());
+        let text: usize = attributes
+            .map(|(name, value)| name.len() + value.len() + 64)
+            .sum();
+        (ENTRY_BYTES + text) as u32
+    };
+    Cache::builder()
+        .max_capacity(MAX_CACHED_BYTES)
+        .weigher(bytes)
+        .time_to_live(keep)
+        .build()
+}
+
+fn unavailable() -> Refusal {
+    let refusal = Refusal::new(503, "auth_unavailable", "the API key cannot be checked now");
+    refusal.with_retry_after(Duration::from_secs(1))
+}

@@ -1,0 +1,71 @@
+//! The secret that a request brings.
+
+use catraca_tower::{Caller, Refusal, RequestHead};
+use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use http::{HeaderName, HeaderValue};
+use sha2::{Digest as _, Sha256};
+
+use crate::settings::Settings;
+
+/// A SHA-256.
+pub(crate) type Digest = [u8; 32];
+
+/// A caller's attributes, by their names.
+pub(crate) type Attributes = Vec<(String, String)>;
+
+pub(crate) struct Credential<'a> {
+    secret: &'a str,
+    /// The header that has it, and that header's whole value.
+    pub header: (HeaderName, &'a str),
+}
+
+impl<'a> Credential<'a> {
+    /// `None` for a request without one on a public route.
+    pub fn of(request: &RequestHead<'a>, settings: &Settings) -> Result<Option<Self>, Refusal> {
+        let name = settings.credential.clone().unwrap_or(AUTHORIZATION);
+        let value = request.header(name.as_str());
+        if value.is_none() && request.header_count(name.as_str()) > 0 {
+            let cause = format!("the header `{name}` must come once, and be UTF-8");
+            return Err(Refusal::new(400, "invalid_request", cause));
+        }
+
+        let secret = match settings.credential {
+            Some(_) => value.map(str::trim),
+            None => request.bearer_token(),
+        };
+        match secret.filter(|it| !it.is_empty()).zip(value) {
+            Some((secret, value)) => Ok(Some(Self {
+                secret,
+                header: (name, value),
+            })),
+            None if settings.public.cover(request) => Ok(None),
+            None if settings.credential.is_some() => {
+                Err(refusal(format!("send an API key in the header `{name}`")))
+            }
+            None => Err(refusal(
+                "send an API key as `Authorization: Bearer KEY`".into(),
+            )),
+        }
+    }
+
+    pub fn digest(&self) -> Digest {
+        digest(self.secret)
+    }
+
+    pub fn caller(&self) -> Caller {
+        Caller::new().api_key(self.secret)
+    }
+}
+
+pub(crate) fn digest(secret: &str) -> Digest {
+    Sha256::digest(secret).into()
+}
+
+pub(crate) fn unauthorized() -> Refusal {
+    refusal("this API key is not valid".into())
+}
+
+fn refusal(message: String) -> Refusal {
+    Refusal::new(401, "unauthorized", message)
+        .with_header(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
+}

@@ -1,0 +1,50 @@
+//! A Catraca policy as a reverse proxy, in front of an API in any language. `catraca serve` is this crate
+//! with flags, and `docs/gateway.md` is its manual.
+//!
+//! ```no_run
+//! use catraca_gateway::Gateway;
+//! use catraca_store_memory::MemoryStore;
+//! use catraca_tower::{Catraca, Policy};
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let gateway = Gateway::builder("http://127.0.0.1:5000")
+//!         .keys("keys.toml")
+//!         .build(Catraca::builder(MemoryStore::new()), Policy::from_file("policy.toml")?)?;
+//!
+//!     let listener = tokio::net::TcpListener::bind("127.0.0.1:8080").await?;
+//!     gateway.serve(listener, std::future::pending()).await;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! Limits and keys are the gate's. This crate uses only the public API of `catraca-tower`.
+
+mod account;
+mod alarm;
+mod builder;
+mod complaint;
+mod completions;
+mod error;
+mod forward;
+mod front;
+mod gateway;
+mod headers;
+mod identity;
+mod outgoing;
+mod relay;
+mod server;
+mod settings;
+mod shared;
+mod socket;
+mod tasks;
+mod transfer;
+mod tunnel;
+mod upstream;
+mod usage;
+
+pub use builder::GatewayBuilder;
+pub use error::GatewayError;
+pub use gateway::Gateway;
+pub use identity::key_file::new_key;
+pub use settings::check;

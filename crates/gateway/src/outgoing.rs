@@ -1,0 +1,103 @@
+//! The request that the upstream gets.
+
+use catraca_tower::{Body, Caller, ClaimHandle};
+use http::header::{ACCEPT_ENCODING, CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING};
+use http::uri::{PathAndQuery, Scheme};
+use http::{HeaderValue, Request, Uri, Version};
+use http_body::Body as _;
+
+use crate::headers::{self, Peer};
+use crate::settings::Settings;
+use crate::shared::Shared;
+use crate::transfer::Upload;
+
+/// What the gateway will do with a call, as far as the upstream must be told.
+pub(crate) struct Intent<'a> {
+    pub claim: Option<&'a ClaimHandle>,
+    pub reads_usage: bool,
+    pub is_websocket: bool,
+}
+
+pub(crate) fn outgoing(
+    request: Request<Body>,
+    intent: &Intent<'_>,
+    peer: &Peer,
+    shared: &Shared,
+    settings: &Settings,
+) -> Request<Upload> {
+    let (mut head, body) = request.into_parts();
+    let origin = &shared.upstream.origin;
+    let fields = &mut head.headers;
+    let is_grpc = headers::is_grpc(fields);
+    let wants_trailers =
+        is_grpc || intent.reads_usage || headers::has_token(fields, &TE, "trailers");
+
+    // HTTP/2, and a whole URL in HTTP/1, name the host so.
+    let authority = head
+        .uri
+        .authority()
+        .and_then(|it| it.as_str().rsplit('@').next());
+    if let Some(Ok(host)) = authority.map(HeaderValue::from_str) {
+        fields.insert(HOST, host);
+    }
+    headers::clean_request(fields, peer, settings);
+    headers::add_forwarding(fields, peer);
+    if origin.scheme == Scheme::HTTPS || !fields.contains_key(HOST) {
+        fields.insert(HOST, origin.host.clone());
+    }
+    if head.version == Version::HTTP_2 {
+        headers::join_cookies(fields);
+    }
+
+    if let Some(caller) = head.extensions.get::<Caller>() {
+        headers::add_caller(fields, caller);
+    }
+    if let Some(claim) = intent.claim {
+        headers::add_claim(fields, claim);
+    }
+    if intent.claim.is_some() || intent.reads_usage && settings.usage.reads_bodies() {
+        fields.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    }
+    if wants_trailers {
+        fields.insert(TE, HeaderValue::from_static("trailers"));
+    }
+    headers::replace(fields, &shared.upstream_headers);
+
+    let path = head
+        .uri
+        .path_and_query()
+        .cloned()
+        .unwrap_or(PathAndQuery::from_static("/"));
+    if is_grpc {
+        let host = fields.remove(HOST).unwrap_or_else(|| origin.host.clone());
+        let url = |host: &HeaderValue| {
+            let builder = Uri::builder()
+                .scheme(origin.scheme.clone())
+                .authority(host.as_bytes());
+            builder.path_and_query(path.clone()).build()
+        };
+        head.uri = url(&host)
+            .or_else(|_| url(&origin.host))
+            .unwrap_or_default();
+        head.version = Version::HTTP_2;
+    } else {
+        if intent.is_websocket {
+            headers::add_websocket(fields);
+        } else if wants_trailers {
+            fields.insert(CONNECTION, HeaderValue::from_static("te"));
+        }
+        // Without this, hyper would take a GET to have no body.
+        if body.size_hint().exact().is_none()
+            && !body.is_end_stream()
+            && !fields.contains_key(CONTENT_LENGTH)
+        {
+            fields.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
+        head.uri = path.into();
+        head.version = Version::HTTP_11;
+    }
+
+    // They hold the gate's handles, which must not live as long as the connection's task.
+    head.extensions.clear();
+    Request::from_parts(head, Upload::new(body, settings.outline.body_timeout()))
+}

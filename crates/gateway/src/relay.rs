@@ -1,0 +1,191 @@
+//! The upstream's body on its way back: whole, or as it comes.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use catraca_tower::Body;
+use futures_util::stream;
+use http::header::CONTENT_LENGTH;
+use http::response::Parts;
+use http_body::{Body as HttpBody, Frame};
+use http_body_util::{BodyExt, StreamBody};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use crate::account::Account;
+use crate::shared::Shared;
+use crate::transfer::{BoxError, Download, Next};
+use crate::upstream::Connection;
+use crate::usage::room::Room;
+
+const MAX_WHOLE_BYTES: u64 = 1 << 20;
+/// How long a response is still read for its usage, once its caller has gone.
+const READ_ON_FOR: Duration = Duration::from_secs(600);
+
+/// How a response is to reach its caller.
+pub(crate) struct Delivery {
+    pub account: Option<Account>,
+    /// The gate keeps it under a key.
+    pub is_recorded: bool,
+    /// How long the caller may leave it unread.
+    pub patience: Duration,
+    /// Then a caller can stop reading one response while its connection goes on.
+    pub is_http2: bool,
+}
+
+/// A body that passes its account, which ends with it.
+struct Reading {
+    download: Download<Connection>,
+    account: Option<Account>,
+    /// What comes after the last of the data, once that is known.
+    last: Option<Next>,
+}
+
+pub(crate) async fn relay(
+    head: &mut Parts,
+    download: Download<Connection>,
+    delivery: Delivery,
+    shared: &Shared,
+) -> Body {
+    let Delivery {
+        mut account,
+        is_recorded,
+        patience,
+        is_http2,
+    } = delivery;
+    let is_watched = account.is_some() || is_recorded;
+    if !is_watched && (!is_http2 || download.is_end_stream()) {
+        return Body::new(download);
+    }
+
+    if account
+        .as_mut()
+        .is_some_and(|it| it.read_head(head, shared.budget.room()))
+    {
+        head.headers.remove(CONTENT_LENGTH);
+    }
+    let mut room = shared.budget.room();
+    let length = download
+        .size_hint()
+        .exact()
+        .filter(|it| is_watched && *it <= MAX_WHOLE_BYTES);
+    let is_whole = download.is_end_stream() || length.is_some_and(|it| room.grow_to(it as usize));
+    let reading = Reading {
+        download,
+        account,
+        last: None,
+    };
+    if is_whole {
+        return reading.whole(room).await;
+    }
+
+    let (caller, frames) = mpsc::channel(1);
+    shared.tasks.spawn(reading.stream(caller, patience));
+    Body::new(Streamed(Some(frames)))
+}
+
+impl Reading {
+    /// The account has ended before the body's end is returned, so that the call is settled first.
+    async fn next(&mut self) -> Next {
+        if let Some(last) = &mut self.last {
+            return last.take();
+        }
+        loop {
+            let data = match self.download.frame().await {
+                Some(Ok(frame)) => match (frame.into_data(), &mut self.account) {
+                    (Ok(chunk), Some(account)) => account.read_chunk(chunk),
+                    (Ok(chunk), None) => chunk,
+                    (Err(frame), _) => return self.end(frame.into_trailers().ok()),
+                },
+                Some(Err(error)) => {
+                    (self.account, self.last) = (None, Some(None));
+                    return Some(Err(error));
+                }
+                None => return self.end(None),
+            };
+            if !data.is_empty() {
+                return Some(Ok(Frame::data(data)));
+            }
+        }
+    }
+
+    fn end(&mut self, trailers: Option<http::HeaderMap>) -> Next {
+        let rest = self.account.take().map(|it| it.finish(trailers.as_ref()));
+        let last = self.last.insert(trailers.map(|it| Ok(Frame::trailers(it))));
+        match rest.filter(|it| !it.is_empty()) {
+            Some(rest) => Some(Ok(Frame::data(rest))),
+            None => last.take(),
+        }
+    }
+
+    /// One that breaks off is passed on as far as it came, and then fails. The bytes keep `room`.
+    async fn whole(mut self, room: Room) -> Body {
+        let mut bytes = Vec::with_capacity(self.download.size_hint().lower() as usize);
+        let mut last = None;
+        while let Some(next) = self.next().await {
+            match next.map(Frame::into_data) {
+                Ok(Ok(chunk)) => bytes.extend_from_slice(&chunk),
+                Ok(Err(trailers)) => last = Some(Ok(trailers)),
+                Err(error) => last = Some(Err(error)),
+            }
+        }
+
+        let data = Bytes::from_owner(Kept(bytes, room));
+        match last {
+            None => data.into(),
+            Some(last) => Body::new(StreamBody::new(stream::iter([Ok(Frame::data(data)), last]))),
+        }
+    }
+
+    /// Sends each frame, and then `None` if the body has ended cleanly.
+    async fn stream(mut self, caller: mpsc::Sender<Option<Frame<Bytes>>>, patience: Duration) {
+        loop {
+            let next = tokio::select! {
+                biased;
+                next = self.next() => next,
+                () = caller.closed() => break,
+            };
+            let Ok(frame) = next.transpose() else { return };
+            let is_end = frame.is_none();
+            if caller.send_timeout(frame, patience).await.is_err() || is_end {
+                break;
+            }
+        }
+
+        drop(caller);
+        let to_the_end = async { while self.account.is_some() && self.next().await.is_some() {} };
+        let _ = timeout(READ_ON_FOR, to_the_end).await;
+    }
+}
+
+/// A whole body, with its part of the budget.
+struct Kept(Vec<u8>, #[expect(dead_code, reason = "it is held")] Room);
+
+impl AsRef<[u8]> for Kept {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// What [`Reading::stream`] sends. It is `None` once it has ended.
+struct Streamed(Option<mpsc::Receiver<Option<Frame<Bytes>>>>);
+
+impl HttpBody for Streamed {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Next> {
+        let Some(frames) = &mut self.0 else {
+            return Poll::Ready(None);
+        };
+        let next = match ready!(frames.poll_recv(context)) {
+            Some(Some(frame)) => return Poll::Ready(Some(Ok(frame))),
+            Some(None) => None,
+            None => Some(Err("the response broke off".into())),
+        };
+        self.0 = None;
+        Poll::Ready(next)
+    }
+}

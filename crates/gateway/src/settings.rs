@@ -1,0 +1,148 @@
+//! A policy's `[serve]` table, with what the gateway needs to know of the rest.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca_tower::Policy;
+use catraca_tower::proxy::{ExactRoutes, Outline};
+use http::HeaderName;
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::error::GatewayError;
+use crate::usage::terms::Sources;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(86_400);
+
+pub(crate) struct Settings {
+    pub outline: Outline,
+    /// `None` for the bearer token.
+    pub credential: Option<HeaderName>,
+    pub public: ExactRoutes,
+    pub timeout: Duration,
+    pub usage: Arc<Sources>,
+    /// The credential's, and those that a rule reads.
+    pub headers_read: Vec<String>,
+    pub uses_api_key: bool,
+}
+
+#[derive(Deserialize)]
+struct File {
+    #[serde(default)]
+    serve: Table,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Table {
+    credential: Option<Spanned<String>>,
+    public: Vec<Spanned<String>>,
+    timeout: Option<Spanned<String>>,
+    usage: BTreeMap<Spanned<String>, Terms>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = "a source in quotes, such as \"openai\", or a list of them"
+)]
+enum Terms {
+    One(String),
+    Sum(Vec<String>),
+}
+
+/// Validates a policy's `[serve]` table, if it has one.
+///
+/// # Errors
+///
+/// The policy or that table is invalid. The error names the line.
+pub fn check(policy: &Policy) -> Result<(), GatewayError> {
+    Settings::of(policy).map(drop)
+}
+
+impl Settings {
+    pub fn of(policy: &Policy) -> Result<Self, GatewayError> {
+        let outline = Outline::of(policy)?;
+        let text = policy.text().unwrap_or_default();
+        let File { serve } = toml::from_str(text).map_err(|it| GatewayError::of_toml(text, &it))?;
+        let fault = |field: &str, value: &Spanned<String>, cause: String| {
+            GatewayError::at(
+                text,
+                value.span().start,
+                format!("`serve.{field}`: {cause}"),
+            )
+        };
+
+        let mut credential = None;
+        if let Some(value) = &serve.credential {
+            credential =
+                Some(header(value.get_ref()).map_err(|it| fault("credential", value, it))?);
+        }
+        let mut timeout = DEFAULT_TIMEOUT;
+        if let Some(value) = &serve.timeout {
+            timeout = length(value.get_ref()).map_err(|it| fault("timeout", value, it))?;
+        }
+        for route in &serve.public {
+            let cause =
+                |error: catraca_tower::PolicyError| error.to_string().replacen("`0`: ", "", 1);
+            ExactRoutes::new([route.get_ref()]).map_err(|it| fault("public", route, cause(it)))?;
+        }
+        let mut usage = Sources::default();
+        for (unit, terms) in &serve.usage {
+            add_unit(&mut usage, unit.get_ref(), terms, &outline)
+                .map_err(|it| fault(&format!("usage.{unit}"), unit, it))?;
+        }
+
+        let of_rules = outline
+            .request_attributes()
+            .filter_map(|it| it.strip_prefix("header."));
+        let headers_read = of_rules.chain(credential.as_ref().map(HeaderName::as_str));
+        let headers_read = headers_read.map(Into::into).collect();
+        let uses_api_key = outline.caller_attributes().any(|it| it == "api_key");
+        Ok(Self {
+            public: ExactRoutes::new(serve.public.into_iter().map(Spanned::into_inner))?,
+            usage: Arc::new(usage),
+            headers_read,
+            uses_api_key,
+            outline,
+            credential,
+            timeout,
+        })
+    }
+}
+
+fn header(text: &str) -> Result<HeaderName, String> {
+    let name = text
+        .trim()
+        .strip_prefix("header.")
+        .and_then(|it| it.parse().ok());
+    name.ok_or_else(|| {
+        format!("write {text:?} like \"header.x-api-key\", or leave it out for the bearer token")
+    })
+}
+
+fn length(text: &str) -> Result<Duration, String> {
+    let length = text.trim().parse::<jiff::SignedDuration>().ok();
+    let length = length.and_then(|it| Duration::try_from(it).ok());
+    let length = length.filter(|it| !it.is_zero() && *it <= LONGEST_TIMEOUT);
+    length
+        .ok_or_else(|| format!("{text:?} is not a length of time up to 24 hours, such as \"60s\""))
+}
+
+fn add_unit(
+    usage: &mut Sources,
+    unit: &str,
+    terms: &Terms,
+    outline: &Outline,
+) -> Result<(), String> {
+    if !outline.units().any(|it| it == unit) {
+        let units: Vec<&str> = outline.units().collect();
+        return Err(format!("no limit has this unit: the units are {units:?}"));
+    }
+    match terms {
+        Terms::One(term) => usage.add(unit, std::slice::from_ref(term)),
+        Terms::Sum(terms) => usage.add(unit, terms),
+    }
+}

@@ -1,0 +1,26 @@
+//! What all calls through one gateway share.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use catraca_tower::Catraca;
+use http::{HeaderName, HeaderValue};
+
+use crate::complaint::Complaint;
+use crate::settings::Settings;
+use crate::tasks::Tasks;
+use crate::upstream::Upstream;
+use crate::usage::room::Budget;
+
+pub(crate) struct Shared {
+    pub gate: Catraca,
+    pub settings: Arc<ArcSwap<Settings>>,
+    /// A file of keys or a service says more of a caller than their credential.
+    pub knows_callers: bool,
+    pub upstream: Upstream,
+    pub upstream_headers: Vec<(HeaderName, HeaderValue)>,
+    /// For responses that are read whole, and for the readers of usage.
+    pub budget: Budget,
+    pub tasks: Tasks,
+    pub complaint: Complaint,
+}

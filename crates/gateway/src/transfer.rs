@@ -1,0 +1,203 @@
+//! The two bodies of a call, each of which fails when its sender is silent for too long.
+//!
+//! Bytes that move either way excuse both senders, and the upstream is excused while the caller's upload is
+//! awaited.
+
+use std::io::{Error, ErrorKind};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use catraca_tower::Body;
+use http_body::{Body as HttpBody, Frame, SizeHint};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::alarm::Alarm;
+use crate::headers::remove_own;
+
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type Next = Option<Result<Frame<Bytes>, BoxError>>;
+
+/// How a call's upload is going. A request without a body has none.
+#[derive(Clone, Default)]
+pub(crate) struct Progress(Option<Arc<Mutex<State>>>);
+
+struct State {
+    moved_at: Instant,
+    awaits_caller: bool,
+    fault: Option<UploadFault>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum UploadFault {
+    Silent,
+    CutShort,
+}
+
+impl Progress {
+    pub fn upload_fault(&self) -> Option<UploadFault> {
+        self.0.as_ref()?.lock().fault
+    }
+
+    /// When the upstream's silence began, at the earliest.
+    pub fn upstream_excused_until(&self) -> Option<Instant> {
+        let state = self.0.as_ref()?.lock();
+        Some(if state.awaits_caller {
+            Instant::now()
+        } else {
+            state.moved_at
+        })
+    }
+
+    fn moved_at(&self) -> Option<Instant> {
+        Some(self.0.as_ref()?.lock().moved_at)
+    }
+
+    fn note(&self, change: impl FnOnce(&mut State)) {
+        if let Some(state) = &self.0 {
+            change(&mut state.lock());
+        }
+    }
+}
+
+/// The caller's body, on its way to the upstream.
+pub(crate) struct Upload {
+    body: Body,
+    alarm: Alarm,
+    pub progress: Progress,
+}
+
+impl Upload {
+    pub fn new(body: Body, patience: Duration) -> Self {
+        let state = || State {
+            moved_at: Instant::now(),
+            awaits_caller: false,
+            fault: None,
+        };
+        Self {
+            progress: Progress((!body.is_end_stream()).then(|| Arc::new(state().into()))),
+            alarm: Alarm::new(patience),
+            body,
+        }
+    }
+
+    pub fn empty() -> Self {
+        Self::new(Body::default(), Duration::MAX)
+    }
+}
+
+impl HttpBody for Upload {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Next> {
+        let Self {
+            body,
+            alarm,
+            progress,
+        } = self.get_mut();
+        let Poll::Ready(next) = Pin::new(body).poll_frame(context) else {
+            progress.note(|it| it.awaits_caller = true);
+            ready!(alarm.poll(context, || progress.moved_at()));
+            progress.note(|it| it.fault = Some(UploadFault::Silent));
+            return Poll::Ready(Some(Err(silence("the caller"))));
+        };
+
+        alarm.stop();
+        progress.note(|it| {
+            (it.moved_at, it.awaits_caller) = (Instant::now(), false);
+            it.fault = matches!(next, Some(Err(_))).then_some(UploadFault::CutShort);
+        });
+        Poll::Ready(without_own_trailers(next))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// An upload that nobody reads any more is not awaited.
+impl Drop for Upload {
+    fn drop(&mut self) {
+        self.progress.note(|it| it.awaits_caller = false);
+    }
+}
+
+/// The upstream's body, on its way to the caller. It keeps its `Connection` in use.
+pub(crate) struct Download<Connection> {
+    body: Incoming,
+    alarm: Alarm,
+    progress: Progress,
+    _connection: Connection,
+}
+
+impl<Connection> Download<Connection> {
+    pub fn new(
+        body: Incoming,
+        connection: Connection,
+        patience: Duration,
+        progress: Progress,
+    ) -> Self {
+        Self {
+            body,
+            alarm: Alarm::new(patience),
+            progress,
+            _connection: connection,
+        }
+    }
+}
+
+impl<Connection: Unpin> HttpBody for Download<Connection> {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Next> {
+        let Self {
+            body,
+            alarm,
+            progress,
+            ..
+        } = self.get_mut();
+        let Poll::Ready(next) = Pin::new(body).poll_frame(context) else {
+            ready!(alarm.poll(context, || progress.upstream_excused_until()));
+            return Poll::Ready(Some(Err(silence("the upstream"))));
+        };
+
+        alarm.stop();
+        progress.note(|it| it.moved_at = Instant::now());
+        Poll::Ready(without_own_trailers(next.map(|it| it.map_err(Into::into))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+fn without_own_trailers(mut next: Next) -> Next {
+    if let Some(Ok(frame)) = &mut next
+        && let Some(trailers) = frame.trailers_mut()
+    {
+        remove_own(trailers);
+    }
+    next
+}
+
+fn silence(who: &str) -> BoxError {
+    Error::new(
+        ErrorKind::TimedOut,
+        format!("{who} was silent for too long"),
+    )
+    .into()
+}

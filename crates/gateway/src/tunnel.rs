@@ -1,0 +1,52 @@
+//! A WebSocket, which is passed on byte for byte.
+
+use catraca_tower::Body;
+use http::Response;
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+
+use crate::account::Account;
+use crate::headers::{add_websocket, clean_response, is_websocket};
+use crate::shared::Shared;
+
+/// Joins `caller` to the upstream that has answered 101, and holds the call's slots until either closes.
+/// Returns the caller's own 101, or `None` if the upstream has switched to anything else.
+pub(crate) fn tunnel(
+    caller: OnUpgrade,
+    response: &mut Response<Incoming>,
+    account: Option<Account>,
+    shared: &Shared,
+) -> Option<Response<Body>> {
+    if !is_websocket(response.headers()) {
+        return None;
+    }
+    let upstream = hyper::upgrade::on(&mut *response);
+    let mut answer = Response::new(());
+    *answer.status_mut() = response.status();
+    *answer.headers_mut() = std::mem::take(response.headers_mut());
+    let (mut head, ()) = answer.into_parts();
+
+    let slots = account.map(|mut account| {
+        let permit = account.meter.permit();
+        account.read_head(&head, shared.budget.room());
+        account.finish(None);
+        permit
+    });
+    shared.tasks.spawn(async move {
+        if let Ok((caller, upstream)) = tokio::try_join!(caller, upstream) {
+            let (mut from_caller, mut to_caller) = tokio::io::split(TokioIo::new(caller));
+            let (mut from_upstream, mut to_upstream) = tokio::io::split(TokioIo::new(upstream));
+            // A WebSocket has no use for a connection that is half closed.
+            tokio::select! {
+                _ = tokio::io::copy(&mut from_caller, &mut to_upstream) => {}
+                _ = tokio::io::copy(&mut from_upstream, &mut to_caller) => {}
+            }
+        }
+        drop(slots);
+    });
+
+    clean_response(&mut head.headers);
+    add_websocket(&mut head.headers);
+    Some(Response::from_parts(head, Body::default()))
+}
