@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::caller::Attribute;
+use crate::verbs::{Length, StoreVerb};
 
 const EXAMPLES: &str = "\
 Examples:
   export CATRACA_STORE=redis://cache CATRACA_POLICY=policy.toml
+  catraca serve --upstream http://127.0.0.1:5000
   catraca explain account=acme plan=growth
   catraca grant api account=acme --quota 600/1m --for 3d --reason 'ticket 4711'
   catraca block api account=spammer --for 1h --reason abuse
@@ -16,7 +17,7 @@ Examples:
 
 It exits with 1 if it could not do what was asked, and with 2 for wrong usage.";
 
-/// Operates a Catraca policy's limits and keys on their store
+/// Serves a Catraca policy as a gateway, and operates its limits and keys
 #[derive(Parser)]
 #[command(name = "catraca", version, after_help = EXAMPLES)]
 pub struct Arguments {
@@ -32,7 +33,7 @@ pub struct Arguments {
 /// What the service itself was started with.
 #[derive(Args)]
 pub struct Place {
-    /// sqlite:PATH, redis://…, redis+cluster://…, redis+sentinel://… or postgres://…
+    /// sqlite:PATH, redis://…, redis+cluster://…, redis+sentinel://… or postgres://…. For `serve`, the default is memory
     #[arg(
         long,
         global = true,
@@ -96,6 +97,21 @@ pub enum Verb {
     /// Validates a policy, and names the line of any fault
     #[command(after_help = "Example:\n  catraca check policy.toml")]
     Check { file: PathBuf },
+    /// Puts the policy in front of an API in any language
+    #[command(
+        after_help = "Example:\n  catraca serve --policy policy.toml --upstream http://127.0.0.1:5000 --keys keys.toml"
+    )]
+    Serve(Serve),
+    /// Adds a random API key to a file of keys, and prints it
+    #[command(after_help = "Example:\n  catraca new-key --keys keys.toml account=acme plan=growth")]
+    NewKey {
+        /// The file, which is created if need be
+        #[arg(long, env = "CATRACA_KEYS", value_name = "FILE")]
+        keys: PathBuf,
+        /// Whose key it is
+        #[arg(value_name = "ATTRIBUTE=VALUE", value_parser = crate::caller::name_and_value)]
+        caller: Vec<(String, String)>,
+    },
     /// Plays a log against the policy, and says whom each limit would have refused
     #[command(
         after_help = "Example:\n  zcat access.log.gz | catraca simulate - --policy policy.toml"
@@ -111,107 +127,54 @@ pub enum Verb {
     Completions { shell: clap_complete::Shell },
 }
 
-#[derive(Subcommand)]
-pub enum StoreVerb {
-    /// Shows each limit as it stands for a caller
-    #[command(
-        after_help = "Example:\n  catraca explain account=acme plan=growth ip=203.0.113.9 body.model=large"
-    )]
-    Explain {
-        /// The caller's attributes, named as in the policy
-        #[arg(value_name = "ATTRIBUTE=VALUE")]
-        caller: Vec<Attribute>,
-    },
-    /// Forgets what a subject has used of a limit
-    #[command(
-        after_help = "Example:\n  catraca reset login ip=203.0.113.9 body.email=a@example.com"
-    )]
-    Reset(Subject),
-    /// Gives a subject another quota for a time
-    #[command(
-        after_help = "Example:\n  catraca grant api account=acme --quota 600/1m --for 3d --reason 'ticket 4711'"
-    )]
-    Grant {
-        #[command(flatten)]
-        subject: Subject,
-        /// Such as 600/1m, a bare number for a concurrent limit, or off
-        #[arg(long)]
-        quota: String,
-        #[command(flatten)]
-        term: Term,
-    },
-    /// Refuses a subject for a time
-    #[command(after_help = "Example:\n  catraca block api account=spammer --for 1h --reason abuse")]
-    Block {
-        #[command(flatten)]
-        subject: Subject,
-        #[command(flatten)]
-        term: Term,
-    },
-    /// Ends a subject's grant or block
-    #[command(after_help = "Example:\n  catraca revoke api account=spammer")]
-    Revoke(Subject),
-    /// Lists the grants and blocks in force
-    Grants,
-    /// Lists the idempotency keys whose outcome is unknown
-    Held,
-    /// Says that a held key's effect did not happen, so that a retry runs
-    Forget {
-        /// As `held` lists it
-        id: String,
-    },
-    /// Says that a held key's effect did happen, and gives the response that a retry gets
-    #[command(
-        after_help = "Example:\n  catraca resolve ID --status 201 --body '{\"id\":\"ch_1\"}'"
-    )]
-    Resolve {
-        /// As `held` lists it
-        id: String,
-        /// The response's status
-        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(200..600))]
-        status: u16,
-        /// The response's body. If it is JSON, its Content-Type says so
-        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-        body: String,
-    },
-}
-
+/// The flags of `serve`.
 #[derive(Args)]
-pub struct Subject {
-    /// The limit's name
-    pub rule: String,
-    /// The attributes that it counts by
-    #[arg(value_name = "ATTRIBUTE=VALUE")]
-    pub caller: Vec<Attribute>,
-}
-
-#[derive(Args)]
-pub struct Term {
-    /// How long it lasts, such as 15m, 12h or 3d
-    #[arg(long = "for", value_name = "TIME", value_parser = length)]
-    pub length: std::time::Duration,
-    /// Why, for whoever lists it. It is stored in clear, and never shown to the caller
-    #[arg(long, value_name = "TEXT")]
-    pub reason: String,
-}
-
-fn length(text: &str) -> Result<std::time::Duration, &'static str> {
-    let span = text.trim().parse::<jiff::Span>().ok();
-    let days = jiff::SpanRelativeTo::days_are_24_hours();
-    let length = span.and_then(|span| span.to_duration(days).ok()?.try_into().ok());
-    length.ok_or("give a length of time in weeks or shorter units, such as 15m, 12h or 3d")
-}
-
-impl StoreVerb {
-    /// The caller that it names, if any.
-    pub fn caller(&self) -> &[Attribute] {
-        match self {
-            Self::Explain { caller } => caller,
-            Self::Reset(subject)
-            | Self::Revoke(subject)
-            | Self::Grant { subject, .. }
-            | Self::Block { subject, .. } => &subject.caller,
-            Self::Grants | Self::Held | Self::Forget { .. } | Self::Resolve { .. } => &[],
-        }
-    }
+pub struct Serve {
+    /// The API behind the gateway: http:// or https://, with a host and a port
+    #[arg(long, env = "CATRACA_UPSTREAM", value_name = "URL")]
+    pub upstream: String,
+    /// Where callers connect. With port 0, the first line on stdout has the real one
+    #[arg(
+        long,
+        env = "CATRACA_LISTEN",
+        value_name = "ADDR",
+        default_value = "127.0.0.1:8080"
+    )]
+    pub listen: String,
+    /// Where health, metrics and the verbs are served. The verbs need the token in CATRACA_ADMIN_TOKEN
+    #[arg(long, env = "CATRACA_ADMIN", value_name = "ADDR")]
+    pub admin: Option<String>,
+    /// The file of keys that says who is calling, which `new-key` adds to
+    #[arg(
+        long,
+        env = "CATRACA_KEYS",
+        value_name = "FILE",
+        conflicts_with = "auth_url"
+    )]
+    pub keys: Option<PathBuf>,
+    /// The service that says who is calling
+    #[arg(
+        long,
+        env = "CATRACA_AUTH_URL",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    pub auth_url: Option<String>,
+    /// How long its answers are kept
+    #[arg(
+        long,
+        env = "CATRACA_AUTH_CACHE",
+        value_name = "TIME",
+        default_value = "60s"
+    )]
+    pub auth_cache: Length,
+    /// A header for the upstream, in place of the caller's. With no value, it removes that
+    #[arg(
+        long,
+        env = "CATRACA_UPSTREAM_HEADER",
+        hide_env_values = true,
+        value_name = "NAME: VALUE",
+        value_delimiter = '\n'
+    )]
+    pub upstream_header: Vec<String>,
 }

@@ -1,10 +1,13 @@
-//! A caller, as `ATTRIBUTE=VALUE` words.
+//! A caller, as `ATTRIBUTE=VALUE` words or as a JSON object.
 
 use std::net::IpAddr;
 use std::str::FromStr;
 
 use catraca_http::proxy::Outline;
 use catraca_http::{Caller, Inquiry};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
 
 #[derive(Clone)]
 pub enum Attribute {
@@ -18,15 +21,43 @@ impl FromStr for Attribute {
     type Err = &'static str;
 
     fn from_str(word: &str) -> Result<Self, Self::Err> {
-        match word.split_once('=') {
-            None | Some(("", _) | (_, "")) => Err("write it like account=acme"),
-            Some(("ip", client)) => read_ip(client).ok_or("it is not an IP address"),
-            Some((name, value)) if name.contains('.') => {
-                Ok(Self::OfRequest(name.into(), value.into()))
-            }
-            Some((name, value)) => Ok(Self::OfCaller(name.into(), value.into())),
+        let (name, value) = name_and_value(word)?;
+        Self::new(name, value)
+    }
+}
+
+impl Attribute {
+    fn new(name: String, value: String) -> Result<Self, &'static str> {
+        match &*name {
+            _ if value.is_empty() => Err("an attribute cannot be empty"),
+            "ip" => read_ip(&value).ok_or("it is not an IP address"),
+            _ if name.contains('.') => Ok(Self::OfRequest(name, value)),
+            _ => Ok(Self::OfCaller(name, value)),
         }
     }
+}
+
+pub fn name_and_value(word: &str) -> Result<(String, String), &'static str> {
+    match word.split_once('=') {
+        None | Some(("", _) | (_, "")) => Err("write it like account=acme"),
+        Some((name, value)) => Ok((name.into(), value.into())),
+    }
+}
+
+/// From a JSON object. Numbers and booleans count as text.
+pub fn attributes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Attribute>, D::Error> {
+    let attribute = |(name, value): (String, Value)| {
+        let attribute = match value {
+            Value::String(text) => Attribute::new(name.clone(), text),
+            Value::Number(_) | Value::Bool(_) => Attribute::new(name.clone(), value.to_string()),
+            _ => Err("it must be a text"),
+        };
+        attribute.map_err(|cause| D::Error::custom(format!("`caller.{name}`: {cause}")))
+    };
+    Map::deserialize(deserializer)?
+        .into_iter()
+        .map(attribute)
+        .collect()
 }
 
 fn read_ip(text: &str) -> Option<Attribute> {

@@ -1,9 +1,9 @@
-//! The verbs on held keys.
+//! Listing held keys on the command line.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use catraca_http::{HeldKey, Key};
+use catraca_http::HeldKey;
 use indicatif::{HumanCount, ProgressBar};
 
 use crate::connect::Gate;
@@ -70,31 +70,4 @@ fn print_key(key: &HeldKey, is_first: bool, output: Output) -> Result<()> {
         key.attempt,
         label(key.label.as_ref())
     ))
-}
-
-pub async fn forget(gate: &Gate, id: &str, output: Output) -> Result<()> {
-    gate.idempotency().forget_held(&Key::from_id(id)?).await?;
-    output.done("The key is forgotten, and a retry will run.")
-}
-
-pub async fn resolve(
-    gate: &Gate,
-    id: &str,
-    status: u16,
-    body: String,
-    output: Output,
-) -> Result<()> {
-    let is_json = serde_json::from_str::<serde::de::IgnoredAny>(&body).is_ok();
-    let media_type = if is_json {
-        "application/json"
-    } else {
-        "text/plain; charset=utf-8"
-    };
-    let response = http::Response::builder()
-        .status(status)
-        .header("content-type", media_type)
-        .body(body)?;
-
-    gate.resolve_held(&Key::from_id(id)?, response).await?;
-    output.done("The key is resolved, and a retry will get that response.")
 }

@@ -1,23 +1,29 @@
-//! The `catraca` command: operates a policy's limits and keys on their store, without a deploy.
+//! The `catraca` command: a gateway, and the verbs that operate a policy's limits and keys.
 
+mod admin;
 mod arguments;
 mod caller;
 mod connect;
 mod held;
-mod limits;
+mod operate;
 mod output;
 mod passwords;
+mod serve;
 mod simulate;
+mod tables;
+mod verbs;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser};
 use tokio::runtime::Runtime;
 
-use crate::arguments::{Arguments, Place, StoreVerb, Verb};
-use crate::output::{Output, complain};
+use crate::arguments::{Arguments, Place, Verb};
+use crate::operate::operate;
+use crate::output::{Output, complain, print_json, print_line};
+use crate::verbs::StoreVerb;
 
 const WRONG_USAGE: u8 = 2;
 
@@ -46,7 +52,9 @@ fn run(Arguments { place, json, verb }: Arguments) -> Result<()> {
     let output = Output { json };
     match verb {
         Verb::Check { file } => {
-            for warning in connect::policy(&file)?.warnings() {
+            let policy = connect::policy(&file)?;
+            catraca_gateway::check(&policy).map_err(|it| anyhow!("{}: {it}", file.display()))?;
+            for warning in policy.warnings() {
                 complain(&format!("warning: {}: {warning}", file.display()));
             }
             output.done(&format!("{} is a valid policy.", file.display()))
@@ -56,6 +64,15 @@ fn run(Arguments { place, json, verb }: Arguments) -> Result<()> {
             clap_complete::generate(shell, &mut Arguments::command(), "catraca", &mut script);
             Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
         }
+        Verb::Serve(flags) => Runtime::new()?.block_on(serve::run(&place, &flags)),
+        Verb::NewKey { keys, caller } => {
+            let key =
+                catraca_gateway::new_key(keys, caller.iter().map(|(name, it)| (&**name, &**it)))?;
+            if json {
+                return print_json(&serde_json::json!({ "key": key }));
+            }
+            print_line(&key)
+        }
         Verb::Simulate { log } => simulate::run(connect::named_policy(&place)?, &log, output),
         Verb::OnStore(verb) => Runtime::new()?.block_on(run_on_store(&place, verb, output)),
     }
@@ -64,21 +81,8 @@ fn run(Arguments { place, json, verb }: Arguments) -> Result<()> {
 async fn run_on_store(place: &Place, verb: StoreVerb, output: Output) -> Result<()> {
     let gate = connect::gate(place, verb.caller()).await?;
     match verb {
-        StoreVerb::Explain { caller } => limits::explain(&gate, &caller, output).await,
-        StoreVerb::Reset(subject) => limits::reset(&gate, &subject, output).await,
-        StoreVerb::Grant {
-            subject,
-            quota,
-            term,
-        } => limits::grant(&gate, &subject, &quota, &term, output).await,
-        StoreVerb::Block { subject, term } => limits::block(&gate, &subject, &term, output).await,
-        StoreVerb::Revoke(subject) => limits::revoke(&gate, &subject, output).await,
-        StoreVerb::Grants => limits::grants(&gate, output).await,
-        StoreVerb::Held => held::list(&gate, output).await,
-        StoreVerb::Forget { id } => held::forget(&gate, &id, output).await,
-        StoreVerb::Resolve { id, status, body } => {
-            held::resolve(&gate, &id, status, body, output).await
-        }
+        StoreVerb::Held {} => held::list(&gate, output).await,
+        verb => tables::print(operate(&gate, verb).await?, output),
     }
 }
 

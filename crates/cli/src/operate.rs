@@ -1,0 +1,147 @@
+//! What each verb does, for the command and for the admin port.
+
+use anyhow::{Result, ensure};
+use catraca_http::{Explanation, Grant, HeldKey, Key, Quota};
+use serde_json::{Value, json};
+
+use crate::caller::{Attribute, inquiry};
+use crate::connect::Gate;
+use crate::verbs::{StoreVerb, Subject, Term};
+
+/// More are listed by the command, which prints them as they come.
+const MAX_HELD: usize = 10_000;
+
+pub enum Answer {
+    Explanations(Vec<Explanation>),
+    Grants(Vec<Grant>),
+    Held(Vec<HeldKey>),
+    /// With a sentence for people.
+    Done(String),
+}
+
+impl Answer {
+    pub fn to_json(&self) -> Value {
+        match self {
+            Self::Explanations(all) => all
+                .iter()
+                .filter(|it| it.missing.is_none())
+                .map(|it| json!(it))
+                .collect(),
+            Self::Grants(grants) => json!(grants),
+            Self::Held(keys) => json!(keys),
+            Self::Done(_) => json!({ "done": true }),
+        }
+    }
+}
+
+pub async fn operate(gate: &Gate, verb: StoreVerb) -> Result<Answer> {
+    let done = |sentence: &str| Ok(Answer::Done(sentence.into()));
+    match verb {
+        StoreVerb::Explain { caller } => {
+            Ok(Answer::Explanations(gate.explain(&inquiry(&caller)).await?))
+        }
+        StoreVerb::Reset(Subject { rule, caller }) => {
+            gate.reset(&rule, &inquiry(&caller)).await?;
+            done(&format!("The usage of {rule} is forgotten."))
+        }
+        StoreVerb::Grant {
+            subject,
+            quota,
+            term,
+        } => grant(gate, subject, &quota, term).await,
+        StoreVerb::Block { subject, term } => block(gate, subject, term).await,
+        StoreVerb::Revoke(Subject { rule, caller }) => {
+            let was_in_force = gate.revoke(&rule, &inquiry(&caller)).await?;
+            ensure!(
+                was_in_force,
+                "that subject has no grant or block under {rule}: see `catraca grants`"
+            );
+            done("It is revoked. Every process follows within two seconds.")
+        }
+        StoreVerb::Grants {} => Ok(Answer::Grants(gate.grants().await?)),
+        StoreVerb::Held {} => held(gate).await,
+        StoreVerb::Forget { id } => {
+            gate.idempotency().forget_held(&Key::from_id(&id)?).await?;
+            done("The key is forgotten, and a retry will run.")
+        }
+        StoreVerb::Resolve { id, status, body } => {
+            gate.resolve_held(&Key::from_id(&id)?, response(status, body)?)
+                .await?;
+            done("The key is resolved, and a retry will get that response.")
+        }
+        StoreVerb::Charge { subject, cost } => {
+            gate.charge(&subject.rule, inquiry(&subject.caller), cost)
+                .await?;
+            done("It is charged.")
+        }
+    }
+}
+
+async fn grant(
+    gate: &Gate,
+    Subject { rule, caller }: Subject,
+    quota: &str,
+    term: Term,
+) -> Result<Answer> {
+    ensure!(
+        !quota.trim().starts_with('+'),
+        "a grant replaces the quota, and adds nothing to it: give the whole quota, without `+`"
+    );
+    let quota = match quota.trim().parse() {
+        Ok(slots) => Some(Quota::concurrent(slots)),
+        Err(_) if quota.trim().eq_ignore_ascii_case("off") => None,
+        Err(_) => Some(quota.parse()?),
+    };
+    check_is_one_subject(gate, &rule, &caller).await?;
+    let grant = gate
+        .grant(&rule, &inquiry(&caller), quota, term.length.0, &term.reason)
+        .await?;
+    Ok(Answer::Grants(vec![grant]))
+}
+
+async fn block(gate: &Gate, Subject { rule, caller }: Subject, term: Term) -> Result<Answer> {
+    check_is_one_subject(gate, &rule, &caller).await?;
+    let block = gate
+        .block(&rule, &inquiry(&caller), term.length.0, &term.reason)
+        .await?;
+    Ok(Answer::Grants(vec![block]))
+}
+
+/// Whoever names a caller does not mean everyone.
+async fn check_is_one_subject(gate: &Gate, rule: &str, caller: &[Attribute]) -> Result<()> {
+    let of_nobody = gate.explain(&inquiry(&[])).await?;
+    let is_for_everyone = of_nobody
+        .iter()
+        .any(|it| it.rule == rule && it.missing.is_none());
+    ensure!(
+        caller.is_empty() || !is_for_everyone,
+        "{rule} counts all callers together: name another limit, or leave the caller out if you mean everyone"
+    );
+    Ok(())
+}
+
+async fn held(gate: &Gate) -> Result<Answer> {
+    let mut keys = Vec::new();
+    let mut cursor = None;
+    loop {
+        let page = gate.idempotency().held(cursor.as_deref()).await?;
+        keys.extend(page.keys);
+        cursor = page.next;
+        if cursor.is_none() || keys.len() >= MAX_HELD {
+            keys.truncate(MAX_HELD);
+            return Ok(Answer::Held(keys));
+        }
+    }
+}
+
+fn response(status: u16, body: String) -> Result<http::Response<String>> {
+    ensure!((200..600).contains(&status), "a status is from 200 to 599");
+    let is_json = serde_json::from_str::<serde::de::IgnoredAny>(&body).is_ok();
+    let media_type = if is_json {
+        "application/json"
+    } else {
+        "text/plain; charset=utf-8"
+    };
+    let response = http::Response::builder().status(status);
+    Ok(response.header("content-type", media_type).body(body)?)
+}

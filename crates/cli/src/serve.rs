@@ -1,0 +1,111 @@
+//! `catraca serve`: the gateway, with its flags, its log and its signals.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use catraca_gateway::{Gateway, GatewayBuilder};
+use catraca_http::{MetricsObserver, TracingObserver};
+use catraca_store_memory::MemoryStore;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::admin::Admin;
+use crate::arguments::{Place, Serve};
+use crate::connect::{self, Purpose, named_policy};
+use crate::output::print_line;
+
+pub async fn run(place: &Place, flags: &Serve) -> Result<()> {
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .init();
+    let policy = named_policy(place)?;
+    for warning in policy.warnings() {
+        tracing::warn!(target: "catraca", "{warning}");
+    }
+
+    // Before the gate is built, so that its gauges show from the start.
+    let metrics = flags
+        .admin
+        .as_ref()
+        .map(|_| Admin::record_metrics())
+        .transpose()?;
+    let store = place.store.as_deref().unwrap_or("memory");
+    let mut gate = connect::builder(store, place, Purpose::Serving).await?;
+    gate = gate
+        .fallback(MemoryStore::new())
+        .observer(TracingObserver::new());
+    if metrics.is_some() {
+        gate = gate.observer(MetricsObserver::new());
+    }
+    let gateway = builder(flags).build(gate, policy.clone())?;
+    let admin = metrics
+        .map(|it| Admin::new(gateway.gate().clone(), it, &policy))
+        .transpose()?;
+
+    // Before the first line, after which a signal may come at once.
+    let mut hang_up = signal(SignalKind::hangup())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let listener = bind(&flags.listen).await?;
+    let admin_listener = match &flags.admin {
+        Some(address) => Some(bind(address).await?),
+        None => None,
+    };
+    print_line(&format!("listening on http://{}", listener.local_addr()?))?;
+    if let (Some(listener), Some(admin)) = (admin_listener, admin.clone()) {
+        print_line(&format!("admin on http://{}", listener.local_addr()?))?;
+        tokio::spawn(Gateway::serve_admin(listener, move |request| {
+            admin.clone().answer(request)
+        }));
+    }
+
+    let until_stopped = async {
+        loop {
+            tokio::select! {
+                _ = hang_up.recv() => reload(place, &gateway, admin.as_ref()),
+                _ = terminate.recv() => return,
+                _ = interrupt.recv() => return,
+            }
+        }
+    };
+    let unfinished = gateway.serve(listener, until_stopped).await;
+    if unfinished > 0 {
+        tracing::warn!(target: "catraca", unfinished, "some connections or calls were cut short");
+    }
+    Ok(())
+}
+
+fn builder(flags: &Serve) -> GatewayBuilder {
+    let mut builder = Gateway::builder(&flags.upstream);
+    if let Some(file) = &flags.keys {
+        builder = builder.keys(file);
+    }
+    if let Some(url) = &flags.auth_url {
+        builder = builder.auth_url(url, flags.auth_cache.0);
+    }
+    for header in flags
+        .upstream_header
+        .iter()
+        .filter(|it| !it.trim().is_empty())
+    {
+        let (name, value) = header.split_once(':').unwrap_or((header, ""));
+        builder = builder.upstream_header(name, value);
+    }
+    builder
+}
+
+async fn bind(address: &str) -> Result<TcpListener> {
+    let listener = TcpListener::bind(address).await;
+    listener.map_err(|error| anyhow!("cannot listen on {address}: {error}"))
+}
+
+fn reload(place: &Place, gateway: &Gateway, admin: Option<&Arc<Admin>>) {
+    let reloaded = named_policy(place).and_then(|policy| {
+        gateway.set_policy(&policy)?;
+        admin.map_or(Ok(()), |it| it.follow(&policy))
+    });
+    match reloaded {
+        Ok(()) => tracing::info!(target: "catraca", "the policy is read again"),
+        Err(error) => tracing::warn!(target: "catraca", %error, "the old policy stays in force"),
+    }
+}
