@@ -20,7 +20,8 @@ impl Service {
         command.args(["--listen", "127.0.0.1:0"]);
         let mut process = Process::spawn(command.stdout(Stdio::piped()))?;
 
-        let stdout = process.child().stdout.take().context("stdout is piped")?;
+        // It stays open, since the service may print more.
+        let stdout = process.child().stdout.as_mut().context("stdout is piped")?;
         let mut line = String::new();
         BufReader::new(stdout).read_line(&mut line)?;
         let url = line

@@ -3,6 +3,7 @@
 mod chaos;
 mod client;
 mod documents;
+mod gateway;
 mod grants;
 mod observers;
 mod operating;

@@ -6,7 +6,12 @@ use tonic::transport::Endpoint;
 use tonic::{Code, Request, Status};
 use xtask::Service;
 
-async fn create(service: &Service, token: &str, key: &str, item: &str) -> Result<String, Status> {
+pub async fn create(
+    service: &Service,
+    token: &str,
+    key: &str,
+    item: &str,
+) -> Result<String, Status> {
     let channel = Endpoint::from_shared(service.url.clone())
         .unwrap()
         .connect_lazy();

@@ -1,0 +1,99 @@
+//! The three ways to know who is calling.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::{HeaderMap, StatusCode};
+use catraca_gateway::{Gateway, new_key};
+use futures_util::future::join_all;
+use tokio::time::{sleep, timeout};
+
+use crate::{PATIENCE, answer, assert_refused, mirror, start, start_from, upstream};
+
+const POLICY: &str =
+    "limit.api = { by = ['account'], quota = '100/1h' }\nserve.public = ['POST /login']";
+
+#[tokio::test]
+async fn file_of_keys_is_followed_as_it_grows() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("keys.toml");
+    let first = new_key(&file, [("account", "café\r\nx: y"), ("plan", "growth")]).unwrap();
+    let running = start_from(Gateway::builder(&mirror().await).keys(&file), POLICY).await;
+
+    let (_, seen) = answer(running.get("/").bearer_auth(&first)).await;
+    assert!(
+        seen.contains("catraca-account: caf%C3%A9%0D%0Ax%3A%20y\n"),
+        "{seen}"
+    );
+    assert!(
+        seen.contains("catraca-plan: growth\n") && !seen.contains("catraca-api-key"),
+        "{seen}"
+    );
+    assert_refused(running.get("/"), 401, "unauthorized").await;
+    assert_refused(
+        running.post("/login").bearer_auth("unknown"),
+        401,
+        "unauthorized",
+    )
+    .await;
+    assert_eq!(answer(running.post("/login")).await.0, 200);
+    assert_eq!(running.status_of("POST /LOGIN").await, 401);
+
+    let second = new_key(&file, [("account", "other")]).unwrap();
+    let accepted = async {
+        while answer(running.get("/").bearer_auth(&second)).await.0 != 200 {
+            sleep(Duration::from_millis(50)).await;
+        }
+    };
+    timeout(PATIENCE, accepted).await.unwrap();
+}
+
+#[tokio::test]
+async fn auth_service_is_asked_once_unless_it_fails() {
+    let asked = Arc::new(AtomicUsize::new(0));
+    let counter = asked.clone();
+    let auth = async move |headers: HeaderMap| {
+        counter.fetch_add(1, SeqCst);
+        match headers["authorization"].to_str().unwrap() {
+            "Bearer good" => (StatusCode::OK, r#"{"account":7,"email":"private"}"#),
+            "Bearer banned" => (StatusCode::FORBIDDEN, ""),
+            _ => (StatusCode::INTERNAL_SERVER_ERROR, ""),
+        }
+    };
+    let auth = upstream(Router::new().fallback(auth)).await;
+    let builder = Gateway::builder(&mirror().await).auth_url(&auth, Duration::from_secs(600));
+    let running = start_from(builder, POLICY).await;
+
+    for (_, seen) in join_all((0..10).map(|_| answer(running.get("/").bearer_auth("good")))).await {
+        assert!(
+            seen.contains("catraca-account: 7\n") && !seen.contains("private"),
+            "{seen}"
+        );
+    }
+    assert_eq!(asked.load(SeqCst), 1);
+    assert_eq!(answer(running.get("/").bearer_auth("banned")).await.0, 403);
+    for _ in 0..2 {
+        assert_refused(
+            running.get("/").bearer_auth("other"),
+            503,
+            "auth_unavailable",
+        )
+        .await;
+    }
+    assert_eq!(asked.load(SeqCst), 4);
+}
+
+#[tokio::test]
+async fn credential_is_taken_as_it_comes_but_only_once() {
+    let policy =
+        "limit.api = { by = ['api_key'], quota = '1/1h' }\nserve.credential = 'header.x-api-key'";
+    let running = start(&mirror().await, policy).await;
+    let with = |key| running.get("/").header("x-api-key", key);
+
+    assert_eq!(answer(with("a")).await.0, 200);
+    assert_eq!(answer(with("b")).await.0, 200);
+    assert_refused(with("a"), 429, "rate_limited").await;
+    assert_refused(with("c").header("x-api-key", "a"), 400, "invalid_request").await;
+}

@@ -1,0 +1,46 @@
+//! Bodies that are larger than anything the gateway keeps.
+
+use std::convert::Infallible;
+
+use axum::Router;
+use axum::extract::Request;
+use bytes::Bytes;
+use futures_util::stream;
+use tokio::sync::mpsc;
+
+use crate::{PATIENCE, ROOMY, start, upstream};
+
+const PART_BYTES: usize = 1 << 20;
+const PARTS: usize = 40;
+
+/// Each part is sent only once the last has come back, so a gateway that waits for either whole body hangs.
+#[tokio::test]
+async fn upload_and_download_pass_part_by_part() {
+    let echo =
+        async |request: Request| ([("content-type", "application/json")], request.into_body());
+    let url = upstream(Router::new().fallback(echo)).await;
+    let metered = "limit.rows = { by = [], quota = '9/1h', unit = 'rows', cost = 1 }\nserve.usage.rows = 'body.rows'";
+
+    for policy in [ROOMY, metered] {
+        let running = start(&url, policy).await;
+        let (parts, mut queue) = mpsc::unbounded_channel::<Result<Bytes, Infallible>>();
+        let body = reqwest::Body::wrap_stream(stream::poll_fn(move |it| queue.poll_recv(it)));
+        let mut response = running
+            .post("/")
+            .body(body)
+            .timeout(PATIENCE)
+            .send()
+            .await
+            .unwrap();
+
+        let mut received = 0;
+        for part in 1..=PARTS {
+            parts.send(Ok(vec![b' '; PART_BYTES].into())).unwrap();
+            while received < part * PART_BYTES {
+                received += response.chunk().await.unwrap().unwrap().len();
+            }
+        }
+        drop(parts);
+        assert_eq!(response.chunk().await.unwrap(), None);
+    }
+}

@@ -1,0 +1,103 @@
+//! `catraca serve` as a process: its admin port, its signals, and gRPC through it.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+use tonic::Code;
+use xtask::{Service, free_port};
+
+use crate::orders::create;
+
+const TOKEN: &str = "live.standard.acme.k1";
+
+/// Returns the URL of its admin port too.
+fn serve(upstream: &Service, policy: &Path) -> (Service, String) {
+    let admin = format!("127.0.0.1:{}", free_port().unwrap());
+    let mut command = crate::example("catraca");
+    command.args(["serve", "--upstream", &upstream.url, "--admin", &admin]);
+    command
+        .arg("--policy")
+        .arg(policy)
+        .env("CATRACA_ADMIN_TOKEN", "secret");
+    (
+        Service::start(&mut command).unwrap(),
+        format!("http://{admin}"),
+    )
+}
+
+async fn verb(admin: &str, name: &str, token: &str, arguments: Value) -> (u16, Value) {
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let request = client.post(format!("{admin}/v1/{name}")).bearer_auth(token);
+    let response = request.json(&arguments).send().await.unwrap();
+    (response.status().as_u16(), response.json().await.unwrap())
+}
+
+#[tokio::test]
+async fn grpc_passes_with_its_trailers_and_is_refused_in_its_own_terms() {
+    let orders = Service::start(&mut crate::example("orders")).unwrap();
+    let policy = tempfile::NamedTempFile::new().unwrap();
+    let rules = "limit.api = { by = ['api_key'], quota = '3/1h' }\nidempotency.all = { scope = ['api_key'] }";
+    std::fs::write(&policy, rules).unwrap();
+    let (gateway, _) = serve(&orders, policy.path());
+    let order = async |item| create(&gateway, TOKEN, "k", item).await;
+
+    assert_eq!(
+        order("bad").await.unwrap_err().code(),
+        Code::InvalidArgument
+    );
+    let id = order("tea").await.unwrap();
+    drop(orders);
+    assert_eq!(order("tea").await.unwrap(), id);
+    assert_eq!(
+        order("tea").await.unwrap_err().code(),
+        Code::ResourceExhausted
+    );
+}
+
+#[tokio::test]
+async fn admin_port_blocks_and_explains_under_the_policy_last_read() {
+    let orders = Service::start(&mut crate::example("orders")).unwrap();
+    let policy = tempfile::NamedTempFile::new().unwrap();
+    let write_quota = |count: u64| {
+        std::fs::write(
+            &policy,
+            format!("limit.api = {{ by = ['api_key'], quota = '{count}/1h' }}"),
+        )
+        .unwrap();
+    };
+    write_quota(3);
+    let (mut gateway, admin) = serve(&orders, policy.path());
+    let caller = json!({ "api_key": TOKEN });
+    let explain = async || {
+        verb(&admin, "explain", "secret", json!({ "caller": caller }))
+            .await
+            .1[0]
+            .clone()
+    };
+    assert_eq!(explain().await["limit"], 3);
+
+    write_quota(5);
+    gateway.process.signal("HUP");
+    let reloaded = async { while explain().await["limit"] != 5 {} };
+    tokio::time::timeout(std::time::Duration::from_secs(30), reloaded)
+        .await
+        .unwrap();
+
+    let block = json!({ "rule": "api", "caller": caller, "for": "1h", "reason": "abuse" });
+    assert_eq!(verb(&admin, "block", "guess", block.clone()).await.0, 401);
+    assert_eq!(verb(&admin, "bloc", "secret", block.clone()).await.0, 404);
+    assert_eq!(
+        verb(&admin, "block", "secret", json!({ "rule": "api" }))
+            .await
+            .0,
+        400
+    );
+    assert_eq!(verb(&admin, "block", "secret", block).await.0, 200);
+    assert_eq!(explain().await["source"], "block");
+    let refused = create(&gateway, TOKEN, "k", "tea").await.unwrap_err();
+    assert_eq!(refused.code(), Code::ResourceExhausted);
+
+    gateway.process.signal("TERM");
+    let ended = tokio::task::spawn_blocking(move || gateway.process.child().wait());
+    assert!(ended.await.unwrap().unwrap().success());
+}
