@@ -53,3 +53,16 @@ fn metered_calls_are_settled_once_and_leak_no_slot() {
     let (passed, report) = chaos("metering-redis");
     assert!(passed, "{report}");
 }
+
+#[test]
+#[ignore = "needs a server: run `cargo xtask test`"]
+fn gateways_run_no_key_twice_if_it_is_held() {
+    let (passed, report) = chaos("gateways");
+    assert!(passed, "{report}");
+
+    let (passed, report) = chaos("gateways --without-hold");
+    assert!(
+        !passed && report.contains("keys run twice") && !report.contains(" 0 keys run twice"),
+        "{report}"
+    );
+}

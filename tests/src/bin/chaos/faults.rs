@@ -208,8 +208,8 @@ pub async fn run(arguments: &Arguments, scenario: Scenario) -> Result<String> {
             let postgres = Postgres::start()?;
             fleet::run(&Proxy::with_delay(postgres.port, FAR)?, &postgres.url()).await
         }
-        LedgerSqlite | LedgerPostgres | MeteringRedis | MeteringPostgres => {
-            bail!("a ledger or metering scenario breaks no store alone")
+        LedgerSqlite | LedgerPostgres | MeteringRedis | MeteringPostgres | Gateways => {
+            bail!("this scenario breaks no store alone")
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod faults;
 mod fleet;
+mod gateway;
 mod ledger;
 mod metering;
 mod newcomers;
@@ -21,15 +22,23 @@ struct Arguments {
     /// Chooses the faults and the keys
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// The transfers of a ledger scenario, or the calls of a metering one
+    /// The transfers of a ledger scenario, or the calls of a metering or gateway one
     #[arg(long, default_value_t = 10_000)]
     keys: usize,
-    /// The faults of a ledger or metering scenario
+    /// The faults of such a scenario
     #[arg(long, default_value_t = 200)]
     faults: usize,
     /// Moves the ledger's completion out of its transaction, so that the audit should fail
     #[arg(long)]
     commit_alone: bool,
+    /// Lets a retry take over a key behind the gateways, so that the audit should fail
+    #[arg(long)]
+    without_hold: bool,
+    /// Makes this process the gateways' upstream
+    #[arg(long, hide = true)]
+    upstream_port: Option<u16>,
+    #[arg(long, hide = true)]
+    upstream_log: Option<std::path::PathBuf>,
     /// The small disk of sqlite-full, once it is mounted
     #[arg(long, hide = true)]
     disk: Option<std::path::PathBuf>,
@@ -41,6 +50,8 @@ enum Scenario {
     LedgerPostgres,
     MeteringRedis,
     MeteringPostgres,
+    /// Two of them, before an upstream that is killed and frozen
+    Gateways,
     /// With every write synced to its log
     RedisKilled,
     /// With nothing on disk, which loses what it had
@@ -84,6 +95,9 @@ enum Scenario {
 #[tokio::main]
 async fn main() -> Result<()> {
     let arguments = Arguments::parse();
+    if let (Some(port), Some(log)) = (arguments.upstream_port, &arguments.upstream_log) {
+        return gateway::upstream::serve(port, log).await;
+    }
     let scenarios = if arguments.scenarios.is_empty() {
         Scenario::value_variants()
     } else {
@@ -103,6 +117,7 @@ async fn main() -> Result<()> {
             Scenario::MeteringRedis | Scenario::MeteringPostgres => {
                 metering::run(&arguments, scenario == Scenario::MeteringPostgres).await
             }
+            Scenario::Gateways => gateway::run(&arguments).await,
             _ => faults::run(&arguments, scenario).await,
         };
         match audit {
