@@ -1,0 +1,72 @@
+//! A response's usage, and what its caller gets, do not depend on how it is cut into chunks.
+#![no_main]
+
+/// The reader is private to the gateway.
+#[path = "../../crates/gateway/src/usage"]
+#[allow(dead_code, reason = "the gateway uses the rest")]
+mod usage {
+    pub mod json;
+    pub mod pieces;
+    pub mod reader;
+    pub mod room;
+    pub mod terms;
+}
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, header::CONTENT_TYPE};
+use usage::{reader::Reader, room::Budget, terms::Sources};
+
+const MEDIA_TYPES: [&str; 3] = [
+    "application/json",
+    "text/event-stream",
+    "application/x-ndjson",
+];
+const SOURCES: [&str; 3] = ["openai", "anthropic", "body.a.b|body.c"];
+/// A byte below their number stands for one of these, so that whole events are within reach.
+const WORDS: [&str; 7] = [
+    "data: ",
+    "\r\n\r\n",
+    r#"{"choices":[],"usage":{"prompt_tokens":3}}"#,
+    r#"{"message":{"usage":{"input_tokens":"#,
+    r#"{"usage":{"output_tokens":"#,
+    r#"{"a":{"b":"#,
+    "18446744073709551616",
+];
+
+libfuzzer_sys::fuzz_target!(|input: (u8, u8, bool, &[u8])| {
+    let (kind, chunk_bytes, hides_usage, words) = input;
+    let spell = |byte| match WORDS.get(usize::from(*byte)) {
+        Some(word) => word.as_bytes(),
+        None => std::slice::from_ref(byte),
+    };
+    let body: Vec<u8> = words.iter().flat_map(spell).copied().collect();
+
+    let whole = read(kind.into(), hides_usage, &body, usize::MAX);
+    let cut = read(
+        kind.into(),
+        hides_usage,
+        &body,
+        usize::from(chunk_bytes) + 1,
+    );
+    assert_eq!(whole, cut);
+    assert!(hides_usage && whole.1.len() < body.len() || whole.1 == body);
+});
+
+/// The usage, and what the caller gets.
+fn read(kind: usize, hides_usage: bool, body: &[u8], chunk_bytes: usize) -> (Option<u64>, Vec<u8>) {
+    let mut sources = Sources::default();
+    sources.add("tokens", &[SOURCES[kind % 3].into()]).unwrap();
+    let media_type = HeaderValue::from_static(MEDIA_TYPES[kind / 3 % 3]);
+    let headers = HeaderMap::from_iter([(CONTENT_TYPE, media_type)]);
+    let room = Budget::new(1 << 28).room();
+    let mut reader = Reader::new(Arc::new(sources), &headers, room, hides_usage);
+
+    let mut passed = Vec::new();
+    for chunk in body.chunks(chunk_bytes) {
+        passed.extend(reader.read_chunk(Bytes::copy_from_slice(chunk)));
+    }
+    passed.extend(reader.finish());
+    (reader.total("tokens"), passed)
+}
