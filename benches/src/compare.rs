@@ -1,6 +1,7 @@
 //! Every row is a ratio from one run: ours and the peer alternate, and the median of the rounds counts.
 
 mod chart;
+mod gateway;
 mod http;
 pub mod memory;
 mod redis;
@@ -11,7 +12,7 @@ use catraca_benches::{Servers, quantile};
 use tokio::runtime::Runtime;
 
 /// How the names of the rows begin that need no server.
-const WITHOUT_SERVERS: [&str; 3] = ["memory", "axum", "policy"];
+const WITHOUT_SERVERS: [&str; 4] = ["memory", "axum", "policy", "gateway"];
 const ROUNDS: usize = 7;
 /// The round trip of the `far-` rows, as between two availability zones.
 const FAR: std::time::Duration = std::time::Duration::from_millis(2);
@@ -113,6 +114,7 @@ pub fn run(runtime: &Runtime, filters: &[String]) -> Result<()> {
     println!("| Row | Catraca | Peer | Ratio | Target |\n|---|--:|--:|--:|--:|");
     memory::rows(&mut table);
     http::rows(&mut table)?;
+    gateway::rows(&mut table)?;
     if filters.is_empty()
         || !filters
             .iter()

@@ -1,9 +1,13 @@
 //! The measurements behind `cargo xtask compare` and `cargo xtask measure`.
 
+mod command;
 mod compare;
+mod connections;
 mod growth;
 mod instructions;
+mod proxies;
 mod routers;
+mod simulation;
 mod stress;
 mod wrk;
 
@@ -14,12 +18,16 @@ use clap::Parser;
 enum Measurement {
     /// Catraca beside its peers
     Compare { filters: Vec<String> },
+    /// The gateway's memory under idle connections and a large upload
+    Connections,
     /// Time, pauses and bytes per key as the memory store grows
     Growth,
     /// The instructions that each kind of rule adds to a request, under callgrind
     Instructions,
     /// A lone caller's latency, and bytes per key, on each store
     Latency,
+    /// The rate and the memory of `catraca simulate`
+    Simulate,
     /// Five minutes of load on Postgres
     Soak,
     /// wrk against axum and actix, and the spread over a Redis Cluster
@@ -41,10 +49,12 @@ fn main() -> Result<()> {
         .build()?;
     match Measurement::parse() {
         Measurement::Compare { filters } => compare::run(&runtime, &filters),
+        Measurement::Connections => connections::run(),
         Measurement::Growth => growth::memory(),
         Measurement::Instructions => instructions::run(),
         Measurement::Counted { router } => instructions::send_requests(router),
         Measurement::Latency => runtime.block_on(growth::latency()),
+        Measurement::Simulate => simulation::run(),
         Measurement::Soak => runtime.block_on(growth::soak()),
         Measurement::Http => runtime.block_on(wrk::run()),
         Measurement::Stress => runtime.block_on(stress::run()),

@@ -76,9 +76,8 @@ pub async fn run() -> Result<()> {
         let mut rates = [Vec::new(), Vec::new(), Vec::new()];
         for _ in 0..3 {
             for (rates, path) in rates.iter_mut().zip(["bare", "limited", "keyed"]) {
-                rates.push(tokio::task::block_in_place(|| {
-                    wrk(&format!("http://{address}/{path}"))
-                })?);
+                let url = format!("http://{address}/{path}");
+                rates.push(tokio::task::block_in_place(|| wrk(&url, Requests::Keyed))?.a_second);
             }
         }
         let [bare, limited, keyed] = rates.map(|mut rates| quantile(&mut rates, 0.5));
@@ -91,22 +90,38 @@ pub async fn run() -> Result<()> {
     cluster().await
 }
 
-/// Requests a second.
-pub fn wrk(url: &str) -> Result<f64> {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/src/keys.lua");
-    let report = String::from_utf8(
-        Command::new("wrk")
-            .args(["-t1", "-c64", "-d2s", "-s", script, url])
-            .output()?
-            .stdout,
-    )?;
+#[derive(Clone, Copy, PartialEq)]
+pub enum Requests {
+    /// Each a `GET`.
+    Plain,
+    /// Each a `POST` of a little JSON, with a key of its own.
+    Keyed,
+}
+
+pub struct Report {
+    pub requests: f64,
+    pub a_second: f64,
+}
+
+pub fn wrk(url: &str, requests: Requests) -> Result<Report> {
+    let mut command = Command::new("wrk");
+    command.args(["-t1", "-c64", "-d2s", url]);
+    if requests == Requests::Keyed {
+        command.args(["-s", concat!(env!("CARGO_MANIFEST_DIR"), "/src/keys.lua")]);
+    }
+    let report = String::from_utf8(command.output()?.stdout)?;
     ensure!(!report.contains("Non-2xx"), "{report}");
-    Ok(report
+
+    let requests = report
         .lines()
-        .find_map(|line| line.strip_prefix("Requests/sec:"))
-        .context("wrk gave no rate")?
-        .trim()
-        .parse()?)
+        .find_map(|line| line.split_once(" requests in"));
+    let rate = report
+        .lines()
+        .find_map(|line| line.strip_prefix("Requests/sec:"));
+    Ok(Report {
+        requests: requests.context("wrk gave no count")?.0.trim().parse()?,
+        a_second: rate.context("wrk gave no rate")?.trim().parse()?,
+    })
 }
 
 async fn cluster() -> Result<()> {

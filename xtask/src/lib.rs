@@ -11,7 +11,7 @@ mod shared;
 
 pub use postgres::{PgBouncer, Postgres};
 pub use process::{Process, eventually, free_port};
-pub use programs::{install_missing, install_servers};
+pub use programs::{find, install_missing, install_servers};
 pub use proxy::Proxy;
 pub use redis::{Cluster, Redis};
 pub use sentinel::Sentinel;

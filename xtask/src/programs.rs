@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use crate::process::is_root;
 
 /// Each program, with its package for apt, dnf and Homebrew.
-const PACKAGES: [(&str, [&str; 3]); 10] = [
+const PACKAGES: [(&str, [&str; 3]); 14] = [
     ("redis-server", ["redis-server", "redis", "redis"]),
     ("redis-cli", ["redis-tools", "redis", "redis"]),
     ("redis-sentinel", ["redis-sentinel", "redis", "redis"]),
@@ -22,10 +22,14 @@ const PACKAGES: [(&str, [&str; 3]); 10] = [
     ),
     ("valgrind", ["valgrind", "valgrind", "valgrind"]),
     ("wrk", ["wrk", "wrk", "wrk"]),
+    ("nginx", ["nginx-light", "nginx", "nginx"]),
+    ("node", ["nodejs", "nodejs", "node"]),
+    ("npm", ["npm", "npm", "node"]),
+    ("python3", ["python3-venv", "python3", "python"]),
 ];
 
-/// Debian keeps Postgres's programs off the path, and PgBouncer off an ordinary user's.
-pub(crate) fn find(program: &str) -> Result<PathBuf> {
+/// Where `program` is. Debian keeps Postgres's programs off the path, and PgBouncer off an ordinary user's.
+pub fn find(program: &str) -> Result<PathBuf> {
     let mut folders = Vec::new();
     if let Ok(versions) = std::fs::read_dir("/usr/lib/postgresql") {
         for version in versions.flatten() {

@@ -9,7 +9,7 @@ use tower::Service;
 
 use super::Table;
 use crate::routers::{Requests, bare, metered, ours, peer};
-use crate::wrk::{serve_axum, wrk};
+use crate::wrk::{self, serve_axum, wrk};
 
 const REQUESTS: u32 = 100_000;
 
@@ -92,7 +92,10 @@ pub(super) fn rows(table: &mut Table<'_>) -> Result<()> {
     if table.wants("axum-keyed") {
         xtask::install_missing(&["wrk"])?;
         let address = serve_axum()?;
-        let time = |path| 1e6 / wrk(&format!("http://{address}/{path}")).expect("wrk runs");
+        let time = |path| {
+            let report = wrk(&format!("http://{address}/{path}"), wrk::Requests::Keyed);
+            1e6 / report.expect("wrk runs").a_second
+        };
         table.row(
             "axum-keyed",
             Some(0.42),

@@ -1,0 +1,41 @@
+//! The processor time that `catraca serve` takes for a request, beside nginx. Each has one thread.
+
+use anyhow::Result;
+
+use super::Table;
+use crate::command::{build_catraca, processor_seconds};
+use crate::proxies::{Nginx, Proxy, gateway};
+use crate::wrk::{KEYED, LIMITED, Requests, wrk};
+
+pub(super) fn rows(table: &mut Table<'_>) -> Result<()> {
+    if !table.wants("gateway-cpu") && !table.wants("gateway-keyed") {
+        return Ok(());
+    }
+    xtask::install_missing(&["wrk", "nginx"])?;
+    let (catraca, upstream) = (build_catraca()?, Nginx::upstream()?);
+
+    for (name, target, policy, requests) in [
+        ("gateway-cpu", 0.8, LIMITED.to_owned(), Requests::Plain),
+        (
+            "gateway-keyed",
+            0.45,
+            format!("{LIMITED}\n{KEYED}"),
+            Requests::Keyed,
+        ),
+    ] {
+        // Each round has a new process, so that no key is a replay.
+        let time = |proxy: Result<Proxy>| microseconds(proxy, requests).expect("the proxy serves");
+        let ours = || time(gateway(&catraca, &upstream, &policy));
+        table.row(name, Some(target), "µs", ours, || {
+            time(Nginx::limiting(&upstream))
+        });
+    }
+    Ok(())
+}
+
+fn microseconds(proxy: Result<Proxy>, requests: Requests) -> Result<f64> {
+    let mut proxy = proxy?;
+    let before = processor_seconds(proxy.id())?;
+    let report = wrk(&proxy.url(), requests)?;
+    Ok((processor_seconds(proxy.id())? - before) * 1e6 / report.requests)
+}

@@ -1,0 +1,102 @@
+//! `catraca serve` and nginx, each as a process with one thread of work.
+
+use std::net::TcpStream;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::Result;
+use tempfile::TempDir;
+use xtask::{Process, eventually, free_port};
+
+pub struct Proxy {
+    process: Process,
+    pub port: u16,
+    _folder: TempDir,
+}
+
+impl Proxy {
+    fn start(command: &mut Command, port: u16, folder: TempDir) -> Result<Self> {
+        let process = Process::spawn(command.stdout(Stdio::null()))?;
+        eventually("the proxy listens", || {
+            TcpStream::connect(("127.0.0.1", port)).is_ok()
+        })?;
+        Ok(Self {
+            process,
+            port,
+            _folder: folder,
+        })
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port)
+    }
+
+    pub fn id(&mut self) -> u32 {
+        self.process.child().id()
+    }
+}
+
+pub fn gateway(catraca: &Path, upstream: &Proxy, policy: &str) -> Result<Proxy> {
+    let (folder, port) = (tempfile::tempdir()?, free_port()?);
+    let file = folder.path().join("policy.toml");
+    std::fs::write(&file, policy)?;
+
+    let mut command = Command::new(catraca);
+    command.args(["serve", "--upstream", &upstream.url()]);
+    command
+        .args(["--listen", &format!("127.0.0.1:{port}"), "--policy"])
+        .arg(file);
+    Proxy::start(command.env("TOKIO_WORKER_THREADS", "1"), port, folder)
+}
+
+pub struct Nginx;
+
+impl Nginx {
+    /// Answers everything with a little JSON.
+    pub fn upstream() -> Result<Proxy> {
+        Self::start(
+            "",
+            r#"default_type application/json; return 200 '{"id":"ch_1"}';"#,
+        )
+    }
+
+    /// With a limit by address that refuses nothing, and the forwarding headers that the gateway sends.
+    pub fn limiting(upstream: &Proxy) -> Result<Proxy> {
+        let shared = format!(
+            "limit_req_zone $binary_remote_addr zone=ip:10m rate=1000000r/s;
+             upstream api {{ server 127.0.0.1:{}; keepalive 128; keepalive_requests 100000000; }}",
+            upstream.port
+        );
+        let location = "limit_req zone=ip burst=1000000 nodelay;
+            proxy_pass http://api;
+            proxy_http_version 1.1;
+            proxy_set_header Connection '';
+            proxy_set_header Host $http_host;
+            proxy_set_header X-Forwarded-For $remote_addr;
+            proxy_set_header X-Forwarded-Host $http_host;
+            proxy_set_header X-Forwarded-Proto $scheme;";
+        Self::start(&shared, location)
+    }
+
+    fn start(shared: &str, location: &str) -> Result<Proxy> {
+        let (folder, port) = (tempfile::tempdir()?, free_port()?);
+        let settings = format!(
+            "daemon off; master_process off; pid pid;
+             events {{ worker_connections 16384; }}
+             http {{
+                 access_log off; keepalive_requests 100000000; client_max_body_size 0;
+                 client_body_temp_path body; proxy_temp_path proxy;
+                 fastcgi_temp_path fastcgi; uwsgi_temp_path uwsgi; scgi_temp_path scgi;
+                 {shared}
+                 server {{ listen 127.0.0.1:{port}; location / {{ {location} }} }}
+             }}"
+        );
+        std::fs::write(folder.path().join("nginx.conf"), settings)?;
+
+        let mut command = Command::new(xtask::find("nginx")?);
+        command
+            .args(["-e", "stderr", "-c", "nginx.conf", "-p"])
+            .arg(folder.path());
+        Proxy::start(&mut command, port, folder)
+    }
+}
