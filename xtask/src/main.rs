@@ -33,7 +33,7 @@ enum Chore {
         /// Only the rows whose names contain one of these, and then nothing is written
         filters: Vec<String>,
     },
-    /// Takes the other measurements: growth, instructions, latency, http, soak or stress
+    /// Takes the other measurements: connections, growth, instructions, latency, http, simulate, soak or stress
     Measure { what: String },
     /// Breaks servers and services under load, and audits what was admitted and executed
     Chaos {
@@ -56,7 +56,7 @@ enum Chore {
     Semver { revision: String },
     /// Tests each release's examples on today's crates, and runs its processes beside today's
     Upgrade,
-    /// Builds and tests Catraca beside other versions of sqlx and rusqlite, ORMs and tonic, outside the workspace
+    /// Builds and tests Catraca beside other versions of sqlx and rusqlite, ORMs and tonic, and the gateway among programs in other languages
     Stacks {
         /// Only the stacks whose names contain one of these
         filters: Vec<String>,

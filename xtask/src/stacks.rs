@@ -1,14 +1,15 @@
 //! Catraca beside what applications already have. Each neighbour is a project in `xtask/stacks`, which is copied out of the
-//! workspace and resolved afresh, as a user's would be.
+//! workspace and resolved afresh, as a user's would be. The gateway's neighbours are in `xtask/programs`.
 
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
-use xtask::install_servers;
+use xtask::{install_missing, install_servers};
 
 const STACKS: &str = "xtask/stacks";
+const PROGRAMS: &str = "xtask/programs";
 /// The minor versions.
 const RUSQLITE: RangeInclusive<u32> = 32..=44;
 const RUSQLITE_AS_WRITTEN: &str = "rusqlite = \"0.43\"";
@@ -23,18 +24,23 @@ struct Stack {
 pub fn run(shell: &Shell, filters: &[String]) -> Result<()> {
     install_servers()?;
     let root = shell.current_dir().canonicalize()?;
-    let _target = shell.push_env("CARGO_TARGET_DIR", root.join("target/stacks"));
     let outside = tempfile::tempdir()?;
     let copy = outside.path().join("stacks");
     cmd!(shell, "cp -R {STACKS} {copy}").run()?;
 
+    let is_wanted = |name: &str| filters.is_empty() || filters.iter().any(|it| name.contains(it));
     let mut stacks = list(shell, &root)?;
-    stacks.retain(|stack| filters.is_empty() || filters.iter().any(|it| stack.name.contains(it)));
+    stacks.retain(|stack| is_wanted(&stack.name));
     ensure!(
-        !stacks.is_empty(),
+        !stacks.is_empty() || is_wanted("gateway"),
         "no stack has one of those names: see {STACKS}"
     );
 
+    if is_wanted("gateway") {
+        test_gateway(shell, &root, outside.path())?;
+        println!("ok   gateway");
+    }
+    let _target = shell.push_env("CARGO_TARGET_DIR", root.join("target/stacks"));
     for stack in &stacks {
         let _project = shell.push_dir(copy.join(&stack.folder));
         test(shell, stack)
@@ -93,4 +99,20 @@ fn test(shell: &Shell, stack: &Stack) -> Result<()> {
     }
     cmd!(shell, "cargo clippy --quiet --all-targets -- -D warnings").run()?;
     Ok(cmd!(shell, "cargo test --quiet").run()?)
+}
+
+/// Flask and Express behind it, and the `openai` client in front.
+fn test_gateway(shell: &Shell, root: &Path, outside: &Path) -> Result<()> {
+    install_missing(&["python3", "node", "npm"])?;
+    cmd!(shell, "cargo build --workspace --all-features --bins").run()?;
+    let _command = shell.push_env("CATRACA", root.join("target/debug/catraca"));
+    let copy = outside.join("programs");
+    cmd!(shell, "cp -R {PROGRAMS} {copy}").run()?;
+
+    let _project = shell.push_dir(&copy);
+    let python = copy.join("venv/bin/python");
+    cmd!(shell, "python3 -m venv venv").run()?;
+    cmd!(shell, "{python} -m pip install --quiet flask openai").run()?;
+    cmd!(shell, "npm install --prefix . --silent --no-audit express").run()?;
+    Ok(cmd!(shell, "{python} -m unittest --verbose").run()?)
 }
