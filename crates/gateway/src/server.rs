@@ -93,10 +93,10 @@ async fn serve<H, F>(
     H: Fn(Request<Incoming>) -> F + Send + 'static,
     F: Future<Output = Response<Body>> + Send + 'static,
 {
-    let last_head = Arc::new(Mutex::new(Instant::now()));
-    let idle = until_idle(last_head.clone());
+    let last_head = Arc::new(Mutex::new(None));
+    let noted = last_head.clone();
     let service = service_fn(move |request| {
-        *last_head.lock() = Instant::now();
+        *noted.lock() = Some(Instant::now());
         handler(request).map(Ok::<_, Infallible>)
     });
 
@@ -106,16 +106,22 @@ async fn serve<H, F>(
     tokio::select! {
         biased;
         _ = &mut connection => return,
-        () = idle => {}
+        () = until_idle(&last_head) => {}
         () = winding_down.cancelled() => {}
+    }
+
+    // A graceful shutdown would wait for ever for the rest of a first head.
+    if last_head.lock().is_none() {
+        return;
     }
     connection.as_mut().graceful_shutdown();
     let _ = connection.await;
 }
 
-async fn until_idle(last_head: Arc<Mutex<Instant>>) {
+async fn until_idle(last_head: &Mutex<Option<Instant>>) {
+    let opened = Instant::now();
     loop {
-        let deadline = *last_head.lock() + HEAD_WITHIN;
+        let deadline = last_head.lock().unwrap_or(opened) + HEAD_WITHIN;
         if deadline <= Instant::now() {
             return;
         }

@@ -1,14 +1,17 @@
-//! Bodies that are larger than anything the gateway keeps.
+//! Bodies that are larger than anything the gateway keeps, and heads that never end.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::Request;
 use bytes::Bytes;
 use futures_util::stream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
+use tokio::time;
 
-use crate::{PATIENCE, ROOMY, start, upstream};
+use crate::{PATIENCE, ROOMY, mirror, read_head, start, upstream};
 
 const PART_BYTES: usize = 1 << 20;
 const PARTS: usize = 40;
@@ -42,5 +45,24 @@ async fn upload_and_download_pass_part_by_part() {
         }
         drop(parts);
         assert_eq!(response.chunk().await.unwrap(), None);
+    }
+}
+
+#[tokio::test]
+async fn head_that_never_ends_loses_its_connection() {
+    let running = start(&mirror().await, ROOMY).await;
+    let first = running.open("GET / HTTP/1.1\nhost: a").await;
+    let preface = running.open("PRI * HTTP/2.0\n").await;
+    let mut second = running.open("GET / HTTP/1.1\nhost: api\n\n").await;
+    read_head(&mut second).await;
+    second.write_all(b"GET / HT").await.unwrap();
+    assert_eq!(running.status_of("GET /").await, 200);
+
+    time::pause();
+    time::advance(Duration::from_secs(31)).await;
+    time::resume();
+    for mut stream in [first, preface, second] {
+        let closed = time::timeout(PATIENCE, stream.read_to_end(&mut Vec::new())).await;
+        assert!(closed.is_ok(), "the connection stays open");
     }
 }
