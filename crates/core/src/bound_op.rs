@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::codec::{corrupt, decode, encode};
+use crate::codec::{corrupt, decode};
 use crate::key::idempotency::{Cells, KeyAction};
 use crate::key::record::{Phase, Record};
 use crate::limit::action::CounterAction;
@@ -10,6 +10,7 @@ use crate::limit::charge::CounterCharge;
 use crate::limit::counter::Counter;
 use crate::note::{NO_STAMP, Note, NoteAction, NoteKind};
 use crate::reply::{ClaimReply, Reply};
+use crate::write::Write;
 use crate::{CellKey, Outcome, StoreError, StoreErrorKind, Timestamp};
 
 /// An [`Op`](crate::Op) that knows its cells. It borrows nothing, so it can be queued or sent to another thread.
@@ -29,47 +30,6 @@ pub enum Work {
     Key(KeyAction),
     /// Each cell is a note.
     Notes(NoteKind, NoteAction),
-}
-
-/// A change to one cell, which a store must save. [`BoundOp::apply`] returns those of an operation.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Write {
-    key: CellKey,
-    value: Option<Vec<u8>>,
-    expires_at: Timestamp,
-}
-
-impl Write {
-    /// One of the operation's keys.
-    pub fn key(&self) -> CellKey {
-        self.key
-    }
-
-    /// The cell's new bytes, or `None` to delete it.
-    pub fn value(&self) -> Option<&[u8]> {
-        self.value.as_deref()
-    }
-
-    /// The store may drop the cell from this moment of its clock, and never before. Keeping it longer changes no answer.
-    pub fn expires_at(&self) -> Timestamp {
-        self.expires_at
-    }
-
-    fn put(key: CellKey, cell: &impl serde::Serialize, expires: u64) -> Self {
-        Self {
-            key,
-            value: Some(encode(cell)),
-            expires_at: Timestamp::from_unix_micros(expires),
-        }
-    }
-
-    fn delete(key: CellKey) -> Self {
-        Self {
-            key,
-            value: None,
-            expires_at: Timestamp(0),
-        }
-    }
 }
 
 impl BoundOp {

@@ -50,9 +50,10 @@ mod reply;
 mod scan;
 mod store;
 mod timestamp;
+mod write;
 
 pub use async_trait::async_trait;
-pub use bound_op::{BoundOp, Write};
+pub use bound_op::BoundOp;
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use error::{StoreError, StoreErrorKind};
 pub use key::record::KeyState;
@@ -64,6 +65,7 @@ pub use reply::Outcome;
 pub use scan::{Scan, Scanned};
 pub use store::Store;
 pub use timestamp::Timestamp;
+pub use write::Write;
 
 #[doc(hidden)]
 pub mod __private;
