@@ -61,8 +61,28 @@ impl<'a> Op<'a> {
 }
 
 /// Routing, batching and repeating an operation.
+/// The books' operations, and what they are made of.
+pub mod books {
+    pub use crate::books::account::{MAX_EXPIRING, Terms};
+    pub use crate::books::action::{
+        Bill, BooksAction, BooksReply, Call, LAPSED_KEPT_FOR, Payer, Posted, Request, Transfer,
+    };
+    pub use crate::books::holder::{Attributes, Holder, owner_of};
+    pub use crate::books::posting::Posting;
+    pub use crate::books::tariff::{Tariff, UnitRate};
+    pub use crate::books::{MAX_MICROS, Micros};
+}
+
 #[doc(hidden)]
 impl BoundOp {
+    pub fn on_books(action: books::BooksAction) -> Self {
+        Self::new(action.keys().into(), Work::Books(Box::new(action)))
+    }
+
+    pub fn is_on_books(&self) -> bool {
+        matches!(self.work, Work::Books(_))
+    }
+
     /// Notes which of `op`'s cells must be on one node of a cluster: a tenant's counters, or a key's two cells.
     pub fn grouped(self, op: &Op<'_>) -> Self {
         let mut groups = SmallVec::new();
@@ -119,15 +139,30 @@ impl BoundOp {
 
     /// Whether it never writes, whatever its cells hold.
     pub fn only_reads(&self) -> bool {
-        matches!(self.work, Work::Notes(_, NoteAction::Read))
+        match &self.work {
+            Work::Books(action) => matches!(**action, books::BooksAction::Read(..)),
+            work => matches!(work, Work::Notes(_, NoteAction::Read)),
+        }
     }
 
     /// Whether it may be sent again when its reply is lost. A check that runs twice only overcharges.
     pub fn is_repeatable(&self) -> bool {
-        !matches!(
-            self.work,
-            Work::Counters(_, CounterAction::Refund(_) | CounterAction::Reset)
-        )
+        match &self.work {
+            Work::Counters(_, CounterAction::Refund(_) | CounterAction::Reset) => false,
+            Work::Books(action) => action.is_repeatable(),
+            _ => true,
+        }
+    }
+}
+
+#[doc(hidden)]
+impl crate::Outcome {
+    /// What the journal gains with the operation's writes.
+    pub fn take_postings(&mut self) -> Vec<books::Posting> {
+        match &mut self.0 {
+            Reply::Books(posted) => std::mem::take(&mut posted.postings),
+            _ => Vec::new(),
+        }
     }
 }
 

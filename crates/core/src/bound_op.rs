@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use crate::books::action::BooksAction;
 use crate::codec::{corrupt, decode};
 use crate::key::idempotency::{Cells, KeyAction};
 use crate::key::record::{Phase, Record};
@@ -30,6 +31,8 @@ pub enum Work {
     Key(KeyAction),
     /// Each cell is a note.
     Notes(NoteKind, NoteAction),
+    /// The cells are in the books. Only a store that keeps books gets these.
+    Books(Box<BooksAction>),
 }
 
 impl BoundOp {
@@ -50,7 +53,7 @@ impl BoundOp {
     pub fn needs_durability(&self) -> bool {
         matches!(
             self.work,
-            Work::Key(_) | Work::Notes(_, NoteAction::Swap(_))
+            Work::Key(_) | Work::Notes(_, NoteAction::Swap(_)) | Work::Books(_)
         )
     }
 
@@ -74,6 +77,7 @@ impl BoundOp {
             Work::Notes(kind, action) => {
                 self.apply_to_notes(*kind, action, load, now, &mut writes)?
             }
+            Work::Books(action) => Reply::Books(Box::new(action.apply(&load, now, &mut writes)?)),
         };
         Ok((Outcome(reply), writes))
     }

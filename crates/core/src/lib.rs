@@ -1,4 +1,4 @@
-//! The pure part of Catraca: the limiting algorithms, the idempotency state machine, the stored format and the
+//! The pure part of Catraca: the limiting algorithms, the idempotency state machine, the books, the stored format and the
 //! [`Store`] trait. Nothing here does I/O or needs a runtime.
 //!
 //! Applications depend on a store crate, which re-exports what they need. This crate is for writing a store, which
@@ -37,6 +37,7 @@
 //! }
 //! ```
 
+mod books;
 mod bound_op;
 mod clock;
 mod codec;
@@ -53,6 +54,7 @@ mod timestamp;
 mod write;
 
 pub use async_trait::async_trait;
+pub use books::posting::EntryKind;
 pub use bound_op::BoundOp;
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use error::{StoreError, StoreErrorKind};

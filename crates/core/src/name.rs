@@ -93,6 +93,11 @@ impl Namespace {
         Self(name.into())
     }
 
+    /// Its name.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     pub(crate) fn cell<'a>(
         &'a self,
         kind: &'a str,

@@ -1,5 +1,6 @@
 //! What an operation answers.
 
+use crate::books::action::Posted;
 use crate::key::record::KeyState;
 use crate::limit::decision::Decision;
 use crate::note::Note;
@@ -30,6 +31,8 @@ pub enum Reply {
     Notes(Timestamp, Vec<Option<Note>>),
     /// To swapping them: whether all were as expected.
     Swapped(bool),
+    /// To an operation on the books.
+    Books(Box<Posted>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

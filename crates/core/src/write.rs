@@ -26,9 +26,13 @@ impl Write {
     }
 
     pub(crate) fn put(key: CellKey, cell: &impl serde::Serialize, expires: u64) -> Self {
+        Self::of_bytes(key, encode(cell), expires)
+    }
+
+    pub(crate) fn of_bytes(key: CellKey, bytes: Vec<u8>, expires: u64) -> Self {
         Self {
             key,
-            value: Some(encode(cell)),
+            value: Some(bytes),
             expires_at: Timestamp::from_unix_micros(expires),
         }
     }

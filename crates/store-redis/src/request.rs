@@ -96,6 +96,9 @@ impl Request {
             Work::Key(action @ KeyAction::Claim { .. }) => (Script::Claim, on_key(op, action)),
             Work::Key(action) => (Script::Settle, on_key(op, action)),
             Work::Notes(kind, action) => (Script::Notes, on_notes(op, *kind, action)),
+            Work::Books(_) => {
+                unreachable!("Redis keeps no books, so it is sent no operation on them")
+            }
         };
 
         let cells = op.groups().iter().zip(op.keys());

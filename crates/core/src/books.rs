@@ -1,0 +1,14 @@
+//! Money: what a call costs, what an account may do, and what the journal says of it.
+
+pub(crate) mod account;
+pub(crate) mod action;
+mod cells;
+pub(crate) mod holder;
+pub(crate) mod posting;
+pub(crate) mod tariff;
+
+/// An amount of money, in millionths.
+pub type Micros = i128;
+
+/// The largest price, credit or debit: 10^12 whole units.
+pub const MAX_MICROS: Micros = 1_000_000_000_000_000_000;

@@ -1,0 +1,224 @@
+//! One subject's credit in one balance. Every change of the balance comes with its posting.
+
+use serde::{Deserialize, Serialize};
+
+use super::holder::Holder;
+use super::posting::{EntryKind, Posting};
+use super::{MAX_MICROS, Micros};
+use crate::Timestamp;
+use crate::limit::charge::Span;
+
+/// The most credits that one account can have waiting to expire.
+pub const MAX_EXPIRING: usize = 1000;
+/// No sum of real charges comes near this, and sums of such numbers cannot overflow.
+const MAX_STORED: Micros = 1 << 120;
+
+/// What the policy gives an account, at the time of one call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    /// How far the balance may be below zero. `None` is without limit.
+    pub overdraft: Option<Micros>,
+    /// The credit that a period brings.
+    pub allowance: Micros,
+    /// The allowance's present period.
+    pub period: Span,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Account {
+    pub holder: Holder,
+    /// The credit that never expires, or below zero what is owed.
+    lasting: Micros,
+    /// What expires soonest comes first.
+    expiring: Vec<Lot>,
+    /// The sum of the open holds.
+    pub held: Micros,
+    /// The largest allowance so far of the period that ends then.
+    allowed: (Micros, u64),
+    /// What has happened since it was loaded.
+    #[serde(skip)]
+    pub postings: Vec<Posting>,
+}
+
+/// What is left of one credit that expires.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Lot {
+    id: String,
+    amount: Micros,
+    expires_at: u64,
+}
+
+impl Account {
+    pub fn new(holder: Holder) -> Self {
+        Self {
+            holder,
+            lasting: 0,
+            expiring: Vec::new(),
+            held: 0,
+            allowed: (0, 0),
+            postings: Vec::new(),
+        }
+    }
+
+    pub fn is_valid(&self) -> bool {
+        let is_plausible = |lot: &Lot| (1..=MAX_MICROS).contains(&lot.amount);
+        (-MAX_STORED..MAX_STORED).contains(&self.lasting)
+            && (0..MAX_STORED).contains(&self.held)
+            && (0..=MAX_MICROS).contains(&self.allowed.0)
+            && self.expiring.iter().all(is_plausible)
+    }
+
+    pub fn balance(&self) -> Micros {
+        self.lasting + self.expiring.iter().map(|lot| lot.amount).sum::<Micros>()
+    }
+
+    /// `None` is without limit.
+    pub fn available(&self, terms: &Terms) -> Option<Micros> {
+        Some(self.balance() + terms.overdraft? - self.held)
+    }
+
+    pub fn next_expiry(&self) -> Option<u64> {
+        self.expiring.first().map(|lot| lot.expires_at)
+    }
+
+    pub fn has_room_for_expiring(&self) -> bool {
+        self.expiring.len() < MAX_EXPIRING
+    }
+
+    /// Every operation begins with this, so credit cannot be spent from the moment of its expiry.
+    pub fn expire(&mut self, now: Timestamp) {
+        let count = self.expiring.partition_point(|lot| lot.expires_at <= now.0);
+        let expired: Vec<Lot> = self.expiring.drain(..count).collect();
+        for lot in expired {
+            self.post(EntryKind::Expired, &lot.id, -lot.amount, now);
+        }
+    }
+
+    /// Adds a new period's allowance, or within a period what a larger one has beyond the largest so far.
+    pub fn bring_allowance(&mut self, terms: &Terms, now: Timestamp) {
+        let (largest, ends_at) = match self.allowed {
+            (largest, ends_at) if now.0 < ends_at => (largest, ends_at),
+            _ => (0, terms.period.until),
+        };
+        let amount = terms.allowance - largest;
+        if amount <= 0 {
+            return;
+        }
+
+        self.allowed = (terms.allowance, ends_at);
+        let id = format!("allowance-{}", ends_at / 1_000_000);
+        // What a post-paid account owes is for its invoice.
+        let is_prepaid = terms.overdraft == Some(0);
+        let rest = if is_prepaid {
+            self.pay_off(amount)
+        } else {
+            amount
+        };
+        self.add_lot(&id, rest, ends_at);
+        self.post(EntryKind::Allowance, &id, amount, now);
+    }
+
+    pub fn credit(
+        &mut self,
+        id: &str,
+        amount: Micros,
+        expires_at: Option<u64>,
+        now: Timestamp,
+    ) -> &mut Posting {
+        match expires_at {
+            Some(expires_at) => {
+                let rest = self.pay_off(amount);
+                self.add_lot(id, rest, expires_at);
+            }
+            None => self.lasting += amount,
+        }
+        self.post(EntryKind::Credit, id, amount, now)
+    }
+
+    /// Takes what expires last.
+    pub fn debit(&mut self, id: &str, amount: Micros, now: Timestamp) -> &mut Posting {
+        let of_lasting = amount.min(self.lasting.max(0));
+        let owed = take(self.expiring.iter_mut().rev(), amount - of_lasting);
+        self.lasting -= of_lasting + owed;
+        self.expiring.retain(|lot| lot.amount > 0);
+        self.post(EntryKind::Debit, id, -amount, now)
+    }
+
+    /// Takes what expires soonest.
+    pub fn charge(&mut self, call: &str, amount: Micros, now: Timestamp) -> &mut Posting {
+        self.lasting -= take(self.expiring.iter_mut(), amount);
+        self.expiring.retain(|lot| lot.amount > 0);
+        self.post(EntryKind::Charge, call, -amount, now)
+    }
+
+    pub fn lapse(&mut self, call: &str, held: Micros, now: Timestamp) -> &mut Posting {
+        self.held -= held;
+        let posting = self.post(EntryKind::Lapsed, call, 0, now);
+        posting.held_micros = Some(held as i64);
+        posting
+    }
+
+    /// Brings a negative balance up towards zero. Returns what is left of `amount`.
+    fn pay_off(&mut self, amount: Micros) -> Micros {
+        let paid = amount.min(-self.balance().min(0));
+        self.lasting += paid;
+        amount - paid
+    }
+
+    fn add_lot(&mut self, id: &str, amount: Micros, expires_at: u64) {
+        if amount == 0 {
+            return;
+        }
+        let is_same = |lot: &&mut Lot| {
+            lot.id == id && lot.expires_at == expires_at && lot.amount + amount <= MAX_MICROS
+        };
+        if let Some(lot) = self.expiring.iter_mut().find(is_same) {
+            lot.amount += amount;
+            return;
+        }
+        let place = self
+            .expiring
+            .partition_point(|lot| lot.expires_at <= expires_at);
+        let id = id.into();
+        self.expiring.insert(
+            place,
+            Lot {
+                id,
+                amount,
+                expires_at,
+            },
+        );
+    }
+
+    /// `amount` is within [`MAX_MICROS`] of zero.
+    fn post(&mut self, kind: EntryKind, id: &str, amount: Micros, now: Timestamp) -> &mut Posting {
+        self.postings.push(Posting {
+            position: 0,
+            namespace: self.holder.namespace.clone(),
+            owner: self.holder.owner.clone(),
+            at: now.0,
+            balance: self.holder.balance.clone(),
+            subject: self.holder.subject.clone(),
+            id: id.into(),
+            kind,
+            micros: amount as i64,
+            held_micros: None,
+            reason: None,
+            price: None,
+            usage: None,
+            estimated: None,
+            label: None,
+        });
+        self.postings.last_mut().expect("it was just added")
+    }
+}
+
+/// Takes `amount` from `lots` in turn. Returns what they could not give.
+fn take<'l>(lots: impl Iterator<Item = &'l mut Lot>, mut amount: Micros) -> Micros {
+    for lot in lots {
+        let part = amount.min(lot.amount);
+        lot.amount -= part;
+        amount -= part;
+    }
+    amount
+}

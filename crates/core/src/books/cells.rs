@@ -1,0 +1,138 @@
+//! The three kinds of cell in the books, and one operation's reading and writing of them.
+//!
+//! A cell of the books is never dropped by a store. Its expiry says when something in it falls due.
+
+use serde::{Deserialize, Serialize};
+
+use super::account::Account;
+use super::holder::{Attributes, Holder};
+use super::posting::Posting;
+use super::{MAX_MICROS, Micros};
+use crate::codec::{decode, encode};
+use crate::write::Write;
+use crate::{CellKey, StoreError, StoreErrorKind, Timestamp};
+
+/// It is stored, so a new variant goes last.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Cell {
+    Account(Account),
+    Hold(Hold),
+    Receipt(Receipt),
+}
+
+/// What one call holds of one account. A charge applies by removing it, and so applies once.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Hold {
+    pub account: [u8; 16],
+    pub call: String,
+    /// `None` once it has lapsed.
+    pub amount: Option<Micros>,
+    /// When it lapses, or once it has, when it is forgotten.
+    pub until: u64,
+    pub label: Attributes,
+}
+
+/// What an id was used for. It is kept for ever.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(super) struct Receipt {
+    pub account: [u8; 16],
+    /// Below zero for a debit.
+    pub amount: Micros,
+}
+
+pub(super) struct Cells<'a, 'c> {
+    pub load: &'a dyn Fn(&CellKey) -> Option<&'c [u8]>,
+    pub now: Timestamp,
+    pub writes: &'a mut Vec<Write>,
+    pub postings: Vec<Posting>,
+}
+
+impl Cell {
+    pub fn decode(bytes: &[u8]) -> Result<Self, StoreError> {
+        match decode::<Self>(bytes) {
+            Ok(cell) if cell.is_valid() => Ok(cell),
+            Err(newer) if newer.kind() == StoreErrorKind::Unsupported => Err(newer),
+            _ => Err(corrupt_books()),
+        }
+    }
+
+    fn is_valid(&self) -> bool {
+        match self {
+            Self::Account(account) => account.is_valid(),
+            Self::Hold(hold) => (0..=MAX_MICROS).contains(&hold.amount.unwrap_or(0)),
+            Self::Receipt(_) => true,
+        }
+    }
+
+    fn due_at(&self) -> Option<u64> {
+        match self {
+            Self::Account(account) => account.next_expiry(),
+            Self::Hold(hold) => Some(hold.until),
+            Self::Receipt(_) => None,
+        }
+    }
+}
+
+impl Cells<'_, '_> {
+    /// Without what has expired. One that was never written is empty.
+    pub fn account_of(&self, holder: &Holder) -> Result<Account, StoreError> {
+        match (self.load)(&holder.account_key()) {
+            Some(_) => self.account(holder.account_key()),
+            None => Ok(Account::new(holder.clone())),
+        }
+    }
+
+    /// The same, of one that must exist.
+    pub fn account(&self, key: CellKey) -> Result<Account, StoreError> {
+        let Some(Cell::Account(mut account)) = self.get(key)? else {
+            return Err(corrupt_books());
+        };
+        account.expire(self.now);
+        Ok(account)
+    }
+
+    pub fn hold(&self, key: CellKey) -> Result<Option<Hold>, StoreError> {
+        match self.get(key)? {
+            None => Ok(None),
+            Some(Cell::Hold(hold)) => Ok(Some(hold)),
+            Some(_) => Err(corrupt_books()),
+        }
+    }
+
+    pub fn receipt(&self, key: CellKey) -> Result<Option<Receipt>, StoreError> {
+        match self.get(key)? {
+            None => Ok(None),
+            Some(Cell::Receipt(receipt)) => Ok(Some(receipt)),
+            Some(_) => Err(corrupt_books()),
+        }
+    }
+
+    /// Its postings reach the journal only with it.
+    pub fn save(&mut self, mut account: Account) {
+        self.postings.append(&mut account.postings);
+        self.put(account.holder.account_key(), Cell::Account(account));
+    }
+
+    pub fn put(&mut self, key: CellKey, cell: Cell) {
+        let bytes = encode(&cell);
+        if (self.load)(&key) != Some(&bytes) {
+            let due_at = cell.due_at().unwrap_or(u64::MAX);
+            self.writes.push(Write::of_bytes(key, bytes, due_at));
+        }
+    }
+
+    pub fn delete(&mut self, key: CellKey) {
+        self.writes.push(Write::delete(key));
+    }
+
+    fn get(&self, key: CellKey) -> Result<Option<Cell>, StoreError> {
+        (self.load)(&key).map(Cell::decode).transpose()
+    }
+}
+
+pub(super) fn corrupt_books() -> StoreError {
+    StoreError::new(
+        StoreErrorKind::Corrupt,
+        "a row of the books is corrupt or missing: restore it from a backup",
+    )
+}

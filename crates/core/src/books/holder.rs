@@ -1,0 +1,67 @@
+//! Whose account it is, and the names of its cells.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::name::digest;
+use crate::{CellKey, Namespace};
+
+/// Attributes, by name.
+pub type Attributes = BTreeMap<String, String>;
+
+/// An account keeps this, so that any process can write its lapses and expiries.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    /// That of the books.
+    pub namespace: String,
+    /// The balance's name.
+    pub balance: String,
+    /// As the journal shows it.
+    pub subject: Attributes,
+    /// See [`owner_of`].
+    pub owner: String,
+    account: [u8; 16],
+}
+
+impl Holder {
+    /// `subject` has whole values, which name the account. The journal gets `shown`.
+    pub fn new(
+        namespace: &Namespace,
+        balance: &str,
+        subject: &Attributes,
+        shown: Attributes,
+    ) -> Self {
+        let values = subject.values().map(String::as_bytes);
+        let account = namespace.cell("account", std::iter::once(balance.as_bytes()).chain(values));
+        Self {
+            namespace: namespace.as_str().into(),
+            balance: balance.into(),
+            subject: shown,
+            owner: owner_of(subject),
+            account: *account.as_bytes(),
+        }
+    }
+
+    pub(crate) fn account_key(&self) -> CellKey {
+        self.account.into()
+    }
+
+    /// That of one call's hold on the account.
+    pub(crate) fn hold_key(&self, call: &str) -> CellKey {
+        Namespace::default().cell("hold", [&self.account[..], call.as_bytes()])
+    }
+
+    /// An id is used once in a balance, whatever the account.
+    pub(crate) fn receipt_key(&self, id: &str) -> CellKey {
+        let parts = [self.balance.as_bytes(), id.as_bytes()];
+        Namespace::new(&self.namespace).cell("receipt", parts)
+    }
+}
+
+/// Stands for a whole subject in the journal, in every balance. It is 32 hex digits.
+pub fn owner_of(subject: &Attributes) -> String {
+    let parts = subject.iter().flat_map(|(name, value)| [name, value]);
+    let digest = digest("owner", parts.map(String::as_bytes));
+    CellKey::from(std::array::from_fn(|index| digest[index])).to_string()
+}
