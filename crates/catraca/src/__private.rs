@@ -7,19 +7,27 @@
 //! caller, and it follows the store's [`Grants`].
 
 // For a gate.
+pub use crate::books::account::check_lease;
+pub use crate::books::allowance::in_zone_by_default;
+pub use crate::books::call::MAX_PAYERS;
+pub use crate::books::handle::{open_call, start_tending};
+pub use crate::books::journal::narrowed;
+pub use crate::books::open_call::OpenCall;
+pub use crate::books::spend::names_in;
 pub use crate::detached::{Adopt, Detached, Orphan};
 pub use crate::grants::{Grants, MAX_GRANTS, Standing};
 pub use crate::idempotency::{
     Attempt, Mark, Terms, Turn, claim_for, completion_of, key_of_kind, resolve_on, share,
     wait_for_attempts, with_seals,
 };
+pub use crate::label::{Label, as_shown};
 pub use crate::limiter::{
     FinalStatus, InForce, MAX_CELLS, MAX_LIMITS, MAX_SUBJECT_BYTES, Payer, Reservation, Waiter,
     WeakMeter, check_for, foresee_refusal, receipt_of, refund_and_peek,
 };
 pub use crate::observer::{Attributes, Observers};
 pub use crate::renewer::Upkeep;
-pub use crate::seal::{Label, Seals};
+pub use crate::seal::Seals;
 pub use crate::shares::{Holder, Share, Shares};
 
 // For a policy, and for the client.
@@ -29,6 +37,8 @@ pub use crate::limiter::{
 };
 
 // For the stores.
+pub use crate::books::handle::books_on;
+pub use crate::books::keeper::{Charges, Keeper, Page, Sum};
 pub use crate::breaker::woke_late;
 pub use crate::error::{database_error, overloaded};
 pub use crate::gauges::{Counted, Gauge};

@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::{StoreError, StoreErrorKind};
 
@@ -35,6 +36,31 @@ pub enum Error {
     /// committed, and the key is free for a retry.
     #[error(transparent)]
     Database(DatabaseError),
+    /// An account has too little for a call.
+    #[error("the balance `{}` is too low for this call", .0.balance)]
+    InsufficientBalance(Shortfall),
+    /// The id of a credit or debit was used before in that balance, for another amount, subject or verb.
+    #[error("this id was already used in that balance, for another amount, subject or verb")]
+    IdReused,
+}
+
+/// Why a call could not be [held](crate::books::Books::hold).
+#[derive(Clone, Debug)]
+pub struct Shortfall {
+    pub(crate) balance: Arc<str>,
+    pub(crate) is_for_now: bool,
+}
+
+impl Shortfall {
+    /// The name of the first balance that has too little.
+    pub fn balance(&self) -> &str {
+        &self.balance
+    }
+
+    /// A second, if the call would fit without the holds of the calls that are running. Otherwise only credit helps.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.is_for_now.then_some(Duration::from_secs(1))
+    }
 }
 
 /// The sorts of [`Error`], by who can do something about it.
@@ -117,6 +143,8 @@ impl Error {
             | Self::KeyReused
             | Self::OutcomeUnknown
             | Self::NotReplayable
+            | Self::InsufficientBalance(_)
+            | Self::IdReused
             | Self::Lost => ErrorKind::Conflict,
             Self::Database(_) => ErrorKind::Database,
         }

@@ -13,6 +13,7 @@ pub enum Gauge {
     #[cfg(feature = "metrics")]
     QueuedCalls,
     RunningHandlers,
+    WaitingCharges,
     WaitingRequests,
     WaitingSettlements,
 }
@@ -41,6 +42,7 @@ mod recorded {
             Gauge::OpenBreakers => metrics::gauge!("catraca_open_breakers"),
             Gauge::QueuedCalls => metrics::gauge!("catraca_queued_calls"),
             Gauge::RunningHandlers => metrics::gauge!("catraca_running_handlers"),
+            Gauge::WaitingCharges => metrics::gauge!("catraca_waiting_charges"),
             Gauge::WaitingRequests => metrics::gauge!("catraca_waiting_requests"),
             Gauge::WaitingSettlements => metrics::gauge!("catraca_waiting_settlements"),
         }
@@ -70,6 +72,10 @@ mod recorded {
             "Handlers that hold an idempotency key"
         );
         describe_gauge!(
+            "catraca_waiting_charges",
+            "Charges that wait for the books to come back"
+        );
+        describe_gauge!(
             "catraca_waiting_requests",
             "Requests that wait for their turn under a limit"
         );
@@ -87,6 +93,7 @@ mod recorded {
             OpenBreakers,
             QueuedCalls,
             RunningHandlers,
+            WaitingCharges,
             WaitingRequests,
             WaitingSettlements,
         ] {

@@ -21,8 +21,9 @@ pub use self::table::MAX_GRANTS;
 use self::table::Table;
 use crate::breaker::Breaker;
 use crate::error::overloaded;
+use crate::label::Label;
 use crate::observer::Observers;
-use crate::seal::{Label, Seals};
+use crate::seal::Seals;
 use crate::{Error, Event, EventKind, Observer, Store, StoreError, StoreErrorKind};
 
 const POLL_EVERY: Duration = Duration::from_secs(1);

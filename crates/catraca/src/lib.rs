@@ -24,14 +24,16 @@
 //! }
 //! ```
 //!
-//! The features `tracing` and `metrics` add ready [`Observer`]s, and `seal` adds `KeyRing`, which encrypts stored results.
+//! The module [`books`] has prepaid balances. The features `tracing` and `metrics` add ready [`Observer`]s, and `seal` adds `KeyRing`, which encrypts stored results.
 
+pub mod books;
 mod breaker;
 mod detached;
 mod error;
 mod gauges;
 mod grants;
 mod idempotency;
+mod label;
 mod limiter;
 mod notes;
 mod observer;

@@ -35,15 +35,18 @@ use self::check::validate;
 pub use self::check::{MAX_SUBJECT_BYTES, check_for, foresee_refusal};
 use self::companions::with_companions;
 use self::counters::{Counters, Mode};
+pub(crate) use self::limit::period_of;
 pub use self::limit::{
     Limit, MAX_CELLS, MAX_LIMITS, OnStoreFailure, calendar_unit_of, limit_in_gate, period_end_of,
     window_of,
 };
 use self::meter::Meters;
 pub use self::meter::{FinalStatus, InForce, Meter, Payer, Permit, Reservation, WeakMeter};
+pub(crate) use self::metered_limit::check_unit_name;
 pub use self::metered_limit::read_anchor;
-pub(crate) use self::quota::StoredQuota;
 pub use self::quota::{Quota, have_one_period, length_of, shaped_like, stretched};
+pub(crate) use self::quota::{StoredQuota, or_in_zone};
+pub(crate) use self::quota_text::read_count;
 pub use self::receipt::{Receipt, receipt_of, refund_and_peek};
 use self::room::Room;
 pub use self::schedule::CalendarUnit;

@@ -91,6 +91,11 @@ pub enum EventKind {
     /// A metered limit was settled: the [usage](Event::usage) has taken the [estimate](Event::estimate)'s
     /// place.
     Settled,
+    /// The books have a call's charge. Its [rule](Event::rule) is the price.
+    Charged,
+    /// This process has written the lapse of a hold that some process stopped renewing, so a call may be unpaid.
+    /// Its [rule](Event::rule) is the balance.
+    Lapsed,
 }
 
 impl EventKind {
@@ -116,6 +121,8 @@ impl EventKind {
             Self::Unsettled => "unsettled",
             Self::QuotaWarning => "quota_warning",
             Self::Settled => "settled",
+            Self::Charged => "charged",
+            Self::Lapsed => "lapsed",
         }
     }
 }

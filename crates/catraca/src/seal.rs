@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 #[cfg(feature = "seal")]
 pub use self::key_ring::KeyRing;
+use crate::label::Label;
 use crate::{StoreError, StoreErrorKind};
 
 /// What bytes are and where they are kept. They open nowhere else.
@@ -23,9 +24,6 @@ trait Cipher: Debug + Send + Sync {
 /// A key ring, or none.
 #[derive(Clone, Debug, Default)]
 pub struct Seals(Option<Arc<dyn Cipher>>);
-
-/// Attributes by name, which tell an operator whose grant or key it is.
-pub type Label = std::collections::BTreeMap<String, String>;
 
 /// A label as it is stored: JSON, which is sealed where there is a key ring.
 #[derive(Clone, Debug, Serialize, Deserialize)]

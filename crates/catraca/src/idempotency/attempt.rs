@@ -7,6 +7,7 @@ use catraca_core::__private::{KeyAction, OwnerReply};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::debts::Debt;
 use super::key::Key;
 use super::owner::Owner;
 use super::tenure::Tenure;
@@ -101,7 +102,17 @@ impl Attempt {
         let mut state = self.state.lock();
         if state.tenure.is_some() {
             state.mark = mark;
+            self.owner.debts.set_effect(mark == Mark::EffectDone);
         }
+    }
+
+    /// Whether a charge waits for its end.
+    pub fn is_priced(&self) -> bool {
+        !self.owner.debts.is_empty()
+    }
+
+    pub(crate) fn add_debt(&self, debt: Debt) {
+        self.owner.debts.add(debt);
     }
 
     /// Records that the work is done. `None` is a result that cannot be kept.

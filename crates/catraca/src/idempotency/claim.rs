@@ -75,3 +75,7 @@ impl Claim {
 pub fn share(claim: &Claim) -> Claim {
     Claim(claim.0.clone())
 }
+
+pub(crate) fn attempt_of(claim: &Claim) -> &Attempt {
+    &claim.0
+}

@@ -14,8 +14,8 @@ use super::tenure::Tenure;
 use super::terms::Terms;
 use crate::error::{overloaded, wrong_reply};
 use crate::gauges::{Counted, Gauge};
+use crate::label::Label;
 use crate::observer::Attributes;
-use crate::seal::Label;
 use crate::{Error, Event, EventKind, KeyState, Observer, StoreError};
 
 /// What a claim gives the code that runs the work.
@@ -110,6 +110,7 @@ impl Idempotency {
             token: OwnerToken(self.0.tokens.next().to_le_bytes()),
             note: terms.note(key, label, &self.0.seals),
             started: Instant::now(),
+            debts: Default::default(),
         }))
     }
 

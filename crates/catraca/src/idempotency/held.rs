@@ -9,8 +9,9 @@ use catraca_core::Scan;
 use serde::{Deserialize, Serialize};
 
 use super::{Idempotency, Inner, Key, OnUnknown, Terms};
+use crate::label::Label;
 use crate::notes::{Notes, new_stamp};
-use crate::seal::{Label, Seals, StoredLabel};
+use crate::seal::{Seals, StoredLabel};
 use crate::{Error, KeyState, StoreError, SystemClock, Timestamp};
 
 /// A key whose outcome is unknown, and which waits for an operator. It serializes for an admin page.

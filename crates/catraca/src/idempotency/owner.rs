@@ -9,6 +9,7 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 
 use super::Inner;
+use super::debts::Debts;
 use super::key::Key;
 use super::terms::Terms;
 use crate::error::wrong_reply;
@@ -26,6 +27,7 @@ pub(super) struct Owner {
     pub started: Instant,
     /// Where the claim was made. It may end on any thread.
     pub runtime: Handle,
+    pub debts: Debts,
 }
 
 /// A place among the attempts that are running.

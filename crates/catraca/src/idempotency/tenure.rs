@@ -9,6 +9,7 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::debts::AttemptEnd;
 use super::owner::{Owner, Place};
 use crate::detached::{Boxed, Detached};
 use crate::renewer::Upkeep;
@@ -72,7 +73,9 @@ impl Tenure {
 
     /// The application's transaction has recorded the result.
     pub fn committed(mut self) {
-        self.take_hold().remove_note();
+        let hold = self.take_hold();
+        hold.owner.debts.tell(AttemptEnd::Done);
+        hold.remove_note();
     }
 
     pub fn end(mut self, action: KeyAction) -> FirstTry {
@@ -140,6 +143,12 @@ impl Hold {
 
     /// `reply` is `None` if the store never answered.
     fn conclude(self, action: &KeyAction, reply: Option<OwnerReply>) {
+        self.owner.debts.tell(match (action, reply) {
+            (KeyAction::Complete { .. }, Some(OwnerReply::Applied)) => AttemptEnd::Done,
+            (_, Some(OwnerReply::Completed)) => AttemptEnd::Done,
+            (_, Some(OwnerReply::Applied | OwnerReply::Lost)) => AttemptEnd::NotDone,
+            (_, None) => AttemptEnd::Unknown,
+        });
         match (action, reply) {
             (KeyAction::Abandon { .. }, Some(OwnerReply::Applied)) => {
                 self.owner.report(EventKind::Abandoned);

@@ -240,10 +240,18 @@ pub fn window_of(limit: &Limit, now: Timestamp) -> Duration {
     rate.window()
 }
 
+/// Its period at `now`, which is all time unless it has fixed periods.
+pub(crate) fn period_of(limit: &Limit, now: Timestamp) -> Span {
+    let period = limit.rate_at(now).0.period(now.as_unix_micros());
+    Span {
+        from: period.start,
+        until: period.end,
+    }
+}
+
 /// The end of its period at `now`, if it has fixed periods.
 pub fn period_end_of(limit: &Limit, now: Timestamp) -> Option<Timestamp> {
-    let (rate, _) = limit.rate_at(now);
-    let end = rate.period(now.as_unix_micros()).end;
+    let end = period_of(limit, now).until;
     (end != u64::MAX).then(|| Timestamp::from_unix_micros(end))
 }
 

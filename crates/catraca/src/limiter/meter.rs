@@ -19,12 +19,14 @@ use std::time::Duration;
 use catraca_core::__private::HOLDERS;
 use tokio_util::task::TaskTracker;
 
-use self::extension::extend;
+use self::extension::{extend, short};
 pub use self::payer::{InForce, Payer};
 pub use self::reservation::{Reservation, WeakMeter};
 pub use self::settlement::FinalStatus;
 use self::settlement::marker_limit;
 use self::tab::Tab;
+use crate::books::amount::Amount;
+use crate::books::open_call::OpenCall;
 use crate::unique::Unique;
 use crate::{Decision, Error, Limit};
 
@@ -99,37 +101,62 @@ pub struct Permit {
 }
 
 impl Meter {
-    /// Adds to what was used, for every limit of this unit. Recording 0 says that nothing was. A unit that no limit has gives the
+    /// Adds to what was used, for every limit and price of this unit. Recording 0 says that nothing was. A unit that none has gives the
     /// observer an [`UnknownName`](crate::EventKind::UnknownName).
     pub fn record(&self, unit: &str, amount: u64) {
         let _ = self.check_unit(unit);
         for tab in self.tabs() {
             tab.record(unit, amount);
         }
+        for call in self.calls() {
+            call.record(unit, amount);
+        }
     }
 
     /// Like [`record`](Self::record), for work that may have used more than is known. Each limit is then
-    /// charged the larger of what is recorded and its estimate.
+    /// charged the larger of what is recorded and its estimate. A price takes what is recorded, or its estimate
+    /// if nothing is known.
     pub fn record_at_least(&self, unit: &str, amount: u64) {
-        self.record(unit, amount);
+        if amount > 0 {
+            self.record(unit, amount);
+        }
         for tab in self.tabs() {
+            tab.record(unit, 0);
             tab.for_each_in(unit, |line| line.keeps_estimate = true);
         }
     }
 
-    /// Whether it holds no estimate and no slot, so that nothing depends on when it ends.
+    /// Says that a priced call is not to be charged, whatever its response.
+    pub fn nothing_happened(&self) {
+        self.calls().for_each(|call| call.set_effect(false));
+    }
+
+    /// Says that a priced call is to be charged, whatever its response. Under an idempotency key say it on the
+    /// claim, since only an attempt that ends its key as done is charged.
+    pub fn effect_done(&self) {
+        self.calls().for_each(|call| call.set_effect(true));
+    }
+
+    /// What the poorest account of a priced call had available beyond its hold, when that was taken or last
+    /// extended. It is `None` without a price, and under an unlimited overdraft.
+    pub fn available(&self) -> Option<Amount> {
+        self.calls().filter_map(|call| call.available()).min()
+    }
+
+    /// Whether it holds no estimate, no slot and no credit, so that nothing depends on when it ends.
     pub fn is_empty(&self) -> bool {
         self.tabs().all(|tab| tab.is_empty())
     }
 
     /// How much is reserved and not recorded yet. Of a [guess](crate::Charge::guess), only the part that
-    /// fitted counts. Where no limit of this unit applies, it is `u64::MAX`.
+    /// fitted counts. Where no limit or price of this unit applies, it is `u64::MAX`.
     pub fn left(&self, unit: &str) -> u64 {
         let left = self.tabs().filter_map(|tab| tab.left(unit));
-        left.min().unwrap_or(u64::MAX)
+        let of_prices = self.calls().filter_map(|call| call.left(unit));
+        left.chain(of_prices).min().unwrap_or(u64::MAX)
     }
 
-    /// Reserves more, from every limit of this unit or from none. What is not used of it comes back. A refusal is no error, so go on
+    /// Reserves more, from every limit and balance of this unit or from none. What is not used of it comes back. A refusal is no error, so go on
     /// only if the decision [is allowed](Decision::is_allowed).
     ///
     /// It must fit whole, together with what was recorded beyond the reservation. Under a gate it meets
@@ -137,9 +164,28 @@ impl Meter {
     ///
     /// # Errors
     ///
-    /// No limit has this unit, or as for [`Limiter::check`](crate::Limiter::check).
+    /// No limit or price has this unit, or as for [`Limiter::check`](crate::Limiter::check).
     pub async fn extend(&self, unit: &str, amount: u64) -> Result<Decision, Error> {
         self.check_unit(unit)?;
+        let mut raised = Vec::new();
+        for call in self.calls() {
+            match Box::pin(call.raise(unit, amount)).await {
+                Ok(hold) => raised.extend(hold.map(|it| (call, it))),
+                Err(Error::InsufficientBalance(shortfall)) => {
+                    return Ok(short(&self.0, &shortfall));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+
+        let decision = self.extend_limits(unit, amount).await?;
+        if decision.is_allowed() {
+            raised.into_iter().for_each(|(call, hold)| call.adopt(hold));
+        }
+        Ok(decision)
+    }
+
+    async fn extend_limits(&self, unit: &str, amount: u64) -> Result<Decision, Error> {
         let mut limits = Vec::new();
         let mut now = Default::default();
         for tab in self.tabs() {
@@ -175,13 +221,23 @@ impl Meter {
         let Some(mut tab) = Arc::into_inner(self.0) else {
             return Ok(Vec::new());
         };
-        let Some(mut settlement) = tab.close() else {
-            return Ok(Vec::new());
-        };
-        if settlement.attempt() {
-            return Ok(settlement.take_results());
+        let mut settled = Ok(Vec::new());
+        if let Some(mut settlement) = tab.close() {
+            settled = if settlement.attempt() {
+                Ok(settlement.take_results())
+            } else {
+                tab.detach(settlement.continuation()).await
+            };
         }
-        Ok(tab.detach(settlement.continuation()).await?)
+        if let Some(call) = tab.priced.take() {
+            Box::pin(call.end()).await?;
+        }
+        Ok(settled?)
+    }
+
+    /// What it pays, in its own gate and in those around that.
+    fn calls(&self) -> impl Iterator<Item = &Arc<OpenCall>> {
+        self.tabs().filter_map(|tab| tab.priced.get())
     }
 
     /// Its own, and then those of the gates around its own.

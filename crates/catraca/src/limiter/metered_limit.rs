@@ -19,13 +19,7 @@ impl Limit {
         if self.is_concurrent() {
             return Err(Error::invalid("a concurrent limit has no unit"));
         }
-        // It goes into the names of headers.
-        let is_plain = |c: u8| c.is_ascii_lowercase() || c.is_ascii_digit() || b"_-".contains(&c);
-        if !(1..=64).contains(&unit.len()) || !unit.bytes().all(is_plain) {
-            return Err(Error::invalid(
-                "a unit is 1 to 64 small ASCII letters, digits, `_` and `-`",
-            ));
-        }
+        check_unit_name(unit)?;
         let shares = self.shares().to_vec();
         Ok(self.metered(Some(unit.into()), shares))
     }
@@ -167,6 +161,17 @@ pub fn read_anchor(limit: &Limit, text: &str) -> Option<Timestamp> {
     };
     let micros = u64::try_from(moment.as_microsecond()).ok()?;
     (micros <= Timestamp::MAX.as_unix_micros()).then(|| Timestamp::from_unix_micros(micros))
+}
+
+/// It goes into the names of headers.
+pub(crate) fn check_unit_name(unit: &str) -> Result<(), Error> {
+    let is_plain = |c: u8| c.is_ascii_lowercase() || c.is_ascii_digit() || b"_-".contains(&c);
+    if (1..=64).contains(&unit.len()) && unit.bytes().all(is_plain) {
+        return Ok(());
+    }
+    Err(Error::invalid(
+        "a unit is 1 to 64 small ASCII letters, digits, `_` and `-`",
+    ))
 }
 
 fn needs_periods(what: &str) -> Error {

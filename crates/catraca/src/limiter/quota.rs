@@ -400,3 +400,11 @@ pub fn length_of(span: jiff::Span) -> Option<Duration> {
         .ok()?;
     length.try_into().ok()
 }
+
+/// In `zone`, unless it has its own.
+pub(crate) fn or_in_zone(quota: Quota, zone: &str) -> Quota {
+    match quota.time_zone {
+        Some(_) => quota,
+        None => quota.time_zone(zone),
+    }
+}

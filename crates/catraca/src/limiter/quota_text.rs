@@ -59,7 +59,7 @@ impl FromStr for Quota {
     }
 }
 
-fn read_count(text: &str) -> Option<u64> {
+pub(crate) fn read_count(text: &str) -> Option<u64> {
     let text = text.trim();
     let without_noun = ["requests", "reqs", "req", "r"]
         .iter()

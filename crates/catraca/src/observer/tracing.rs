@@ -64,11 +64,11 @@ impl Observer for TracingObserver {
         use EventKind::*;
         match event.kind() {
             StoreFailed | FailedOpen | FellBack | Evicted | Abandoned | Lost | UnknownName
-            | Unsettled => warn(),
+            | Unsettled | Lapsed => warn(),
             Refused if event.code() == Some("misconfigured") => warn(),
             ShadowDenied | TookOver | Unreported | QuotaWarning => log!(Level::INFO),
             Denied | Refused | Replayed => log!(Level::DEBUG),
-            Allowed | Claimed | Identified | Settled => log!(Level::TRACE),
+            Allowed | Claimed | Identified | Settled | Charged => log!(Level::TRACE),
         }
     }
 }

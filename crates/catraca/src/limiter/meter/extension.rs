@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca_core::__private::{CounterCharge, Level, Role, micros};
+use catraca_core::__private::{CounterCharge, Level, Rate, Role, micros};
 
 use super::owned::{Lent, OwnedCharge};
 use super::payer::attributes;
 use super::settlement::Settlement;
 use super::tab::Tab;
+use crate::error::Shortfall;
 use crate::limiter::charge::Manner;
 use crate::limiter::check::check_for;
 use crate::{Decision, Error, Event, EventKind, Limit, LimitStatus, Observer, Verdict};
@@ -85,6 +86,25 @@ fn blocked(tab: &Tab, limit: &Limit, left: Duration) -> Decision {
     );
     tab.limiter.0.observers.observe(&event.with_status(&status));
     Decision::of(now, [status])
+}
+
+/// The books' refusal, in the words of a limit.
+pub(super) fn short(tab: &Tab, shortfall: &Shortfall) -> Decision {
+    let wait = shortfall.retry_after();
+    let level = Level {
+        retry: wait.map_or(0, micros),
+        ..Level::default()
+    };
+    let verdict = wait.map_or(Verdict::NeverFits, |_| Verdict::Denied);
+    let nothing = CounterCharge::new(
+        Rate::Sliding {
+            limit: 0,
+            window: 1,
+        },
+        0,
+    );
+    let now = tab.limiter.0.counters.store.guess_time();
+    Decision::of(now, [LimitStatus::new(&nothing, verdict, level, None)])
 }
 
 /// The part of a guess that is beyond the limit would stand in the way of its own work's extension.

@@ -10,6 +10,8 @@ use super::line::Line;
 use super::payer::Payer;
 use super::settlement::FinalStatus;
 use super::tab::Tab;
+use crate::books::open_call::OpenCall;
+use crate::idempotency::Attempt;
 use crate::limiter::check::validate;
 use crate::renewer::Upkeep;
 use crate::{Charge, Decision, Error, Limiter};
@@ -41,6 +43,11 @@ impl Reservation {
         let tab = &self.0.0;
         let lines = Line::of(validate(charges)?, &tab.limiter.0.meters);
         tab.detach(tab.clone().reserve(lines)).await
+    }
+
+    /// What the work records from now on feeds the price of `call` too.
+    pub fn feed(&self, call: Arc<OpenCall>) {
+        let _ = self.0.0.priced.set(call);
     }
 
     /// The work begins, and may find its meter for as long as this lives.
@@ -82,13 +89,22 @@ impl WeakMeter {
         self.0.strong_count() > 0
     }
 
-    /// Has the meter give up its slots at `deadline`, unless the result is dropped before then.
+    /// Has its prices charged only if `attempt` ends its key as done.
+    pub fn follow(&self, attempt: &Attempt) {
+        if let Some(meter) = self.upgrade() {
+            meter.calls().for_each(|call| call.follow(attempt));
+        }
+    }
+
+    /// Has the meter give up its slots at `deadline`, and let its holds lapse, unless the result is dropped
+    /// before then.
     pub fn give_up_slots_at(&self, deadline: Instant) -> Option<Upkeep> {
         let runtime = Handle::try_current().ok()?;
         let weak = self.clone();
         Some(Upkeep::start_at(&runtime, deadline, async move {
             if let Some(meter) = weak.upgrade() {
                 meter.tabs().for_each(|tab| tab.give_up_slots());
+                meter.calls().for_each(|call| call.stop_renewing());
             }
         }))
     }

@@ -1,6 +1,6 @@
 //! What the clones of a meter share. Its end, however that comes, starts the settlement.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -11,6 +11,7 @@ use super::line::Line;
 use super::owned::Lent;
 use super::payer::{Asker, attributes};
 use super::settlement::Settlement;
+use crate::books::open_call::OpenCall;
 use crate::detached::{Boxed, Detached};
 use crate::limiter::check::check_for;
 use crate::{Decision, Error, Event, EventKind, Limiter, Observer};
@@ -22,6 +23,8 @@ pub(super) struct Tab {
     /// Where it was made. A meter may be dropped on any thread.
     pub runtime: Option<Handle>,
     pub caller: Asker,
+    /// What the work pays, if it has a price.
+    pub priced: OnceLock<Arc<OpenCall>>,
     state: Mutex<State>,
 }
 
@@ -49,6 +52,7 @@ impl Tab {
             enclosing,
             runtime: Handle::try_current().ok(),
             caller,
+            priced: OnceLock::new(),
             state: Mutex::default(),
         }
     }
@@ -110,7 +114,8 @@ impl Tab {
 
     pub fn is_empty(&self) -> bool {
         let state = self.state.lock();
-        state.slots.is_none() && !state.lines.iter().any(|it| it.charge.limit.is_reserved())
+        let reserves = state.lines.iter().any(|it| it.charge.limit.is_reserved());
+        !reserves && state.slots.is_none() && self.priced.get().is_none()
     }
 
     pub fn left(&self, unit: &str) -> Option<u64> {
@@ -170,7 +175,7 @@ impl Tab {
     /// The observer hears of it once, however long the stream.
     pub fn report_unknown(&self, unit: &str) -> Error {
         let message = format!(
-            "no limit has the unit {unit:?}: the units are {:?}",
+            "no limit or price has the unit {unit:?}: the units are {:?}",
             self.units
         );
         let was_told = std::mem::replace(&mut self.state.lock().has_told_unknown_unit, true);

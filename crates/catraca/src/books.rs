@@ -1,0 +1,53 @@
+//! Prepaid balances, with a journal. A call holds the price of its estimate, and is then charged the price of
+//! what it used.
+//!
+//! ```
+//! use catraca_store_memory::MemoryStore;
+//! use catraca_store_memory::books::{Account, Books, Call, Price, Transfer};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), catraca::Error> {
+//! let books = Books::from(MemoryStore::new());
+//! let acme = Account::new("credit", [("account", "acme")]);
+//! books.credit(&acme, &Transfer::new("pay_1", "10".parse()?)).await?;
+//!
+//! let pages = Price::new("ocr", "0.01".parse()?)?.unit("pages", "2/1k".parse()?, 50)?;
+//! let hold = books.hold(Call::new(&pages, acme.clone())).await?;
+//! hold.record("pages", 120);
+//! hold.charge().await?;
+//!
+//! assert_eq!(books.funds(&acme).await?.balance.to_string(), "9.75");
+//! # Ok(()) }
+//! ```
+//!
+//! Under HTTP a policy has the prices and balances, and the gate does all this.
+
+pub(crate) mod account;
+pub(crate) mod allowance;
+pub(crate) mod amount;
+pub(crate) mod call;
+pub(crate) mod clerk;
+pub(crate) mod ending;
+pub(crate) mod handle;
+pub(crate) mod hold;
+pub(crate) mod journal;
+pub(crate) mod keeper;
+pub(crate) mod open_call;
+pub(crate) mod price;
+pub(crate) mod spend;
+pub(crate) mod tending;
+pub(crate) mod transfer;
+pub(crate) mod usage;
+
+pub use catraca_core::EntryKind;
+
+pub use self::account::{Account, Funds, Overdraft};
+pub use self::allowance::Allowance;
+pub use self::amount::Amount;
+pub use self::call::Call;
+pub use self::handle::Books;
+pub use self::hold::Hold;
+pub use self::journal::{Entry, JournalQuery};
+pub use self::price::{Price, UnitPrice};
+pub use self::spend::{Spend, SpendQuery};
+pub use self::transfer::Transfer;
+pub use crate::error::Shortfall;

@@ -1,0 +1,105 @@
+use std::fmt;
+use std::str::FromStr;
+
+use catraca_core::__private::Span;
+use catraca_core::__private::books::Micros;
+
+use super::amount::Amount;
+use crate::limiter::{or_in_zone, period_of};
+use crate::{Error, Limit, Quota, Timestamp};
+
+/// Credit that the first call of each period brings, and that expires at that period's end. It is read from an
+/// amount and a period, which is written as a quota's is.
+///
+/// ```
+/// use catraca::books::Allowance;
+///
+/// let trial: Allowance = "5/month".parse()?;
+/// let daily = "0.50/day".parse::<Allowance>()?.time_zone("America/Sao_Paulo")?;
+/// # Ok::<(), catraca::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Allowance {
+    pub(super) amount: Micros,
+    /// Only its period counts.
+    quota: Quota,
+    anchor: Option<Timestamp>,
+    /// Has the periods of those two.
+    periods: Box<Limit>,
+}
+
+impl Allowance {
+    /// Begins its days, weeks and months in this IANA time zone, and not in UTC.
+    ///
+    /// # Errors
+    ///
+    /// The zone is unknown, or the period follows no calendar.
+    pub fn time_zone(self, name: &str) -> Result<Self, Error> {
+        Self::new(self.amount, self.quota.time_zone(name), self.anchor)
+    }
+
+    /// Begins its periods at a subject's own moment, as [`Limit::anchor`] does.
+    #[must_use]
+    pub fn anchor(self, time: impl Into<Timestamp>) -> Self {
+        let time = time.into();
+        let periods = self.periods.anchor(time).expect("its periods are fixed");
+        Self {
+            anchor: Some(time),
+            periods: Box::new(periods),
+            ..self
+        }
+    }
+
+    fn new(amount: Micros, quota: Quota, anchor: Option<Timestamp>) -> Result<Self, Error> {
+        let periods = Box::new(Limit::new("", quota.clone())?);
+        let allowance = Self {
+            amount,
+            quota,
+            anchor: None,
+            periods,
+        };
+        Ok(anchor.into_iter().fold(allowance, Self::anchor))
+    }
+
+    pub(super) fn period_at(&self, now: Timestamp) -> Span {
+        period_of(&self.periods, now)
+    }
+}
+
+impl FromStr for Allowance {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let bad = || {
+            Error::invalid(format!(
+                "cannot read the allowance {text:?}: give an amount and a period, such as \"5/month\" or \"0.50/1d\""
+            ))
+        };
+        let halves = text.split_once('/').or_else(|| text.split_once(" per "));
+        let (amount, period) = halves.ok_or_else(bad)?;
+        let quota: Quota = format!("1/{period}").parse().map_err(|_| bad())?;
+        Self::new(
+            amount.parse::<Amount>()?.checked("an allowance")?,
+            quota.fixed(),
+            None,
+        )
+    }
+}
+
+impl fmt::Debug for Allowance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let period = self.quota.to_string();
+        write!(
+            f,
+            "{}{}",
+            Amount(self.amount),
+            period.trim_start_matches('1')
+        )
+    }
+}
+
+/// For one that `identify` gives: it takes the balance's time zone, if it has none and that fits its period.
+pub fn in_zone_by_default(allowance: &Allowance, zone: &str) -> Allowance {
+    let quota = or_in_zone(allowance.quota.clone(), zone);
+    Allowance::new(allowance.amount, quota, allowance.anchor).unwrap_or_else(|_| allowance.clone())
+}

@@ -1,0 +1,112 @@
+use std::fmt;
+use std::str::FromStr;
+
+use catraca_core::__private::books::{MAX_MICROS, Micros};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::Error;
+
+const PLACES: usize = 6;
+const MICROS_IN_A_UNIT: u128 = 1_000_000;
+
+/// An amount of money, in whatever currency the prices are. It is exact to six places. It is read and written
+/// as a decimal string, in JSON and TOML too.
+///
+/// ```
+/// use catraca::books::Amount;
+///
+/// let amount: Amount = "12.50".parse()?;
+/// assert_eq!((amount.to_string(), amount.as_micros()), ("12.5".into(), 12_500_000));
+/// # Ok::<(), catraca::Error>(())
+/// ```
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Amount(pub(crate) Micros);
+
+impl Amount {
+    /// Nothing.
+    pub const ZERO: Self = Self(0);
+
+    /// So many millionths. A cent is 10,000.
+    pub const fn from_micros(micros: i128) -> Self {
+        Self(micros)
+    }
+
+    /// In millionths.
+    pub const fn as_micros(self) -> i128 {
+        self.0
+    }
+
+    /// `what` names it in the error.
+    pub(crate) fn checked(self, what: &str) -> Result<Micros, Error> {
+        if (0..=MAX_MICROS).contains(&self.0) {
+            return Ok(self.0);
+        }
+        Err(Error::invalid(format!(
+            "{what} is from 0 to 1000000000000, not {self}"
+        )))
+    }
+}
+
+/// Reads a decimal number of up to 10^12, such as `5`, `0.0125` or `-3.50`.
+impl FromStr for Amount {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let bad = |why| Error::invalid(format!("cannot read the amount {text:?}: {why}"));
+        let (sign, number) = match text.trim().strip_prefix('-') {
+            Some(number) => (-1, number),
+            None => (1, text.trim()),
+        };
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+
+        let digits = [whole, fraction].concat();
+        if digits.is_empty() || !digits.bytes().all(|it| it.is_ascii_digit()) {
+            return Err(bad(
+                "write it like \"1250.75\", with a point, and no currency or comma",
+            ));
+        }
+        if fraction.len() > PLACES {
+            return Err(bad("it has more than six places"));
+        }
+        match format!("{whole}{fraction:0<PLACES$}").parse() {
+            Ok(micros @ ..=MAX_MICROS) => Ok(Self(sign * micros)),
+            _ => Err(bad("it is above 1000000000000")),
+        }
+    }
+}
+
+/// With no more places than it needs.
+impl fmt::Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let micros = self.0.unsigned_abs();
+        let digits = format!(
+            "{}.{:0PLACES$}",
+            micros / MICROS_IN_A_UNIT,
+            micros % MICROS_IN_A_UNIT
+        );
+        let digits = digits.trim_end_matches('0').trim_end_matches('.');
+        f.pad_integral(self.0 >= 0, "", digits)
+    }
+}
+
+impl fmt::Debug for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl Serialize for Amount {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// A number is refused, since its reader may have rounded it.
+impl<'de> Deserialize<'de> for Amount {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let unquoted = |_| D::Error::custom("write an amount in quotes, such as \"0.25\"");
+        let text = String::deserialize(deserializer).map_err(unquoted)?;
+        text.parse().map_err(D::Error::custom)
+    }
+}

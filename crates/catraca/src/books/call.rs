@@ -1,0 +1,62 @@
+use super::account::Account;
+use super::price::Price;
+use crate::Error;
+
+/// The most accounts that pay for one call.
+pub const MAX_PAYERS: usize = 8;
+
+/// Work that is about to be done: its price, who pays, and what is known of its usage.
+///
+/// ```
+/// use catraca::books::{Account, Call, Price};
+///
+/// # let large = Price::new("large", "0.001".parse()?)?.unit("output", "15/1M".parse()?, 1000)?;
+/// let credit = Account::new("credit", [("account", "acme")]);
+/// let cap = Account::new("cap", [("account", "acme")]).allowance("100/month".parse()?);
+/// let call = Call::new(&large, credit).also(cap).estimate("output", 500);
+/// # Ok::<(), catraca::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Call {
+    pub(super) price: Price,
+    pub(super) accounts: Vec<Account>,
+    pub(super) stated: Vec<(String, u64)>,
+}
+
+impl Call {
+    /// At `price`, for `account` to pay.
+    pub fn new(price: &Price, account: Account) -> Self {
+        Self {
+            price: price.clone(),
+            accounts: vec![account],
+            stated: Vec::new(),
+        }
+    }
+
+    /// Charges the whole price to an account of another balance too, such as a spending cap. There can be eight.
+    pub fn also(mut self, account: Account) -> Self {
+        self.accounts.push(account);
+        self
+    }
+
+    /// The call's own estimate for a unit, in place of the price's guess. Unlike a guess, it must fit whole.
+    pub fn estimate(mut self, unit: &str, amount: u64) -> Self {
+        self.stated.push((unit.into(), amount));
+        self
+    }
+
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let is_repeated = |(place, account): (usize, &Account)| {
+            self.accounts[..place]
+                .iter()
+                .any(|it| it.balance == account.balance)
+        };
+        if self.accounts.len() > MAX_PAYERS || self.accounts.iter().enumerate().any(is_repeated) {
+            return Err(Error::invalid(format!(
+                "a call is paid from up to {MAX_PAYERS} balances, each once"
+            )));
+        }
+        Ok(())
+    }
+}

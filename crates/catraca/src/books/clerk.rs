@@ -1,0 +1,75 @@
+//! What all users of one set of books share, and the one way to their store.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use catraca_core::__private::Reply;
+use catraca_core::__private::books::{BooksAction, BooksReply};
+use catraca_core::{BoundOp, Namespace};
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use super::keeper::Keeper;
+use crate::error::wrong_reply;
+use crate::observer::Observers;
+use crate::unique::Unique;
+use crate::{Clock, Event, EventKind, Observer, StoreError, SystemClock, Timestamp};
+
+pub(super) struct Clerk {
+    pub keeper: Arc<dyn Keeper>,
+    pub observers: Observers,
+    pub deadline: Duration,
+    /// The calls that hold something, until the books have their end.
+    pub open: TaskTracker,
+    /// Writes lapses and expiries.
+    pub tender: OnceLock<AbortOnDropHandle<()>>,
+    clock: Arc<dyn Clock>,
+    numbers: Unique,
+}
+
+impl Clerk {
+    pub fn new(keeper: Arc<dyn Keeper>, observers: Observers, deadline: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            clock: keeper.injected_clock().unwrap_or(Arc::new(SystemClock)),
+            keeper,
+            observers,
+            deadline,
+            open: TaskTracker::new(),
+            tender: OnceLock::new(),
+            numbers: Unique::new(),
+        })
+    }
+
+    pub fn namespace(&self) -> &Namespace {
+        self.keeper.namespace()
+    }
+
+    /// The store corrects it where that matters.
+    pub fn guess_time(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    pub fn new_call_id(&self) -> String {
+        format!("call-{:032x}", self.numbers.next())
+    }
+
+    pub async fn send(&self, action: BooksAction) -> Result<BooksReply, StoreError> {
+        let deadline = Instant::now() + self.deadline;
+        let outcome = self
+            .keeper
+            .execute(BoundOp::on_books(action), deadline)
+            .await;
+        match outcome.inspect_err(|error| self.report(error))?.0 {
+            Reply::Books(posted) => Ok(posted.reply),
+            _ => Err(wrong_reply()),
+        }
+    }
+
+    pub fn report(&self, error: &StoreError) {
+        let event = Event::new(EventKind::StoreFailed, None, None);
+        self.observers.observe(&event.with_error(error));
+    }
+
+    pub fn tell(&self, kind: EventKind, rule: &str) {
+        self.observers.observe(&Event::new(kind, Some(rule), None));
+    }
+}

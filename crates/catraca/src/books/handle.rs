@@ -1,0 +1,195 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca_core::__private::books::{self, BooksAction, BooksReply, MAX_EXPIRING};
+
+use super::account::{Account, Funds};
+use super::amount::Amount;
+use super::call::Call;
+use super::clerk::Clerk;
+use super::hold::Hold;
+use super::journal::{Entry, JournalQuery};
+use super::keeper::Keeper;
+use super::open_call::OpenCall;
+use super::spend::{Spend, SpendQuery};
+use super::tending::{keep_tending, write_due};
+use super::transfer::Transfer;
+use crate::error::wrong_reply;
+use crate::observer::Observers;
+use crate::{Error, Observer};
+
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(2);
+const LONGEST_DEADLINE: Duration = Duration::from_secs(3600);
+
+/// Accounts and their journal, made `from` a SQLite or Postgres store, or for tests a memory store. Redis may
+/// lose what it has acknowledged, so it keeps none. Clones share everything. The [module's page](super) uses one.
+///
+/// Their tables are made when they are first used. From the first credit or hold on, this process also writes
+/// lapses and expiries, each second.
+#[derive(Clone)]
+pub struct Books(Arc<Clerk>);
+
+impl Books {
+    /// Adds an observer.
+    #[must_use]
+    pub fn observer(self, observer: impl Observer) -> Self {
+        let mut observers = self.0.observers.clone();
+        observers.add(observer);
+        Self(Clerk::new(
+            self.0.keeper.clone(),
+            observers,
+            self.0.deadline,
+        ))
+    }
+
+    /// How long a hold, a charge, a credit or a debit may take. The default is 2 seconds, and the most an hour.
+    #[must_use]
+    pub fn deadline(self, deadline: Duration) -> Self {
+        let deadline = deadline.min(LONGEST_DEADLINE);
+        Self(Clerk::new(
+            self.0.keeper.clone(),
+            self.0.observers.clone(),
+            deadline,
+        ))
+    }
+
+    /// Holds the price of the call's estimate on all of its accounts, or on none.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InsufficientBalance`], or the call is out of range, or the books failed.
+    pub async fn hold(&self, call: Call) -> Result<Hold, Error> {
+        open_call(self, call).await.map(Hold)
+    }
+
+    /// Adds credit, which first pays off a negative balance. Returns `false`, and changes nothing, if its id was
+    /// applied before. Success means that it is durable.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::IdReused`] if the id was used for another amount, account or verb. [`Error::Invalid`] if the transfer
+    /// is out of range, or would take the balance beyond 10^12. After the books' own error, send it again.
+    pub async fn credit(&self, account: &Account, transfer: &Transfer) -> Result<bool, Error> {
+        keep_tending(&self.0);
+        self.transfer(account, transfer.as_credit()?).await
+    }
+
+    /// The same, the other way. It takes what expires last, and may go below zero.
+    ///
+    /// # Errors
+    ///
+    /// As for [`credit`](Self::credit).
+    pub async fn debit(&self, account: &Account, transfer: &Transfer) -> Result<bool, Error> {
+        self.transfer(account, transfer.as_debit()?).await
+    }
+
+    async fn transfer(&self, account: &Account, transfer: books::Transfer) -> Result<bool, Error> {
+        let holder = account.holder(self.0.namespace())?;
+        match self.0.send(BooksAction::Transfer(holder, transfer)).await? {
+            BooksReply::Applied => Ok(true),
+            BooksReply::Unchanged => Ok(false),
+            BooksReply::IdReused => Err(Error::IdReused),
+            BooksReply::OutOfRange => Err(Error::invalid(
+                "that would take the balance beyond 1000000000000",
+            )),
+            BooksReply::TooManyExpiring => Err(Error::invalid(format!(
+                "the account has {MAX_EXPIRING} credits that are still to expire, which is the most"
+            ))),
+            _ => Err(wrong_reply().into()),
+        }
+    }
+
+    /// What an account has. It changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// The books failed.
+    pub async fn funds(&self, account: &Account) -> Result<Funds, Error> {
+        let holder = account.holder(self.0.namespace())?;
+        let terms = account.terms_at(self.0.guess_time());
+        match self.0.send(BooksAction::Read(holder, terms)).await? {
+            BooksReply::Funds {
+                balance,
+                held,
+                available,
+            } => Ok(Funds {
+                balance: Amount(balance),
+                held: Amount(held),
+                available: available.map(Amount),
+            }),
+            _ => Err(wrong_reply().into()),
+        }
+    }
+
+    /// A page of the journal. It is empty at the journal's end.
+    ///
+    /// # Errors
+    ///
+    /// The cursor is not one, or the books failed.
+    pub async fn journal(&self, query: &JournalQuery) -> Result<Vec<Entry>, Error> {
+        let postings = self.0.keeper.postings(&query.page()?).await;
+        let postings = postings.inspect_err(|error| self.0.report(error))?;
+        Ok(postings.into_iter().map(Entry::of).collect())
+    }
+
+    /// Who was charged how much, the largest first.
+    ///
+    /// # Errors
+    ///
+    /// The books failed.
+    pub async fn spend(&self, query: &SpendQuery) -> Result<Vec<Spend>, Error> {
+        let sums = self
+            .0
+            .keeper
+            .charges(&query.charges(self.0.guess_time()))
+            .await;
+        Ok(query.add_up(sums.inspect_err(|error| self.0.report(error))?))
+    }
+
+    /// Writes the lapses and expiries that are due now, without waiting for the next second: for a test that has
+    /// moved its clock, or a report while no service runs.
+    ///
+    /// # Errors
+    ///
+    /// The books failed.
+    pub async fn write_due(&self) -> Result<(), Error> {
+        Ok(write_due(&self.0).await?)
+    }
+
+    /// For shutdown: waits up to `patience` until every hold has ended, and the books have its charge. Returns
+    /// how many have not.
+    pub async fn drain(&self, patience: Duration) -> usize {
+        self.0.open.close();
+        let _ = tokio::time::timeout(patience, self.0.open.wait()).await;
+        self.0.open.len()
+    }
+}
+
+/// For a store.
+pub fn books_on(keeper: impl Keeper) -> Books {
+    Books(Clerk::new(
+        Arc::new(keeper),
+        Observers::default(),
+        DEFAULT_DEADLINE,
+    ))
+}
+
+/// For a gate whose policy has a balance, so that what is due is written before any call has come.
+pub fn start_tending(books: &Books) {
+    keep_tending(&books.0);
+}
+
+/// [`Books::hold`], for a gate.
+pub async fn open_call(books: &Books, call: Call) -> Result<Arc<OpenCall>, Error> {
+    keep_tending(&books.0);
+    OpenCall::begin(&books.0, call).await
+}
+
+impl fmt::Debug for Books {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Books")
+            .field("namespace", self.0.namespace())
+            .finish_non_exhaustive()
+    }
+}

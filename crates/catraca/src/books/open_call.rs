@@ -1,0 +1,289 @@
+//! A call between its hold and its end. All who have a say in its charge share this: the meter, whoever
+//! sees the response, and the attempt at its key. It ends when the last of them lets go.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca_core::__private::books::{self, BooksAction, BooksReply, Micros, Request};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::account::Account;
+use super::amount::Amount;
+use super::call::Call;
+use super::clerk::Clerk;
+use super::ending::Ending;
+use super::usage::Usage;
+use crate::detached::{Boxed, Detached};
+use crate::error::{Shortfall, overloaded, wrong_reply};
+use crate::idempotency::{Attempt, AttemptEnd};
+use crate::renewer::Upkeep;
+use crate::{Error, Event, EventKind, Observer, StoreError};
+
+/// How often a hold is asked for again because the store's clock was in another period.
+const MAX_GUESSES: usize = 4;
+
+/// A priced call that is running. Unless it is said to have succeeded, it is charged nothing.
+pub struct OpenCall {
+    clerk: Arc<Clerk>,
+    /// One for each of the call's payers.
+    accounts: Vec<Account>,
+    call: books::Call,
+    /// Where it began. It may end on any thread.
+    runtime: Handle,
+    state: Mutex<State>,
+}
+
+struct State {
+    usage: Usage,
+    available: Option<Micros>,
+    has_succeeded: bool,
+    /// Whether its effect happened, if the work itself has said so.
+    has_effect: Option<bool>,
+    /// How the attempt at its key ended, if it has a key.
+    attempt: Option<AttemptEnd>,
+    lease: Option<Upkeep>,
+    /// `None` while the books have no hold of it.
+    open: Option<TaskTrackerToken>,
+}
+
+/// What the books have agreed to hold. The estimates follow once the limits have agreed too.
+pub(crate) struct Raised(Usage);
+
+impl OpenCall {
+    /// It goes on if it is dropped, and then gives back what it has taken.
+    pub(super) async fn begin(clerk: &Arc<Clerk>, call: Call) -> Result<Arc<Self>, Error> {
+        call.check()?;
+        let runtime =
+            Handle::try_current().map_err(|_| Error::invalid("a hold needs a Tokio runtime"))?;
+        let now = clerk.guess_time();
+        let payers = call
+            .accounts
+            .iter()
+            .map(|it| it.payer(clerk.namespace(), now));
+        let state = State {
+            usage: Usage::new(call.price, &call.stated)?,
+            available: None,
+            has_succeeded: false,
+            has_effect: None,
+            attempt: None,
+            lease: None,
+            open: Some(clerk.open.token()),
+        };
+        let open = Self {
+            call: books::Call {
+                id: clerk.new_call_id(),
+                payers: payers.collect::<Result<_, _>>()?,
+            },
+            clerk: clerk.clone(),
+            accounts: call.accounts,
+            runtime: runtime.clone(),
+            state: Mutex::new(state),
+        };
+        let holding: Boxed<_> = Box::pin(open.hold());
+        Detached::new(holding, Some(runtime)).await
+    }
+
+    async fn hold(mut self) -> Result<Arc<Self>, Error> {
+        let request = self.state.get_mut().usage.first_request();
+        match self.ask(self.call.clone(), request).await {
+            Ok(available) => {
+                let lease = Some(self.keep_lease());
+                let state = self.state.get_mut();
+                state.usage.note_held(available);
+                state.lease = lease;
+                Ok(Arc::new(self))
+            }
+            // The hold may have been taken, and giving back one that was not is harmless.
+            Err(Error::Store(error)) if error.may_have_written() => Err(error.into()),
+            Err(refusal) => {
+                self.state.get_mut().open = None;
+                Err(refusal)
+            }
+        }
+    }
+
+    /// Returns what is available beyond the hold.
+    async fn ask(&self, mut call: books::Call, request: Request) -> Result<Option<Micros>, Error> {
+        for _ in 0..MAX_GUESSES {
+            match self
+                .clerk
+                .send(BooksAction::Hold(call.clone(), request))
+                .await?
+            {
+                BooksReply::Held(available) => {
+                    self.state.lock().available = available;
+                    return Ok(available);
+                }
+                BooksReply::Short { place, is_for_now } => {
+                    let balance = self.accounts[place].balance.as_str().into();
+                    return Err(Error::InsufficientBalance(Shortfall {
+                        balance,
+                        is_for_now,
+                    }));
+                }
+                BooksReply::Outside(now) => {
+                    for (payer, account) in call.payers.iter_mut().zip(&self.accounts) {
+                        payer.terms = account.terms_at(now);
+                    }
+                }
+                BooksReply::Unchanged => {
+                    return Err(Error::invalid(
+                        "the call's hold lapsed more than a week ago",
+                    ));
+                }
+                _ => return Err(wrong_reply().into()),
+            }
+        }
+        Err(overloaded("the books' clock keeps jumping across an allowance's boundary").into())
+    }
+
+    fn keep_lease(&self) -> Upkeep {
+        let leases = self.accounts.iter().map(|it| it.lease);
+        let lease = leases.min().expect("a call has an account");
+        let renewing = renew(self.clerk.clone(), self.call.clone(), lease);
+        Upkeep::start_at(&self.runtime, Instant::now() + lease / 3, renewing)
+    }
+
+    /// Says whether it is to be charged, going by its response.
+    pub fn set_succeeded(&self, has_succeeded: bool) {
+        self.state.lock().has_succeeded = has_succeeded;
+    }
+
+    /// Lets go of it and, if this was the last hand on it, waits for the books' answer.
+    ///
+    /// # Errors
+    ///
+    /// The books failed. It is tried again in the background.
+    pub async fn end(self: Arc<Self>) -> Result<(), StoreError> {
+        let Some(mut open) = Arc::into_inner(self) else {
+            return Ok(());
+        };
+        let Some(ending) = open.close() else {
+            return Ok(());
+        };
+        let ending: Boxed<_> = Box::pin(ending.run());
+        Detached::new(ending, Some(open.runtime.clone())).await
+    }
+
+    /// From now on it is charged only once `attempt` has ended its key as done. It follows one attempt at most.
+    pub(crate) fn follow(self: &Arc<Self>, attempt: &Attempt) {
+        let mut state = self.state.lock();
+        if state.attempt.is_some() {
+            return;
+        }
+        state.attempt = Some(AttemptEnd::Unknown);
+        drop(state);
+        let open = self.clone();
+        attempt.add_debt(Box::new(move |end| open.state.lock().attempt = Some(end)));
+    }
+
+    pub(crate) fn set_effect(&self, has_effect: bool) {
+        self.state.lock().has_effect = Some(has_effect);
+    }
+
+    /// Its hold lapses, and it can still be charged.
+    pub(crate) fn stop_renewing(&self) {
+        let lease = self.state.lock().lease.take();
+        drop(lease);
+    }
+
+    /// Returns whether its price has that unit.
+    pub(crate) fn record(&self, unit: &str, amount: u64) -> bool {
+        let usage = &mut self.state.lock().usage;
+        let place = usage.price.place_of(unit);
+        place.map(|place| usage.record(place, amount)).is_some()
+    }
+
+    pub(crate) fn left(&self, unit: &str) -> Option<u64> {
+        let usage = &self.state.lock().usage;
+        Some(usage.left(usage.price.place_of(unit)?))
+    }
+
+    pub(crate) fn available(&self) -> Option<Amount> {
+        self.state.lock().available.map(Amount)
+    }
+
+    /// Holds the price of `amount` more of a unit. `None` if its price has no such unit.
+    pub(crate) async fn raise(&self, unit: &str, amount: u64) -> Result<Option<Raised>, Error> {
+        let usage = self.state.lock().usage.clone();
+        let Some(place) = usage.price.place_of(unit) else {
+            return Ok(None);
+        };
+        let extended = usage.extended(place, amount);
+        self.ask(self.call.clone(), extended.extension_request())
+            .await?;
+        Ok(Some(Raised(extended)))
+    }
+
+    pub(crate) fn adopt(&self, raised: Raised) {
+        self.state.lock().usage.adopt(raised.0);
+    }
+
+    pub(super) fn id(&self) -> &str {
+        &self.call.id
+    }
+
+    pub(super) fn report_unknown(&self, unit: &str) {
+        let message = self.lacks(unit).to_string();
+        let event = Event::new(EventKind::UnknownName, None, None);
+        self.clerk.observers.observe(&event.with_message(&message));
+    }
+
+    pub(super) fn lacks(&self, unit: &str) -> Error {
+        self.state.lock().usage.price.lacks(unit)
+    }
+
+    /// `None` if there is nothing to tell the books.
+    fn close(&mut self) -> Option<Ending> {
+        let state = self.state.get_mut();
+        let open = state.open.take()?;
+        state.lease = None;
+
+        let is_payable = state.has_effect.unwrap_or(state.has_succeeded);
+        let is_charged = match state.attempt {
+            None | Some(AttemptEnd::Done) => is_payable,
+            Some(AttemptEnd::EffectDone) => true,
+            Some(AttemptEnd::NotDone) => false,
+            // A retry may pay for it. Its lapse tells whoever keeps the books to look.
+            Some(AttemptEnd::Unknown) if is_payable => return None,
+            Some(AttemptEnd::Unknown) => false,
+        };
+        Some(Ending {
+            clerk: self.clerk.clone(),
+            call: self.call.clone(),
+            bill: is_charged.then(|| state.usage.bill()),
+            _open: open,
+        })
+    }
+}
+
+impl Drop for OpenCall {
+    fn drop(&mut self) {
+        if let Some(ending) = self.close() {
+            self.runtime.spawn(ending.run());
+        }
+    }
+}
+
+async fn renew(clerk: Arc<Clerk>, call: books::Call, lease: Duration) {
+    loop {
+        // Boxed, since most calls end before this runs.
+        let pause = match Box::pin(clerk.send(BooksAction::Renew(call.clone()))).await {
+            Ok(_) => lease / 3,
+            Err(_) => lease / 10,
+        };
+        Box::pin(sleep(pause)).await;
+    }
+}
+
+impl fmt::Debug for OpenCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OpenCall")
+            .field("id", &self.call.id)
+            .finish_non_exhaustive()
+    }
+}

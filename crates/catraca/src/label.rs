@@ -1,0 +1,54 @@
+//! Attributes that are kept in clear, so that an operator can tell whose a grant, a held key or a charge is.
+
+use std::collections::BTreeMap;
+
+/// A longer value is cut.
+const MAX_CHARACTERS: usize = 255;
+const SHOWN_OF_A_CREDENTIAL: usize = 4;
+/// An attribute whose name ends in one of these words is taken for a credential.
+const CREDENTIALS: [&str; 7] = [
+    "key",
+    "token",
+    "secret",
+    "password",
+    "authorization",
+    "cookie",
+    "session",
+];
+
+/// Values, by their attributes' names.
+pub type Label = BTreeMap<String, String>;
+
+pub(crate) fn owned_label(
+    attributes: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+) -> Label {
+    let owned = attributes
+        .into_iter()
+        .map(|(name, value)| (name.into(), value.into()));
+    owned.collect()
+}
+
+/// With long values cut to their beginnings, and credentials to their ends.
+pub fn as_shown(attributes: &Label) -> Label {
+    let mut label = Label::new();
+    for (name, value) in attributes {
+        let hidden = if is_credential(name) {
+            value.chars().count().saturating_sub(SHOWN_OF_A_CREDENTIAL)
+        } else {
+            0
+        };
+        let shown: String = value.chars().skip(hidden).take(MAX_CHARACTERS).collect();
+        label.insert(storable(name), storable(&shown));
+    }
+    label
+}
+
+/// Postgres refuses U+0000 in a text, and a charge must not fail for its label.
+pub(crate) fn storable(text: &str) -> String {
+    text.replace('\0', "\u{fffd}")
+}
+
+fn is_credential(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    CREDENTIALS.iter().any(|word| name.ends_with(word)) && !name.contains("idempotency")
+}
