@@ -42,8 +42,13 @@ impl<J: AsRef<BoundOp>> Batch<J> {
     pub fn largest_cell(&self) -> usize {
         match self.queue.way {
             Way::Checks | Way::Keys => LARGE_BYTES,
-            Way::Large => i32::MAX as usize,
+            Way::Large | Way::Books => i32::MAX as usize,
         }
+    }
+
+    /// Whether its jobs' cells are in the books. A batch never has both kinds.
+    pub fn is_on_books(&self) -> bool {
+        self.queue.way == Way::Books
     }
 
     /// How long until the last of its callers stops waiting.

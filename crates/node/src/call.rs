@@ -6,7 +6,9 @@ use std::time::Duration;
 use catraca_core::__private::{CounterCharge, Rate, Work};
 use catraca_core::{BoundOp, Outcome, StoreError};
 use tokio::sync::oneshot;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
+
+use crate::error::silent;
 
 /// A result or cell above this size goes the way of large responses.
 pub const LARGE_BYTES: usize = 16 << 10;
@@ -23,13 +25,17 @@ pub(crate) enum Way {
     Checks,
     Keys,
     Large,
+    Books,
 }
 
 impl Way {
-    pub const ALL: [Self; 3] = [Self::Checks, Self::Keys, Self::Large];
+    pub const ALL: [Self; 4] = [Self::Checks, Self::Keys, Self::Large, Self::Books];
 
     /// The way that `op` starts on, and its weight there.
     pub fn of(op: &BoundOp) -> (Self, usize) {
+        if op.is_on_books() {
+            return (Self::Books, COUNTER_BYTES * op.keys().len());
+        }
         if let Work::Counters(charges, _) = op.work() {
             let weight = |charge: &CounterCharge| match charge.rate {
                 Rate::Slots { limit, .. } => COUNTER_BYTES.max(limit as usize * LEASE_WEIGHT),
@@ -77,6 +83,15 @@ pub enum Answer {
     Locked,
     /// A cell has this many bytes, which is too many for the call's way. Nothing was done.
     Large(usize),
+}
+
+/// For what a store must do before a call can be queued.
+pub async fn by_deadline<T>(
+    deadline: std::time::Instant,
+    step: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    let result = timeout_at(deadline.into(), step).await;
+    result.unwrap_or_else(|_| Err(silent("answer")))
 }
 
 /// How long one operation may take, whatever number of calls it needs.

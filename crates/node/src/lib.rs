@@ -3,7 +3,8 @@
 //! ```text
 //!          ┌─ checks ──────────▶ queue ─▶ workers ─▶ a connection each ─┐
 //! call ────┼─ keys ────────────▶ queue ─▶ workers ─▶ a connection each ─┼─▶ server
-//!   │      └─ large responses ─▶ queue ─▶ workers ─▶ a connection each ─┤
+//!   │      ├─ large responses ─▶ queue ─▶ workers ─▶ a connection each ─┤
+//!   │      └─ the books ───────▶ queue ─▶ workers ─▶ a connection each ─┤
 //!   └─ "is it down?" ──────────▶ health ─▶ probe ──▶ its own connection ┘
 //! ```
 //!
@@ -30,7 +31,7 @@ mod worker;
 #[doc(hidden)]
 pub use crate::{
     batch::Batch,
-    call::{Answer, Patience},
+    call::{Answer, Patience, by_deadline},
     driver::{Driver, Round},
     error::{kind_of_io, runtime_stopped},
     loaded::{Found, Loaded},

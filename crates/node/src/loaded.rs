@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use catraca_core::__private::books::Posting;
 use catraca_core::{BoundOp, CellKey, Timestamp, Write};
 
 use crate::call::Answer;
@@ -32,6 +33,7 @@ impl Found {
 #[derive(Debug, Default)]
 pub struct Loaded {
     cells: BTreeMap<CellKey, Cell>,
+    postings: Vec<Posting>,
 }
 
 #[derive(Debug, Default)]
@@ -56,6 +58,7 @@ impl Loaded {
         let keys = ops.into_iter().flat_map(BoundOp::keys);
         Self {
             cells: keys.map(|key| (*key, Cell::default())).collect(),
+            postings: Vec::new(),
         }
     }
 
@@ -84,7 +87,7 @@ impl Loaded {
             writable &= cell.writable;
         }
 
-        let (outcome, writes) = match op.apply(|key| self.cells.get(key)?.value(), now) {
+        let (mut outcome, writes) = match op.apply(|key| self.cells.get(key)?.value(), now) {
             Ok(applied) => applied,
             Err(error) => return Answer::Done(Err(error)),
         };
@@ -96,6 +99,7 @@ impl Loaded {
             let cell = self.cells.entry(write.key()).or_default();
             cell.write = Some(write);
         }
+        self.postings.append(&mut outcome.take_postings());
         Answer::Done(Ok(outcome))
     }
 
@@ -103,6 +107,11 @@ impl Loaded {
     pub fn cells(&self) -> impl Iterator<Item = (CellKey, &Found, Option<&Write>)> {
         let cells = self.cells.iter();
         cells.map(|(key, cell)| (*key, &cell.found, cell.write.as_ref()))
+    }
+
+    /// What the journal gains with those writes, in order.
+    pub fn postings(&self) -> &[Posting] {
+        &self.postings
     }
 
     /// The last write to each cell.

@@ -24,7 +24,7 @@ const LONGEST_LOCK_PAUSE: Duration = Duration::from_millis(50);
 #[derive(Debug)]
 pub struct Node<D: Driver> {
     driver: Arc<D>,
-    queues: [Arc<Queue<D::Job>>; 3],
+    queues: [Arc<Queue<D::Job>>; 4],
     health: Arc<Health>,
     _tasks: DropGuard,
 }

@@ -29,6 +29,8 @@ pub struct Workers {
     pub keys: usize,
     /// For those that send or bring back a large result.
     pub large: usize,
+    /// For operations on the books, if the store keeps any.
+    pub books: usize,
     /// Up to this many waiting calls go as one batch, even if other workers are free.
     pub batch_before_sharing: usize,
     /// Whether two batches in flight must not have a cell in common.
@@ -41,6 +43,7 @@ impl Workers {
             Way::Checks => self.checks,
             Way::Keys => self.keys,
             Way::Large => self.large,
+            Way::Books => self.books,
         }
     }
 }

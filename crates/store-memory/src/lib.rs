@@ -22,6 +22,7 @@ mod clock;
 mod counters;
 mod key;
 mod locked;
+mod memory_books;
 mod records;
 mod room;
 mod shard;

@@ -3,6 +3,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use catraca::__private::books_on;
+use catraca::books::Books;
 use catraca::{Clock, Decision, Store, StoreError};
 use catraca_core::__private::{
     CounterAction, NamedCharge, NoteNames, Reply, Request, Span, bind_key_in_memory,
@@ -11,6 +13,7 @@ use catraca_core::{Namespace, Op, Outcome, Scan, Scanned, async_trait};
 
 use crate::clock::StoreClock;
 use crate::counters::Counters;
+use crate::memory_books::MemoryBooks;
 use crate::records::Records;
 
 /// Limits and keys in the memory of this process. It cleans itself and has a cap. Clones share their data, and separate stores
@@ -33,6 +36,7 @@ struct Tables {
     clock: StoreClock,
     counters: Counters,
     records: Records,
+    books: MemoryBooks,
     /// Dropping it ends the sweeping thread.
     _alive: mpsc::Sender<()>,
 }
@@ -56,6 +60,7 @@ impl MemoryStore {
     ) -> Self {
         let (alive, dropped) = mpsc::channel();
         let tables = Arc::new(Tables {
+            books: MemoryBooks::new(clock.injected.clone()),
             clock,
             counters,
             records,
@@ -76,6 +81,13 @@ impl MemoryStore {
                 }
             });
         Self(tables)
+    }
+}
+
+/// For tests: these books have no cap, and end with the process.
+impl From<MemoryStore> for Books {
+    fn from(store: MemoryStore) -> Self {
+        books_on(store.0.books.clone())
     }
 }
 

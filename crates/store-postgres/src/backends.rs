@@ -13,7 +13,7 @@ use sqlx::postgres::PgRow;
 use sqlx::{PgConnection, Row};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::database::Database;
+use crate::database::{CELLS, Database};
 use crate::error::has_code;
 use crate::text::{Array, run, without_comments};
 
@@ -62,7 +62,7 @@ impl Backends {
         };
 
         let mut connection = database.hosts.connect().await?;
-        database.check_schema(&mut connection).await?;
+        database.check_schema(&CELLS, &mut connection).await?;
         Ok(Connection {
             connection,
             place: Some(place),

@@ -6,7 +6,7 @@ use catraca::{Clock, StoreError};
 use catraca_core::Namespace;
 use catraca_node::Node;
 
-use crate::database::Database;
+use crate::database::{BOOKS, CELLS, Database};
 use crate::error::misconfigured;
 use crate::server::Server;
 use crate::server_clock::ServerClock;
@@ -85,7 +85,7 @@ impl PostgresStoreBuilder {
         }
     }
 
-    /// What comes before the tables' names, `cells` and `version`. The default is `catraca_`.
+    /// What comes before the tables' names, such as `cells` and `version`. The default is `catraca_`.
     pub fn table_prefix(self, prefix: &str) -> Self {
         Self {
             prefix: prefix.into(),
@@ -132,7 +132,20 @@ impl PostgresStoreBuilder {
     ///
     /// As for [`connect`](Self::connect).
     pub async fn migrate(self) -> Result<(), StoreError> {
-        self.auto_migrate(true).database()?.check().await
+        self.auto_migrate(true).database()?.check(&CELLS).await
+    }
+
+    /// The same, with the tables of the [books](catraca::books::Books) too. Without [`auto_migrate`](Self::auto_migrate),
+    /// their role needs on `books` and `books_version` what it has on `cells` and `version`, and `SELECT` and `INSERT`
+    /// on `journal`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`connect`](Self::connect).
+    pub async fn migrate_books(self) -> Result<(), StoreError> {
+        let database = self.auto_migrate(true).database()?;
+        database.check(&CELLS).await?;
+        database.check(&BOOKS).await
     }
 
     /// Connects and checks the schema. The store reconnects by itself, for as long as the current Tokio runtime works.
@@ -143,7 +156,7 @@ impl PostgresStoreBuilder {
     /// error holds the password.
     pub async fn connect(self) -> Result<PostgresStore, StoreError> {
         let database = self.database()?;
-        let is_up = match database.check().await {
+        let is_up = match database.check(&CELLS).await {
             Ok(()) => true,
             Err(error) if self.start_when_down && error.kind().is_outage() => false,
             Err(error) => return Err(error),

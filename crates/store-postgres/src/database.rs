@@ -7,12 +7,52 @@ use sqlx::{Connection, PgConnection, Row};
 
 use crate::error::{UNDEFINED_TABLE, classify, has_code, misconfigured};
 use crate::hosts::Hosts;
-use crate::text::run;
+use crate::text::{Array, run};
 
-const VERSION: i32 = 1;
 const START_TIMEOUT: Duration = Duration::from_secs(5);
 /// "catraca" in ASCII.
 const MIGRATION_LOCK: i64 = 0x0063_6174_7261_6361;
+
+/// Tables that are made together, and have a version of their own.
+pub(crate) struct Schema {
+    version_table: &'static str,
+    version: i32,
+    sql: fn(&Database) -> String,
+    /// What the role needs on each table.
+    rights: &'static [(&'static str, &'static [&'static str])],
+    if_missing: &'static str,
+}
+
+const ALL_RIGHTS: &[&str] = &["SELECT", "INSERT", "UPDATE", "DELETE"];
+
+pub(crate) const CELLS: Schema = Schema {
+    version_table: "version",
+    version: 1,
+    sql: |it| {
+        format!(
+            include_str!("sql/schema.sql"),
+            version = it.table("version"),
+            cells = it.table("cells")
+        )
+    },
+    rights: &[("cells", ALL_RIGHTS)],
+    if_missing: "run `migrate` on the builder first",
+};
+
+pub(crate) const BOOKS: Schema = Schema {
+    version_table: "books_version",
+    version: 1,
+    sql: |it| {
+        format!(
+            include_str!("sql/books_schema.sql"),
+            version = it.table("books_version"),
+            books = it.table("books"),
+            journal = it.table("journal"),
+        )
+    },
+    rights: &[("books", ALL_RIGHTS), ("journal", &["SELECT", "INSERT"])],
+    if_missing: "there are no books yet, so start a service whose policy has a balance, or run `migrate_books` on the builder",
+};
 
 pub(crate) struct Database {
     pub hosts: Hosts,
@@ -30,62 +70,89 @@ impl Database {
     }
 
     /// Proves that the schema is this release's, and that the role may do all that the store does.
-    pub async fn check(&self) -> Result<(), StoreError> {
+    pub async fn check(&self, schema: &Schema) -> Result<(), StoreError> {
         let Ok(connected) = tokio::time::timeout(START_TIMEOUT, self.hosts.connect()).await else {
             let message = "Postgres did not accept a connection in time";
             return Err(StoreError::new(StoreErrorKind::Timeout, message));
         };
         let mut connection = connected?;
-        self.check_schema(&mut connection).await?;
-
-        let cells = self.table("cells");
-        let rights = format!(include_str!("sql/rights.sql"), cells = cells);
-        let missing = run(&mut connection, rights).await.map_err(classify)?;
+        self.check_schema(schema, &mut connection).await?;
+        for (table, rights) in schema.rights {
+            self.check_rights(table, rights, &mut connection).await?;
+        }
         let _ = connection.close().await;
+        Ok(())
+    }
 
+    async fn check_rights(
+        &self,
+        table: &str,
+        rights: &[&str],
+        connection: &mut PgConnection,
+    ) -> Result<(), StoreError> {
+        let table = self.table(table);
+        let sql = format!(
+            include_str!("sql/rights.sql"),
+            table = table,
+            rights = Array::of(rights)
+        );
+        let missing = run(connection, sql).await.map_err(classify)?;
         match missing.first().map(|row| row.try_get::<&str, _>(0)) {
             Some(Ok(right)) => Err(misconfigured(format!(
-                "the role lacks {right} on {cells}: grant it SELECT, INSERT, UPDATE and DELETE"
+                "the role lacks {right} on {table}: grant it {}",
+                rights.join(", ")
             ))),
             _ => Ok(()),
         }
     }
 
     /// Creates the tables if they are missing and that is allowed.
-    pub async fn check_schema(&self, connection: &mut PgConnection) -> Result<(), StoreError> {
-        let table = self.table("version");
-        let version = match self.version(connection).await {
+    pub async fn check_schema(
+        &self,
+        schema: &Schema,
+        connection: &mut PgConnection,
+    ) -> Result<(), StoreError> {
+        let table = self.table(schema.version_table);
+        let version = match self.version(schema, connection).await {
             Err(error) if has_code(&error, &[UNDEFINED_TABLE]) && self.auto_migrate => {
-                self.create(connection).await
+                self.create(schema, connection).await
             }
             Err(error) if has_code(&error, &[UNDEFINED_TABLE]) => {
-                let message = format!("{table} is missing: run `migrate` on the builder first");
-                return Err(misconfigured(message));
+                return Err(misconfigured(format!(
+                    "{table} is missing: {}",
+                    schema.if_missing
+                )));
             }
             version => version,
         };
 
-        match version.map_err(classify)? {
-            VERSION => Ok(()),
-            other => Err(StoreError::new(
-                StoreErrorKind::Unsupported,
-                format!(
-                    "{table} has schema {other}, and this release reads {VERSION}: upgrade Catraca"
-                ),
-            )),
+        let (found, known) = (version.map_err(classify)?, schema.version);
+        if found == known {
+            return Ok(());
         }
+        let message =
+            format!("{table} has schema {found}, and this release reads {known}: upgrade Catraca");
+        Err(StoreError::new(StoreErrorKind::Unsupported, message))
     }
 
     /// The server gives up first, since it would not notice that we have.
-    async fn version(&self, connection: &mut PgConnection) -> Result<i32, sqlx::Error> {
-        let table = self.table("version");
+    async fn version(
+        &self,
+        schema: &Schema,
+        connection: &mut PgConnection,
+    ) -> Result<i32, sqlx::Error> {
+        let table = self.table(schema.version_table);
         let sql = format!("SET LOCAL statement_timeout = '3s'; SELECT max(version) FROM {table}");
         let rows = run(connection, sql).await?;
         rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)
     }
 
     /// Under a lock of the transaction, since one of the session would not survive a pooler.
-    async fn create(&self, connection: &mut PgConnection) -> Result<i32, sqlx::Error> {
+    async fn create(
+        &self,
+        tables: &Schema,
+        connection: &mut PgConnection,
+    ) -> Result<i32, sqlx::Error> {
         let schema = self.schema.as_deref().unwrap_or("pg_catalog");
         let place = match &self.schema {
             Some(schema) => format!("'{schema}'"),
@@ -96,8 +163,8 @@ impl Database {
         let survey = format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT FROM pg_advisory_xact_lock({MIGRATION_LOCK});
              SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = '{schema}'),
-                    EXISTS (SELECT FROM pg_tables WHERE schemaname = {place} AND tablename = '{}version')",
-            self.prefix
+                    EXISTS (SELECT FROM pg_tables WHERE schemaname = {place} AND tablename = '{}{}')",
+            self.prefix, tables.version_table
         );
         let found = run(connection, survey)
             .await?
@@ -111,13 +178,9 @@ impl Database {
             sql += &format!("CREATE SCHEMA \"{schema}\";");
         }
         if !has_tables {
-            sql += &format!(
-                include_str!("sql/schema.sql"),
-                version = self.table("version"),
-                cells = self.table("cells")
-            );
+            sql += &(tables.sql)(self);
         }
         run(connection, sql + "COMMIT").await?;
-        self.version(connection).await
+        self.version(tables, connection).await
     }
 }

@@ -70,7 +70,7 @@ impl PostgresStore {
         );
         let statement = format!(
             include_str!("sql/fence.sql"),
-            cells = server.cells,
+            cells = server.cells.name,
             lost = LOST,
             absent = ABSENT,
         );

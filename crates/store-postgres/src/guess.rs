@@ -11,7 +11,9 @@ use sqlx::Row;
 
 use crate::backends::Connection;
 use crate::error::{CANCELLED, DEADLOCK, LOCK_TIMEOUT, UNIQUE_VIOLATION, has_code};
+use crate::journal::{Journal, PostingOf, encoded};
 use crate::server::{Server, durability_sql};
+use crate::table::Table;
 use crate::text::{Array, Cell, SERVER_TIME, take_time};
 
 /// The errors of a statement that met another transaction's rows.
@@ -40,6 +42,7 @@ impl Server {
         batch: &mut Batch<BoundOp>,
     ) -> sqlx::Result<Vec<CellKey>> {
         let ops = batch.jobs();
+        let table = self.table_of(batch);
         let durability = durability_sql(&ops);
         let mut contended = Vec::new();
 
@@ -49,13 +52,13 @@ impl Server {
             let now = self.clock.guess();
             let guesses: Vec<_> = parts
                 .iter()
-                .map(|part| self.guess(&ops, part, now))
+                .map(|part| self.guess(table, &ops, part, now))
                 .collect();
             let sql = self.begin(batch)
                 + durability
-                + &self.guess_sql(&guesses, now, batch.largest_cell());
+                + &self.guess_sql(table, &guesses, now, batch.largest_cell());
 
-            match self.send_guesses(connection, &sql).await {
+            match self.send_guesses(table, connection, &sql).await {
                 Ok(mut verdict) => {
                     for guess in guesses {
                         self.answer(batch, &ops, guess, &mut verdict);
@@ -82,10 +85,10 @@ impl Server {
     }
 
     /// Decides the operations at the places `part`, on their cells as they were last seen.
-    fn guess(&self, ops: &[Arc<BoundOp>], part: &[usize], now: Timestamp) -> Guess {
+    fn guess(&self, table: &Table, ops: &[Arc<BoundOp>], part: &[usize], now: Timestamp) -> Guess {
         let mut cells = Loaded::for_ops(part.iter().map(|place| &*ops[*place]));
         for key in cells.keys() {
-            cells.set(key, self.last_seen.guess(key, now), true);
+            cells.set(key, self.last_seen.guess(key, table.horizon(now)), true);
         }
 
         let answers = part
@@ -97,12 +100,19 @@ impl Server {
         }
     }
 
-    fn guess_sql(&self, guesses: &[Guess], now: Timestamp, largest_cell: usize) -> String {
+    fn guess_sql(
+        &self,
+        table: &Table,
+        guesses: &[Guess],
+        now: Timestamp,
+        largest_cell: usize,
+    ) -> String {
         let mut keys = Array::default();
         let mut parts = Array::default();
         let mut seen = Array::default();
         let mut expiries = Array::default();
         let mut values = Array::default();
+        let mut postings = Vec::new();
         for (number, guess) in guesses.iter().enumerate() {
             // A part that would write nothing is only read, and decided on what comes back.
             let writes = guess.cells.writes().next().is_some();
@@ -113,12 +123,19 @@ impl Server {
                 expiries.push(write.map(|write| write.expires_at().as_unix_micros()));
                 values.push(write.and_then(Write::value).map(const_hex::encode));
             }
+            let of_part = |posting| PostingOf {
+                part: number,
+                posting,
+            };
+            postings.extend(guess.cells.postings().iter().map(of_part));
         }
+        let journal = table.journal.as_ref().filter(|_| !postings.is_empty());
 
         let (earliest, latest) = self.clock.confirming(now);
-        format!(
+        let execute = format!(
             include_str!("sql/execute.sql"),
-            name = self.statement.name,
+            name = table.guess.name,
+            postings = encoded(&postings),
             keys = keys,
             parts = parts,
             seen = seen,
@@ -129,12 +146,18 @@ impl Server {
             latest = latest.as_unix_micros(),
             largest = largest_cell,
             server_time = SERVER_TIME,
-        )
+        );
+        journal.map(Journal::writing_sql).unwrap_or_default() + &execute
     }
 
-    async fn send_guesses(&self, connection: &mut Connection, sql: &str) -> sqlx::Result<Verdict> {
+    async fn send_guesses(
+        &self,
+        table: &Table,
+        connection: &mut Connection,
+        sql: &str,
+    ) -> sqlx::Result<Verdict> {
         let sent = Instant::now();
-        let mut rows = self.statement.run(connection, sql).await?;
+        let mut rows = table.guess.run(connection, sql).await?;
         let mut verdict = Verdict {
             now: self.clock.observe(take_time(&mut rows)?, sent),
             unwritten: HashMap::new(),

@@ -35,14 +35,18 @@ mod error;
 mod fence;
 mod guess;
 mod hosts;
+mod journal;
+mod keeper;
 mod last_seen;
 mod locks;
 mod prepared;
 mod probe;
+mod readers;
 mod scan;
 mod server;
 mod server_clock;
 mod store;
+mod table;
 mod text;
 mod url;
 

@@ -10,7 +10,9 @@ use catraca_node::{Answer, Batch, Loaded};
 
 use crate::backends::Connection;
 use crate::error::{CANCELLED, DEADLOCK, LOCK_TIMEOUT, has_code};
+use crate::journal::encoded;
 use crate::server::{Server, durability_sql};
+use crate::table::Table;
 use crate::text::{Array, Cell, SERVER_TIME, take_time};
 
 impl Server {
@@ -34,7 +36,8 @@ impl Server {
             return Ok(());
         };
 
-        let sql = self.begin(batch) + &self.lock_sql(turn, &keys, batch.largest_cell());
+        let table = self.table_of(batch);
+        let sql = self.begin(batch) + &self.lock_sql(table, turn, &keys, batch.largest_cell());
         let now = match self.load(connection, &sql, &mut cells, true).await {
             Ok(now) => now,
             Err(error) if has_code(&error, &[LOCK_TIMEOUT, DEADLOCK, CANCELLED]) => {
@@ -56,7 +59,7 @@ impl Server {
         batch.take_along();
         let ops = batch.jobs();
         let answers: Vec<_> = ops.iter().map(|op| cells.apply(op, now)).collect();
-        let sql = durability_sql(&ops).to_owned() + &self.save_sql(&cells);
+        let sql = durability_sql(&ops).to_owned() + &save_sql(table, &cells);
         connection.run(&sql).await?;
 
         for write in cells.writes() {
@@ -80,7 +83,13 @@ impl Server {
     }
 
     /// Waits in line for the cell `turn`, creates the rows that may be missing, and then locks and reads `keys`.
-    fn lock_sql(&self, turn: &CellKey, keys: &[CellKey], largest_cell: usize) -> String {
+    fn lock_sql(
+        &self,
+        table: &Table,
+        turn: &CellKey,
+        keys: &[CellKey],
+        largest_cell: usize,
+    ) -> String {
         let mut sql = format!(
             include_str!("sql/lock.sql"),
             turn = u128::from_be_bytes(*turn.as_bytes()) as u64 >> 1
@@ -91,12 +100,12 @@ impl Server {
         if !unseen.is_empty() {
             sql += &format!(
                 include_str!("sql/create.sql"),
-                cells = self.cells,
+                cells = table.name,
                 keys = Array::of(unseen)
             );
         }
 
-        sql + &self.read_sql(keys, largest_cell, "FOR UPDATE")
+        sql + &read_sql(table, keys, largest_cell, "FOR UPDATE")
     }
 
     /// After the server has refused a write with `refusal`, which the jobs that need one get.
@@ -109,7 +118,12 @@ impl Server {
         let ops = batch.jobs();
         let mut cells = Loaded::for_ops(ops.iter().map(Arc::as_ref));
         let begin = self.begin(batch);
-        let read = self.read_sql(&cells.keys(), batch.largest_cell(), "");
+        let read = read_sql(
+            self.table_of(batch),
+            &cells.keys(),
+            batch.largest_cell(),
+            "",
+        );
         let sql = format!("ROLLBACK; {begin}{read}COMMIT");
         let now = self.load(connection, &sql, &mut cells, false).await?;
 
@@ -120,17 +134,6 @@ impl Server {
             }
         }
         Ok(())
-    }
-
-    fn read_sql(&self, keys: &[CellKey], largest_cell: usize, locking: &str) -> String {
-        format!(
-            include_str!("sql/read.sql"),
-            cells = self.cells,
-            keys = Array::of(keys),
-            largest = largest_cell,
-            locking = locking,
-            server_time = SERVER_TIME,
-        )
     }
 
     /// Runs `sql`, which ends with a read, into `cells`. Returns the time after that.
@@ -153,26 +156,45 @@ impl Server {
         }
         Ok(now)
     }
+}
 
-    fn save_sql(&self, cells: &Loaded) -> String {
-        if cells.writes().next().is_none() {
-            return "ROLLBACK".into();
-        }
+fn read_sql(table: &Table, keys: &[CellKey], largest_cell: usize, locking: &str) -> String {
+    format!(
+        include_str!("sql/read.sql"),
+        cells = table.name,
+        keys = Array::of(keys),
+        largest = largest_cell,
+        locking = locking,
+        server_time = SERVER_TIME,
+    )
+}
 
-        let mut keys = Array::default();
-        let mut expiries = Array::default();
-        let mut values = Array::default();
-        for write in cells.writes() {
-            keys.push(Some(write.key()));
-            expiries.push(Some(write.expires_at().as_unix_micros()));
-            values.push(write.value().map(const_hex::encode));
-        }
-        format!(
-            include_str!("sql/save.sql"),
-            cells = self.cells,
-            keys = keys,
-            expiries = expiries,
-            values = values,
-        )
+fn save_sql(table: &Table, cells: &Loaded) -> String {
+    if cells.writes().next().is_none() {
+        return "ROLLBACK".into();
     }
+
+    let mut sql = String::new();
+    if let Some(journal) = table
+        .journal
+        .as_ref()
+        .filter(|_| !cells.postings().is_empty())
+    {
+        sql = journal.writing_sql() + &journal.post_sql(&encoded(cells.postings())) + ";";
+    }
+    let mut keys = Array::default();
+    let mut expiries = Array::default();
+    let mut values = Array::default();
+    for write in cells.writes() {
+        keys.push(Some(write.key()));
+        expiries.push(Some(write.expires_at().as_unix_micros()));
+        values.push(write.value().map(const_hex::encode));
+    }
+    sql + &format!(
+        include_str!("sql/save.sql"),
+        cells = table.name,
+        keys = keys,
+        expiries = expiries,
+        values = values,
+    )
 }

@@ -1,4 +1,4 @@
-//! The one statement that is prepared, since planning it would take longer than running it.
+//! A statement that is prepared, since planning it would take longer than running it.
 //!
 //! It is prepared in SQL, under a name that follows from its text. So it needs nothing of a pooler: a backend that does
 //! not know it says so, and is taught it once.
@@ -8,7 +8,6 @@ use sqlx::postgres::PgRow;
 
 use crate::backends::Connection;
 use crate::error::has_code;
-use crate::text::SERVER_TIME;
 
 const UNKNOWN_STATEMENT: &str = "26000";
 
@@ -19,15 +18,8 @@ pub(crate) struct Prepared {
 }
 
 impl Prepared {
-    pub fn guess(cells: &str) -> Self {
-        let text = |name: &str| {
-            format!(
-                include_str!("sql/guess.sql"),
-                name = name,
-                cells = cells,
-                server_time = SERVER_TIME
-            )
-        };
+    /// `text` gives the statement under a name.
+    pub fn new(text: impl Fn(&str) -> String) -> Self {
         let digest = digest("statement", [text("").as_bytes()]);
         let name = format!("catraca_{}", const_hex::encode(&digest[..16]));
         let teach = format!(

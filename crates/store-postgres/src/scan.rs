@@ -23,7 +23,7 @@ impl Server {
             .map_err(|_| bad_cursor())?;
         let sql = format!(
             include_str!("sql/scan.sql"),
-            cells = self.cells,
+            cells = self.cells.name,
             after = after,
             prefix = const_hex::encode(scan.prefix()),
             length = scan.prefix().len(),

@@ -16,9 +16,9 @@ use crate::backends::{Backends, Connection};
 use crate::database::Database;
 use crate::error::{READ_ONLY, classify, has_code};
 use crate::last_seen::LastSeen;
-use crate::prepared::Prepared;
 use crate::probe::Probe;
 use crate::server_clock::ServerClock;
+use crate::table::Table;
 use crate::text::{SERVER_TIME, cell_key, take_time};
 
 const GUESSES: usize = 2;
@@ -28,9 +28,8 @@ const MAX_STUCK: u64 = 16_384;
 
 pub(crate) struct Server {
     pub database: Database,
-    /// The quoted name of the table.
-    pub cells: String,
-    pub statement: Prepared,
+    pub cells: Table,
+    pub books: Table,
     pub clock: ServerClock,
     pub last_seen: LastSeen,
     /// The cells whose lock has timed out lately.
@@ -44,11 +43,12 @@ impl Server {
             checks,
             keys,
             large,
+            books,
             ..
         } = Self::WORKERS;
         Self {
-            cells: database.table("cells"),
-            statement: Prepared::guess(&database.table("cells")),
+            cells: Table::of_cells(&database),
+            books: Table::of_books(&database),
             database,
             clock,
             last_seen: LastSeen::default(),
@@ -56,7 +56,15 @@ impl Server {
                 .max_capacity(MAX_STUCK)
                 .time_to_live(STUCK_FOR)
                 .build(),
-            backends: Backends::new(checks + keys + large),
+            backends: Backends::new(checks + keys + large + books),
+        }
+    }
+
+    pub fn table_of(&self, batch: &Batch<BoundOp>) -> &Table {
+        if batch.is_on_books() {
+            &self.books
+        } else {
+            &self.cells
         }
     }
 
@@ -89,7 +97,7 @@ impl Server {
     ) -> sqlx::Result<Swept> {
         let sql = format!(
             include_str!("sql/sweep.sql"),
-            cells = self.cells,
+            cells = self.cells.name,
             cursor = cursor,
             rows = SWEEP_ROWS,
             bytes = SWEEP_BYTES,
@@ -125,11 +133,12 @@ impl Driver for Server {
     type Connection = Connection;
     type Probe = Probe;
 
-    /// With the probe's, that is at most eight connections.
+    /// With the probe's, that is at most eight connections, and four more for the books.
     const WORKERS: Workers = Workers {
         checks: 4,
         keys: 2,
         large: 1,
+        books: 4,
         batch_before_sharing: 32,
         take_turns: true,
     };
@@ -138,7 +147,7 @@ impl Driver for Server {
         let mut connection = self.backends.connect(&self.database).await?;
 
         let sent = Instant::now();
-        let sql = format!("{} SELECT {SERVER_TIME}", self.statement.teach);
+        let sql = format!("{} SELECT {SERVER_TIME}", self.cells.guess.teach);
         let mut rows = connection.run(&sql).await.map_err(classify)?;
         let server_time = take_time(&mut rows).map_err(classify)?;
         self.clock.observe(server_time, sent);

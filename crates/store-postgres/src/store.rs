@@ -53,7 +53,7 @@ impl Store for PostgresStore {
 impl fmt::Debug for PostgresStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PostgresStore")
-            .field("cells", &self.0.node.driver().cells)
+            .field("cells", &self.0.node.driver().cells.name)
             .field("namespace", &self.0.namespace)
             .finish_non_exhaustive()
     }

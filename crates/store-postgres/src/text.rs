@@ -32,6 +32,14 @@ pub(crate) fn without_comments(sql: &str) -> String {
     text
 }
 
+/// An expression for any text.
+pub(crate) fn literal(text: &str) -> String {
+    format!(
+        "convert_from(decode('{}', 'hex'), 'UTF8')",
+        const_hex::encode(text)
+    )
+}
+
 /// The literal of an array, item by item.
 #[derive(Default)]
 pub(crate) struct Array(String);
@@ -93,8 +101,12 @@ impl Cell {
 
 /// Takes the last row, which is the server's time.
 pub(crate) fn take_time(rows: &mut Vec<PgRow>) -> sqlx::Result<Timestamp> {
-    let row = rows.pop().ok_or(sqlx::Error::RowNotFound)?;
-    Ok(timestamp(row.try_get(0)?))
+    take_number(rows).map(timestamp)
+}
+
+/// Takes the last row, which is one number.
+pub(crate) fn take_number(rows: &mut Vec<PgRow>) -> sqlx::Result<i64> {
+    rows.pop().ok_or(sqlx::Error::RowNotFound)?.try_get(0)
 }
 
 fn timestamp(micros: i64) -> Timestamp {

@@ -191,6 +191,7 @@ impl Driver for Server {
         checks: 8,
         keys: 4,
         large: 2,
+        books: 0,
         // A batch is answered only when all of it has run. Small ones let the server work while
         // others are on the network.
         batch_before_sharing: 8,

@@ -113,6 +113,7 @@ impl SqliteStoreBuilder {
             file: path,
             namespace: self.namespace,
             clock: self.clock,
+            auto_migrate: self.auto_migrate,
             node: Node::start(Arc::new(file), Some(self.sweep_every))?,
         })))
     }

@@ -1,6 +1,6 @@
 //! The SQLite file, as a node's driver.
 //!
-//! SQLite has one writer, so checks, keys and large responses take turns on one connection, a bounded batch each. The
+//! SQLite has one writer, so checks, keys, large responses and the books take turns on one connection, a bounded batch each. The
 //! file is down while someone else holds its write lock and commits nothing.
 
 use std::sync::Arc;
@@ -65,6 +65,7 @@ impl Driver for File {
         checks: 1,
         keys: 1,
         large: 1,
+        books: 1,
         batch_before_sharing: usize::MAX,
         take_turns: false,
     };

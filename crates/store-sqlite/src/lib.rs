@@ -19,6 +19,8 @@ mod builder;
 mod checkpoint;
 mod error;
 mod file;
+mod journal;
+mod keeper;
 mod rows;
 mod scan;
 mod schema;

@@ -1,10 +1,22 @@
 //! Loading and saving cells within one transaction.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use catraca_core::{CellKey, Write};
 use catraca_node::Found;
 use rusqlite::{CachedStatement, OptionalExtension, Result, Row, Transaction};
+
+pub(crate) static CELLS: LazyLock<Table> = LazyLock::new(|| Table::new("catraca_cells"));
+pub(crate) static BOOKS: LazyLock<Table> = LazyLock::new(|| Table::new("catraca_books"));
+
+/// The statements for one table of cells.
+pub(crate) struct Table {
+    load: String,
+    insert: String,
+    update: String,
+    delete: String,
+}
 
 pub(crate) struct Rows<'t> {
     /// Where each loaded cell is, so that saving it needs no second search.
@@ -15,14 +27,25 @@ pub(crate) struct Rows<'t> {
     delete: CachedStatement<'t>,
 }
 
+impl Table {
+    fn new(name: &str) -> Self {
+        Self {
+            load: format!(include_str!("sql/load.sql"), table = name),
+            insert: format!(include_str!("sql/insert.sql"), table = name),
+            update: format!(include_str!("sql/update.sql"), table = name),
+            delete: format!(include_str!("sql/delete.sql"), table = name),
+        }
+    }
+}
+
 impl<'t> Rows<'t> {
-    pub fn new(transaction: &'t Transaction<'_>) -> Result<Self> {
+    pub fn new(transaction: &'t Transaction<'_>, table: &Table) -> Result<Self> {
         Ok(Self {
             rowids: BTreeMap::new(),
-            load: transaction.prepare_cached(include_str!("sql/load.sql"))?,
-            insert: transaction.prepare_cached(include_str!("sql/insert.sql"))?,
-            update: transaction.prepare_cached(include_str!("sql/update.sql"))?,
-            delete: transaction.prepare_cached(include_str!("sql/delete.sql"))?,
+            load: transaction.prepare_cached(&table.load)?,
+            insert: transaction.prepare_cached(&table.insert)?,
+            update: transaction.prepare_cached(&table.update)?,
+            delete: transaction.prepare_cached(&table.delete)?,
         })
     }
 

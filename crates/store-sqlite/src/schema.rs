@@ -8,8 +8,26 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
 use crate::error::{classify, is_busy};
 
-const VERSION: i64 = 1;
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Tables that are made together, and have a version of their own.
+struct Schema {
+    version_table: &'static str,
+    version: i64,
+    sql: &'static str,
+}
+
+const CELLS: Schema = Schema {
+    version_table: "catraca_version",
+    version: 1,
+    sql: include_str!("sql/schema.sql"),
+};
+
+const BOOKS: Schema = Schema {
+    version_table: "catraca_books_version",
+    version: 1,
+    sql: include_str!("sql/books_schema.sql"),
+};
 
 /// Opens a connection to a file that is in WAL mode and has this release's tables.
 pub(crate) fn open(path: &Path) -> Result<Connection, StoreError> {
@@ -37,20 +55,14 @@ pub(crate) fn open(path: &Path) -> Result<Connection, StoreError> {
         );
         return Err(StoreError::new(StoreErrorKind::Misconfigured, message));
     }
-    if version != VERSION {
-        let message = format!(
-            "{} has Catraca's schema {version}, and this release reads {VERSION}: upgrade Catraca",
-            path.display()
-        );
-        return Err(StoreError::new(StoreErrorKind::Unsupported, message));
-    }
+    CELLS.check_version(version, path)?;
     Ok(connection)
 }
 
 /// Looks without creating or changing anything.
 pub(crate) fn check_exists(path: &Path) -> Result<(), StoreError> {
     let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE);
-    let why = match connection.and_then(|connection| has_tables(&connection)) {
+    let why = match connection.and_then(|connection| CELLS.exists(&connection)) {
         Ok(true) => return Ok(()),
         Ok(false) => "it has no tables of Catraca's".into(),
         Err(error) => error.to_string(),
@@ -59,28 +71,57 @@ pub(crate) fn check_exists(path: &Path) -> Result<(), StoreError> {
     Err(StoreError::new(StoreErrorKind::Misconfigured, message))
 }
 
+/// Sees to it that an open file has this release's books.
+pub(crate) fn prepare_books(path: &Path, may_create: bool) -> Result<(), StoreError> {
+    let mut connection = Connection::open(path).map_err(classify)?;
+    if !may_create && !BOOKS.exists(&connection).map_err(classify)? {
+        let message = format!(
+            "{} has no books yet: start a service whose policy has a balance",
+            path.display()
+        );
+        return Err(StoreError::new(StoreErrorKind::Misconfigured, message));
+    }
+    let version = BOOKS.create(&mut connection).map_err(classify)?;
+    BOOKS.check_version(version, path)
+}
+
 /// Asks for WAL mode and creates missing tables. Returns the journal mode and the schema's version.
 fn prepare(connection: &mut Connection) -> rusqlite::Result<(String, i64)> {
     let mode = connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
-
-    if !has_tables(connection)? {
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        if !has_tables(&transaction)? {
-            transaction.execute_batch(include_str!("sql/schema.sql"))?;
-        }
-        transaction.commit()?;
-    }
-
-    let query = "SELECT max(version) FROM catraca_version";
-    let version = connection.query_row(query, [], |row| row.get(0))?;
-    Ok((mode, version))
+    Ok((mode, CELLS.create(connection)?))
 }
 
-/// By a query, since the connection's cached schema would not show what another process has just made.
-fn has_tables(connection: &Connection) -> rusqlite::Result<bool> {
-    connection.query_row(
-        "SELECT count(*) FROM sqlite_schema WHERE name = 'catraca_version'",
-        [],
-        |row| row.get(0),
-    )
+impl Schema {
+    /// Unless it exists. Returns its version.
+    fn create(&self, connection: &mut Connection) -> rusqlite::Result<i64> {
+        if !self.exists(connection)? {
+            let transaction =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            if !self.exists(&transaction)? {
+                transaction.execute_batch(self.sql)?;
+            }
+            transaction.commit()?;
+        }
+        let query = format!("SELECT max(version) FROM {}", self.version_table);
+        connection.query_row(&query, [], |row| row.get(0))
+    }
+
+    /// By a query, since the connection's cached schema would not show what another process has just made.
+    fn exists(&self, connection: &Connection) -> rusqlite::Result<bool> {
+        let query = "SELECT count(*) FROM sqlite_schema WHERE name = ?1";
+        connection.query_row(query, [self.version_table], |row| row.get(0))
+    }
+
+    fn check_version(&self, version: i64, path: &Path) -> Result<(), StoreError> {
+        if version == self.version {
+            return Ok(());
+        }
+        let message = format!(
+            "{} has Catraca's schema {version} in {}, and this release reads {}: upgrade Catraca",
+            path.display(),
+            self.version_table,
+            self.version
+        );
+        Err(StoreError::new(StoreErrorKind::Unsupported, message))
+    }
 }

@@ -11,7 +11,8 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use crate::checkpoint::{LOG_BYTES, LOG_PAGES};
 use crate::error::{classify, is_busy};
-use crate::rows::Rows;
+use crate::journal;
+use crate::rows::{BOOKS, CELLS, Rows};
 
 pub(crate) struct Session {
     connection: Connection,
@@ -90,7 +91,12 @@ impl Session {
             self.locked_out.store(false, Relaxed);
         }
 
-        let mut rows = Rows::new(&transaction)?;
+        let table = if ops.iter().any(|op| op.is_on_books()) {
+            &BOOKS
+        } else {
+            &CELLS
+        };
+        let mut rows = Rows::new(&transaction, table)?;
         let mut cells = Loaded::for_ops(ops.iter().map(Arc::as_ref));
         for key in cells.keys() {
             cells.set(key, rows.load(key, largest_cell)?, writing);
@@ -100,6 +106,7 @@ impl Session {
         let answers = ops.iter().map(|op| cells.apply(op, now)).collect();
 
         rows.save(cells.writes())?;
+        journal::post(&transaction, cells.postings())?;
         transaction.commit()?;
         Ok(answers)
     }

@@ -9,7 +9,7 @@ use rusqlite::{ErrorCode, Transaction};
 
 use crate::error::{blocking, classify};
 use crate::file::File;
-use crate::rows::Rows;
+use crate::rows::{CELLS, Rows};
 
 const SYNCHRONOUS_FULL: u8 = 2;
 
@@ -31,6 +31,7 @@ pub(crate) struct Inner {
     pub file: String,
     pub namespace: Namespace,
     pub clock: Option<Arc<dyn Clock>>,
+    pub auto_migrate: bool,
     pub node: Node<File>,
 }
 
@@ -99,7 +100,7 @@ impl SqliteStore {
             ));
         }
 
-        let mut rows = Rows::new(&transaction).map_err(classify)?;
+        let mut rows = Rows::new(&transaction, &CELLS).map_err(classify)?;
         let record = rows
             .load(completion.record_key(namespace), i32::MAX as usize)
             .map_err(classify)?;

@@ -1,2 +1,1 @@
-SELECT needed FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) AS needed
-WHERE NOT has_table_privilege('{cells}', needed);
+SELECT needed FROM unnest({rights}::text[]) AS needed WHERE NOT has_table_privilege('{table}', needed);

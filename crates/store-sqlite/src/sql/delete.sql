@@ -1,1 +1,1 @@
-DELETE FROM catraca_cells WHERE rowid = ?1
+DELETE FROM {table} WHERE rowid = ?1

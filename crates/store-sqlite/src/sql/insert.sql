@@ -1,1 +1,1 @@
-INSERT INTO catraca_cells (key, expires_at, value) VALUES (?1, ?2, ?3)
+INSERT INTO {table} (key, expires_at, value) VALUES (?1, ?2, ?3)

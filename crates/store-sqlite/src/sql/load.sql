@@ -1,2 +1,2 @@
 -- The length of a blob is known without reading it.
-SELECT rowid, length(value), CASE WHEN length(value) <= ?2 THEN value END FROM catraca_cells WHERE key = ?1
+SELECT rowid, length(value), CASE WHEN length(value) <= ?2 THEN value END FROM {table} WHERE key = ?1

@@ -1,0 +1,127 @@
+//! Books for tests. They have no cap, and end with the process.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use catraca::__private::{Charges, Keeper, Page, Sum};
+use catraca::books::EntryKind;
+use catraca::{Clock, StoreError, SystemClock, Timestamp};
+use catraca_core::__private::books::Posting;
+use catraca_core::{BoundOp, CellKey, Namespace, Outcome, Write, async_trait};
+use parking_lot::Mutex;
+
+/// Clones share their data.
+#[derive(Clone, Default)]
+pub(crate) struct MemoryBooks {
+    clock: Option<Arc<dyn Clock>>,
+    namespace: Namespace,
+    tables: Arc<Mutex<Tables>>,
+}
+
+#[derive(Default)]
+struct Tables {
+    cells: HashMap<CellKey, (Timestamp, Vec<u8>)>,
+    by_expiry: BTreeSet<(Timestamp, CellKey)>,
+    /// An entry's position is its index plus one.
+    journal: Vec<Posting>,
+}
+
+impl MemoryBooks {
+    pub fn new(clock: Option<Arc<dyn Clock>>) -> Self {
+        Self {
+            clock,
+            ..Self::default()
+        }
+    }
+
+    fn now(&self) -> Timestamp {
+        self.clock.as_deref().unwrap_or(&SystemClock).now()
+    }
+}
+
+impl Tables {
+    fn save(&mut self, write: &Write) {
+        let key = write.key();
+        if let Some((expires_at, _)) = self.cells.remove(&key) {
+            self.by_expiry.remove(&(expires_at, key));
+        }
+        if let Some(value) = write.value() {
+            self.cells.insert(key, (write.expires_at(), value.to_vec()));
+            self.by_expiry.insert((write.expires_at(), key));
+        }
+    }
+}
+
+#[async_trait]
+impl Keeper for MemoryBooks {
+    fn namespace(&self) -> &Namespace {
+        &self.namespace
+    }
+
+    fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
+        self.clock.clone()
+    }
+
+    async fn execute(&self, op: BoundOp, _deadline: Instant) -> Result<Outcome, StoreError> {
+        let mut tables = self.tables.lock();
+        let load = |key: &CellKey| Some(&tables.cells.get(key)?.1[..]);
+        let (mut outcome, writes) = op.apply(load, self.now())?;
+
+        writes.iter().for_each(|write| tables.save(write));
+        for posting in outcome.take_postings() {
+            let position = tables.journal.len() as u64 + 1;
+            tables.journal.push(Posting {
+                position,
+                ..posting
+            });
+        }
+        Ok(outcome)
+    }
+
+    async fn due(&self, limit: usize) -> Result<Vec<(CellKey, Vec<u8>)>, StoreError> {
+        let (tables, now) = (self.tables.lock(), self.now());
+        let due = tables
+            .by_expiry
+            .iter()
+            .take_while(|(expires_at, _)| *expires_at <= now);
+        let cells = due
+            .take(limit)
+            .map(|(_, key)| (*key, tables.cells[key].1.clone()));
+        Ok(cells.collect())
+    }
+
+    async fn postings(&self, page: &Page) -> Result<Vec<Posting>, StoreError> {
+        let is_wanted = |posting: &&Posting| {
+            let has = |(name, value)| posting.subject.get(name) == Some(value);
+            page.owner.iter().all(|it| *it == posting.owner) && page.subject.iter().all(has)
+        };
+        let tables = self.tables.lock();
+        let later = tables.journal.iter().skip(page.after as usize);
+        Ok(later.filter(is_wanted).take(page.limit).cloned().collect())
+    }
+
+    async fn charges(&self, wanted: &Charges) -> Result<Vec<Sum>, StoreError> {
+        let is_wanted = |it: &&Posting| {
+            it.kind == EntryKind::Charge
+                && it.balance == wanted.balance
+                && it.at >= wanted.since.as_unix_micros()
+        };
+        let sum_of = |charge: &Posting| Sum {
+            owner: charge.owner.clone(),
+            subject: charge.subject.clone(),
+            label: charge.label.clone().unwrap_or_default(),
+            calls: 1,
+            whole: 0,
+            millionths: charge.micros.unsigned_abs(),
+        };
+        Ok(self
+            .tables
+            .lock()
+            .journal
+            .iter()
+            .filter(is_wanted)
+            .map(sum_of)
+            .collect())
+    }
+}

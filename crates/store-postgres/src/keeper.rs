@@ -1,0 +1,147 @@
+//! The books in the store's database.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use catraca::__private::{Charges, Keeper, Page, Sum, books_on};
+use catraca::books::Books;
+use catraca::{Clock, StoreError, StoreErrorKind};
+use catraca_core::__private::books::Posting;
+use catraca_core::{BoundOp, CellKey, Namespace, Outcome, async_trait};
+use catraca_node::{Patience, by_deadline};
+use serde::de::DeserializeOwned;
+use sqlx::Row;
+use sqlx::postgres::PgRow;
+use tokio::sync::OnceCell;
+
+use crate::database::BOOKS;
+use crate::error::classify;
+use crate::journal::{Journal, REPORT_TIMEOUT};
+use crate::readers::Readers;
+use crate::server::Server;
+use crate::store::{Inner, PostgresStore};
+use crate::text::{Cell, take_number};
+
+/// For what reads little.
+const PATIENCE: Duration = Duration::from_secs(6);
+
+struct PostgresBooks {
+    store: Arc<Inner>,
+    journal: Journal,
+    has_tables: OnceCell<()>,
+    for_reports: Readers,
+    /// Apart, so that no report delays a lapse.
+    for_due: Readers,
+}
+
+/// In the tables `catraca_books`, `catraca_journal` and `catraca_books_version`, beside the store's own. They take
+/// up to seven more connections.
+impl From<PostgresStore> for Books {
+    fn from(store: PostgresStore) -> Self {
+        books_on(PostgresBooks {
+            journal: Journal(store.0.node.driver().database.table("journal")),
+            store: store.0,
+            has_tables: OnceCell::new(),
+            for_reports: Readers::new(2),
+            for_due: Readers::new(1),
+        })
+    }
+}
+
+impl PostgresBooks {
+    fn server(&self) -> &Server {
+        self.store.node.driver()
+    }
+
+    async fn prepare(&self, deadline: Instant) -> Result<(), StoreError> {
+        let preparing = self
+            .has_tables
+            .get_or_try_init(|| self.server().database.check(&BOOKS));
+        by_deadline(deadline, preparing).await.copied()
+    }
+
+    async fn read(
+        &self,
+        readers: &Readers,
+        sql: &str,
+        patience: Duration,
+    ) -> Result<Vec<PgRow>, StoreError> {
+        self.prepare(Instant::now() + PATIENCE).await?;
+        readers
+            .run(&self.server().database.hosts, sql, patience)
+            .await
+    }
+
+    /// Each row is one value in JSON.
+    async fn report<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>, StoreError> {
+        let rows = self
+            .read(&self.for_reports, sql, REPORT_TIMEOUT + PATIENCE)
+            .await?;
+        let value_in = |row: &PgRow| {
+            serde_json::from_str(row.try_get(0).map_err(classify)?).map_err(|error| {
+                StoreError::new(
+                    StoreErrorKind::Corrupt,
+                    format!("a row of the journal cannot be read: {error}"),
+                )
+            })
+        };
+        rows.iter().map(value_in).collect()
+    }
+}
+
+#[async_trait]
+impl Keeper for PostgresBooks {
+    fn namespace(&self) -> &Namespace {
+        &self.store.namespace
+    }
+
+    fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
+        self.server().clock.injected.clone()
+    }
+
+    async fn execute(&self, op: BoundOp, deadline: Instant) -> Result<Outcome, StoreError> {
+        self.prepare(deadline).await?;
+        self.store
+            .node
+            .call(op, Patience::until(Some(deadline)))
+            .await
+    }
+
+    async fn due(&self, limit: usize) -> Result<Vec<(CellKey, Vec<u8>)>, StoreError> {
+        let sql = format!(
+            include_str!("sql/due.sql"),
+            books = self.server().books.name,
+            now = self.server().clock.expression(),
+            limit = limit,
+        );
+        let mut due = Vec::new();
+        for row in self.read(&self.for_due, &sql, PATIENCE).await? {
+            let cell = Cell::read(&row).map_err(classify)?;
+            due.extend(cell.found.value().map(|value| (cell.key, value.to_vec())));
+        }
+        Ok(due)
+    }
+
+    async fn postings(&self, page: &Page) -> Result<Vec<Posting>, StoreError> {
+        let namespace = self.store.namespace.as_str();
+        let mut rows = self
+            .read(
+                &self.for_reports,
+                &self.journal.final_sql(namespace),
+                PATIENCE,
+            )
+            .await?;
+        let last = take_number(&mut rows).map_err(classify)?;
+        self.report(&self.journal.postings_sql(namespace, page, last))
+            .await
+    }
+
+    async fn charges(&self, wanted: &Charges) -> Result<Vec<Sum>, StoreError> {
+        self.report(
+            &self
+                .journal
+                .charges_sql(self.store.namespace.as_str(), wanted),
+        )
+        .await
+    }
+}

@@ -1,0 +1,104 @@
+//! The books in the store's file.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use catraca::__private::{Charges, Keeper, Page, Sum, books_on};
+use catraca::books::Books;
+use catraca::{Clock, StoreError, SystemClock};
+use catraca_core::__private::books::Posting;
+use catraca_core::{BoundOp, CellKey, Namespace, Outcome, async_trait};
+use catraca_node::{Patience, by_deadline};
+use rusqlite::{Connection, OpenFlags};
+use tokio::sync::OnceCell;
+
+use crate::error::{blocking, classify};
+use crate::store::{Inner, SqliteStore};
+use crate::{journal, schema};
+
+struct SqliteBooks {
+    store: Arc<Inner>,
+    has_tables: OnceCell<()>,
+}
+
+/// In the tables `catraca_books`, `catraca_journal` and `catraca_books_version` of the same file.
+impl From<SqliteStore> for Books {
+    fn from(store: SqliteStore) -> Self {
+        books_on(SqliteBooks {
+            store: store.0,
+            has_tables: OnceCell::new(),
+        })
+    }
+}
+
+impl SqliteBooks {
+    async fn prepare(&self) -> Result<(), StoreError> {
+        let preparing = || {
+            let store = self.store.clone();
+            blocking(move || schema::prepare_books(Path::new(&store.file), store.auto_migrate))
+        };
+        self.has_tables.get_or_try_init(preparing).await.copied()
+    }
+
+    /// On a connection of its own, which holds nobody up. `read` gets the namespace too.
+    async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.prepare().await?;
+        let store = self.store.clone();
+        blocking(move || {
+            let connection =
+                Connection::open_with_flags(&store.file, OpenFlags::SQLITE_OPEN_READ_ONLY);
+            connection
+                .and_then(|it| read(&it, store.namespace.as_str()))
+                .map_err(classify)
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Keeper for SqliteBooks {
+    fn namespace(&self) -> &Namespace {
+        &self.store.namespace
+    }
+
+    fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
+        self.store.clock.clone()
+    }
+
+    async fn execute(&self, op: BoundOp, deadline: Instant) -> Result<Outcome, StoreError> {
+        by_deadline(deadline, self.prepare()).await?;
+        self.store
+            .node
+            .call(op, Patience::until(Some(deadline)))
+            .await
+    }
+
+    async fn due(&self, limit: usize) -> Result<Vec<(CellKey, Vec<u8>)>, StoreError> {
+        let now = self.store.clock.as_deref().unwrap_or(&SystemClock).now();
+        self.read(move |connection, _| {
+            let mut statement = connection.prepare(include_str!("sql/due.sql"))?;
+            let cell =
+                |row: &rusqlite::Row<'_>| Ok((row.get::<_, [u8; 16]>(0)?.into(), row.get(1)?));
+            statement
+                .query_map((now.as_unix_micros() as i64, limit as i64), cell)?
+                .collect()
+        })
+        .await
+    }
+
+    async fn postings(&self, page: &Page) -> Result<Vec<Posting>, StoreError> {
+        let page = page.clone();
+        self.read(move |connection, namespace| journal::postings(connection, namespace, &page))
+            .await
+    }
+
+    async fn charges(&self, wanted: &Charges) -> Result<Vec<Sum>, StoreError> {
+        let wanted = wanted.clone();
+        self.read(move |connection, namespace| journal::charges(connection, namespace, &wanted))
+            .await
+    }
+}
