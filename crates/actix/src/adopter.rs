@@ -1,4 +1,4 @@
-//! Takes over a keyed handler whose request was dropped.
+//! Takes over a keyed or priced handler whose request was dropped.
 //!
 //! Its future cannot leave the worker's thread, and spawning there panics outside the worker's
 //! tasks, which a drop must never do. So the drop only sends it to a task that spawns it.
@@ -12,7 +12,7 @@ use crate::convert::Outgoing;
 
 pub(crate) type Handling = LocalBoxFuture<'static, Outgoing>;
 
-/// Its task ends with its last clone. `max_running` bounds what is sent to it.
+/// Its task ends with its last clone. Only requests that hold a key or credit are sent to it.
 #[derive(Clone, Debug)]
 pub(crate) struct Adopter(UnboundedSender<Orphan<Handling>>);
 

@@ -7,13 +7,14 @@
 //! targets and benchmarks.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use bytes::Bytes;
 use catraca::__private::wait_for_attempts;
 pub use catraca::__private::{Adopt, Detached, Orphan};
 pub use http;
 pub use http_body::Frame;
+use tokio::time::Instant;
 
 pub use crate::framework::{Download, Framework, Half, Next, Request, Trailers, WholeResponse};
 pub use crate::gate::handle::Adapter;
@@ -29,7 +30,7 @@ pub use crate::request::fingerprint::fingerprint;
 pub use crate::request::limits::meter_of;
 pub use crate::snapshot::Snapshot;
 pub use crate::stages::claim::{completion, missing_claim};
-pub use crate::stages::claimed::{ClaimedRequest, Detach};
+pub use crate::stages::detached::{Detach, DetachedRequest};
 pub use crate::stages::recording::Relay;
 pub use crate::upload::Upload;
 
@@ -50,8 +51,7 @@ pub async fn wind_down<A>(gate: &Gate<A>, patience: Duration) -> usize {
     gate.0.is_winding_down.store(true, Relaxed);
     let started = Instant::now();
     let running = wait_for_attempts(&gate.0.idempotency, patience).await;
-    let left = patience.saturating_sub(started.elapsed());
-    running + gate.0.limiter.drain(left).await
+    running + gate.0.drain_dues(started, patience).await
 }
 
 /// Whether [`wind_down`] has been called.

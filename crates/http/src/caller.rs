@@ -3,6 +3,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use catraca::Quota;
+use catraca::books::{Allowance, Overdraft};
 use smallvec::SmallVec;
 
 /// The attributes that a policy may use without declaring them.
@@ -33,6 +34,15 @@ struct Details {
     attributes: SmallVec<[(Cow<'static, str>, String); 2]>,
     quotas: Vec<(String, Quota)>,
     costs: Vec<(String, u64)>,
+    /// Boxed, since few callers have any.
+    terms: Option<Box<OwnTerms>>,
+}
+
+/// By the balance's name.
+#[derive(Clone, Default)]
+struct OwnTerms {
+    allowances: Vec<(String, Allowance)>,
+    overdrafts: Vec<(String, Overdraft)>,
 }
 
 impl Caller {
@@ -99,6 +109,21 @@ impl Caller {
         self
     }
 
+    /// Gives this caller their own allowance in `balance`, before any plan's. It takes the balance's anchor, and
+    /// its time zone unless it has one.
+    pub fn allowance(mut self, balance: &str, allowance: Allowance) -> Self {
+        let terms = self.details_mut().terms.get_or_insert_default();
+        terms.allowances.push((balance.into(), allowance));
+        self
+    }
+
+    /// Gives this caller their own overdraft in `balance`, before any plan's.
+    pub fn overdraft(mut self, balance: &str, overdraft: Overdraft) -> Self {
+        let terms = self.details_mut().terms.get_or_insert_default();
+        terms.overdrafts.push((balance.into(), overdraft));
+        self
+    }
+
     /// An attribute's value.
     pub fn get(&self, name: &str) -> Option<&str> {
         latest(&self.details.attributes, name).map(String::as_str)
@@ -127,6 +152,23 @@ impl Caller {
     pub(crate) fn rules(&self) -> impl Iterator<Item = &str> {
         let with_quota = self.details.quotas.iter().map(|(rule, _)| rule.as_str());
         with_quota.chain(self.details.costs.iter().map(|(rule, _)| rule.as_str()))
+    }
+
+    /// The balances in which it has an allowance or an overdraft.
+    #[inline]
+    pub(crate) fn balances(&self) -> impl Iterator<Item = &str> {
+        self.details.terms.iter().flat_map(|terms| {
+            let with_allowance = terms.allowances.iter().map(|(name, _)| name.as_str());
+            with_allowance.chain(terms.overdrafts.iter().map(|(name, _)| name.as_str()))
+        })
+    }
+
+    pub(crate) fn allowance_for(&self, balance: &str) -> Option<&Allowance> {
+        latest(&self.details.terms.as_ref()?.allowances, balance)
+    }
+
+    pub(crate) fn overdraft_for(&self, balance: &str) -> Option<Overdraft> {
+        latest(&self.details.terms.as_ref()?.overdrafts, balance).copied()
     }
 
     pub(crate) fn quota_for(&self, rule: &str) -> Option<&Quota> {

@@ -79,6 +79,11 @@ pub trait Framework: Sized + 'static {
     /// From the response's extensions: a refusal that the application raised, or what a gate further in has found.
     fn take_note<T: Clone + Send + Sync + 'static>(response: &mut Self::Response) -> Option<T>;
     fn put_note<T: Clone + Send + Sync + 'static>(response: &mut Self::Response, note: T);
+    /// `None` for data, and where the framework sends no trailers.
+    fn trailers(_frame: &<Self::Frames as TryStream>::Ok) -> Option<&HeaderMap> {
+        None
+    }
+
     /// Keeps the length that the body declares.
     fn wrap_body(
         response: &mut Self::Response,

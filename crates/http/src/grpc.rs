@@ -78,6 +78,12 @@ pub(crate) fn final_status(headers: &HeaderMap, trailers: &HeaderMap, has_messag
     }
 }
 
+pub(crate) fn tells_of_failure(trailers: &HeaderMap) -> bool {
+    trailers
+        .get(&STATUS)
+        .is_some_and(|code| parse(code.as_bytes()) != OK)
+}
+
 /// Whether a server that names the compressions which it has could not read the call's messages.
 pub(crate) fn lacks_compression(code: &[u8]) -> bool {
     parse(code) == UNIMPLEMENTED

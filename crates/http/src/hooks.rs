@@ -22,6 +22,7 @@ pub(crate) struct Hooks {
     pub unverified: Vec<(String, Hook<String>)>,
     pub render: Option<Render>,
     pub has_fallback: bool,
+    pub has_books: bool,
     pub has_loose_routes: bool,
     pub by_ip: Option<Quota>,
     /// No request will need any of them.

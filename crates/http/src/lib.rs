@@ -66,6 +66,12 @@ pub use request::inquiry::Inquiry;
 pub use request::limits::Limits;
 pub use stages::claim::ClaimHandle;
 
+/// A policy's prices and balances, in code. The [`books`] keep the money.
+pub mod pricing {
+    pub use crate::policy::balance_rule::BalanceRule;
+    pub use crate::policy::price_rule::PriceRule;
+}
+
 /// What a proxy needs beyond a handler's API.
 pub mod proxy {
     pub use crate::plan::outline::{ExactRoutes, Outline};

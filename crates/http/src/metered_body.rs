@@ -1,13 +1,17 @@
 //! A response's body that holds its request's meter, and so its slots, to its end.
 
 use std::pin::Pin;
+use std::sync::Weak;
 use std::task::{Context, Poll, Waker, ready};
 
 use arrayvec::ArrayVec;
-use catraca::__private::{FinalStatus, Reservation};
+use catraca::__private::{FinalStatus, OpenCall, Reservation};
 use catraca::Error;
 use futures_util::future::BoxFuture;
 use futures_util::{Stream, TryStream, TryStreamExt};
+use http::HeaderMap;
+
+use crate::grpc;
 
 /// It reads one frame ahead, so that it can settle before it gives the last. Then a caller's next request never meets this one's
 /// leftovers. If it is dropped sooner, as when the client hangs up, the meter settles by itself.
@@ -16,6 +20,9 @@ pub struct MeteredBody<S: TryStream> {
     frames: Option<S>,
     ahead: ArrayVec<Result<S::Ok, S::Error>, 2>,
     pub(crate) reservation: Option<Reservation>,
+    /// A gRPC call may fail as late as in its trailers, and is then not charged.
+    priced: Option<Weak<OpenCall>>,
+    trailers_in: fn(&S::Ok) -> Option<&HeaderMap>,
     settling: Option<BoxFuture<'static, Result<Vec<FinalStatus>, Error>>>,
 }
 
@@ -23,8 +30,14 @@ pub struct MeteredBody<S: TryStream> {
 impl<S: TryStream> Unpin for MeteredBody<S> {}
 
 impl<S: TryStream + Unpin> MeteredBody<S> {
-    pub(crate) fn new(frames: S) -> Self {
+    pub(crate) fn new(
+        frames: S,
+        priced: Option<Weak<OpenCall>>,
+        trailers_in: fn(&S::Ok) -> Option<&HeaderMap>,
+    ) -> Self {
         Self {
+            priced,
+            trailers_in,
             frames: Some(frames),
             ahead: ArrayVec::new(),
             reservation: None,
@@ -51,10 +64,20 @@ impl<S: TryStream + Unpin> MeteredBody<S> {
             && let Some(frames) = &mut self.frames
             && let Poll::Ready(next) = frames.try_poll_next_unpin(context)
         {
-            if !matches!(next, Some(Ok(_))) {
-                self.frames = None;
+            match &next {
+                Some(Ok(frame)) => self.judge(frame),
+                _ => self.frames = None,
             }
             self.ahead.extend(next);
+        }
+    }
+
+    fn judge(&self, frame: &S::Ok) {
+        if let Some(priced) = &self.priced
+            && (self.trailers_in)(frame).is_some_and(grpc::tells_of_failure)
+            && let Some(call) = priced.upgrade()
+        {
+            call.set_succeeded(false);
         }
     }
 }

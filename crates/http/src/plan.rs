@@ -3,6 +3,7 @@
 pub(crate) mod allowed;
 pub(crate) mod anchor;
 pub(crate) mod apart;
+pub(crate) mod balance;
 pub(crate) mod charge;
 pub(crate) mod client_ip;
 pub(crate) mod context;
@@ -23,6 +24,8 @@ pub(crate) mod networks;
 pub(crate) mod outline;
 pub(crate) mod overrides;
 pub(crate) mod pattern;
+pub(crate) mod price;
+pub(crate) mod quote;
 pub(crate) mod route;
 pub(crate) mod rules;
 pub(crate) mod size;

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use catraca::books::Shortfall;
 use catraca::{Error, ErrorKind};
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
@@ -74,6 +75,12 @@ pub enum RefusalKind {
     TooManyConcurrent,
     /// 429 `blocked`, by an operator, with `Retry-After` until the block ends.
     Blocked,
+    /// 402 `insufficient_balance`, with `Retry-After: 1` if only the holds of running calls are in the way.
+    InsufficientBalance,
+    /// 400 `no_price`: prices name the route, and the request meets none of their conditions.
+    NoPrice,
+    /// 401 `unauthorized`: the request has a price, and its caller has not signed in.
+    Anonymous,
 }
 
 impl Refusal {
@@ -96,6 +103,9 @@ impl Refusal {
             NeverFits => (StatusCode::TOO_MANY_REQUESTS, "never_fits"),
             TooManyConcurrent => (StatusCode::TOO_MANY_REQUESTS, "too_many_concurrent"),
             Blocked => (StatusCode::TOO_MANY_REQUESTS, "blocked"),
+            InsufficientBalance => (StatusCode::PAYMENT_REQUIRED, "insufficient_balance"),
+            NoPrice => (StatusCode::BAD_REQUEST, "no_price"),
+            Anonymous => (StatusCode::UNAUTHORIZED, "unauthorized"),
             KeyMissing => (StatusCode::BAD_REQUEST, "idempotency_key_missing"),
             KeyInvalid => (StatusCode::BAD_REQUEST, "idempotency_key_invalid"),
             KeyReused => (StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused"),
@@ -125,6 +135,15 @@ impl Refusal {
             rules: Vec::new(),
             headers: HeaderMap::new(),
         }))
+    }
+
+    fn of_shortfall(shortfall: &Shortfall, error: &Error) -> Self {
+        let refusal = Self::of(RefusalKind::InsufficientBalance, error.to_string());
+        let refusal = refusal.by_rule(&shortfall.balance().into());
+        shortfall
+            .retry_after()
+            .into_iter()
+            .fold(refusal, Self::with_retry_after)
     }
 
     /// Changes the status.
@@ -252,7 +271,9 @@ impl Refusal {
 /// A store's own words stay out of the message, since they may name its host. The observer gets them.
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        let kind = match error {
+        let kind = match &error {
+            Error::InsufficientBalance(shortfall) => return Self::of_shortfall(shortfall, &error),
+            Error::IdReused => return Self::new(409, "id_reused", error.to_string()),
             Error::InProgress | Error::Lost => RefusalKind::InProgress,
             Error::NeverFits => RefusalKind::NeverFits,
             Error::KeyReused => RefusalKind::KeyReused,

@@ -157,6 +157,10 @@ impl<S: Stack> Framework for Http<S> {
         response.extensions_mut().insert(note);
     }
 
+    fn trailers(frame: &Frame<Bytes>) -> Option<&HeaderMap> {
+        frame.trailers_ref()
+    }
+
     fn wrap_body(
         response: &mut Self::Response,
         wrap: impl FnOnce(Self::Frames) -> MeteredBody<Self::Frames>,

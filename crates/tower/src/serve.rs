@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use catraca_http::__adapter::{self, ClaimedRequest, Detach, Detached, Half, Next, Orphan, Relay};
+use catraca_http::__adapter::{self, Detach, Detached, DetachedRequest, Half, Next, Orphan, Relay};
 use catraca_http::Gate;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
@@ -59,8 +59,8 @@ where
 {
     type Running = Detached<BoxFuture<'static, Response<S::Body>>>;
 
-    fn start(self, claimed: Box<ClaimedRequest<Http<S>>>) -> Self::Running {
-        Detached::new(Box::pin(claimed.run(self)), Handle::try_current().ok())
+    fn start(self, request: Box<DetachedRequest<Http<S>>>) -> Self::Running {
+        Detached::new(Box::pin(request.run(self)), Handle::try_current().ok())
     }
 
     fn spawn(relay: Relay<Http<S>>) {

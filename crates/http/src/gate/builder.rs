@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use catraca::__private::{Grants, Observers, Seals, with_seals};
+use catraca::books::Books;
 use catraca::{Idempotency, Limiter, LimiterBuilder, Observer, Quota, Store};
 
 use crate::caller::Caller;
@@ -40,6 +41,7 @@ pub struct GateBuilder<F> {
     limiter: LimiterBuilder,
     limit_store: Arc<dyn Store>,
     key_store: Arc<dyn Store>,
+    books: Option<Books>,
     policy: Policy,
     hooks: Hooks,
     observers: Observers,
@@ -65,6 +67,7 @@ impl<F> GateBuilder<F> {
             limiter: Limiter::builder(store.clone()),
             limit_store: store.clone(),
             key_store: store,
+            books: None,
             policy: Policy::new(),
             hooks: Hooks::default(),
             observers: Observers::default(),
@@ -157,6 +160,26 @@ impl<F> GateBuilder<F> {
     pub fn key_store(self, store: impl Store) -> Self {
         Self {
             key_store: Arc::new(store),
+            ..self
+        }
+    }
+
+    /// Keeps the policy's balances in a SQLite or Postgres store, or for tests a memory store. It may be the store
+    /// of the limits, or stand beside Redis. Its tables are made only once a policy has a balance.
+    ///
+    /// ```
+    /// use catraca_axum::Catraca;
+    /// use catraca_store_memory::MemoryStore;
+    ///
+    /// let store = MemoryStore::new();
+    /// let policy = "price.all.call = '0.01'\nbalance.credit.by = ['account']".parse()?;
+    /// let gate = Catraca::builder(store.clone()).books(store).policy(policy).build()?;
+    /// # Ok::<(), catraca_axum::PolicyError>(())
+    /// ```
+    pub fn books(mut self, books: impl Into<Books>) -> Self {
+        self.hooks.has_books = true;
+        Self {
+            books: Some(books.into()),
             ..self
         }
     }
@@ -294,6 +317,7 @@ impl<F> GateBuilder<F> {
             limiter,
             idempotency: idempotency.build().map_err(PolicyError::new)?,
             grants,
+            books: self.books.map(|it| it.observer(self.observers.clone())),
             keeps_heads: self.hooks.render.is_some() || self.observers.reads_requests(),
             is_winding_down: false.into(),
             observers: self.observers,
@@ -301,6 +325,7 @@ impl<F> GateBuilder<F> {
             seats: Seats::new(self.max_waiting),
             hooks: self.hooks,
         };
+        shared.tend_books();
         Ok(Gate(Arc::new(shared), PhantomData))
     }
 }

@@ -69,6 +69,7 @@ impl<F> Gate<F> {
             }
         }
         self.0.rules.store(Arc::new(rules));
+        self.0.tend_books();
         Ok(())
     }
 
@@ -83,18 +84,13 @@ impl<F> Gate<F> {
     }
 
     /// For shutdown: answers new keys with 503, and waits up to `patience` until every handler with a key has ended and
-    /// been recorded, even one whose client has gone, and every meter is settled. Returns how many have not. Call it once
+    /// been recorded, even one whose client has gone, and every meter is settled and charged. Returns how many have not. Call it once
     /// the server takes no more requests, and before the runtime stops. `catraca-actix` has
     /// `shut_down` for that.
     pub async fn drain(&self, patience: Duration) -> usize {
         let started = tokio::time::Instant::now();
         let running = self.0.idempotency.drain(patience).await;
-        running
-            + self
-                .0
-                .limiter
-                .drain(patience.saturating_sub(started.elapsed()))
-                .await
+        running + self.0.drain_dues(started, patience).await
     }
 }
 

@@ -18,7 +18,7 @@ use crate::stages::admission::{Admission, Ruling, admit};
 use crate::stages::visit::Visit;
 
 /// Says what a policy's limits would have done with some requests. Shadow limits are enforced, and
-/// idempotency and size rules are left out. A request that lacks what a limit needs passes that limit.
+/// all other rules are left out. A request that lacks what a limit needs passes that limit.
 ///
 /// Time is the store's, so move its clock to each request's moment. A request that runs for a while, or
 /// waits, sleeps in Tokio's time, which a test or a tool can pause.
@@ -79,6 +79,8 @@ impl Simulation {
             .map_limits(|_, rule| rule.shadow(false));
         policy.spec.idempotency.0.clear();
         policy.spec.size.0.clear();
+        policy.spec.price.0.clear();
+        policy.spec.balance.0.clear();
         if policy.spec.limit.0.is_empty() {
             return Err(PolicyError::new("the policy has no limit to simulate"));
         }

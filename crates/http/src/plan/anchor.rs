@@ -7,7 +7,7 @@ use crate::plan::context::Context;
 use crate::plan::route::Routes;
 use crate::plan::source::{Facts, Source};
 use crate::policy::error::{Fault, Within};
-use crate::policy::limit_rule::LimitSpec;
+use crate::policy::values::TextOrDate;
 use crate::refusal::{Refusal, RefusalKind};
 
 const FORMS: &str = "a date, such as 2030-01-31, or a moment, such as 2030-01-31T09:00:00Z";
@@ -21,14 +21,15 @@ pub(crate) enum Anchor {
 
 impl Anchor {
     pub fn new(
-        spec: &LimitSpec,
+        written: Option<&TextOrDate>,
+        time_zone: Option<&str>,
         routes: &Routes,
         context: &Context<'_>,
     ) -> Result<Option<Self>, Fault> {
-        let anchor = match spec.anchor.as_ref().map(|it| it.0.trim()) {
+        let anchor = match written.map(|it| it.0.trim()) {
             None => return Ok(None),
             Some(text) if is_meant_as_date(text) => {
-                let day = Quota::per_day(1).time_zone(spec.time_zone.as_deref().unwrap_or("UTC"));
+                let day = Quota::per_day(1).time_zone(time_zone.unwrap_or("UTC"));
                 let in_zone = Limit::new("", day).within("time_zone")?;
                 let moment = read_anchor(&in_zone, text).map(Self::Moment);
                 moment.ok_or_else(|| format!("cannot read {text:?} as {FORMS}").into())
@@ -56,19 +57,26 @@ impl Anchor {
         facts: &impl Facts<'a>,
         routes: &Routes,
     ) -> Result<Limit, Refusal> {
-        let moment = match self {
-            Self::Moment(moment) => *moment,
-            Self::Attribute(source) => {
-                let text = facts.value(source, routes).ok().flatten();
-                text.and_then(|it| read_anchor(limit, &it)).ok_or_else(|| {
-                    let name = limit.name();
-                    let fix =
-                        format!("the limit {name:?} needs the attribute `{source}` as {FORMS}");
-                    Refusal::of(RefusalKind::Misconfigured, fix)
-                })?
-            }
+        Ok(limit.clone().anchor(self.moment(limit, facts, routes)?)?)
+    }
+
+    /// A date begins in the time zone of `limit`.
+    pub fn moment<'a>(
+        &self,
+        limit: &Limit,
+        facts: &impl Facts<'a>,
+        routes: &Routes,
+    ) -> Result<Timestamp, Refusal> {
+        let source = match self {
+            Self::Moment(moment) => return Ok(*moment),
+            Self::Attribute(source) => source,
         };
-        Ok(limit.clone().anchor(moment)?)
+        let text = facts.value(source, routes).ok().flatten();
+        text.and_then(|it| read_anchor(limit, &it)).ok_or_else(|| {
+            let name = limit.name();
+            let fix = format!("the rule {name:?} needs the attribute `{source}` as {FORMS}");
+            Refusal::of(RefusalKind::Misconfigured, fix)
+        })
     }
 }
 

@@ -9,6 +9,7 @@ use crate::plan::route::Routes;
 use crate::plan::source::{Facts, Source};
 use crate::policy::error::{Fault, Within};
 use crate::policy::limit_rule::LimitSpec;
+use crate::policy::values::OneOrMore;
 use crate::refusal::Refusal;
 
 /// Each is read for every request.
@@ -39,7 +40,7 @@ pub(crate) struct Costs {
     pub conditions: Overrides,
     /// One for each condition.
     by_condition: Vec<u64>,
-    from: Vec<Source>,
+    from: Numbers,
     usual: u64,
 }
 
@@ -51,24 +52,20 @@ impl Costs {
             conditions.push(condition.within("when").within(index).within("costs")?);
         }
 
-        let from = match spec.cost_from.as_ref().map(|it| it.all()) {
-            None => Ok(Vec::new()),
-            Some([one]) => number_source(one.trim(), routes, context).map(|it| vec![it]),
-            Some(texts) if (1..=MAX_FIELDS).contains(&texts.len()) => {
-                each(texts, |text| number_source(text, routes, context))
-            }
-            Some(_) => Err(format!("name 1 to {MAX_FIELDS} attributes").into()),
-        };
+        let from = spec
+            .cost_from
+            .as_ref()
+            .map(|it| Numbers::new(it, routes, context));
         Ok(Self {
             conditions,
             by_condition: spec.costs.iter().map(|it| it.cost).collect(),
-            from: from.within("cost_from")?,
+            from: from.transpose().within("cost_from")?.unwrap_or_default(),
             usual: spec.cost.unwrap_or(1),
         })
     }
 
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
-        self.conditions.sources().chain(&self.from)
+        self.conditions.sources().chain(self.from.sources())
     }
 
     /// Of a request under the limit `rule`.
@@ -83,11 +80,7 @@ impl Costs {
             return Ok(Cost::Stated(own));
         }
 
-        let mut largest = None;
-        for source in &self.from {
-            largest = largest.max(whole_number(source, facts, routes)?);
-        }
-        if let Some(stated) = largest {
+        if let Some(stated) = self.from.largest(facts, routes)? {
             return Ok(Cost::Stated(stated));
         }
 
@@ -95,6 +88,45 @@ impl Costs {
         Ok(Cost::Usual(
             place.map_or(self.usual, |it| self.by_condition[it]),
         ))
+    }
+}
+
+/// The attributes in which a request may state a cost or an estimate.
+#[derive(Debug, Default)]
+pub(crate) struct Numbers(Vec<Source>);
+
+impl Numbers {
+    pub fn new(
+        attributes: &OneOrMore,
+        routes: &Routes,
+        context: &Context<'_>,
+    ) -> Result<Self, Fault> {
+        let sources = match attributes.all() {
+            [one] => vec![number_source(one.trim(), routes, context)?],
+            texts if (1..=MAX_FIELDS).contains(&texts.len()) => {
+                each(texts, |text| number_source(text, routes, context))?
+            }
+            _ => return Err(format!("name 1 to {MAX_FIELDS} attributes").into()),
+        };
+        Ok(Self(sources))
+    }
+
+    pub fn sources(&self) -> &[Source] {
+        &self.0
+    }
+
+    /// `None` if the request has none of them.
+    #[inline]
+    pub fn largest<'a>(
+        &self,
+        facts: &impl Facts<'a>,
+        routes: &Routes,
+    ) -> Result<Option<u64>, Refusal> {
+        let mut largest = None;
+        for source in &self.0 {
+            largest = largest.max(whole_number(source, facts, routes)?);
+        }
+        Ok(largest)
     }
 }
 

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use crate::head::Head;
+use crate::plan::balance::Balance;
 use crate::plan::index::{Entry, Found};
 use crate::plan::key::KeyRule;
 use crate::plan::limit::RateRule;
+use crate::plan::price::Pricing;
+use crate::plan::route::Routes;
 use crate::plan::rules::Rules;
 use crate::plan::size::CapRule;
 use crate::plan::spelling::Case;
@@ -17,6 +20,7 @@ pub(crate) struct Plan {
     entries: Found<Entry>,
     pub is_exempt: bool,
     pub has_keys: bool,
+    pub has_prices: bool,
     /// One for each [`Stage`].
     stages: [StagePlan; 3],
 }
@@ -45,24 +49,33 @@ impl Plan {
             }
         }
         if plan.has_keys && rules.route_case == Case::Any {
-            plan.prefer_exact_keys(rules, head);
+            plan.prefer_exact(head, |entry| match entry {
+                Entry::Key(place) => Some(&rules.keys[place as usize].routes),
+                _ => None,
+            });
+        }
+        if plan.has_prices && rules.route_case == Case::Any {
+            plan.prefer_exact(head, |entry| match entry {
+                Entry::Price(place) => Some(&rules.prices[place as usize].routes),
+                _ => None,
+            });
         }
         plan
     }
 
-    /// A request follows one idempotency rule, so one that covers it only loosely gives way to one that
-    /// names its very spelling.
-    fn prefer_exact_keys(&mut self, rules: &Rules, head: &dyn Head) {
-        if !self.keys(rules).any(|it| it.routes.names_exactly(head)) {
-            return;
+    /// A request follows one idempotency rule and has one price. So one that covers it only loosely gives way to
+    /// one that names its very spelling. `routes_of` picks out the rules of one kind.
+    fn prefer_exact<'r>(
+        &mut self,
+        head: &dyn Head,
+        routes_of: impl Fn(Entry) -> Option<&'r Routes>,
+    ) {
+        let mut all_routes = self.entries.iter().copied().filter_map(&routes_of);
+        if all_routes.any(|it| it.names_exactly(head)) {
+            let stays = |routes: &Routes| routes.is_any() || routes.names_exactly(head);
+            self.entries
+                .retain(|entry| routes_of(*entry).is_none_or(stays));
         }
-        self.entries.retain(|entry| match entry {
-            Entry::Key(place) => {
-                let routes = &rules.keys[*place as usize].routes;
-                routes.is_any() || routes.names_exactly(head)
-            }
-            _ => true,
-        });
     }
 
     /// Returns whether the rule covers the request, and if so notes what it needs.
@@ -85,6 +98,10 @@ impl Plan {
                 self.stages[Stage::Caller as usize].has_sizes = true;
             }
             Entry::Key(place) if rules.keys[place as usize].covers(head) => self.has_keys = true,
+            Entry::Price(place) if rules.prices[place as usize].routes.matches(head) => {
+                self.has_prices = true;
+            }
+            Entry::Balance(place) if rules.balances[place as usize].routes.matches(head) => {}
             _ => return false,
         }
         true
@@ -123,6 +140,20 @@ impl Plan {
     pub fn keys<'r>(&self, rules: &'r Rules) -> impl Iterator<Item = &'r Arc<KeyRule>> {
         self.entries.iter().filter_map(|entry| match entry {
             Entry::Key(place) => Some(&rules.keys[*place as usize]),
+            _ => None,
+        })
+    }
+
+    pub fn prices<'r>(&self, rules: &'r Rules) -> impl Iterator<Item = &'r Pricing> {
+        self.entries.iter().filter_map(|entry| match entry {
+            Entry::Price(place) => Some(&rules.prices[*place as usize]),
+            _ => None,
+        })
+    }
+
+    pub fn balances<'r>(&self, rules: &'r Rules) -> impl Iterator<Item = &'r Balance> {
+        self.entries.iter().filter_map(|entry| match entry {
+            Entry::Balance(place) => Some(&rules.balances[*place as usize]),
             _ => None,
         })
     }

@@ -20,6 +20,8 @@ pub(crate) enum Entry {
     Limit(u32),
     Size(u32),
     Key(u32),
+    Price(u32),
+    Balance(u32),
 }
 
 pub(crate) type Found<T> = SmallVec<[T; 4]>;

@@ -43,6 +43,15 @@ impl Matcher {
         spec.map(|it| Self::new(it, routes, context)).transpose()
     }
 
+    /// A rule without a condition applies to everyone.
+    pub fn holds<'a>(
+        when: Option<&Self>,
+        facts: &impl Facts<'a>,
+        routes: &Routes,
+    ) -> Result<bool, Refusal> {
+        when.map_or(Ok(true), |it| it.matches(facts, routes))
+    }
+
     fn add(
         &mut self,
         name: &str,

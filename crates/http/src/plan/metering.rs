@@ -49,7 +49,12 @@ impl Metering {
         Ok(Self {
             measure,
             costs: Costs::new(spec, routes, context)?,
-            anchor: Anchor::new(spec, routes, context)?,
+            anchor: Anchor::new(
+                spec.anchor.as_ref(),
+                spec.time_zone.as_deref(),
+                routes,
+                context,
+            )?,
             warns: !spec.warn_at.is_empty(),
         })
     }

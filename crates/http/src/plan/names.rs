@@ -7,8 +7,11 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::RwLock;
 
 use crate::caller::Caller;
+use crate::plan::balance::Balance;
+use crate::plan::key::KeyRule;
 use crate::plan::limit::RateRule;
 use crate::plan::matcher::Matcher;
+use crate::plan::price::Pricing;
 use crate::policy::limit_rule::Stage;
 
 /// Names may come from a database, so only so many are told and remembered.
@@ -18,6 +21,7 @@ const MAX_TOLD: usize = 256;
 pub(crate) struct Names {
     /// Each limit's place in the policy, and its stage.
     limits: HashMap<Arc<str>, (usize, Stage)>,
+    balances: HashSet<Arc<str>>,
     plans: HashSet<String>,
     told_rules: Told,
     told_plans: Told,
@@ -27,10 +31,20 @@ pub(crate) struct Names {
 struct Told(RwLock<HashSet<String>>);
 
 impl Names {
-    /// `unless` has the conditions of the idempotency rules.
-    pub fn new<'r>(limits: &'r [RateRule], unless: impl Iterator<Item = &'r Matcher>) -> Self {
+    pub fn new(
+        limits: &[RateRule],
+        keys: &[KeyRule],
+        prices: &[Pricing],
+        balances: &[Balance],
+    ) -> Self {
         let mut names = Self::default();
-        let mut conditions: Vec<&Matcher> = unless.collect();
+        let mut conditions: Vec<&Matcher> = keys.iter().flat_map(|rule| &rule.unless).collect();
+        conditions.extend(prices.iter().flat_map(|rule| &rule.when));
+        for rule in balances {
+            names.balances.insert(rule.name.clone());
+            names.plans.extend(rule.plans.keys().cloned());
+            conditions.extend(&rule.when);
+        }
         for (place, rule) in limits.iter().enumerate() {
             names.limits.insert(rule.name.clone(), (place, rule.stage));
             names.plans.extend(rule.tiers.plans.keys().cloned());
@@ -66,6 +80,15 @@ impl Names {
                     Some(rule),
                     format!("a caller has a quota or a cost for {rule:?}, but {why}"),
                 );
+            }
+        }
+
+        for balance in caller.balances() {
+            if !self.balances.contains(balance) && self.told_rules.is_news(balance) {
+                let message = format!(
+                    "a caller has an allowance or an overdraft for {balance:?}, but the policy has no balance of that name"
+                );
+                tell(Some(balance), message);
             }
         }
 

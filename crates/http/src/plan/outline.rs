@@ -34,6 +34,8 @@ pub struct Outline {
     of_request: BTreeSet<String>,
     declared: BTreeSet<String>,
     units: Arc<[Arc<str>]>,
+    balances: Vec<Arc<str>>,
+    has_allowances: bool,
     client_ip: ClientIp,
     body_timeout: Duration,
 }
@@ -46,17 +48,22 @@ impl Outline {
         let rules = Rules::without_gate(policy)?;
         let of_limits = rules.limits.iter().flat_map(|rule| rule.sources());
         let sources = of_limits.chain(rules.keys.iter().flat_map(|rule| rule.sources()));
+        let sources = sources.chain(rules.prices.iter().flat_map(|rule| rule.sources()));
+        let sources = sources.chain(rules.balances.iter().flat_map(|rule| rule.sources()));
         let (of_request, of_caller): (Vec<_>, Vec<_>) = sources.partition(|it| it.is_of_request());
         let names = |sources: Vec<&Source>| sources.into_iter().map(Source::to_string).collect();
 
         let mut of_caller: BTreeSet<String> = names(of_caller);
-        if rules.limits.iter().any(|rule| !rule.tiers.plans.is_empty()) {
+        let limits_have_plans = rules.limits.iter().any(|rule| !rule.tiers.plans.is_empty());
+        if limits_have_plans || rules.balances.iter().any(|rule| !rule.plans.is_empty()) {
             of_caller.insert("plan".into());
         }
         Ok(Self {
             of_caller,
             of_request: names(of_request),
             declared: policy.spec.attributes.iter().cloned().collect(),
+            balances: rules.balances.iter().map(|it| it.name.clone()).collect(),
+            has_allowances: rules.balances.iter().any(|it| it.has_allowance()),
             units: rules.units,
             client_ip: rules.client_ip,
             body_timeout: rules.body_timeout,
@@ -78,9 +85,19 @@ impl Outline {
         BUILT_IN.contains(&name) || self.declared.contains(name) || self.of_caller.contains(name)
     }
 
-    /// What its metered rules count.
+    /// What its metered rules and its prices count.
     pub fn units(&self) -> impl Iterator<Item = &str> {
         self.units.iter().map(|unit| &**unit)
+    }
+
+    /// The names of its balances. If there are any, its gate needs books.
+    pub fn balances(&self) -> impl Iterator<Item = &str> {
+        self.balances.iter().map(|name| &**name)
+    }
+
+    /// Whether a balance gives credit to any account that calls, so that callers must not choose their own.
+    pub fn has_allowances(&self) -> bool {
+        self.has_allowances
     }
 
     /// Whether `peer` is among its `trusted_proxies`.

@@ -4,10 +4,11 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca::__private::Reservation;
+use catraca::__private::{MAX_PAYERS, Reservation};
 use catraca::{Limiter, Meter};
 
 use crate::hooks::Hooks;
+use crate::plan::balance::Balance;
 use crate::plan::client_ip::{ClientIp, ForwardingHeader};
 use crate::plan::context::{Context, each, header_name, network};
 use crate::plan::crowding;
@@ -16,6 +17,7 @@ use crate::plan::key::KeyRule;
 use crate::plan::limit::RateRule;
 use crate::plan::names::Names;
 use crate::plan::networks::Networks;
+use crate::plan::price::Pricing;
 use crate::plan::route::Route;
 use crate::plan::size::CapRule;
 use crate::plan::spelling::Case;
@@ -37,6 +39,8 @@ pub(crate) struct Rules {
     pub limits: Vec<RateRule>,
     pub sizes: Vec<CapRule>,
     pub keys: Vec<Arc<KeyRule>>,
+    pub prices: Vec<Pricing>,
+    pub balances: Vec<Balance>,
     pub index: RouteIndex<Entry>,
     pub route_case: Case,
     pub names: Names,
@@ -70,15 +74,19 @@ impl Rules {
         Some(&self.limits[self.names.place_of_limit(name)?])
     }
 
+    pub fn balance(&self, name: &str) -> Option<&Balance> {
+        self.balances.iter().find(|it| *it.name == *name)
+    }
+
     /// For a file that has not met its gate yet.
     pub fn without_gate(policy: &Policy) -> Result<Self, PolicyError> {
         Self::compile(&policy.spec, None).map_err(|fault| policy.locate(fault))
     }
 
     fn compile(spec: &PolicySpec, hooks: Option<&Hooks>) -> Result<Self, Fault> {
-        if spec.limit.0.is_empty() && spec.size.0.is_empty() && spec.idempotency.0.is_empty() {
+        if spec.has_no_rules() {
             return Err(
-                "the policy has no rules: add a [limit.NAME], [size.NAME] or [idempotency.NAME]"
+                "the policy has no rules: add a [limit.NAME], [size.NAME], [idempotency.NAME] or [balance.NAME]"
                     .into(),
             );
         }
@@ -107,6 +115,10 @@ impl Rules {
         let sizes = each_rule(&spec.size, &context, CapRule::new).within("size")?;
         let keys = each_rule(&spec.idempotency, &context, KeyRule::new).within("idempotency")?;
 
+        let prices = each_rule(&spec.price, &context, Pricing::new).within("price")?;
+        let balances = each_rule(&spec.balance, &context, Balance::new).within("balance")?;
+        check_payment(&prices, &balances, hooks)?;
+
         let mut index = RouteIndex::new(route_case);
         for (place, route) in (0..).zip(&exempt_routes) {
             index.insert(&route.pattern, Entry::Exemption(place));
@@ -120,15 +132,26 @@ impl Rules {
         for (place, rule) in (0..).zip(&keys) {
             rule.routes.enter(&mut index, Entry::Key(place));
         }
+        for (place, rule) in (0..).zip(&prices) {
+            rule.routes.enter(&mut index, Entry::Price(place));
+        }
+        for (place, rule) in (0..).zip(&balances) {
+            rule.routes.enter(&mut index, Entry::Balance(place));
+        }
         crowding::check(&limits, &index).within("limit")?;
 
         let units = spec.limit.0.iter().filter_map(|(_, it)| it.unit.as_deref());
-        let units: BTreeSet<Arc<str>> = units.map(Into::into).collect();
+        let priced_units = spec
+            .price
+            .0
+            .iter()
+            .flat_map(|(_, it)| it.units.keys().map(String::as_str));
+        let units: BTreeSet<Arc<str>> = units.chain(priced_units).map(Into::into).collect();
         Ok(Self {
             name: spec.name.clone(),
             blank_meter: None,
             units: units.into_iter().collect(),
-            names: Names::new(&limits, keys.iter().flat_map(|rule| &rule.unless)),
+            names: Names::new(&limits, &keys, &prices, &balances),
             exempt_routes,
             exempt_networks,
             client_ip,
@@ -138,6 +161,8 @@ impl Rules {
             limits,
             sizes,
             keys: keys.into_iter().map(Arc::new).collect(),
+            prices,
+            balances,
             index,
             route_case,
         })
@@ -159,6 +184,30 @@ fn each_rule<Spec, Rule>(
         rules.push(compile(name.as_str().into(), spec, context).within(name)?);
     }
     Ok(rules)
+}
+
+/// Prices need balances, and balances need books.
+fn check_payment(
+    prices: &[Pricing],
+    balances: &[Balance],
+    hooks: Option<&Hooks>,
+) -> Result<(), Fault> {
+    if let (Some(price), []) = (prices.first(), balances) {
+        let fix = "nothing pays for it: add a [balance.NAME]";
+        return Err(fix).within(&price.name).within("price");
+    }
+    if let Some(balance) = balances.get(MAX_PAYERS) {
+        let cause = format!("a policy can have at most {MAX_PAYERS} balances");
+        return Err(cause).within(&balance.name).within("balance");
+    }
+    if let Some(balance) = balances
+        .first()
+        .filter(|_| hooks.is_some_and(|it| !it.has_books))
+    {
+        let fix = "there are no books to keep it in: call `books` on the builder, or start `catraca serve` with `--books`";
+        return Err(fix).within(&balance.name).within("balance");
+    }
+    Ok(())
 }
 
 /// Names go into headers, labels and logs as they are.

@@ -60,6 +60,22 @@ impl Policy {
             let of_rule = spec.unless.iter().flat_map(literal_tests);
             doubts.extend(of_rule.map(|it| it.within("unless").within(name).within("idempotency")));
         }
+        let of_prices = self
+            .spec
+            .price
+            .0
+            .iter()
+            .map(|(name, it)| ("price", name, &it.when));
+        let of_balances = self
+            .spec
+            .balance
+            .0
+            .iter()
+            .map(|(name, it)| ("balance", name, &it.when));
+        for (kind, name, when) in of_prices.chain(of_balances) {
+            let of_rule = when.iter().flat_map(literal_tests);
+            doubts.extend(of_rule.map(|it| it.within("when").within(name).within(kind)));
+        }
         let first = doubts.into_iter().take(MAX_WARNINGS);
         first.map(|it| PolicyWarning(self.locate(it))).collect()
     }

@@ -6,8 +6,10 @@ use std::time::Duration;
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
+use crate::policy::balance_rule::{BalanceRule, BalanceSpec};
 use crate::policy::idempotency_rule::{IdempotencyRule, IdempotencySpec};
 use crate::policy::limit_rule::{LimitRule, LimitSpec};
+use crate::policy::price_rule::{PriceRule, PriceSpec};
 use crate::policy::size_rule::{SizeRule, SizeSpec};
 use crate::policy::values::{ByteCount, Length, Named, texts};
 
@@ -49,9 +51,21 @@ pub(crate) struct PolicySpec {
     pub limit: Named<LimitSpec>,
     pub size: Named<SizeSpec>,
     pub idempotency: Named<IdempotencySpec>,
+    pub price: Named<PriceSpec>,
+    pub balance: Named<BalanceSpec>,
     /// The gateway's table, which only it reads.
     #[serde(rename = "serve")]
     pub _serve: Option<IgnoredAny>,
+}
+
+impl PolicySpec {
+    pub fn has_no_rules(&self) -> bool {
+        self.limit.0.is_empty()
+            && self.size.0.is_empty()
+            && self.idempotency.0.is_empty()
+            && self.price.0.is_empty()
+            && self.balance.0.is_empty()
+    }
 }
 
 /// Which headers tell callers about their limits. Waits are rounded up.
@@ -110,6 +124,18 @@ impl Policy {
     /// Adds a rule for idempotency keys. A request follows the first one that matches it.
     pub fn idempotency(mut self, name: &str, rule: IdempotencyRule) -> Self {
         self.spec.idempotency.0.push((name.into(), rule.0));
+        self
+    }
+
+    /// Adds a price. A request has the first one that covers it.
+    pub fn price(mut self, name: &str, rule: PriceRule) -> Self {
+        self.spec.price.0.push((name.into(), rule.0));
+        self
+    }
+
+    /// Adds a balance. A request's price is charged to every one that covers it.
+    pub fn balance(mut self, name: &str, rule: BalanceRule) -> Self {
+        self.spec.balance.0.push((name.into(), rule.0));
         self
     }
 

@@ -1,6 +1,7 @@
 //! The values of a policy file that are more than a string or a number.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 use std::time::Duration;
 
 use catraca::__private::length_of;
@@ -86,6 +87,18 @@ pub(crate) struct ByteCount(pub usize);
 impl From<bytesize::ByteSize> for ByteCount {
     fn from(size: bytesize::ByteSize) -> Self {
         Self(size.as_u64().try_into().unwrap_or(usize::MAX))
+    }
+}
+
+/// A text that has an amount in it.
+#[derive(Clone, Debug)]
+pub(crate) struct Money<T>(pub T);
+
+impl<'de, T: FromStr<Err = catraca::Error>> Deserialize<'de> for Money<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let unquoted = |_| D::Error::custom("write an amount in quotes, such as \"0.25\"");
+        let text = String::deserialize(deserializer).map_err(unquoted)?;
+        text.parse().map(Self).map_err(D::Error::custom)
     }
 }
 

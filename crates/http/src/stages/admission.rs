@@ -1,6 +1,6 @@
 //! Every step before the handler:
 //!
-//! exemptions, limits by IP, identify, limits by caller, idempotency, limits on new work
+//! exemptions, limits by IP, identify, limits by caller, idempotency, limits on new work, the hold
 
 use crate::framework::{Request, WholeResponse};
 use crate::policy::limit_rule::Stage;
@@ -11,10 +11,11 @@ use crate::stages::dues::Dues;
 use crate::stages::identity::identify;
 use crate::stages::keyed::{Keyed, claim_key};
 use crate::stages::limits::decide;
+use crate::stages::payment::{hold, price_request};
 use crate::stages::visit::Visit;
 
 /// What becomes of a request, with all that must be settled, refunded or recorded for it. If this is
-/// dropped, its estimates come back and its claim is withdrawn.
+/// dropped, its estimates and its hold come back, and its claim is withdrawn.
 pub(crate) struct Admission {
     pub ruling: Ruling,
     pub dues: Dues,
@@ -24,10 +25,17 @@ pub(crate) enum Ruling {
     Run {
         /// An idempotency rule covers the request, which came without its optional key.
         lacks_key: bool,
+        claim: Option<ClaimHandle>,
     },
-    RunClaimed(ClaimHandle),
     Replay(Box<WholeResponse>),
     Refuse(Refusal),
+}
+
+impl Ruling {
+    const UNKEYED: Self = Self::Run {
+        lacks_key: false,
+        claim: None,
+    };
 }
 
 /// It adds the caller to `facts`, and the body if a rule needs that.
@@ -52,7 +60,7 @@ async fn pass_stages<R: Request>(
 ) -> Result<Ruling, Refusal> {
     visit.check_set_up::<R>(facts)?;
     if visit.plan.is_exempt {
-        return Ok(Ruling::Run { lacks_key: false });
+        return Ok(Ruling::UNKEYED);
     }
 
     if visit.nesting.outer_half().is_none() {
@@ -60,31 +68,56 @@ async fn pass_stages<R: Request>(
     }
     if visit.nesting.is_outer_half() {
         check_body_is_whole(facts)?;
-        return Ok(Ruling::Run { lacks_key: false });
+        return Ok(Ruling::UNKEYED);
     }
 
     identify(visit, facts, request).await?;
     decide(Stage::Caller, visit, facts, request, dues).await?;
 
-    let mut ruling = Ruling::Run { lacks_key: false };
+    let (mut lacks_key, mut claim) = (false, None);
     if visit.plan.has_keys {
-        ruling = match Box::pin(claim_key(visit, facts, request)).await? {
-            Keyed::No => ruling,
-            Keyed::WithoutKey => Ruling::Run { lacks_key: true },
-            Keyed::Claimed(claim) => Ruling::RunClaimed(claim),
-            Keyed::Replay(response) => return Ok(Ruling::Replay(response)),
-        };
+        match Box::pin(claim_key(visit, facts, request)).await? {
+            Keyed::No => {}
+            Keyed::WithoutKey => lacks_key = true,
+            Keyed::Claimed(handle) => claim = Some(handle),
+            Keyed::Replay(response) => {
+                // A gate further out may have a price for it.
+                if let Some(meter) = visit.nesting.meter().upgrade() {
+                    meter.nothing_happened();
+                }
+                return Ok(Ruling::Replay(response));
+            }
+        }
     }
 
-    let new_work = decide(Stage::NewWork, visit, facts, request, dues).await;
-    if let Err(refusal) = new_work.and_then(|()| check_body_is_whole(facts)) {
-        if let Ruling::RunClaimed(claim) = ruling {
+    if let Err(refusal) = admit_new_work(visit, facts, request, dues).await {
+        if let Some(claim) = claim {
             // Awaited, so that a retry finds the key free.
             let _ = claim.attempt.withdraw().await;
         }
         return Err(refusal);
     }
-    Ok(ruling)
+    Ok(Ruling::Run { lacks_key, claim })
+}
+
+/// What a replay never meets.
+#[inline]
+async fn admit_new_work(
+    visit: &Visit,
+    facts: &mut RequestFacts,
+    request: &mut impl Request,
+    dues: &mut Dues,
+) -> Result<(), Refusal> {
+    let mut call = None;
+    if visit.plan.has_prices {
+        call = Box::pin(price_request(visit, facts, request)).await?;
+    }
+    decide(Stage::NewWork, visit, facts, request, dues).await?;
+    check_body_is_whole(facts)?;
+    if let Some(call) = call {
+        Box::pin(hold(*call, visit, facts, dues)).await?;
+    }
+    Ok(())
 }
 
 /// Even if only a shadow rule read it, a body that was cut short must not reach the handler.

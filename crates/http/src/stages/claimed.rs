@@ -1,7 +1,5 @@
-//! The handler of a request whose idempotency key is claimed, and the end of that claim. A server
-//! drops a request's future when its client hangs up, and this must go on all the same.
+//! The handler of a request whose idempotency key is claimed, and the end of that claim.
 
-use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 
@@ -20,75 +18,16 @@ use crate::stages::recording::{Recording, Relay};
 use crate::stages::visit::Visit;
 use crate::upload::{Upload, UploadFault};
 
-/// A service whose work can go on without its connection. Only an adapter knows how to spawn, and
-/// whether its futures are `Send`.
-pub trait Detach<F: Framework>: Next<F> {
-    /// A [`Detached`](catraca::__private::Detached) future.
-    type Running: Future<Output = F::Response>;
-
-    /// Has [`ClaimedRequest::run`] go on in its caller's future, and in a task if that is dropped.
-    fn start(self, claimed: Box<ClaimedRequest<F>>) -> Self::Running;
-
-    /// Spawns [`Relay::run`].
-    fn spawn(relay: Relay<F>);
-}
-
-/// A request that was admitted, with the claim on its key.
-pub struct ClaimedRequest<F: Framework> {
-    pub(crate) visit: Visit,
-    pub(crate) facts: RequestFacts,
-    pub(crate) dues: Dues,
-    pub(crate) claim: ClaimHandle,
-    pub(crate) request: F::Request,
-}
-
 /// How the handler ended.
-struct Handled {
+pub(crate) struct Handled {
     status: u16,
     /// It panicked, Catraca refused the request, or the upload failed. So the response is not the
     /// answer to the request that a retry will bring.
     is_void: bool,
 }
 
-impl<F: Framework> ClaimedRequest<F> {
-    /// Whatever becomes of recording, the caller gets the response: the effect has happened, the
-    /// claim tries again by itself, and the observer hears of it.
-    pub async fn run<N: Detach<F>>(mut self: Box<Self>, next: N) -> F::Response {
-        let (visit, claim) = (&self.visit, &self.claim);
-        let (mut answer, handled) =
-            handle_claimed(visit, &self.facts, &self.dues, claim, self.request, next).await;
-        // The body's share of the budget was held until now, since the handler had it too.
-        self.facts.body = None;
-
-        // Before the body is recorded, which reads it to its end.
-        if self.dues.need_settling() {
-            self.dues.settle(visit, &mut answer).await;
-        }
-
-        let attempt = &claim.attempt;
-        let is_kept =
-            handled.status < 400 || (claim.keeps_failure(handled.status) && !handled.is_void);
-        match attempt.mark() {
-            Mark::Uncommitted | Mark::Ended => {}
-            Mark::NothingHappened => _ = attempt.release().await,
-            Mark::NotAttempted => _ = attempt.withdraw().await,
-            Mark::OutcomeUnknown => _ = attempt.abandon().await,
-            Mark::EffectDone if handled.is_void => _ = attempt.finish(None).await,
-            Mark::None if answer.is_of_unread_call() => _ = attempt.withdraw().await,
-            Mark::None if !is_kept => _ = claim.fail(handled.status).await,
-            Mark::None | Mark::EffectDone => {
-                let meter = answer.findings.meter.clone();
-                let (response, relay) = Recording::start(self.claim, meter, answer.response).await;
-                answer.response = response;
-                relay.into_iter().for_each(N::spawn);
-            }
-        }
-        answer.leave(visit, &mut self.dues.readings)
-    }
-}
-
 /// Runs the handler, and puts a refusal in place of what must not reach the caller.
-async fn handle_claimed<F: Framework, N: Next<F>>(
+pub(crate) async fn handle_claimed<F: Framework, N: Next<F>>(
     visit: &Visit,
     facts: &RequestFacts,
     dues: &Dues,
@@ -130,6 +69,32 @@ async fn handle_claimed<F: Framework, N: Next<F>>(
     (answer, Handled { status, is_void })
 }
 
+/// Whatever becomes of recording, the caller gets the response: the effect has happened, the claim tries again
+/// by itself, and the observer hears of it. A stream is recorded by the relay, which needs a task.
+pub(crate) async fn end_claim<F: Framework>(
+    claim: ClaimHandle,
+    handled: Handled,
+    mut answer: Answer<F>,
+) -> (Answer<F>, Option<Relay<F>>) {
+    let attempt = &claim.attempt;
+    let is_kept = handled.status < 400 || (claim.keeps_failure(handled.status) && !handled.is_void);
+    let mut relay = None;
+    match attempt.mark() {
+        Mark::Uncommitted | Mark::Ended => {}
+        Mark::NothingHappened => _ = attempt.release().await,
+        Mark::NotAttempted => _ = attempt.withdraw().await,
+        Mark::OutcomeUnknown => _ = attempt.abandon().await,
+        Mark::EffectDone if handled.is_void => _ = attempt.finish(None).await,
+        Mark::None if answer.is_of_unread_call() => _ = attempt.withdraw().await,
+        Mark::None if !is_kept => _ = claim.fail(handled.status).await,
+        Mark::None | Mark::EffectDone => {
+            let meter = answer.findings.meter.clone();
+            (answer.response, relay) = Recording::start(claim, meter, answer.response).await;
+        }
+    }
+    (answer, relay)
+}
+
 /// Returns where a fault will be noted, unless the body is in hand already.
 fn watch_upload<R: Request>(
     visit: &Visit,
@@ -143,12 +108,4 @@ fn watch_upload<R: Request>(
     let fault = upload.fault.clone();
     request.put_upload(upload);
     Some(fault)
-}
-
-impl<F: Framework> fmt::Debug for ClaimedRequest<F> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ClaimedRequest")
-            .field("claim", &self.claim)
-            .finish_non_exhaustive()
-    }
 }

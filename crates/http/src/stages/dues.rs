@@ -1,10 +1,14 @@
 //! What a request has spent, and its settlement once the response's status is known.
 
-use catraca::__private::{Reservation, WeakMeter, refund_and_peek};
+use std::sync::{Arc, Weak};
+
+use catraca::__private::{OpenCall, Reservation, WeakMeter, refund_and_peek};
 use catraca::Receipt;
 
 use crate::framework::Framework;
 use crate::metered_body::MeteredBody;
+use crate::plan::limit::RateRule;
+use crate::policy::limit_rule::Stage;
 use crate::request::facts::RequestFacts;
 use crate::request::reading::Readings;
 use crate::stages::answer::Answer;
@@ -17,6 +21,10 @@ pub(crate) struct Dues {
     pub receipts: Vec<Receipt>,
     /// Of all metered stages. This is its one owner.
     reservation: Option<Reservation>,
+    /// The hold on its price. The meter and any attempt at its key have a say in the charge too.
+    pub priced: Option<Arc<OpenCall>>,
+    /// Its price could not be held.
+    pub is_unpaid: bool,
 }
 
 impl Dues {
@@ -27,6 +35,8 @@ impl Dues {
             readings,
             receipts: Vec::new(),
             reservation: None,
+            priced: None,
+            is_unpaid: false,
         }
     }
 
@@ -55,8 +65,21 @@ impl Dues {
     /// Brings the readings up to date. After a failure they stay, and the observer has heard.
     pub async fn settle<F: Framework>(&mut self, visit: &Visit, answer: &mut Answer<F>) {
         let status = answer.status();
-        let unless_streamed = |it| give_to_stream::<F>(it, &mut answer.response);
+        let priced = self
+            .priced
+            .as_ref()
+            .inspect(|call| call.set_succeeded(status < 400));
+        let priced = priced.map(Arc::downgrade);
+        let unless_streamed = |it| give_to_stream::<F>(it, priced, &mut answer.response);
         self.settle_by(visit, status, unless_streamed).await;
+    }
+
+    /// Waits for the charge, unless a stream or a key has still to end. After a failure it is tried again in
+    /// the background.
+    pub async fn pay(&mut self) {
+        if let Some(call) = self.priced.take() {
+            let _ = Box::pin(call.end()).await;
+        }
     }
 
     /// The same for any response with `status`. `to_settle_now` may keep the reservation for later.
@@ -67,7 +90,10 @@ impl Dues {
         status: u16,
         to_settle_now: impl FnOnce(Reservation) -> Option<Reservation>,
     ) {
-        let refunded = || visit.limits().filter(|rule| rule.refunds_on(status));
+        let is_unpaid = self.is_unpaid;
+        let comes_back =
+            |rule: &&RateRule| rule.refunds_on(status) || is_unpaid && rule.stage == Stage::NewWork;
+        let refunded = || visit.limits().filter(comes_back);
 
         let reservation = self.reservation.take();
         if let Some(reservation) = &reservation {
@@ -95,11 +121,12 @@ impl Dues {
 /// that the headers show the result.
 fn give_to_stream<F: Framework>(
     reservation: Reservation,
+    priced: Option<Weak<OpenCall>>,
     response: &mut F::Response,
 ) -> Option<Reservation> {
     let mut reservation = Some(reservation);
     F::wrap_body(response, |frames| {
-        let mut body = MeteredBody::new(frames);
+        let mut body = MeteredBody::new(frames, priced, F::trailers);
         if !body.is_whole() {
             body.reservation = reservation.take();
         }

@@ -1,6 +1,9 @@
 //! What goes to the handler, and what comes back from it.
 
+use std::time::Duration;
+
 use catraca::__private::{Upkeep, WeakMeter};
+use tokio::time::Instant;
 
 use crate::framework::{Framework, Request};
 use crate::refusal::{Refusal, RefusalKind};
@@ -10,6 +13,9 @@ use crate::stages::answer::{Answer, render};
 use crate::stages::claim::ClaimHandle;
 use crate::stages::dues::Dues;
 use crate::stages::visit::Visit;
+
+/// That of a priced handler without a key.
+const MAX_RUN: Duration = Duration::from_secs(3600);
 
 /// What is kept while the handler runs.
 pub(crate) struct Handling {
@@ -30,7 +36,7 @@ impl Handling {
             meter: meter.clone(),
         });
         Self {
-            _slots_deadline: give_up_slots_when_overdue(&meter, request),
+            _slots_deadline: watch(&meter, dues, request),
             meter,
         }
     }
@@ -52,13 +58,20 @@ impl Handling {
     }
 }
 
-/// A keyed handler is never cancelled, so one that stalls would keep its slots for ever.
+/// Has the meter's charges wait for the request's key, in whichever gate that was claimed. A keyed or priced
+/// handler is never cancelled, so one that stalls gives up its slots and holds when the result says.
 #[inline]
-fn give_up_slots_when_overdue(meter: &WeakMeter, request: &impl Request) -> Option<Upkeep> {
+fn watch(meter: &WeakMeter, dues: &Dues, request: &impl Request) -> Option<Upkeep> {
     if !meter.is_open() {
         return None;
     }
-    let claim = request.get::<ClaimHandle>()?;
+    let Some(claim) = request.get::<ClaimHandle>() else {
+        return dues
+            .priced
+            .as_ref()
+            .and_then(|_| meter.give_up_slots_at(Instant::now() + MAX_RUN));
+    };
+    meter.follow(&claim.attempt);
     meter.give_up_slots_at(claim.attempt.overdue_at())
 }
 
@@ -66,11 +79,11 @@ fn give_up_slots_when_overdue(meter: &WeakMeter, request: &impl Request) -> Opti
 #[inline]
 fn refusal_in<F: Framework>(answer: &mut Answer<F>, visit: &Visit) -> Option<Refusal> {
     let is_named_by_a_key_rule = || visit.keys().any(|rule| !rule.routes.is_any());
-    let is_unprotected =
-        visit.nesting.lacks_inner_half() && !visit.plan.is_exempt && is_named_by_a_key_rule();
+    let needs_inner_half =
+        || !visit.plan.is_exempt && (visit.plan.has_prices || is_named_by_a_key_rule());
+    let is_unprotected = visit.nesting.lacks_inner_half() && needs_inner_half();
     if is_unprotected && (200..300).contains(&answer.status()) {
-        let fix =
-            "the handler ran without its idempotency rule: add `inner_layer()` around its route";
+        let fix = "the handler ran without its idempotency rule or its price: add `inner_layer()` around its route";
         return Some(Refusal::of(RefusalKind::Misconfigured, fix));
     }
     F::take_note(&mut answer.response)

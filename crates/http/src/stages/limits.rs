@@ -106,7 +106,8 @@ pub(crate) async fn decide(
     }
 
     bill.read(&decision, &mut dues.readings);
-    if bill.items.iter().any(|it| !it.rule.refund_on.is_empty()) {
+    let awaits_hold = visit.plan.has_prices && stage == Stage::NewWork;
+    if awaits_hold || bill.items.iter().any(|it| !it.rule.refund_on.is_empty()) {
         dues.receipts.push(receipt_of(&charges, &decision));
     }
     if !decision.is_allowed() {

@@ -105,8 +105,11 @@ impl<F: Framework> Recording<F> {
         } else {
             self.late_failure().filter(|it| !handle.keeps_failure(*it))
         };
+        // A success that breaks off is charged, so its work must never run again.
+        let is_paid_for = is_broken && self.copy.status < 400 && attempt.is_priced();
         if let Some(status) = failure
             && attempt.mark() != Mark::EffectDone
+            && !is_paid_for
         {
             let _ = handle.fail(status).await;
             return;

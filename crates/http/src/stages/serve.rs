@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::framework::{Framework, Half};
 use crate::stages::admission::{Admission, Ruling, admit};
 use crate::stages::answer::{Answer, render};
-use crate::stages::claimed::{ClaimedRequest, Detach};
+use crate::stages::detached::{Detach, DetachedRequest};
 use crate::stages::handler::Handling;
 use crate::stages::shared::Shared;
 use crate::stages::visit::Visit;
@@ -32,20 +32,24 @@ pub(crate) fn serve<F: Framework, N: Detach<F>>(
         let Admission { mut dues, ruling } = admit(&visit, &mut facts, &mut request).await;
 
         let mut answer: Answer<F> = match ruling {
-            Ruling::Run { lacks_key } => {
+            Ruling::Run {
+                lacks_key,
+                claim: None,
+            } if dues.priced.is_none() => {
                 let handling = Handling::begin(&visit, &dues, lacks_key, &mut request);
                 let response = N::response(next.call(request).await);
                 handling.end(&visit, &facts, &dues, response)
             }
-            Ruling::RunClaimed(claim) => {
-                let claimed = ClaimedRequest {
+            Ruling::Run { lacks_key, claim } => {
+                let detached = DetachedRequest {
                     visit,
                     facts,
                     dues,
                     claim,
+                    lacks_key,
                     request,
                 };
-                return next.start(Box::new(claimed)).await;
+                return next.start(Box::new(detached)).await;
             }
             Ruling::Replay(response) => Answer::of(F::reply(Some(request), *response)),
             Ruling::Refuse(refusal) => Answer::refusing(

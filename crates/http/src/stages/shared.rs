@@ -1,10 +1,13 @@
 //! What all requests through one gate share.
 
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use catraca::__private::{Grants, Observers};
+use catraca::__private::{Grants, Observers, start_tending};
+use catraca::books::Books;
 use catraca::{Idempotency, Limiter};
+use tokio::time::Instant;
 
 use crate::hooks::Hooks;
 use crate::plan::rules::Rules;
@@ -16,6 +19,7 @@ pub(crate) struct Shared {
     pub limiter: Limiter,
     pub idempotency: Idempotency,
     pub grants: Grants,
+    pub books: Option<Books>,
     pub observers: Observers,
     pub budget: Budget,
     pub seats: Seats,
@@ -24,4 +28,28 @@ pub(crate) struct Shared {
     pub keeps_heads: bool,
     /// The server is about to stop, so a connection should bring no more requests.
     pub is_winding_down: AtomicBool,
+}
+
+impl Shared {
+    /// Has this process write lapses and expiries, if it serves a policy with a balance.
+    pub fn tend_books(&self) {
+        let has_balances = !self.rules.load().balances.is_empty();
+        if let Some(books) = self
+            .books
+            .as_ref()
+            .filter(|_| has_balances && !self.hooks.is_for_operator)
+        {
+            start_tending(books);
+        }
+    }
+
+    /// Waits for its meters and charges, for what is left of `patience`. Returns how many are still open.
+    pub async fn drain_dues(&self, started: Instant, patience: Duration) -> usize {
+        let left = || patience.saturating_sub(started.elapsed());
+        let meters = self.limiter.drain(left()).await;
+        match &self.books {
+            Some(books) => meters + books.drain(left()).await,
+            None => meters,
+        }
+    }
 }

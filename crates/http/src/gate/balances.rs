@@ -1,0 +1,164 @@
+//! A policy's balances, for a payment's webhook, a customer's page, an operator, and work that is not a request.
+
+use catraca::__private::{Label, names_in, narrowed};
+use catraca::Error;
+use catraca::books::{
+    Account, Books, Entry, Funds, Hold, JournalQuery, Spend, SpendQuery, Transfer,
+};
+
+use crate::gate::handle::Gate;
+use crate::gate::operator::{invalid, unknown};
+use crate::plan::balance::Balance;
+use crate::plan::quote::quote;
+use crate::plan::rules::Rules;
+use crate::request::inquiry::Inquiry;
+
+impl<F> Gate<F> {
+    /// Adds credit to the caller's account in `balance`. Returns `false` if the transfer's id was applied before.
+    /// `caller` needs only the attributes that the balance counts by.
+    ///
+    /// ```
+    /// use catraca_axum::books::Transfer;
+    /// use catraca_axum::{Caller, Catraca, Error};
+    ///
+    /// async fn on_payment(gate: &Catraca, account: &str, payment: &str, amount: &str) -> Result<bool, Error> {
+    ///     gate.credit("credit", Caller::new().account(account), &Transfer::new(payment, amount.parse()?)).await
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// There is no such balance, the caller lacks an attribute, or as for [`Books::credit`].
+    pub async fn credit(
+        &self,
+        balance: &str,
+        caller: impl Into<Inquiry>,
+        transfer: &Transfer,
+    ) -> Result<bool, Error> {
+        let account = self.bare_account(balance, &caller.into())?;
+        self.books()?.credit(&account, transfer).await
+    }
+
+    /// The same, the other way: for a refund, a chargeback or a correction.
+    ///
+    /// # Errors
+    ///
+    /// As for [`credit`](Self::credit).
+    pub async fn debit(
+        &self,
+        balance: &str,
+        caller: impl Into<Inquiry>,
+        transfer: &Transfer,
+    ) -> Result<bool, Error> {
+        let account = self.bare_account(balance, &caller.into())?;
+        self.books()?.debit(&account, transfer).await
+    }
+
+    /// What the caller has in `balance`, under their plan. It changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// There is no such balance, the caller lacks an attribute, or the books failed.
+    pub async fn funds(&self, balance: &str, caller: impl Into<Inquiry>) -> Result<Funds, Error> {
+        let rules = self.0.rules.load_full();
+        let account = balance_in(&rules, balance)?.account_to_read(&caller.into().under(&rules));
+        self.books()?.funds(&account.map_err(invalid)?).await
+    }
+
+    /// A page of the journal. Where the query's attributes are all that the policy's balances count by, an index
+    /// finds its entries.
+    ///
+    /// # Errors
+    ///
+    /// The gate has no books, or as for [`Books::journal`].
+    pub async fn journal(&self, query: &JournalQuery) -> Result<Vec<Entry>, Error> {
+        let query = narrowed(query.clone(), |given| {
+            is_whole_subject(given, &self.0.rules.load())
+        });
+        self.books()?.journal(&query).await
+    }
+
+    /// Who was charged how much, the largest first.
+    ///
+    /// # Errors
+    ///
+    /// There is no such balance, an attribute is not in its `by` or `label`, or the books failed.
+    pub async fn spend(&self, query: &SpendQuery) -> Result<Vec<Spend>, Error> {
+        let rules = self.0.rules.load_full();
+        let (name, by) = names_in(query);
+        let balance = balance_in(&rules, name)?;
+        let known: Vec<String> = balance
+            .by
+            .iter()
+            .chain(&balance.label)
+            .map(ToString::to_string)
+            .collect();
+        if let Some(other) = by.iter().find(|it| !known.contains(it)) {
+            let cause = format!(
+                "the journal has no {other:?} for {name}: its `by` and `label` are {known:?}"
+            );
+            return Err(Error::Invalid(cause));
+        }
+        self.books()?.spend(query).await
+    }
+
+    /// Holds the policy's price of this name for work that is not a request, whatever its routes and `when`. The
+    /// balances that name no routes pay, if the caller meets their `when`.
+    ///
+    /// ```
+    /// use catraca_http::{Caller, Error, Gate};
+    ///
+    /// async fn transcribe(gate: &Gate<()>, caller: &Caller) -> Result<(), Error> {
+    ///     let hold = gate.hold("audio", caller).await?;
+    ///     hold.record("seconds", 95);
+    ///     hold.charge().await
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// There is no such price, no balance pays, the caller lacks an attribute, or as for [`Books::hold`].
+    pub async fn hold(&self, price: &str, caller: impl Into<Inquiry>) -> Result<Hold, Error> {
+        let rules = self.0.rules.load_full();
+        let found = rules.prices.iter().find(|it| *it.name == *price);
+        let price = found.ok_or_else(|| unknown("price", price))?;
+
+        let balances = rules.balances.iter().filter(|it| it.routes.is_any());
+        let call = quote(price, balances, &caller.into().under(&rules)).map_err(invalid)?;
+        let unpaid = || Error::Invalid("no balance without `routes` covers this caller".into());
+        self.books()?.hold(call.ok_or_else(unpaid)?).await
+    }
+
+    /// The gate's books.
+    ///
+    /// # Errors
+    ///
+    /// Its builder was given none.
+    pub fn books(&self) -> Result<&Books, Error> {
+        let missing =
+            || Error::Invalid("the gate has no books, since its policy has no balance".into());
+        self.0.books.as_ref().ok_or_else(missing)
+    }
+
+    fn bare_account(&self, balance: &str, inquiry: &Inquiry) -> Result<Account, Error> {
+        let rules = self.0.rules.load();
+        balance_in(&rules, balance)?
+            .bare_account(&inquiry.under(&rules))
+            .map_err(invalid)
+    }
+}
+
+fn balance_in<'r>(rules: &'r Rules, name: &str) -> Result<&'r Balance, Error> {
+    rules.balance(name).ok_or_else(|| unknown("balance", name))
+}
+
+/// Whether each balance that counts by all of these attributes counts by no other, and one does.
+fn is_whole_subject(given: &Label, rules: &Rules) -> bool {
+    let having = || {
+        rules
+            .balances
+            .iter()
+            .filter(|it| given.keys().all(|name| it.is_by(name)))
+    };
+    !given.is_empty() && having().next().is_some() && having().all(|it| it.by.len() == given.len())
+}

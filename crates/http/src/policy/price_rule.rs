@@ -1,0 +1,86 @@
+use std::collections::BTreeMap;
+
+use catraca::books::{Amount, UnitPrice};
+use serde::Deserialize;
+
+use crate::policy::condition::{Condition, ConditionSpec};
+use crate::policy::values::{Money, OneOrMore, texts};
+
+/// What a request costs. Each method sets the field of the same name in a policy file's `[price.NAME]`.
+///
+/// ```
+/// use catraca_http::Condition;
+/// use catraca_http::pricing::PriceRule;
+///
+/// let large = PriceRule::new()
+///     .routes(["POST /v1/chat/completions"])
+///     .when(Condition::new("body.model", ["large"]))
+///     .call("0.001".parse()?)
+///     .unit("output", "15/1M".parse()?, 1000)
+///     .estimate_from("output", ["body.max_tokens"]);
+/// # Ok::<(), catraca_http::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct PriceRule(pub(crate) PriceSpec);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct PriceSpec {
+    pub routes: Option<Vec<String>>,
+    pub except: Vec<String>,
+    pub when: Option<ConditionSpec>,
+    pub call: Option<Amount>,
+    pub units: BTreeMap<String, Money<UnitPrice>>,
+    pub estimate: BTreeMap<String, u64>,
+    pub estimate_from: BTreeMap<String, OneOrMore>,
+}
+
+impl PriceRule {
+    /// A price for every route, with no amount yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Applies only to these routes.
+    pub fn routes(mut self, routes: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.0.routes.get_or_insert_default().extend(texts(routes));
+        self
+    }
+
+    /// Does not apply to these routes.
+    pub fn except(mut self, routes: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.0.except.extend(texts(routes));
+        self
+    }
+
+    /// Applies only to the requests that meet `condition`. One on its routes that meets no price's gets 400.
+    pub fn when(mut self, condition: Condition) -> Self {
+        self.0.when = Some(condition.0);
+        self
+    }
+
+    /// The amount for each call.
+    pub fn call(mut self, amount: Amount) -> Self {
+        self.0.call = Some(amount);
+        self
+    }
+
+    /// Adds to `units` and `estimate`: the price of what the meter records, and a guess at how much that will be.
+    pub fn unit(mut self, unit: &str, price: UnitPrice, estimate: u64) -> Self {
+        self.0.units.insert(unit.into(), Money(price));
+        self.0.estimate.insert(unit.into(), estimate);
+        self
+    }
+
+    /// Takes a unit's estimate from the largest of these attributes that the request has. It must then fit whole.
+    pub fn estimate_from(
+        mut self,
+        unit: &str,
+        attributes: impl IntoIterator<Item: Into<String>>,
+    ) -> Self {
+        let attributes = OneOrMore::More(texts(attributes).collect());
+        self.0.estimate_from.insert(unit.into(), attributes);
+        self
+    }
+}

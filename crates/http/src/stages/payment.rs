@@ -1,0 +1,95 @@
+//! Finding what a request costs, and holding that.
+
+use catraca::__private::open_call;
+use catraca::books::Call;
+
+use crate::framework::Request;
+use crate::plan::matcher::Matcher;
+use crate::plan::price::Pricing;
+use crate::plan::quote::quote;
+use crate::plan::source::Source;
+use crate::refusal::{Refusal, RefusalKind};
+use crate::request::facts::RequestFacts;
+use crate::stages::buffering::read_body;
+use crate::stages::dues::Dues;
+use crate::stages::visit::Visit;
+
+/// For a request on a price's routes. `None` if no balance covers it. It adds the body to `facts` if a rule
+/// needs that.
+pub(crate) async fn price_request(
+    visit: &Visit,
+    facts: &mut RequestFacts,
+    request: &mut impl Request,
+) -> Result<Option<Box<Call>>, Refusal> {
+    let Visit { plan, rules, .. } = visit;
+    if facts.caller.as_ref().is_some_and(|it| it.is_anonymous()) {
+        return Err(Refusal::of(
+            RefusalKind::Anonymous,
+            "this request has a price, so it needs a credential",
+        ));
+    }
+
+    let reads_body = plan
+        .prices(rules)
+        .any(|it| it.sources().any(Source::is_in_body))
+        || plan
+            .balances(rules)
+            .any(|it| it.sources().any(Source::is_in_body));
+    if reads_body {
+        read_body(visit, facts, request).await;
+    }
+
+    let facts = facts.with(&visit.gate.hooks, request);
+    let mut price: Option<&Pricing> = None;
+    for rule in plan.prices(rules) {
+        if Matcher::holds(rule.when.as_ref(), &facts, &rule.routes)
+            .map_err(|it| it.by_rule(&rule.name))?
+        {
+            price = Some(rule);
+            break;
+        }
+    }
+    let price = price.ok_or_else(|| no_price(visit))?;
+    Ok(quote(price, plan.balances(rules), &facts)?.map(Box::new))
+}
+
+/// It names the attributes, and none of their values, which may be for some customers only.
+fn no_price(visit: &Visit) -> Refusal {
+    let conditions = visit.plan.prices(&visit.rules).flat_map(|it| &it.when);
+    let mut names: Vec<String> = conditions
+        .flat_map(Matcher::sources)
+        .map(Source::in_words)
+        .collect();
+    names.sort();
+    names.dedup();
+    let hint = if names.is_empty() {
+        String::new()
+    } else {
+        format!(": check {}", names.join(" and "))
+    };
+    Refusal::of(
+        RefusalKind::NoPrice,
+        format!("no price covers this request{hint}"),
+    )
+}
+
+/// Adds the hold to `dues`. Without it, the limits on new work get their units back.
+pub(crate) async fn hold(
+    call: Call,
+    visit: &Visit,
+    facts: &RequestFacts,
+    dues: &mut Dues,
+) -> Result<(), Refusal> {
+    let books = visit
+        .gate
+        .books
+        .as_ref()
+        .expect("a policy with a balance has books");
+    dues.is_unpaid = true;
+    let call = open_call(books, call).await?;
+    dues.is_unpaid = false;
+
+    dues.reservation(visit, facts).feed(call.clone());
+    dues.priced = Some(call);
+    Ok(())
+}
