@@ -24,7 +24,7 @@ pub(crate) struct Account {
 }
 
 impl Account {
-    /// `None` if the call is neither metered nor concurrent.
+    /// `None` if the call is not metered, priced or concurrent.
     pub fn of(meter: Meter, settings: &Arc<Settings>) -> Option<Self> {
         (!meter.is_empty()).then(|| Self {
             meter,
@@ -36,7 +36,7 @@ impl Account {
         })
     }
 
-    /// Whether a limit counts a unit that the response may tell of.
+    /// Whether a limit or a price counts a unit that the response may tell of.
     pub fn reads_usage(&self) -> bool {
         let mut terms = self.settings.usage.terms.iter();
         terms.any(|term| self.meter.left(&term.unit) != u64::MAX)

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 
-use catraca_tower::{Body, ClaimHandle, Refusal, RequestMeter, reject};
+use catraca_tower::{Body, ClaimHandle, Meter, Refusal, RequestMeter, reject};
 use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use tokio::sync::Notify;
@@ -168,15 +168,22 @@ impl Exchange {
         }
     }
 
+    /// What the upstream says holds for the key and for the price, whichever the call has.
     fn follow_outcome(&self, headers: &HeaderMap) {
-        match self
-            .claim
-            .as_ref()
-            .and_then(|_| headers.get("catraca-outcome"))
-        {
+        if self.claim.is_none() && self.account.is_none() {
+            return;
+        }
+        let meter = self.account.iter().map(|it| &it.meter);
+        match headers.get("catraca-outcome") {
             None => {}
-            Some(it) if it == "nothing-happened" => self.mark(ClaimHandle::nothing_happened),
-            Some(it) if it == "effect-done" => self.mark(ClaimHandle::effect_done),
+            Some(it) if it == "nothing-happened" => {
+                self.mark(ClaimHandle::nothing_happened);
+                meter.for_each(Meter::nothing_happened);
+            }
+            Some(it) if it == "effect-done" => {
+                self.mark(ClaimHandle::effect_done);
+                meter.for_each(Meter::effect_done);
+            }
             Some(_) => {
                 let fix =
                     "the upstream's Catraca-Outcome is neither nothing-happened nor effect-done";

@@ -77,6 +77,11 @@ pub(crate) fn check_needs(settings: &Settings, knows_callers: bool) -> Result<()
             "the policy uses `{name}`, which only a Rust service's own code can supply"
         )));
     }
+    if outline.has_allowances() && !knows_callers {
+        return Err(GatewayError::new(
+            "every made-up key would get an allowance: give --keys or --auth-url",
+        ));
+    }
     match outline.caller_attributes().find(|it| *it != "api_key") {
         Some(name) if !knows_callers => Err(GatewayError::new(format!(
             "the policy needs each caller's `{name}`: give --keys or --auth-url, or count by `api_key`"

@@ -139,7 +139,9 @@ fn add_unit(
 ) -> Result<(), String> {
     if !outline.units().any(|it| it == unit) {
         let units: Vec<&str> = outline.units().collect();
-        return Err(format!("no limit has this unit: the units are {units:?}"));
+        return Err(format!(
+            "no limit or price has this unit: the units are {units:?}"
+        ));
     }
     match terms {
         Terms::One(term) => usage.add(unit, std::slice::from_ref(term)),

@@ -13,7 +13,7 @@ fn wrong_value_is_refused_with_its_line_and_cause() {
         ("timeout = '0s'", "length of time"),
         ("credential = 'x-api-key'", "header.x-api-key"),
         ("public = ['login']", "serve.public"),
-        ("usage.words = 'openai'", "no limit has this unit"),
+        ("usage.words = 'openai'", "no limit or price has this unit"),
         ("usage.rows = 'opnai'", "opnai"),
         ("usage.rows = 5", "a source in quotes"),
         ("timeot = '5s'", "timeot"),
