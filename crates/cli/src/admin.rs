@@ -12,10 +12,11 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use parking_lot::RwLock;
 use serde_json::{Value, json};
 
+use crate::books::{self, BooksVerb};
 use crate::caller::check_ranges;
 use crate::connect::Gate;
 use crate::operate::operate;
-use crate::verbs::{NAMES, StoreVerb};
+use crate::verbs::{self, StoreVerb};
 
 const BUCKETS: [f64; 12] = [
     0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
@@ -77,9 +78,10 @@ impl Admin {
     async fn run_verb(&self, request: &Request<Vec<u8>>) -> Result<Value, Refusal> {
         self.check_token(request)?;
         let name = request.uri().path().strip_prefix("/v1/");
-        let Some(name) = name.filter(|it| NAMES.contains(it) && request.method() == Method::POST)
+        let names = [&verbs::NAMES[..], &books::NAMES].concat();
+        let Some(name) = name.filter(|it| names.contains(it) && request.method() == Method::POST)
         else {
-            let message = format!("the verbs are POST /v1/VERB, for {}", NAMES.join(", "));
+            let message = format!("the verbs are POST /v1/VERB, for {}", names.join(", "));
             return Err(Refusal::new(404, "not_found", message));
         };
 
@@ -87,11 +89,25 @@ impl Admin {
             b"" => json!({}),
             json => serde_json::from_slice(json).map_err(invalid)?,
         };
-        let verb: StoreVerb =
-            serde_json::from_value(json!({ name: arguments })).map_err(invalid)?;
-        check_ranges(verb.caller(), &self.outline.read()).map_err(invalid)?;
-        let answer = operate(&self.gate, verb).await.map_err(refusal_for)?;
-        Ok(answer.to_json())
+        let verb = json!({ name: arguments });
+        let answer = if books::NAMES.contains(&name) {
+            self.run_on_books(verb).await
+        } else {
+            self.run_on_store(verb).await
+        };
+        answer.map_err(refusal_for)
+    }
+
+    async fn run_on_store(&self, verb: Value) -> Result<Value> {
+        let verb: StoreVerb = serde_json::from_value(verb)?;
+        check_ranges(verb.caller(), &self.outline.read())?;
+        Ok(operate(&self.gate, verb).await?.to_json())
+    }
+
+    async fn run_on_books(&self, verb: Value) -> Result<Value> {
+        let verb: BooksVerb = serde_json::from_value(verb)?;
+        check_ranges(verb.caller(), &self.outline.read())?;
+        Ok(json!(verb.run(&self.gate).await?))
     }
 
     fn check_token(&self, request: &Request<Vec<u8>>) -> Result<(), Refusal> {
@@ -119,7 +135,7 @@ impl Admin {
 /// What would be a service's own fault is here that of whoever gave the arguments.
 fn refusal_for(error: anyhow::Error) -> Refusal {
     let refusal = match error.downcast::<Error>() {
-        Ok(error @ Error::Store(_)) => return error.into(),
+        Ok(error @ (Error::Store(_) | Error::IdReused)) => return error.into(),
         Ok(error) => return invalid(error),
         Err(other) => other.downcast::<Refusal>(),
     };

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::books::BooksVerb;
 use crate::verbs::{Length, StoreVerb};
 
 const EXAMPLES: &str = "\
@@ -13,11 +14,12 @@ Examples:
   catraca explain account=acme plan=growth
   catraca grant api account=acme --quota 600/1m --for 3d --reason 'ticket 4711'
   catraca block api account=spammer --for 1h --reason abuse
+  catraca credit credit account=acme --amount 20 --id pay_1 --books postgres://db/app
   catraca --json held
 
 It exits with 1 if it could not do what was asked, and with 2 for wrong usage.";
 
-/// Serves a Catraca policy as a gateway, and operates its limits and keys
+/// Serves a Catraca policy as a gateway, and operates its limits, keys and balances
 #[derive(Parser)]
 #[command(name = "catraca", version, after_help = EXAMPLES)]
 pub struct Arguments {
@@ -42,6 +44,15 @@ pub struct Place {
         value_name = "URL"
     )]
     pub store: Option<String>,
+    /// Where balances are kept: sqlite:PATH or postgres://…, or for `serve` memory. The default is the store
+    #[arg(
+        long,
+        global = true,
+        env = "CATRACA_BOOKS",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    pub books: Option<String>,
     /// The namespace of the service
     #[arg(
         long,
@@ -122,6 +133,8 @@ pub enum Verb {
     },
     #[command(flatten)]
     OnStore(StoreVerb),
+    #[command(flatten)]
+    OnBooks(BooksVerb),
     /// Prints a script that completes this command in a shell
     #[command(after_help = "Example:\n  source <(catraca completions bash)")]
     Completions { shell: clap_complete::Shell },

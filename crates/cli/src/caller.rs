@@ -27,6 +27,17 @@ impl FromStr for Attribute {
 }
 
 impl Attribute {
+    /// Its name and its value.
+    pub fn as_written(&self) -> (String, String) {
+        match self {
+            Self::Ip(address, None) => ("ip".into(), address.to_string()),
+            Self::Ip(address, Some(prefix)) => ("ip".into(), format!("{address}/{prefix}")),
+            Self::OfCaller(name, value) | Self::OfRequest(name, value) => {
+                (name.clone(), value.clone())
+            }
+        }
+    }
+
     fn new(name: String, value: String) -> Result<Self, &'static str> {
         match &*name {
             _ if value.is_empty() => Err("an attribute cannot be empty"),

@@ -1,10 +1,11 @@
-//! Opens the policy and the store that the flags name.
+//! Opens the policy, the store and the books that the flags name.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use catraca_http::books::Books;
 use catraca_http::proxy::Outline;
 use catraca_http::{GateBuilder, KeyRing, Policy, Store};
 use catraca_store_memory::MemoryStore;
@@ -24,11 +25,17 @@ const NEVER: Duration = Duration::from_secs(365 * 86_400);
 pub type Gate = catraca_tower::Catraca;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
+enum Purpose {
     /// The store is taken as it is.
     Operating,
     /// Its schema is made, and it may be down for now.
     Serving,
+}
+
+struct Opened {
+    store: Arc<dyn Store>,
+    /// Those that it can keep safely.
+    books: Option<Books>,
 }
 
 pub fn policy(file: &Path) -> Result<Policy> {
@@ -49,22 +56,79 @@ pub async fn gate(place: &Place, caller: &[Attribute]) -> Result<Gate> {
     let policy = named_policy(place)?;
     check_ranges(caller, &Outline::of(&policy)?)?;
 
-    let builder = builder(url, place, Purpose::Operating).await?;
-    let builder = builder.limit_deadline(DEADLINE).key_deadline(DEADLINE);
+    let store = open(url, place, Purpose::Operating).await?.store;
+    let builder = builder(store, place)?
+        .limit_deadline(DEADLINE)
+        .key_deadline(DEADLINE);
     Ok(builder.for_operator().policy(policy).build()?)
 }
 
-pub async fn builder(url: &str, place: &Place, purpose: Purpose) -> Result<GateBuilder<Tower>> {
+/// For a verb of balances, which needs no store.
+pub async fn gate_on_books(place: &Place, caller: &[Attribute]) -> Result<Gate> {
+    let url = place.books.as_ref().or(place.store.as_ref());
+    let url = url.context("no books are named: give --books, or set CATRACA_BOOKS")?;
+    let policy = named_policy(place)?;
+    check_ranges(caller, &Outline::of(&policy)?)?;
+
+    let books = books(url, place, Purpose::Operating)
+        .await?
+        .deadline(DEADLINE);
+    let builder = Gate::builder(MemoryStore::new()).books(books);
+    Ok(builder.for_operator().policy(policy).build()?)
+}
+
+/// With the store, and any books that the policy needs now or might after a reload.
+pub async fn builder_to_serve(place: &Place, policy: &Policy) -> Result<GateBuilder<Tower>> {
+    let url = place.store.as_deref().unwrap_or("memory");
+    let Opened {
+        store,
+        books: in_store,
+    } = open(url, place, Purpose::Serving).await?;
+    let books = match place.books.as_deref() {
+        Some(other) if other == url && in_store.is_some() => in_store,
+        Some(other) => Some(books(other, place, Purpose::Serving).await?),
+        None => in_store,
+    };
+    if books.is_none() && Outline::of(policy)?.balances().next().is_some() {
+        bail!(
+            "the policy has a balance, and neither memory nor Redis is safe for its books: give --books sqlite:PATH or postgres://…, or for a test --books memory"
+        );
+    }
+    Ok(books
+        .into_iter()
+        .fold(builder(store, place)?, GateBuilder::books))
+}
+
+fn builder(store: Arc<dyn Store>, place: &Place) -> Result<GateBuilder<Tower>> {
     let ring = place
         .seal_keys
         .as_ref()
         .map(KeyRing::from_file)
         .transpose()?;
-    let builder = Gate::builder(store(url, place, purpose == Purpose::Serving).await?);
-    Ok(ring.into_iter().fold(builder, GateBuilder::key_ring))
+    Ok(ring
+        .into_iter()
+        .fold(Gate::builder(store), GateBuilder::key_ring))
 }
 
-async fn store(url: &str, place: &Place, is_serving: bool) -> Result<Arc<dyn Store>> {
+async fn books(url: &str, place: &Place, purpose: Purpose) -> Result<Books> {
+    match url.split_once(':').unwrap_or((url, "")) {
+        ("memory", "") if purpose == Purpose::Serving => Ok(MemoryStore::new().into()),
+        ("memory", _) => bail!(
+            "books in memory live inside their gateway, where only its admin port can reach them"
+        ),
+        ("sqlite" | "postgres" | "postgresql", _) => {
+            let opened = open(url, place, purpose).await;
+            let opened = opened.map_err(|error| anyhow!("cannot open the books: {error}"))?;
+            Ok(opened.books.expect("those stores keep books"))
+        }
+        _ => bail!(
+            "books are kept in sqlite:PATH or postgres://…, and never on Redis, which may lose a write: give --books"
+        ),
+    }
+}
+
+async fn open(url: &str, place: &Place, purpose: Purpose) -> Result<Opened> {
+    let is_serving = purpose == Purpose::Serving;
     let namespace = &place.namespace;
     match url.split_once(':').unwrap_or((url, "")) {
         ("sqlite", path) => {
@@ -72,7 +136,7 @@ async fn store(url: &str, place: &Place, is_serving: bool) -> Result<Arc<dyn Sto
             if !is_serving {
                 builder = builder.auto_migrate(false).sweep_every(NEVER);
             }
-            Ok(Arc::new(builder.open().await?))
+            Ok(Opened::with_books(builder.open().await?))
         }
         ("postgres" | "postgresql", _) => {
             let mut builder = PostgresStore::builder(url)
@@ -87,7 +151,7 @@ async fn store(url: &str, place: &Place, is_serving: bool) -> Result<Arc<dyn Sto
             if let Some(prefix) = &place.table_prefix {
                 builder = builder.table_prefix(prefix);
             }
-            Ok(Arc::new(builder.connect().await?))
+            Ok(Opened::with_books(builder.connect().await?))
         }
         (scheme, _) if scheme.starts_with("redis") => {
             let mut builder = RedisStore::builder(url)
@@ -99,15 +163,31 @@ async fn store(url: &str, place: &Place, is_serving: bool) -> Result<Arc<dyn Sto
             if let (Some(chain), Some(key)) = (&place.redis_cert, &place.redis_key) {
                 builder = builder.client_certificate(read(chain)?, read(key)?);
             }
-            Ok(Arc::new(builder.connect().await?))
+            Ok(Opened::without_books(builder.connect().await?))
         }
-        ("memory", "") if is_serving => Ok(Arc::new(MemoryStore::new())),
+        ("memory", "") if is_serving => Ok(Opened::without_books(MemoryStore::new())),
         ("memory", _) => bail!(
             "a memory store lives inside its service, where only the service's own code or a gateway's admin port can reach it"
         ),
         _ => bail!(
             "--store takes sqlite:PATH, redis://…, redis+cluster://…, redis+sentinel://… or postgres://…"
         ),
+    }
+}
+
+impl Opened {
+    fn with_books(store: impl Store + Clone + Into<Books>) -> Self {
+        Self {
+            books: Some(store.clone().into()),
+            store: Arc::new(store),
+        }
+    }
+
+    fn without_books(store: impl Store) -> Self {
+        Self {
+            books: None,
+            store: Arc::new(store),
+        }
     }
 }
 

@@ -1,7 +1,8 @@
-//! The `catraca` command: a gateway, and the verbs that operate a policy's limits and keys.
+//! The `catraca` command: a gateway, and the verbs that operate a policy's limits, keys and balances.
 
 mod admin;
 mod arguments;
+mod books;
 mod caller;
 mod connect;
 mod held;
@@ -21,6 +22,7 @@ use clap::{CommandFactory, Parser};
 use tokio::runtime::Runtime;
 
 use crate::arguments::{Arguments, Place, Verb};
+use crate::books::BooksVerb;
 use crate::operate::operate;
 use crate::output::{Output, complain, print_json, print_line};
 use crate::verbs::StoreVerb;
@@ -75,6 +77,7 @@ fn run(Arguments { place, json, verb }: Arguments) -> Result<()> {
         }
         Verb::Simulate { log } => simulate::run(connect::named_policy(&place)?, &log, output),
         Verb::OnStore(verb) => Runtime::new()?.block_on(run_on_store(&place, verb, output)),
+        Verb::OnBooks(verb) => Runtime::new()?.block_on(run_on_books(&place, verb, output)),
     }
 }
 
@@ -83,6 +86,14 @@ async fn run_on_store(place: &Place, verb: StoreVerb, output: Output) -> Result<
     match verb {
         StoreVerb::Held {} => held::list(&gate, output).await,
         verb => tables::print(operate(&gate, verb).await?, output),
+    }
+}
+
+async fn run_on_books(place: &Place, verb: BooksVerb, output: Output) -> Result<()> {
+    let gate = connect::gate_on_books(place, verb.caller()).await?;
+    match verb {
+        BooksVerb::Journal(listing) => books::journal::list(&gate, listing, output).await,
+        verb => books::tables::print(&verb.run(&gate).await?, output),
     }
 }
 

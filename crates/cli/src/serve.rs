@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::admin::Admin;
 use crate::arguments::{Place, Serve};
-use crate::connect::{self, Purpose, named_policy};
+use crate::connect::{self, named_policy};
 use crate::output::print_line;
 
 pub async fn run(place: &Place, flags: &Serve) -> Result<()> {
@@ -29,8 +29,7 @@ pub async fn run(place: &Place, flags: &Serve) -> Result<()> {
         .as_ref()
         .map(|_| Admin::record_metrics())
         .transpose()?;
-    let store = place.store.as_deref().unwrap_or("memory");
-    let mut gate = connect::builder(store, place, Purpose::Serving).await?;
+    let mut gate = connect::builder_to_serve(place, &policy).await?;
     gate = gate
         .fallback(MemoryStore::new())
         .observer(TracingObserver::new());
