@@ -31,13 +31,15 @@ impl Source {
         settings: Arc<ArcSwap<Settings>>,
     ) -> GateBuilder<Tower> {
         let anonymous = Caller::anonymous();
+        // Where no credential is asked for, nobody has failed to sign in.
+        let unasked = Caller::new();
         match self {
             Self::None => gate.identify(move |request| {
                 let settings = settings.load();
-                let credential = settings
-                    .uses_api_key
-                    .then(|| Credential::of(request, &settings));
-                let credential = credential.transpose()?.flatten();
+                if !settings.uses_api_key {
+                    return Ok(unasked.clone());
+                }
+                let credential = Credential::of(request, &settings)?;
                 Ok(credential.map_or_else(|| anonymous.clone(), |it| it.caller()))
             }),
             Self::Keys(keys) => gate.identify(move |request| {
