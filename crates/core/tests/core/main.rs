@@ -1,5 +1,7 @@
 //! The pure functions, against plain reference models and pinned bytes.
 
+mod books;
+mod books_model;
 mod format;
 mod keys;
 mod limits;
