@@ -1,5 +1,7 @@
 //! Our own stores: the suite, their agreement with each other, and what is particular to each.
 
+mod books;
+mod books_on_servers;
 mod differential;
 mod failovers;
 mod fences;
