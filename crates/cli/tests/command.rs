@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
+use catraca_http::books::{Account, Books, Call, JournalQuery, Price};
 use catraca_http::{Claimed, Idempotency, Key, KeyRing, Limit, Limiter, OnUnknown, Quota};
 use catraca_store_sqlite::SqliteStore;
 use serde_json::{Value, json};
@@ -22,6 +23,14 @@ concurrent = 1
 [limit.total]
 by = []
 quota = '10/1s'
+
+[price.call]
+call = '0.25'
+
+[balance.credit]
+by = ['account']
+label = ['header.x-note']
+plans.growth.allowance = '5/month'
 ";
 
 struct Service {
@@ -293,4 +302,119 @@ fn check_warns_and_still_passes() {
         status == 0 && text.contains("warning: plans.toml: line 4"),
         "{text}"
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn credit_is_added_once_shown_listed_and_summed() {
+    let service = Service::start().await;
+    let credit = "credit credit account=acme --id pay_1 --amount";
+    let (status, text) = service.run(&format!("{credit} 10"));
+    assert!(status == 1 && text.contains("no books yet"), "{text}");
+    let books = Books::from(service.store.clone());
+    assert_eq!(books.journal(&JournalQuery::new()).await.unwrap(), []);
+    assert_eq!(service.json("journal"), json!([]));
+
+    assert_eq!(
+        service.json(&format!("{credit} 10 --for 30d")),
+        json!({ "applied": true })
+    );
+    assert_eq!(
+        service.json(&format!("{credit} 10.0")),
+        json!({ "applied": false })
+    );
+    service.json("debit credit account=acme --id =1+1 --amount 1.5 --reason -a,\"b\"\u{1b}");
+    let account = Account::new("credit", [("account", "acme")]).label([("header.x-note", "n")]);
+    let call = Call::new(
+        &Price::new("call", "0.25".parse().unwrap()).unwrap(),
+        account,
+    );
+    books.hold(call).await.unwrap().charge().await.unwrap();
+
+    let funds = json!({ "balance": "8.25", "held": "0", "available": "13.25" });
+    assert_eq!(
+        service.json("balance credit account=acme plan=growth"),
+        funds
+    );
+    let spent = json!([{ "subject": { "header.x-note": "n" }, "calls": 1, "amount": "0.25" }]);
+    assert_eq!(
+        service.json("spend credit --since 1h --by header.x-note"),
+        spent
+    );
+    assert!(
+        service
+            .run("spend credit")
+            .1
+            .contains("account=acme  1      0.25    ██")
+    );
+    let page = service.json("journal account=acme --after 1 --limit 1");
+    assert_eq!(
+        (page[0]["amount"].as_str(), page.get(1)),
+        (Some("-1.5"), None)
+    );
+    assert!(service.run("journal").1.contains(r#"-a,"b"\u{1b}"#));
+
+    let csv = service.run("journal --csv").1;
+    let rows: Vec<_> = csv::Reader::from_reader(csv.as_bytes())
+        .into_records()
+        .map(Result::unwrap)
+        .collect();
+    assert!(
+        csv.starts_with("cursor,id,at,balance,subject,kind,amount,"),
+        "{csv}"
+    );
+    assert_eq!(
+        [&rows[1][1], &rows[1][6], &rows[1][8]],
+        ["'=1+1", "-1.5", "'-a,\"b\"\u{1b}"]
+    );
+    assert_eq!((rows.len(), &rows[2][4]), (3, r#"{"account":"acme"}"#));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn wrong_arguments_and_unsafe_books_are_refused_with_their_cause() {
+    let service = Service::start().await;
+    Books::from(service.store.clone())
+        .write_due()
+        .await
+        .unwrap();
+    service.json("credit credit account=acme --id pay_1 --amount 1");
+    let serve = "serve --upstream http://127.0.0.1:1 --listen 127.0.0.1:0";
+    for (words, status, cause) in [
+        (
+            "credit credit account=acme --id pay_1 --amount 2",
+            1,
+            "already used",
+        ),
+        (
+            "credit credit account=acme --id a --amount -2",
+            1,
+            "above 0",
+        ),
+        (
+            "credit credit account=acme --id a --amount 1,50",
+            2,
+            "no currency or comma",
+        ),
+        (
+            "credit credit plan=growth --id a --amount 1",
+            1,
+            "`account`",
+        ),
+        ("balance wallet account=acme", 1, "no balance called"),
+        ("journal --after soon", 1, "not the cursor"),
+        ("spend credit --by plan", 1, "header.x-note"),
+        ("journal --books redis://127.0.0.1:1", 1, "books"),
+        ("journal --books memory", 1, "admin port"),
+        (&format!("{serve} --store memory"), 1, "--books memory"),
+        (
+            &format!("{serve} --books redis://127.0.0.1:1"),
+            1,
+            "never on Redis",
+        ),
+    ] {
+        let (seen, text) = service.run(words);
+        assert!(
+            seen == status && text.contains(cause),
+            "{words}: {seen} {text}"
+        );
+    }
 }

@@ -25,7 +25,8 @@ struct App {
 impl App {
     fn new(policy: &str) -> Self {
         let store = MemoryStore::builder().clock(ManualClock::new()).build();
-        let gate = Catraca::builder(store)
+        let gate = Catraca::builder(store.clone())
+            .books(store)
             .policy(policy.parse().unwrap())
             .identify(|_| Ok(Caller::new().account("acme")))
             .render(|refusal, _| refusal.to_json(&"an envelope"))
@@ -296,4 +297,35 @@ fn grpc_refusal_has_its_wait_as_retry_info() {
         "type.googleapis.com/google.rpc.RetryInfo"
     );
     assert_eq!(status.details[0].value.retry_delay.seconds, 300_000);
+}
+
+#[tokio::test]
+async fn price_follows_the_grpc_status_wherever_that_comes() {
+    let prices = "price.all = { units.tokens = '1', estimate.tokens = 9 }
+        balance.credit = { by = ['account'], overdraft = 'unlimited' }";
+    let keeping = "idempotency.all = { scope = ['account'], keep = 'everything' }";
+    for keys in ["", KEYS, keeping] {
+        let app = App::new(&format!("{prices}\n{keys}"));
+        for path in [
+            "/unary/0",
+            "/stream/0",
+            "/header/3",
+            "/trailer/3",
+            "/unary/13",
+            "/stream/13",
+        ] {
+            app.call(path).await;
+        }
+        assert_eq!(app.gate.drain(std::time::Duration::from_secs(30)).await, 0);
+        let funds = app
+            .gate
+            .funds("credit", Caller::new().account("acme"))
+            .await
+            .unwrap();
+        assert_eq!(
+            format!("{} {}", funds.balance, funds.held),
+            "-6 0",
+            "{keys}"
+        );
+    }
 }

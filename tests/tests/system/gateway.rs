@@ -4,20 +4,21 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use tonic::Code;
-use xtask::{Service, free_port};
+use xtask::{Server, Service, free_port};
 
 use crate::orders::create;
 
 const TOKEN: &str = "live.standard.acme.k1";
 
 /// Returns the URL of its admin port too.
-fn serve(upstream: &Service, policy: &Path) -> (Service, String) {
+fn serve(upstream: &Service, policy: &Path, flags: &[&str]) -> (Service, String) {
     let admin = format!("127.0.0.1:{}", free_port().unwrap());
     let mut command = crate::example("catraca");
     command.args(["serve", "--upstream", &upstream.url, "--admin", &admin]);
     command
         .arg("--policy")
         .arg(policy)
+        .args(flags)
         .env("CATRACA_ADMIN_TOKEN", "secret");
     (
         Service::start(&mut command).unwrap(),
@@ -38,7 +39,7 @@ async fn grpc_passes_with_its_trailers_and_is_refused_in_its_own_terms() {
     let policy = tempfile::NamedTempFile::new().unwrap();
     let rules = "limit.api = { by = ['api_key'], quota = '3/1h' }\nidempotency.all = { scope = ['api_key'] }";
     std::fs::write(&policy, rules).unwrap();
-    let (gateway, _) = serve(&orders, policy.path());
+    let (gateway, _) = serve(&orders, policy.path(), &[]);
     let order = async |item| create(&gateway, TOKEN, "k", item).await;
 
     assert_eq!(
@@ -66,7 +67,7 @@ async fn admin_port_blocks_and_explains_under_the_policy_last_read() {
         .unwrap();
     };
     write_quota(3);
-    let (mut gateway, admin) = serve(&orders, policy.path());
+    let (mut gateway, admin) = serve(&orders, policy.path(), &[]);
     let caller = json!({ "api_key": TOKEN });
     let explain = async || {
         verb(&admin, "explain", "secret", json!({ "caller": caller }))
@@ -100,4 +101,82 @@ async fn admin_port_blocks_and_explains_under_the_policy_last_read() {
     gateway.process.signal("TERM");
     let ended = tokio::task::spawn_blocking(move || gateway.process.child().wait());
     assert!(ended.await.unwrap().unwrap().success());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a server: run `cargo xtask test`"]
+async fn books_on_sqlite_stand_beside_limits_and_keys_on_redis() {
+    let orders = Service::start(&mut crate::example("orders")).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let policy = folder.path().join("policy.toml");
+    let rules = "price.all.call = '2'\nbalance.credit.by = ['api_key']\nidempotency.all.scope = ['api_key']";
+    std::fs::write(&policy, rules).unwrap();
+    let books = format!("sqlite:{}", folder.path().join("books.db").display());
+    let namespace = uuid::Uuid::new_v4().to_string();
+    let flags = [
+        "--store",
+        &Server::Redis.url(),
+        "--namespace",
+        &namespace,
+        "--books",
+        &books,
+    ];
+    let (gateway, admin) = serve(&orders, &policy, &flags);
+
+    let caller = json!({ "api_key": TOKEN });
+    let credit = async |amount: Value| {
+        let arguments =
+            json!({ "balance": "credit", "caller": caller, "id": "pay_1", "amount": amount });
+        verb(&admin, "credit", "secret", arguments).await.0
+    };
+    assert_eq!(
+        [
+            credit(json!(3)).await,
+            credit(json!("3")).await,
+            credit(json!("4")).await
+        ],
+        [400, 200, 409]
+    );
+    let misspelt =
+        json!({ "balance": "credit", "caller": caller, "id": "a", "amount": "1", "fro": "1d" });
+    assert_eq!(verb(&admin, "credit", "secret", misspelt).await.0, 400);
+
+    assert_eq!(
+        create(&gateway, TOKEN, "a", "bad")
+            .await
+            .unwrap_err()
+            .code(),
+        Code::InvalidArgument
+    );
+    let id = create(&gateway, TOKEN, "b", "tea").await.unwrap();
+    assert_eq!(create(&gateway, TOKEN, "b", "tea").await.unwrap(), id);
+    assert_eq!(
+        create(&gateway, TOKEN, "c", "tea")
+            .await
+            .unwrap_err()
+            .code(),
+        Code::FailedPrecondition
+    );
+
+    let funds = async || {
+        verb(
+            &admin,
+            "balance",
+            "secret",
+            json!({ "balance": "credit", "caller": caller }),
+        )
+        .await
+        .1
+    };
+    let settled = async {
+        while funds().await != json!({ "balance": "1", "held": "0", "available": "1" }) {}
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(30), settled)
+        .await
+        .unwrap();
+    let (_, entries) = verb(&admin, "journal", "secret", json!({ "caller": caller })).await;
+    assert_eq!(
+        (&entries[1]["subject"], entries.get(2)),
+        (&json!({ "api_key": "e.k1" }), None)
+    );
 }

@@ -4,6 +4,7 @@ mod calls;
 mod failures;
 mod identity;
 mod metering;
+mod prices;
 mod settings;
 mod transfers;
 
@@ -62,7 +63,7 @@ async fn start(upstream: &str, policy: &str) -> Running {
 }
 
 async fn start_from(builder: GatewayBuilder, policy: &str) -> Running {
-    let gate = Catraca::builder(MemoryStore::new());
+    let gate = Catraca::builder(MemoryStore::new()).books(MemoryStore::new());
     let gateway = builder.build(gate, policy.parse().unwrap()).unwrap();
     let (listener, _) = listen().await;
     let address = listener.local_addr().unwrap();

@@ -18,6 +18,7 @@ mod observing;
 mod operating;
 mod overdue;
 mod policy_file;
+mod prices;
 mod replays;
 mod routers;
 mod routing;

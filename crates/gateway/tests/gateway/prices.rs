@@ -1,0 +1,90 @@
+//! What a priced call is charged, by what becomes of it upstream.
+
+use axum::Router;
+use axum::extract::Request;
+use axum::http::{HeaderMap, StatusCode};
+use catraca_gateway::Gateway;
+use catraca_store_memory::MemoryStore;
+use catraca_tower::{Caller, Catraca};
+use tokio::io::AsyncWriteExt;
+
+use crate::{PATIENCE, Running, answer, assert_refused, listen, read_head, start, upstream};
+
+const POLICY: &str = "
+    price.all = { routes = ['POST /pay'], call = '1', units.rows = '0.01', estimate.rows = 50 }
+    balance.credit = { by = [], overdraft = 'unlimited' }
+    idempotency.all = { scope = [] }
+    serve.usage.rows = 'header.x-rows'";
+
+impl Running {
+    /// Once every call has ended.
+    async fn owed(&self) -> String {
+        let gate = self.gateway.gate();
+        assert_eq!(gate.books().unwrap().drain(PATIENCE).await, 0);
+        let funds = gate.funds("credit", Caller::new()).await.unwrap();
+        funds.balance.to_string().replace('-', "")
+    }
+}
+
+#[tokio::test]
+async fn call_pays_by_its_status_unless_the_upstream_says_otherwise() {
+    let obey = async |request: Request| {
+        let mut headers = HeaderMap::new();
+        let query = request.uri().query().unwrap();
+        let (status, header) = query.split_at(3);
+        if let Some((name, value)) = header.trim_start_matches('&').split_once('=') {
+            headers.insert(
+                name.parse::<http::HeaderName>().unwrap(),
+                value.parse().unwrap(),
+            );
+        }
+        (status.parse::<StatusCode>().unwrap(), headers)
+    };
+    let url = upstream(Router::new().fallback(obey)).await;
+
+    for (path, owed) in [
+        ("/pay?200&x-rows=7", "1.07"),
+        ("/PAY.json?200", "1.5"),
+        ("/pay?500&x-rows=7", "0"),
+        ("/pay?200&catraca-outcome=nothing-happened", "0"),
+        ("/pay?500&catraca-outcome=effect-done", "1"),
+        ("/free?200", "0"),
+    ] {
+        for send in [Running::post, Running::keyed] {
+            let running = start(&url, POLICY).await;
+            answer(send(&running, path)).await;
+            assert_eq!(running.owed().await, owed, "{path}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn body_that_breaks_off_is_paid_for_and_its_key_is_done() {
+    let (listener, url) = listen().await;
+    tokio::spawn(async move {
+        let (mut stream, _) = listener.accept().await.unwrap();
+        read_head(&mut stream).await;
+        let cut = "HTTP/1.1 200 OK\r\nx-rows: 7\r\ncontent-length: 9\r\n\r\nhalf";
+        stream.write_all(cut.as_bytes()).await.unwrap();
+    });
+    let running = start(&url, POLICY).await;
+    let whole = async { running.keyed("/pay").send().await?.bytes().await };
+    assert!(whole.await.is_err());
+
+    assert_eq!(running.owed().await, "1.07");
+    assert_refused(running.keyed("/pay"), 409, "idempotency_not_replayable").await;
+    assert_refused(running.post("/pay"), 502, "upstream_unavailable").await;
+    assert_eq!(running.owed().await, "1.07");
+}
+
+#[tokio::test]
+async fn allowance_needs_callers_who_cannot_make_up_their_keys() {
+    let gate = Catraca::builder(MemoryStore::new()).books(MemoryStore::new());
+    let policy = "balance.credit = { by = ['api_key'], allowance = '5/month' }"
+        .parse()
+        .unwrap();
+    let refused = Gateway::builder("http://127.0.0.1:1")
+        .build(gate, policy)
+        .unwrap_err();
+    assert!(refused.to_string().contains("--keys"), "{refused}");
+}
