@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use catraca::Store;
+use catraca::books::Books;
 use catraca_http::Policy;
 use catraca_store_memory::MemoryStore;
 use catraca_store_postgres::PostgresStore;
@@ -84,6 +85,16 @@ impl OpenStore {
             _ => bail!(
                 "--store takes memory, sqlite:PATH, redis://…, redis+cluster://…, redis+sentinel://… or postgres://…"
             ),
+        }
+    }
+
+    /// Redis keeps none.
+    pub fn books(&self) -> Option<Books> {
+        match self.clone() {
+            Self::Memory(store) => Some(store.into()),
+            Self::Sqlite(store, _) => Some(store.into()),
+            Self::Redis(_) => None,
+            Self::Postgres(store) => Some(store.into()),
         }
     }
 

@@ -1,10 +1,11 @@
-//! Seven example services. Each is a policy file in `policies/`, and business handlers.
+//! Eight example services. Each is a policy file in `policies/`, and business handlers.
 
 pub mod crm;
 pub mod inference;
 pub mod ledger;
 pub mod lookups;
 pub mod orders;
+pub mod prepaid;
 pub mod studio;
 pub mod tracking;
 

@@ -41,7 +41,11 @@ impl<F: 'static> Service<F> {
 
         let policy = adjust(flags.load_policy(built_in_policy)?);
         let store = OpenStore::open(&flags.store, &flags.namespace).await?;
-        let gate = builder(store.any())
+        let builder = store
+            .books()
+            .into_iter()
+            .fold(builder(store.any()), GateBuilder::books);
+        let gate = builder
             .policy(policy)
             .observer(TracingObserver::new())
             .build()?;

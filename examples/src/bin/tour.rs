@@ -1,12 +1,12 @@
-//! What `cargo run` shows: a short story against the `lookups` and `inference` services, over real HTTP.
+//! What `cargo run` shows: a short story against the `lookups`, `inference` and `prepaid` services, over real HTTP.
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use catraca_axum::Catraca;
-use catraca_examples::inference;
 use catraca_examples::lookups::{Lookups, POLICY, axum_routes, gate};
+use catraca_examples::{inference, prepaid};
 use catraca_store_memory::MemoryStore;
 use reqwest::header::HeaderMap;
 use reqwest::{Client, RequestBuilder};
@@ -40,6 +40,13 @@ impl Api {
         Self::serve(inference::axum_routes(gate.clone()).layer(gate.layer())).await
     }
 
+    async fn prepaid() -> Result<Self> {
+        let store = MemoryStore::new();
+        let gate = prepaid::gate(Catraca::builder(store.clone())).books(store);
+        let gate = gate.policy(prepaid::POLICY.parse()?).build()?;
+        Self::serve(prepaid::routes(gate.clone(), "secret").layer(gate.layer())).await
+    }
+
     async fn serve(app: axum::Router) -> Result<Self> {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
         let address = listener.local_addr()?;
@@ -65,6 +72,20 @@ impl Api {
             .post(format!("http://{}/v1/chat/completions", self.address))
             .header("x-demo-tokens", tokens)
             .json(&json!({ "model": "small", "messages": [], "max_tokens": max_tokens }))
+    }
+
+    fn payment(&self) -> RequestBuilder {
+        self.client
+            .post(format!("http://{}/webhooks/payments", self.address))
+            .header("x-webhook-secret", "secret")
+            .json(&json!({ "id": "pay_1", "account": "acme", "amount": "0.50" }))
+    }
+
+    fn summary(&self, key: &str) -> RequestBuilder {
+        self.client
+            .post(format!("http://{}/v1/summaries", self.address))
+            .header("idempotency-key", key)
+            .json(&json!({ "text": "word ".repeat(160) }))
     }
 
     async fn balance(&self) -> Result<Answer> {
@@ -167,9 +188,10 @@ async fn main() -> Result<()> {
     )?;
 
     metering().await?;
+    credit().await?;
 
     println!(
-        "\nEvery rule above is in examples/policies, in lookups.toml or inference.toml. To try it yourself:\n"
+        "\nEvery rule above is in examples/policies, in lookups.toml, inference.toml or prepaid.toml. To try it yourself:\n"
     );
     println!("   cargo run --bin lookups");
     println!("   curl -i http://127.0.0.1:8080/v1/fipe -H 'Authorization: Bearer {TOKEN}' \\");
@@ -199,5 +221,38 @@ async fn metering() -> Result<()> {
     for (answer, expected) in answers.iter().zip([200, 200, 429]) {
         answer.show(expected, &[])?;
     }
+    Ok(())
+}
+
+async fn credit() -> Result<()> {
+    let api = Api::prepaid().await?;
+    println!("\nA third API sells credit. A summary costs 0.10, and 2.00 for 1,000 words.");
+
+    println!("\n8. acme pays 0.50, and the payment provider sends its webhook twice.");
+    for _ in 0..2 {
+        send(api.payment()).await?.show(200, &["applied"])?;
+    }
+
+    println!("\n9. It has 160 words summarised, and then retries that call.");
+    send(api.summary("text-1")).await?.show(200, &["id"])?;
+    send(api.summary("text-1"))
+        .await?
+        .show(200, &["id", "Idempotent-Replayed"])?;
+
+    println!("\n10. What is left does not pay for another.");
+    send(api.summary("text-2")).await?.show(402, &["code"])?;
+    let usage = send(api.client.get(format!("http://{}/v1/usage", api.address)))
+        .await?
+        .body;
+    println!("   The journal says why:");
+    for entry in usage["entries"].as_array().into_iter().flatten() {
+        let [kind, amount] =
+            ["kind", "amount"].map(|name| entry[name].as_str().unwrap_or_default());
+        println!("      {kind:8}{amount:>6}");
+    }
+    ensure!(
+        usage["funds"]["balance"] == "0.08",
+        "something was charged twice"
+    );
     Ok(())
 }

@@ -1,0 +1,111 @@
+//! Summaries for prepaid credit, under axum: a price, a payment webhook, and a customer's own usage.
+
+use axum::extract::{Query, State};
+use axum::http::HeaderMap;
+use axum::routing::{get, post};
+use axum::{Extension, Json, Router};
+use catraca_axum::books::{Amount, JournalQuery, Transfer};
+use catraca_axum::{Axum, Caller, Catraca, Error, GateBuilder, Refusal, Rejection, RequestMeter};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::credential::identify;
+use crate::demo::new_id;
+
+/// The built-in policy.
+pub const POLICY: &str = include_str!("../policies/prepaid.toml");
+
+#[derive(Clone)]
+struct App {
+    gate: Catraca,
+    /// Of the provider's secret. Two of these compare in constant time.
+    secret: blake3::Hash,
+}
+
+#[derive(Deserialize)]
+struct Document {
+    text: String,
+}
+
+#[derive(Deserialize)]
+struct Payment {
+    id: String,
+    account: String,
+    amount: Amount,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    after: Option<String>,
+}
+
+/// Adds authentication.
+pub fn gate(builder: GateBuilder<Axum>) -> GateBuilder<Axum> {
+    builder.identify(identify)
+}
+
+/// The routes. The payment provider sends `secret` in `X-Webhook-Secret`.
+pub fn routes(gate: Catraca, secret: &str) -> Router {
+    let secret = blake3::hash(secret.as_bytes());
+    Router::new()
+        .route("/v1/summaries", post(summarise))
+        .route("/v1/usage", get(usage))
+        .route("/webhooks/payments", post(top_up))
+        .with_state(App { gate, secret })
+}
+
+/// The gate has held its price, and will charge it. All that is left is to say how much was used.
+async fn summarise(meter: RequestMeter, Json(document): Json<Document>) -> Json<Value> {
+    let words: Vec<&str> = document.text.split_whitespace().collect();
+    meter.record("words", words.len() as u64);
+    Json(json!({ "id": new_id("sum"), "summary": words[..words.len().min(5)].join(" ") }))
+}
+
+/// A provider sends a webhook until it hears of success. The payment's id makes it count once.
+async fn top_up(
+    app: State<App>,
+    headers: HeaderMap,
+    Json(payment): Json<Payment>,
+) -> Result<Json<Value>, Rejection> {
+    let sent = headers
+        .get("x-webhook-secret")
+        .map(|it| blake3::hash(it.as_bytes()));
+    if sent != Some(app.secret) {
+        return Err(Refusal::new(401, "unauthorized", "send the webhook's secret").into());
+    }
+
+    let payer = Caller::new().account(payment.account);
+    let transfer = Transfer::new(&payment.id, payment.amount);
+    let applied = app
+        .gate
+        .credit("credit", payer, &transfer)
+        .await
+        .map_err(of_the_sender)?;
+    Ok(Json(json!({ "applied": applied })))
+}
+
+async fn usage(
+    app: State<App>,
+    Extension(caller): Extension<Caller>,
+    page: Query<Page>,
+) -> Result<Json<Value>, Rejection> {
+    let account = caller.get("account").unwrap_or_default();
+    let mut query = JournalQuery::new()
+        .subject([("account", account)])
+        .limit(100);
+    if let Some(cursor) = &page.after {
+        query = query.after(cursor);
+    }
+
+    let entries = app.gate.journal(&query).await.map_err(of_the_sender)?;
+    let funds = app.gate.funds("credit", &caller).await?;
+    Ok(Json(json!({ "funds": funds, "entries": entries })))
+}
+
+/// Here a wrong argument has come with the request.
+fn of_the_sender(error: Error) -> Refusal {
+    match error {
+        Error::Invalid(cause) => Refusal::new(400, "invalid_request", cause),
+        other => other.into(),
+    }
+}
