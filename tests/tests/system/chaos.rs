@@ -66,3 +66,16 @@ fn gateways_run_no_key_twice_if_it_is_held() {
         "{report}"
     );
 }
+
+#[test]
+#[ignore = "needs a server: run `cargo xtask test`"]
+fn books_charge_each_key_once_and_explain_what_is_unpaid() {
+    let (passed, report) = chaos("books-sqlite books-postgres");
+    assert!(passed, "{report}");
+
+    let (passed, report) = chaos("books-sqlite --without-keys");
+    assert!(
+        !passed && report.contains("charged twice") && !report.contains(" 0 charged twice"),
+        "{report}"
+    );
+}

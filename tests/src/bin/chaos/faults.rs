@@ -208,7 +208,8 @@ pub async fn run(arguments: &Arguments, scenario: Scenario) -> Result<String> {
             let postgres = Postgres::start()?;
             fleet::run(&Proxy::with_delay(postgres.port, FAR)?, &postgres.url()).await
         }
-        LedgerSqlite | LedgerPostgres | MeteringRedis | MeteringPostgres | Gateways => {
+        LedgerSqlite | LedgerPostgres | MeteringRedis | MeteringPostgres | Gateways
+        | BooksSqlite | BooksPostgres | BooksFleet => {
             bail!("this scenario breaks no store alone")
         }
     }

@@ -58,11 +58,12 @@ pub async fn run(arguments: &Arguments) -> Result<String> {
         .collect();
     for fault in 1..=arguments.faults {
         callers
+            .turns
             .allow_up_to(arguments.keys * fault / arguments.faults)
             .await;
         block_in_place(|| break_upstream(&mut upstream, port, &log, &mut random))?;
     }
-    callers.stop();
+    callers.turns.stop();
     let answers = try_join_all(calling).await?.concat();
 
     // A gateway that is told to stop settles what it still owes.

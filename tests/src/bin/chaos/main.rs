@@ -1,5 +1,6 @@
 //! Breaks real servers and services under load, on loopback, and audits what was admitted and executed.
 
+mod books;
 mod faults;
 mod fleet;
 mod gateway;
@@ -7,6 +8,7 @@ mod ledger;
 mod metering;
 mod newcomers;
 mod streams;
+mod turns;
 mod unchecked;
 mod workload;
 
@@ -22,7 +24,7 @@ struct Arguments {
     /// Chooses the faults and the keys
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// The transfers of a ledger scenario, or the calls of a metering or gateway one
+    /// The transfers of a ledger scenario, or the calls of a metering, gateway or books one
     #[arg(long, default_value_t = 10_000)]
     keys: usize,
     /// The faults of such a scenario
@@ -34,6 +36,9 @@ struct Arguments {
     /// Lets a retry take over a key behind the gateways, so that the audit should fail
     #[arg(long)]
     without_hold: bool,
+    /// Takes the idempotency rule out of the books' scenarios, so that the audit should fail
+    #[arg(long)]
+    without_keys: bool,
     /// Makes this process the gateways' upstream
     #[arg(long, hide = true)]
     upstream_port: Option<u16>,
@@ -52,6 +57,10 @@ enum Scenario {
     MeteringPostgres,
     /// Two of them, before an upstream that is killed and frozen
     Gateways,
+    BooksSqlite,
+    BooksPostgres,
+    /// 20 processes on one account, across a network
+    BooksFleet,
     /// With every write synced to its log
     RedisKilled,
     /// With nothing on disk, which loses what it had
@@ -118,6 +127,10 @@ async fn main() -> Result<()> {
                 metering::run(&arguments, scenario == Scenario::MeteringPostgres).await
             }
             Scenario::Gateways => gateway::run(&arguments).await,
+            Scenario::BooksSqlite | Scenario::BooksPostgres => {
+                books::run(&arguments, scenario == Scenario::BooksPostgres).await
+            }
+            Scenario::BooksFleet => books::one_account::run().await,
             _ => faults::run(&arguments, scenario).await,
         };
         match audit {

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
-use tokio::sync::{Mutex, Semaphore};
 use tokio::time::sleep;
 use xtask::Service;
+
+use crate::turns::Turns;
 
 const TRIES: usize = 8;
 
@@ -23,9 +24,7 @@ pub enum Answer {
 pub struct Callers {
     client: reqwest::Client,
     urls: Vec<String>,
-    /// A permit for each call that may begin, so that they spread over the faults.
-    allowance: Semaphore,
-    made: Mutex<usize>,
+    pub turns: Turns,
 }
 
 impl Callers {
@@ -33,29 +32,14 @@ impl Callers {
         Ok(Self {
             client: reqwest::Client::builder().no_proxy().build()?,
             urls: gateways.iter().map(|it| it.url.clone()).collect(),
-            allowance: Semaphore::new(0),
-            made: Mutex::new(0),
+            turns: Turns::new(),
         })
-    }
-
-    /// Returns once `count` calls in all have begun.
-    pub async fn allow_up_to(&self, count: usize) {
-        self.allowance.add_permits(count - *self.made.lock().await);
-        while *self.made.lock().await < count {
-            sleep(Duration::from_millis(5)).await;
-        }
-    }
-
-    pub fn stop(&self) {
-        self.allowance.close();
     }
 
     /// Returns each try, with the number of its call.
     pub async fn call(self: Arc<Self>, mut random: Rng) -> Vec<(usize, Answer)> {
         let mut answers = Vec::new();
-        while let Ok(permit) = self.allowance.acquire().await {
-            permit.forget();
-            let call = self.next_call().await;
+        while let Some(call) = self.turns.next().await {
             for _ in 0..TRIES {
                 let answer = self.try_once(call, &mut random).await;
                 answers.push((call, answer));
@@ -66,12 +50,6 @@ impl Callers {
             }
         }
         answers
-    }
-
-    async fn next_call(&self) -> usize {
-        let mut made = self.made.lock().await;
-        *made += 1;
-        *made
     }
 
     async fn try_once(&self, call: usize, random: &mut Rng) -> Answer {

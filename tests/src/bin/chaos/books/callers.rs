@@ -1,0 +1,84 @@
+//! Callers who hang up, miss replies, and retry what has a key until they have its answer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use fastrand::Rng;
+use parking_lot::Mutex;
+use reqwest::StatusCode;
+use xtask::Service;
+
+use crate::turns::Turns;
+
+pub const ACCOUNTS: usize = 12;
+const TRIES: usize = 200;
+
+pub struct Callers {
+    client: reqwest::Client,
+    urls: Mutex<Vec<String>>,
+    pub turns: Turns,
+}
+
+impl Callers {
+    pub fn new(gateways: &[Service]) -> Result<Self> {
+        let client = reqwest::Client::builder().no_proxy().build()?;
+        let callers = Self {
+            client,
+            urls: Mutex::default(),
+            turns: Turns::new(),
+        };
+        callers.use_gateways(gateways);
+        Ok(callers)
+    }
+
+    pub fn use_gateways(&self, gateways: &[Service]) {
+        *self.urls.lock() = gateways.iter().map(|it| it.url.clone()).collect();
+    }
+
+    /// Returns how often it has retried.
+    pub async fn call(self: Arc<Self>, mut random: Rng) -> usize {
+        let mut retries = 0;
+        while let Some(call) = self.turns.next().await {
+            for _ in 0..TRIES {
+                if self.is_answered(call, &mut random).await || !has_key(call) {
+                    break;
+                }
+                retries += 1;
+                tokio::time::sleep(Duration::from_millis(random.u64(20..120))).await;
+            }
+        }
+        retries
+    }
+
+    async fn is_answered(&self, call: usize, random: &mut Rng) -> bool {
+        let url = random
+            .choice(self.urls.lock().clone())
+            .expect("there are gateways");
+        let mut request = self
+            .client
+            .post(url)
+            .header("x-call", call)
+            .header("x-account", call % ACCOUNTS);
+        if has_key(call) {
+            request = request.header("idempotency-key", call);
+        }
+        let patience_ms = if random.u8(..8) == 0 {
+            random.u64(10..80)
+        } else {
+            800
+        };
+        let response = request
+            .timeout(Duration::from_millis(patience_ms))
+            .send()
+            .await;
+
+        let is_missed = random.u8(..8) == 0;
+        let is_final = |status| matches!(status, StatusCode::OK | StatusCode::UNPROCESSABLE_ENTITY);
+        response.is_ok_and(|it| is_final(it.status())) && !is_missed
+    }
+}
+
+fn has_key(call: usize) -> bool {
+    !call.is_multiple_of(5)
+}
