@@ -13,6 +13,7 @@ mod processes;
 mod real_apis;
 mod shutdown;
 mod stored;
+mod stored_books;
 mod stored_for_operators;
 mod waiting;
 
