@@ -1,5 +1,6 @@
 //! Every row is a ratio from one run: ours and the peer alternate, and the median of the rounds counts.
 
+mod books;
 mod chart;
 mod gateway;
 mod http;
@@ -124,6 +125,8 @@ pub fn run(runtime: &Runtime, filters: &[String]) -> Result<()> {
         redis::rows(&mut table, &servers)?;
         sql::sqlite_rows(&mut table, &servers)?;
         sql::postgres_rows(&mut table, &servers)?;
+        // On a server of their own, since the rows above keep their connections.
+        books::rows(&mut table, &Servers::start()?)?;
     }
     if filters.is_empty() {
         let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");

@@ -1,9 +1,10 @@
 //! What the benchmarks and the measurements share.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use catraca::books::{Account, Amount, Books, Call, Price, Transfer};
 use catraca::{Claimed, Idempotency, Key, Limit, OnStoreFailure, Quota, Store};
 use catraca_store_memory::MemoryStore;
 use catraca_store_postgres::PostgresStore;
@@ -42,6 +43,34 @@ pub async fn claim_and_complete(keys: &Idempotency, name: &str) {
         panic!("the key is not new")
     };
     claim.complete(&[b'x'; 200]).await.expect("the store works");
+}
+
+/// Gives each of these accounts more than any measurement spends.
+pub async fn top_up(books: &Books, names: &[String]) {
+    let credit = async |name: &String| {
+        let transfer = Transfer::new(name, Amount::from_micros(1 << 50));
+        books
+            .credit(&Account::new("credit", [("account", name)]), &transfer)
+            .await
+            .expect("the books work");
+    };
+    for some in names.chunks(64) {
+        futures_util::future::join_all(some.iter().map(credit)).await;
+    }
+}
+
+/// Holds the price of a guess on an account, and charges that of less.
+pub async fn hold_and_charge(books: &Books, name: &str) {
+    static PRICE: LazyLock<Price> = LazyLock::new(|| {
+        let price = Price::new("chat", Amount::from_micros(1000));
+        price
+            .and_then(|it| it.unit("tokens", "15/1M".parse()?, 1000))
+            .expect("the price is valid")
+    });
+    let call = Call::new(&PRICE, Account::new("credit", [("account", name)]));
+    let hold = books.hold(call).await.expect("the account has credit");
+    hold.record("tokens", 340);
+    hold.charge().await.expect("the books work");
 }
 
 /// Calls per second of `callers` tasks that each call in a loop. Each call gets a random number.

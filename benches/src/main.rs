@@ -5,6 +5,7 @@ mod compare;
 mod connections;
 mod growth;
 mod instructions;
+mod journal;
 mod proxies;
 mod routers;
 mod simulation;
@@ -24,6 +25,8 @@ enum Measurement {
     Growth,
     /// The instructions that each kind of rule adds to a request, under callgrind
     Instructions,
+    /// A priced call beside a journal of ten million rows
+    Journal,
     /// A lone caller's latency, and bytes per key, on each store
     Latency,
     /// The rate and the memory of `catraca simulate`
@@ -53,6 +56,7 @@ fn main() -> Result<()> {
         Measurement::Growth => growth::memory(),
         Measurement::Instructions => instructions::run(),
         Measurement::Counted { router } => instructions::send_requests(router),
+        Measurement::Journal => runtime.block_on(journal::run()),
         Measurement::Latency => runtime.block_on(growth::latency()),
         Measurement::Simulate => simulation::run(),
         Measurement::Soak => runtime.block_on(growth::soak()),

@@ -1,6 +1,7 @@
 //! The SQL stores beside the statements that a team would write for itself: a prepared GCRA upsert for each check, and
 //! an insert and an update for each key.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::Result;
@@ -28,7 +29,7 @@ fn upsert(greatest: &str) -> String {
     )
 }
 
-fn now() -> i64 {
+pub(super) fn now() -> i64 {
     SystemClock.now().as_unix_micros() as i64
 }
 
@@ -54,19 +55,16 @@ fn our_keys(store: impl Store) -> impl Call<BoxFuture<'static, ()>> {
 type Job = Box<dyn FnOnce(&Connection) + Send>;
 
 /// One thread that owns the connection, so that callers never wait for SQLite's lock.
-struct Writer(mpsc::UnboundedSender<Job>);
+pub(super) struct Writer(mpsc::UnboundedSender<Job>);
 
 impl Writer {
-    fn start(servers: &Servers, synchronous: &str) -> Result<&'static Self> {
-        let db = Connection::open(servers.folder.path().join(format!("peer-{synchronous}.db")))?;
+    pub fn start(file: &Path, synchronous: &str, schema: &str) -> Result<&'static Self> {
+        let db = Connection::open(file)?;
         db.execute_batch(&format!(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = {synchronous}; PRAGMA cache_size = -16000;
              PRAGMA wal_autocheckpoint = 16000"
         ))?;
-        db.execute_batch(&format!(
-            include_str!("peer.sql"),
-            options = "WITHOUT ROWID"
-        ))?;
+        db.execute_batch(schema)?;
 
         let (jobs, mut queue) = mpsc::unbounded_channel::<Job>();
         std::thread::spawn(move || {
@@ -78,13 +76,19 @@ impl Writer {
     }
 
     async fn change_one(&self, sql: &'static str, parameters: impl Params + Send + 'static) {
-        let (reply, changed) = oneshot::channel();
-        let job: Job = Box::new(move |db| {
-            let mut statement = db.prepare_cached(sql).unwrap();
-            let _ = reply.send(statement.execute(parameters).unwrap());
-        });
+        let change =
+            move |db: &Connection| db.prepare_cached(sql).unwrap().execute(parameters).unwrap();
+        assert_eq!(self.run(change).await, 1);
+    }
+
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> T + Send + 'static,
+    ) -> T {
+        let (reply, result) = oneshot::channel();
+        let job: Job = Box::new(move |db| drop(reply.send(work(db))));
         self.0.send(job).unwrap();
-        assert_eq!(changed.await, Ok(1));
+        result.await.unwrap()
     }
 }
 
@@ -98,8 +102,13 @@ pub(super) fn sqlite_rows(table: &mut Table<'_>, servers: &Servers) -> Result<()
     let for_keys = open("keys.db")?;
     let names = leak(keys(10_000));
     let upsert = leak(upsert("max"));
-    let normal = Writer::start(servers, "NORMAL")?;
-    let full = Writer::start(servers, "FULL")?;
+    let schema = format!(include_str!("peer.sql"), options = "WITHOUT ROWID");
+    let normal = Writer::start(
+        &servers.folder.path().join("peer-limits.db"),
+        "NORMAL",
+        &schema,
+    )?;
+    let full = Writer::start(&servers.folder.path().join("peer-keys.db"), "FULL", &schema)?;
 
     table.load(
         "sqlite-64",
@@ -119,11 +128,14 @@ pub(super) fn sqlite_rows(table: &mut Table<'_>, servers: &Servers) -> Result<()
     Ok(())
 }
 
-async fn change_one(pool: &PgPool, query: sqlx::query::Query<'_, sqlx::Postgres, PgArguments>) {
+pub(super) async fn change_one(
+    pool: &PgPool,
+    query: sqlx::query::Query<'_, sqlx::Postgres, PgArguments>,
+) {
     assert_eq!(query.execute(pool).await.unwrap().rows_affected(), 1);
 }
 
-fn connect(table: &Table<'_>, url: &str) -> Result<(PostgresStore, &'static PgPool)> {
+pub(super) fn connect(table: &Table<'_>, url: &str) -> Result<(PostgresStore, &'static PgPool)> {
     let store = table.runtime.block_on(PostgresStore::connect(url))?;
     let options = PgPoolOptions::new()
         .max_connections(16)
