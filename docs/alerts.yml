@@ -45,6 +45,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot settle its meters. After five minutes their estimates stand."
 
+      - alert: CatracaChargesWaiting
+        expr: catraca_waiting_charges > 0
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $labels.instance }} has charges that the books have not taken. They are lost if it stops: do not restart it."
+
       # A counter is absent until its first event, and `increase` would miss that one.
       - alert: CatracaPromiseBroken
         expr: >
@@ -53,3 +60,11 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: "{{ $labels.instance }} has reported {{ $labels.kind }}: a result, a settlement or a counter is gone."
+
+      - alert: CatracaHoldsLapsed
+        expr: >
+          increase(catraca_events_total{kind="lapsed"}[15m]) > 0
+          or (catraca_events_total{kind="lapsed"} unless catraca_events_total offset 15m)
+        labels: { severity: ticket }
+        annotations:
+          summary: "Holds on the balance {{ $labels.rule }} have lapsed, so calls may be unpaid. The journal has each one."

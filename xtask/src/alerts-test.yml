@@ -12,10 +12,12 @@ tests:
       - { series: 'catraca_queued_calls{instance="a"}', values: 10+0x4 5000+0x20 }
       - { series: 'catraca_running_handlers{instance="a"}', values: 10+0x4 9000+0x20 }
       - { series: 'catraca_waiting_settlements{instance="a"}', values: 10+0x4 2000+0x20 }
+      - { series: 'catraca_waiting_charges{instance="a"}', values: 0+0x4 3+0x20 }
+      - { series: 'catraca_events_total{instance="b",kind="lapsed",rule="credit"}', values: _x5 1+0x20 }
     promql_expr_test:
       - expr: count(ALERTS)
         eval_time: 4m
         exp_samples: []
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 18m
-        exp_samples: [{ value: 7 }]
+        exp_samples: [{ value: 9 }]
