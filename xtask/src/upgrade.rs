@@ -1,6 +1,7 @@
 //! The two promises, tried on each release: its programs work on today's crates, and its processes
 //! share a store with today's.
 
+mod books;
 mod inference;
 mod lookups;
 mod release;
@@ -36,11 +37,19 @@ pub fn run(shell: &Shell) -> Result<()> {
             let namespace = format!("upgrade-{commit}-{name}-{}", std::process::id());
             let place = ["--store", &url, "--namespace", &namespace];
 
+            let keeps_books = !url.starts_with("redis");
+            if keeps_books {
+                books::open(&builds, &place, files.path())?;
+            }
             lookups::share(&builds, &place).with_context(disagreement)?;
             println!("ok   {commit} shares limits and keys on {name}");
             if has_inference {
                 inference::share(&builds, &place).with_context(disagreement)?;
                 println!("ok   {commit} shares slots, usage, grants and sealed keys on {name}");
+            }
+            if keeps_books {
+                books::check(&builds, &place, files.path()).with_context(disagreement)?;
+                println!("ok   {commit} has done so beside today's books on {name}");
             }
         }
     }

@@ -40,8 +40,8 @@ impl Builds {
         if has_inference {
             builds.build(shell, &builds.old, COMMAND)?;
             builds.keep(shell, "catraca", &builds.old)?;
-            builds.add_todays_command(shell)?;
         }
+        builds.add_todays_command(shell)?;
         Ok(builds)
     }
 
