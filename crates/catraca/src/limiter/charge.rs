@@ -86,6 +86,7 @@ impl<'a> Charge<'a> {
     /// assert_eq!(meter.left("tokens"), 500);
     /// # Ok(()) }
     /// ```
+    #[inline]
     pub fn guess(self, guess: u64) -> Self {
         if self.limit.unit_name().is_none() {
             return self.cost(guess);

@@ -30,6 +30,9 @@ pub(crate) async fn decide(
     dues: &mut Dues,
 ) -> Result<(), Refusal> {
     let plan = visit.plan.stage(stage);
+    if !plan.has_limits && !plan.has_sizes {
+        return Ok(());
+    }
     if plan.has_limits && !visit.gate.grants.is_ready() {
         Box::pin(visit.gate.grants.get_ready()).await?;
     }
