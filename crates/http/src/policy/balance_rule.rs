@@ -53,7 +53,7 @@ pub(crate) struct PlanSpec {
 
 impl BalanceRule {
     /// An account for each subject with these attributes.
-    pub fn new(by: impl IntoIterator<Item: Into<String>>) -> Self {
+    pub fn new<'a>(by: impl IntoIterator<Item = &'a str>) -> Self {
         Self(BalanceSpec {
             by: Some(texts(by).collect()),
             ..BalanceSpec::default()
