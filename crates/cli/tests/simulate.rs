@@ -361,3 +361,18 @@ async fn seeded_log_gets_the_refusals_of_a_real_server() {
     assert_eq!(report["refused"], refused);
     assert_eq!(simulated, *denials.lock().unwrap());
 }
+
+#[test]
+fn lines_that_end_in_carriage_returns_are_not_taken_for_one() {
+    let (status, _, complaint) = run(BY_ACCOUNT, [LINE; 3].join("\r"), &[]);
+    assert!(
+        status == 1 && complaint.contains("carriage return"),
+        "{complaint}"
+    );
+}
+
+#[test]
+fn whole_number_may_end_in_a_point_and_a_zero() {
+    let line = json_line(0.0, json!({ "account": "acme", "status": 200.0 }));
+    assert_eq!(simulate(BY_ACCOUNT, line)["requests"], 1);
+}

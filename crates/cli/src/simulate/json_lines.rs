@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -35,7 +36,7 @@ pub fn parse(line: &str) -> Result<(Timestamp, LoggedRequest)> {
     let at = at.context("it has no `at`")?;
     let method = fields.remove("method").context("it has no `method`")?;
     let path = fields.remove("path").context("it has no `path`")?;
-    let status = take(&mut fields, "status", "a status", |it| it.parse().ok())?;
+    let status = take(&mut fields, "status", "a status", whole_number)?;
     let length = take(
         &mut fields,
         "seconds",
@@ -57,11 +58,16 @@ pub fn parse(line: &str) -> Result<(Timestamp, LoggedRequest)> {
         .status(status.unwrap_or(200))
         .ran_for(length.unwrap_or_default());
     for (name, amount) in usage {
-        let amount = amount.strip_suffix(".0").unwrap_or(&amount).parse().ok();
+        let amount = whole_number(&amount);
         let amount = amount.with_context(|| format!("`{name}` is not a whole number from 0 up"))?;
         request = request.used(&name["usage.".len()..], amount);
     }
     Ok((at, request))
+}
+
+/// A data frame writes 200 as `200.0`.
+fn whole_number<T: FromStr>(text: &str) -> Option<T> {
+    text.strip_suffix(".0").unwrap_or(text).parse().ok()
 }
 
 /// `{"body": {"model": …}}` says the same as `{"body.model": …}`. A null or an empty text says nothing.

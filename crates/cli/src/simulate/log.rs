@@ -127,6 +127,9 @@ fn parse(line: &[u8]) -> Result<Option<(Timestamp, LoggedRequest)>> {
     let line = String::from_utf8_lossy(line);
     let (at, request) = match line.trim_start_matches('\u{feff}').trim() {
         "" => return Ok(None),
+        lines if lines.contains('\r') => {
+            bail!("it has a carriage return inside: end each line with a line feed")
+        }
         json if json.starts_with('{') => json_lines::parse(json)?,
         line => access_log::parse(line)?,
     };
