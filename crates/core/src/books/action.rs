@@ -22,7 +22,7 @@ pub enum BooksAction {
     Read(Holder, Terms),
     /// Holds an amount for a call on all of its accounts, or on none.
     Hold(Call, Request),
-    /// Gives the call's open holds another lease.
+    /// Gives the call's holds another lease. One that has lapsed is open again, since its call is running.
     Renew(Call),
     /// Removes the call's holds, and charges any bill for each that was there.
     End(Call, Option<Bill>),
@@ -153,11 +153,10 @@ impl BooksAction {
                 vec![holder.account_key(), holder.receipt_key(&transfer.id)]
             }
             Self::Read(holder, _) => vec![holder.account_key()],
-            Self::Hold(call, _) | Self::End(call, _) => {
+            Self::Hold(call, _) | Self::Renew(call) | Self::End(call, _) => {
                 let accounts = call.payers.iter().map(|it| it.holder.account_key());
                 accounts.chain(call.hold_keys()).collect()
             }
-            Self::Renew(call) => call.hold_keys().collect(),
             Self::Tend(account, hold) => std::iter::once(*account).chain(*hold).collect(),
         }
     }
@@ -265,7 +264,7 @@ fn hold(cells: &mut Cells<'_, '_>, call: &Call, request: &Request) -> Replied {
         }
         let mut account = cells.account_of(&payer.holder)?;
         account.bring_allowance(&payer.terms, cells.now);
-        accounts.push((account, earlier.and_then(|it| it.amount).unwrap_or(0)));
+        accounts.push((account, earlier.map_or(0, |it| it.open_amount())));
     }
 
     let needed = request.needed.max(1);
@@ -297,7 +296,8 @@ fn hold(cells: &mut Cells<'_, '_>, call: &Call, request: &Request) -> Replied {
         let hold = Hold {
             account: *payer.holder.account_key().as_bytes(),
             call: call.id.clone(),
-            amount: Some(request.amount),
+            amount: request.amount,
+            has_lapsed: false,
             until: cells.now.0 + payer.lease,
             label: payer.label.clone(),
         };
@@ -309,10 +309,15 @@ fn hold(cells: &mut Cells<'_, '_>, call: &Call, request: &Request) -> Replied {
 
 fn renew(cells: &mut Cells<'_, '_>, call: &Call) -> Replied {
     for (payer, key) in call.payers.iter().zip(call.hold_keys()) {
-        if let Some(mut hold) = cells.hold(key)?.filter(|it| it.amount.is_some()) {
-            hold.until = cells.now.0 + payer.lease;
-            cells.put(key, Cell::Hold(hold));
-        }
+        let Some(mut hold) = cells.hold(key)? else {
+            continue;
+        };
+        let mut account = cells.account(payer.holder.account_key())?;
+        account.held += hold.amount - hold.open_amount();
+        hold.has_lapsed = false;
+        hold.until = cells.now.0 + payer.lease;
+        cells.put(key, Cell::Hold(hold));
+        cells.save(account);
     }
     Ok(BooksReply::Applied)
 }
@@ -324,7 +329,7 @@ fn end(cells: &mut Cells<'_, '_>, call: &Call, bill: Option<&Bill>) -> Replied {
             continue;
         };
         let mut account = cells.account(payer.holder.account_key())?;
-        account.held -= hold.amount.unwrap_or(0);
+        account.held -= hold.open_amount();
         if let Some(bill) = bill {
             let posting = account.charge(&call.id, bill.amount, cells.now);
             posting.price = Some(bill.price.clone());
@@ -345,14 +350,14 @@ fn tend(cells: &mut Cells<'_, '_>, account_key: CellKey, hold_key: Option<CellKe
     if let Some(key) = hold_key
         && let Some(mut hold) = cells.hold(key)?.filter(|it| it.until <= cells.now.0)
     {
-        match hold.amount.take() {
-            Some(held) => {
-                account.lapse(&hold.call, held, cells.now).label = Some(hold.label.clone());
-                reply = BooksReply::Lapsed(account.holder.balance.clone());
-                hold.until = cells.now.0 + LAPSED_KEPT_FOR;
-                cells.put(key, Cell::Hold(hold));
-            }
-            None => cells.delete(key),
+        if hold.has_lapsed {
+            cells.delete(key);
+        } else {
+            account.lapse(&hold.call, hold.amount, cells.now).label = Some(hold.label.clone());
+            reply = BooksReply::Lapsed(account.holder.balance.clone());
+            hold.has_lapsed = true;
+            hold.until = cells.now.0 + LAPSED_KEPT_FOR;
+            cells.put(key, Cell::Hold(hold));
         }
     }
     cells.save(account);

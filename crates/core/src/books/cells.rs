@@ -25,8 +25,8 @@ pub(super) enum Cell {
 pub(super) struct Hold {
     pub account: [u8; 16],
     pub call: String,
-    /// `None` once it has lapsed.
-    pub amount: Option<Micros>,
+    pub amount: Micros,
+    pub has_lapsed: bool,
     /// When it lapses, or once it has, when it is forgotten.
     pub until: u64,
     pub label: Attributes,
@@ -47,6 +47,13 @@ pub(super) struct Cells<'a, 'c> {
     pub postings: Vec<Posting>,
 }
 
+impl Hold {
+    /// Its part of its account's sum.
+    pub fn open_amount(&self) -> Micros {
+        if self.has_lapsed { 0 } else { self.amount }
+    }
+}
+
 impl Cell {
     pub fn decode(bytes: &[u8]) -> Result<Self, StoreError> {
         match decode::<Self>(bytes) {
@@ -59,7 +66,7 @@ impl Cell {
     fn is_valid(&self) -> bool {
         match self {
             Self::Account(account) => account.is_valid(),
-            Self::Hold(hold) => (0..=MAX_MICROS).contains(&hold.amount.unwrap_or(0)),
+            Self::Hold(hold) => (0..=MAX_MICROS).contains(&hold.amount),
             Self::Receipt(_) => true,
         }
     }

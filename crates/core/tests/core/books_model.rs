@@ -24,8 +24,15 @@ struct Purse {
     owed: i128,
     largest_allowance: i128,
     allowance_ends_at: u64,
-    /// By call: the amount unless it has lapsed, and until when.
-    holds: BTreeMap<u8, (Option<i128>, u64)>,
+    /// By call.
+    holds: BTreeMap<u8, Held>,
+}
+
+#[derive(Clone, Copy)]
+struct Held {
+    amount: i128,
+    is_open: bool,
+    until: u64,
 }
 
 impl Purse {
@@ -34,7 +41,11 @@ impl Purse {
     }
 
     fn held(&self) -> i128 {
-        self.holds.values().filter_map(|(amount, _)| *amount).sum()
+        self.holds
+            .values()
+            .filter(|it| it.is_open)
+            .map(|it| it.amount)
+            .sum()
     }
 
     fn add(&mut self, count: i128, expires_at: u64, pays_off: bool) {
@@ -248,15 +259,28 @@ impl World {
             let available = terms.overdraft.map(|it| purse.balance() + it - held);
             available.is_none_or(|it| it > 0 && it >= needed)
         };
-        let of_others =
-            |purse: &Purse| purse.held() - purse.holds.get(&call).and_then(|it| it.0).unwrap_or(0);
+        let of_others = |purse: &Purse| {
+            purse.held()
+                - purse
+                    .holds
+                    .get(&call)
+                    .filter(|it| it.is_open)
+                    .map_or(0, |it| it.amount)
+        };
         if let Some(place) = purses.iter().position(|it| !fits(it, of_others(it))) {
             let is_for_now = purses.iter().all(|it| fits(it, 0));
             return assert_eq!(reply, BooksReply::Short { place, is_for_now });
         }
 
         for purse in purses.iter_mut() {
-            purse.holds.insert(call, (Some(amount), self.now + LEASE));
+            purse.holds.insert(
+                call,
+                Held {
+                    amount,
+                    is_open: true,
+                    until: self.now + LEASE,
+                },
+            );
         }
         let least = purses.iter().map(|it| it.balance() - it.held()).min();
         assert_eq!(
@@ -272,8 +296,8 @@ impl World {
     fn renew(&mut self, call: u8) {
         self.send(BooksAction::Renew(call_of(call, terms(0, self.now))));
         for purse in &mut self.purses {
-            if let Some((Some(_), until)) = purse.holds.get_mut(&call) {
-                *until = self.now + LEASE;
+            if let Some(hold) = purse.holds.get_mut(&call) {
+                (hold.is_open, hold.until) = (true, self.now + LEASE);
             }
         }
     }
@@ -303,13 +327,9 @@ impl World {
         for purse in &mut self.purses {
             purse
                 .holds
-                .retain(|_, (amount, until)| amount.is_some() || *until > self.now);
-            for hold in purse
-                .holds
-                .values_mut()
-                .filter(|(_, until)| *until <= self.now)
-            {
-                *hold = (None, self.now + LAPSED_KEPT_FOR);
+                .retain(|_, it| it.is_open || it.until > self.now);
+            for hold in purse.holds.values_mut().filter(|it| it.until <= self.now) {
+                (hold.is_open, hold.until) = (false, self.now + LAPSED_KEPT_FOR);
                 self.lapses += 1;
             }
         }
