@@ -9,8 +9,11 @@ use catraca::{ManualClock, Store};
 use catraca_http::{Caller, Gate, Inquiry};
 use catraca_store_postgres::PostgresStore;
 use catraca_store_sqlite::SqliteStore;
+use catraca_store_sqlite::rusqlite::Connection;
 use serde_json::json;
 use xtask::Postgres;
+
+use crate::documents::blocks;
 
 const POLICY: &str = "
     attributes = ['project']
@@ -113,6 +116,15 @@ async fn opens_whole(gate: Gate<()>, clock: ManualClock) {
     );
 }
 
+/// The manual's SQL for an invoice, and for the calls that are unpaid.
+fn reports() -> [String; 2] {
+    let sql = blocks(include_str!("../../../docs/balances.md"), "sql");
+    [
+        sql[0].replace("namespace = ''", "namespace = 'golden'"),
+        sql[1].into(),
+    ]
+}
+
 async fn sqlite(folder: &tempfile::TempDir, clock: &ManualClock) -> Gate<()> {
     let builder = SqliteStore::builder(folder.path().join("app.db"));
     gate(
@@ -141,6 +153,30 @@ async fn sqlite_file_opens_whole() {
     )
     .unwrap();
     opens_whole(sqlite(&folder, &clock).await, clock).await;
+
+    let db = Connection::open(folder.path().join("app.db")).unwrap();
+    let [invoice, unpaid] = reports();
+    let charges = format!(
+        "SELECT * FROM ({}) WHERE kind = 'charge'",
+        invoice.trim().trim_end_matches(';')
+    );
+    let line: (String, String, String, i64, i64, i64) =
+        db.query_row(&charges, [], |row| row.try_into()).unwrap();
+    assert_eq!(
+        line,
+        (
+            "acme".into(),
+            "charge".into(),
+            "chat".into(),
+            1,
+            250,
+            750_000
+        )
+    );
+    assert_eq!(
+        db.query_row(&unpaid, [], |row| row.get("held_micros")),
+        Ok(1_000_000)
+    );
 }
 
 #[tokio::test]
@@ -152,4 +188,22 @@ async fn postgres_dump_opens_whole() {
         .namespace("golden")
         .clock(clock.clone());
     opens_whole(gate(builder.connect().await.unwrap()), clock).await;
+
+    let in_utc = format!("{}&options=-cTimeZone%3DUTC", server.url());
+    let [invoice, unpaid] = reports().map(|sql| Postgres::sql_at(&in_utc, &sql).unwrap());
+    let lines = [
+        "allowance||1||-2000000",
+        "charge|chat|1|250|750000",
+        "credit||2||-13000000",
+        "debit||1||1000000",
+        "expired||1||2250000",
+    ];
+    assert_eq!(
+        invoice.trim(),
+        lines.map(|it| format!("acme|{it}")).join("\n")
+    );
+    assert!(
+        unpaid.trim().ends_with("|1000000") && unpaid.trim().lines().count() == 1,
+        "{unpaid}"
+    );
 }

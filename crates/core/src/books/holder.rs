@@ -32,13 +32,13 @@ impl Holder {
         subject: &Attributes,
         shown: Attributes,
     ) -> Self {
-        let values = subject.values().map(String::as_bytes);
-        let account = namespace.cell("account", std::iter::once(balance.as_bytes()).chain(values));
+        let owner = owner_of(subject);
+        let account = namespace.cell("account", [balance.as_bytes(), owner.as_bytes()]);
         Self {
             namespace: namespace.as_str().into(),
             balance: balance.into(),
             subject: shown,
-            owner: owner_of(subject),
+            owner,
             account: *account.as_bytes(),
         }
     }
