@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use super::amount::Amount;
 use super::open_call::OpenCall;
-use crate::idempotency::attempt_of;
+use crate::idempotency::{Attempt, attempt_of};
 use crate::{Claim, Error};
 
 /// The price of a call's estimate, held on its accounts for as long as this lives. Dropping it gives that
@@ -44,15 +44,14 @@ impl Hold {
     /// [`Error::InsufficientBalance`], or the price lacks the unit, or the books failed.
     pub async fn extend(&self, unit: &str, amount: u64) -> Result<(), Error> {
         let raised = self.0.raise(unit, amount).await?;
-        self.0.adopt(raised.ok_or_else(|| self.0.lacks(unit))?);
+        raised.ok_or_else(|| self.0.lacks(unit))?.adopt();
         Ok(())
     }
 
     /// For work under an idempotency key. Its [charge](Self::charge) then waits until `claim` has ended the key as
     /// done, and is dropped if it does not. So however often the work runs, it is charged once at most.
     pub fn under(self, claim: &Claim) -> Self {
-        self.0.follow(attempt_of(claim));
-        self
+        hold_under(self, attempt_of(claim))
     }
 
     /// Charges the price of what was recorded, even beyond the hold, and below zero.
@@ -73,4 +72,10 @@ impl Hold {
     pub async fn release(self) -> Result<(), Error> {
         Ok(self.0.end().await?)
     }
+}
+
+/// [`Hold::under`], for a request's claim.
+pub fn hold_under(hold: Hold, attempt: &Attempt) -> Hold {
+    hold.0.follow(attempt);
+    hold
 }

@@ -35,10 +35,14 @@ pub struct OpenCall {
     /// Where it began. It may end on any thread.
     runtime: Handle,
     state: Mutex<State>,
+    /// An extension names the whole new amount, so two must not overlap.
+    extending: tokio::sync::Mutex<()>,
 }
 
 struct State {
     usage: Usage,
+    /// What the books last agreed to hold, and what they had available beyond it.
+    held: Micros,
     available: Option<Micros>,
     has_succeeded: bool,
     /// Whether its effect happened, if the work itself has said so.
@@ -51,7 +55,13 @@ struct State {
 }
 
 /// What the books have agreed to hold. The estimates follow once the limits have agreed too.
-pub(crate) struct Raised(Usage);
+pub(crate) struct Raised<'c> {
+    call: &'c OpenCall,
+    extended: Usage,
+    /// What was held until then.
+    before: Micros,
+    _turn: tokio::sync::MutexGuard<'c, ()>,
+}
 
 impl OpenCall {
     /// It goes on if it is dropped, and then gives back what it has taken.
@@ -66,6 +76,7 @@ impl OpenCall {
             .map(|it| it.payer(clerk.namespace(), now));
         let state = State {
             usage: Usage::new(call.price, &call.stated)?,
+            held: 0,
             available: None,
             has_succeeded: false,
             has_effect: None,
@@ -82,6 +93,7 @@ impl OpenCall {
             accounts: call.accounts,
             runtime: runtime.clone(),
             state: Mutex::new(state),
+            extending: Default::default(),
         };
         let holding: Boxed<_> = Box::pin(open.hold());
         Detached::new(holding, Some(runtime)).await
@@ -115,7 +127,8 @@ impl OpenCall {
                 .await?
             {
                 BooksReply::Held(available) => {
-                    self.state.lock().available = available;
+                    let mut state = self.state.lock();
+                    (state.held, state.available) = (request.amount, available);
                     return Ok(available);
                 }
                 BooksReply::Short { place, is_for_now } => {
@@ -208,19 +221,21 @@ impl OpenCall {
     }
 
     /// Holds the price of `amount` more of a unit. `None` if its price has no such unit.
-    pub(crate) async fn raise(&self, unit: &str, amount: u64) -> Result<Option<Raised>, Error> {
-        let usage = self.state.lock().usage.clone();
-        let Some(place) = usage.price.place_of(unit) else {
+    pub(crate) async fn raise(&self, unit: &str, amount: u64) -> Result<Option<Raised<'_>>, Error> {
+        let Some(place) = self.state.lock().usage.price.place_of(unit) else {
             return Ok(None);
         };
-        let extended = usage.extended(place, amount);
+        let _turn = self.extending.lock().await;
+        let before = self.state.lock().held;
+        let extended = self.state.lock().usage.extended(place, amount);
         self.ask(self.call.clone(), extended.extension_request())
             .await?;
-        Ok(Some(Raised(extended)))
-    }
-
-    pub(crate) fn adopt(&self, raised: Raised) {
-        self.state.lock().usage.adopt(raised.0);
+        Ok(Some(Raised {
+            call: self,
+            extended,
+            before,
+            _turn,
+        }))
     }
 
     pub(super) fn id(&self) -> &str {
@@ -258,6 +273,22 @@ impl OpenCall {
             bill: is_charged.then(|| state.usage.bill()),
             _open: open,
         })
+    }
+}
+
+impl Raised<'_> {
+    pub fn adopt(self) {
+        self.call.state.lock().usage.adopt(self.extended);
+    }
+
+    /// If that fails, the rest comes back at the call's end.
+    pub async fn give_back(self) {
+        let request = Request {
+            amount: self.before,
+            needed: 0,
+            is_extension: true,
+        };
+        let _ = self.call.ask(self.call.call.clone(), request).await;
     }
 }
 

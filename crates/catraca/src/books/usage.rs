@@ -67,7 +67,11 @@ impl Usage {
     /// What is held of a unit and has fitted, and is not recorded yet.
     pub fn left(&self, place: usize) -> u64 {
         let line = self.lines[place];
-        let left = line.estimate.saturating_sub(line.recorded.unwrap_or(0));
+        // `u64::MAX` would say that the price has no such unit.
+        let left = line
+            .estimate
+            .min(u64::MAX - 1)
+            .saturating_sub(line.recorded.unwrap_or(0));
         let Some(fitted) = self.fitted.filter(|_| line.is_guess) else {
             return left;
         };

@@ -26,7 +26,7 @@ pub use self::settlement::FinalStatus;
 use self::settlement::marker_limit;
 use self::tab::Tab;
 use crate::books::amount::Amount;
-use crate::books::open_call::OpenCall;
+use crate::books::open_call::{OpenCall, Raised};
 use crate::unique::Unique;
 use crate::{Decision, Error, Limit};
 
@@ -168,21 +168,32 @@ impl Meter {
     pub async fn extend(&self, unit: &str, amount: u64) -> Result<Decision, Error> {
         self.check_unit(unit)?;
         let mut raised = Vec::new();
-        for call in self.calls() {
-            match Box::pin(call.raise(unit, amount)).await {
-                Ok(hold) => raised.extend(hold.map(|it| (call, it))),
-                Err(Error::InsufficientBalance(shortfall)) => {
-                    return Ok(short(&self.0, &shortfall));
-                }
-                Err(error) => return Err(error),
+        let decision = match self.raise_holds(unit, amount, &mut raised).await {
+            Ok(()) => self.extend_limits(unit, amount).await,
+            Err(Error::InsufficientBalance(shortfall)) => Ok(short(&self.0, &shortfall)),
+            Err(error) => Err(error),
+        };
+
+        for hold in raised {
+            match &decision {
+                Ok(decision) if decision.is_allowed() => hold.adopt(),
+                _ => Box::pin(hold.give_back()).await,
             }
         }
+        decision
+    }
 
-        let decision = self.extend_limits(unit, amount).await?;
-        if decision.is_allowed() {
-            raised.into_iter().for_each(|(call, hold)| call.adopt(hold));
+    /// Adds to `raised` each hold that has grown, until one cannot.
+    async fn raise_holds<'m>(
+        &'m self,
+        unit: &str,
+        amount: u64,
+        raised: &mut Vec<Raised<'m>>,
+    ) -> Result<(), Error> {
+        for call in self.calls() {
+            raised.extend(Box::pin(call.raise(unit, amount)).await?);
         }
-        Ok(decision)
+        Ok(())
     }
 
     async fn extend_limits(&self, unit: &str, amount: u64) -> Result<Decision, Error> {
