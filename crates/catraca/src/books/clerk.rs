@@ -27,8 +27,8 @@ pub(super) struct Clerk {
 }
 
 impl Clerk {
-    pub fn new(keeper: Arc<dyn Keeper>, observers: Observers, deadline: Duration) -> Arc<Self> {
-        Arc::new(Self {
+    pub fn new(keeper: Arc<dyn Keeper>, observers: Observers, deadline: Duration) -> Self {
+        Self {
             clock: keeper.injected_clock().unwrap_or(Arc::new(SystemClock)),
             keeper,
             observers,
@@ -36,7 +36,15 @@ impl Clerk {
             open: TaskTracker::new(),
             tender: OnceLock::new(),
             numbers: Unique::new(),
-        })
+        }
+    }
+
+    /// With other settings. A drain of either waits for the calls of both.
+    pub fn with(&self, observers: Observers, deadline: Duration) -> Self {
+        Self {
+            open: self.open.clone(),
+            ..Self::new(self.keeper.clone(), observers, deadline)
+        }
     }
 
     pub fn namespace(&self) -> &Namespace {

@@ -36,22 +36,14 @@ impl Books {
     pub fn observer(self, observer: impl Observer) -> Self {
         let mut observers = self.0.observers.clone();
         observers.add(observer);
-        Self(Clerk::new(
-            self.0.keeper.clone(),
-            observers,
-            self.0.deadline,
-        ))
+        Self(self.0.with(observers, self.0.deadline).into())
     }
 
     /// How long a hold, a charge, a credit or a debit may take. The default is 2 seconds, and the most an hour.
     #[must_use]
     pub fn deadline(self, deadline: Duration) -> Self {
         let deadline = deadline.min(LONGEST_DEADLINE);
-        Self(Clerk::new(
-            self.0.keeper.clone(),
-            self.0.observers.clone(),
-            deadline,
-        ))
+        Self(self.0.with(self.0.observers.clone(), deadline).into())
     }
 
     /// Holds the price of the call's estimate on all of its accounts, or on none.
@@ -168,11 +160,7 @@ impl Books {
 
 /// For a store.
 pub fn books_on(keeper: impl Keeper) -> Books {
-    Books(Clerk::new(
-        Arc::new(keeper),
-        Observers::default(),
-        DEFAULT_DEADLINE,
-    ))
+    Books(Clerk::new(Arc::new(keeper), Observers::default(), DEFAULT_DEADLINE).into())
 }
 
 /// For a gate whose policy has a balance, so that what is due is written before any call has come.

@@ -43,6 +43,7 @@ cases!(
     parallel_calls_hold_no_more_than_there_is,
     call_is_held_on_all_of_its_accounts_or_on_none,
     extension_must_fit_whole,
+    parallel_extensions_add_up,
     id_applies_once_for_ever,
     what_expires_soonest_is_spent_first_and_debited_last,
     allowance_comes_with_the_first_call_of_a_period,
@@ -274,6 +275,16 @@ async fn extension_must_fit_whole(shop: Shop) {
     assert_eq!(shop.funds(&acme()).await, "0 0 0");
 }
 
+async fn parallel_extensions_add_up(shop: Shop) {
+    shop.credit("pay_1", "0.025").await;
+    let hold = shop
+        .hold(chat(acme()).estimate("input", 0).estimate("output", 0))
+        .await;
+    let (one, other) = tokio::join!(hold.extend("output", 1000), hold.extend("output", 1000));
+    assert!(one.is_ok() != other.is_ok(), "{one:?} {other:?}");
+    assert_eq!(hold.left("output"), 1000);
+}
+
 async fn id_applies_once_for_ever(shop: Shop) {
     let payment = Transfer::new("pay_1", amount("5"));
     let acme = acme();
@@ -304,6 +315,11 @@ async fn id_applies_once_for_ever(shop: Shop) {
     ] {
         assert!(matches!(other, Err(Error::IdReused)), "{other:?}");
     }
+    assert_eq!(
+        shop.funds(&Account::new("credit", [("team", "acme")]))
+            .await,
+        "0 0 0"
+    );
     let elsewhere = Account::new("cap", [("account", "acme")]);
     assert!(shop.books.credit(&elsewhere, &payment).await.unwrap());
     assert_eq!(shop.funds(&acme).await, "5 0 5");
