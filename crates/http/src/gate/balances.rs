@@ -1,6 +1,8 @@
 //! A policy's balances, for a payment's webhook, a customer's page, an operator, and work that is not a request.
 
-use catraca::__private::{Label, names_in, narrowed};
+use std::net::IpAddr;
+
+use catraca::__private::{Label, names_in, under_policy};
 use catraca::Error;
 use catraca::books::{
     Account, Books, Entry, Funds, Hold, JournalQuery, Spend, SpendQuery, Transfer,
@@ -72,9 +74,12 @@ impl<F> Gate<F> {
     ///
     /// The gate has no books, or as for [`Books::journal`].
     pub async fn journal(&self, query: &JournalQuery) -> Result<Vec<Entry>, Error> {
-        let query = narrowed(query.clone(), |given| {
-            is_whole_subject(given, &self.0.rules.load())
-        });
+        let rules = self.0.rules.load_full();
+        let query = under_policy(
+            query.clone(),
+            |it| as_kept(it, &rules),
+            |it| is_whole_subject(it, &rules),
+        );
         self.books()?.journal(&query).await
     }
 
@@ -149,7 +154,29 @@ impl<F> Gate<F> {
 }
 
 fn balance_in<'r>(rules: &'r Rules, name: &str) -> Result<&'r Balance, Error> {
-    rules.balance(name).ok_or_else(|| unknown("balance", name))
+    rules.balance(name).ok_or_else(|| {
+        let names: Vec<_> = rules.balances.iter().map(|it| &it.name).collect();
+        Error::Invalid(format!(
+            "{}: its balances are {names:?}",
+            unknown("balance", name)
+        ))
+    })
+}
+
+/// An attribute as a request's account has it.
+fn as_kept((name, value): (String, String), rules: &Rules) -> (String, String) {
+    match (&*name, value.parse::<IpAddr>()) {
+        ("ip", Ok(address)) => (
+            name,
+            rules
+                .client_ip
+                .client(address.to_canonical())
+                .subject()
+                .to_string(),
+        ),
+        _ if name.starts_with("header.") => (name.to_ascii_lowercase(), value),
+        _ => (name, value),
+    }
 }
 
 /// Whether each balance that counts by all of these attributes counts by no other, and one does.
