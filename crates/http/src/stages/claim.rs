@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca::__private::{Attempt, Mark, completion_of};
+use catraca::__private::{Attempt, Mark, completion_of, hold_under};
+use catraca::books::Hold;
 use catraca::{Completion, Error};
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::Instant;
@@ -51,6 +52,12 @@ impl ClaimHandle {
     /// Leaves the key's outcome unknown, whatever the status, and keeps no response.
     pub fn outcome_unknown(&self) {
         self.attempt.set_mark(Mark::OutcomeUnknown);
+    }
+
+    /// Puts a hold that the handler has taken itself [under](Hold::under) this claim, so that retries do not pay for
+    /// it again. A request's own price needs no such call.
+    pub fn cover(&self, hold: Hold) -> Hold {
+        hold_under(hold, &self.attempt)
     }
 
     /// What is left of the rule's `max_run`, after which a retry may take the key over.
