@@ -95,10 +95,7 @@ impl Rules {
             .map(check_name)
             .transpose()
             .within("name")?;
-        let route_case = match hooks {
-            Some(hooks) if hooks.has_loose_routes => Case::Any,
-            _ => Case::Exact,
-        };
+        let route_case = hooks.map_or(Case::Exact, Hooks::case);
         let context = Context {
             gate: spec.name.as_deref(),
             attributes: &spec.attributes,

@@ -242,7 +242,8 @@ impl<'a> LiveFacts<'a> {
         if body.is_empty() {
             return Ok(None);
         }
-        let fields = Fields::of(self.head, body).map_err(|why| source.unreadable(&why))?;
+        let fields = Fields::of(self.head, body, self.hooks.case())
+            .map_err(|why| source.unreadable(&why))?;
         let text = read(fields).map_err(|why| source.unreadable(why))?;
         Ok(text.map(Cow::from))
     }

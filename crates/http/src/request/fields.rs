@@ -5,6 +5,7 @@ use bytes::Bytes;
 use mime::Mime;
 
 use crate::head::Head;
+use crate::plan::spelling::Case;
 use crate::request::form::Form;
 use crate::request::json;
 
@@ -14,23 +15,23 @@ const ASCII_CHARSETS: [&str; 3] = ["us-ascii", "iso-8859-1", "windows-1252"];
 
 /// Its errors say why a field cannot be read, to follow the field's name in a sentence.
 pub(crate) enum Fields<'b> {
-    Json(&'b [u8]),
+    Json(&'b [u8], Case),
     Form(Form<'b>),
 }
 
 impl<'b> Fields<'b> {
-    /// A body that does not say that it is a form is taken for JSON.
-    pub fn of(head: &dyn Head, body: &'b Bytes) -> Result<Self, String> {
+    /// A body that does not say that it is a form is taken for JSON. `case` says how its handler may read names.
+    pub fn of(head: &dyn Head, body: &'b Bytes, case: Case) -> Result<Self, String> {
         check_coding(head)?;
         let media_type = match head.header_values("content-type")[..] {
-            [] => return Ok(Self::Json(body)),
+            [] => return Ok(Self::Json(body, case)),
             [value] => String::from_utf8_lossy(value),
             _ => return Err("is in a body with more than one `Content-Type`".into()),
         };
 
         let lower = media_type.trim_start().to_ascii_lowercase();
         if !lower.starts_with(URL_ENCODED) && !lower.starts_with("multipart/") {
-            return Ok(Self::Json(body));
+            return Ok(Self::Json(body, case));
         }
         // axum would give the handler the query as its form.
         if matches!(head.method(), "GET" | "HEAD") {
@@ -48,7 +49,7 @@ impl<'b> Fields<'b> {
     /// `None` if there is no such field.
     pub fn text(&self, path: &[String]) -> Result<Option<String>, &'static str> {
         match self {
-            Self::Json(body) => json::text(body, path),
+            Self::Json(body, case) => json::text(body, path, *case),
             Self::Form(form) => form.text(path),
         }
     }
@@ -56,7 +57,7 @@ impl<'b> Fields<'b> {
     /// Like [`text`](Self::text), but a string in JSON keeps its quotes.
     pub fn as_written(&self, path: &[String]) -> Result<Option<String>, &'static str> {
         match self {
-            Self::Json(body) => Ok(json::field(body, path)?.map(Into::into)),
+            Self::Json(body, case) => Ok(json::field(body, path, *case)?.map(Into::into)),
             Self::Form(form) => form.text(path),
         }
     }
@@ -64,7 +65,7 @@ impl<'b> Fields<'b> {
     /// The number of items in a list, and zero for a field that is absent.
     pub fn length(&self, path: &[String]) -> Result<usize, &'static str> {
         match self {
-            Self::Json(body) => json::length(body, path),
+            Self::Json(body, case) => json::length(body, path, *case),
             Self::Form(form) => form.length(path),
         }
     }

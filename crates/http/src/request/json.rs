@@ -7,19 +7,26 @@ use serde::Deserializer;
 use serde::de::{self, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use crate::plan::spelling::Case;
+
 /// Why a field cannot be read, to follow its name in a sentence.
 pub(crate) type Unreadable = &'static str;
 
 /// As it is written. `None` if it is absent or null.
-pub(crate) fn field<'a>(body: &'a [u8], path: &[String]) -> Result<Option<&'a str>, Unreadable> {
+pub(crate) fn field<'a>(
+    body: &'a [u8],
+    path: &[String],
+    case: Case,
+) -> Result<Option<&'a str>, Unreadable> {
     let mut json = str::from_utf8(body).map_err(|_| "needs a body in UTF-8")?;
     for name in path {
         let mut reader = serde_json::Deserializer::from_str(json);
         match reader
-            .deserialize_map(Member(name))
+            .deserialize_map(Member(name, case))
             .and_then(|found| reader.end().map(|()| found))
         {
             Ok((_, 2..)) => return Err("comes more than once"),
+            Ok((None, 1)) => return Err("is spelled in another case"),
             Ok((Some(value), _)) if value.get() != "null" => json = value.get(),
             Ok(_) => return Ok(None),
             Err(_) => return Err("needs a JSON object around it"),
@@ -29,24 +36,30 @@ pub(crate) fn field<'a>(body: &'a [u8], path: &[String]) -> Result<Option<&'a st
 }
 
 /// A string's content, or a number or boolean as it is written.
-pub(crate) fn text(body: &[u8], path: &[String]) -> Result<Option<String>, Unreadable> {
+pub(crate) fn text(body: &[u8], path: &[String], case: Case) -> Result<Option<String>, Unreadable> {
     let read = |json: &str| match json.as_bytes().first() {
         Some(b'"') => serde_json::from_str(json).map_err(|_| "is not valid Unicode"),
         Some(b'{' | b'[') => Err("must be a string or a number"),
         _ => Ok(json.to_owned()),
     };
-    field(body, path)?.map(read).transpose()
+    field(body, path, case)?.map(read).transpose()
 }
 
 /// The length of an array, and zero for anything else.
-pub(crate) fn length(body: &[u8], path: &[String]) -> Result<usize, Unreadable> {
-    let items =
-        field(body, path)?.and_then(|json| serde_json::from_str::<Vec<IgnoredAny>>(json).ok());
+pub(crate) fn length(body: &[u8], path: &[String], case: Case) -> Result<usize, Unreadable> {
+    let items = field(body, path, case)?
+        .and_then(|json| serde_json::from_str::<Vec<IgnoredAny>>(json).ok());
     Ok(items.map_or(0, |items| items.len()))
 }
 
-/// Finds the members of one name, and counts them.
-struct Member<'a>(&'a str);
+/// Go reads a member whose name differs only in case, by Unicode's rules.
+fn is_alike(name: &str, other: &str) -> bool {
+    let folded = |text: &str| text.to_uppercase().to_lowercase();
+    folded(name) == folded(other)
+}
+
+/// Finds the member of one name. It counts those too that a handler may take for it.
+struct Member<'a>(&'a str, Case);
 
 impl<'de> Visitor<'de> for Member<'_> {
     type Value = (Option<&'de RawValue>, usize);
@@ -61,6 +74,7 @@ impl<'de> Visitor<'de> for Member<'_> {
             if name == self.0 {
                 (found, count) = (Some(map.next_value()?), count + 1);
             } else {
+                count += usize::from(self.1 == Case::Any && is_alike(&name, self.0));
                 map.next_value::<de::IgnoredAny>()?;
             }
         }

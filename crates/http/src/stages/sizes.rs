@@ -6,6 +6,7 @@ use catraca::EventKind;
 use crate::head::Head;
 use crate::plan::size::CapRule;
 use crate::plan::source::Source;
+use crate::plan::spelling::Case;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::body::too_large;
 use crate::request::facts::RequestFacts;
@@ -20,7 +21,7 @@ pub(crate) fn check_sizes(
 ) -> Result<(), Refusal> {
     let observers = &visit.gate.observers;
     for rule in visit.sizes() {
-        match check_size(rule, facts, head, declared) {
+        match check_size(rule, facts, head, declared, visit.rules.route_case) {
             Ok(()) => {}
             Err(_) if rule.shadow => {
                 observers.tell(EventKind::ShadowDenied, Some(&rule.name), facts);
@@ -36,6 +37,7 @@ fn check_size(
     facts: &RequestFacts,
     head: &dyn Head,
     declared: Option<usize>,
+    case: Case,
 ) -> Result<(), Refusal> {
     let mut body = &Bytes::new();
     let mut length = declared.unwrap_or(0);
@@ -52,7 +54,7 @@ fn check_size(
 
     for (path, most) in &rule.max_items {
         let unreadable = |why: &str| Source::Body(path.clone()).unreadable(why);
-        let fields = Fields::of(head, body).map_err(|why| unreadable(&why))?;
+        let fields = Fields::of(head, body, case).map_err(|why| unreadable(&why))?;
         let count = fields.length(path).map_err(unreadable)?;
         if count > *most {
             let field = path.join(".");
