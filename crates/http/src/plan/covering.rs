@@ -64,18 +64,23 @@ impl Plan {
     }
 
     /// A request follows one idempotency rule and has one price. So one that covers it only loosely gives way to
-    /// one that names its very spelling. `routes_of` picks out the rules of one kind.
+    /// one that names its very spelling, though not to a wider one, as `/v1/{*rest}` is beside `/v1/video`.
+    /// `routes_of` picks out the rules of one kind.
     fn prefer_exact<'r>(
         &mut self,
         head: &dyn Head,
         routes_of: impl Fn(Entry) -> Option<&'r Routes>,
     ) {
-        let mut all_routes = self.entries.iter().copied().filter_map(&routes_of);
-        if all_routes.any(|it| it.names_exactly(head)) {
-            let stays = |routes: &Routes| routes.is_any() || routes.names_exactly(head);
-            self.entries
-                .retain(|entry| routes_of(*entry).is_none_or(stays));
-        }
+        let all_routes = self.entries.iter().copied().filter_map(&routes_of);
+        let exact = all_routes.filter(|it| it.names_exactly(head));
+        let Some(most) = exact.map(|it| it.literals_for(head)).max() else {
+            return;
+        };
+        let stays = |routes: &Routes| {
+            routes.is_any() || routes.names_exactly(head) || routes.literals_for(head) > most
+        };
+        self.entries
+            .retain(|entry| routes_of(*entry).is_none_or(stays));
     }
 
     /// Returns whether the rule covers the request, and if so notes what it needs.

@@ -89,6 +89,13 @@ impl Route {
         self.may_have_method_of(head) && self.has_path_of(head)
     }
 
+    /// Whether it has all the requests of `other`.
+    fn includes(&self, other: &Self) -> bool {
+        let path = other.text.split_whitespace().last().unwrap_or_default();
+        self.method.is_none_or(|it| other.method == Some(it))
+            && self.pattern.covers(path, Case::Exact)
+    }
+
     /// Whether it may behind a router that ignores case, `;` parameters or an added extension.
     fn loosely_matches(&self, head: &dyn Head) -> bool {
         let path = without_parameters(head.path());
@@ -214,6 +221,15 @@ impl Routes {
         self.named().is_empty()
     }
 
+    pub fn has_exceptions(&self) -> bool {
+        !self.except.routes.is_empty()
+    }
+
+    /// Whether they have all the requests of `route`, leaving their exceptions aside.
+    pub fn includes(&self, route: &Route) -> bool {
+        self.is_any() || self.named().iter().any(|own| own.includes(route))
+    }
+
     /// Has `index` find `entry` wherever these may match.
     pub fn enter<T: Copy + Ord>(&self, index: &mut RouteIndex<T>, entry: T) {
         if self.is_any() {
@@ -232,6 +248,17 @@ impl Routes {
     /// Whether one of its named routes covers the request as it is spelled.
     pub fn names_exactly(&self, head: &dyn Head) -> bool {
         self.only.first(head, Route::may_match).is_some()
+    }
+
+    /// How many segments are spelled out in the route that covers the request.
+    pub fn literals_for(&self, head: &dyn Head) -> usize {
+        let segments = self
+            .first(head)
+            .into_iter()
+            .flat_map(|it| &it.pattern.segments);
+        segments
+            .filter(|it| matches!(it, Segment::Literal(_)))
+            .count()
     }
 
     /// An exact spelling comes before a loose one.
