@@ -12,6 +12,7 @@ pub(crate) mod covering;
 pub(crate) mod crowding;
 pub(crate) mod file;
 pub(crate) mod foreign;
+pub(crate) mod giveaways;
 pub(crate) mod index;
 pub(crate) mod key;
 pub(crate) mod key_format;

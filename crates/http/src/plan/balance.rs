@@ -101,6 +101,13 @@ impl Balance {
             .any(|it| it.allowance.is_some())
     }
 
+    pub fn has_overdraft(&self) -> bool {
+        self.plans
+            .values()
+            .chain([&self.usual])
+            .any(|it| it.overdraft != Overdraft::NONE)
+    }
+
     /// The attributes that it reads, apart from the plan.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
         let conditions = self.when.iter().flat_map(Matcher::sources);

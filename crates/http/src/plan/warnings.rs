@@ -4,6 +4,8 @@ use std::fmt;
 
 use catraca::__private::have_one_period;
 
+use crate::plan::giveaways::giveaways;
+use crate::plan::rules::Rules;
 use crate::policy::condition::{ConditionSpec, Test, flatten};
 use crate::policy::document::Policy;
 use crate::policy::error::{Fault, PolicyError};
@@ -76,6 +78,7 @@ impl Policy {
             let of_rule = when.iter().flat_map(literal_tests);
             doubts.extend(of_rule.map(|it| it.within("when").within(name).within(kind)));
         }
+        doubts.extend(Rules::without_gate(self).iter().flat_map(giveaways));
         let first = doubts.into_iter().take(MAX_WARNINGS);
         first.map(|it| PolicyWarning(self.locate(it))).collect()
     }

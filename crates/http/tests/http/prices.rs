@@ -1,8 +1,8 @@
 use std::time::Duration;
 
-use catraca_http::books::{JournalQuery, Overdraft, SpendQuery, Transfer};
+use catraca_http::books::{Books, JournalQuery, Overdraft, SpendQuery, Transfer};
 use catraca_http::pricing::{BalanceRule, PriceRule};
-use catraca_http::{Caller, Condition, EventKind, Gate, Policy, Verdict};
+use catraca_http::{Caller, Condition, EventKind, Gate, Inquiry, Policy, Verdict};
 use catraca_store_memory::MemoryStore;
 use reqwest::RequestBuilder;
 
@@ -88,6 +88,8 @@ async fn success_is_charged_and_a_failure_is_not<F: Serve>(setup: Setup) {
         (app.left().await, app.heard(EventKind::Charged, "pay")),
         ("4.5".into(), 3)
     );
+
+    assert_eq!(app.heard(EventKind::Unreported, "pay"), 1);
 
     let of_acme = JournalQuery::new().having([("account", "acme")]);
     let entries = app.gate.journal(&of_acme).await.unwrap();
@@ -286,6 +288,7 @@ async fn extension_needs_both_the_balance_and_the_limits<F: Serve>(setup: Setup)
 
     app.top_up("more", "8").await;
     assert!(!meter.extend("tokens", 101).await.unwrap().is_allowed());
+    assert_eq!(app.funds().await, "10 1.5");
     assert!(meter.extend("tokens", 100).await.unwrap().is_allowed());
     assert_eq!(
         (meter.left("tokens"), app.funds().await),
@@ -506,5 +509,136 @@ fn wrong_price_or_balance_is_refused_with_its_line_and_cause() {
             "{error}"
         );
         assert!(error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn price_that_may_go_unpaid_gets_a_warning() {
+    for (balance, field) in [
+        ("by = ['account']", None),
+        (
+            "by = ['account'], routes = ['/v1/{*rest}'], when = { environment = 'live' }",
+            None,
+        ),
+        (
+            "by = ['account'], routes = ['GET /v1/{*rest}', '/v1/a']",
+            Some("price.p.routes.0"),
+        ),
+        (
+            "by = ['account'], when = { 'header.x-bill' = 'yes' }",
+            Some("price.p.routes.0"),
+        ),
+        (
+            "by = ['header.x-team'], plans.big.overdraft = '5'",
+            Some("balance.b.by"),
+        ),
+    ] {
+        let text = format!(
+            "price.p = {{ routes = ['POST /v1/a/{{id}}'], call = '1' }}\nbalance.b = {{ {balance} }}"
+        );
+        let warnings = text.parse::<Policy>().unwrap().warnings();
+        assert_eq!(
+            warnings.first().and_then(|it| it.field()),
+            field,
+            "{balance}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn journal_takes_attributes_as_a_credit_does_and_a_drain_sees_every_clone() {
+    let books = Books::from(MemoryStore::new());
+    let policy = "price.p.call = '1'\nbalance.credit.by = ['ip', 'header.x-team']"
+        .parse()
+        .unwrap();
+    let gate = Gate::<()>::builder(MemoryStore::new())
+        .books(books.clone())
+        .policy(policy)
+        .build()
+        .unwrap();
+    let team = Inquiry::new(Caller::new())
+        .ip("2001:db8::1".parse::<std::net::IpAddr>().unwrap())
+        .with("header.X-Team", "a");
+    gate.credit(
+        "credit",
+        &team,
+        &Transfer::new("pay_1", "1".parse().unwrap()),
+    )
+    .await
+    .unwrap();
+    let query = JournalQuery::new().having([("ip", "2001:db8::1"), ("header.X-Team", "a")]);
+    assert_eq!(gate.journal(&query).await.unwrap().len(), 1);
+
+    let _hold = gate.hold("p", &team).await.unwrap();
+    assert_eq!(books.drain(Duration::ZERO).await, 1);
+}
+
+#[tokio::test]
+async fn hold_that_a_handler_takes_under_its_claim_is_charged_once() {
+    use axum::http::{Request, StatusCode};
+    use tower::ServiceExt;
+
+    let policy = format!("{PRICES}{KEYS}").parse().unwrap();
+    let gate = catraca_axum::Catraca::builder(MemoryStore::new()).books(MemoryStore::new());
+    let gate = gate
+        .identify(|_| Ok(acme()))
+        .policy(policy)
+        .build()
+        .unwrap();
+    let own = gate.clone();
+    let handler = async move |claim: catraca_axum::RequestClaim| {
+        let hold = own
+            .hold("pay", acme().overdraft("credit", Overdraft::UNLIMITED))
+            .await;
+        claim.cover(hold.unwrap()).charge().await.unwrap();
+        if claim.attempt() == 1 {
+            StatusCode::BAD_GATEWAY
+        } else {
+            StatusCode::OK
+        }
+    };
+    let app = axum::Router::new().fallback(handler).layer(gate.layer());
+    for status in [502, 200, 200] {
+        let request = Request::post("/job")
+            .header("idempotency-key", "k")
+            .body(String::new());
+        assert_eq!(
+            app.clone()
+                .oneshot(request.unwrap())
+                .await
+                .unwrap()
+                .status(),
+            status
+        );
+    }
+    assert_eq!(gate.drain(secs(30)).await, 0);
+    assert_eq!(
+        gate.funds("credit", acme())
+            .await
+            .unwrap()
+            .balance
+            .to_string(),
+        "-1.5"
+    );
+}
+
+#[test]
+fn price_that_an_earlier_one_hides_gets_a_warning() {
+    for (earlier, is_hidden) in [
+        ("call = '1'", true),
+        ("call = '1', routes = ['/v1/{*rest}']", true),
+        ("call = '1', routes = ['GET /v1/a']", false),
+        ("call = '1', except = ['/v1/a']", false),
+        ("call = '1', when = { plan = 'big' }", false),
+    ] {
+        let text = format!(
+            "price.a = {{ {earlier} }}\nprice.b = {{ routes = ['/v1/a'], call = '2' }}\nbalance.c.by = []"
+        );
+        let warnings = text.parse::<Policy>().unwrap().warnings();
+        assert_eq!(
+            warnings.first().and_then(|it| it.field()),
+            is_hidden.then_some("price.b"),
+            "{earlier}"
+        );
     }
 }
