@@ -21,6 +21,8 @@ pub(crate) struct Account {
     reader: Option<Reader>,
     has_failed: bool,
     has_ended: bool,
+    /// The upstream has said so, whatever its status.
+    has_effect: bool,
 }
 
 impl Account {
@@ -33,6 +35,7 @@ impl Account {
             reader: None,
             has_failed: false,
             has_ended: false,
+            has_effect: false,
         })
     }
 
@@ -55,6 +58,11 @@ impl Account {
         self.reader.insert(reader).hides_usage
     }
 
+    pub fn effect_done(&mut self) {
+        self.has_effect = true;
+        self.meter.effect_done();
+    }
+
     /// Returns what the caller gets now.
     pub fn read_chunk(&mut self, chunk: Bytes) -> Bytes {
         match &mut self.reader {
@@ -67,6 +75,10 @@ impl Account {
     pub fn finish(mut self, trailers: Option<&HeaderMap>) -> Bytes {
         self.has_ended = true;
         self.has_failed |= trailers.is_some_and(is_grpc_failure);
+        // The gate sees no trailer once the caller has hung up.
+        if self.has_failed && !self.has_effect {
+            self.meter.nothing_happened();
+        }
         let Some(reader) = &mut self.reader else {
             return Bytes::new();
         };

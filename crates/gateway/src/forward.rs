@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 
-use catraca_tower::{Body, ClaimHandle, Meter, Refusal, RequestMeter, reject};
+use catraca_tower::{Body, ClaimHandle, Refusal, RequestMeter, reject};
 use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use tokio::sync::Notify;
@@ -82,14 +82,19 @@ impl Exchange {
             reads_usage,
             is_websocket,
         };
-        let shared = &self.call.shared;
-        let request = outgoing(request, &intent, &self.call.peer, shared, &self.settings);
+        let request = outgoing(
+            request,
+            &intent,
+            &self.call.peer,
+            &self.call.shared,
+            &self.settings,
+        );
         let progress = request.body().progress.clone();
         let (mut response, connection) = self.send(request, &progress).await?;
 
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let tunnel =
-                upgrade.and_then(|it| tunnel(it, &mut response, self.account.take(), shared));
+            let tunnel = upgrade
+                .and_then(|it| tunnel(it, &mut response, self.account.take(), &self.call.shared));
             self.mark(ClaimHandle::outcome_unknown);
             return tunnel.ok_or_else(broke_off);
         }
@@ -105,7 +110,7 @@ impl Exchange {
             is_http2,
         };
         let download = Download::new(body, connection, self.settings.timeout, progress);
-        let body = relay(&mut head, download, delivery, shared).await;
+        let body = relay(&mut head, download, delivery, &self.call.shared).await;
         Ok(Response::from_parts(head, body))
     }
 
@@ -169,20 +174,21 @@ impl Exchange {
     }
 
     /// What the upstream says holds for the key and for the price, whichever the call has.
-    fn follow_outcome(&self, headers: &HeaderMap) {
+    fn follow_outcome(&mut self, headers: &HeaderMap) {
         if self.claim.is_none() && self.account.is_none() {
             return;
         }
-        let meter = self.account.iter().map(|it| &it.meter);
         match headers.get("catraca-outcome") {
             None => {}
             Some(it) if it == "nothing-happened" => {
                 self.mark(ClaimHandle::nothing_happened);
-                meter.for_each(Meter::nothing_happened);
+                self.account
+                    .iter()
+                    .for_each(|it| it.meter.nothing_happened());
             }
             Some(it) if it == "effect-done" => {
                 self.mark(ClaimHandle::effect_done);
-                meter.for_each(Meter::effect_done);
+                self.account.iter_mut().for_each(Account::effect_done);
             }
             Some(_) => {
                 let fix =

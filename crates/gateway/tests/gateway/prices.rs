@@ -6,7 +6,7 @@ use axum::http::{HeaderMap, StatusCode};
 use catraca_gateway::Gateway;
 use catraca_store_memory::MemoryStore;
 use catraca_tower::{Caller, Catraca};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{PATIENCE, Running, answer, assert_refused, listen, read_head, start, upstream};
 
@@ -87,4 +87,59 @@ async fn allowance_needs_callers_who_cannot_make_up_their_keys() {
         .build(gate, policy)
         .unwrap_err();
     assert!(refused.to_string().contains("--keys"), "{refused}");
+}
+
+#[tokio::test]
+async fn no_spelling_and_no_estimate_changes_the_price() {
+    let policy = "
+        price.video = { routes = ['POST /v1/video'], call = '5' }
+        price.large = { when = { 'body.model' = 'large' }, units.rows = '1', estimate.rows = 1, estimate_from.rows = 'body.rows' }
+        price.rest = { routes = ['POST /v1/{*rest}'], call = '0.01' }
+        balance.credit = { by = [], overdraft = 'unlimited' }
+        serve.usage.rows = 'header.x-rows'";
+    let url = upstream(Router::new().fallback(async || [("x-rows", "3")])).await;
+    for (path, body, status, owed) in [
+        ("/v1/Video", "{}", 200, "5"),
+        ("/v1/video.json", "{}", 200, "5"),
+        ("/v1/chat", "{}", 200, "0.01"),
+        ("/v1/chat", r#"{"Model":"large"}"#, 400, "0"),
+        ("/v1/chat", r#"{"model":"small","MODEL":"large"}"#, 400, "0"),
+        (
+            "/v1/chat",
+            r#"{"model":"large","rows":99999999999999999999}"#,
+            200,
+            "3",
+        ),
+    ] {
+        let running = start(&url, policy).await;
+        assert_eq!(
+            answer(running.post(path).body(body)).await.0,
+            status,
+            "{body}"
+        );
+        assert_eq!(running.owed().await, owed, "{path} {body}");
+    }
+}
+
+#[tokio::test]
+async fn call_that_fails_in_its_trailers_after_a_hang_up_is_not_charged() {
+    let (listener, url) = listen().await;
+    let running = start(&url, POLICY).await;
+    let mut caller = running.open("POST /pay HTTP/1.1\nhost: api\n\n").await;
+    let (mut stream, _) = listener.accept().await.unwrap();
+    read_head(&mut stream).await;
+    stream
+        .write_all(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\na\r\n")
+        .await
+        .unwrap();
+    read_head(&mut caller).await;
+
+    // The gateway closes its side once it has dropped the response.
+    caller.shutdown().await.unwrap();
+    let _ = caller.read_to_end(&mut Vec::new()).await;
+    stream
+        .write_all(b"0\r\ngrpc-status: 13\r\n\r\n")
+        .await
+        .unwrap();
+    assert_eq!(running.owed().await, "0");
 }
