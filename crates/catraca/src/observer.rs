@@ -82,7 +82,7 @@ pub enum EventKind {
     /// The application named a rule, a plan or a unit that has no effect, and the [message](Event::message) says which and
     /// why. A name on a caller is told once for a policy.
     UnknownName,
-    /// A meter ended with nothing recorded for a limit, so its estimate stands.
+    /// A meter ended with nothing recorded for a limit or for a unit of a price, so its estimate stands.
     Unreported,
     /// A limit's settlement was given up, because the store stayed down or the runtime stopped. Its estimate may stand.
     Unsettled,

@@ -83,6 +83,7 @@ impl GatewayBuilder {
         let settings = Settings::of(&policy)?;
         let knows_callers = !matches!(self.callers, Callers::Unknown);
         check_needs(&settings, knows_callers)?;
+        settings.warn_of_unread_units();
         let settings = Arc::new(ArcSwap::from_pointee(settings));
 
         let gate = gate.policy(policy).loose_routes(true);

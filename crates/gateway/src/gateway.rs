@@ -43,6 +43,7 @@ impl Gateway {
         let settings = Settings::of(policy)?;
         check_needs(&settings, self.0.knows_callers)?;
         self.0.gate.set_policy(policy)?;
+        settings.warn_of_unread_units();
         self.0.settings.store(Arc::new(settings));
         Ok(())
     }

@@ -63,6 +63,14 @@ pub fn check(policy: &Policy) -> Result<(), GatewayError> {
 }
 
 impl Settings {
+    /// For when they come into force.
+    pub fn warn_of_unread_units(&self) {
+        let is_read = |unit: &&str| self.usage.terms.iter().any(|term| *term.unit == **unit);
+        for unit in self.outline.units().filter(|it| !is_read(it)) {
+            tracing::warn!(target: "catraca", unit, "[serve.usage] has no source for this unit, so each call pays its estimate");
+        }
+    }
+
     pub fn of(policy: &Policy) -> Result<Self, GatewayError> {
         let outline = Outline::of(policy)?;
         let text = policy.text().unwrap_or_default();

@@ -69,6 +69,9 @@ impl Ending {
         self.clerk.send(end).await?;
         if let Some(bill) = &self.bill {
             self.clerk.tell(EventKind::Charged, &bill.price);
+            if bill.estimated {
+                self.clerk.tell(EventKind::Unreported, &bill.price);
+            }
         }
         Ok(())
     }
