@@ -40,11 +40,12 @@ pub fn print_entries(page: &[Entry], is_first: bool) -> Result<()> {
             label(Some(&entry.subject)),
             entry.kind.as_str().into(),
             entry.amount.to_string(),
+            entry.id.clone(),
             details(entry),
         ]
     };
     let headings = [
-        "CURSOR", "AT", "BALANCE", "SUBJECT", "KIND", "AMOUNT", "FOR",
+        "CURSOR", "AT", "BALANCE", "SUBJECT", "KIND", "AMOUNT", "ID", "FOR",
     ];
     match page {
         [] if is_first => print_line("The journal has no such entry."),
@@ -54,7 +55,7 @@ pub fn print_entries(page: &[Entry], is_first: bool) -> Result<()> {
 }
 
 fn details(entry: &Entry) -> String {
-    let mut words = vec![entry.price.clone().unwrap_or_else(|| entry.id.clone())];
+    let mut words = Vec::from_iter(entry.price.clone());
     words.extend(
         entry
             .usage
