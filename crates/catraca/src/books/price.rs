@@ -26,7 +26,10 @@ impl FromStr for UnitPrice {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let (amount, count) = text.split_once('/').unwrap_or((text, "1"));
+        let (amount, count) = text
+            .split_once('/')
+            .or_else(|| text.split_once(" per "))
+            .unwrap_or((text, "1"));
         let amount = amount.parse::<Amount>()?.checked("a price")?;
         match read_count(count) {
             Some(count @ 1..) => Ok(Self(UnitRate { amount, count })),
