@@ -49,6 +49,9 @@ impl Admin {
     pub fn new(gate: Gate, metrics: PrometheusHandle, policy: &Policy) -> Result<Arc<Self>> {
         let token = std::env::var("CATRACA_ADMIN_TOKEN").unwrap_or_default();
         let token = Some(token.trim()).filter(|it| !it.is_empty());
+        if token.is_none() {
+            tracing::warn!(target: "catraca", "CATRACA_ADMIN_TOKEN is not set, so the admin port refuses every verb");
+        }
         Ok(Arc::new(Self {
             token: token.map(|it| blake3::hash(it.as_bytes())),
             outline: Outline::of(policy)?.into(),

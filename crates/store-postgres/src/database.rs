@@ -36,7 +36,7 @@ pub(crate) const CELLS: Schema = Schema {
         )
     },
     rights: &[("cells", ALL_RIGHTS)],
-    if_missing: "run `migrate` on the builder first",
+    if_missing: "start a service on this database, or run `migrate` on the builder first",
 };
 
 pub(crate) const BOOKS: Schema = Schema {

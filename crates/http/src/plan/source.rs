@@ -163,7 +163,7 @@ impl Source {
                     .unreadable("is needed for this request, and the caller has not signed in");
             }
             Self::Caller(_) if caller.is_some() => {
-                "set it on the `Caller`, or return `Caller::anonymous()` to skip such limits"
+                "set it on the `Caller`, or return `Caller::anonymous()` to skip such limits. Behind the gateway, add it to the key's entry or to the auth service's answer"
             }
             Self::Caller(_) => {
                 "no caller was identified. Call `identify` on the builder, or have authentication insert a `Caller` \

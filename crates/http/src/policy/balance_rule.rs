@@ -24,7 +24,11 @@ use crate::policy::values::{Length, Money, TextOrDate, texts};
 pub struct BalanceRule(pub(crate) BalanceSpec);
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "a table with a name, as in [balance.NAME]"
+)]
 pub(crate) struct BalanceSpec {
     pub by: Option<Vec<String>>,
     pub routes: Option<Vec<String>>,

@@ -25,7 +25,11 @@ use crate::policy::values::{Money, OneOrMore, texts};
 pub struct PriceRule(pub(crate) PriceSpec);
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "a table with a name, as in [price.NAME]"
+)]
 pub(crate) struct PriceSpec {
     pub routes: Option<Vec<String>>,
     pub except: Vec<String>,
