@@ -11,6 +11,7 @@ mod orders;
 mod policies;
 mod processes;
 mod real_apis;
+mod schema;
 mod shutdown;
 mod stored;
 mod stored_books;
