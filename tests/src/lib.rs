@@ -5,6 +5,8 @@
 mod documents {
     #[doc = include_str!("../../README.md")]
     struct Readme;
+    #[doc = include_str!("../../docs/balances.md")]
+    struct Balances;
     #[doc = include_str!("../../docs/client.md")]
     struct Client;
     #[doc = include_str!("../../docs/exactly-once.md")]

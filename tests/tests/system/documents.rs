@@ -12,7 +12,7 @@ pub fn blocks<'a>(text: &'a str, language: &str) -> Vec<&'a str> {
         .collect()
 }
 
-fn pages() -> impl Iterator<Item = PathBuf> {
+pub fn pages() -> impl Iterator<Item = PathBuf> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     std::fs::read_dir(root.join("docs"))
         .unwrap()
