@@ -21,18 +21,22 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 /// Each way has its own queue and connections, so that small calls never wait behind large ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Way {
+pub enum Way {
+    /// Counters and slots.
     Checks,
+    /// Keys with small responses, and what operators ask.
     Keys,
+    /// Keys with large responses, and the sweep.
     Large,
+    /// Holds, charges and transfers.
     Books,
 }
 
 impl Way {
-    pub const ALL: [Self; 4] = [Self::Checks, Self::Keys, Self::Large, Self::Books];
+    pub(crate) const ALL: [Self; 4] = [Self::Checks, Self::Keys, Self::Large, Self::Books];
 
     /// The way that `op` starts on, and its weight there.
-    pub fn of(op: &BoundOp) -> (Self, usize) {
+    pub(crate) fn of(op: &BoundOp) -> (Self, usize) {
         if op.is_on_books() {
             return (Self::Books, COUNTER_BYTES * op.keys().len());
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use catraca_core::{BoundOp, CellKey, StoreError};
 
 use crate::batch::Batch;
+use crate::call::Way;
 use crate::queue::Workers;
 use crate::sweep::Swept;
 
@@ -27,8 +28,11 @@ pub trait Driver: Send + Sync + 'static {
     /// Whether "down" means only that nothing can be written, so that replays and denials are still worth asking for.
     const READS_WHILE_DOWN: bool = false;
 
-    /// Opens a connection for batches.
-    fn connect(&self) -> impl Future<Output = Result<Self::Connection, StoreError>> + Send;
+    /// Opens a connection for the batches of one queue.
+    fn connect(
+        &self,
+        way: Way,
+    ) -> impl Future<Output = Result<Self::Connection, StoreError>> + Send;
 
     /// Answers the batch's jobs. Those that it leaves go back to the front of their queue, or get its error.
     fn run(

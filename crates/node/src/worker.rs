@@ -91,7 +91,7 @@ impl<D: Driver> Worker<D> {
                 self.health.until_up().await;
             }
 
-            let attempt = timeout(CONNECT_TIMEOUT, self.driver.connect()).await;
+            let attempt = timeout(CONNECT_TIMEOUT, self.driver.connect(self.queue.way)).await;
             let error = match attempt {
                 Ok(Ok(connection)) => return Some(connection),
                 Ok(Err(error)) => error,

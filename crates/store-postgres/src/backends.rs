@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use catraca::StoreError;
+use catraca_node::Way;
 use parking_lot::Mutex;
 use sqlx::postgres::PgRow;
 use sqlx::{PgConnection, Row};
@@ -25,7 +26,9 @@ const LOOK_PAUSE: Duration = Duration::from_millis(5);
 const NO_PRIVILEGE: &str = "42501";
 
 pub(crate) struct Backends {
-    places: Arc<Semaphore>,
+    /// Two sets, so that a locked table of the one kind cannot take the places of the other.
+    places_for_cells: Arc<Semaphore>,
+    places_for_books: Arc<Semaphore>,
     orphans: Arc<Mutex<Vec<Place>>>,
 }
 
@@ -46,16 +49,21 @@ pub(crate) struct Connection {
 }
 
 impl Backends {
-    pub fn new(most: usize) -> Self {
+    pub fn new(for_cells: usize, for_books: usize) -> Self {
         Self {
-            places: Arc::new(Semaphore::new(most)),
+            places_for_cells: Arc::new(Semaphore::new(for_cells)),
+            places_for_books: Arc::new(Semaphore::new(for_books)),
             orphans: Arc::default(),
         }
     }
 
     /// Waits for a place.
-    pub async fn connect(&self, database: &Database) -> Result<Connection, StoreError> {
-        let permit = self.places.clone().acquire_owned().await;
+    pub async fn connect(&self, way: Way, database: &Database) -> Result<Connection, StoreError> {
+        let places = match way {
+            Way::Books => &self.places_for_books,
+            _ => &self.places_for_cells,
+        };
+        let permit = places.clone().acquire_owned().await;
         let place = Place {
             tag: uuid::Uuid::new_v4().simple().to_string(),
             _permit: permit.expect("the places are never closed"),

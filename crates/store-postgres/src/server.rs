@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use catraca::StoreError;
 use catraca_core::{BoundOp, CellKey};
-use catraca_node::{Batch, Driver, Round, SWEEP_BYTES, SWEEP_ROWS, Swept, Workers};
+use catraca_node::{Batch, Driver, Round, SWEEP_BYTES, SWEEP_ROWS, Swept, Way, Workers};
 use moka::sync::Cache;
 use sqlx::Row;
 
@@ -56,7 +56,7 @@ impl Server {
                 .max_capacity(MAX_STUCK)
                 .time_to_live(STUCK_FOR)
                 .build(),
-            backends: Backends::new(checks + keys + large + books),
+            backends: Backends::new(checks + keys + large, books),
         }
     }
 
@@ -143,8 +143,8 @@ impl Driver for Server {
         take_turns: true,
     };
 
-    async fn connect(&self) -> Result<Connection, StoreError> {
-        let mut connection = self.backends.connect(&self.database).await?;
+    async fn connect(&self, way: Way) -> Result<Connection, StoreError> {
+        let mut connection = self.backends.connect(way, &self.database).await?;
 
         let sent = Instant::now();
         let sql = format!("{} SELECT {SERVER_TIME}", self.cells.guess.teach);

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU16;
 
 use catraca::StoreError;
 use catraca_core::BoundOp;
-use catraca_node::{Answer, Batch, Driver, Round, Workers};
+use catraca_node::{Answer, Batch, Driver, Round, Way, Workers};
 use redis::{ErrorKind, RedisError, ServerErrorKind, Value};
 
 use crate::address::Address;
@@ -198,7 +198,7 @@ impl Driver for Server {
         take_turns: false,
     };
 
-    async fn connect(&self) -> Result<Connection, StoreError> {
+    async fn connect(&self, _: Way) -> Result<Connection, StoreError> {
         let mut connection = self.connect_probe().await?;
         self.try_scripts(&mut connection).await?;
         Ok(connection)

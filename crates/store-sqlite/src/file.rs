@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use catraca::{Clock, StoreError};
 use catraca_core::{BoundOp, CellKey};
-use catraca_node::{Batch, Driver, Round, Swept, Workers};
+use catraca_node::{Batch, Driver, Round, Swept, Way, Workers};
 use parking_lot::{FairMutex, Mutex};
 use rusqlite::Connection;
 
@@ -71,7 +71,7 @@ impl Driver for File {
     };
     const READS_WHILE_DOWN: bool = true;
 
-    async fn connect(&self) -> Result<(), StoreError> {
+    async fn connect(&self, _: Way) -> Result<(), StoreError> {
         Ok(())
     }
 
