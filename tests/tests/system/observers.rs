@@ -164,6 +164,6 @@ async fn each_metric_is_described() {
             .filter_map(|it| it.split(' ').next())
             .collect::<Vec<_>>()
     };
-    assert_eq!(names("# HELP ").len(), 7, "{page}");
+    assert_eq!(names("# HELP ").len(), 8, "{page}");
     assert_eq!(names("# HELP "), names("# TYPE "));
 }
