@@ -50,6 +50,29 @@ async fn file_of_keys_is_followed_as_it_grows() {
     timeout(PATIENCE, accepted).await.unwrap();
 }
 
+/// `new_key` wrote the fixture, which never changes.
+#[tokio::test]
+async fn stored_file_of_keys_still_names_its_callers() {
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gateway/keys-1.toml");
+    let running = start_from(Gateway::builder(&mirror().await).keys(file), POLICY).await;
+
+    let (_, seen) = answer(
+        running
+            .get("/")
+            .bearer_auth("key_7f6cb31ef141fbe2651fa80e998da9af0d270051d89206b3"),
+    )
+    .await;
+    assert!(seen.contains("catraca-account: acme\n"), "{seen}");
+    assert!(seen.contains("catraca-plan: growth\n"), "{seen}");
+    let (_, seen) = answer(
+        running
+            .get("/")
+            .bearer_auth("key_c15a173d6f081768f7fa3fe9a77bade0c88ecc2abd9250a9"),
+    )
+    .await;
+    assert!(seen.contains("catraca-account: caf%C3%A9\n"), "{seen}");
+}
+
 #[tokio::test]
 async fn auth_service_is_asked_once_unless_it_fails() {
     let asked = Arc::new(AtomicUsize::new(0));
