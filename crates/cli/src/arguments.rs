@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 use crate::books::BooksVerb;
+use crate::place::Place;
 use crate::verbs::{Length, StoreVerb};
 
 const EXAMPLES: &str = "\
@@ -30,77 +31,6 @@ pub struct Arguments {
     pub json: bool,
     #[command(subcommand)]
     pub verb: Verb,
-}
-
-/// What the service itself was started with.
-#[derive(Args)]
-pub struct Place {
-    /// sqlite:PATH, redis://…, redis+cluster://…, redis+sentinel://… or postgres://…. For `serve`, the default is memory
-    #[arg(
-        long,
-        global = true,
-        env = "CATRACA_STORE",
-        hide_env_values = true,
-        value_name = "URL"
-    )]
-    pub store: Option<String>,
-    /// Where balances are kept: sqlite:PATH or postgres://…, or for `serve` memory. The default is the store
-    #[arg(
-        long,
-        global = true,
-        env = "CATRACA_BOOKS",
-        hide_env_values = true,
-        value_name = "URL"
-    )]
-    pub books: Option<String>,
-    /// The namespace of the service
-    #[arg(
-        long,
-        global = true,
-        env = "CATRACA_NAMESPACE",
-        value_name = "NAME",
-        default_value = ""
-    )]
-    pub namespace: String,
-    /// The policy of the service
-    #[arg(long, global = true, env = "CATRACA_POLICY", value_name = "FILE")]
-    pub policy: Option<PathBuf>,
-    /// The key ring of the service: a key of 64 hex digits on each line
-    #[arg(
-        long,
-        global = true,
-        env = "CATRACA_SEAL_KEYS",
-        hide_env_values = true,
-        value_name = "FILE"
-    )]
-    pub seal_keys: Option<PathBuf>,
-    /// The certificates to trust for Redis, in PEM, in place of the system's
-    #[arg(long, global = true, env = "CATRACA_REDIS_CA", value_name = "FILE")]
-    pub redis_ca: Option<PathBuf>,
-    /// The client certificate to show Redis, in PEM
-    #[arg(
-        long,
-        global = true,
-        env = "CATRACA_REDIS_CERT",
-        value_name = "FILE",
-        requires = "redis_key"
-    )]
-    pub redis_cert: Option<PathBuf>,
-    /// The private key of that certificate, in PEM
-    #[arg(
-        long,
-        global = true,
-        env = "CATRACA_REDIS_KEY",
-        value_name = "FILE",
-        requires = "redis_cert"
-    )]
-    pub redis_key: Option<PathBuf>,
-    /// The schema of the tables on Postgres, if the service names one
-    #[arg(long, global = true, env = "CATRACA_SCHEMA", value_name = "NAME")]
-    pub schema: Option<String>,
-    /// What comes before their names, if the service has changed it
-    #[arg(long, global = true, env = "CATRACA_TABLE_PREFIX", value_name = "TEXT")]
-    pub table_prefix: Option<String>,
 }
 
 #[derive(Subcommand)]

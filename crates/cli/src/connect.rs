@@ -14,8 +14,8 @@ use catraca_store_redis::RedisStore;
 use catraca_store_sqlite::SqliteStore;
 use catraca_tower::Tower;
 
-use crate::arguments::Place;
 use crate::caller::{Attribute, check_ranges};
+use crate::place::Place;
 
 /// An operator may be far from the store.
 const DEADLINE: Duration = Duration::from_secs(10);

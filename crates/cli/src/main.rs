@@ -9,6 +9,7 @@ mod held;
 mod operate;
 mod output;
 mod passwords;
+mod place;
 mod serve;
 mod simulate;
 mod tables;
@@ -21,10 +22,11 @@ use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser};
 use tokio::runtime::Runtime;
 
-use crate::arguments::{Arguments, Place, Verb};
+use crate::arguments::{Arguments, Verb};
 use crate::books::BooksVerb;
 use crate::operate::operate;
 use crate::output::{Output, complain, print_json, print_line};
+use crate::place::Place;
 use crate::verbs::StoreVerb;
 
 const WRONG_USAGE: u8 = 2;

@@ -10,9 +10,10 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::admin::Admin;
-use crate::arguments::{Place, Serve};
+use crate::arguments::Serve;
 use crate::connect::{self, named_policy};
 use crate::output::print_line;
+use crate::place::Place;
 
 pub async fn run(place: &Place, flags: &Serve) -> Result<()> {
     tracing_subscriber::fmt()
