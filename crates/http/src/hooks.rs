@@ -6,7 +6,6 @@ use futures_util::future::BoxFuture;
 use crate::caller::Caller;
 use crate::framework::WholeResponse;
 use crate::head::RequestHead;
-use crate::plan::spelling::Case;
 use crate::refusal::Refusal;
 
 type Hook<T> = Box<dyn Fn(&RequestHead<'_>) -> T + Send + Sync>;
@@ -33,15 +32,6 @@ pub(crate) struct Hooks {
 }
 
 impl Hooks {
-    /// How whatever is behind the gate may read routes and fields.
-    pub fn case(&self) -> Case {
-        if self.has_loose_routes {
-            Case::Any
-        } else {
-            Case::Exact
-        }
-    }
-
     pub fn unverified(&self, name: &str) -> Option<&Hook<String>> {
         let (_, hook) = self.unverified.iter().find(|(other, _)| other == name)?;
         Some(hook)

@@ -95,7 +95,7 @@ impl Rules {
             .map(check_name)
             .transpose()
             .within("name")?;
-        let route_case = hooks.map_or(Case::Exact, Hooks::case);
+        let route_case = hooks.map_or(Case::Exact, Case::under);
         let context = Context {
             gate: spec.name.as_deref(),
             attributes: &spec.attributes,

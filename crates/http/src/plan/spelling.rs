@@ -7,6 +7,8 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
 
+use crate::hooks::Hooks;
+
 /// One way to take the next segment off a path.
 pub(crate) struct Step<'p> {
     /// Still encoded.
@@ -85,6 +87,15 @@ pub(crate) enum Case {
 }
 
 impl Case {
+    /// How whatever is behind a gate with these hooks may read routes and fields.
+    pub fn under(hooks: &Hooks) -> Self {
+        if hooks.has_loose_routes {
+            Self::Any
+        } else {
+            Self::Exact
+        }
+    }
+
     /// Two texts are the same if this is.
     #[inline]
     pub fn key(self, text: &str) -> Cow<'_, str> {

@@ -17,6 +17,7 @@ use crate::plan::limit::RateRule;
 use crate::plan::route::Routes;
 use crate::plan::rules::Rules;
 use crate::plan::source::{Facts, MAX_VALUE_BYTES, Source};
+use crate::plan::spelling::Case;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::fields::Fields;
 use crate::request::form::Form;
@@ -242,7 +243,7 @@ impl<'a> LiveFacts<'a> {
         if body.is_empty() {
             return Ok(None);
         }
-        let fields = Fields::of(self.head, body, self.hooks.case())
+        let fields = Fields::of(self.head, body, Case::under(self.hooks))
             .map_err(|why| source.unreadable(&why))?;
         let text = read(fields).map_err(|why| source.unreadable(why))?;
         Ok(text.map(Cow::from))
