@@ -54,9 +54,9 @@ libfuzzer_sys::fuzz_target!(|input: (u8, u8, u32, Damage, Option<&[u8]>)| {
             ),
             2 if choice & 32 != 0 => {
                 let reserved = Reserved {
-                    stamp,
                     used: 1,
                     unused: 1,
+                    ..Reserved::new(stamp, charges[0].0, 2)
                 };
                 let entry = match (charges[0].0, choice / 64) {
                     (Rate::Slots { .. }, 0) => Entry::Renew,

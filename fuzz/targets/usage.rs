@@ -37,10 +37,6 @@ const WORDS: [&str; 7] = [
 
 libfuzzer_sys::fuzz_target!(|input: (u8, u8, bool, &[u8])| {
     let (kind, chunk_bytes, hides_usage, words) = input;
-    let spell = |byte| match WORDS.get(usize::from(*byte)) {
-        Some(word) => word.as_bytes(),
-        None => std::slice::from_ref(byte),
-    };
     let body: Vec<u8> = words.iter().flat_map(spell).copied().collect();
 
     let whole = read(kind.into(), hides_usage, &body, usize::MAX);
@@ -53,6 +49,13 @@ libfuzzer_sys::fuzz_target!(|input: (u8, u8, bool, &[u8])| {
     assert_eq!(whole, cut);
     assert!(hides_usage && whole.1.len() < body.len() || whole.1 == body);
 });
+
+fn spell(byte: &u8) -> &[u8] {
+    match WORDS.get(usize::from(*byte)) {
+        Some(word) => word.as_bytes(),
+        None => std::slice::from_ref(byte),
+    }
+}
 
 /// The usage, and what the caller gets.
 fn read(kind: usize, hides_usage: bool, body: &[u8], chunk_bytes: usize) -> (Option<u64>, Vec<u8>) {
