@@ -17,18 +17,11 @@ pub(crate) fn giveaways(rules: &Rules) -> Vec<Fault> {
             ));
             doubts.push(doubt.within(&price.name).within("price"));
         }
-        let routes = price.routes.named().iter().enumerate();
-        for (index, _) in routes.filter(|(_, route)| !is_always_paid(route, rules)) {
-            let doubt = Fault::from(
-                "a request here may be free: no balance covers this route, or only under a `when` that the request can choose",
-            );
-            doubts.push(
-                doubt
-                    .within(index)
-                    .within("routes")
-                    .within(&price.name)
-                    .within("price"),
-            );
+        for (index, route) in price.routes.named().iter().enumerate() {
+            if let Some(why) = why_unpaid(route, rules) {
+                let doubt = Fault::from(why).within(index).within("routes");
+                doubts.push(doubt.within(&price.name).within("price"));
+            }
         }
     }
     for balance in rules.balances.iter().filter(|it| it.has_overdraft()) {
@@ -48,6 +41,18 @@ fn hides(earlier: &Pricing, price: &Pricing) -> bool {
     earlier.when.is_none()
         && !earlier.routes.has_exceptions()
         && (has_all || earlier.routes.is_any())
+}
+
+fn why_unpaid(route: &Route, rules: &Rules) -> Option<&'static str> {
+    if rules.exempt_routes.iter().any(|it| it.includes(route)) {
+        return Some("a request here is free, since `exempt` covers this route");
+    }
+    if !is_always_paid(route, rules) {
+        return Some(
+            "a request here may be free: no balance covers this route, or only under a `when` that the request can choose",
+        );
+    }
+    None
 }
 
 /// A condition on the caller is the policy's own choice.

@@ -90,7 +90,7 @@ impl Route {
     }
 
     /// Whether it has all the requests of `other`.
-    fn includes(&self, other: &Self) -> bool {
+    pub fn includes(&self, other: &Self) -> bool {
         let path = other.text.split_whitespace().last().unwrap_or_default();
         self.method.is_none_or(|it| other.method == Some(it))
             && self.pattern.covers(path, Case::Exact)

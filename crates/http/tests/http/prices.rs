@@ -623,6 +623,25 @@ async fn hold_that_a_handler_takes_under_its_claim_is_charged_once() {
 }
 
 #[test]
+fn price_on_an_exempt_route_gets_a_warning() {
+    for (exempt, is_free) in [
+        ("POST /v1/a", true),
+        ("/v1/{*rest}", true),
+        ("GET /v1/a", false),
+    ] {
+        let text = format!(
+            "exempt = ['{exempt}']\nprice.p = {{ routes = ['POST /v1/a'], call = '1' }}\nbalance.b.by = []"
+        );
+        let warnings = text.parse::<Policy>().unwrap().warnings();
+        assert_eq!(
+            warnings.first().and_then(|it| it.field()),
+            is_free.then_some("price.p.routes.0"),
+            "{exempt}"
+        );
+    }
+}
+
+#[test]
 fn price_that_an_earlier_one_hides_gets_a_warning() {
     for (earlier, is_hidden) in [
         ("call = '1'", true),
