@@ -38,7 +38,7 @@ pub trait Adapter: Sized {
 
 impl<F: Adapter> Gate<F> {
     /// The layer that runs every stage: exemptions, limits by IP, identify, limits by caller, idempotency, limits on
-    /// new work. Put compression, and anything that rewrites paths, outside it.
+    /// new work, and the hold on a price. Put compression, and anything that rewrites paths, outside it.
     pub fn layer(&self) -> F::Layer {
         F::layer(self.clone(), Half::Both)
     }
