@@ -53,9 +53,8 @@ pub(crate) fn length(body: &[u8], path: &[String], case: Case) -> Result<usize, 
 }
 
 /// Go reads a member whose name differs only in case, by Unicode's rules.
-fn is_alike(name: &str, other: &str) -> bool {
-    let folded = |text: &str| text.to_uppercase().to_lowercase();
-    folded(name) == folded(other)
+fn folded(name: &str) -> String {
+    name.to_uppercase().to_lowercase()
 }
 
 /// Finds the member of one name. It counts those too that a handler may take for it.
@@ -70,11 +69,13 @@ impl<'de> Visitor<'de> for Member<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let (mut found, mut count) = (None, 0);
+        let in_any_case = (self.1 == Case::Any).then(|| folded(self.0));
         while let Some(name) = map.next_key::<String>()? {
             if name == self.0 {
                 (found, count) = (Some(map.next_value()?), count + 1);
             } else {
-                count += usize::from(self.1 == Case::Any && is_alike(&name, self.0));
+                let is_alike = in_any_case.as_ref().is_some_and(|it| *it == folded(&name));
+                count += usize::from(is_alike);
                 map.next_value::<de::IgnoredAny>()?;
             }
         }
