@@ -182,13 +182,15 @@ impl Exchange {
             None => {}
             Some(it) if it == "nothing-happened" => {
                 self.mark(ClaimHandle::nothing_happened);
-                self.account
-                    .iter()
-                    .for_each(|it| it.meter.nothing_happened());
+                if let Some(account) = &self.account {
+                    account.meter.nothing_happened();
+                }
             }
             Some(it) if it == "effect-done" => {
                 self.mark(ClaimHandle::effect_done);
-                self.account.iter_mut().for_each(Account::effect_done);
+                if let Some(account) = &mut self.account {
+                    account.effect_done();
+                }
             }
             Some(_) => {
                 let fix =
