@@ -93,7 +93,12 @@ impl Breaker {
 
     /// Calls the store whatever the breaker says.
     pub async fn insist(&self, request: OpRequest<'_>, scope: Holder) -> Result<Reply, StoreError> {
-        let _timed = Timed::new(self.store.kind_for_metrics(), request);
+        let operation = match request {
+            OpRequest::Counters(..) => "limits",
+            OpRequest::Key(..) => "keys",
+            OpRequest::Notes(..) => "operator",
+        };
+        let _timed = Timed::new(self.store.kind_for_metrics(), operation);
         let deadline = Instant::now() + self.deadline;
         let op = Op::new(request, Some(deadline.into_std())).in_scope(scope);
         // A timer here could fire first in a busy task, and would take a slow store for a silent

@@ -23,8 +23,6 @@ pub enum Gauge {
 mod recorded {
     use std::time::Instant;
 
-    use catraca_core::__private::OpRequest;
-
     use super::Gauge;
 
     /// Adds one to a gauge for as long as it lives.
@@ -118,12 +116,7 @@ mod recorded {
     }
 
     impl Timed {
-        pub fn new(store: &'static str, request: OpRequest<'_>) -> Self {
-            let operation = match request {
-                OpRequest::Counters(..) => "limits",
-                OpRequest::Key(..) => "keys",
-                OpRequest::Notes(..) => "operator",
-            };
+        pub fn new(store: &'static str, operation: &'static str) -> Self {
             Self {
                 histogram: metrics::histogram!("catraca_store_seconds", "store" => store, "operation" => operation),
                 began: Instant::now(),
@@ -141,8 +134,6 @@ mod recorded {
 
 #[cfg(not(feature = "metrics"))]
 mod unrecorded {
-    use catraca_core::__private::OpRequest;
-
     use super::Gauge;
 
     /// Counts nothing.
@@ -161,7 +152,7 @@ mod unrecorded {
     }
 
     impl Timed {
-        pub fn new(_: &'static str, _: OpRequest<'_>) -> Self {
+        pub fn new(_: &'static str, _: &'static str) -> Self {
             Self
         }
     }

@@ -61,6 +61,10 @@ impl BooksStore for MemoryBooks {
         &self.namespace
     }
 
+    fn kind_for_metrics(&self) -> &'static str {
+        "memory"
+    }
+
     fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
         self.clock.clone()
     }

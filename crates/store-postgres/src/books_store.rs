@@ -132,6 +132,10 @@ impl BooksStore for PostgresBooks {
         Some(Arc::as_ptr(&self.store).addr())
     }
 
+    fn kind_for_metrics(&self) -> &'static str {
+        "postgres"
+    }
+
     fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
         self.server().clock.injected.clone()
     }

@@ -89,6 +89,10 @@ impl BooksStore for SqliteBooks {
         Some(Arc::as_ptr(&self.store).addr())
     }
 
+    fn kind_for_metrics(&self) -> &'static str {
+        "sqlite"
+    }
+
     fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
         self.store.clock.clone()
     }

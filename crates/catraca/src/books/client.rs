@@ -3,8 +3,8 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use catraca_core::__private::Reply;
 use catraca_core::__private::books::{BooksAction, BooksReply, Holder, Registry, Snapshot};
+use catraca_core::__private::{Reply, Work};
 use catraca_core::{BoundOp, CellKey, Namespace};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
@@ -12,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::store::BooksStore;
 use crate::error::{overloaded, wrong_reply};
 use crate::finisher::InFlight;
+use crate::gauges::Timed;
 use crate::observer::Observers;
 use crate::{Clock, Event, EventKind, Observer, StoreError, SystemClock, Timestamp};
 
@@ -61,6 +62,11 @@ impl BooksClient {
     }
 
     pub async fn execute(&self, op: BoundOp) -> Result<Reply, StoreError> {
+        let operation = match op.work() {
+            Work::Steps(_) => "combined",
+            _ => "books",
+        };
+        let _timed = Timed::new(self.store.kind_for_metrics(), operation);
         let executing = self.store.execute(op, Instant::now() + self.deadline);
         Ok(self.reported(executing).await?.0)
     }

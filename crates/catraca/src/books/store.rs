@@ -22,7 +22,10 @@ pub trait BooksStore: Send + Sync + 'static {
         None
     }
 
-    /// As a store's.
+    /// What metrics call its kind, such as `sqlite`.
+    fn kind_for_metrics(&self) -> &'static str;
+
+    /// The clock that was injected into its store, if any.
     fn injected_clock(&self) -> Option<Arc<dyn Clock>>;
 
     /// As a store does. The outcome's postings go into the journal in the same transaction, which
