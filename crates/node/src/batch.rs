@@ -6,7 +6,7 @@ use std::time::Duration;
 use catraca_core::{BoundOp, StoreError};
 use tokio::time::Instant;
 
-use crate::call::{Answer, LARGE_BYTES, QueuedCall, Way};
+use crate::call::{ANY_SIZE, Answer, LARGE_BYTES, QueuedCall, Way};
 use crate::queue::Queue;
 
 /// Jobs in the order of their arrival, with the answers that they have so far.
@@ -38,11 +38,12 @@ impl<J: AsRef<BoundOp>> Batch<J> {
         self.answers.resize_with(self.calls.len(), || None);
     }
 
-    /// The largest cell that may be loaded. A job that meets a larger one gets [`Answer::Large`].
+    /// The largest cell outside the books that may be loaded. A job that meets a larger one gets
+    /// [`Answer::Large`].
     pub fn largest_cell(&self) -> usize {
         match self.queue.way {
-            Way::Checks | Way::Keys => LARGE_BYTES,
-            Way::Large | Way::Books => i32::MAX as usize,
+            Way::Checks | Way::Keys | Way::Books => LARGE_BYTES,
+            Way::Large => ANY_SIZE,
         }
     }
 

@@ -12,6 +12,8 @@ use crate::error::silent;
 
 /// A result or cell above this size goes the way of large responses.
 pub const LARGE_BYTES: usize = 16 << 10;
+/// The size limit under which every cell is loaded.
+pub const ANY_SIZE: usize = i32::MAX as usize;
 /// A full sliding window.
 const COUNTER_BYTES: usize = 2 << 10;
 /// A lease has 14 bytes. A server that must look at each one takes as long as it would to send this
@@ -27,7 +29,7 @@ pub enum Way {
     Checks,
     /// Keys with small responses, and what operators ask.
     Keys,
-    /// Keys with large responses, and the sweep.
+    /// Keys with large responses, with any steps that share their transaction, and the sweep.
     Large,
     /// Holds, charges and transfers, and any steps that share their transaction.
     Books,
@@ -38,6 +40,9 @@ impl Way {
 
     /// The way that `op` starts on, and its weight there.
     pub(crate) fn of(op: &BoundOp) -> (Self, usize) {
+        if op.result_bytes() > LARGE_BYTES {
+            return (Self::Large, op.result_bytes());
+        }
         if op.is_on_books() {
             return (
                 Self::Books,
@@ -51,10 +56,7 @@ impl Way {
             };
             return (Self::Checks, charges.iter().map(weight).sum());
         }
-        match op.result_bytes() {
-            0..=LARGE_BYTES => (Self::Keys, LARGE_BYTES),
-            bytes => (Self::Large, bytes),
-        }
+        (Self::Keys, LARGE_BYTES)
     }
 }
 

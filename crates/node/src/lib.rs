@@ -31,7 +31,7 @@ mod worker;
 #[doc(hidden)]
 pub use crate::{
     batch::Batch,
-    call::{Answer, Deadline, Way, by_deadline},
+    call::{ANY_SIZE, Answer, Deadline, Way, by_deadline},
     driver::{Driver, Round},
     error::{certificate_advice, kind_of_io, runtime_stopped},
     loaded::{Found, Loaded},

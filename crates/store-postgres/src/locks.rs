@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use catraca::{StoreError, Timestamp};
 use catraca_core::{BoundOp, CellKey};
-use catraca_node::{Answer, Batch, Loaded};
+use catraca_node::{ANY_SIZE, Answer, Batch, Loaded};
 
 use crate::backends::Connection;
 use crate::error::{CANCELLED, DEADLOCK, LOCK_TIMEOUT, has_code};
@@ -193,7 +193,11 @@ fn read_sql(table: &Table, keys: &[CellKey], largest_cell: usize, locking: &str)
         include_str!("sql/read.sql"),
         cells = table.name,
         keys = Array::of(keys),
-        largest = largest_cell,
+        largest = if table.is_books {
+            ANY_SIZE
+        } else {
+            largest_cell
+        },
         locking = locking,
     )
 }

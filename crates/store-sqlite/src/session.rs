@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use catraca::{Clock, StoreError};
 use catraca_core::{BoundOp, CellKey};
-use catraca_node::{Answer, Loaded, Round, SWEEP_BYTES, SWEEP_ROWS, Swept};
+use catraca_node::{ANY_SIZE, Answer, Loaded, Round, SWEEP_BYTES, SWEEP_ROWS, Swept};
 use rusqlite::{Connection, TransactionBehavior};
 
 use crate::checkpoint::{LOG_BYTES, LOG_PAGES};
@@ -96,14 +96,15 @@ impl Session {
 
         let mut cells = Loaded::for_ops(ops.iter().map(Arc::as_ref));
         let mut tables = Vec::new();
-        for (is_books, table) in [(false, &CELLS), (true, &BOOKS)] {
+        for (is_books, table, largest) in [(false, &CELLS, largest_cell), (true, &BOOKS, ANY_SIZE)]
+        {
             let keys = cells.keys_in(is_books);
             if keys.is_empty() {
                 continue;
             }
             let mut rows = Rows::new(&transaction, table)?;
             for key in keys {
-                cells.set(key, rows.load(key, largest_cell)?, writing);
+                cells.set(key, rows.load(key, largest)?, writing);
             }
             tables.push((is_books, rows));
         }

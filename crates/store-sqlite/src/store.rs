@@ -4,7 +4,7 @@ use std::sync::Arc;
 use catraca::__private::{Commit, database_error};
 use catraca::{Clock, Completion, Error, Store, StoreError, StoreErrorKind, SystemClock};
 use catraca_core::{Namespace, Op, Outcome, Scan, Scanned, async_trait};
-use catraca_node::{Deadline, Node};
+use catraca_node::{ANY_SIZE, Deadline, Node};
 use rusqlite::{ErrorCode, Transaction};
 
 use crate::error::{blocking, classify};
@@ -107,7 +107,7 @@ impl SqliteStore {
 
         let mut rows = Rows::new(&transaction, &CELLS).map_err(classify)?;
         let record = rows
-            .load(completion.record_key(namespace), i32::MAX as usize)
+            .load(completion.record_key(namespace), ANY_SIZE)
             .map_err(classify)?;
         let now = clock.as_deref().unwrap_or(&SystemClock).now();
         let write = completion.fence(namespace, record.value(), now)?;

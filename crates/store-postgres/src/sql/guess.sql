@@ -1,6 +1,6 @@
 -- $1 to $6: for each cell its key, whether it is in the books, its part, its value as last seen, and its new expiry and value.
--- $7: the time of the decision. $8 and $9: between which the server's clock must be. $10: the largest cell to return.
--- $11: the parts' postings.
+-- $7: the time of the decision. $8 and $9: between which the server's clock must be.
+-- $10: the largest cell to return, outside the books. $11: the parts' postings.
 -- Writes each part whose cells are all as they were seen, and returns the cells of the other parts.
 PREPARE {name} (uuid[], bool[], int[], text[], bigint[], text[], bigint, bigint, bigint, int, text) AS
 WITH guessed AS MATERIALIZED (
@@ -18,7 +18,7 @@ WITH guessed AS MATERIALIZED (
 SELECT key::text, state = 'contended' AS is_contended, stored.*
 FROM judged LEFT JOIN LATERAL (
     SELECT expires_at, octet_length(value) AS size,
-        CASE WHEN octet_length(value) <= $10 THEN encode(value, 'hex') END AS value
+        CASE WHEN judged.is_in_books OR octet_length(value) <= $10 THEN encode(value, 'hex') END AS value
     FROM ({rows}) AS found LIMIT 1
 ) AS stored ON true
 WHERE NOT holds
