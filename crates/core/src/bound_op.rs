@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::books::action::BooksAction;
+use crate::books::reply::BooksReply;
 use crate::codec::{corrupt, decode};
 use crate::key::idempotency::{Cells, KeyAction};
 use crate::key::record::{Phase, Record};
@@ -10,7 +11,7 @@ use crate::limit::action::CounterAction;
 use crate::limit::charge::CounterCharge;
 use crate::limit::counter::Counter;
 use crate::note::{NO_STAMP, Note, NoteAction, NoteKind};
-use crate::reply::{ClaimReply, Reply};
+use crate::reply::{ClaimReply, OwnerReply, Reply};
 use crate::write::Write;
 use crate::{CellKey, Outcome, StoreError, StoreErrorKind, Timestamp};
 
@@ -203,7 +204,7 @@ fn apply_in_turn<'c>(
     let mut replies = Vec::with_capacity(steps.len());
     for step in steps {
         let (Outcome(reply), mut written) = step.apply(load, now)?;
-        if !reply.goes_through() {
+        if !goes_through(&step.work, &reply) {
             writes.clear();
             return Ok(Reply::Steps(None));
         }
@@ -211,6 +212,20 @@ fn apply_in_turn<'c>(
         replies.push(reply);
     }
     Ok(Reply::Steps(Some(replies)))
+}
+
+/// Whether `work` has done what it was sent for, so that the other steps may be written with it.
+fn goes_through(work: &Work, reply: &Reply) -> bool {
+    match (work, reply) {
+        (Work::Counters(_, CounterAction::Check { .. }), Reply::Decided(decision)) => {
+            decision.is_allowed()
+        }
+        (Work::Books(action), Reply::Books(posted)) if action.is_hold() => {
+            matches!(posted.reply, BooksReply::Held(_))
+        }
+        (_, Reply::Claim(claim)) => matches!(claim, ClaimReply::Claimed { .. }),
+        (_, reply) => !matches!(reply, Reply::Outside(_) | Reply::Owner(OwnerReply::Lost)),
+    }
 }
 
 fn decode_counter(bytes: &[u8]) -> Result<Counter, StoreError> {

@@ -85,11 +85,6 @@ impl Reply {
         }
     }
 
-    /// Whether the steps that follow this reply's operation may be applied.
-    pub(crate) fn goes_through(&self) -> bool {
-        !matches!(self, Self::Owner(OwnerReply::Lost))
-    }
-
     /// `None` unless limits were decided.
     #[inline(always)]
     pub fn into_decision(self) -> Option<Decision> {

@@ -108,6 +108,10 @@ impl BooksAction {
         }
     }
 
+    pub(crate) fn is_hold(&self) -> bool {
+        matches!(self, Self::Hold(..) | Self::HoldJob(..))
+    }
+
     pub(crate) fn only_reads(&self) -> bool {
         matches!(self, Self::Read(..) | Self::ReadJob(_) | Self::FitsSoon(..))
     }
