@@ -34,6 +34,7 @@ pub use crate::log_throttle::LogThrottle;
 pub use crate::observer::{Attributes, Observers};
 pub use crate::seal::Seals;
 pub use crate::shares::{Holder, Share, Shares};
+pub use crate::ticket::combined_admission::{CombinedAdmission, SharedStore};
 pub use crate::ticket::hold::hold_under;
 pub use crate::ticket::meter::{WeakMeter, set_effect};
 pub use crate::ticket::plan::{Effect, Outcome};

@@ -58,7 +58,8 @@ pub(crate) async fn deliver<W: FinalWrite>(mut write: W) -> Result<W::Reply, Sto
     first_try
 }
 
-async fn retry(mut write: impl FinalWrite) {
+/// Repeats a write whose first try has failed.
+pub(crate) async fn retry(mut write: impl FinalWrite) {
     let give_up_at = Instant::now() + write.start_waiting();
     let random = RandomState::default();
     let mut pause = FIRST_PAUSE;
@@ -78,7 +79,7 @@ async fn retry(mut write: impl FinalWrite) {
 }
 
 /// An operator may correct a wrong password or a missing right, but a cell stays unreadable.
-fn may_heal(error: &StoreError) -> bool {
+pub(crate) fn may_heal(error: &StoreError) -> bool {
     !matches!(
         error.kind(),
         StoreErrorKind::Corrupt | StoreErrorKind::Unsupported

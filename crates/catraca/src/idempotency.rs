@@ -22,6 +22,7 @@ pub use self::attempt::Attempt;
 pub(crate) use self::attempt::{KeyResult, KeyStep};
 pub use self::builder::{IdempotencyBuilder, with_seals};
 pub use self::claim::Claim;
+pub(crate) use self::claiming::ClaimStep;
 pub use self::claiming::{Turn, claim_for};
 pub use self::commit::Commit;
 pub use self::completion::{Completion, completion_of};
@@ -185,6 +186,10 @@ impl Idempotency {
     pub async fn drain(&self, timeout: Duration) -> usize {
         self.0.is_draining.store(true, SeqCst);
         wait_for_attempts(self, timeout).await
+    }
+
+    pub(crate) fn store_identity(&self) -> Option<usize> {
+        self.0.breaker.store.identity()
     }
 
     /// Returns the key as it was before. A result that no key opens is left out, since that must

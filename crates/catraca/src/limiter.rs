@@ -4,6 +4,7 @@ mod blocks;
 mod builder;
 mod charge;
 mod check;
+mod check_step;
 mod companions;
 mod counter_table;
 mod counters;
@@ -37,6 +38,7 @@ pub use self::charge::Charge;
 use self::charge::starting_no_block;
 pub use self::check::MAX_SUBJECT_BYTES;
 use self::check::{check, validate};
+pub(crate) use self::check_step::CheckStep;
 use self::companions::with_companions;
 pub use self::counter_table::CounterTable;
 use self::counters::{Counters, Mode};
@@ -211,6 +213,10 @@ impl Limiter {
     /// The store failed, and the charge may stand.
     pub async fn refund(&self, receipt: Receipt) -> Result<(), Error> {
         self.0.refund(&receipt).await
+    }
+
+    pub(crate) fn store_identity(&self) -> Option<usize> {
+        self.0.counters.store.breaker.store.identity()
     }
 
     pub(crate) fn observers(&self) -> &Observers {

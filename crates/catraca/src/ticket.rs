@@ -6,10 +6,11 @@
 //!
 //! The work shares one [`Report`] with its ticket, through a [`Meter`].
 
+pub(crate) mod combined_admission;
+mod combined_ending;
 pub(crate) mod hold;
 pub(crate) mod meter;
 pub(crate) mod plan;
-mod record_and_charge;
 pub(crate) mod report;
 pub(crate) mod writes;
 
@@ -19,12 +20,14 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use self::combined_admission::{Admitted, CombinedAdmission};
 use self::meter::{Meter, WeakMeter};
 use self::plan::{Ending, Outcome, plan};
 use self::report::{Content, Report, Units};
 use self::writes::{Finishing, Writes};
 use crate::books::call::Call;
 use crate::books::handle::Books;
+use crate::detached::{Boxed, Detached};
 use crate::finisher::timers::Timer;
 use crate::idempotency::{Attempt, ClaimGuard};
 use crate::limiter::{MeteredCaller, Reservation, StageCheck};
@@ -107,8 +110,30 @@ impl Ticket {
     /// Holds the price of `call`, unless the books know that its idempotency key was paid.
     pub async fn add_hold(&self, books: &Books, call: Call) -> Result<(), Error> {
         let key = self.followed_attempt().map(|it| it.for_books());
-        let _ = self.report().hold.set(books.hold_price(call, key).await?);
+        let _ = self
+            .report()
+            .hold
+            .set(books.new_hold(call, key)?.take().await?);
         Ok(())
+    }
+
+    /// Sends `steps` and the hold of `call` as one operation. `None` means that nothing was written, so
+    /// the caller takes the steps one at a time.
+    ///
+    /// # Errors
+    ///
+    /// The operation may have been written. Its claim, its hold and its slots are given back.
+    pub async fn add_combined(
+        &self,
+        steps: CombinedAdmission,
+        call: Call,
+    ) -> Result<Option<Admitted>, Error> {
+        let sending: Boxed<_> = Box::pin(steps.send(call, self.followed_attempt().cloned()));
+        let sent = Detached::new(sending, self.report().runtime.clone()).await?;
+        Ok(sent.map(|(admitted, hold)| {
+            let _ = self.report().hold.set(hold);
+            admitted
+        }))
     }
 
     /// `None` if it holds no price.

@@ -5,6 +5,7 @@ pub(crate) mod answer;
 pub(crate) mod body;
 pub(crate) mod call_state;
 pub(crate) mod claim;
+pub(crate) mod combined;
 pub(crate) mod detached;
 pub(crate) mod driver;
 pub(crate) mod gate_call;

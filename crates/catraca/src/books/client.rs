@@ -61,7 +61,7 @@ impl BooksClient {
         self.clock.now()
     }
 
-    pub async fn execute(&self, op: BoundOp) -> Result<Reply, StoreError> {
+    async fn execute(&self, op: BoundOp) -> Result<Reply, StoreError> {
         let operation = match op.work() {
             Work::Steps(_) => "combined",
             _ => "books",
@@ -74,6 +74,15 @@ impl BooksClient {
     pub async fn send(&self, action: BooksAction) -> Result<BooksReply, StoreError> {
         match self.execute(BoundOp::on_books(action)).await? {
             Reply::Books(posted) => Ok(posted.reply),
+            _ => Err(wrong_reply()),
+        }
+    }
+
+    /// Applies all of `steps` in one transaction, and returns the reply to each. `None` if one did not go
+    /// through, and nothing was written.
+    pub async fn send_steps(&self, steps: Vec<BoundOp>) -> Result<Option<Vec<Reply>>, StoreError> {
+        match self.execute(BoundOp::of_steps(steps)).await? {
+            Reply::Steps(replies) => Ok(replies),
             _ => Err(wrong_reply()),
         }
     }

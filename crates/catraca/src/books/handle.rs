@@ -65,13 +65,14 @@ impl Books {
         Self(self.0.with(self.0.observers.clone(), deadline).into())
     }
 
-    pub(crate) async fn hold_price(
+    /// A hold that the books have not been asked for yet.
+    pub(crate) fn new_hold(
         &self,
         call: Call,
         key: Option<UnderKey>,
     ) -> Result<Box<PriceHold>, Error> {
         keep_sweeping(&self.0);
-        PriceHold::take(&self.0, call, key).await
+        PriceHold::new(&self.0, call, key)
     }
 
     /// Removes the mark that the idempotency key with this digest was paid.

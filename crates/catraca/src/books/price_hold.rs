@@ -9,6 +9,7 @@ use catraca_core::__private::books::{
     paid_key_cell,
 };
 use catraca_core::__private::{Digest, micros};
+use catraca_core::BoundOp;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
@@ -68,8 +69,8 @@ pub(crate) struct RaisedHold<'h> {
 }
 
 impl PriceHold {
-    /// If this future is dropped, the request to the books goes on, and its hold is then released.
-    pub(super) async fn take(
+    /// The books are not asked yet.
+    pub(super) fn new(
         client: &Arc<BooksClient>,
         call: Call,
         key: Option<UnderKey>,
@@ -103,7 +104,7 @@ impl PriceHold {
             state: JobState::Open,
             until: 0,
         });
-        let hold = Box::new(Self {
+        Ok(Box::new(Self {
             in_flight: (!estimates.quote.is_free()).then(|| client.open.token()),
             call: paid,
             job: job.map(Box::new),
@@ -116,49 +117,84 @@ impl PriceHold {
             }),
             client: client.clone(),
             accounts: call.accounts,
-            runtime: runtime.clone(),
+            runtime,
             extending: Default::default(),
-        });
-        if hold.in_flight.is_none() {
-            return Ok(hold);
+        }))
+    }
+
+    /// If this future is dropped, the request to the books goes on, and its hold is then released.
+    pub(crate) async fn take(self: Box<Self>) -> Result<Box<Self>, Error> {
+        if self.in_flight.is_none() {
+            return Ok(self);
         }
-        let holding: Boxed<_> = Box::pin(hold.hold_estimate());
+        let runtime = self.runtime.clone();
+        let holding: Boxed<_> = Box::pin(self.hold_estimate());
         Detached::new(holding, Some(runtime)).await
     }
 
     async fn hold_estimate(mut self: Box<Self>) -> Result<Box<Self>, Error> {
         let request = self.state.get_mut().estimates.first_request();
         match self.ask(request).await {
-            Ok(()) => {
-                let lease = self.job.is_none().then(|| self.keep_lease());
-                let state = self.state.get_mut();
-                state.estimates.note_held(state.available);
-                state.lease = lease;
+            Ok(available) => {
+                self.accept(available);
                 Ok(self)
             }
             // The hold may have been taken, and releasing one that was not is harmless.
             Err(Error::Store(error)) if error.may_have_written() => Err(error.into()),
             Err(refusal) => {
-                self.in_flight = None;
+                self.discard();
                 Err(refusal)
             }
         }
     }
 
-    async fn ask(&self, request: HoldRequest) -> Result<(), Error> {
-        if self.in_flight.is_none() {
-            return Ok(());
-        }
-        let asking = self.client.send_timed(|now| match &self.job {
+    /// The hold of the estimate as a step of a combined operation. `None` for a price of nothing.
+    pub(crate) fn bind(&self) -> Option<BoundOp> {
+        let request = self.state.lock().estimates.first_request();
+        self.in_flight
+            .as_ref()
+            .map(|_| BoundOp::on_books(self.action(request, self.began)))
+    }
+
+    /// The books have held the estimate, and have `available` beyond it.
+    pub(crate) fn accept(&mut self, available: Option<Micros>) {
+        let lease = self.job.is_none().then(|| self.keep_lease());
+        let state = self.state.get_mut();
+        (state.held, state.available) = (state.estimates.first_request().amount, available);
+        state.estimates.note_held(available);
+        state.lease = lease;
+    }
+
+    /// The books have held nothing, so there is nothing to release.
+    pub(crate) fn discard(&mut self) {
+        self.in_flight = None;
+    }
+
+    fn action(&self, request: HoldRequest, now: Timestamp) -> BooksAction {
+        match &self.job {
             Some(job) => BooksAction::HoldJob(self.call_at(now), request, job.clone()),
             None => BooksAction::Hold(self.call_at(now), request),
-        });
-        match asking.await? {
-            BooksReply::Held(available) => {
-                let mut state = self.state.lock();
-                (state.held, state.available) = (request.amount, available);
-                Ok(())
-            }
+        }
+    }
+
+    /// Has the books hold another amount for the call.
+    async fn change(&self, request: HoldRequest) -> Result<(), Error> {
+        if self.in_flight.is_some() {
+            let available = self.ask(request).await?;
+            let mut state = self.state.lock();
+            (state.held, state.available) = (request.amount, available);
+        }
+        Ok(())
+    }
+
+    /// Returns what the books have available beyond the hold.
+    async fn ask(&self, request: HoldRequest) -> Result<Option<Micros>, Error> {
+        match self
+            .client
+            .send_timed(|now| self.action(request, now))
+            .await?
+        {
+            BooksReply::Held(available) => Ok(available),
             BooksReply::Short {
                 place,
                 needed,
@@ -261,7 +297,7 @@ impl PriceHold {
         let Some((extended, request)) = extended.filter(|_| !self.is_job()) else {
             return Ok(None);
         };
-        self.ask(request).await?;
+        self.change(request).await?;
         Ok(Some(RaisedHold {
             hold: self,
             extended,
@@ -310,7 +346,7 @@ impl RaisedHold<'_> {
             needed: 0,
             is_extension: true,
         };
-        let _ = self.hold.ask(request).await;
+        let _ = self.hold.change(request).await;
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use catraca_core::__private::{
     ClaimReply, Draft, KeyAction, OpRequest, OwnerReply, OwnerToken, ReleaseReason, Reply,
 };
+use catraca_core::{BoundOp, Namespace, Op};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::SetOnce;
@@ -181,10 +182,18 @@ impl Attempt {
         self.state.lock().has_begun = true;
     }
 
+    pub(super) fn claim_action(&self, job: String) -> KeyAction {
+        self.terms
+            .claim(&self.key, self.token, job, self.note.clone())
+    }
+
+    /// `action` on its key, as a step of a combined operation.
+    pub(super) fn bind(&self, action: &KeyAction, namespace: &Namespace) -> BoundOp {
+        Op::new(OpRequest::Key(&self.key.name, action), None).bind(namespace)
+    }
+
     pub(super) async fn claim(&self, job: String) -> Result<ClaimReply, StoreError> {
-        let claim = self
-            .terms
-            .claim(&self.key, self.token, job, self.note.clone());
+        let claim = self.claim_action(job);
         let request = OpRequest::Key(&self.key.name, &claim);
         match self.keys.breaker.call(request, self.key.scope).await {
             Ok(Reply::Claim(reply)) => Ok(reply),

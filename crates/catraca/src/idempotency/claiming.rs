@@ -1,6 +1,9 @@
 //! Asking the store for a key, within this process's bounds.
 
+use std::sync::Arc;
+
 use catraca_core::__private::{ClaimReply, KeyAction, Reply};
+use catraca_core::{BoundOp, Namespace};
 
 use super::Idempotency;
 use super::attempt::{Attempt, KeyStep};
@@ -9,6 +12,7 @@ use super::key::Key;
 use super::terms::Terms;
 use crate::error::{overloaded, wrong_reply};
 use crate::label::Label;
+use crate::shares::Share;
 use crate::{Error, EventKind, KeyState, StoreError};
 
 /// What a claim gives the code that runs the work.
@@ -64,20 +68,11 @@ impl Idempotency {
         job: String,
         label: Label,
     ) -> Result<Result<ClaimGuard, ClaimReply>, Error> {
-        // The token is taken first, so that a drain cannot miss a claim that it did not refuse.
-        let in_flight = self.0.attempts.token();
-        if self.0.is_draining() {
-            return Err(overloaded("this process is shutting down").into());
-        }
         // Only new work needs a place. Looking first spares the store a claim and its withdrawal.
         if !self.0.running.has_room(key.scope) && !Box::pin(self.is_done(key)).await? {
             return Err(no_place().into());
         }
-        let claiming = self.0.claiming.try_take(key.scope, 1);
-        let claiming = claiming.ok_or_else(too_many_claims)?;
-
-        let attempt = Attempt::new(&self.0, key, terms, label, claiming, in_flight)?;
-        let guard = ClaimGuard::new(attempt);
+        let guard = self.new_attempt(key, terms, label)?;
         let number = match guard.attempt.claim(job).await {
             Ok(ClaimReply::Claimed { attempt }) => attempt,
             // The claim may have landed, or may yet, so dropping the guard withdraws it.
@@ -102,12 +97,64 @@ impl Idempotency {
         Ok(Ok(guard))
     }
 
+    /// An attempt whose claim is not sent yet.
+    fn new_attempt(&self, key: &Key, terms: &Terms, label: Label) -> Result<ClaimGuard, Error> {
+        // The token is taken first, so that a drain cannot miss a claim that it did not refuse.
+        let in_flight = self.0.attempts.token();
+        if self.0.is_draining() {
+            return Err(overloaded("this process is shutting down").into());
+        }
+        let claiming = self.0.claiming.try_take(key.scope, 1);
+        let claiming = claiming.ok_or_else(too_many_claims)?;
+        Attempt::new(&self.0, key, terms, label, claiming, in_flight).map(ClaimGuard::new)
+    }
+
     async fn is_done(&self, key: &Key) -> Result<bool, StoreError> {
         let state = self.call(key, &KeyAction::Inspect).await?;
         Ok(matches!(
             state,
             Reply::State(KeyState::Done { .. }) | Reply::SealedState(_)
         ))
+    }
+}
+
+/// A claim as one step of a combined operation. Dropping it withdraws the claim.
+pub(crate) struct ClaimStep {
+    guard: ClaimGuard,
+    /// Its place among the running attempts is taken beforehand, so that no granted claim lacks one.
+    place: Share,
+}
+
+impl ClaimStep {
+    /// `None` if this process would refuse the claim. Making it alone then gives the reason.
+    pub fn new(keys: &Idempotency, terms: &Terms, key: &Key, label: Label) -> Option<Self> {
+        let place = keys
+            .0
+            .running
+            .try_take(key.scope, 1)
+            .filter(|_| !key.is_empty)?;
+        let guard = keys.new_attempt(key, terms, label).ok()?;
+        Some(Self { guard, place })
+    }
+
+    pub fn attempt(&self) -> &Arc<Attempt> {
+        &self.guard.attempt
+    }
+
+    pub fn bind(&self, namespace: &Namespace) -> BoundOp {
+        self.attempt()
+            .bind(&self.attempt().claim_action(String::new()), namespace)
+    }
+
+    /// The store has granted the claim, as the attempt with this number.
+    pub fn accept(self, number: u32) -> Turn {
+        self.guard.attempt.start_running(number, self.place);
+        Turn::Run(self.guard)
+    }
+
+    /// The store has not written the claim, so there is nothing to withdraw.
+    pub fn discard(self) {
+        self.guard.refused();
     }
 }
 

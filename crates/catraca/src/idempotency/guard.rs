@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca_core::__private::{KeyAction, OpRequest, OwnerReply};
-use catraca_core::{BoundOp, Namespace, Op};
+use catraca_core::__private::{KeyAction, OwnerReply};
+use catraca_core::{BoundOp, Namespace};
 use tokio::time::Instant;
 
 use super::attempt::{Attempt, KeyResult, KeyStep, Resources};
@@ -135,16 +135,15 @@ pub(crate) struct KeyWrite {
 
 impl KeyWrite {
     /// Whether it completes `attempt`'s key on the store that has this identity.
-    pub fn completes(&self, attempt: &Arc<Attempt>, store: Option<usize>) -> bool {
+    pub fn completes(&self, attempt: &Arc<Attempt>, store: usize) -> bool {
         Arc::ptr_eq(&self.attempt, attempt)
             && matches!(self.action, KeyAction::Complete { .. })
-            && store.is_some()
-            && store == attempt.keys.breaker.store.identity()
+            && attempt.keys.breaker.store.identity() == Some(store)
     }
 
-    /// The write as a step of a larger operation.
+    /// The write as a step of a combined operation.
     pub fn bind(&self, namespace: &Namespace) -> BoundOp {
-        Op::new(OpRequest::Key(&self.attempt.key.name, &self.action), None).bind(namespace)
+        self.attempt.bind(&self.action, namespace)
     }
 
     /// Takes the store's answer.

@@ -102,7 +102,7 @@ impl Inner {
 }
 
 #[inline(always)]
-fn validate_spending(charges: &[Charge<'_>]) -> Result<(), Error> {
+pub(super) fn validate_spending(charges: &[Charge<'_>]) -> Result<(), Error> {
     match validate(charges)?
         .iter()
         .find(|it| it.holder == 0 && it.limit.is_concurrent())

@@ -65,7 +65,8 @@ pub(super) fn with_companions<'a>(charges: &[Charge<'a>]) -> Vec<Charge<'a>> {
     cells
 }
 
-fn by_limit(cells: &[Charge<'_>], decision: &Decision) -> Decision {
+/// The answer about `cells`, with one status for each limit.
+pub(super) fn by_limit(cells: &[Charge<'_>], decision: &Decision) -> Decision {
     let mut limits = Vec::with_capacity(cells.len());
     for (cell, status) in cells.iter().zip(decision.limits()) {
         if is_counter(cell) {

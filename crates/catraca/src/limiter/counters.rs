@@ -78,14 +78,11 @@ impl Counters {
                 as_of: Timestamp::default(),
             },
         };
-        let may_cache = mode != Mode::Peek && !charges.iter().any(|it| it.limit.is_reserved());
-        let Some(denials) = self.denials.as_ref().filter(|_| may_cache) else {
+        let cache = self.cache_for(charges).filter(|_| mode != Mode::Peek);
+        let Some((denials, key)) = cache else {
             return ask_across_changes(&self.store, charges, action).await;
         };
-
-        let key = denials.key(&self.store.named(charges));
-        let injected_now = self.store.injected_clock.as_ref().map(|clock| clock.now());
-        if let Some(denial) = denials.get(key, injected_now) {
+        if let Some(denial) = denials.get(key, self.injected_now()) {
             return Ok(denial);
         }
 
@@ -93,15 +90,35 @@ impl Counters {
         if decision.verdict() == Verdict::Denied {
             denials.insert(key, &decision);
         } else if decision.verdict() == Verdict::Allowed && mode == Mode::Spend {
-            // A cached denial of another check may say that a limit which this one used up still
-            // has room.
-            for (charge, status) in charges.iter().zip(decision.limits()) {
-                if !status.retry_after().is_zero() {
-                    self.forget_denials(&[*charge]);
-                }
-            }
+            self.note_spent(charges, &decision);
         }
         Ok(decision)
+    }
+
+    /// Whether a check of `charges` would be refused without a question to the store.
+    pub fn has_cached_denial(&self, charges: &[Charge<'_>]) -> bool {
+        self.cache_for(charges)
+            .is_some_and(|(denials, key)| denials.get(key, self.injected_now()).is_some())
+    }
+
+    /// The cache of denials and the key of `charges` in it, unless such a check is never cached.
+    fn cache_for(&self, charges: &[Charge<'_>]) -> Option<(&Denials, u128)> {
+        let is_reservation = charges.iter().any(|it| it.limit.is_reserved());
+        let denials = self.denials.as_ref().filter(|_| !is_reservation)?;
+        Some((denials, denials.key(&self.store.named(charges))))
+    }
+
+    fn injected_now(&self) -> Option<Timestamp> {
+        self.store.injected_clock.as_ref().map(|clock| clock.now())
+    }
+
+    /// A cached denial of another check may say that a limit which this one has used up still has room.
+    pub fn note_spent(&self, charges: &[Charge<'_>], decision: &Decision) {
+        for (charge, status) in charges.iter().zip(decision.limits()) {
+            if !status.retry_after().is_zero() {
+                self.forget_denials(&[*charge]);
+            }
+        }
     }
 
     /// Settles without I/O, if the store can. It leaves `entries` as they were.
@@ -151,7 +168,7 @@ impl Counters {
         result.map(drop)
     }
 
-    fn forget_denials(&self, charges: &[Charge<'_>]) {
+    pub fn forget_denials(&self, charges: &[Charge<'_>]) {
         if let Some(denials) = &self.denials {
             denials.invalidate(&self.store.named(charges));
         }

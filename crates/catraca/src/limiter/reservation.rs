@@ -54,7 +54,7 @@ impl Reservations {
 
     /// `charges` as a reservation makes them. Each slot gets a new holder, which is never 0.
     #[inline]
-    fn on_meter<'a>(&self, charges: &[Charge<'a>]) -> SmallVec<[Charge<'a>; 3]> {
+    pub fn on_meter<'a>(&self, charges: &[Charge<'a>]) -> SmallVec<[Charge<'a>; 3]> {
         let mut charges = SmallVec::<[_; 3]>::from_slice(charges);
         for charge in &mut charges {
             charge.is_on_meter = true;
@@ -120,8 +120,14 @@ impl Reservation {
         let limiter = &self.limiter.0;
         let charges = limiter.reservations.on_meter(charges);
         let decision = limiter.decide_now(&charges)?;
-        self.note_admission(Line::of(&charges), Ok(&decision));
+        self.note_check(&charges, Ok(&decision));
         Some(decision)
+    }
+
+    /// Keeps what needs settling after a check of `charges`, which are [`Reservations::on_meter`].
+    #[inline]
+    pub(super) fn note_check(&self, charges: &[Charge<'_>], result: Result<&Decision, &Error>) {
+        self.note_admission(Line::of(charges), result);
     }
 
     fn note_admission(&self, mut lines: Vec<Line>, result: Result<&Decision, &Error>) {

@@ -48,6 +48,13 @@ impl StageCheck<'_> {
         foreseen.ok().filter(|it| !it.is_allowed())
     }
 
+    /// Whether it is worth trying in a combined operation. It is not if the cache of denials would refuse
+    /// it, or if one of its counters is everyone's: all callers' holds would queue for that row.
+    pub fn may_combine(&self) -> bool {
+        let has_subjects = self.charges.iter().all(|it| !it.subject.parts().is_empty());
+        has_subjects && !self.limiter.0.counters.has_cached_denial(self.charges)
+    }
+
     /// Tells the observer what each limit has said.
     #[inline]
     pub fn report(&self, decision: &Decision, caller: Option<&dyn Attributes>, waited: Duration) {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use catraca_core::__private::{CounterAction, NamedCharge, OpRequest, Reply, Span};
+use catraca_core::{BoundOp, Namespace, Op};
 use smallvec::SmallVec;
 
 use crate::breaker::{Breaker, NO_SCOPE};
@@ -69,6 +70,18 @@ impl TimedStore {
     ) -> Result<Reply, StoreError> {
         let request = OpRequest::Counters(named, action);
         self.breaker.call(request, NO_SCOPE).await
+    }
+
+    /// The operation that [`ask`](Self::ask) would send first, as a step of a combined operation.
+    pub fn bind(
+        &self,
+        charges: &[Charge<'_>],
+        action: impl FnOnce(Span) -> CounterAction,
+        namespace: &Namespace,
+    ) -> BoundOp {
+        let mut named = Named::new();
+        let valid = self.name(charges, None, |it| named.push(it));
+        Op::new(OpRequest::Counters(&named, &action(valid)), None).bind(namespace)
     }
 
     /// Gives `add` each charge with the rate that holds at `now`, or else by a guess. Returns the

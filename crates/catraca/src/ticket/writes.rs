@@ -1,4 +1,5 @@
-//! The writes that end a call, in their order: settle the limits, record the key, charge the price.
+//! The writes that end a call: settle the limits, record the key, charge the price. They are one transaction
+//! where they share a SQL store. Otherwise they run side by side, except that a charge follows its record.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -6,12 +7,12 @@ use std::task::{Context, Poll};
 
 use tokio::runtime::Handle;
 
-use super::record_and_charge::RecordAndCharge;
+use super::combined_ending::RecordAndCharge;
 use crate::StoreError;
 use crate::books::charge::{Charged, HoldEnd, HoldWrite};
 use crate::detached::{Boxed, Detached};
 use crate::error::runtime_gone;
-use crate::finisher::deliver;
+use crate::finisher::{deliver, may_heal, retry};
 use crate::idempotency::{Attempt, KeyResult, KeyWrite};
 use crate::limiter::{FinalStatus, Settlement};
 
@@ -48,10 +49,7 @@ impl Writes {
     pub fn start(mut self, runtime: Option<&Handle>) -> Finishing {
         let applied = self.settlement.take_if(|it| it.apply_without_io());
         let has_rest = self.settlement.is_some() || self.key.is_some() || self.charge.is_some();
-        let stopped = || Finished {
-            error: Some(runtime_gone()),
-            ..Finished::default()
-        };
+        let stopped = || Finished::failed(runtime_gone());
         Finishing {
             limits: applied.map(|mut it| it.take_results()).unwrap_or_default(),
             rest: has_rest.then(|| Detached::on(runtime, self.send(), stopped)),
@@ -59,47 +57,95 @@ impl Writes {
     }
 
     /// Each write has a box of its own, so that the call pays only for those that it has.
-    async fn send(self) -> Finished {
-        let mut finished = Finished::default();
-        if let Some(settlement) = self.settlement {
-            match Box::pin(deliver(settlement)).await {
-                Ok(limits) => finished.limits = limits,
-                Err(error) => finished.error = Some(error),
+    async fn send(mut self) -> Finished {
+        let (settlement, key) = (self.settlement.take(), self.key.take());
+        let follows = self.charge_follows;
+        let store = self
+            .charge
+            .as_ref()
+            .and_then(|it| it.client.store.identity());
+        let is_one_transaction = |charge: &mut Box<HoldWrite>| {
+            matches!(charge.end, HoldEnd::Charge(_))
+                && match (store, &key, &follows) {
+                    (Some(store), Some(key), Some(attempt)) => key.completes(attempt, store),
+                    (Some(_), None, None) => true,
+                    _ => false,
+                }
+        };
+        match (store, self.charge.take_if(is_one_transaction)) {
+            (Some(store), Some(charge)) => {
+                Box::pin(send_combined(
+                    store,
+                    settlement,
+                    RecordAndCharge {
+                        key,
+                        charge: *charge,
+                    },
+                ))
+                .await
             }
+            _ => side_by_side(settlement, record_then_charge(key, self.charge, follows)).await,
         }
-        match record_and_charge(self.key, self.charge, self.charge_follows).await {
-            Ok(charged) => finished.charged = charged,
-            Err(error) => finished.error = finished.error.or(Some(error)),
-        }
-        finished
     }
 }
 
-/// The two are one transaction where their stores allow that.
-async fn record_and_charge(
+/// The settlement joins the transaction if it is on the same store. After a failure it is repeated by
+/// itself, so that neither holds the other up.
+async fn send_combined(
+    store: usize,
+    settlement: Option<Settlement>,
+    mut payment: RecordAndCharge,
+) -> Finished {
+    let namespace = payment.charge.client.namespace();
+    let step = settlement.as_ref().and_then(|it| it.bind(store, namespace));
+    if step.is_some() {
+        match payment.send_with(step).await {
+            Ok(Some(committed)) => {
+                let settled = settlement.zip(committed.settled);
+                return Finished {
+                    limits: settled
+                        .map(|(it, decision)| it.accept(&decision))
+                        .unwrap_or_default(),
+                    charged: committed.charged,
+                    error: None,
+                };
+            }
+            Err(error) if may_heal(&error) => {
+                tokio::spawn(retry(payment));
+                settlement.map(|it| tokio::spawn(retry(it)));
+                return Finished::failed(error);
+            }
+            // Sent apart, each write finds out whether it was the one in the way.
+            Ok(None) | Err(_) => {}
+        }
+    }
+    side_by_side(settlement, deliver(payment)).await
+}
+
+async fn side_by_side(
+    settlement: Option<Settlement>,
+    payment: impl Future<Output = Result<Option<Charged>, StoreError>>,
+) -> Finished {
+    let (settled, paid) = match settlement {
+        Some(settlement) => tokio::join!(Box::pin(deliver(settlement)), Box::pin(payment)),
+        None => (Ok(Vec::new()), payment.await),
+    };
+    Finished {
+        error: settled.as_ref().err().or(paid.as_ref().err()).cloned(),
+        limits: settled.unwrap_or_default(),
+        charged: paid.unwrap_or_default(),
+    }
+}
+
+async fn record_then_charge(
     key: Option<KeyWrite>,
     write: Option<Box<HoldWrite>>,
     attempt: Option<Arc<Attempt>>,
 ) -> Result<Option<Charged>, StoreError> {
-    let write = match (key, write, &attempt) {
-        (Some(key), Some(write), Some(attempt))
-            if matches!(write.end, HoldEnd::Charge(_))
-                && key.completes(attempt, write.client.store.identity()) =>
-        {
-            return Box::pin(deliver(RecordAndCharge {
-                key,
-                charge: *write,
-            }))
-            .await;
-        }
-        (Some(key), write, _) => {
-            // The observer hears of a failure, and the caller gets the response all the same.
-            let _ = Box::pin(deliver(key)).await;
-            write
-        }
-        (None, write, _) => write,
-    };
-
+    if let Some(key) = key {
+        // The observer hears of a failure, and the caller gets the response all the same.
+        let _ = Box::pin(deliver(key)).await;
+    }
     let Some(write) = write else {
         return Ok(None);
     };
@@ -129,6 +175,13 @@ async fn charge(
 }
 
 impl Finished {
+    fn failed(error: StoreError) -> Self {
+        Self {
+            error: Some(error),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn into_result(self) -> Result<(), crate::Error> {
         self.error.map_or(Ok(()), |error| Err(error.into()))
     }

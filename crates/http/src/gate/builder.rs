@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use catraca::__private::{Grants, Observers, Seals, with_seals};
+use catraca::__private::{Grants, Observers, Seals, SharedStore, with_seals};
 use catraca::books::Books;
 use catraca::{Idempotency, Limiter, LimiterBuilder, Observer, Quota, Store};
 
@@ -329,17 +329,23 @@ impl<F> GateBuilder<F> {
                 self.observers.clone(),
             )
         };
+        let idempotency = idempotency.build().map_err(PolicyError::new)?;
+        let shared_store = self
+            .books
+            .as_ref()
+            .map(|it| SharedStore::of(it, &limiter, &idempotency));
         let shared = Shared {
             rules: ArcSwap::new(rules.clone()),
             registration: Default::default(),
             limiter,
-            idempotency: idempotency.build().map_err(PolicyError::new)?,
+            idempotency,
             grants,
             books: self.books.map(|it| it.observer(self.observers.clone())),
             keeps_heads: self.hooks.render.is_some() || self.observers.reads_requests(),
             is_winding_down: false.into(),
             has_been_outermost: false.into(),
             store_identity,
+            shared_store: shared_store.unwrap_or_default(),
             observers: self.observers,
             budget: Budget::new(self.body_budget),
             wait_budget: WaitBudget::new(self.max_waiting),

@@ -36,6 +36,8 @@ pub(crate) struct CallState {
     pub lacks_key: bool,
     /// Its price could not be held.
     pub is_unpaid: bool,
+    /// Admission runs ahead of needs that are not met yet, so its steps must tell the observers nothing.
+    pub has_deferred_needs: bool,
     /// Behind a proxy, the index of the upstream that covers the request.
     pub upstream: Option<usize>,
 }
@@ -76,6 +78,7 @@ impl CallState {
             key_rule: None,
             lacks_key: context.nesting.lacks_key(),
             is_unpaid: false,
+            has_deferred_needs: false,
             upstream: None,
         }
     }

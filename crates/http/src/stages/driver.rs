@@ -10,15 +10,16 @@ use http::Response;
 
 use crate::framework::Request;
 use crate::refusal::{Refusal, RefusalKind};
-use crate::request::body;
 use crate::request::facts::RequestFacts;
 use crate::stages::admission::Admission;
 use crate::stages::call_state::CallState;
+use crate::stages::combined::{combine, may_combine};
 use crate::stages::gate_call::GateCall;
 use crate::stages::identity::accept_caller;
 use crate::stages::keyed::accept_turn;
 use crate::stages::limits::{accept_decision, limit_check};
 use crate::stages::request_context::RequestContext;
+use crate::stages::sizes::read_body;
 use crate::stages::stop::{KeyQuery, LimitQuery, Need, Stop};
 
 /// Takes admission from where `advance` has left it to its end. Returns a replay, or `None` if the
@@ -30,66 +31,65 @@ pub(crate) async fn drive(
     request: &mut impl Request,
 ) -> Result<Option<Box<Response<Bytes>>>, Refusal> {
     loop {
-        let GateCall {
-            context,
-            facts,
-            state,
-        } = call;
-        let need = match progress {
-            Ok(()) => return Ok(None),
-            Err(Stop::Refuse(refusal)) => return Err(refusal),
-            Err(Stop::Needs(need)) => need,
-        };
-        match need {
-            Need::Body(foreseen) => {
-                if let Some(query) = foreseen {
-                    Box::pin(foresee(*query, context, facts, request, state)).await?;
-                }
-                let (limit, timeout) = (largest_body(context), context.rules.body_timeout);
-                // A failure refuses the request only if an enforced rule needs the body.
-                facts.body = Some(
-                    body::read(
-                        request,
-                        limit,
-                        timeout,
-                        context.gate.budget.account(facts.sender()),
-                    )
-                    .await,
-                );
-            }
-            Need::Grants => Box::pin(context.gate.grants.get_ready()).await?,
-            Need::Caller(lookup) => accept_caller(lookup.await?, true, context, facts, request),
-            Need::Limits(query) => {
-                Box::pin(ask_limits(*query, context, facts, request, state)).await?;
-            }
-            Need::Claim(query) => {
-                let KeyQuery { rule, key, label } = *query;
-                let turn = Box::pin(claim_for(
-                    &context.gate.idempotency,
-                    &rule.terms,
-                    &key,
-                    label,
-                ))
-                .await;
-                let turn = turn.map_err(|it| Refusal::from(it).by_rule(&rule.name))?;
-                if let Some(replay) = accept_turn(turn, rule, context, facts, request, state)? {
+        if may_combine(&call.context) {
+            let unmet;
+            (unmet, progress) = Box::pin(combine(progress, &mut admission, call, request)).await;
+            for need in unmet {
+                if let Some(replay) = Box::pin(meet(need, call, request)).await? {
                     return Ok(Some(replay));
                 }
             }
-            Need::Hold(call) => Box::pin(hold(*call, context, state)).await?,
+        }
+        match progress {
+            Ok(()) => return Ok(None),
+            Err(Stop::Refuse(refusal)) => return Err(refusal),
+            Err(Stop::Needs(need)) => {
+                if let Some(replay) = meet(need, call, request).await? {
+                    return Ok(Some(replay));
+                }
+            }
         }
         progress = admission.advance(call, request);
     }
 }
 
-/// The smallest enforced cap. Without one, enough to try each shadow cap.
-fn largest_body(context: &RequestContext) -> usize {
-    let caps = |shadow| {
-        let rules = context.sizes().filter(move |it| it.shadow == shadow);
-        rules.filter_map(|it| it.max_body)
-    };
-    let tried = caps(true).fold(context.rules.max_buffered_body, usize::max);
-    caps(false).min().unwrap_or(tried)
+/// Returns a replay, if that is the answer.
+async fn meet(
+    need: Need,
+    call: &mut GateCall,
+    request: &mut impl Request,
+) -> Result<Option<Box<Response<Bytes>>>, Refusal> {
+    let GateCall {
+        context,
+        facts,
+        state,
+    } = call;
+    match need {
+        Need::Body(foreseen) => {
+            if let Some(query) = foreseen {
+                Box::pin(foresee(*query, context, facts, request, state)).await?;
+            }
+            read_body(context, facts, request).await;
+        }
+        Need::Grants => Box::pin(context.gate.grants.get_ready()).await?,
+        Need::Caller(lookup) => accept_caller(lookup.await?, true, context, facts, request),
+        Need::Limits(query) => Box::pin(ask_limits(*query, context, facts, request, state)).await?,
+        Need::Claim(query) => {
+            let KeyQuery { rule, key, label } = *query;
+            let turn = Box::pin(claim_for(
+                &context.gate.idempotency,
+                &rule.terms,
+                &key,
+                label,
+            ))
+            .await;
+            let turn = turn.map_err(|it| Refusal::from(it).by_rule(&rule.name))?;
+            return accept_turn(turn, rule, context, facts, request, state);
+        }
+        Need::Hold(call) => Box::pin(hold(*call, context, state)).await?,
+        Need::DeferredAnswers => {}
+    }
+    Ok(None)
 }
 
 async fn ask_limits(

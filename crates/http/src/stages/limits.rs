@@ -67,11 +67,14 @@ fn decide_limits<R: Request>(
     let live = facts.with(&gate.hooks, request);
     let mut bill = Bill::default();
     for rule in context.limits().filter(|it| it.stage == stage) {
-        let tell = || {
+        let mut is_shadow_denied = false;
+        bill.add(rule, &live, &gate.grants, || is_shadow_denied = true)?;
+        if is_shadow_denied && state.has_deferred_needs {
+            return Err(Need::DeferredAnswers.into());
+        } else if is_shadow_denied {
             gate.observers
                 .tell(EventKind::ShadowDenied, Some(&rule.name), &live);
-        };
-        bill.add(rule, &live, &gate.grants, tell)?;
+        }
     }
     // A log holds only some attributes, so its request passes a rule that needs another.
     let fault = fault.or(bill.fault.take().filter(|_| !R::IS_LOGGED));
@@ -115,7 +118,7 @@ fn decide_limits<R: Request>(
         is_metered: plan.is_metered,
         max_waits,
         afterwards,
-        ..query_of(&bill, &charges)
+        ..query_of(stage, &bill, &charges)
     };
     Err(Need::Limits(Box::new(query)).into())
 }
@@ -133,8 +136,9 @@ pub(crate) fn limit_check<'a>(
     }
 }
 
-fn query_of(bill: &Bill<'_>, charges: &[Charge<'_>]) -> LimitQuery {
+fn query_of(stage: Stage, bill: &Bill<'_>, charges: &[Charge<'_>]) -> LimitQuery {
     LimitQuery {
+        stage,
         charges: OwnedCharge::copy_all(charges).collect(),
         headings: bill.headings().cloned().collect(),
         is_metered: false,
@@ -224,5 +228,8 @@ fn foreseeable(
         bill.add(rule, &facts.with(&gate.hooks, request), &gate.grants, || ())?;
     }
     let subjects = bill.subjects();
-    Ok((!bill.items.is_empty()).then(|| Box::new(query_of(&bill, &bill.charges(&subjects)))))
+    Ok(
+        (!bill.items.is_empty())
+            .then(|| Box::new(query_of(stage, &bill, &bill.charges(&subjects)))),
+    )
 }

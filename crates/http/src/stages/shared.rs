@@ -5,7 +5,9 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use catraca::__private::{Grants, Observers, Registration, link_books, start_expiry_sweep};
+use catraca::__private::{
+    Grants, Observers, Registration, SharedStore, link_books, start_expiry_sweep,
+};
 use catraca::books::Books;
 use catraca::{Error, Idempotency, Limiter};
 use tokio::time::Instant;
@@ -38,6 +40,8 @@ pub(crate) struct Shared {
     pub has_been_outermost: AtomicBool,
     /// It is the same for gates whose limits are on clones of one store.
     pub store_identity: Option<usize>,
+    /// Which steps of admission can be one operation with a hold.
+    pub shared_store: SharedStore,
 }
 
 impl Shared {

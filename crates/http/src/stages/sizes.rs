@@ -1,4 +1,4 @@
-//! Holding a request's body to its size rules.
+//! Reading a request's body, and holding it to its size rules.
 
 use bytes::Bytes;
 use catraca::EventKind;
@@ -9,10 +9,31 @@ use crate::plan::attributes::source::Source;
 use crate::plan::limits::size::CapRule;
 use crate::plan::routing::spelling::Case;
 use crate::refusal::{Refusal, RefusalKind};
-use crate::request::body::too_large;
+use crate::request::body::{self, too_large};
 use crate::request::facts::RequestFacts;
 use crate::request::fields::{Fields, check_not_in_query};
 use crate::stages::request_context::RequestContext;
+
+/// A failure refuses the request only if an enforced rule needs the body.
+pub(crate) async fn read_body(
+    context: &RequestContext,
+    facts: &mut RequestFacts,
+    request: &mut impl Request,
+) {
+    let (limit, timeout) = (largest_body(context), context.rules.body_timeout);
+    let account = context.gate.budget.account(facts.sender());
+    facts.body = Some(body::read(request, limit, timeout, account).await);
+}
+
+/// The smallest enforced cap. Without one, enough to try each shadow cap.
+fn largest_body(context: &RequestContext) -> usize {
+    let caps = |shadow| {
+        let rules = context.sizes().filter(move |it| it.shadow == shadow);
+        rules.filter_map(|it| it.max_body)
+    };
+    let tried = caps(true).fold(context.rules.max_buffered_body, usize::max);
+    caps(false).min().unwrap_or(tried)
+}
 
 pub(crate) fn check_sizes(
     context: &RequestContext,

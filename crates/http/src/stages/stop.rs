@@ -11,6 +11,7 @@ use futures_util::future::BoxFuture;
 use crate::caller::Caller;
 use crate::plan::keys::key::KeyRule;
 use crate::plan::limits::limit::Heading;
+use crate::policy::limit_rule::Stage;
 use crate::refusal::Refusal;
 use crate::request::facts::RequestFacts;
 
@@ -29,10 +30,13 @@ pub(crate) enum Need {
     Limits(Box<LimitQuery>),
     Claim(Box<KeyQuery>),
     Hold(Box<Call>),
+    /// The answers to the needs that were deferred for a combined operation.
+    DeferredAnswers,
 }
 
 /// A question to the store about one stage's limits.
 pub(crate) struct LimitQuery {
+    pub stage: Stage,
     pub charges: Vec<OwnedCharge>,
     /// The rule of each charge.
     pub headings: Vec<Arc<Heading>>,
@@ -61,7 +65,10 @@ impl Stop {
     /// Whether the step runs again once the need is met. Otherwise meeting the need completes it.
     #[inline]
     pub fn repeats_step(&self) -> bool {
-        matches!(self, Self::Needs(Need::Body(_) | Need::Grants))
+        matches!(
+            self,
+            Self::Needs(Need::Body(_) | Need::Grants | Need::DeferredAnswers)
+        )
     }
 }
 

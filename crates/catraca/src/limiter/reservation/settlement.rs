@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use catraca_core::__private::{CellKind, RuleName};
+use catraca_core::__private::{CellKind, CounterAction, RuleName};
+use catraca_core::{BoundOp, Namespace};
 
 use super::Reservation;
 use super::caller::{SharedCaller, attributes};
@@ -86,6 +87,36 @@ impl Settlement {
             self.finish_last_operation(&decision);
         }
         true
+    }
+
+    /// The settlement as a step of a combined operation. `None` unless it is one operation on the store
+    /// that has the identity `store`.
+    pub fn bind(&self, store: usize, namespace: &Namespace) -> Option<BoundOp> {
+        let [operation] = &self.operations[..] else {
+            return None;
+        };
+        if operation.is_local || self.limiter.store_identity() != Some(store) {
+            return None;
+        }
+        let lent = Lent::new(&operation.charges);
+        let entries = operation.entries.clone();
+        let settle = |valid| CounterAction::Settle { valid, entries };
+        Some(
+            self.limiter
+                .0
+                .counters
+                .store
+                .bind(&lent.charges(), settle, namespace),
+        )
+    }
+
+    /// Takes the store's answer to that step.
+    pub fn accept(mut self, decision: &Decision) -> Vec<FinalStatus> {
+        let lent = Lent::new(self.operations.iter().flat_map(|it| &it.charges));
+        self.limiter.0.counters.forget_denials(&lent.charges());
+        drop(lent);
+        self.finish_last_operation(decision);
+        self.take_results()
     }
 
     fn finish_last_operation(&mut self, decision: &Decision) {
