@@ -110,10 +110,10 @@ pub async fn builder_to_serve(
     let opened = open(url, locations, Purpose::Serving).await?;
     let mut builder = builder(opened.store, locations)?;
 
-    // Books in a store that is open already share its connections.
+    // Keys and books in a store that is open already share its connections and its transactions.
     let books_url = locations.books_url();
     let mut found = opened.books.filter(|_| books_url == url);
-    if let Some(url) = &locations.key_store {
+    if let Some(url) = locations.key_store.as_ref().filter(|it| *it != url) {
         let opened = open(url, locations, Purpose::Serving).await;
         let opened = opened.map_err(|error| anyhow!("cannot open the key store: {error}"))?;
         builder = builder.key_store(opened.store);
