@@ -16,7 +16,7 @@ pub use nginx::configure_nginx;
 pub use postgres::{PgBouncer, Postgres};
 pub use process::{Process, eventually, free_port};
 pub use programs::{find, install_missing, install_servers};
-pub use proxy::Proxy;
+pub use proxy::{Proxy, RoundTrips};
 pub use redis::{Cluster, Redis};
 pub use sentinel::Sentinel;
 pub use service::Service;

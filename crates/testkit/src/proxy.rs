@@ -27,6 +27,32 @@ struct Shared {
     lost: AtomicU32,
     clients: Mutex<Vec<TcpStream>>,
     closed: AtomicBool,
+    round_trips: Mutex<Arc<RoundTrips>>,
+}
+
+/// Counts the round trips through some proxies that a client waits for in a row. An exchange that begins
+/// while another is open runs beside that one, and does not count.
+#[derive(Debug, Default)]
+pub struct RoundTrips {
+    open: AtomicU32,
+    begun: AtomicU32,
+}
+
+impl RoundTrips {
+    /// How many there have been so far.
+    pub fn count(&self) -> u32 {
+        self.begun.load(SeqCst)
+    }
+
+    fn open(&self) {
+        if self.open.fetch_add(1, SeqCst) == 0 {
+            self.begun.fetch_add(1, SeqCst);
+        }
+    }
+
+    fn close(&self) {
+        self.open.fetch_sub(1, SeqCst);
+    }
 }
 
 impl Proxy {
@@ -85,6 +111,11 @@ impl Proxy {
         *self.shared.loses.lock().unwrap() = Some(Box::new(rule));
     }
 
+    /// Counts the exchanges of its new connections in `round_trips`, which other proxies may share.
+    pub fn count_in(&self, round_trips: &Arc<RoundTrips>) {
+        *self.shared.round_trips.lock().unwrap() = round_trips.clone();
+    }
+
     /// How many replies were lost.
     pub fn lost(&self) -> u32 {
         self.shared.lost.load(SeqCst)
@@ -117,8 +148,18 @@ fn relay(client: TcpStream, shared: &Arc<Shared>) -> std::io::Result<()> {
     }
     let delay = *shared.round_trip.lock().unwrap() / 2;
     let doomed = AtomicBool::new(false);
+    let round_trips = shared.round_trips.lock().unwrap().clone();
+    let awaits_reply = AtomicBool::new(false);
+    let close_exchange = || {
+        if awaits_reply.swap(false, SeqCst) {
+            round_trips.close();
+        }
+    };
 
     let request_passes = |bytes: &[u8]| {
+        if !awaits_reply.swap(true, SeqCst) {
+            round_trips.open();
+        }
         let mut rule = shared.loses.lock().unwrap();
         if rule.as_mut().is_some_and(|rule| rule(bytes)) {
             doomed.store(true, SeqCst);
@@ -126,6 +167,7 @@ fn relay(client: TcpStream, shared: &Arc<Shared>) -> std::io::Result<()> {
         true
     };
     let reply_passes = |_: &[u8]| {
+        close_exchange();
         let is_lost = doomed.load(SeqCst);
         if is_lost {
             shared.lost.fetch_add(1, SeqCst);
@@ -136,6 +178,7 @@ fn relay(client: TcpStream, shared: &Arc<Shared>) -> std::io::Result<()> {
         scope.spawn(|| pump(&client, &server, delay, request_passes));
         pump(&server, &client, delay, reply_passes);
     });
+    close_exchange();
     Ok(())
 }
 

@@ -4,6 +4,7 @@
 mod call_endings;
 mod chaos;
 mod client;
+mod combined;
 mod documents;
 mod gateway;
 mod gateway_process;
@@ -15,6 +16,7 @@ mod policies;
 mod prepaid;
 mod processes;
 mod real_apis;
+mod round_trips;
 mod schema;
 mod shutdown;
 mod stored;
