@@ -4,6 +4,7 @@
 
 mod audit;
 mod callers;
+pub mod mixed_routes;
 pub mod one_account;
 mod operators;
 mod statements;
@@ -47,6 +48,7 @@ fn policy(has_keys: bool) -> String {
         "price.job = {{ routes = ['/jobs'], call = '0.01', units.tokens = '20/1M', estimate.tokens = 300, settle_within = '{LEASE_MS}ms' }}
         price.all = {{ call = '0.01', units.tokens = '20/1M', estimate.tokens = 300 }}
         balance.credit = {{ by = ['header.x-account'], label = ['header.x-call'], lease = '{LEASE_MS}ms' }}
+        limit.tokens = {{ by = ['header.x-account'], quota = '1000M/1h', unit = 'tokens', cost = 300 }}
         serve.usage.tokens = 'header.x-tokens'
         {}",
         if has_keys { &keys } else { "" }
@@ -124,14 +126,20 @@ async fn run_on(
     // killed lapse.
     block_in_place(|| {
         site.gateways
-            .into_iter()
+            .drain(..)
             .for_each(|it| it.process.stop("TERM"));
     });
     let (top_ups, followed) = operators.stop(Duration::from_millis(LEASE_MS * 3)).await?;
     let report = audit::run(&books, &upstream.successes(), top_ups, &followed).await?;
     let statements = statements::audit(&books, &followed).await?;
+
+    // Nothing listens behind this gateway, so whatever it answers with 200 is a replay.
+    let nowhere = format!("http://127.0.0.1:{}", testkit::free_port()?);
+    site.upstream = &nowhere;
+    let gateway = block_in_place(|| site.start_gateway())?;
+    let replays = audit::replays(&callers, &gateway.url, &upstream.successes(), &followed).await?;
     Ok(format!(
-        "{report}; {statements}; {retries} retries, {} faults",
+        "{report}; {replays}; {statements}; {retries} retries, {} faults",
         arguments.faults
     ))
 }

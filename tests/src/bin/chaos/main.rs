@@ -64,6 +64,8 @@ enum Scenario {
     BooksPostgres,
     /// 20 processes on one account, across a network
     BooksFleet,
+    /// 20 gateways whose priced and unpriced routes share a limit, across a network
+    BooksMixedRoutes,
     /// With every write synced to its log
     RedisKilled,
     /// With nothing on disk, which loses what it had
@@ -135,6 +137,7 @@ async fn main() -> Result<()> {
                 books::run(&arguments, scenario == Scenario::BooksPostgres).await
             }
             Scenario::BooksFleet => books::one_account::run().await,
+            Scenario::BooksMixedRoutes => books::mixed_routes::run().await,
             _ => faults::run(&arguments, scenario).await,
         };
         match audit {

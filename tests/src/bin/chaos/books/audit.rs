@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, ensure};
 use catraca::books::{Amount, Books, Entry, EntryKind};
 
-use super::callers::ACCOUNTS;
+use super::callers::{ACCOUNTS, Callers, has_key};
 use super::operators::{account, read_on};
 use super::upstream::{is_job, tokens_of};
 
@@ -79,6 +79,43 @@ pub async fn run(
         faults == 0 && charges.len() * 2 > successes.len(),
         "{report}"
     );
+    Ok(report)
+}
+
+/// Sends each keyed call that ran and was not charged to `gateway`, which must replay none of them. It
+/// must replay some of those that were charged, or the first finding would say nothing.
+pub async fn replays(
+    callers: &Callers,
+    gateway: &str,
+    successes: &BTreeSet<usize>,
+    journal: &[Entry],
+) -> Result<String> {
+    let charges = journal.iter().filter(|it| it.kind == EntryKind::Charge);
+    let charged = charges.map(call_of).collect::<Result<BTreeSet<_>>>()?;
+    let keyed = successes.iter().copied().filter(|it| has_key(*it));
+    let (paid, unpaid): (Vec<_>, Vec<_>) = keyed.partition(|it| charged.contains(it));
+
+    let count_replays = async |calls: &[usize]| {
+        let mut replays = 0;
+        for call in calls {
+            replays += usize::from(
+                callers
+                    .request(gateway, *call)
+                    .send()
+                    .await?
+                    .status()
+                    .is_success(),
+            );
+        }
+        anyhow::Ok(replays)
+    };
+    ensure!(
+        count_replays(&paid[..paid.len().min(20)]).await? > 0,
+        "no charged call is replayed"
+    );
+    let free = count_replays(&unpaid).await?;
+    let report = format!("{free} replayable and not charged");
+    ensure!(free == 0, "{report}");
     Ok(report)
 }
 

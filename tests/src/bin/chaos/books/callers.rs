@@ -56,30 +56,48 @@ impl Callers {
         let url = random
             .choice(self.urls.lock().clone())
             .expect("there are gateways");
-        let mut request = self
-            .client
-            .post(if is_job(call) { url + "/jobs" } else { url })
-            .header("x-call", call)
-            .header("x-account", call % ACCOUNTS);
-        if has_key(call) {
-            request = request.header("idempotency-key", call);
-        }
         let timeout_ms = if random.u8(..8) == 0 {
             random.u64(10..80)
         } else {
             800
         };
-        let response = request
+        let response = self
+            .request(&url, call)
             .timeout(Duration::from_millis(timeout_ms))
             .send()
             .await;
 
         let is_missed = random.u8(..8) == 0;
-        let is_final = |status| matches!(status, StatusCode::OK | StatusCode::UNPROCESSABLE_ENTITY);
-        response.is_ok_and(|it| is_final(it.status())) && !is_missed
+        let is_final = match response {
+            // A held key waits for an operator, so retrying it is of no use.
+            Ok(it) if it.status() == StatusCode::CONFLICT => it
+                .text()
+                .await
+                .is_ok_and(|it| it.contains("idempotency_outcome_unknown")),
+            Ok(it) => matches!(
+                it.status(),
+                StatusCode::OK | StatusCode::UNPROCESSABLE_ENTITY
+            ),
+            Err(_) => false,
+        };
+        is_final && !is_missed
+    }
+
+    pub fn request(&self, gateway: &str, call: usize) -> reqwest::RequestBuilder {
+        let path = if is_job(call) { "/jobs" } else { "/" };
+        let request = self
+            .client
+            .post(format!("{gateway}{path}"))
+            .header("x-call", call)
+            .header("x-account", call % ACCOUNTS)
+            .header("content-length", 0);
+        match has_key(call) {
+            true => request.header("idempotency-key", call),
+            false => request,
+        }
     }
 }
 
-fn has_key(call: usize) -> bool {
+pub fn has_key(call: usize) -> bool {
     !call.is_multiple_of(5)
 }
