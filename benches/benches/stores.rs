@@ -1,8 +1,9 @@
-//! A lone caller on every store: each algorithm, a claim with its completion, and a replay.
+//! A lone caller on every store: each algorithm, a claim with its completion, a replay, and a whole priced call.
 
 use std::time::Instant;
 
 use catraca::{Claimed, Idempotency, Key, Limiter, Quota};
+use catraca_benches::priced_api::PricedApi;
 use catraca_benches::{Servers, claim_and_complete, limit};
 use criterion::{Criterion, criterion_group, criterion_main};
 
@@ -14,7 +15,7 @@ fn stores(criterion: &mut Criterion) {
             .build()
             .unwrap(),
     );
-    for (store_name, store) in runtime.block_on(servers.stores()).unwrap() {
+    for (store_name, store, books) in runtime.block_on(servers.stores()).unwrap() {
         let mut group = criterion.benchmark_group(store_name);
         let mut bench =
             |name: &str,
@@ -64,6 +65,11 @@ fn stores(criterion: &mut Criterion) {
         bench("claim and complete", &|number| {
             let keys = brief.clone();
             Box::pin(async move { claim_and_complete(&keys, &number.to_string()).await })
+        });
+        let api = runtime.block_on(PricedApi::new(store.clone(), books, &["acme".into()], "1s"));
+        bench("priced call", &|number| {
+            let api = api.clone();
+            Box::pin(async move { api.priced_call("acme", number).await })
         });
         let keys = Idempotency::new(store);
         runtime.block_on(claim_and_complete(&keys, "done"));

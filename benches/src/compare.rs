@@ -2,6 +2,7 @@
 //! counts.
 
 mod books;
+mod calls;
 mod chart;
 mod gateway;
 mod http;
@@ -126,8 +127,9 @@ pub fn run(runtime: &Runtime, filters: &[String]) -> Result<()> {
         redis::rows(&mut table, &servers)?;
         sql::sqlite_rows(&mut table, &servers)?;
         sql::postgres_rows(&mut table, &servers)?;
-        // On a server of their own, since the rows above keep their connections.
+        // On servers of their own, since the rows above keep their connections.
         books::rows(&mut table, &Servers::start()?)?;
+        calls::rows(&mut table, &Servers::start()?)?;
     }
     if filters.is_empty() {
         let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");

@@ -102,7 +102,7 @@ pub async fn latency() -> Result<()> {
     println!(
         "| Store | Check: median, p99 | Claim and complete: median, p99 | Bytes a counter | Bytes a key |\n|---|--:|--:|--:|--:|"
     );
-    for (name, store) in servers.stores().await? {
+    for (name, store, _) in servers.stores().await? {
         let limiter = leak(Limiter::new(store.clone()));
         let idempotency = leak(Idempotency::new(store));
         let api = leak(limit("api", Quota::per_hour(1).gcra()));

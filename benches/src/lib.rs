@@ -1,5 +1,7 @@
 //! What the benchmarks and the measurements share.
 
+pub mod priced_api;
+
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
@@ -123,22 +125,17 @@ impl Servers {
         })
     }
 
-    /// Every store, with its default settings.
-    pub async fn stores(&self) -> Result<[(&'static str, Arc<dyn Store>); 4]> {
+    /// Every store, with its default settings and its books. Those beside Redis are on Postgres.
+    pub async fn stores(&self) -> Result<[(&'static str, Arc<dyn Store>, Books); 4]> {
+        let memory = MemoryStore::new();
+        let redis = RedisStore::connect(&self.redis.url()).await?;
+        let sqlite = SqliteStore::open(self.folder.path().join("ours.db")).await?;
+        let postgres = PostgresStore::connect(&self.postgres.url()).await?;
         Ok([
-            ("memory", Arc::new(MemoryStore::new())),
-            (
-                "redis",
-                Arc::new(RedisStore::connect(&self.redis.url()).await?),
-            ),
-            (
-                "sqlite",
-                Arc::new(SqliteStore::open(self.folder.path().join("ours.db")).await?),
-            ),
-            (
-                "postgres",
-                Arc::new(PostgresStore::connect(&self.postgres.url()).await?),
-            ),
+            ("memory", Arc::new(memory.clone()), memory.into()),
+            ("redis", Arc::new(redis), postgres.clone().into()),
+            ("sqlite", Arc::new(sqlite.clone()), sqlite.into()),
+            ("postgres", Arc::new(postgres.clone()), postgres.into()),
         ])
     }
 }

@@ -23,7 +23,7 @@ pub async fn run() -> Result<()> {
 
     let mut servers = Servers::start()?;
     let stores = servers.stores().await?;
-    for (name, store) in &stores[1..] {
+    for (name, store, _) in &stores[1..] {
         flood(name, store.clone()).await?;
     }
 

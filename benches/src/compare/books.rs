@@ -14,9 +14,9 @@ use super::sql::{Writer, change_one, connect, now};
 use super::{Call, FAR, Table, leak, pick};
 
 const CREDIT: i64 = 1 << 50;
-const ESTIMATE: i64 = 16_000;
-const PRICE: i64 = 6_100;
-const USAGE: &str = r#"{"tokens":340}"#;
+pub(super) const ESTIMATE: i64 = 16_000;
+pub(super) const PRICE: i64 = 6_100;
+pub(super) const USAGE: &str = r#"{"tokens":340}"#;
 
 const HOLD: &str = "
     WITH account AS (UPDATE accounts SET held = held + $3 WHERE key = $1 AND balance - held >= $3 RETURNING key)
@@ -35,15 +35,7 @@ pub(super) fn rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
     }
 
     let url = servers.postgres.url();
-    let serial = "bigint GENERATED ALWAYS AS IDENTITY";
-    Postgres::sql_at(
-        &url,
-        &format!(
-            include_str!("books.sql"),
-            options = "WITH (fillfactor = 70)",
-            serial = serial
-        ),
-    )?;
+    Postgres::sql_at(&url, &postgres_schema())?;
     let network = Proxy::with_delay(servers.postgres.port, FAR)?;
     for (name, target, callers, url, names) in [
         ("far-postgres-books-1", 0.78, 1, network.url_for(&url), all),
@@ -54,11 +46,7 @@ pub(super) fn rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
             continue;
         }
         let (store, pool) = connect(table, &url)?;
-        let accounts =
-            "INSERT INTO accounts SELECT unnest($1::text[]), $2, 0 ON CONFLICT DO NOTHING";
-        table
-            .runtime
-            .block_on(sqlx::query(accounts).bind(names).bind(CREDIT).execute(pool))?;
+        open_postgres_accounts(table, pool, names)?;
         let ours = our_calls(table, store.into(), names);
         table.load(name, target, callers, ours, move |random| {
             call_postgres(pool, pick(names, random), random)
@@ -66,6 +54,47 @@ pub(super) fn rows(table: &mut Table<'_>, servers: &Servers) -> Result<()> {
         table.runtime.block_on(pool.close());
     }
     Ok(())
+}
+
+pub(super) fn postgres_schema() -> String {
+    format!(
+        include_str!("books.sql"),
+        options = "WITH (fillfactor = 70)",
+        serial = "bigint GENERATED ALWAYS AS IDENTITY"
+    )
+}
+
+pub(super) fn sqlite_schema() -> String {
+    format!(
+        include_str!("books.sql"),
+        options = "WITHOUT ROWID",
+        serial = "INTEGER"
+    )
+}
+
+pub(super) fn open_postgres_accounts(
+    table: &Table<'_>,
+    pool: &PgPool,
+    names: &[String],
+) -> Result<()> {
+    let insert = "INSERT INTO accounts SELECT unnest($1::text[]), $2, 0 ON CONFLICT DO NOTHING";
+    table
+        .runtime
+        .block_on(sqlx::query(insert).bind(names).bind(CREDIT).execute(pool))?;
+    Ok(())
+}
+
+pub(super) fn open_sqlite_accounts(table: &Table<'_>, writer: &Writer, names: &'static [String]) {
+    table.runtime.block_on(writer.run(move |db| {
+        let insert = |name| {
+            change(
+                db,
+                "INSERT INTO accounts VALUES (?1, ?2, 0)",
+                (name, CREDIT),
+            )
+        };
+        in_transaction(db, || names.iter().for_each(insert));
+    }));
 }
 
 fn our_calls(
@@ -109,28 +138,12 @@ fn sqlite_row(table: &mut Table<'_>, servers: &Servers, names: &'static [String]
         .block_on(SqliteStore::open(servers.folder.path().join("books.db")))?;
     let ours = our_calls(table, store.into(), names);
 
-    let schema = format!(
-        include_str!("books.sql"),
-        options = "WITHOUT ROWID",
-        serial = "INTEGER"
-    );
     let writer = Writer::start(
         &servers.folder.path().join("peer-books.db"),
         "FULL",
-        &schema,
+        &sqlite_schema(),
     )?;
-    table.runtime.block_on(writer.run(move |db| {
-        in_transaction(db, || {
-            let insert = |name| {
-                change(
-                    db,
-                    "INSERT INTO accounts VALUES (?1, ?2, 0)",
-                    (name, CREDIT),
-                );
-            };
-            names.iter().for_each(insert);
-        });
-    }));
+    open_sqlite_accounts(table, writer, names);
     let peer = move |random: u64| async move {
         let account = pick(names, random);
         writer
@@ -150,7 +163,7 @@ fn sqlite_row(table: &mut Table<'_>, servers: &Servers, names: &'static [String]
     Ok(())
 }
 
-fn hold_in_sqlite(db: &Connection, account: &str, id: &str) {
+pub(super) fn hold_in_sqlite(db: &Connection, account: &str, id: &str) {
     change(
         db,
         "UPDATE accounts SET held = held + ?2 WHERE key = ?1 AND balance - held >= ?2",
@@ -163,7 +176,7 @@ fn hold_in_sqlite(db: &Connection, account: &str, id: &str) {
     );
 }
 
-fn charge_in_sqlite(db: &Connection, account: &str, id: &str) {
+pub(super) fn charge_in_sqlite(db: &Connection, account: &str, id: &str) {
     change(db, "DELETE FROM holds WHERE id = ?1", [id]);
     change(
         db,
@@ -177,13 +190,13 @@ fn charge_in_sqlite(db: &Connection, account: &str, id: &str) {
     );
 }
 
-fn in_transaction(db: &Connection, steps: impl FnOnce()) {
+pub(super) fn in_transaction(db: &Connection, steps: impl FnOnce()) {
     let run = |sql| db.prepare_cached(sql).unwrap().execute([]).unwrap();
     run("BEGIN IMMEDIATE");
     steps();
     run("COMMIT");
 }
 
-fn change(db: &Connection, sql: &str, parameters: impl rusqlite::Params) {
+pub(super) fn change(db: &Connection, sql: &str, parameters: impl rusqlite::Params) {
     assert_eq!(db.prepare_cached(sql).unwrap().execute(parameters), Ok(1));
 }

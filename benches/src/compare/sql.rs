@@ -19,10 +19,11 @@ use tokio::sync::{mpsc, oneshot};
 use super::{Call, FAR, Table, leak, pick};
 
 const TOLERANCE: i64 = (BURST as i64 - 1) * 1_000_000;
-const CLAIM: &str = "INSERT INTO keys VALUES ($1, NULL, $2) ON CONFLICT DO NOTHING";
-const COMPLETE: &str = "UPDATE keys SET response = $1 WHERE key = $2 AND response IS NULL";
+pub(super) const CLAIM: &str = "INSERT INTO keys VALUES ($1, NULL, $2) ON CONFLICT DO NOTHING";
+pub(super) const COMPLETE: &str =
+    "UPDATE keys SET response = $1 WHERE key = $2 AND response IS NULL";
 
-fn upsert(greatest: &str) -> String {
+pub(super) fn upsert(greatest: &str) -> String {
     format!(
         "INSERT INTO limits VALUES ($1, $2 + 1000000) ON CONFLICT (key) DO UPDATE \
          SET paid_at = {greatest}(limits.paid_at, $2) + 1000000 WHERE limits.paid_at <= $2 + {TOLERANCE}"
