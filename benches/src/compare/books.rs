@@ -91,7 +91,7 @@ pub(super) fn open_sqlite_accounts(table: &Table<'_>, writer: &Writer, names: &'
                 db,
                 "INSERT INTO accounts VALUES (?1, ?2, 0)",
                 (name, CREDIT),
-            )
+            );
         };
         in_transaction(db, || names.iter().for_each(insert));
     }));

@@ -23,13 +23,14 @@ use proptest::test_runner::{RngSeed, TestRunner};
 use testkit::{Proxy, Server};
 use tower::ServiceExt;
 
-const LIMITS: [&str; 10] = [
+const LIMITS: [&str; 11] = [
+    "limit.scarce = { by = ['account'], quota = '2/1m' }",
     "limit.api = { by = ['account'], quota = '6/1m' }",
     "limit.paced = { by = ['account'], quota = '4/1m', burst = 5, block_for = '20s' }",
     "limit.everyone = { by = [], quota = '14/1m' }",
     "limit.model = { by = ['account', 'body.model'], quota = '5/1m', refund_on = ['5xx'] }",
     "limit.work = { by = ['account'], quota = '5/day', stage = 'new_work' }",
-    "limit.tokens = { by = ['account'], quota = '900/day', unit = 'tokens', cost = 200, warn_at = [50] }",
+    "limit.tokens = { by = ['account'], quota = '900/month', unit = 'tokens', cost = 200, warn_at = [50] }",
     "limit.slots = { by = ['account'], concurrent = 1 }",
     "limit.trial = { by = ['account'], quota = '2/1m', shadow = true }",
     "limit.unreadable = { by = ['header.x-none'], quota = '2/1m', stage = 'new_work', shadow = true }",
@@ -124,7 +125,7 @@ impl Site {
             .observer(move |it: &Event<'_>| {
                 heard
                     .lock()
-                    .push(format!("{:?} {:?}", it.kind(), it.rule()))
+                    .push(format!("{:?} {:?}", it.kind(), it.rule()));
             })
             .build()
             .unwrap();
@@ -229,7 +230,7 @@ fn compare_with_memory<S: Store + Clone + Into<Books>>(
                     _ = tokio::join!(
                         combined.credit(account, number),
                         in_turn.credit(account, number)
-                    )
+                    );
                 }
                 Step::Wait(length) => clock.advance(*length),
             }

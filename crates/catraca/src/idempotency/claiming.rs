@@ -12,7 +12,6 @@ use super::key::Key;
 use super::terms::Terms;
 use crate::error::{overloaded, wrong_reply};
 use crate::label::Label;
-use crate::shares::Share;
 use crate::{Error, EventKind, KeyState, StoreError};
 
 /// What a claim gives the code that runs the work.
@@ -120,21 +119,22 @@ impl Idempotency {
 
 /// A claim as one step of a combined operation. Dropping it withdraws the claim.
 pub(crate) struct ClaimStep {
+    keys: Idempotency,
+    key: Key,
     guard: ClaimGuard,
-    /// Its place among the running attempts is taken beforehand, so that no granted claim lacks one.
-    place: Share,
 }
 
 impl ClaimStep {
     /// `None` if this process would refuse the claim. Making it alone then gives the reason.
     pub fn new(keys: &Idempotency, terms: &Terms, key: &Key, label: Label) -> Option<Self> {
-        let place = keys
-            .0
-            .running
-            .try_take(key.scope, 1)
-            .filter(|_| !key.is_empty)?;
-        let guard = keys.new_attempt(key, terms, label).ok()?;
-        Some(Self { guard, place })
+        if key.is_empty || !keys.0.running.has_room(key.scope) {
+            return None;
+        }
+        Some(Self {
+            guard: keys.new_attempt(key, terms, label).ok()?,
+            keys: keys.clone(),
+            key: key.clone(),
+        })
     }
 
     pub fn attempt(&self) -> &Arc<Attempt> {
@@ -146,10 +146,14 @@ impl ClaimStep {
             .bind(&self.attempt().claim_action(String::new()), namespace)
     }
 
-    /// The store has granted the claim, as the attempt with this number.
-    pub fn accept(self, number: u32) -> Turn {
-        self.guard.attempt.start_running(number, self.place);
-        Turn::Run(self.guard)
+    /// The store has granted the claim, as the attempt with this number. Fails if other attempts have
+    /// filled `max_running` meanwhile.
+    pub fn accept(self, number: u32) -> Result<Turn, StoreError> {
+        let share = self.keys.0.running.try_take(self.key.scope, 1);
+        self.guard
+            .attempt
+            .start_running(number, share.ok_or_else(no_place)?);
+        Ok(Turn::Run(self.guard))
     }
 
     /// The store has not written the claim, so there is nothing to withdraw.

@@ -135,7 +135,7 @@ impl CombinedAdmission {
                     .decisions
                     .extend(checks.next().map(|it| it.accept(&decision))),
                 Reply::Claim(ClaimReply::Claimed { attempt }) => {
-                    admitted.turn = self.claim.take().map(|it| it.accept(attempt));
+                    admitted.turn = self.claim.take().map(|it| it.accept(attempt)).transpose()?;
                 }
                 Reply::Books(posted) => match posted.reply {
                     BooksReply::Held(available) => hold.accept(available),

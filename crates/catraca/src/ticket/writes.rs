@@ -96,8 +96,10 @@ async fn send_combined(
     settlement: Option<Settlement>,
     mut payment: RecordAndCharge,
 ) -> Finished {
-    let namespace = payment.charge.client.namespace();
-    let step = settlement.as_ref().and_then(|it| it.bind(store, namespace));
+    let books = &payment.charge.client;
+    let step = settlement
+        .as_ref()
+        .and_then(|it| it.bind(store, books.namespace(), books.deadline));
     if step.is_some() {
         match payment.send_with(step).await {
             Ok(Some(committed)) => {

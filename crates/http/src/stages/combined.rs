@@ -51,13 +51,14 @@ pub(crate) async fn combine(
                     Err(refusal) => (Vec::new(), Err(refusal.into())),
                 };
             }
-            Err(Stop::Needs(Need::Body(ref foreseen)))
+            Err(Stop::Needs(Need::Body(foreseen)))
                 if declared_length(request).is_some_and(|it| it <= MAX_EARLY_BODY)
                     && foreseen
                         .as_ref()
                         .is_none_or(|it| may_defer_limits(it, context)) =>
             {
                 read_body(context, facts, request).await;
+                deferred.extend(foreseen.map(|it| Need::Body(Some(it))));
             }
             Err(Stop::Needs(need)) if may_defer(&need, context) => deferred.push(need),
             other => return (deferred, other),
@@ -124,6 +125,8 @@ async fn admit(
                 &query.key,
                 query.label.clone(),
             ),
+            // The stage's own check has the limits that would have been read before the body.
+            Need::Body(_) => {}
             _ => return Ok(false),
         }
     }

@@ -69,7 +69,9 @@ async fn meet(
             if let Some(query) = foreseen {
                 Box::pin(foresee(*query, context, facts, request, state)).await?;
             }
-            read_body(context, facts, request).await;
+            if facts.body.is_none() {
+                read_body(context, facts, request).await;
+            }
         }
         Need::Grants => Box::pin(context.gate.grants.get_ready()).await?,
         Need::Caller(lookup) => accept_caller(lookup.await?, true, context, facts, request),

@@ -20,12 +20,14 @@ use crate::{
 };
 
 const RETRY_FOR: Duration = Duration::from_secs(300);
+/// A marker outlives the last retry by this much. So a combined first try must not take longer.
+const MARKER_MARGIN: Duration = Duration::from_secs(60);
 /// Each takes about two kilobytes.
 const MAX_WAITING: usize = 100_000;
 
 /// A marker is a counter that fits one charge, and outlives the last retry.
 pub(super) fn marker_limit(deadline: Duration) -> Limit {
-    let lifetime = RETRY_FOR + deadline * 2 + Duration::from_secs(60);
+    let lifetime = RETRY_FOR + deadline * 2 + MARKER_MARGIN;
     let limit = Limit::new("", Quota::new(1, lifetime).gcra());
     let name = Arc::new(RuleName::of(CellKind::Marker, ""));
     limit
@@ -89,13 +91,16 @@ impl Settlement {
         true
     }
 
-    /// The settlement as a step of a combined operation. `None` unless it is one operation on the store
-    /// that has the identity `store`.
-    pub fn bind(&self, store: usize, namespace: &Namespace) -> Option<BoundOp> {
+    /// The settlement as a step of a combined operation that may take `deadline`. `None` unless it is one
+    /// operation on the store that has the identity `store`.
+    pub fn bind(&self, store: usize, namespace: &Namespace, deadline: Duration) -> Option<BoundOp> {
         let [operation] = &self.operations[..] else {
             return None;
         };
-        if operation.is_local || self.limiter.store_identity() != Some(store) {
+        if operation.is_local
+            || self.limiter.store_identity() != Some(store)
+            || deadline > MARKER_MARGIN
+        {
             return None;
         }
         let lent = Lent::new(&operation.charges);

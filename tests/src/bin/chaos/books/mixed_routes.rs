@@ -29,6 +29,13 @@ struct Tally {
 
 pub async fn run() -> Result<String> {
     let postgres = block_in_place(Postgres::start)?;
+    // The store stops waiting for a lock before Postgres would look for a deadlock by default.
+    for sql in [
+        "ALTER SYSTEM SET deadlock_timeout = '2ms'",
+        "SELECT pg_reload_conf()",
+    ] {
+        Postgres::sql_at(&postgres.url(), sql)?;
+    }
     let network = Proxy::with_delay(postgres.port, Duration::from_millis(2))?;
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let upstream = format!("http://{}", listener.local_addr()?);
@@ -70,12 +77,14 @@ pub async fn run() -> Result<String> {
         .await?
         .books()
         .context("it keeps books")?;
-    let (mut over_limit, mut mischarged) = (0, 0);
+    let (mut over_limit, mut unused, mut mischarged) = (0, 0, 0);
     for account in 0..ACCOUNTS {
         let tallies = || tallies.iter().skip(account).step_by(ACCOUNTS);
         let priced: usize = tallies().map(|it| it.priced).sum();
-        over_limit +=
-            (priced + tallies().map(|it| it.unpriced).sum::<usize>()).saturating_sub(QUOTA);
+        let served = priced + tallies().map(|it| it.unpriced).sum::<usize>();
+        over_limit += served.saturating_sub(QUOTA);
+        // A call that has failed may have been counted.
+        unused += QUOTA.saturating_sub(served + tallies().map(|it| it.failed).sum::<usize>());
         let funds = books
             .funds(&Account::new(
                 "credit",
@@ -91,7 +100,7 @@ pub async fn run() -> Result<String> {
     )?;
     let sum = |of: fn(&Tally) -> usize| tallies.iter().map(of).sum::<usize>();
     let report = format!(
-        "{} priced and {} unpriced calls served, {} failed; {over_limit} over the limit, {mischarged} charged wrongly, {} deadlocks",
+        "{} priced and {} unpriced calls served, {} failed; {over_limit} over the limit, {unused} of it unused, {mischarged} charged wrongly, {} deadlocks",
         sum(|it| it.priced),
         sum(|it| it.unpriced),
         sum(|it| it.failed),
@@ -102,8 +111,12 @@ pub async fn run() -> Result<String> {
         "the limit was not reached: {report}"
     );
     ensure!(
-        over_limit + mischarged == 0 && deadlocks.trim() == "0",
+        over_limit + unused + mischarged == 0 && deadlocks.trim() == "0",
         "{report}"
+    );
+    ensure!(
+        sum(|it| it.failed) * 10 <= QUOTA * ACCOUNTS,
+        "over a tenth have failed: {report}"
     );
     Ok(report)
 }
