@@ -12,7 +12,9 @@ pub use crate::books::allowance::in_zone_by_default;
 pub use crate::books::call::{MAX_PAYERS, with_call_id};
 pub use crate::books::call_id::new_call_id;
 pub use crate::books::charge::Charged;
-pub use crate::books::handle::{least_credit, start_expiry_sweep};
+pub use crate::books::handle::{least_credit, start_expiry_sweep, watch_thresholds};
+pub use crate::books::notification::Notification;
+pub use crate::books::outbox::publish;
 pub use crate::books::registry::Registration;
 pub use crate::books::selection::Selects;
 pub use crate::books::spend::names_in;
@@ -39,6 +41,7 @@ pub use crate::ticket::hold::hold_under;
 pub use crate::ticket::meter::{WeakMeter, set_effect};
 pub use crate::ticket::plan::{Effect, Outcome};
 pub use crate::ticket::report::Units;
+pub use crate::ticket::totals::{CallTotals, OnEnd};
 pub use crate::ticket::writes::{Finished, Finishing};
 pub use crate::ticket::{Replay, Ticket};
 
@@ -48,9 +51,21 @@ pub use crate::limiter::{
     limit_in_gate, paces_of, period_end_of, read_anchor, shaped_like, stretched, window_of,
 };
 
+// For the gateway.
+pub use crate::books::handle::{api_key_table, nth_latest, time_of};
+pub use crate::books::outbox::{collect_events, outbox_of};
+pub use crate::books::spend::at_positions;
+pub use catraca_core::__private::from_jiff;
+
 // For the stores.
+pub use crate::books::api_key_table::{ApiKeyFilter, ApiKeyRow, ApiKeyTable};
 pub use crate::books::handle::books_on;
-pub use crate::books::store::{Activity, BooksStore, Charges, EntrySum, Page, Sum, Total};
+pub use crate::books::outbox_table::{
+    Backlog, FinishedAttempt, OUTBOX_RETENTION, OutboxRow, OutboxTable,
+};
+pub use crate::books::store::{
+    Activity, BooksStore, Charges, EntrySum, JournalMark, Page, Sum, Total,
+};
 pub use crate::breaker::woke_late;
 pub use crate::error::{database_error, overloaded};
 pub use crate::gauges::{Counted, Gauge};

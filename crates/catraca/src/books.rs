@@ -24,6 +24,7 @@
 pub(crate) mod account;
 pub(crate) mod allowance;
 pub(crate) mod amount;
+pub(crate) mod api_key_table;
 pub(crate) mod call;
 pub(crate) mod call_id;
 pub(crate) mod charge;
@@ -34,6 +35,9 @@ pub(crate) mod funds;
 pub(crate) mod handle;
 pub(crate) mod jobs;
 pub(crate) mod journal;
+pub(crate) mod notification;
+pub(crate) mod outbox;
+pub(crate) mod outbox_table;
 pub(crate) mod price;
 pub(crate) mod price_hold;
 pub(crate) mod rates;

@@ -11,6 +11,8 @@ use std::time::Duration;
 pub use self::metrics::MetricsObserver;
 #[cfg(feature = "tracing")]
 pub use self::tracing::TracingObserver;
+use crate::books::amount::Amount;
+use crate::label::Label;
 use crate::{LimitStatus, StoreError};
 
 /// Hears of everything that Catraca decides. It is called on the request's path, so it must not
@@ -100,8 +102,13 @@ pub enum EventKind {
     /// The books have a call's charge. Its [rule](Event::rule) is the price.
     Charged,
     /// This process has written the lapse of a hold that some process stopped renewing, so a call
-    /// may be unpaid. Its [rule](Event::rule) is the balance.
+    /// may be unpaid. Its [rule](Event::rule) is the balance, and its [amount](Event::amount) is what
+    /// the call held.
     Lapsed,
+    /// This process has written an entry that took an account below a [threshold](Event::threshold) of
+    /// its balance's `warn_below`. Its [rule](Event::rule) is the balance, and its
+    /// [amount](Event::amount) is what is left.
+    BalanceLow,
 }
 
 impl EventKind {
@@ -130,6 +137,7 @@ impl EventKind {
             Self::Settled => "settled",
             Self::Charged => "charged",
             Self::Lapsed => "lapsed",
+            Self::BalanceLow => "balance_low",
         }
     }
 }
@@ -152,6 +160,14 @@ pub struct Event<'a> {
     /// The estimate, and the usage.
     amounts: Option<(u64, u64)>,
     waited: Duration,
+    entry: Option<&'a EntryDetails<'a>>,
+}
+
+/// What an event tells about an entry of the journal.
+pub(crate) struct EntryDetails<'a> {
+    pub id: &'a str,
+    pub amount: Amount,
+    pub threshold: Option<Amount>,
 }
 
 /// The caller behind an event.
@@ -159,6 +175,12 @@ pub trait Attributes {
     /// See [`Event::attribute`]. Two rules may read one name differently, and `rule` is the
     /// event's.
     fn attribute(&self, name: &str, rule: Option<&str>) -> Option<&str>;
+}
+
+impl Attributes for Label {
+    fn attribute(&self, name: &str, _: Option<&str>) -> Option<&str> {
+        self.get(name).map(String::as_str)
+    }
 }
 
 /// Attributes that a future can keep while it waits for a store.
@@ -227,15 +249,32 @@ impl<'a> Event<'a> {
         self.amounts.map(|(_, usage)| usage)
     }
 
-    /// The parts of the subject, for `Settled`, `QuotaWarning`, `Unreported` and `Unsettled`. They
-    /// may be secrets.
+    /// The id of the journal's entry, for `Lapsed` and `BalanceLow`: that of the call, the debit or the
+    /// expired credit.
+    pub fn entry_id(&self) -> Option<&'a str> {
+        Some(self.entry?.id)
+    }
+
+    /// What the call held, for `Lapsed`, or what the account has left, for `BalanceLow`.
+    pub fn amount(&self) -> Option<Amount> {
+        Some(self.entry?.amount)
+    }
+
+    /// The amount that the account has fallen below, for `BalanceLow`.
+    pub fn threshold(&self) -> Option<Amount> {
+        self.entry?.threshold
+    }
+
+    /// The parts of the subject, for `Settled`, `QuotaWarning`, `Unreported`, `Unsettled`, `Lapsed` and
+    /// `BalanceLow`. They may be secrets.
     pub fn subject(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         self.subject.iter().map(String::as_str)
     }
 
     /// Under HTTP: the request's `method`, `path`, `ip` or `header.NAME`, an attribute of its
     /// caller, such as `account`, or one that a limit has read, such as `body.model`. These may be
-    /// secrets, and are not fit for labels.
+    /// secrets, and are not fit for labels. For `Lapsed` and `BalanceLow`: an attribute of the account,
+    /// as the journal shows it.
     pub fn attribute(&self, name: &str) -> Option<&'a str> {
         self.attributes?.attribute(name, self.rule)
     }
@@ -262,6 +301,14 @@ impl<'a> Event<'a> {
             unit: None,
             amounts: None,
             waited: Duration::ZERO,
+            entry: None,
+        }
+    }
+
+    pub(crate) fn with_entry(self, entry: &'a EntryDetails<'a>) -> Self {
+        Self {
+            entry: Some(entry),
+            ..self
         }
     }
 

@@ -12,6 +12,7 @@ pub(crate) mod hold;
 pub(crate) mod meter;
 pub(crate) mod plan;
 pub(crate) mod report;
+pub(crate) mod totals;
 pub(crate) mod writes;
 
 use std::fmt;
@@ -24,6 +25,7 @@ use self::combined_admission::{Admitted, CombinedAdmission};
 use self::meter::{Meter, WeakMeter};
 use self::plan::{Ending, Outcome, plan};
 use self::report::{Content, Report, Units};
+use self::totals::OnEnd;
 use self::writes::{Finishing, Writes};
 use crate::books::call::Call;
 use crate::books::handle::Books;
@@ -164,6 +166,11 @@ impl Ticket {
         let meter = WeakMeter(Arc::downgrade(report));
         self.start_overdue_timer();
         meter
+    }
+
+    /// Has `on_end` hear what the call has used and cost.
+    pub fn on_end(&self, on_end: OnEnd) {
+        self.report().state.lock().on_end = Some(on_end);
     }
 
     /// The work has answered. Its stream keeps the slots and the hold for as long as it runs.

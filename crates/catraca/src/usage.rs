@@ -55,6 +55,13 @@ impl Usage {
         self.of(unit)?.amount()
     }
 
+    /// Each unit that has an amount.
+    pub fn amounts(&self) -> impl Iterator<Item = (String, u64)> {
+        self.0
+            .iter()
+            .filter_map(|(unit, it)| Some((unit.to_string(), it.amount()?)))
+    }
+
     pub fn add(&mut self, unit: &Arc<str>, amount: u64) {
         let total = self.recorded(unit).unwrap_or(0).saturating_add(amount);
         self.set(unit, Measured::Exact(total));

@@ -23,7 +23,7 @@ pub use crate::note::{Draft, NO_STAMP, Note, NoteAction, NoteKind, NoteNames};
 pub use crate::op::{OpRequest, bind_key_in_memory, group_of};
 pub use crate::reply::{ClaimReply, OwnerReply, Reply};
 pub use crate::scan::bad_cursor;
-pub use crate::timestamp::micros;
+pub use crate::timestamp::{from_jiff, micros};
 
 /// The books' operations, and what they are made of.
 pub mod books {
@@ -37,7 +37,7 @@ pub mod books {
     pub use crate::books::posting::{Attributes, EntryKind, Part, Posting, Rates, Source};
     pub use crate::books::quote::{Bill, FULL_DISCOUNT, Quote};
     pub use crate::books::refunds::Refund;
-    pub use crate::books::registry::{BalanceId, PolicyBalances, Registry};
+    pub use crate::books::registry::{BalanceId, PolicyBalances, Registry, Thresholds};
     pub use crate::books::reply::{BooksReply, Posted};
     pub use crate::books::snapshot::Snapshot;
     pub use crate::books::tariff::{Change, Tariff, TariffError, Tariffs, Tier, UnitRate};

@@ -1,5 +1,7 @@
 //! What an operation answers.
 
+use std::sync::Arc;
+
 use crate::books::posting::Posting;
 use crate::books::reply::Posted;
 use crate::key::record::KeyState;
@@ -69,22 +71,19 @@ pub enum OwnerReply {
 #[doc(hidden)]
 impl Outcome {
     /// What the journal gains with the operation's writes.
-    pub fn take_postings(&mut self) -> Vec<Posting> {
-        self.0.take_postings()
+    pub fn postings(&self) -> impl Iterator<Item = &Arc<Posting>> {
+        let replies = match &self.0 {
+            Reply::Steps(Some(replies)) => &replies[..],
+            reply => std::slice::from_ref(reply),
+        };
+        replies.iter().flat_map(|reply| match reply {
+            Reply::Books(posted) => &posted.postings[..],
+            _ => &[],
+        })
     }
 }
 
 impl Reply {
-    fn take_postings(&mut self) -> Vec<Posting> {
-        match self {
-            Self::Books(posted) => std::mem::take(&mut posted.postings),
-            Self::Steps(Some(replies)) => {
-                replies.iter_mut().flat_map(Self::take_postings).collect()
-            }
-            _ => Vec::new(),
-        }
-    }
-
     /// `None` unless limits were decided.
     #[inline(always)]
     pub fn into_decision(self) -> Option<Decision> {

@@ -86,9 +86,24 @@ impl Serialize for Timestamp {
 impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let time = String::deserialize(deserializer)?.parse::<jiff::Timestamp>();
-        let micros = time.map_err(D::Error::custom)?.as_microsecond();
-        Ok(Self::from_unix_micros(micros.try_into().unwrap_or(0)))
+        time.map(from_jiff).map_err(D::Error::custom)
     }
+}
+
+#[cfg(feature = "schemars")]
+impl schemars::JsonSchema for Timestamp {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Timestamp".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({ "type": "string", "format": "date-time" })
+    }
+}
+
+/// A moment before 1970 becomes the Unix epoch.
+pub fn from_jiff(time: jiff::Timestamp) -> Timestamp {
+    Timestamp::from_unix_micros(time.as_microsecond().try_into().unwrap_or(0))
 }
 
 /// Whole microseconds, saturating.

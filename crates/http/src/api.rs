@@ -33,6 +33,7 @@ pub mod proxy {
     pub use crate::policy::proxy_options::{ProxyOptions, UpstreamRule};
     pub use crate::request::budget::Buffer;
     pub use crate::request::call_headers::CallId;
+    pub use crate::request::listener::{RequestEvent, RequestListener};
     pub use crate::request::proxy_context::ProxyContext;
     pub use crate::stray::stray_character;
 }

@@ -7,7 +7,7 @@ use catraca::{Error, Quota};
 use smallvec::SmallVec;
 
 /// The attributes that a policy may use without declaring them.
-pub(crate) const BUILT_IN: [&str; 4] = ["account", "api_key", "environment", "plan"];
+pub(crate) const BUILT_IN: [&str; 5] = ["account", "api_key", "environment", "key_id", "plan"];
 
 /// Who is calling, as the application states it. Rules choose which attributes they count by.
 ///

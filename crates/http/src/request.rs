@@ -12,6 +12,7 @@ pub(crate) mod form;
 pub(crate) mod inquiry;
 pub(crate) mod json;
 pub(crate) mod limits;
+pub(crate) mod listener;
 pub(crate) mod passage;
 pub(crate) mod proxy_context;
 pub(crate) mod reading;

@@ -1,6 +1,7 @@
 //! The cells of a batch, between a SQL store's loading and saving them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use catraca_core::__private::books::Posting;
 use catraca_core::{BoundOp, CellKey, Timestamp, Write};
@@ -34,7 +35,7 @@ impl Found {
 #[derive(Debug, Default)]
 pub struct Loaded {
     cells: BTreeMap<CellKey, Cell>,
-    postings: Vec<Posting>,
+    postings: Vec<Arc<Posting>>,
 }
 
 #[derive(Debug, Default)]
@@ -120,7 +121,7 @@ impl Loaded {
             writable &= cell.writable;
         }
 
-        let (mut outcome, writes) = match op.apply(|key| self.cells.get(key)?.value(), now) {
+        let (outcome, writes) = match op.apply(|key| self.cells.get(key)?.value(), now) {
             Ok(applied) => applied,
             Err(error) => return Answer::Done(Err(error)),
         };
@@ -132,7 +133,7 @@ impl Loaded {
             let cell = self.cells.entry(write.key()).or_default();
             cell.write = Some(write);
         }
-        self.postings.append(&mut outcome.take_postings());
+        self.postings.extend(outcome.postings().cloned());
         Answer::Done(Ok(outcome))
     }
 
@@ -143,7 +144,7 @@ impl Loaded {
     }
 
     /// What the journal gains with those writes, in order.
-    pub fn postings(&self) -> &[Posting] {
+    pub fn postings(&self) -> &[Arc<Posting>] {
         &self.postings
     }
 

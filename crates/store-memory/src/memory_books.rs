@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use catraca::__private::{Activity, BooksStore, Charges, Page, Sum};
+use catraca::__private::{Activity, BooksStore, Charges, JournalMark, Page, Sum};
 use catraca::{Clock, StoreError, SystemClock, Timestamp};
 use catraca_core::__private::books::{Holder, Posting};
 use catraca_core::{BoundOp, CellKey, Namespace, Outcome, Write, async_trait};
@@ -72,14 +72,14 @@ impl BooksStore for MemoryBooks {
     async fn execute(&self, op: BoundOp, _deadline: Instant) -> Result<Outcome, StoreError> {
         let mut tables = self.tables.lock();
         let load = |key: &CellKey| Some(&tables.cells.get(key)?.1[..]);
-        let (mut outcome, writes) = op.apply(load, self.now())?;
+        let (outcome, writes) = op.apply(load, self.now())?;
 
         writes.iter().for_each(|write| tables.save(write));
-        for posting in outcome.take_postings() {
+        for posting in outcome.postings() {
             let position = tables.journal.len() as u64 + 1;
             tables.journal.push(Posting {
                 position,
-                ..posting
+                ..(**posting).clone()
             });
         }
         Ok(outcome)
@@ -107,6 +107,23 @@ impl BooksStore for MemoryBooks {
         let tables = self.tables.lock();
         let later = tables.journal.iter().skip(page.after as usize);
         Ok(later.filter(is_wanted).take(page.limit).cloned().collect())
+    }
+
+    async fn nth_latest(
+        &self,
+        owner: Option<&str>,
+        later: usize,
+    ) -> Result<Option<JournalMark>, StoreError> {
+        let tables = self.tables.lock();
+        let mut entries = tables
+            .journal
+            .iter()
+            .rev()
+            .filter(|it| owner.is_none_or(|owner| owner == it.owner));
+        Ok(entries.nth(later).map(|it| JournalMark {
+            position: it.position as i64,
+            at: it.at,
+        }))
     }
 
     async fn charges(&self, wanted: &Charges) -> Result<Vec<Sum>, StoreError> {

@@ -19,6 +19,7 @@ pub(crate) fn charges(journal: &[Posting], wanted: &Charges) -> Vec<Sum> {
         matches!(it.kind, EntryKind::Charge | EntryKind::Refund)
             && it.balance == wanted.balance
             && wanted.period.contains(&it.at)
+            && wanted.positions.contains(&(it.position as i64))
             && is_of(it, wanted.owner.as_ref(), &wanted.subject)
     };
     let mut groups = BTreeMap::<_, Vec<&Posting>>::new();

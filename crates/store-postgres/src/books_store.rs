@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use catraca::__private::{Activity, BooksStore, Charges, Page, Sum, books_on};
+use catraca::__private::{
+    Activity, ApiKeyTable, BooksStore, Charges, JournalMark, OutboxTable, Page, Sum, books_on,
+};
 use catraca::books::Books;
 use catraca::{Clock, StoreError, StoreErrorKind, Timestamp};
 use catraca_core::__private::books::{Holder, Posting};
@@ -21,45 +23,66 @@ use crate::id_index;
 use crate::readers::Readers;
 use crate::server::Server;
 use crate::store::{Inner, PostgresStore};
-use crate::text::{Cell, take_number};
+use crate::text::{Cell, literal, take_number};
 
 /// For a report, which may read the whole journal.
-const REPORT_TIMEOUT: Duration = Duration::from_secs(120);
+pub(crate) const REPORT_TIMEOUT: Duration = Duration::from_secs(120);
 /// Other processes' charges wait behind each try at the migration, so tries are this far apart.
 const MIGRATION_PAUSE: Duration = Duration::from_secs(10);
 /// For what reads little.
-const READ_TIMEOUT: Duration = Duration::from_secs(6);
+pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(6);
 
-struct PostgresBooks {
+pub(crate) struct PostgresBooks {
     store: Arc<Inner>,
     has_tables: OnceCell<()>,
+    pub has_api_keys: OnceCell<()>,
     /// The latest try at the migration that did not get its lock.
     blocked: Mutex<Option<(Instant, StoreError)>>,
-    for_reports: Arc<Readers>,
-    /// Apart, so that no report delays a lapse.
+    // Each kind of work has its own connections, so that a long report delays no other.
+    pub for_reports: Arc<Readers>,
+    pub for_lookups: Arc<Readers>,
     for_due: Arc<Readers>,
+    pub for_api_keys: Arc<Readers>,
+    pub for_outbox: Arc<Readers>,
 }
 
 /// In the tables `catraca_books`, `catraca_journal`, `catraca_books_version` and `catraca_journal_version`,
-/// beside the store's own. They take up to seven more connections.
+/// beside the store's own. They take up to nine more connections, and API keys and webhooks one each.
 impl From<PostgresStore> for Books {
     fn from(store: PostgresStore) -> Self {
         books_on(PostgresBooks {
             has_tables: OnceCell::new(),
+            has_api_keys: OnceCell::new(),
             blocked: Mutex::default(),
             for_reports: Readers::new(store.0.clone(), 2),
+            for_lookups: Readers::new(store.0.clone(), 2),
             for_due: Readers::new(store.0.clone(), 1),
+            for_api_keys: Readers::new(store.0.clone(), 1),
+            for_outbox: Readers::new(store.0.clone(), 1),
             store: store.0,
         })
     }
 }
 
 impl PostgresBooks {
-    fn server(&self) -> &Server {
+    pub fn server(&self) -> &Server {
         self.store.node.driver()
     }
 
-    async fn prepare(&self, deadline: Instant) -> Result<(), StoreError> {
+    pub fn namespace_literal(&self) -> String {
+        literal(self.store.namespace.as_str())
+    }
+
+    /// Runs `sql` as one durable transaction, and returns the rows that have columns. It must be safe to repeat.
+    pub async fn write(&self, readers: &Arc<Readers>, sql: &str) -> Result<Vec<PgRow>, StoreError> {
+        let durable = include_str!("sql/durable.sql");
+        let sql = format!("BEGIN ISOLATION LEVEL READ COMMITTED;\n{durable}\n{sql};\nCOMMIT");
+        let mut rows = readers.clone().run(sql, READ_TIMEOUT).await?;
+        rows.retain(|row| !row.is_empty());
+        Ok(rows)
+    }
+
+    pub async fn prepare(&self, deadline: Instant) -> Result<(), StoreError> {
         let preparing = self.has_tables.get_or_try_init(|| self.migrate());
         by_deadline(deadline, preparing).await.copied()
     }
@@ -104,7 +127,7 @@ impl PostgresBooks {
             .server()
             .journal
             .final_sql(self.store.namespace.as_str());
-        let mut rows = self.read(&self.for_reports, &sql, READ_TIMEOUT).await?;
+        let mut rows = self.read(&self.for_lookups, &sql, READ_TIMEOUT).await?;
         match take_number(&mut rows).map_err(classify)? {
             ..0 => Err(misconfigured(
                 "this server is a standby, on which a reader of the journal could miss entries: read it from the primary",
@@ -113,11 +136,15 @@ impl PostgresBooks {
         }
     }
 
-    /// Compiling a report would take longer than most reports do.
     async fn report(&self, sql: &str) -> Result<Vec<PgRow>, StoreError> {
+        self.report_on(&self.for_reports, sql).await
+    }
+
+    /// Compiling a report would take longer than most reports do.
+    async fn report_on(&self, readers: &Arc<Readers>, sql: &str) -> Result<Vec<PgRow>, StoreError> {
         let timeout = REPORT_TIMEOUT.as_millis();
         let sql = format!("SET LOCAL statement_timeout = {timeout}; SET LOCAL jit = off;\n{sql}");
-        self.read(&self.for_reports, &sql, REPORT_TIMEOUT + READ_TIMEOUT)
+        self.read(readers, &sql, REPORT_TIMEOUT + READ_TIMEOUT)
             .await
     }
 }
@@ -138,6 +165,14 @@ impl BooksStore for PostgresBooks {
 
     fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
         self.server().clock.injected.clone()
+    }
+
+    fn api_keys(&self) -> Option<&dyn ApiKeyTable> {
+        Some(self)
+    }
+
+    fn outbox(&self) -> Option<&dyn OutboxTable> {
+        Some(self)
     }
 
     async fn execute(&self, op: BoundOp, deadline: Instant) -> Result<Outcome, StoreError> {
@@ -169,7 +204,28 @@ impl BooksStore for PostgresBooks {
             None => self.last_final_position().await?,
         };
         let sql = self.server().journal.postings_sql(namespace, page, last);
-        self.report(&sql).await?.iter().map(json_in).collect()
+        let rows = if page.is_lookup() {
+            self.report_on(&self.for_lookups, &sql).await
+        } else {
+            self.report(&sql).await
+        };
+        rows?.iter().map(json_in).collect()
+    }
+
+    async fn nth_latest(
+        &self,
+        owner: Option<&str>,
+        later: usize,
+    ) -> Result<Option<JournalMark>, StoreError> {
+        let sql = self
+            .server()
+            .journal
+            .nth_latest_sql(self.store.namespace.as_str(), owner, later);
+        self.report_on(&self.for_lookups, &sql)
+            .await?
+            .first()
+            .map(json_in)
+            .transpose()
     }
 
     async fn charges(&self, wanted: &Charges) -> Result<Vec<Sum>, StoreError> {
@@ -225,9 +281,9 @@ impl BooksStore for PostgresBooks {
 }
 
 /// The value that a row has as JSON in its first column.
-fn json_in<T: DeserializeOwned>(row: &PgRow) -> Result<T, StoreError> {
+pub(crate) fn json_in<T: DeserializeOwned>(row: &PgRow) -> Result<T, StoreError> {
     serde_json::from_str(row.try_get(0).map_err(classify)?).map_err(|error| {
-        let message = format!("a row of the journal cannot be read: {error}");
+        let message = format!("a stored row cannot be read: {error}");
         StoreError::new(StoreErrorKind::Corrupt, message)
     })
 }

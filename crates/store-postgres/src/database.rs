@@ -77,6 +77,40 @@ const JOURNAL: Schema = Schema {
     if_missing: "the books are those of an earlier release, so run `migrate_books` on the builder, as the tables' owner",
 };
 
+pub(crate) const API_KEYS: Schema = Schema {
+    version_table: "api_keys_version",
+    version: 1,
+    sql: |it| {
+        format!(
+            include_str!("sql/api_keys_schema.sql"),
+            version = it.table("api_keys_version"),
+            keys = it.table("api_keys")
+        )
+    },
+    rights: &[("api_keys", &["SELECT"])],
+    is_upgrade: false,
+    if_missing: "there are no API keys yet, so run `catraca api-key create` as a role that may create tables",
+};
+
+pub(crate) const OUTBOX: Schema = Schema {
+    version_table: "outbox_version",
+    version: 1,
+    sql: |it| {
+        format!(
+            include_str!("sql/outbox_schema.sql"),
+            version = it.table("outbox_version"),
+            cursors = it.table("outbox_cursors"),
+            outbox = it.table("outbox"),
+        )
+    },
+    rights: &[
+        ("outbox", ALL_RIGHTS),
+        ("outbox_cursors", &["SELECT", "INSERT", "UPDATE"]),
+    ],
+    is_upgrade: false,
+    if_missing: "start a gateway with --webhook-url once, as a role that may create tables",
+};
+
 pub(crate) struct Database {
     pub hosts: Hosts,
     pub schema: Option<String>,

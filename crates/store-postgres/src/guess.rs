@@ -138,7 +138,7 @@ impl Server {
                 part: number,
                 posting,
             };
-            postings.extend(guess.cells.postings().iter().map(of_part));
+            postings.extend(guess.cells.postings().iter().map(Arc::as_ref).map(of_part));
         }
         let journal = Some(&self.journal).filter(|_| !postings.is_empty());
 

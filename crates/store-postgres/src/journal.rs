@@ -69,9 +69,20 @@ impl Journal {
                 .map_or("true".into(), |it| format!("kind = '{}'", it.as_str())),
             after = page.after,
             last = last,
-            owner = is_of_owner(page.owner.as_ref()),
+            owner = is_of_owner(page.owner.as_deref()),
             subject = literal(&json(&page.subject)),
             limit = page.limit,
+        )
+    }
+
+    /// Selects the position and the time of one entry as JSON.
+    pub fn nth_latest_sql(&self, namespace: &str, owner: Option<&str>, later: usize) -> String {
+        format!(
+            include_str!("sql/nth_latest.sql"),
+            journal = self.0,
+            namespace = literal(namespace),
+            owner = is_of_owner(owner),
+            later = later
         )
     }
 
@@ -89,9 +100,11 @@ impl Journal {
             groups = groups.join(", "),
             namespace = literal(namespace),
             balance = literal(&wanted.balance),
+            first = wanted.positions.start,
+            end = wanted.positions.end,
             from = wanted.period.start,
             to = wanted.period.end,
-            owner = is_of_owner(wanted.owner.as_ref()),
+            owner = is_of_owner(wanted.owner.as_deref()),
             subject = literal(&json(&wanted.subject)),
             limit = wanted.limit,
         )
@@ -131,7 +144,7 @@ impl Journal {
     }
 }
 
-fn is_of_owner(owner: Option<&String>) -> String {
+fn is_of_owner(owner: Option<&str>) -> String {
     owner.map_or("true".into(), |it| format!("owner = '{it}'"))
 }
 
@@ -158,6 +171,6 @@ pub(crate) fn encoded(postings: &[impl Serialize]) -> String {
     format!("'{}'", const_hex::encode(json(&postings)))
 }
 
-fn json(value: &impl Serialize) -> String {
+pub(crate) fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("texts and numbers are JSON")
 }

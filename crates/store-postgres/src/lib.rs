@@ -22,6 +22,7 @@
 //! | tokio-postgres 0.7 | `tokio-postgres-0_7` | `commit_tokio_postgres_0_7` |
 //! | Any other | none | [`fence`](PostgresStore::fence) |
 
+mod api_keys;
 mod backends;
 mod books_store;
 mod builder;
@@ -40,6 +41,7 @@ mod id_index;
 mod journal;
 mod last_seen;
 mod locks;
+mod outbox;
 mod prepared;
 mod probe;
 mod readers;

@@ -1,4 +1,4 @@
-//! Connections for reading the books, so that a report holds up no call.
+//! Connections for the queries beside a call's own, so that a report holds up no call.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -5,26 +5,33 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use catraca::__private::{Activity, BooksStore, Charges, Page, Sum, books_on};
+use catraca::__private::{
+    Activity, ApiKeyTable, BooksStore, Charges, JournalMark, OutboxTable, Page, Sum, books_on,
+};
 use catraca::books::Books;
 use catraca::{Clock, StoreError, SystemClock, Timestamp};
 use catraca_core::__private::books::{Holder, Posting};
 use catraca_core::{BoundOp, CellKey, Namespace, Outcome, async_trait};
 use catraca_node::{Deadline, by_deadline};
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 use tokio::sync::{OnceCell, Semaphore};
 
 use crate::error::{blocking, classify};
+use crate::journal;
+use crate::schema::{self, Schema};
+use crate::session::{LONG_WAIT, wait_for_locks};
 use crate::store::{Inner, SqliteStore};
-use crate::{journal, schema};
 
-/// Each report takes a thread, and may read the whole journal.
+/// Each report takes a thread, and may read the whole journal. Look-ups have as many places of their own.
 const MAX_REPORTS: usize = 2;
 
-struct SqliteBooks {
+pub(crate) struct SqliteBooks {
     store: Arc<Inner>,
     has_tables: OnceCell<()>,
+    pub has_api_keys: OnceCell<()>,
+    pub has_outbox: OnceCell<()>,
     report_places: Arc<Semaphore>,
+    lookup_places: Arc<Semaphore>,
 }
 
 /// In the tables `catraca_books`, `catraca_journal`, `catraca_books_version` and `catraca_journal_version` of the
@@ -34,13 +41,16 @@ impl From<SqliteStore> for Books {
         books_on(SqliteBooks {
             store: store.0,
             has_tables: OnceCell::new(),
+            has_api_keys: OnceCell::new(),
+            has_outbox: OnceCell::new(),
             report_places: Arc::new(Semaphore::new(MAX_REPORTS)),
+            lookup_places: Arc::new(Semaphore::new(MAX_REPORTS)),
         })
     }
 }
 
 impl SqliteBooks {
-    async fn prepare(&self) -> Result<(), StoreError> {
+    pub async fn prepare(&self) -> Result<(), StoreError> {
         let preparing = || {
             let store = self.store.clone();
             blocking(move || schema::prepare_books(Path::new(&store.file), store.auto_migrate))
@@ -48,12 +58,33 @@ impl SqliteBooks {
         self.has_tables.get_or_try_init(preparing).await.copied()
     }
 
-    /// On a connection of its own, which holds nobody up. `read` gets the namespace too.
-    async fn read<T: Send + 'static>(
+    /// Sees to the tables of `schema`, unless `is_done` says that this process has.
+    pub async fn prepare_table(
+        &self,
+        schema: &'static Schema,
+        is_done: &OnceCell<()>,
+    ) -> Result<(), StoreError> {
+        let preparing = || {
+            let store = self.store.clone();
+            blocking(move || schema.prepare(Path::new(&store.file), store.auto_migrate))
+        };
+        is_done.get_or_try_init(preparing).await.copied()
+    }
+
+    pub fn now_micros(&self) -> i64 {
+        self.store
+            .clock
+            .as_deref()
+            .unwrap_or(&SystemClock)
+            .now()
+            .as_unix_micros() as i64
+    }
+
+    /// Reads on a connection of its own, which holds nobody up. `read` gets the namespace too.
+    pub async fn read_file<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.prepare().await?;
         let store = self.store.clone();
         blocking(move || {
             let connection =
@@ -65,13 +96,32 @@ impl SqliteBooks {
         .await
     }
 
-    /// It keeps its place for as long as it reads, even if this future is dropped.
+    /// Runs `write` in one durable transaction, on a connection of its own.
+    pub async fn write_file<T: Send + 'static>(
+        &self,
+        write: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let store = self.store.clone();
+        let transact = move || {
+            let mut connection = Connection::open(&store.file)?;
+            wait_for_locks::<LONG_WAIT>(&mut connection)?;
+            let transaction =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let written = write(&transaction, store.namespace.as_str())?;
+            transaction.commit().map(|()| written)
+        };
+        blocking(|| transact().map_err(classify)).await
+    }
+
+    /// It keeps one of `places` for as long as it reads, even if this future is dropped.
     async fn report<T: Send + 'static>(
         &self,
+        places: &Arc<Semaphore>,
         read: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let place = self.report_places.clone().acquire_owned().await;
-        self.read(move |connection, namespace| {
+        self.prepare().await?;
+        let place = places.clone().acquire_owned().await;
+        self.read_file(move |connection, namespace| {
             let _place = place;
             read(connection, namespace)
         })
@@ -97,6 +147,14 @@ impl BooksStore for SqliteBooks {
         self.store.clock.clone()
     }
 
+    fn api_keys(&self) -> Option<&dyn ApiKeyTable> {
+        Some(self)
+    }
+
+    fn outbox(&self) -> Option<&dyn OutboxTable> {
+        Some(self)
+    }
+
     async fn execute(&self, op: BoundOp, deadline: Instant) -> Result<Outcome, StoreError> {
         by_deadline(deadline, self.prepare()).await?;
         self.store
@@ -106,26 +164,46 @@ impl BooksStore for SqliteBooks {
     }
 
     async fn due(&self, limit: usize) -> Result<Vec<(CellKey, Vec<u8>)>, StoreError> {
-        let now = self.store.clock.as_deref().unwrap_or(&SystemClock).now();
-        self.read(move |connection, _| {
+        self.prepare().await?;
+        let now = self.now_micros();
+        self.read_file(move |connection, _| {
             let mut statement = connection.prepare(include_str!("sql/due.sql"))?;
-            statement
-                .query_map((now.as_unix_micros() as i64, limit as i64), cell_in)?
-                .collect()
+            statement.query_map((now, limit as i64), cell_in)?.collect()
         })
         .await
     }
 
     async fn postings(&self, page: &Page) -> Result<Vec<Posting>, StoreError> {
+        let places = if page.is_lookup() {
+            &self.lookup_places
+        } else {
+            &self.report_places
+        };
         let page = page.clone();
-        self.report(move |connection, namespace| journal::postings(connection, namespace, &page))
-            .await
+        self.report(places, move |connection, namespace| {
+            journal::postings(connection, namespace, &page)
+        })
+        .await
+    }
+
+    async fn nth_latest(
+        &self,
+        owner: Option<&str>,
+        later: usize,
+    ) -> Result<Option<JournalMark>, StoreError> {
+        let owner = owner.map(String::from);
+        self.report(&self.lookup_places, move |connection, _| {
+            journal::nth_latest(connection, owner.as_deref(), later)
+        })
+        .await
     }
 
     async fn charges(&self, wanted: &Charges) -> Result<Vec<Sum>, StoreError> {
         let wanted = wanted.clone();
-        self.report(move |connection, namespace| journal::charges(connection, namespace, &wanted))
-            .await
+        self.report(&self.report_places, move |connection, namespace| {
+            journal::charges(connection, namespace, &wanted)
+        })
+        .await
     }
 
     async fn cells(
@@ -135,7 +213,7 @@ impl BooksStore for SqliteBooks {
         limit: usize,
     ) -> Result<Vec<(CellKey, Vec<u8>)>, StoreError> {
         let wanted = (prefix.to_vec(), *after.as_bytes(), limit as i64);
-        self.report(move |connection, _| {
+        self.report(&self.report_places, move |connection, _| {
             let mut statement = connection.prepare(include_str!("sql/cells.sql"))?;
             statement.query_map(wanted, cell_in)?.collect()
         })
@@ -148,8 +226,10 @@ impl BooksStore for SqliteBooks {
         period: &Range<Timestamp>,
     ) -> Result<Vec<Activity>, StoreError> {
         let (accounts, period) = (accounts.to_vec(), period.clone());
-        self.report(move |connection, _| journal::activities(connection, &accounts, &period))
-            .await
+        self.report(&self.report_places, move |connection, _| {
+            journal::activities(connection, &accounts, &period)
+        })
+        .await
     }
 }
 

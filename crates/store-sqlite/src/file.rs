@@ -15,7 +15,7 @@ use rusqlite::Connection;
 
 use crate::checkpoint::Checkpointer;
 use crate::error::{blocking, classify, is_busy};
-use crate::session::{Session, wait_briefly_for_locks};
+use crate::session::{BRIEF_WAIT, Session, wait_for_locks};
 
 pub(crate) struct File {
     session: Arc<FairMutex<Session>>,
@@ -28,7 +28,7 @@ impl File {
     pub fn new(connections: [Connection; 3], clock: Arc<dyn Clock>) -> rusqlite::Result<Self> {
         let [writer, checkpointer, mut probe] = connections;
         let locked_out = Arc::new(AtomicBool::new(false));
-        wait_briefly_for_locks(&mut probe)?;
+        wait_for_locks::<BRIEF_WAIT>(&mut probe)?;
         let session = Session::new(writer, clock, locked_out.clone())?;
 
         Ok(Self {

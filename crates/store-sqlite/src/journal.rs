@@ -2,8 +2,9 @@
 //! their commits.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use catraca::__private::{Activity, Charges, Page, Sum};
+use catraca::__private::{Activity, Charges, JournalMark, Page, Sum};
 use catraca::Timestamp;
 use catraca::books::Amount;
 use catraca_core::__private::books::{Holder, Posting};
@@ -18,7 +19,7 @@ const HAS_SUBJECT: &str = "(:subject = '{}' OR NOT EXISTS (
 ))";
 
 /// Within the transaction that saves their accounts.
-pub(crate) fn post(transaction: &Connection, postings: &[Posting]) -> Result<()> {
+pub(crate) fn post(transaction: &Connection, postings: &[Arc<Posting>]) -> Result<()> {
     for posting in postings {
         let mut insert = transaction.prepare_cached(include_str!("sql/post.sql"))?;
         insert.execute(params![
@@ -57,7 +58,12 @@ pub(crate) fn postings(
         include_str!("sql/postings.sql"),
         kind = equals("kind", page.kind.is_some()),
         id = equals("id", page.id.is_some()),
-        owner = equals("owner", page.owner.is_some()),
+        // An id has far fewer entries than an owner, and a `+` keeps SQLite from the owner's index.
+        owner = if page.id.is_some() {
+            "coalesce(+owner = :owner, true)".into()
+        } else {
+            equals("owner", page.owner.is_some())
+        },
         subject = HAS_SUBJECT,
     );
     let wanted = named_params! {
@@ -75,6 +81,19 @@ pub(crate) fn postings(
         .prepare(&sql)?
         .query_map(wanted, from_json)?
         .collect()
+}
+
+pub(crate) fn nth_latest(
+    connection: &Connection,
+    owner: Option<&str>,
+    later: usize,
+) -> Result<Option<JournalMark>> {
+    let sql = format!(
+        include_str!("sql/nth_latest.sql"),
+        owner = equals("owner", owner.is_some())
+    );
+    let wanted = named_params! { ":owner": owner, ":later": later as i64 };
+    connection.query_row(&sql, wanted, from_json).optional()
 }
 
 pub(crate) fn charges(
@@ -101,6 +120,8 @@ pub(crate) fn charges(
     let parameters = named_params! {
         ":namespace": namespace,
         ":balance": wanted.balance,
+        ":first": wanted.positions.start,
+        ":end": wanted.positions.end,
         ":from": moment(wanted.period.start),
         ":to": moment(wanted.period.end),
         ":owner": wanted.owner,
@@ -168,15 +189,15 @@ fn equals(column: &str, is_given: bool) -> String {
 }
 
 /// Always with six places, so that texts sort as their moments do.
-fn moment(time: Timestamp) -> String {
+pub(crate) fn moment(time: Timestamp) -> String {
     format!("{time:.6}")
 }
 
-fn json(value: &impl Serialize) -> String {
+pub(crate) fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("texts and numbers are JSON")
 }
 
-fn from_json<T: DeserializeOwned>(row: &Row<'_>) -> Result<T> {
+pub(crate) fn from_json<T: DeserializeOwned>(row: &Row<'_>) -> Result<T> {
     let text: String = row.get(0)?;
     serde_json::from_str(&text)
         .map_err(|error| Error::FromSqlConversionFailure(0, Type::Text, error.into()))

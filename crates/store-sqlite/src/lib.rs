@@ -16,12 +16,14 @@
 //! The file may be the application's own, and then [`SqliteStore::commit`] makes an effect happen
 //! exactly once.
 
+mod api_keys;
 mod books_store;
 mod builder;
 mod checkpoint;
 mod error;
 mod file;
 mod journal;
+mod outbox;
 mod rows;
 mod scan;
 mod schema;

@@ -11,7 +11,7 @@ use crate::error::{classify, is_busy};
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Tables that are made together, and have a version of their own.
-struct Schema {
+pub(crate) struct Schema {
     version_table: &'static str,
     version: i64,
     sql: &'static str,
@@ -35,6 +35,18 @@ const JOURNAL: Schema = Schema {
     version_table: "catraca_journal_version",
     version: 1,
     sql: include_str!("sql/journal_schema.sql"),
+};
+
+pub(crate) const API_KEYS: Schema = Schema {
+    version_table: "catraca_api_keys_version",
+    version: 1,
+    sql: include_str!("sql/api_keys_schema.sql"),
+};
+
+pub(crate) const OUTBOX: Schema = Schema {
+    version_table: "catraca_outbox_version",
+    version: 1,
+    sql: include_str!("sql/outbox_schema.sql"),
 };
 
 /// For the write lock, which another process holds while it builds the index of a long journal.
@@ -126,6 +138,20 @@ fn prepare(connection: &mut Connection) -> rusqlite::Result<(String, i64)> {
 }
 
 impl Schema {
+    /// Sees to it that an open file has these tables.
+    pub fn prepare(&self, path: &Path, may_create: bool) -> Result<(), StoreError> {
+        let mut connection = Connection::open(path).map_err(classify)?;
+        if !may_create && !self.exists(&connection).map_err(classify)? {
+            let table = self.version_table.trim_end_matches("_version");
+            let message = format!(
+                "{} has no table {table} yet: start a service that uses it",
+                path.display()
+            );
+            return Err(StoreError::new(StoreErrorKind::Misconfigured, message));
+        }
+        self.check_version(self.create(&mut connection).map_err(classify)?, path)
+    }
+
     /// Unless it exists. Returns its version.
     fn create(&self, connection: &mut Connection) -> rusqlite::Result<i64> {
         if !self.exists(connection)? {
@@ -142,7 +168,7 @@ impl Schema {
 
     /// By a query, since the connection's cached schema would not show what another process has
     /// just made.
-    fn exists(&self, connection: &Connection) -> rusqlite::Result<bool> {
+    pub fn exists(&self, connection: &Connection) -> rusqlite::Result<bool> {
         let query = "SELECT count(*) FROM sqlite_schema WHERE name = ?1";
         connection.query_row(query, [self.version_table], |row| row.get(0))
     }

@@ -28,7 +28,7 @@ impl Session {
         clock: Arc<dyn Clock>,
         locked_out: Arc<AtomicBool>,
     ) -> rusqlite::Result<Self> {
-        wait_briefly_for_locks(&mut connection)?;
+        wait_for_locks::<BRIEF_WAIT>(&mut connection)?;
         connection.pragma_update(None, "cache_size", -16_000)?;
         connection.pragma_update(None, "wal_autocheckpoint", LOG_PAGES as i64)?;
         connection.pragma_update(None, "journal_size_limit", LOG_BYTES as i64)?;
@@ -169,11 +169,16 @@ impl Session {
     }
 }
 
-/// SQLite's own handler backs off so far that a busy neighbour would starve us. This one gives up
-/// after about 10 ms.
-pub(crate) fn wait_briefly_for_locks(connection: &mut Connection) -> rusqlite::Result<()> {
+/// How often to try for a lock: for about 10 ms, or for about 5 s.
+pub(crate) const BRIEF_WAIT: i32 = 40;
+pub(crate) const LONG_WAIT: i32 = 20_000;
+
+/// SQLite's own handler backs off so far that a busy neighbour would starve us.
+pub(crate) fn wait_for_locks<const TRIES: i32>(
+    connection: &mut Connection,
+) -> rusqlite::Result<()> {
     connection.busy_handler(Some(|tries| {
         std::thread::sleep(Duration::from_micros(200));
-        tries < 40
+        tries < TRIES
     }))
 }

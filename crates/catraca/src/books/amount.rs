@@ -86,3 +86,18 @@ impl<'de> Deserialize<'de> for Amount {
         text.parse().map_err(D::Error::custom)
     }
 }
+
+#[cfg(feature = "schemars")]
+impl schemars::JsonSchema for Amount {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Amount".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({
+            "description": "An amount of money: a decimal number with up to six places, in a string.",
+            "type": "string",
+            "examples": ["12.5"],
+        })
+    }
+}

@@ -3,17 +3,20 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use catraca_core::__private::books::{BooksAction, BooksReply, Holder, Registry, Snapshot};
+use catraca_core::__private::books::{
+    BooksAction, BooksReply, Holder, Posting, Registry, Snapshot, Thresholds,
+};
 use catraca_core::__private::{Reply, Work};
 use catraca_core::{BoundOp, CellKey, Namespace};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::notification::Notification;
 use super::store::BooksStore;
 use crate::error::{overloaded, wrong_reply};
 use crate::finisher::InFlight;
 use crate::gauges::Timed;
-use crate::observer::Observers;
+use crate::observer::{EntryDetails, Observers};
 use crate::{Clock, Event, EventKind, Observer, StoreError, SystemClock, Timestamp};
 
 const MAX_GUESSES: usize = 4;
@@ -28,6 +31,8 @@ pub(crate) struct BooksClient {
     pub sweeper: OnceLock<AbortOnDropHandle<()>>,
     /// The registry of balances, as it was last read.
     pub registry: Mutex<Registry>,
+    /// The `warn_below` of the policy in force, for the observers.
+    pub thresholds: RwLock<Thresholds>,
     clock: Arc<dyn Clock>,
 }
 
@@ -41,6 +46,7 @@ impl BooksClient {
             open: InFlight::default(),
             sweeper: OnceLock::new(),
             registry: Mutex::default(),
+            thresholds: RwLock::default(),
         }
     }
 
@@ -68,7 +74,34 @@ impl BooksClient {
         };
         let _timed = Timed::new(self.store.kind_for_metrics(), operation);
         let executing = self.store.execute(op, Instant::now() + self.deadline);
-        Ok(self.reported(executing).await?.0)
+        let outcome = self.reported(executing).await?;
+        if !self.observers.is_empty() {
+            outcome.postings().for_each(|it| self.announce(it));
+        }
+        Ok(outcome.0)
+    }
+
+    /// Tells the observers of a lapse or a low balance in an entry that this process has written.
+    fn announce(&self, entry: &Posting) {
+        let notifications = Notification::of_entry(entry, &self.thresholds.read());
+        for notification in notifications {
+            let (kind, amount, threshold) = match notification {
+                Notification::BalanceLow {
+                    amount, threshold, ..
+                } => (EventKind::BalanceLow, amount, Some(threshold)),
+                Notification::HoldLapsed { held, .. } => (EventKind::Lapsed, held, None),
+                Notification::QuotaWarning { .. } => continue,
+            };
+            let details = EntryDetails {
+                id: &entry.id,
+                amount,
+                threshold,
+            };
+            let subject = Vec::from_iter(entry.subject.values().cloned());
+            let event = Event::new(kind, Some(&entry.balance), Some(&entry.subject));
+            self.observers
+                .observe(&event.with_subject(&subject).with_entry(&details));
+        }
     }
 
     pub async fn send(&self, action: BooksAction) -> Result<BooksReply, StoreError> {

@@ -4,13 +4,13 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use catraca_core::__private::books::{BooksAction, BooksReply};
+use catraca_core::__private::books::BooksAction;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::client::BooksClient;
-use crate::{EventKind, StoreError};
+use crate::StoreError;
 
 const PAUSE: Duration = Duration::from_secs(1);
 const CELLS_AT_ONCE: usize = 256;
@@ -62,8 +62,5 @@ async fn write_one(
     client: Arc<BooksClient>,
     action: Result<BooksAction, StoreError>,
 ) -> Result<(), StoreError> {
-    if let BooksReply::Lapsed(balance) = client.send(action?).await? {
-        client.tell(EventKind::Lapsed, &balance);
-    }
-    Ok(())
+    client.send(action?).await.map(drop)
 }

@@ -7,6 +7,7 @@ use crate::error::Shortfall;
 
 /// What an account has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Funds {
     /// Its credit, or below zero what it owes.
@@ -20,6 +21,7 @@ pub struct Funds {
 
 /// An account's funds, with the credits that make up its balance.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Summary {
     /// The totals. They serialize beside `credits`.
@@ -31,6 +33,7 @@ pub struct Summary {
 
 /// What is left of one allowance or of one credit that expires, or all credit that never expires.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Credit {
     /// An allowance or a credit.

@@ -3,10 +3,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use catraca_core::__private::Digest;
-use catraca_core::__private::books::{self, BooksAction, BooksReply, MAX_EXPIRING};
+use catraca_core::__private::books::{self, BooksAction, BooksReply, MAX_EXPIRING, Thresholds};
 
 use super::account::Account;
 use super::amount::Amount;
+use super::api_key_table::ApiKeyTable;
 use super::call::Call;
 use super::client::BooksClient;
 use super::expiry::{keep_sweeping, write_due};
@@ -19,11 +20,12 @@ use super::rates::Discount;
 use super::refund::{Refunded, refund};
 use super::spend::{Spend, SpendQuery};
 use super::statement::{StatementPage, StatementQuery};
-use super::store::BooksStore;
+use super::store::{BooksStore, JournalMark};
 use super::transfer::Transfer;
 use crate::error::wrong_reply;
+use crate::label::Label;
 use crate::observer::Observers;
-use crate::{Error, Observer};
+use crate::{Error, Observer, Timestamp};
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(2);
 const LONGEST_DEADLINE: Duration = Duration::from_secs(3600);
@@ -272,6 +274,34 @@ pub fn least_credit(books: &Books, price: &Price, discount: Discount) -> Amount 
 /// For a gate whose policy has a balance, so that what is due is written before any call has come.
 pub fn start_expiry_sweep(books: &Books) {
     keep_sweeping(&books.0);
+}
+
+/// Has the observers hear when an entry that this process writes takes a balance below one of `thresholds`.
+pub fn watch_thresholds(books: &Books, thresholds: Thresholds) {
+    *books.0.thresholds.write() = thresholds;
+}
+
+/// The entry that has `later` entries after it, among all or among those of `subject`.
+pub async fn nth_latest(
+    books: &Books,
+    subject: Option<&Label>,
+    later: usize,
+) -> Result<Option<JournalMark>, Error> {
+    let owner = subject.map(books::owner_of);
+    Ok(books
+        .0
+        .reported(books.0.store.nth_latest(owner.as_deref(), later))
+        .await?)
+}
+
+/// `None` for books in memory.
+pub fn api_key_table(books: &Books) -> Option<&dyn ApiKeyTable> {
+    books.0.store.api_keys()
+}
+
+/// The time by this process's clock, or by the clock that was injected into the store.
+pub fn time_of(books: &Books) -> Timestamp {
+    books.0.guess_time()
 }
 
 impl fmt::Debug for Books {

@@ -15,6 +15,7 @@ use crate::{Error, EventKind};
 
 /// What [settling](super::Books::settle) a job has done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Settled {
     /// `false` if the job was settled before, or if another job has paid for its idempotency key. Nothing

@@ -14,6 +14,7 @@ const MAX_ENTRIES: usize = 1000;
 /// One entry of the journal. It serializes as the command prints it, without the fields that its
 /// kind lacks. An entry from before the journal's migration lacks those from `balance_after` on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Entry {
     /// To read on [after](JournalQuery::after) it.
@@ -68,6 +69,7 @@ pub struct Entry {
 
 /// The part of a charge that one source has paid.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct PaidFrom {
     /// An allowance, credit or the overdraft.

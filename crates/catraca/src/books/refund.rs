@@ -15,6 +15,7 @@ use crate::{Error, Timestamp};
 
 /// What a [refund](super::Books::refund) has done.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Refunded {
     /// `false` if the call was refunded before, or a credit has its id. Nothing has changed then.
@@ -25,6 +26,7 @@ pub struct Refunded {
 
 /// What has come back in one balance.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Refund {
     /// The balance's name.

@@ -64,8 +64,3 @@ pub(super) fn time_zone(name: &str) -> Result<jiff::tz::TimeZone, Error> {
         ))
     })
 }
-
-/// A moment before 1970 becomes the Unix epoch.
-pub(super) fn timestamp(time: jiff::Timestamp) -> Timestamp {
-    Timestamp::from_unix_micros(time.as_microsecond().try_into().unwrap_or(0))
-}

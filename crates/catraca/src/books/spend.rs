@@ -3,11 +3,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use catraca_core::__private::micros;
+use catraca_core::__private::{from_jiff, micros};
 use serde::Serialize;
 
 use super::amount::Amount;
-use super::selection::{Selection, Selects, period, time_zone, timestamp};
+use super::selection::{Selection, Selects, period, time_zone};
 use super::store::{Charges, Sum};
 use crate::label::storable;
 use crate::{Error, Timestamp};
@@ -32,6 +32,7 @@ pub struct SpendQuery {
     since: Duration,
     from: Option<Timestamp>,
     to: Option<Timestamp>,
+    positions: Range<i64>,
     by: Vec<String>,
     time_zone: String,
     limit: usize,
@@ -39,6 +40,7 @@ pub struct SpendQuery {
 
 /// What one subject was charged.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Spend {
     /// Its attributes, or those that the query sums by.
@@ -58,6 +60,7 @@ impl SpendQuery {
             since: Duration::MAX,
             from: None,
             to: None,
+            positions: 0..i64::MAX,
             by: Vec::new(),
             time_zone: "UTC".into(),
             limit: DEFAULT_LIMIT,
@@ -133,6 +136,7 @@ impl SpendQuery {
             balance: self.balance.clone(),
             owner: self.selection.owner(),
             subject: self.selection.shown(),
+            positions: self.positions.clone(),
             by: self.by.clone(),
             utc_offsets: utc_offsets(&time_zone(&self.time_zone)?, &period, now),
             limit: self.limit.min(i32::MAX as usize),
@@ -175,7 +179,7 @@ fn utc_offsets(
     let end = period.end.min(now + Duration::from_secs(86_400));
     let changes = zone
         .following(start)
-        .map(|it| (timestamp(it.timestamp()), it.offset().seconds()));
+        .map(|it| (from_jiff(it.timestamp()), it.offset().seconds()));
 
     let mut offsets = vec![(Timestamp::default(), zone.to_offset(start).seconds())];
     offsets.extend(changes.take_while(|(from, _)| *from < end));
@@ -192,4 +196,9 @@ impl Selects for SpendQuery {
 /// The balance's name, and the attributes that it sums by.
 pub fn names_in(query: &SpendQuery) -> (&str, &[String]) {
     (&query.balance, &query.by)
+}
+
+/// `query` for only the entries at these positions of the journal, which bounds its work.
+pub fn at_positions(query: SpendQuery, positions: Range<i64>) -> SpendQuery {
+    SpendQuery { positions, ..query }
 }

@@ -7,13 +7,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use catraca_core::__private::books::{EntryKind, Holder, Micros, Snapshot};
+use catraca_core::__private::from_jiff;
 use catraca_core::CellKey;
 use jiff::ToSpan;
 use serde::Serialize;
 
 use super::amount::Amount;
 use super::client::BooksClient;
-use super::selection::{Selection, Selects, period, time_zone, timestamp};
+use super::selection::{Selection, Selects, period, time_zone};
 use super::store::{Activity, EntrySum};
 use crate::label::storable;
 use crate::{Error, StoreError, Timestamp};
@@ -51,6 +52,7 @@ pub struct StatementPage {
 /// One account in one period. `closing` is `opening`, plus `credits`, `allowances` and `refunds`, less
 /// `debits`, `expired` and `charges`. Those six are never below zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Statement {
     /// Whose account it is.
@@ -80,6 +82,7 @@ pub struct Statement {
 
 /// The charges at one price in a [`Statement`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct StatementLine {
     /// The price's name.
@@ -120,7 +123,7 @@ impl StatementQuery {
             ))
         };
         let [from, to] = [0, 1].map(|it| start_of(it).map_err(unreadable));
-        Ok(Self::new(balance, timestamp(from?), timestamp(to?)))
+        Ok(Self::new(balance, from_jiff(from?), from_jiff(to?)))
     }
 
     /// Only the account of the subject that has exactly these attributes.

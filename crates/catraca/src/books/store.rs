@@ -8,6 +8,8 @@ use catraca_core::__private::books::{Attributes, EntryKind, Holder, Posting};
 use catraca_core::{BoundOp, CellKey, Namespace, Outcome, async_trait};
 use serde::Deserialize;
 
+use super::api_key_table::ApiKeyTable;
+use super::outbox_table::OutboxTable;
 use crate::{Clock, StoreError, Timestamp};
 
 /// The books of one store. It makes their tables when they are first needed.
@@ -28,6 +30,16 @@ pub trait BooksStore: Send + Sync + 'static {
     /// The clock that was injected into its store, if any.
     fn injected_clock(&self) -> Option<Arc<dyn Clock>>;
 
+    /// The API keys beside the books. `None` unless the store is durable.
+    fn api_keys(&self) -> Option<&dyn ApiKeyTable> {
+        None
+    }
+
+    /// The outbox beside the books. `None` unless the store is durable.
+    fn outbox(&self) -> Option<&dyn OutboxTable> {
+        None
+    }
+
     /// As a store does. The outcome's postings go into the journal in the same transaction, which
     /// is durable.
     async fn execute(&self, op: BoundOp, deadline: Instant) -> Result<Outcome, StoreError>;
@@ -38,6 +50,14 @@ pub trait BooksStore: Send + Sync + 'static {
     /// In the order of their positions. Unless the page names an id, no entry may later appear before
     /// the last of them.
     async fn postings(&self, page: &Page) -> Result<Vec<Posting>, StoreError>;
+
+    /// The entry that has `later` entries after it, among all or among those of `owner`. A store may count
+    /// other namespaces' entries too.
+    async fn nth_latest(
+        &self,
+        owner: Option<&str>,
+        later: usize,
+    ) -> Result<Option<JournalMark>, StoreError>;
 
     /// The largest first.
     async fn charges(&self, wanted: &Charges) -> Result<Vec<Sum>, StoreError>;
@@ -77,6 +97,24 @@ pub struct Page {
     pub subject: Attributes,
 }
 
+impl Page {
+    /// Whether an index finds its entries, so that it need not wait in line with long reports.
+    pub fn is_lookup(&self) -> bool {
+        let is_unfiltered =
+            self.kind.is_none() && self.period == (Timestamp::default()..Timestamp::MAX);
+        self.id.is_some() || is_unfiltered && (self.owner.is_some() || self.subject.is_empty())
+    }
+}
+
+/// Where and when an entry was written.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct JournalMark {
+    /// Its position.
+    pub position: i64,
+    /// Its time.
+    pub at: Timestamp,
+}
+
 /// The charges and refunds to be summed.
 #[derive(Clone, Debug)]
 pub struct Charges {
@@ -84,6 +122,8 @@ pub struct Charges {
     pub balance: String,
     /// When they were written.
     pub period: Range<Timestamp>,
+    /// Where they are in the journal.
+    pub positions: Range<i64>,
     /// Only the entries that have this owner.
     pub owner: Option<String>,
     /// Only those whose subject has all of these.

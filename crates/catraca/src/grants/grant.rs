@@ -7,6 +7,7 @@ use crate::{Quota, Timestamp};
 
 /// A grant or a block that is in force. It serializes for an admin page.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Grant {
     /// The limit's name.
@@ -17,6 +18,7 @@ pub struct Grant {
     /// It serializes as `kind`, which is `quota`, `off` or `block`, and as `quota`, which is text
     /// for people or nothing for a block.
     #[serde(flatten, serialize_with = "kind_and_quota")]
+    #[cfg_attr(feature = "schemars", schemars(with = "KindAndQuota"))]
     pub kind: GrantKind,
     /// When it ends, on the store's clock.
     pub until: Timestamp,
@@ -36,13 +38,22 @@ pub enum GrantKind {
     Block,
 }
 
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+struct KindAndQuota {
+    /// `quota`, `off` or `block`.
+    kind: &'static str,
+    /// Such as `600/1m`, or `off`. A block has none.
+    quota: Option<String>,
+}
+
 fn kind_and_quota<S: Serializer>(kind: &GrantKind, serializer: S) -> Result<S::Ok, S::Error> {
     let (kind, quota) = match kind {
         GrantKind::Quota(quota) => ("quota", Some(quota.to_string())),
         GrantKind::Off => ("off", Some("off".into())),
         GrantKind::Block => ("block", None),
     };
-    serializer.collect_map([("kind", Some(kind)), ("quota", quota.as_deref())])
+    KindAndQuota { kind, quota }.serialize(serializer)
 }
 
 /// What holds for a subject now.

@@ -133,7 +133,7 @@ impl ClaimStep {
         Some(Self {
             guard: keys.new_attempt(key, terms, label).ok()?,
             keys: keys.clone(),
-            key: key.clone(),
+            key: *key,
         })
     }
 

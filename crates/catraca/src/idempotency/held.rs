@@ -19,6 +19,7 @@ use crate::{Error, KeyState, StoreError, SystemClock, Timestamp};
 /// A key whose outcome is unknown, and which waits for an operator. It serializes for an admin
 /// page.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct HeldKey {
     /// [`Key::from_id`] makes the key of it.
@@ -34,6 +35,7 @@ pub struct HeldKey {
     pub since: Timestamp,
     /// How long ago that was. It serializes as `age_seconds`.
     #[serde(rename = "age_seconds", serialize_with = "whole_seconds")]
+    #[cfg_attr(feature = "schemars", schemars(with = "u64"))]
     pub age: Duration,
 }
 

@@ -11,7 +11,7 @@ static THROTTLE: LazyLock<LogThrottle> = LazyLock::new(LogThrottle::default);
 /// or key.
 ///
 /// Failures are warnings, as is a refusal that the application's set-up caused. Shadow refusals,
-/// takeovers, unreported usage and quota warnings are information, other refusals and replays are
+/// takeovers, unreported usage, quota warnings and low balances are information, other refusals and replays are
 /// debug, and the rest is trace.
 ///
 /// Of warnings that read alike, the first, the tenth, the hundredth and so on are logged, and one
@@ -71,7 +71,7 @@ impl Observer for TracingObserver {
             StoreFailed | FailedOpen | FellBack | Evicted | Abandoned | Lost | UnknownName
             | Advice | Unsettled | Lapsed => warn(),
             Refused if event.code() == Some("misconfigured") => warn(),
-            ShadowDenied | TookOver | Unreported | QuotaWarning => log!(Level::INFO),
+            ShadowDenied | TookOver | Unreported | QuotaWarning | BalanceLow => log!(Level::INFO),
             Denied | Refused | Replayed => log!(Level::DEBUG),
             Allowed | Claimed | Identified | Settled | Charged => log!(Level::TRACE),
         }

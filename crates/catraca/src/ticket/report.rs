@@ -8,7 +8,9 @@ use tokio::runtime::Handle;
 use super::plan::{
     Effect, Ending, Outcome, PriceStep, keeps_job, limited_amount, plan, priced_amount,
 };
+use super::totals::{CallTotals, OnEnd};
 use super::writes::Writes;
+use crate::books::amount::Amount;
 use crate::books::charge::HoldEnd;
 use crate::books::price_hold::PriceHold;
 use crate::idempotency::Attempt;
@@ -76,6 +78,7 @@ pub(super) struct State {
     pub is_replay: bool,
     /// The report of the same request in the gate furthest in, if that is another.
     pub innermost: Weak<Report>,
+    pub on_end: Option<OnEnd>,
     has_told_unknown_unit: bool,
 }
 
@@ -95,6 +98,7 @@ impl Report {
                 outcome: Outcome::NotStarted,
                 is_replay: false,
                 innermost: Weak::new(),
+                on_end: None,
                 has_told_unknown_unit: false,
             }),
         }
@@ -158,7 +162,10 @@ impl Report {
         let ending = self.ending();
         let (_, step) = plan(ending);
         let State {
-            usage, is_replay, ..
+            usage,
+            is_replay,
+            on_end,
+            ..
         } = self.state.get_mut();
 
         let bill = match (step, &hold) {
@@ -184,8 +191,17 @@ impl Report {
         });
         let is_kept = !*is_replay && keeps_job(ending);
 
+        let totals = |on_end| {
+            let billed = bill.iter().flat_map(|it| it.usage.clone());
+            let totals = CallTotals {
+                usage: usage.amounts().chain(billed).collect(),
+                cost: bill.as_ref().map(|it| Amount(it.amount())),
+            };
+            Box::new((on_end, totals))
+        };
         let mut writes = Writes {
             settlement,
+            on_end: on_end.take().map(totals),
             ..Writes::default()
         };
         let Some(mut hold) = hold else {

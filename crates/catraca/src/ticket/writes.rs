@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use tokio::runtime::Handle;
 
 use super::combined_ending::RecordAndCharge;
+use super::totals::{CallTotals, OnEnd};
 use crate::StoreError;
 use crate::books::charge::{Charged, HoldEnd, HoldWrite};
 use crate::detached::{Boxed, Detached};
@@ -23,6 +24,8 @@ pub(super) struct Writes {
     pub charge: Option<Box<HoldWrite>>,
     /// The attempt whose result decides whether the charge is made.
     pub charge_follows: Option<Arc<Attempt>>,
+    /// Who hears of the call's end, with the totals that the call has if its charge is made.
+    pub on_end: Option<Box<(OnEnd, CallTotals)>>,
 }
 
 /// The first try at each write of a call. The writes go on if this future is dropped.
@@ -49,6 +52,9 @@ impl Writes {
     pub fn start(mut self, runtime: Option<&Handle>) -> Finishing {
         let applied = self.settlement.take_if(|it| it.apply_without_io());
         let has_rest = self.settlement.is_some() || self.key.is_some() || self.charge.is_some();
+        if !has_rest {
+            tell_end(self.on_end.take(), &Finished::default());
+        }
         let stopped = || Finished::failed(runtime_gone());
         Finishing {
             limits: applied.map(|mut it| it.take_results()).unwrap_or_default(),
@@ -72,7 +78,7 @@ impl Writes {
                     _ => false,
                 }
         };
-        match (store, self.charge.take_if(is_one_transaction)) {
+        let finished = match (store, self.charge.take_if(is_one_transaction)) {
             (Some(store), Some(charge)) => {
                 Box::pin(send_combined(
                     store,
@@ -85,7 +91,19 @@ impl Writes {
                 .await
             }
             _ => side_by_side(settlement, record_then_charge(key, self.charge, follows)).await,
-        }
+        };
+        tell_end(self.on_end, &finished);
+        finished
+    }
+}
+
+/// A charge that has failed is repeated, so the call keeps its cost.
+fn tell_end(on_end: Option<Box<(OnEnd, CallTotals)>>, finished: &Finished) {
+    if let Some((on_end, mut totals)) = on_end.map(|it| *it) {
+        totals.cost = totals
+            .cost
+            .filter(|_| finished.charged.is_some() || finished.error.is_some());
+        on_end(totals);
     }
 }
 

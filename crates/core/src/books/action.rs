@@ -1,5 +1,7 @@
 //! The operations on the books. Each is a pure function of its cells and the time.
 
+use std::sync::Arc;
+
 use super::Micros;
 use super::account::Terms;
 use super::call::{HoldRequest, KeyUse, PaidCall};
@@ -56,8 +58,10 @@ pub enum BooksAction {
     /// Removes the mark that a key was paid.
     ForgetMark(CellKey),
     /// Adds a policy's balances to a namespace's registry, unless they conflict with it. The last field
-    /// starts the registry if there is none.
+    /// starts the registry if there is none. The policy's thresholds replace those of its balances.
     Register(Namespace, PolicyBalances, Option<Registry>),
+    /// Reads the thresholds that were last registered in a namespace.
+    ReadThresholds(Namespace),
 }
 
 impl BooksAction {
@@ -104,7 +108,10 @@ impl BooksAction {
                 job.keys().collect()
             }
             Self::ReadJob(key) | Self::ExpireMark(key) | Self::ForgetMark(key) => vec![*key],
-            Self::Register(namespace, ..) => vec![registry_key(namespace)],
+            Self::Register(namespace, ..) => {
+                vec![registry_key(namespace), thresholds_key(namespace)]
+            }
+            Self::ReadThresholds(namespace) => vec![thresholds_key(namespace)],
         }
     }
 
@@ -113,7 +120,10 @@ impl BooksAction {
     }
 
     pub(crate) fn only_reads(&self) -> bool {
-        matches!(self, Self::Read(..) | Self::ReadJob(_) | Self::FitsSoon(..))
+        matches!(
+            self,
+            Self::Read(..) | Self::ReadJob(_) | Self::FitsSoon(..) | Self::ReadThresholds(_)
+        )
     }
 
     /// Of two copies of a first hold, one might arrive after the call's end, and let it be charged
@@ -155,16 +165,23 @@ impl BooksAction {
             Self::Register(namespace, policy, start) => {
                 register(&mut cells, namespace, policy, start)
             }
+            Self::ReadThresholds(namespace) => cells
+                .thresholds(thresholds_key(namespace))
+                .map(BooksReply::Thresholds),
         };
         Ok(Posted {
             reply: reply?,
-            postings: cells.postings,
+            postings: cells.postings.into_iter().map(Arc::new).collect(),
         })
     }
 }
 
 fn registry_key(namespace: &Namespace) -> CellKey {
     namespace.cell("registry", [&b""[..]])
+}
+
+fn thresholds_key(namespace: &Namespace) -> CellKey {
+    namespace.cell("thresholds", [&b""[..]])
 }
 
 fn register(
@@ -179,7 +196,24 @@ fn register(
     };
     if policy.conflict_with(&registry).is_none() {
         registry.extend(policy.own.iter().cloned());
+        replace_thresholds(cells, thresholds_key(namespace), policy)?;
     }
     cells.put(key, Cell::Registry(registry.clone()));
     Ok(BooksReply::Registry(Some(registry)))
+}
+
+fn replace_thresholds(
+    cells: &mut Cells<'_, '_>,
+    key: CellKey,
+    policy: &PolicyBalances,
+) -> Result<(), StoreError> {
+    let mut thresholds = cells.thresholds(key)?;
+    thresholds.retain(|name, _| policy.own.iter().all(|it| it.name != *name));
+    thresholds.extend(policy.thresholds.clone());
+    if thresholds.is_empty() {
+        cells.delete(key);
+    } else {
+        cells.put(key, Cell::Thresholds(thresholds));
+    }
+    Ok(())
 }

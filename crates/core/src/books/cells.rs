@@ -8,7 +8,7 @@ use super::account::{Account, MAX_STORED};
 use super::holder::Holder;
 use super::job::Job;
 use super::posting::{Attributes, Posting};
-use super::registry::Registry;
+use super::registry::{Registry, Thresholds};
 use super::{MAX_MICROS, Micros};
 use crate::codec::{decode, encode};
 use crate::write::Write;
@@ -25,6 +25,7 @@ pub(super) enum Cell {
     JobSum(Micros),
     PaidKey(PaidKey),
     Registry(Registry),
+    Thresholds(Thresholds),
 }
 
 /// What one call holds of one account. A charge applies by removing it, and so applies once.
@@ -85,7 +86,7 @@ impl Cell {
             Self::Hold(hold) => (0..=MAX_MICROS).contains(&hold.amount),
             Self::Job(job) => job.is_valid(),
             Self::JobSum(sum) => (0..MAX_STORED).contains(sum),
-            Self::Receipt(_) | Self::PaidKey(_) | Self::Registry(_) => true,
+            Self::Receipt(_) | Self::PaidKey(_) | Self::Registry(_) | Self::Thresholds(_) => true,
         }
     }
 
@@ -95,7 +96,7 @@ impl Cell {
             Self::Hold(hold) => Some(hold.until),
             Self::Job(job) => Some(job.until),
             Self::PaidKey(mark) => Some(mark.kept_until),
-            Self::Receipt(_) | Self::JobSum(_) | Self::Registry(_) => None,
+            Self::Receipt(_) | Self::JobSum(_) | Self::Registry(_) | Self::Thresholds(_) => None,
         }
     }
 }
@@ -172,6 +173,14 @@ impl Cells<'_, '_> {
                 None
             }
         })
+    }
+
+    pub fn thresholds(&self, key: CellKey) -> Result<Thresholds, StoreError> {
+        match self.get(key)? {
+            Some(Cell::Thresholds(thresholds)) => Ok(thresholds),
+            Some(_) => Err(corrupt_books()),
+            None => Ok(Thresholds::new()),
+        }
     }
 
     /// A cell of another kind than `pick` takes is corrupt.

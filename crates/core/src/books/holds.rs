@@ -152,7 +152,6 @@ pub(super) fn tend(
     hold_key: Option<CellKey>,
 ) -> Replied {
     let mut account = cells.account(account_key)?;
-    let mut reply = BooksReply::Applied;
     if let Some(key) = hold_key
         && let Some(Cell::Hold(mut hold)) = cells.get(key)?
         && hold.until <= cells.now.0
@@ -162,12 +161,11 @@ pub(super) fn tend(
         } else {
             account.held -= hold.amount;
             account.post_lapse(&hold.call, hold.amount, hold.label.clone(), cells.now);
-            reply = BooksReply::Lapsed(account.holder.balance.clone());
             hold.has_lapsed = true;
             hold.until = cells.now.0 + LAPSED_KEPT_FOR;
             cells.put(key, Cell::Hold(hold));
         }
     }
     cells.save(account);
-    Ok(reply)
+    Ok(BooksReply::Applied)
 }

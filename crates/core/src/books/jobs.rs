@@ -142,11 +142,10 @@ pub(super) fn expire_job(cells: &mut Cells<'_, '_>, known: &Job) -> Replied {
         account.post_lapse(&job.id, job.held, payer.label.clone(), cells.now);
         cells.save(account);
     }
-    let balance = job.payers[0].holder.balance.clone();
     job.until = job.forgotten_at();
     job.state = JobState::Lapsed;
     cells.put(job.cell(), Cell::Job(job));
-    Ok(BooksReply::Lapsed(balance))
+    Ok(BooksReply::Applied)
 }
 
 /// Whether `needed` would fit on each account once the calls that are running have ended. A job may hold

@@ -12,6 +12,7 @@ pub type Attributes = BTreeMap<String, String>;
 
 /// What an entry of the journal tells of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum EntryKind {
@@ -48,6 +49,7 @@ impl EntryKind {
 
 /// The rates that a charge has applied, each as a string in the policy's notation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Rates {
     /// The amount for each call.
@@ -61,6 +63,7 @@ pub struct Rates {
 
 /// Where money in an account comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Source {

@@ -1,8 +1,10 @@
 //! The balances that a namespace has had, so that a renamed one strands nobody's credit.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+
+use super::Micros;
 
 /// What tells one balance's accounts from another's. It is stored, so the fields are part of the format.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -16,6 +18,9 @@ pub struct BalanceId {
 /// Each balance that a namespace has had.
 pub type Registry = BTreeSet<BalanceId>;
 
+/// The `warn_below` of each balance that has any, by the balance's name. The highest amount comes first.
+pub type Thresholds = BTreeMap<String, Vec<Micros>>;
+
 /// What a policy says of balances.
 #[derive(Clone, Debug, Default)]
 pub struct PolicyBalances {
@@ -23,6 +28,8 @@ pub struct PolicyBalances {
     pub own: Registry,
     /// The names of balances that are retired, or another service's.
     pub others: Vec<String>,
+    /// The `warn_below` of its own balances.
+    pub thresholds: Thresholds,
 }
 
 impl PolicyBalances {

@@ -1,9 +1,11 @@
 //! What the books answer.
 
+use std::sync::Arc;
+
 use super::Micros;
 use super::job::Job;
 use super::posting::{Part, Posting};
-use super::registry::Registry;
+use super::registry::{Registry, Thresholds};
 use crate::{StoreError, Timestamp};
 
 pub(super) type Replied = Result<BooksReply, StoreError>;
@@ -71,8 +73,8 @@ pub enum BooksReply {
     },
     /// The registry as it is now, or `None` if there is none yet.
     Registry(Option<Registry>),
-    /// A hold on an account in this balance has lapsed.
-    Lapsed(String),
+    /// The thresholds that were last registered.
+    Thresholds(Thresholds),
     /// The store's clock is outside an allowance's period. Nothing was done.
     Outside(Timestamp),
 }
@@ -82,6 +84,6 @@ pub enum BooksReply {
 pub struct Posted {
     /// The answer.
     pub reply: BooksReply,
-    /// In their order.
-    pub postings: Vec<Posting>,
+    /// In their order. The store writes them, and its caller tells the observers.
+    pub postings: Vec<Arc<Posting>>,
 }

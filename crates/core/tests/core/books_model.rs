@@ -272,10 +272,11 @@ impl World {
             );
             self.cells.get(key)?.value()
         };
-        let (mut outcome, writes) = op
+        let (outcome, writes) = op
             .apply(load, Timestamp::from_unix_micros(self.now))
             .unwrap();
-        self.journal.extend(outcome.take_postings());
+        self.journal
+            .extend(outcome.postings().map(|it| (**it).clone()));
         for write in writes {
             assert!(
                 op.keys().contains(&write.key()),

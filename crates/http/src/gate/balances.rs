@@ -1,6 +1,8 @@
 //! A policy's balances, for a payment's webhook, a customer's page, an operator, and work that is
 //! not a request.
 
+use std::collections::BTreeMap;
+
 use catraca::Error;
 use catraca::books::{Account, Books, Funds, Hold, Refunded, Settled, Summary, Transfer};
 
@@ -75,6 +77,27 @@ impl<F> Gate<F> {
         let rules = self.0.rules.load_full();
         let account = balance_in(&rules, balance)?.account_to_read(&caller.into().under(&rules));
         self.books()?.summary(&account.map_err(invalid)?).await
+    }
+
+    /// The attributes that name the caller's account in `balance`, as
+    /// [`JournalQuery::subject`](catraca::books::JournalQuery::subject) takes them.
+    ///
+    /// # Errors
+    ///
+    /// There is no such balance, or the caller lacks an attribute.
+    pub fn subject(
+        &self,
+        balance: &str,
+        caller: impl Into<Inquiry>,
+    ) -> Result<BTreeMap<String, String>, Error> {
+        let (rules, inquiry) = (self.0.rules.load(), caller.into());
+        let subject = balance_in(&rules, balance)?
+            .subject(&inquiry.under(&rules))
+            .map_err(invalid)?;
+        Ok(subject
+            .into_iter()
+            .map(|(name, value)| (name, value.into()))
+            .collect())
     }
 
     /// Charges the job `id`. `usage` has every unit of its price. The same again changes nothing.

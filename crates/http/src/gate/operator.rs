@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use catraca::__private::{period_end_of, resolve_on};
 use catraca::{Error, Key, LimitStatus, Quota, Timestamp};
-use serde::ser::{Serialize, SerializeStruct, Serializer};
+use serde::{Serialize, Serializer};
 
 use crate::gate::handle::Gate;
 use crate::gate::mounted::may_mean_outer_gate;
@@ -22,6 +22,11 @@ use crate::stages::replay::ResponseCopy;
 /// What one limit holds for a caller. It displays as a line for an operator, and serializes for an
 /// admin page.
 #[derive(Clone, Debug)]
+#[cfg_attr(
+    feature = "schemars",
+    derive(schemars::JsonSchema),
+    schemars(with = "LimitFigures", inline)
+)]
 #[non_exhaustive]
 pub struct Explanation {
     /// The limit's name.
@@ -44,20 +49,44 @@ pub struct Explanation {
     pub resets_at: Option<Timestamp>,
 }
 
+/// What one limit holds for a caller.
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+struct LimitFigures {
+    /// The limit's name.
+    rule: String,
+    /// The size of the quota. It is null if the limit is off for this caller.
+    limit: Option<u64>,
+    used: u64,
+    remaining: Option<u64>,
+    /// The quota as text, such as `120/1m`.
+    quota: Option<String>,
+    /// Where the quota comes from: `default`, `plan`, `override`, `caller`, `grant` or `block`.
+    #[cfg_attr(feature = "schemars", schemars(with = "String"))]
+    source: QuotaSource,
+    /// An attribute that the limit counts by and the question does not give.
+    missing: Option<String>,
+    /// What a metered limit counts.
+    unit: Option<String>,
+    /// The end of the present period, if the quota is in fixed or calendar windows.
+    resets_at: Option<Timestamp>,
+}
+
 /// With the status as `limit`, `used` and `remaining`.
 impl Serialize for Explanation {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut fields = serializer.serialize_struct("Explanation", 9)?;
-        fields.serialize_field("rule", &self.rule)?;
-        fields.serialize_field("limit", &self.status.map(|it| it.limit()))?;
-        fields.serialize_field("used", &self.status.map_or(0, |it| it.used()))?;
-        fields.serialize_field("remaining", &self.status.map(|it| it.remaining()))?;
-        fields.serialize_field("quota", &self.quota.as_ref().map(Quota::to_string))?;
-        fields.serialize_field("source", &self.source)?;
-        fields.serialize_field("missing", &self.missing)?;
-        fields.serialize_field("unit", &self.unit)?;
-        fields.serialize_field("resets_at", &self.resets_at)?;
-        fields.end()
+        let figures = LimitFigures {
+            rule: self.rule.clone(),
+            limit: self.status.map(|it| it.limit()),
+            used: self.status.map_or(0, |it| it.used()),
+            remaining: self.status.map(|it| it.remaining()),
+            quota: self.quota.as_ref().map(Quota::to_string),
+            source: self.source,
+            missing: self.missing.clone(),
+            unit: self.unit.clone(),
+            resets_at: self.resets_at,
+        };
+        figures.serialize(serializer)
     }
 }
 

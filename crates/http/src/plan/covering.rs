@@ -20,6 +20,8 @@ use crate::policy::limit_rule::Stage;
 pub(crate) struct Plan {
     entries: Found<RuleRef>,
     pub is_exempt: bool,
+    /// The proxy answers this request itself.
+    pub is_own_route: bool,
     pub has_keys: bool,
     pub has_prices: bool,
     /// One for each [`Stage`].
@@ -43,9 +45,14 @@ pub(crate) struct StagePlan {
 impl Plan {
     #[inline]
     pub fn of(rules: &Rules, head: &dyn Head) -> Self {
-        let mut plan = Self::default();
+        let mut plan = Self {
+            is_own_route: rules.own_routes.surely_covers(head),
+            ..Self::default()
+        };
         for &entry in &rules.index.candidates(head) {
-            if plan.note(entry, rules, head) {
+            if (!plan.is_own_route || is_limit_on_requests(entry, rules))
+                && plan.note(entry, rules, head)
+            {
                 plan.entries.push(entry);
             }
         }
@@ -207,4 +214,13 @@ impl Plan {
             _ => None,
         })
     }
+}
+
+/// Whether the rule counts requests as they arrive, whatever work they ask for.
+fn is_limit_on_requests(entry: RuleRef, rules: &Rules) -> bool {
+    let RuleRef::Limit(place) = entry else {
+        return false;
+    };
+    let rule = &rules.limits[place as usize];
+    !rule.metering.is_reserved() && !rule.reads_body && rule.stage != Stage::NewWork
 }

@@ -23,7 +23,7 @@ use crate::plan::prices::balance::Balance;
 use crate::plan::prices::discount::CallerDiscount;
 use crate::plan::prices::price::Pricing;
 use crate::plan::routing::index::{RouteIndex, RuleRef};
-use crate::plan::routing::route::Route;
+use crate::plan::routing::route::{Route, RouteList};
 use crate::plan::routing::spelling::Case;
 use crate::plan::upstream::UpstreamFilter;
 use crate::policy::document::{DEFAULT_IPV6_PREFIX, Dialect, Policy, PolicySpec};
@@ -53,6 +53,8 @@ pub(crate) struct Rules {
     pub balances: Vec<Balance>,
     other_balances: Vec<String>,
     pub upstreams: Vec<UpstreamFilter>,
+    /// The routes that a proxy answers itself.
+    pub own_routes: RouteList,
     pub index: RouteIndex<RuleRef>,
     pub route_case: Case,
     pub names: Names,
@@ -101,9 +103,13 @@ impl Rules {
             name: balance.name.to_string(),
             by: balance.by.iter().map(ToString::to_string).collect(),
         };
+        let warning = self.balances.iter().filter(|it| !it.thresholds.is_empty());
         PolicyBalances {
             own: self.balances.iter().map(id).collect(),
             others: self.other_balances.clone(),
+            thresholds: warning
+                .map(|it| (it.name.to_string(), it.thresholds.clone()))
+                .collect(),
         }
     }
 
@@ -213,6 +219,10 @@ impl Rules {
                 .or(spec.proxy.as_ref().and_then(|it| it.max_buffered_body))
                 .unwrap_or(2 << 20),
             proxy: spec.proxy.clone(),
+            own_routes: RouteList::new(
+                spec.proxy.as_ref().map_or(&[], |it| &it.own_routes),
+                Case::Exact,
+            )?,
             body_timeout: spec.body_timeout.map_or(Duration::from_secs(30), |it| it.0),
             limits,
             sizes,

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use catraca::books::{Allowance, Overdraft};
+use catraca::books::{Allowance, Amount, Overdraft};
 use serde::Deserialize;
 
 use crate::policy::condition::{Condition, ConditionSpec};
@@ -43,6 +43,7 @@ pub(crate) struct BalanceSpec {
     pub anchor: Option<TextOrDate>,
     pub plans: BTreeMap<String, PlanSpec>,
     pub lease: Option<Length>,
+    pub warn_below: Vec<Money<Amount>>,
 }
 
 /// Each field that it has replaces the balance's.
@@ -130,6 +131,13 @@ impl BalanceRule {
     /// The overdraft of the callers on `plan`.
     pub fn plan_overdraft(mut self, plan: &str, overdraft: Overdraft) -> Self {
         self.0.plans.entry(plan.into()).or_default().overdraft = Some(Money(overdraft));
+        self
+    }
+
+    /// Adds amounts at which an account counts as low. An observer and a webhook hear when an account
+    /// falls below one.
+    pub fn warn_below(mut self, thresholds: impl IntoIterator<Item = Amount>) -> Self {
+        self.0.warn_below.extend(thresholds.into_iter().map(Money));
         self
     }
 

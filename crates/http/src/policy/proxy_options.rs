@@ -36,6 +36,9 @@ pub struct ProxyOptions {
     pub error_member: bool,
     /// A request goes to the first of these that covers it.
     pub upstreams: Vec<UpstreamRule>,
+    /// The routes that the proxy answers itself, in their exact spelling. A request on one is identified and
+    /// meets the limits on requests, and no other rule.
+    pub own_routes: Vec<String>,
     /// Whether a request that no upstream covers gets 404 `no_upstream`.
     pub needs_upstream: bool,
     /// Whether anyone can make up a key. The gate's bounds are then shared out by address.

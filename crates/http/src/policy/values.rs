@@ -115,13 +115,10 @@ impl<'de> Deserialize<'de> for Moment {
         };
         let unreadable =
             |_| D::Error::custom("give a date, a time and an offset, such as 2030-01-01T00:00:00Z");
-        let micros = text
-            .parse::<jiff::Timestamp>()
-            .map_err(unreadable)?
-            .as_microsecond();
-        Ok(Self(Timestamp::from_unix_micros(
-            micros.try_into().unwrap_or(0),
-        )))
+        text.parse()
+            .map(catraca_core::__private::from_jiff)
+            .map(Self)
+            .map_err(unreadable)
     }
 }
 

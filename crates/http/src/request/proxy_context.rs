@@ -24,6 +24,8 @@ pub struct ProxyContext {
     pub upstream: Option<usize>,
     /// The request is a browser's CORS preflight. It has no caller, and has met only limits by IP.
     pub is_preflight: bool,
+    /// The request is on one of the proxy's [own routes](crate::proxy::ProxyOptions::own_routes).
+    pub is_own_route: bool,
     /// The client behind any trusted proxies. An IPv6 address is cut to the policy's prefix.
     pub client: Option<IpAddr>,
     pub(crate) settings: Option<ProxySettings>,

@@ -13,6 +13,7 @@ use crate::policy::document::Dialect;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::dialect;
 use crate::request::facts::RequestFacts;
+use crate::request::listener::RequestEvent;
 use crate::request::reading::Readings;
 use crate::stages::nesting::Findings;
 use crate::stages::request_context::RequestContext;
@@ -143,6 +144,7 @@ pub(crate) fn render(
         refusal = refusal.with_error_member();
     }
 
+    context.tell(RequestEvent::Refused(&refusal));
     let rule = refusal.rules().next();
     let wait = refusal.retry_after();
     let observers = &context.gate.observers;

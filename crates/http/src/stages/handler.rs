@@ -1,11 +1,12 @@
 //! What goes to the handler, and what comes back from it.
 
-use catraca::__private::Ticket;
+use catraca::__private::{CallTotals, Ticket};
 
 use crate::framework::{Framework, Request};
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::facts::RequestFacts;
 use crate::request::limits::Limits;
+use crate::request::listener::RequestEvent;
 use crate::request::proxy_context::ProxyContext;
 use crate::stages::answer::{Answer, render};
 use crate::stages::call_state::CallState;
@@ -26,6 +27,12 @@ pub(crate) fn begin_handler(
         .as_mut()
         .map_or_else(|| context.nesting.meter(), Ticket::begin);
     let ticket = state.ticket.as_ref();
+    if let (Some(ticket), Some(listener)) = (ticket, &context.listener) {
+        let listener = listener.clone();
+        ticket.on_end(Box::new(move |CallTotals { usage, cost }| {
+            listener.hear(RequestEvent::Ended { usage, cost })
+        }));
+    }
     if let Some((rule, attempt)) = state
         .key_rule
         .as_ref()
@@ -40,6 +47,7 @@ pub(crate) fn begin_handler(
     if let Some(proxy) = &context.rules.proxy {
         request.insert(ProxyContext {
             upstream: state.upstream,
+            is_own_route: context.plan.is_own_route,
             is_preflight: preflight_method(request).is_some(),
             client: facts.client.map(|it| it.network()),
             settings: proxy.settings.clone(),

@@ -7,6 +7,7 @@ use crate::framework::Request;
 use crate::head::RequestHead;
 use crate::hooks::Identify;
 use crate::request::facts::RequestFacts;
+use crate::request::listener::RequestEvent;
 use crate::stages::request_context::RequestContext;
 use crate::stages::stop::{Need, Stop};
 
@@ -41,6 +42,7 @@ pub(crate) fn accept_caller(
     request: &mut impl Request,
 ) {
     caller.is_from_gate |= is_from_hook;
+    context.tell(RequestEvent::Identified(&caller));
     request.insert(caller.clone());
     facts.caller = Some(caller);
     facts.is_unverified = context

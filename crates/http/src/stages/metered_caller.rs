@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use catraca::__private::{Attributes, InForce, MeteredCaller};
-use catraca::Limit;
+use catraca::__private::{Attributes, InForce, MeteredCaller, Notification, publish};
+use catraca::{Limit, LimitStatus};
 
+use crate::plan::attributes::label::label;
 use crate::plan::rules::Rules;
 use crate::request::facts::RequestFacts;
 use crate::stages::shared::Shared;
@@ -58,5 +59,24 @@ impl MeteredCaller for GateCaller {
         let in_force = rule.in_force(limit, &inquiry.under(&rules), grants);
         // A new policy may need more of the request than is left.
         in_force.unwrap_or(InForce::Same)
+    }
+
+    fn warn(&self, rule: &str, percent: u8, status: &LimitStatus) {
+        let (Some(books), Some(limit)) = (&self.gate.books, self.rules.limit(rule)) else {
+            return;
+        };
+        let inquiry = self.facts.inquiry(rule);
+        let subject = label(&limit.by, &inquiry.under(&self.rules), &limit.routes);
+        let (used, limit) = (status.used(), status.limit());
+        publish(
+            books,
+            &Notification::QuotaWarning {
+                rule,
+                subject: &subject,
+                percent,
+                used,
+                limit,
+            },
+        );
     }
 }

@@ -13,6 +13,7 @@ use crate::plan::limits::size::CapRule;
 use crate::plan::rules::Rules;
 use crate::refusal::Refusal;
 use crate::request::facts::{RequestFacts, no_peer};
+use crate::request::listener::{RequestEvent, SharedListener};
 use crate::stages::nesting::Nesting;
 use crate::stages::shared::Shared;
 
@@ -25,6 +26,8 @@ pub(crate) struct RequestContext {
     /// The caller speaks gRPC, and is refused in that.
     pub is_grpc: bool,
     pub is_http2: bool,
+    /// `None` unless a proxy logs the request.
+    pub listener: Option<SharedListener>,
 }
 
 impl RequestContext {
@@ -44,6 +47,7 @@ impl RequestContext {
         Self {
             is_grpc: grpc::is_call(request),
             is_http2: request.is_http2(),
+            listener: rules.proxy.as_ref().and_then(|_| request.get()),
             gate,
             rules,
             plan,
@@ -56,6 +60,9 @@ impl RequestContext {
     #[inline]
     pub fn locate(&mut self, request: &impl Request) -> RequestFacts {
         let client = self.rules.client_ip.client_of(request);
+        if let Some(client) = client {
+            self.tell(RequestEvent::Located(client.address));
+        }
         if client.is_some_and(|client| is_exempt(client, &self.rules)) {
             self.plan.drop_limits();
         }
@@ -67,6 +74,13 @@ impl RequestContext {
             body: None,
             snapshot: self.gate.keeps_heads.then(|| Box::new(request.snapshot())),
             noted: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn tell(&self, event: RequestEvent<'_>) {
+        if let Some(listener) = &self.listener {
+            listener.hear(event);
         }
     }
 

@@ -17,6 +17,7 @@ use futures_util::FutureExt;
 use pin_project_lite::pin_project;
 
 use crate::framework::{Half, Request};
+use crate::request::listener::RequestEvent;
 use crate::stages::admission::Admission;
 use crate::stages::answer::{Answer, render};
 use crate::stages::call_state::HeadOutcome;
@@ -95,10 +96,13 @@ impl Suspended {
                     let head = HeadOutcome::of_status(answer.status());
                     (answer, head)
                 }
-                Ok(Some(replay)) => (
-                    Answer::of(F::reply(Some(request), *replay)),
-                    HeadOutcome::NOT_STARTED,
-                ),
+                Ok(Some(replay)) => {
+                    context.tell(RequestEvent::Replayed);
+                    (
+                        Answer::of(F::reply(Some(request), *replay)),
+                        HeadOutcome::NOT_STARTED,
+                    )
+                }
                 Err(refusal) => {
                     let live = facts.with(&context.gate.hooks, &request);
                     let rendered = render(context, facts, &live, &state.readings, refusal);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use catraca::__private::{
-    Grants, Observers, Registration, SharedStore, link_books, start_expiry_sweep,
+    Grants, Observers, Registration, SharedStore, link_books, start_expiry_sweep, watch_thresholds,
 };
 use catraca::books::Books;
 use catraca::{Error, Idempotency, Limiter};
@@ -58,6 +58,7 @@ impl Shared {
                 start_expiry_sweep(books);
                 registration = Some(new);
             }
+            watch_thresholds(books, rules.policy_balances().thresholds);
         }
         self.rules.store(rules);
         self.registration.store(registration);

@@ -44,7 +44,7 @@ pub(crate) fn choose_upstream(
             return Ok(Some(index));
         }
     }
-    if rules.proxy.as_ref().is_some_and(|it| it.needs_upstream) {
+    if rules.proxy.as_ref().is_some_and(|it| it.needs_upstream) && !context.plan.is_own_route {
         return Err(Refusal::new(404, "no_upstream", "no service is behind this route").into());
     }
     Ok(None)

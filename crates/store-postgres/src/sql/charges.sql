@@ -5,7 +5,7 @@ SELECT json_build_object(
 FROM (
     SELECT {columns}, kind, micros FROM {journal}
     WHERE namespace = (SELECT {namespace}) AND balance = (SELECT {balance}) AND kind IN ('charge', 'refund') AND at >= '{from}' AND at < '{to}'
-        AND {owner} AND subject @> (SELECT {subject}::jsonb)
+        AND position >= {first} AND position < {end} AND {owner} AND subject @> (SELECT {subject}::jsonb)
 ) AS entries ({groups})
 GROUP BY {groups} HAVING bool_or(micros <> 0)
 ORDER BY sum(micros), {groups} LIMIT {limit}

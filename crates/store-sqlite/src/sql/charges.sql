@@ -5,7 +5,7 @@ SELECT json_object(
 FROM (
     SELECT {columns}, kind, micros FROM catraca_journal
     WHERE namespace = :namespace AND balance = :balance AND kind IN ('charge', 'refund') AND at >= :from AND at < :to
-        AND {owner} AND {subject}
+        AND position >= :first AND position < :end AND {owner} AND {subject}
 )
 GROUP BY {groups} HAVING max(micros <> 0)
 ORDER BY total(micros), {groups} LIMIT :limit

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Limit;
 use crate::observer::Attributes;
+use crate::{Limit, LimitStatus};
 
 /// A caller whom a meter's events name, and whose quotas may change while their work runs.
 pub trait MeteredCaller: Attributes + Send + Sync {
     /// What a new request of theirs would meet, where an earlier one has met `limit`.
     fn in_force(&self, limit: &Limit) -> InForce;
+
+    /// Their settled usage of the limit `rule` has reached `percent` of its quota.
+    fn warn(&self, rule: &str, percent: u8, status: &LimitStatus);
 }
 
 /// What holds for a caller under one rule.

@@ -155,6 +155,9 @@ impl Settlement {
             .with_subject(&line.subject);
         for share in warning.shares {
             self.limiter.0.observers.observe(&event.with_percent(share));
+            if let Some(caller) = &self.caller {
+                caller.warn(line.limit.name(), share, &warning.status);
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! A balance, compiled: where it pays, and a caller's account in it.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +20,8 @@ use crate::policy::error::{Fault, Within};
 use crate::policy::values::Money;
 use crate::refusal::{Refusal, RefusalKind};
 
+const MAX_THRESHOLDS: usize = 16;
+
 #[derive(Debug)]
 pub(crate) struct Balance {
     pub name: Arc<str>,
@@ -35,6 +38,8 @@ pub(crate) struct Balance {
     /// Has its name and time zone, by which an anchor is read.
     calendar: Limit,
     lease: Option<Duration>,
+    /// Its `warn_below` in millionths, the highest first.
+    pub thresholds: Vec<i128>,
 }
 
 /// What a plan gives an account.
@@ -83,6 +88,7 @@ impl Balance {
                 context,
             )?,
             is_optional: spec.optional,
+            thresholds: thresholds(spec).within("warn_below")?,
             time_zone: time_zone.into(),
             name,
             routes,
@@ -141,13 +147,18 @@ impl Balance {
         self.by.iter().any(|it| it.to_string() == name)
     }
 
+    /// The caller's values of the attributes in `by`.
+    pub fn subject<'a>(
+        &self,
+        facts: &impl Facts<'a>,
+    ) -> Result<Vec<(String, Cow<'a, str>)>, Refusal> {
+        let value = |it: &Source| Ok((it.to_string(), facts.required(it, &self.routes)?));
+        self.by.iter().map(value).collect()
+    }
+
     /// Enough for a credit or a debit. It needs only the attributes of `by`.
     pub fn bare_account<'a>(&self, facts: &impl Facts<'a>) -> Result<Account, Refusal> {
-        let mut subject = Vec::with_capacity(self.by.len());
-        for source in &self.by {
-            subject.push((source.to_string(), facts.required(source, &self.routes)?));
-        }
-        Ok(Account::new(&self.name, subject))
+        Ok(Account::new(&self.name, self.subject(facts)?))
     }
 
     /// Enough to tell what is available, which depends on no anchor.
@@ -225,6 +236,14 @@ fn check_not_chosen<'s>(
             "a request can choose `{source}`, and so would get a new {benefit} each time: use an attribute of the caller"
         )),
     }
+}
+
+fn thresholds(spec: &BalanceSpec) -> Result<Vec<i128>, String> {
+    let distinct = BTreeSet::from_iter(spec.warn_below.iter().map(|it| it.0.as_micros()));
+    if distinct.len() > MAX_THRESHOLDS {
+        return Err(format!("it can have at most {MAX_THRESHOLDS} amounts"));
+    }
+    Ok(distinct.into_iter().rev().collect())
 }
 
 fn in_zone(

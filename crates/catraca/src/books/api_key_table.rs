@@ -1,0 +1,65 @@
+//! What a SQL store adds in order to keep API keys. The rules about keys are in `catraca-gateway`.
+
+use catraca_core::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::label::Label;
+use crate::{StoreError, Timestamp};
+
+/// The API keys of one namespace. The table is made when it is first needed.
+#[async_trait]
+pub trait ApiKeyTable: Send + Sync {
+    /// Up to `limit` of the keys that `filter` selects.
+    async fn find(&self, filter: &ApiKeyFilter, limit: usize)
+    -> Result<Vec<ApiKeyRow>, StoreError>;
+
+    /// The highest revision of any key, or 0. No write with a lower one can commit afterwards.
+    async fn last_revision(&self) -> Result<i64, StoreError>;
+
+    /// Adds each row whose revision is 0, unless its id exists. Any other row replaces the stored one, if
+    /// that still has the same revision. Each row that is written gets a new revision. The commit is durable.
+    async fn save(&self, rows: &[ApiKeyRow]) -> Result<(), StoreError>;
+}
+
+/// Which keys to read.
+#[derive(Clone, Debug)]
+pub enum ApiKeyFilter {
+    /// The keys whose present or previous secret has one of these digests.
+    Digests(Vec<String>),
+    /// The keys that have one of these ids.
+    Ids(Vec<String>),
+    /// The keys that were written after this revision.
+    ChangedAfter(i64),
+    /// The keys after this position whose caller has all of these attributes, oldest first. An index
+    /// finds those of an `account`.
+    Having(Label, i64),
+}
+
+/// A row of `catraca_api_keys`. Its fields are named as the columns are.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApiKeyRow {
+    /// The store numbers keys in the order of their creation.
+    pub position: i64,
+    /// The store numbers writes in the order of their commits.
+    pub revision: i64,
+    /// The key's public name.
+    pub id: String,
+    /// The digest of the secret, in hex.
+    pub sha256: String,
+    /// The digest of the secret before the last rotation.
+    pub previous_sha256: Option<String>,
+    /// When the previous secret stops working.
+    pub previous_until: Option<Timestamp>,
+    /// What its owner calls it.
+    pub name: Option<String>,
+    /// The last four characters of the secret.
+    pub hint: String,
+    /// The caller's attributes and terms.
+    pub caller: Label,
+    /// When it was created.
+    pub created_at: Timestamp,
+    /// When it stops working by itself.
+    pub expires_at: Option<Timestamp>,
+    /// When it was revoked.
+    pub revoked_at: Option<Timestamp>,
+}

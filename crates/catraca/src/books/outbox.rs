@@ -1,0 +1,132 @@
+//! Filling the outbox.
+//!
+//! An entry of the journal has the balance that it left, so the entry itself is the durable record of its
+//! events, whichever process wrote it. A sender reads the journal by a cursor, and moves that cursor in the
+//! transaction that adds the events. A charge therefore costs no more when webhooks are on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use catraca_core::__private::books::{BooksAction, BooksReply, Posting, Thresholds};
+use tokio::runtime::Handle;
+
+use super::client::BooksClient;
+use super::handle::Books;
+use super::notification::Notification;
+use super::outbox_table::{OutboxRow, OutboxTable};
+use super::store::Page;
+use crate::error::wrong_reply;
+use crate::finisher::{FinalWrite, InFlightToken, deliver};
+use crate::{StoreError, Timestamp};
+
+const ENTRIES_AT_ONCE: usize = 1000;
+const RETRY_FOR: Duration = Duration::from_secs(600);
+
+/// `None` for books in memory.
+pub fn outbox_of(books: &Books) -> Option<&dyn OutboxTable> {
+    books.0.store.outbox()
+}
+
+/// Adds the events of the entries that no process has read yet. Does nothing if a process has done so
+/// within `pause`, since each reading of the journal briefly holds up its writers.
+pub async fn collect_events(books: &Books, pause: Duration) -> Result<(), StoreError> {
+    let (client, Some(outbox)) = (&books.0, outbox_of(books)) else {
+        return Ok(());
+    };
+    let Some(mut cursor) = outbox.cursor(pause).await? else {
+        return Ok(());
+    };
+    let last = client
+        .store
+        .nth_latest(None, 0)
+        .await?
+        .map_or(0, |it| it.position);
+    while cursor < last {
+        let entries = client.store.postings(&page_after(cursor)).await?;
+        let read_to = entries.last().map_or(0, |it| it.position as i64);
+        // After a short page, any rows up to the last are those of other namespaces.
+        let end = if entries.len() < ENTRIES_AT_ONCE {
+            read_to.max(last)
+        } else {
+            read_to
+        };
+
+        let thresholds = registered_thresholds(client).await?;
+        let events = entries.iter().flat_map(|it| rows_of(it, &thresholds));
+        outbox
+            .add(&Vec::from_iter(events), Some(cursor..end))
+            .await?;
+        cursor = end;
+    }
+    Ok(())
+}
+
+fn page_after(after: i64) -> Page {
+    Page {
+        after,
+        limit: ENTRIES_AT_ONCE,
+        period: Timestamp::default()..Timestamp::MAX,
+        kind: None,
+        id: None,
+        owner: None,
+        subject: Default::default(),
+    }
+}
+
+async fn registered_thresholds(client: &BooksClient) -> Result<Thresholds, StoreError> {
+    match client
+        .send(BooksAction::ReadThresholds(client.namespace().clone()))
+        .await?
+    {
+        BooksReply::Thresholds(thresholds) => Ok(thresholds),
+        _ => Err(wrong_reply()),
+    }
+}
+
+/// The ids follow from the entry, so that no event has two, even if a cursor is lost.
+fn rows_of(entry: &Posting, thresholds: &Thresholds) -> Vec<OutboxRow> {
+    let row = |event: Notification<'_>| {
+        let source = serde_json::json!([entry.namespace, entry.position, entry.at, event]);
+        let digest = blake3::hash(source.to_string().as_bytes()).to_hex();
+        event.to_row(format!("evt_{}", &digest[..32]), entry.at)
+    };
+    Notification::of_entry(entry, thresholds)
+        .into_iter()
+        .map(row)
+        .collect()
+}
+
+/// Adds an event that has no entry in the journal, in the background. A drain of the books waits for that.
+pub fn publish(books: &Books, event: &Notification<'_>) {
+    if let (Some(_), Ok(runtime)) = (outbox_of(books), Handle::try_current()) {
+        let id = format!("evt_{}", uuid::Uuid::new_v4().simple());
+        runtime.spawn(deliver(Publication {
+            row: event.to_row(id, books.0.guess_time()),
+            client: books.0.clone(),
+            _in_flight: books.0.open.token(),
+        }));
+    }
+}
+
+struct Publication {
+    client: Arc<BooksClient>,
+    row: OutboxRow,
+    _in_flight: InFlightToken,
+}
+
+impl FinalWrite for Publication {
+    type Reply = ();
+
+    async fn send(&mut self) -> Result<(), StoreError> {
+        let Some(outbox) = self.client.store.outbox() else {
+            return Ok(());
+        };
+        self.client
+            .reported(outbox.add(std::slice::from_ref(&self.row), None))
+            .await
+    }
+
+    fn start_waiting(&mut self) -> Duration {
+        RETRY_FOR
+    }
+}

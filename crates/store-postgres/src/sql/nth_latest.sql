@@ -1,0 +1,3 @@
+SELECT json_build_object('position', position, 'at', at)::text FROM (
+    SELECT position, at FROM {journal} WHERE namespace = {namespace} AND {owner} ORDER BY position DESC LIMIT 1 OFFSET {later}
+) AS entry
