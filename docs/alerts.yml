@@ -69,8 +69,15 @@ groups:
         annotations:
           summary: "Holds on the balance {{ $labels.rule }} have lapsed, so calls may be unpaid. The journal has each one."
 
+      - alert: CatracaWebhooksWaiting
+        expr: max by (job) (catraca_webhook_backlog_age_seconds) > 900
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: "A webhook has not been delivered for 15 minutes. The gateway's log has the cause. Events are dropped after three days."
+
       - alert: CatracaLogLinesDropped
         expr: increase(catraca_log_lines_dropped_total[15m]) > 0
         labels: { severity: ticket }
         annotations:
-          summary: "{{ $labels.instance }} has dropped lines of its log, since nothing reads its stderr fast enough."
+          summary: "{{ $labels.instance }} has dropped lines of its log or of its access log, since they cannot be written fast enough."

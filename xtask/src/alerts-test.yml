@@ -14,10 +14,11 @@ tests:
       - { series: 'catraca_waiting_settlements{instance="a"}', values: 10+0x4 2000+0x20 }
       - { series: 'catraca_waiting_charges{instance="a"}', values: 0+0x4 3+0x20 }
       - { series: 'catraca_events_total{instance="b",kind="lapsed",rule="credit"}', values: _x5 1+0x20 }
+      - { series: 'catraca_webhook_backlog_age_seconds{instance="a",job="api"}', values: 0+0x4 1000+60x20 }
     promql_expr_test:
       - expr: count(ALERTS)
         eval_time: 4m
         exp_samples: []
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 18m
-        exp_samples: [{ value: 9 }]
+        exp_samples: [{ value: 10 }]

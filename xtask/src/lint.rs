@@ -112,6 +112,9 @@ fn check_dependencies(shell: &Shell, name: &str) -> Result<()> {
                 && !(name == "catraca-cli" && home.starts_with("store"))
         });
         let strays = strays && !(dependency == "catraca-node" && HAVE_NODES.contains(&name));
+        // The admin port is on an axum router.
+        let strays =
+            strays && !(dependency == "axum" && ["catraca-gateway", "catraca-cli"].contains(&name));
         let is_http_in_store = name.contains("store") && dependency == "catraca-http";
         let is_runtime_in_core = name == "catraca-core" && RUNTIMES.contains(&dependency);
         ensure!(

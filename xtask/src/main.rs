@@ -33,7 +33,7 @@ enum Chore {
         /// Only the rows whose names contain one of these, and then nothing is written
         filters: Vec<String>,
     },
-    /// Takes the other measurements: capacity, connections, growth, instructions, journal, latency, http,
+    /// Takes the other measurements: api-keys, capacity, connections, console, growth, instructions, journal, latency, http,
     /// simulate, soak, stress or usage
     Measure { what: String },
     /// Breaks servers and services under load, and audits what was admitted and executed

@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
+use catraca_gateway::verbs::attributes::name_and_value;
+use catraca_gateway::verbs::length::Length;
 use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand};
 
-use crate::books::verbs::BooksVerb;
-use crate::locations::Locations;
-use crate::verbs::{Length, StoreVerb};
+use crate::locations::{Locations, SHARED_FLAGS};
+use crate::verbs::{ApiKeyVerb, BooksVerb, StoreVerb};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,7 +17,8 @@ Examples:
   catraca explain account=acme plan=growth
   catraca grant api account=acme --quota 600/1m --for 3d --reason 'ticket 4711'
   catraca block api account=spammer --for 1h --reason abuse
-  catraca credit credit account=acme --amount 20 --id pay_1 --books postgres://db/app
+  catraca api-key create account=acme plan=growth
+  catraca credit wallet account=acme --amount 20 --id pay_1 --books postgres://db/app
   catraca --json held
 
 It exits with 1 if it could not do what was asked, and with 2 for wrong usage.";
@@ -28,7 +30,7 @@ pub struct Arguments {
     #[command(flatten)]
     pub locations: Locations,
     /// Prints JSON in place of a table
-    #[arg(long, global = true)]
+    #[arg(long, global = true, help_heading = SHARED_FLAGS)]
     pub json: bool,
     #[command(subcommand)]
     pub verb: Verb,
@@ -55,18 +57,19 @@ pub enum Verb {
         file: Option<PathBuf>,
     },
     /// Puts the policy in front of an API in any language
-    #[command(
-        after_help = "Example:\n  catraca serve --upstream http://127.0.0.1:5000 --keys keys.toml"
-    )]
-    Serve(Serve),
-    /// Adds a random API key to a file of keys, and prints it
+    #[command(after_help = "Example:\n  catraca serve --upstream http://127.0.0.1:5000 --api-keys")]
+    Serve(Box<Serve>),
+    /// Creates, lists, updates, rotates and revokes the API keys in the database
+    #[command(subcommand)]
+    ApiKey(ApiKeyVerb),
+    /// Adds a random API key to a key file, and prints it
     #[command(after_help = "Example:\n  catraca new-key --keys keys.toml account=acme plan=growth")]
     NewKey {
         /// The file, which is created if need be
         #[arg(long, env = "CATRACA_KEYS", value_name = "FILE")]
         keys: PathBuf,
         /// Whose key it is
-        #[arg(value_name = "ATTRIBUTE=VALUE", value_parser = crate::caller::name_and_value)]
+        #[arg(value_name = "ATTRIBUTE=VALUE", value_parser = name_and_value)]
         caller: Vec<(String, String)>,
     },
     /// Plays a log against the policy, and says whom each limit would have refused
@@ -101,11 +104,14 @@ pub struct Serve {
         default_value = "127.0.0.1:8080"
     )]
     pub listen: String,
-    /// Where health, metrics and the verbs are served. The verbs need the token in
+    /// Where health, metrics, the admin API and the console are served. The last two need the token in
     /// CATRACA_ADMIN_TOKEN
     #[arg(long, env = "CATRACA_ADMIN", value_name = "ADDR")]
     pub admin: Option<String>,
-    /// The file of keys that says who is calling, which `new-key` adds to
+    /// Identifies callers by the API keys in the database, which `api-key create` adds to
+    #[arg(long, env = "CATRACA_API_KEYS", conflicts_with = "auth_url", value_parser = clap::builder::BoolishValueParser::new())]
+    pub api_keys: bool,
+    /// The key file that says who is calling, which `new-key` adds to
     #[arg(
         long,
         env = "CATRACA_KEYS",
@@ -113,7 +119,7 @@ pub struct Serve {
         conflicts_with = "auth_url"
     )]
     pub keys: Option<PathBuf>,
-    /// The service that says who is calling
+    /// The URL of a service that says who is calling
     #[arg(
         long,
         env = "CATRACA_AUTH_URL",
@@ -121,7 +127,7 @@ pub struct Serve {
         value_name = "URL"
     )]
     pub auth_url: Option<String>,
-    /// How long its answers are kept
+    /// How long the answers of --auth-url are cached
     #[arg(
         long,
         env = "CATRACA_AUTH_CACHE",
@@ -129,6 +135,17 @@ pub struct Serve {
         default_value = "60s"
     )]
     pub auth_cache: Length,
+    /// Where events are sent as Standard Webhooks, signed with the secret in CATRACA_WEBHOOK_SECRET
+    #[arg(
+        long,
+        env = "CATRACA_WEBHOOK_URL",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    pub webhook_url: Option<String>,
+    /// Writes a line of JSON for each request to this file, or with `-` to stdout. SIGHUP reopens the file
+    #[arg(long, env = "CATRACA_ACCESS_LOG", value_name = "FILE")]
+    pub access_log: Option<PathBuf>,
     /// How long a shutdown may take, before it cuts running calls short
     #[arg(
         long,
@@ -137,7 +154,7 @@ pub struct Serve {
         default_value = "30s"
     )]
     pub drain_timeout: Length,
-    /// A header for --upstream, in place of the caller's. With no value, it removes that
+    /// A header for --upstream, in place of the caller's. With no value, it removes the caller's
     #[arg(
         long,
         env = "CATRACA_UPSTREAM_HEADER",

@@ -1,7 +1,4 @@
-//! The verbs of balances: their arguments, what they do, and how they print.
+//! How the verbs of balances print.
 
 pub mod listings;
-mod period;
-pub mod run;
 pub mod tables;
-pub mod verbs;

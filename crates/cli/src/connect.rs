@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use catraca_gateway::DatabaseKeys;
 use catraca_http::books::{Account, Books};
 use catraca_http::proxy::Outline;
 use catraca_http::{GateBuilder, KeyRing, Policy, Store};
@@ -15,9 +16,8 @@ use catraca_store_sqlite::SqliteStore;
 use catraca_tower::Tower;
 use percent_encoding::percent_decode_str;
 
-use crate::caller::{Attribute, check_caller};
 use crate::locations::{DEFAULT_STORE, Locations};
-use crate::output::print_error;
+use crate::output::warn_without_books;
 use crate::verbs::StoreVerb;
 
 /// An operator may be far from the store.
@@ -31,6 +31,8 @@ pub type Gate = catraca_tower::Catraca;
 enum Purpose {
     /// The store is taken as it is.
     Operating,
+    /// Its schema is made.
+    Creating,
     /// Its schema is made, and it may be down for now.
     Serving,
 }
@@ -49,6 +51,14 @@ pub fn named_policy(locations: &Locations) -> Result<Policy> {
     policy(policy_file(locations)?)
 }
 
+/// For a verb that needs no policy. `None` unless one is named, or is in the default file.
+pub fn outline_if_any(locations: &Locations) -> Result<Option<Outline>> {
+    if locations.policy.is_none() && !locations.policy_file().exists() {
+        return Ok(None);
+    }
+    Ok(Some(Outline::of(&named_policy(locations)?)?))
+}
+
 pub fn policy_file(locations: &Locations) -> Result<&Path> {
     let file = locations.policy_file();
     ensure!(
@@ -64,7 +74,6 @@ pub async fn gate(locations: &Locations, policy: Policy, verb: &StoreVerb) -> Re
     let key_store = locations.key_store.as_deref().filter(|_| verb.is_on_keys());
     let url = key_store.unwrap_or(locations.store_url());
     let outline = Outline::of(&policy)?;
-    check_caller(verb.caller(), &outline)?;
 
     let opened = open(url, locations, Purpose::Operating).await?;
     let mut builder = builder(opened.store, locations)?
@@ -77,7 +86,7 @@ pub async fn gate(locations: &Locations, policy: Policy, verb: &StoreVerb) -> Re
         };
         match async { readable(books?.deadline(DEADLINE)).await }.await {
             Ok(books) => builder = builder.books(books),
-            Err(error) => print_error(&format!("warning: the books are left out: {error}")),
+            Err(error) => warn_without_books(&error),
         }
     }
     Ok(builder.for_operator().policy(policy).build()?)
@@ -90,10 +99,7 @@ async fn readable(books: Books) -> Result<Books> {
 }
 
 /// For a verb of balances, which needs no store.
-pub async fn gate_on_books(locations: &Locations, caller: &[Attribute]) -> Result<Gate> {
-    let policy = named_policy(locations)?;
-    check_caller(caller, &Outline::of(&policy)?)?;
-
+pub async fn gate_on_books(locations: &Locations, policy: Policy) -> Result<Gate> {
     let books = books(locations.books_url(), locations, Purpose::Operating)
         .await?
         .deadline(DEADLINE);
@@ -101,11 +107,23 @@ pub async fn gate_on_books(locations: &Locations, caller: &[Attribute]) -> Resul
     Ok(builder.for_operator().policy(policy).build()?)
 }
 
-/// With the store, and any books that the policy needs now or might after a reload.
+/// For a verb of API keys. Only one that `may_create` makes the table, or SQLite's file.
+pub async fn api_keys(locations: &Locations, may_create: bool) -> Result<DatabaseKeys> {
+    let purpose = if may_create {
+        Purpose::Creating
+    } else {
+        Purpose::Operating
+    };
+    Ok(DatabaseKeys::new(
+        books(locations.books_url(), locations, purpose).await?,
+    )?)
+}
+
+/// With the store. Also returns its books, which the policy may need now or after a reload.
 pub async fn builder_to_serve(
     locations: &Locations,
     policy: &Policy,
-) -> Result<GateBuilder<Tower>> {
+) -> Result<(GateBuilder<Tower>, Option<Books>)> {
     let url = locations.store_url();
     let opened = open(url, locations, Purpose::Serving).await?;
     let mut builder = builder(opened.store, locations)?;
@@ -124,8 +142,8 @@ pub async fn builder_to_serve(
     }
 
     match found {
-        Some(books) => Ok(builder.books(books)),
-        None if Outline::of(policy)?.balances().next().is_none() => Ok(builder),
+        Some(books) => Ok((builder.books(books.clone()), Some(books))),
+        None if Outline::of(policy)?.balances().next().is_none() => Ok((builder, None)),
         None => bail!(
             "the policy has a balance, and neither memory nor Redis is safe for its books: give --books sqlite:PATH or postgres://…, or for a test --books memory"
         ),
@@ -152,7 +170,7 @@ async fn books(url: &str, locations: &Locations, purpose: Purpose) -> Result<Boo
             Ok(opened.books.expect("those stores keep books"))
         }
         _ => bail!(
-            "books are kept in sqlite:PATH or postgres://…, and never on Redis, which may lose a write: give --books"
+            "books and API keys are kept in sqlite:PATH or postgres://…, and never on Redis, which may lose a write: give --books"
         ),
     }
 }
@@ -164,7 +182,9 @@ async fn open(url: &str, locations: &Locations, purpose: Purpose) -> Result<Open
         ("sqlite", rest) => {
             let mut builder = SqliteStore::builder(sqlite_path(rest)?).namespace(namespace);
             if !is_serving {
-                builder = builder.auto_migrate(false).sweep_every(NEVER);
+                builder = builder
+                    .auto_migrate(purpose == Purpose::Creating)
+                    .sweep_every(NEVER);
             }
             match builder.open().await {
                 Ok(store) => Ok(Opened::with_books(store)),
@@ -180,7 +200,7 @@ async fn open(url: &str, locations: &Locations, purpose: Purpose) -> Result<Open
                 .start_when_down(is_serving);
             if !is_serving {
                 builder = builder
-                    .auto_migrate(false)
+                    .auto_migrate(purpose == Purpose::Creating)
                     .auto_upgrade(true)
                     .sweep_every(NEVER);
             }

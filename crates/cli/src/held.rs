@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use catraca_gateway::verbs::wording::label;
 use catraca_http::HeldKey;
 use indicatif::{HumanCount, ProgressBar};
 
 use crate::connect::Gate;
-use crate::output::{Output, end_json_items, label, moment, print_json_item, print_line};
+use crate::output::{Output, end_json_items, moment, print_json_item, print_line};
 
 /// It prints each page as it comes, so it needs no more memory for a large store than for a small
 /// one.

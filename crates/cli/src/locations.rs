@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 const DEFAULT_POLICY: &str = "policy.toml";
+pub const SHARED_FLAGS: &str = "Options of every verb";
 pub const DEFAULT_STORE: &str = "sqlite:catraca.db";
 
 /// What the service itself was started with.
 #[derive(Args, Clone)]
+#[command(next_help_heading = SHARED_FLAGS)]
 pub struct Locations {
     /// sqlite:PATH, redis://…, redis+cluster://…, redis+sentinel://… or postgres://…, or for `serve`
     /// memory. The default is --books, or else sqlite:catraca.db
@@ -29,7 +31,7 @@ pub struct Locations {
         value_name = "URL"
     )]
     pub key_store: Option<String>,
-    /// Where balances are kept: sqlite:PATH or postgres://…, or for `serve` memory. The default is
+    /// Where balances and API keys are kept: sqlite:PATH or postgres://…, or for `serve` memory. The default is
     /// the store
     #[arg(
         long,
@@ -72,7 +74,7 @@ pub struct Locations {
         requires = "redis_key"
     )]
     pub redis_cert: Option<PathBuf>,
-    /// The private key of that certificate, in PEM
+    /// The private key of --redis-cert, in PEM
     #[arg(
         long,
         global = true,
@@ -84,7 +86,7 @@ pub struct Locations {
     /// The schema of the tables on Postgres, if the service names one
     #[arg(long, global = true, env = "CATRACA_SCHEMA", value_name = "NAME")]
     pub schema: Option<String>,
-    /// What comes before their names, if the service has changed it
+    /// The prefix of the tables on Postgres, if the service has changed it
     #[arg(long, global = true, env = "CATRACA_TABLE_PREFIX", value_name = "TEXT")]
     pub table_prefix: Option<String>,
 }

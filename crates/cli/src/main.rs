@@ -1,15 +1,15 @@
 //! The `catraca` command: a gateway, and the verbs that operate a policy's limits, keys and
 //! balances.
 
-mod admin;
+mod api_keys;
 mod arguments;
 mod books;
-mod caller;
 mod connect;
 mod held;
 mod locations;
 mod operate;
 mod output;
+mod pages;
 mod passwords;
 mod serve;
 mod simulate;
@@ -21,18 +21,14 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use catraca_http::proxy::Outline;
+use catraca_gateway::verbs::attributes::Attributes;
+use catraca_gateway::verbs::verb::DONE;
 use clap::{CommandFactory, Parser};
 use tokio::runtime::Runtime;
 
 use crate::arguments::{Arguments, Verb};
-use crate::books::listings::{list_journal, list_statements};
-use crate::books::verbs::BooksVerb;
-use crate::caller::Attribute;
 use crate::locations::Locations;
-use crate::operate::operate;
-use crate::output::{Output, print_error, print_json, print_line};
-use crate::verbs::StoreVerb;
+use crate::output::{Output, print_error};
 
 /// The gateway allocates for each header and body, and glibc would take a tenth of its time.
 #[global_allocator]
@@ -80,8 +76,15 @@ fn run(
         Verb::Serve(flags) => serve::run(&locations, &flags),
         Verb::NewKey { keys, caller } => new_key(&locations, &keys, caller, output),
         Verb::Simulate { log } => simulate::run(connect::named_policy(&locations)?, &log, output),
-        Verb::OnStore(verb) => Runtime::new()?.block_on(run_on_store(&locations, verb, output)),
-        Verb::OnBooks(verb) => Runtime::new()?.block_on(run_on_books(&locations, verb, output)),
+        Verb::OnStore(verb) => {
+            Runtime::new()?.block_on(operate::on_store(&locations, verb, output))
+        }
+        Verb::OnBooks(verb) => {
+            Runtime::new()?.block_on(operate::on_books(&locations, verb, output))
+        }
+        Verb::ApiKey(verb) => {
+            Runtime::new()?.block_on(operate::on_api_keys(&locations, verb, output))
+        }
     }
 }
 
@@ -92,7 +95,7 @@ fn check(file: &Path, output: Output) -> Result<()> {
     for warning in policy.warnings() {
         print_error(&format!("warning: {name}: {warning}"));
     }
-    output.done(&format!("{name} is a valid policy."))
+    output.say(&DONE, &format!("{name} is a valid policy."))
 }
 
 fn new_key(
@@ -101,41 +104,14 @@ fn new_key(
     fields: Vec<(String, String)>,
     output: Output,
 ) -> Result<()> {
-    if locations.policy.is_some() || locations.policy_file().exists() {
-        let attributes = fields
-            .iter()
-            .cloned()
-            .map(|(name, value)| Attribute::new(name, value));
-        let attributes = attributes
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(|it| anyhow!(it))?;
-        let caller = caller::caller(&attributes).api_key("new");
-        Outline::of(&connect::named_policy(locations)?)?.check_caller(&caller)?;
+    if let Some(policy) = connect::outline_if_any(locations)? {
+        let caller = Attributes::new(fields.clone())
+            .map_err(|it| anyhow!(it))?
+            .to_caller();
+        policy.check_caller(&caller.api_key("new").with("key_id", "new"))?;
     }
     let key = catraca_gateway::new_key(file, fields)?;
-    if output.json {
-        return print_json(&serde_json::json!({ "key": key }));
-    }
-    print_line(&key)
-}
-
-async fn run_on_store(locations: &Locations, verb: StoreVerb, output: Output) -> Result<()> {
-    let policy = connect::named_policy(locations)?;
-    let has_prices = Outline::of(&policy)?.prices().next().is_some();
-    let gate = connect::gate(locations, policy, &verb).await?;
-    match verb {
-        StoreVerb::Held {} => held::list(&gate, output).await,
-        verb => tables::print(operate(&gate, verb).await?, has_prices, output),
-    }
-}
-
-async fn run_on_books(locations: &Locations, verb: BooksVerb, output: Output) -> Result<()> {
-    let gate = connect::gate_on_books(locations, verb.caller()).await?;
-    match verb {
-        BooksVerb::Journal(listing) => list_journal(&gate, listing, output).await,
-        BooksVerb::Statement(wanted) => list_statements(&gate, wanted, output).await,
-        verb => books::tables::print(&books::run::run(verb, &gate).await?, output),
-    }
+    output.say(&serde_json::json!({ "key": key }), &key)
 }
 
 /// As when the output goes to `head`.

@@ -1,6 +1,5 @@
 //! Tables for people, and JSON for programs.
 
-use std::collections::BTreeMap;
 use std::io::{Write, stdout};
 
 use anyhow::Result;
@@ -17,12 +16,22 @@ pub struct Output {
 }
 
 impl Output {
-    /// Says that a verb has done its work.
-    pub fn done(self, sentence: &str) -> Result<()> {
+    /// Prints `answer` as JSON, or else has `for_people` print it.
+    pub fn show<T: Serialize>(
+        self,
+        answer: T,
+        for_people: impl FnOnce(T) -> Result<()>,
+    ) -> Result<()> {
         if self.json {
-            return print_json(&serde_json::json!({ "done": true }));
+            print_json(&answer)
+        } else {
+            for_people(answer)
         }
-        print_line(sentence)
+    }
+
+    /// Prints `answer` as JSON, or else `sentence`.
+    pub fn say(self, answer: &impl Serialize, sentence: &str) -> Result<()> {
+        self.show(answer, |_| print_line(sentence))
     }
 }
 
@@ -52,6 +61,10 @@ pub fn print_error(text: &str) {
         // There is nowhere to report that stderr has failed.
         let _ = writeln!(std::io::stderr(), "{}", escaped(line));
     }
+}
+
+pub fn warn_without_books(cause: &dyn std::fmt::Display) {
+    print_error(&format!("warning: the books are left out: {cause}"));
 }
 
 pub fn print_table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> Result<()> {
@@ -119,14 +132,6 @@ pub fn bar(used: u64, limit: u64) -> String {
         _ => (used * BAR_WIDTH / limit).max(1),
     };
     "█".repeat(filled as usize) + &"░".repeat((BAR_WIDTH - filled) as usize)
-}
-
-pub fn label(label: Option<&BTreeMap<String, String>>) -> String {
-    let Some(label) = label else {
-        return "(sealed: give --seal-keys the ring of the service)".into();
-    };
-    let words = label.iter().map(|(name, value)| format!("{name}={value}"));
-    words.collect::<Vec<_>>().join(" ")
 }
 
 /// In UTC, to the second.

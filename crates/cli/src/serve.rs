@@ -1,25 +1,30 @@
 //! `catraca serve`: the gateway, with its flags, its log and its signals.
 
 mod log;
+mod metrics;
 mod system;
 
-use std::sync::Arc;
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
-use catraca_gateway::{Gateway, GatewayBuilder, serve_side_port};
-use catraca_http::{Error, MetricsObserver, TracingObserver};
+use anyhow::{Context, Result};
+use catraca_gateway::{
+    AccessLog, AdminPort, DatabaseKeys, Gateway, GatewayBuilder, WebhookEndpoint,
+};
+use catraca_http::books::Books;
+use catraca_http::{Error, MetricsObserver, StoreErrorKind, TracingObserver};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
 
 use self::log::Log;
 use self::system::listen;
-use crate::admin::Admin;
 use crate::arguments::Serve;
 use crate::connect::{self, named_policy};
 use crate::locations::Locations;
 use crate::output::print_line;
 
-const REGISTRY_TIMEOUT: Duration = Duration::from_secs(3);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
+const LAST_LINES_WITHIN: Duration = Duration::from_secs(1);
 
 pub fn run(locations: &Locations, flags: &Serve) -> Result<()> {
     let log = Log::start();
@@ -27,36 +32,38 @@ pub fn run(locations: &Locations, flags: &Serve) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let served = runtime.block_on(serve(locations, flags, &log));
+    let access_log = flags
+        .access_log
+        .as_deref()
+        .map(open_access_log)
+        .transpose()?;
+    let served = runtime.block_on(serve(locations, flags, &log, access_log.as_ref()));
+    access_log.iter().for_each(|it| it.flush(LAST_LINES_WITHIN));
     log.finish();
     served
 }
 
-async fn serve(locations: &Locations, flags: &Serve, log: &Log) -> Result<()> {
-    let builder = builder(flags)
-        .max_connections(system::raise_descriptor_limit()?)
-        .threads(system::threads()?);
-    let policy = named_policy(locations)?;
-    for warning in policy.warnings() {
-        tracing::warn!(target: "catraca", "{warning}");
-    }
+fn open_access_log(path: &Path) -> Result<AccessLog> {
+    Ok(if path == Path::new("-") {
+        AccessLog::to_stdout()
+    } else {
+        AccessLog::to_file(path)
+    }?)
+}
 
+async fn serve(
+    locations: &Locations,
+    flags: &Serve,
+    log: &Log,
+    access_log: Option<&AccessLog>,
+) -> Result<()> {
     // Before the gate is built, so that its gauges show from the start.
     let metrics = flags
         .admin
         .as_ref()
-        .map(|_| Admin::record_metrics())
+        .map(|_| metrics::record())
         .transpose()?;
-    let mut gate = connect::builder_to_serve(locations, &policy).await?;
-    gate = gate.observer(TracingObserver::new());
-    if metrics.is_some() {
-        gate = gate.observer(MetricsObserver::new());
-    }
-    let gateway = builder.build(gate, policy.clone())?;
-    check_balances(&gateway).await?;
-    let admin = metrics
-        .map(|it| Admin::new(gateway.clone(), it, log.dropped.clone(), &policy))
-        .transpose()?;
+    let gateway = start(locations, flags, access_log).await?;
 
     // Before the first line, after which a signal may come at once.
     let mut hang_up = signal(SignalKind::hangup())?;
@@ -68,11 +75,17 @@ async fn serve(locations: &Locations, flags: &Serve, log: &Log) -> Result<()> {
         None => None,
     };
     print_line(&format!("listening on http://{}", listener.local_addr()?))?;
-    if let (Some(listener), Some(admin)) = (admin_listener, admin.clone()) {
+    if let Some((listener, metrics)) = admin_listener.zip(metrics) {
         print_line(&format!("admin on http://{}", listener.local_addr()?))?;
+        let (dropped, access_log) = (log.dropped.clone(), access_log.cloned());
+        let dropped = move || {
+            dropped.dropped_lines() as u64 + access_log.as_ref().map_or(0, AccessLog::dropped_lines)
+        };
+        let admin = AdminPort::new(&gateway)
+            .token(&admin_token())
+            .metrics(move || metrics::render(&metrics, dropped()));
         // It answers for as long as the process lives, so also while calls finish.
-        let answer = move |request| admin.clone().answer(request);
-        tokio::spawn(serve_side_port(listener, std::future::pending(), answer));
+        tokio::spawn(admin.serve(listener, std::future::pending()));
     }
 
     let until_stopped = async {
@@ -82,11 +95,14 @@ async fn serve(locations: &Locations, flags: &Serve, log: &Log) -> Result<()> {
                 _ = terminate.recv() => return,
                 _ = interrupt.recv() => return,
             }
+            if let Some(Err(error)) = access_log.map(AccessLog::reopen) {
+                tracing::warn!(target: "catraca", %error, "the old access log stays open");
+            }
             // The new policy is checked against what this has read.
             let _ = check_balances(&gateway).await;
             // A large policy or key file takes long to read, and this thread serves callers too.
-            let (locations, gateway, admin) = (locations.clone(), gateway.clone(), admin.clone());
-            let reloading = move || reload(&locations, &gateway, admin.as_ref());
+            let (locations, gateway) = (locations.clone(), gateway.clone());
+            let reloading = move || reload(&locations, &gateway);
             let _ = tokio::task::spawn_blocking(reloading).await;
         }
     };
@@ -97,19 +113,79 @@ async fn serve(locations: &Locations, flags: &Serve, log: &Log) -> Result<()> {
     Ok(())
 }
 
+/// Opens the stores, and fails for a fault that waiting would not mend.
+async fn start(
+    locations: &Locations,
+    flags: &Serve,
+    access_log: Option<&AccessLog>,
+) -> Result<Gateway> {
+    let policy = named_policy(locations)?;
+    for warning in policy.warnings() {
+        tracing::warn!(target: "catraca", "{warning}");
+    }
+    let (mut gate, books) = connect::builder_to_serve(locations, &policy).await?;
+    gate = gate.observer(TracingObserver::new());
+    if flags.admin.is_some() {
+        gate = gate.observer(MetricsObserver::new());
+    }
+    let builder = access_log
+        .cloned()
+        .into_iter()
+        .fold(builder(flags, books)?, GatewayBuilder::access_log);
+    let gateway = builder.build(gate, policy)?;
+    tokio::try_join!(check_balances(&gateway), check_tables(&gateway))?;
+    Ok(gateway)
+}
+
 /// If the books do not answer soon, the gate goes on asking them in the background.
 async fn check_balances(gateway: &Gateway) -> Result<(), Error> {
-    match tokio::time::timeout(REGISTRY_TIMEOUT, gateway.gate().register_balances()).await {
+    match timeout(CHECK_TIMEOUT, gateway.gate().register_balances()).await {
         Ok(Err(refusal @ Error::Invalid(_))) => Err(refusal),
         _ => Ok(()),
     }
 }
 
-fn builder(flags: &Serve) -> GatewayBuilder {
+/// If the database is down, the gateway goes on trying in the background.
+async fn check_tables(gateway: &Gateway) -> Result<(), Error> {
+    match timeout(CHECK_TIMEOUT, gateway.prepare()).await {
+        Ok(Err(error))
+            if matches!(
+                error.kind(),
+                StoreErrorKind::Misconfigured | StoreErrorKind::Unsupported
+            ) =>
+        {
+            Err(error.into())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn admin_token() -> String {
+    let token = std::env::var("CATRACA_ADMIN_TOKEN").unwrap_or_default();
+    if token.trim().is_empty() {
+        tracing::warn!(target: "catraca", "CATRACA_ADMIN_TOKEN is not set, so the admin port refuses every verb and the console");
+    }
+    token
+}
+
+fn builder(flags: &Serve, books: Option<Books>) -> Result<GatewayBuilder> {
     let builder = flags.upstream.as_deref().map(Gateway::builder);
     let mut builder = builder
         .unwrap_or_default()
-        .drain_timeout(flags.drain_timeout.0);
+        .drain_timeout(flags.drain_timeout.0)
+        .max_connections(system::raise_descriptor_limit()?)
+        .threads(system::threads()?);
+    if flags.api_keys {
+        let books = books.context(
+            "API keys are kept on SQLite or Postgres: give --books sqlite:PATH or postgres://…",
+        )?;
+        builder = builder.api_keys(DatabaseKeys::new(books)?);
+    }
+    if let Some(url) = &flags.webhook_url {
+        let secret = std::env::var("CATRACA_WEBHOOK_SECRET").ok();
+        let secret = secret.context("--webhook-url needs a secret in CATRACA_WEBHOOK_SECRET, such as whsec_$(openssl rand -base64 32)")?;
+        builder = builder.webhooks(WebhookEndpoint::new(url, &secret)?);
+    }
     if let Some(file) = &flags.keys {
         builder = builder.keys(file);
     }
@@ -124,14 +200,11 @@ fn builder(flags: &Serve) -> GatewayBuilder {
         let (name, value) = header.split_once(':').unwrap_or((header, ""));
         builder = builder.upstream_header(name, value);
     }
-    builder
+    Ok(builder)
 }
 
-fn reload(locations: &Locations, gateway: &Gateway, admin: Option<&Arc<Admin>>) {
-    let reloaded = named_policy(locations).and_then(|policy| {
-        gateway.set_policy(&policy)?;
-        admin.map_or(Ok(()), |it| it.follow(&policy))
-    });
+fn reload(locations: &Locations, gateway: &Gateway) {
+    let reloaded = named_policy(locations).and_then(|policy| Ok(gateway.set_policy(&policy)?));
     match reloaded {
         Ok(()) => tracing::info!(target: "catraca", "the policy is read again"),
         Err(error) => tracing::warn!(target: "catraca", %error, "the old policy stays in force"),

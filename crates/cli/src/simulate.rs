@@ -1,12 +1,13 @@
 //! `catraca simulate`: a log against a policy, in the log's own time.
 //!
-//! It keeps the requests that are running and a count for each subject, and never the lines.
+//! It keeps the requests that are running and a count for each subject, and only a bounded number of lines.
 
 mod access_log;
 mod clock;
 mod json_lines;
 mod log;
 mod report;
+mod start_order;
 
 use std::path::Path;
 

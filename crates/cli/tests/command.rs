@@ -542,3 +542,49 @@ async fn job_is_settled_refunded_and_on_the_statement() {
         assert!(status != 0 && text.contains(cause), "{words}: {text}");
     }
 }
+
+#[test]
+fn api_keys_need_no_policy_and_only_create_makes_the_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let api_key = |words: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_catraca"));
+        let output = command
+            .current_dir(&folder)
+            .env_clear()
+            .arg("api-key")
+            .args(words.split(' '))
+            .output()
+            .unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        (output.status.code().unwrap(), stdout, stderr)
+    };
+    assert!(api_key("list").0 == 1 && !folder.path().join("catraca.db").exists());
+
+    let (_, secret, note) = api_key("create account=acme project=web --name ci --prefix sk_");
+    assert!(
+        secret.starts_with("sk_") && secret.trim_end().len() == 51,
+        "{secret}"
+    );
+    let id = note
+        .split([' ', '.'])
+        .find(|it| it.starts_with("kid_"))
+        .unwrap();
+    assert_eq!(
+        api_key(&format!("update {id} plan=growth project=")).1,
+        "Keys updated: 1.\n"
+    );
+    assert_eq!(
+        api_key("update --where account=acme team=a").1,
+        "Keys updated: 1.\n"
+    );
+    assert!(api_key("update plan=free").2.contains("either a key's id"));
+    assert_eq!(api_key(&format!("revoke {id}")).0, 0);
+
+    let table = api_key("list account=acme").1;
+    assert!(
+        table.contains("revoked") && table.contains("account=acme plan=growth team=a"),
+        "{table}"
+    );
+    assert!(!table.contains(secret.trim_end()));
+}

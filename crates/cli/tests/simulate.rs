@@ -416,3 +416,30 @@ fn policy_of_a_gateway_reads_routes_loosely() {
             .starts_with("1 of 1")
     );
 }
+
+#[test]
+fn gateways_own_log_is_played_in_the_order_of_starts_and_its_replays_are_free() {
+    let line = |second: u32, seconds: u32, more: &str| {
+        format!(
+            r#"{{"at":"2030-01-31T09:00:{second:02}Z","call_id":"c","method":"POST","path":"/","seconds":{seconds},"key_id":"k"{more}}}"#
+        )
+    };
+    // Each line is written when its request ends.
+    let log = [
+        line(30, 1, ""),
+        line(20, 12, ""),
+        line(10, 23, ""),
+        line(40, 0, r#","replayed":true"#),
+    ]
+    .join("\n");
+    let policy = "
+        limit.running = { by = ['api_key'], concurrent = 2 }
+        limit.work = { by = ['api_key'], quota = '2/day', stage = 'new_work' }";
+    let (status, report, warnings) = run(policy, log, &["--json"]);
+    let report: Value = report.parse().unwrap();
+    assert_eq!((status, &*warnings), (0, ""));
+    assert_eq!(
+        json!([report["refused"], report["rules"][0]["top"]]),
+        json!([1, [{ "subject": { "api_key": "k" }, "refused": 1 }]])
+    );
+}

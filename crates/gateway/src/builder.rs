@@ -6,15 +6,19 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use catraca_tower::{GateBuilder, Policy, Tower};
 
+use crate::access_log::writer::AccessLog;
 use crate::client_shares::ClientShares;
 use crate::error::GatewayError;
 use crate::gateway::{Gateway, checked_policy};
 use crate::identity::Identifier;
 use crate::identity::auth::Auth;
+use crate::identity::database_keys::DatabaseKeys;
 use crate::identity::keys::ApiKeys;
 use crate::settings::{Settings, variables};
 use crate::shared::Shared;
 use crate::upstream::{Origin, Upstream};
+#[cfg(feature = "webhooks")]
+use crate::webhooks::{WebhookEndpoint, WebhookSender};
 
 const MAX_CONNECTIONS: usize = 16_384;
 const ONE_DAY: Duration = Duration::from_secs(86_400);
@@ -33,6 +37,10 @@ const ONE_DAY: Duration = Duration::from_secs(86_400);
 pub struct GatewayBuilder {
     upstream: Option<String>,
     callers: Callers,
+    api_keys: Option<DatabaseKeys>,
+    access_log: Option<AccessLog>,
+    #[cfg(feature = "webhooks")]
+    webhooks: Option<WebhookEndpoint>,
     headers: Vec<(String, String)>,
     drain_timeout: Duration,
     max_connections: usize,
@@ -62,6 +70,10 @@ impl Default for GatewayBuilder {
         Self {
             upstream: None,
             callers: Callers::Unknown,
+            api_keys: None,
+            access_log: None,
+            #[cfg(feature = "webhooks")]
+            webhooks: None,
             headers: Vec::new(),
             drain_timeout: Duration::from_secs(30),
             max_connections: MAX_CONNECTIONS,
@@ -76,6 +88,32 @@ impl GatewayBuilder {
     pub fn keys(self, file: impl Into<PathBuf>) -> Self {
         let callers = Callers::Keys(file.into());
         Self { callers, ..self }
+    }
+
+    /// Looks each credential up in the database, after any [key file](Self::keys).
+    pub fn api_keys(self, keys: DatabaseKeys) -> Self {
+        Self {
+            api_keys: Some(keys),
+            ..self
+        }
+    }
+
+    /// Writes a line to `log` for each request.
+    pub fn access_log(self, log: AccessLog) -> Self {
+        Self {
+            access_log: Some(log),
+            ..self
+        }
+    }
+
+    /// Sends the namespace's events to `endpoint`. The gate must have books on SQLite or Postgres, where
+    /// the events wait.
+    #[cfg(feature = "webhooks")]
+    pub fn webhooks(self, endpoint: WebhookEndpoint) -> Self {
+        Self {
+            webhooks: Some(endpoint),
+            ..self
+        }
     }
 
     /// Asks `url` about each credential, in place of any file of keys, and keeps its answers for
@@ -129,7 +167,16 @@ impl GatewayBuilder {
         let settings = Arc::new(Settings::of(&policy, variables::of_process)?);
         let default_upstream = self.default_upstream().map_err(GatewayError::new)?;
         let settings = Arc::new(ArcSwap::new(settings));
-        let identifier = identifier(self.callers, &settings)?;
+        let identifier = match (identifier(self.callers, &settings)?, self.api_keys) {
+            (identifier, None) => identifier,
+            (Identifier::None, Some(keys)) => Identifier::Database(keys, None),
+            (Identifier::Keys(file), Some(keys)) => Identifier::Database(keys, Some(file)),
+            _ => {
+                return Err(GatewayError::new(
+                    "give either an auth service or API keys in the database, and not both",
+                ));
+            }
+        };
         let policy = checked_policy(
             policy,
             &settings.load(),
@@ -139,10 +186,16 @@ impl GatewayBuilder {
         settings.load().warn_of_unread_units();
 
         let gate = gate.policy(policy).loose_routes(true);
-        let gate = identifier.clone().install(gate, settings.clone());
+        let gate = identifier.clone().install(gate, settings.clone()).build()?;
         Ok(Gateway(Arc::new(Shared {
             default_upstream: default_upstream.map(Arc::new),
-            gate: gate.build()?,
+            #[cfg(feature = "webhooks")]
+            webhooks: self
+                .webhooks
+                .map(|it| WebhookSender::new(it, gate.books().ok()))
+                .transpose()?,
+            gate,
+            access_log: self.access_log,
             running_calls: ClientShares::new(self.max_connections),
             max_connections: self.max_connections,
             threads: self.threads,

@@ -12,6 +12,7 @@ use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use tokio::sync::Notify;
 
+use crate::account;
 use crate::call_usage::CallUsage;
 use crate::download::Download;
 use crate::headers::{Peer, clean_response, is_websocket};
@@ -55,6 +56,11 @@ pub(crate) async fn forward(call: CallContext, mut request: Request<Body>) -> Re
         let mut response = Response::default();
         *response.status_mut() = StatusCode::NO_CONTENT;
         return response;
+    }
+
+    if let Some(context) = proxied.as_ref().filter(|it| it.is_own_route) {
+        let answering = account::answer(request, context, &call.shared.gate, &settings);
+        return Box::pin(answering).await.unwrap_or_else(reject);
     }
 
     let named = proxied

@@ -1,11 +1,11 @@
 //! A request before it meets the gate, and the caller's deadline around that.
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use catraca_tower::proxy::CallId;
+use catraca_tower::proxy::{CallId, RequestEvent, RequestListener};
 use catraca_tower::{Body, CatracaLayer, Refusal};
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
@@ -16,6 +16,7 @@ use percent_encoding::percent_decode_str;
 use tokio::sync::Notify;
 use tower::{Layer, Service, service_fn};
 
+use crate::access_log::line::PendingLine;
 use crate::cors::replace_headers;
 use crate::forward::{CallContext, forward};
 use crate::headers::{Peer, is_grpc};
@@ -26,12 +27,14 @@ use crate::shared::Shared;
 pub(crate) struct ConnectionState {
     call: CallContext,
     layer: CatracaLayer,
+    peer: IpAddr,
 }
 
 impl ConnectionState {
     pub fn new(shared: Arc<Shared>, peer: SocketAddr) -> Self {
         Self {
             layer: shared.gate.layer().peer(move |_| Some(peer)),
+            peer: peer.ip(),
             call: CallContext {
                 peer: Arc::new(Peer::new(peer.ip())),
                 is_late: None,
@@ -53,6 +56,8 @@ impl ConnectionState {
         let is_late = (!request.method().is_safe()).then(Arc::<Notify>::default);
         let call_id = CallId::generate();
         request.extensions_mut().insert(call_id.clone());
+        let log = self.call.shared.access_log.as_ref();
+        let line = log.map(|it| PendingLine::begin(it, &mut request, &call_id, self.peer));
         let passing = check(&request).map(|()| {
             let call = CallContext {
                 is_late: is_late.clone(),
@@ -72,6 +77,9 @@ impl ConnectionState {
                     Some(()) = OptionFuture::from(is_late.as_deref().map(Notify::notified)) => Err(timed_out()),
                 },
             };
+            if let (Some(line), Err(refusal)) = (&line, &answer) {
+                line.hear(RequestEvent::Refused(refusal));
+            }
             let mut response = answer.unwrap_or_else(|it| render(it, is_grpc, has_error_member));
             // A replay has the id of the first call.
             response
@@ -81,7 +89,10 @@ impl ConnectionState {
             if let Some(ours) = cors_headers {
                 replace_headers(response.headers_mut(), ours);
             }
-            response
+            match line {
+                Some(line) => line.follow(response),
+                None => response,
+            }
         }
     }
 }
@@ -112,7 +123,7 @@ fn check(request: &Request<Incoming>) -> Result<(), Refusal> {
     let cause = if method == Method::CONNECT {
         "CONNECT is not served here"
     } else if method.as_str().bytes().any(|it| it.is_ascii_lowercase()) {
-        "a method is written in capitals"
+        "the method must be in uppercase"
     } else if is_roundabout(request.uri().path()) {
         "a path can have no dot segment and no backslash"
     } else if headers.get_all(HOST).iter().nth(1).is_some() {

@@ -3,14 +3,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use catraca_tower::{Catraca, Policy};
+use catraca_tower::{Catraca, Policy, StoreError};
 use tokio::net::TcpListener;
 use tokio::time::Instant;
 
 use crate::error::GatewayError;
 use crate::front::ConnectionState;
 use crate::identity::Identifier;
-use crate::readiness::until_stores_answer;
+use crate::readiness::{until_ok, until_stores_answer};
 use crate::server::Server;
 use crate::settings::{Settings, variables};
 use crate::shared::Shared;
@@ -74,6 +74,23 @@ impl Gateway {
         Ok(())
     }
 
+    /// Makes the tables of its API keys and its webhooks. [`serve`](Self::serve) keeps trying that in the
+    /// background, so call this only to fail at start-up.
+    ///
+    /// # Errors
+    ///
+    /// The database failed, or its role lacks a right.
+    pub async fn prepare(&self) -> Result<(), StoreError> {
+        if let Some(keys) = self.0.identifier.database_keys() {
+            keys.prepare().await?;
+        }
+        #[cfg(feature = "webhooks")]
+        if let Some(webhooks) = &self.0.webhooks {
+            webhooks.subscribe().await?;
+        }
+        Ok(())
+    }
+
     /// Whether a load balancer should send it calls. That is so from when each of its stores has
     /// answered once, until the `stop` of [`serve`](Self::serve) ends.
     pub fn is_ready(&self) -> bool {
@@ -88,6 +105,12 @@ impl Gateway {
             let write_timeout = self.0.settings.load().outline.body_timeout();
             (move |request| connection.answer(request), write_timeout)
         };
+        #[cfg(feature = "webhooks")]
+        if let Some(webhooks) = self.0.webhooks.clone() {
+            self.0
+                .tasks
+                .spawn(webhooks.run(self.0.tasks.winding_down.clone()));
+        }
         let threads = Threads::start(self.0.threads);
         let server = Server {
             tasks: &self.0.tasks,
@@ -96,6 +119,7 @@ impl Gateway {
         };
         let getting_ready = async {
             until_stores_answer(&self.0.gate).await;
+            until_ok(|| self.prepare()).await;
             self.0.is_ready.store(true, Relaxed);
             std::future::pending::<()>().await;
         };

@@ -1,9 +1,12 @@
-//! Who is calling: their credential, and what a file of keys or a service says of it.
+//! Who is calling: their credential, and what a key file, the database or a service says of it.
 
+pub(crate) mod api_key;
 pub(crate) mod auth;
 pub(crate) mod credential;
+pub(crate) mod database_keys;
 mod key_entry;
 pub(crate) mod key_file;
+mod key_verifier;
 pub(crate) mod keys;
 mod terms;
 
@@ -11,10 +14,12 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use catraca_tower::{Caller, GateBuilder, RequestHead, Tower};
+use futures_util::future::{Either, ready};
 use http::HeaderName;
 
 use self::auth::{Auth, Profile};
-use self::credential::Credential;
+use self::credential::{Credential, unauthorized};
+use self::database_keys::DatabaseKeys;
 use self::keys::ApiKeys;
 use crate::error::GatewayError;
 use crate::settings::Settings;
@@ -25,12 +30,21 @@ pub(crate) enum Identifier {
     /// The credential is taken as it comes, and the upstream judges it.
     None,
     Keys(ApiKeys),
+    /// Any key file is asked first.
+    Database(DatabaseKeys, Option<ApiKeys>),
     Auth(Arc<Auth>),
 }
 
 impl Identifier {
     pub fn verifies(&self) -> bool {
         !matches!(self, Self::None)
+    }
+
+    pub fn database_keys(&self) -> Option<&DatabaseKeys> {
+        match self {
+            Self::Database(keys, _) => Some(keys),
+            _ => None,
+        }
     }
 
     /// Fails if `settings` cannot be served safely with this knowledge of callers.
@@ -42,8 +56,8 @@ impl Identifier {
         check_attributes(settings)?;
         match self {
             Self::None => check_unverified(settings, default_upstream),
-            Self::Keys(keys) => keys.check(&settings.outline),
-            Self::Auth(_) => Ok(()),
+            Self::Keys(file) | Self::Database(_, Some(file)) => file.check(&settings.outline),
+            Self::Database(_, None) | Self::Auth(_) => Ok(()),
         }
     }
 
@@ -76,6 +90,17 @@ impl Identifier {
                     return Ok(anonymous.clone());
                 };
                 keys.verify(credential.secret)
+                    .unwrap_or_else(|| Err(unauthorized()))
+            }),
+            Self::Database(keys, file) => gate.identify_async(move |request: &RequestHead<'_>| {
+                let secret = match Credential::of(request, &settings_of(request)) {
+                    Ok(Some(credential)) => credential.secret,
+                    other => return Either::Left(ready(other.map(|_| anonymous.clone()))),
+                };
+                match file.as_ref().and_then(|it| it.verify(secret)) {
+                    Some(verdict) => Either::Left(ready(verdict)),
+                    None => Either::Right(keys.caller(secret)),
+                }
             }),
             Self::Auth(auth) => gate.identify_async(move |request: &RequestHead<'_>| {
                 let settings = settings_of(request);
@@ -138,12 +163,17 @@ fn check_unverified(
         && !settings.public.cover_everything()
     {
         return Err(GatewayError::new(format!(
-            "anyone could spend the credential that the upstream gets in `{name}`: give --keys or --auth-url, or set `serve.public = [\"/{{*rest}}\"]` if you mean that"
+            "anyone could spend the credential that the upstream gets in `{name}`: give --api-keys, --keys or --auth-url, or set `serve.public = [\"/{{*rest}}\"]` if you mean that"
         )));
+    }
+    if settings.account_path.is_some() && !settings.uses_api_key {
+        return Err(GatewayError::new(
+            "`serve.account` needs to know who is calling: give --api-keys, --keys or --auth-url",
+        ));
     }
     if settings.outline.has_allowances() {
         return Err(GatewayError::new(
-            "every made-up key would get an allowance or an overdraft: give --keys or --auth-url",
+            "every made-up key would get an allowance or an overdraft: give --api-keys, --keys or --auth-url",
         ));
     }
     match settings
@@ -153,7 +183,7 @@ fn check_unverified(
     {
         None => Ok(()),
         Some(name) => Err(GatewayError::new(format!(
-            "the policy needs each caller's `{name}`: give --keys or --auth-url, or count by `api_key`"
+            "the policy needs each caller's `{name}`: give --api-keys, --keys or --auth-url, or count by `api_key`"
         ))),
     }
 }

@@ -18,9 +18,14 @@
 //! }
 //! ```
 //!
-//! Limits, idempotency keys and prices are the work of the gate, from `catraca-tower`.
+//! Limits, idempotency keys and prices are the work of the gate, from `catraca-tower`. The feature
+//! `admin` adds the admin port with its console, and the feature `webhooks` adds the sender of webhooks.
 
+mod access_log;
+mod account;
 mod activity;
+#[cfg(feature = "admin")]
+mod admin;
 mod builder;
 mod call_usage;
 mod client_shares;
@@ -42,7 +47,6 @@ mod relay;
 mod server;
 mod settings;
 mod shared;
-mod side_port;
 mod socket;
 mod tasks;
 mod threads;
@@ -50,11 +54,22 @@ mod transfer;
 mod tunnel;
 mod upstream;
 mod usage;
+#[cfg(feature = "admin")]
+#[doc(hidden)]
+pub mod verbs;
+#[cfg(feature = "webhooks")]
+mod webhooks;
 
+pub use access_log::writer::AccessLog;
+#[cfg(feature = "admin")]
+pub use admin::AdminPort;
 pub use builder::GatewayBuilder;
 pub use error::GatewayError;
 pub use gateway::Gateway;
+pub use identity::api_key::{ApiKey, IssuedApiKey, NewApiKey};
+pub use identity::database_keys::DatabaseKeys;
 pub use identity::key_file::new_key;
 pub use identity::keys::ApiKeys;
 pub use settings::check_policy;
-pub use side_port::serve_side_port;
+#[cfg(feature = "webhooks")]
+pub use webhooks::WebhookEndpoint;

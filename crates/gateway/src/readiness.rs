@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use catraca_tower::books::Account;
-use catraca_tower::{Catraca, Error, Key, Limit, Quota};
+use catraca_tower::{Catraca, Key, Limit, Quota};
 
 /// No policy's rule has a colon in its name.
 const PROBE: &str = "catraca:probe";
@@ -23,7 +23,7 @@ pub(crate) async fn until_stores_answer(gate: &Catraca) {
     }
 }
 
-async fn until_ok<T, F: Future<Output = Result<T, Error>>>(read: impl Fn() -> F) {
+pub(crate) async fn until_ok<T, E, F: Future<Output = Result<T, E>>>(read: impl Fn() -> F) {
     while read().await.is_err() {
         tokio::time::sleep(PAUSE).await;
     }

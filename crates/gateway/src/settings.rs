@@ -40,6 +40,8 @@ pub(crate) struct Settings {
     /// In the order of the file.
     pub upstreams: Vec<NamedUpstream>,
     pub cors: Option<Cors>,
+    /// Where callers read their own figures. It has no trailing slash.
+    pub account_path: Option<String>,
     /// The headers that a rule or the gate itself reads, and those of the credential.
     pub headers_read: Vec<String>,
     pub uses_api_key: bool,
@@ -139,6 +141,7 @@ impl Settings {
             timeout: timeout.unwrap_or(Ok(DEFAULT_TIMEOUT))?,
             public: public(&serve, text)?,
             cors: cors(&serve, text)?,
+            account_path: account_path(&serve, text)?,
             forwards_credential: serve.forward_credential,
             has_error_member: has_preset || outline.dialect() == Dialect::OpenAi,
             usage,
@@ -176,6 +179,11 @@ impl Settings {
         options.max_buffered_body = Some(MAX_BUFFERED_BODY);
         options.error_member = self.has_error_member;
         options.upstreams = self.upstreams.iter().map(|it| it.rule.clone()).collect();
+        options.own_routes = self
+            .account_path
+            .iter()
+            .flat_map(|it| account_routes(it))
+            .collect();
         options.needs_upstream = !has_default_upstream;
         options.has_unverified_callers = !verifies_callers;
         policy.behind_proxy(options)
@@ -274,6 +282,29 @@ fn public(serve: &ServeTable, text: Text<'_>) -> Result<ExactRoutes, GatewayErro
     )?)
 }
 
+fn account_path(serve: &ServeTable, text: Text<'_>) -> Result<Option<String>, GatewayError> {
+    let Some(written) = &serve.account else {
+        return Ok(None);
+    };
+    let path = written.get_ref().trim().trim_end_matches('/');
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || "/-._~".contains(it);
+    if !path.starts_with('/')
+        || !path.chars().all(is_plain)
+        || ExactRoutes::new(account_routes(path)).is_err()
+    {
+        return Err(text.fault(
+            "account",
+            written,
+            "give a path without parameters, such as \"/v1/account\"".into(),
+        ));
+    }
+    Ok(Some(path.into()))
+}
+
+fn account_routes(path: &str) -> [String; 2] {
+    [format!("GET {path}"), format!("GET {path}/calls/{{id}}")]
+}
+
 fn cors(serve: &ServeTable, text: Text<'_>) -> Result<Option<Cors>, GatewayError> {
     let mut origins = Vec::new();
     for origin in &serve.cors {
@@ -282,11 +313,17 @@ fn cors(serve: &ServeTable, text: Text<'_>) -> Result<Option<Cors>, GatewayError
     Ok((!origins.is_empty()).then(|| Cors::new(origins)))
 }
 
+/// Reads a length of time such as `90s` or `3d`.
+pub(crate) fn parse_length(text: &str) -> Option<Duration> {
+    let span = text.trim().parse::<jiff::Span>().ok()?;
+    span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+        .ok()?
+        .try_into()
+        .ok()
+}
+
 fn length(text: &str) -> Result<Duration, String> {
-    let span = text.trim().parse::<jiff::Span>().ok();
-    let days = jiff::SpanRelativeTo::days_are_24_hours();
-    let length = span.and_then(|it| Duration::try_from(it.to_duration(days).ok()?).ok());
-    let length = length.filter(|it| !it.is_zero() && *it <= LONGEST_TIMEOUT);
+    let length = parse_length(text).filter(|it| !it.is_zero() && *it <= LONGEST_TIMEOUT);
     length
         .ok_or_else(|| format!("{text:?} is not a length of time up to 24 hours, such as \"60s\""))
 }

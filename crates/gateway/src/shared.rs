@@ -8,11 +8,14 @@ use arc_swap::ArcSwap;
 use catraca::__private::LogThrottle;
 use catraca_tower::Catraca;
 
+use crate::access_log::writer::AccessLog;
 use crate::client_shares::ClientShares;
 use crate::identity::Identifier;
 use crate::settings::Settings;
 use crate::tasks::Tasks;
 use crate::upstream::Upstream;
+#[cfg(feature = "webhooks")]
+use crate::webhooks::WebhookSender;
 
 pub(crate) struct Shared {
     pub gate: Catraca,
@@ -28,4 +31,7 @@ pub(crate) struct Shared {
     pub tasks: Tasks,
     pub drain_timeout: Duration,
     pub log_throttle: LogThrottle,
+    pub access_log: Option<AccessLog>,
+    #[cfg(feature = "webhooks")]
+    pub webhooks: Option<Arc<WebhookSender>>,
 }

@@ -52,6 +52,8 @@ pub struct ApiKeyRow {
     pub previous_until: Option<Timestamp>,
     /// What its owner calls it.
     pub name: Option<String>,
+    /// What each of its secrets begins with.
+    pub prefix: String,
     /// The last four characters of the secret.
     pub hint: String,
     /// The caller's attributes and terms.

@@ -1,29 +1,23 @@
-//! Listing the journal and statements on the command line. Each page is printed as it comes, so a long
-//! listing needs no more memory than a short one.
-
-use std::io::{Write, stdout};
+//! Listing the whole journal and all statements on the command line.
 
 use anyhow::Result;
-use serde::Serialize;
-use serde_json::Value;
+use catraca_gateway::verbs::reports::{Journal, Statements};
 
 use super::tables::{print_entries, print_statements};
-use super::verbs::{Listing, Statements};
 use crate::connect::Gate;
-use crate::output::{Output, end_json_items, escaped_json, print_json_item, print_line};
+use crate::output::Output;
+use crate::pages::Printer;
+use crate::verbs::WithCsv;
 
 /// The columns of the CSV, which are named as the fields in JSON are.
 const ENTRY_COLUMNS: &str = "cursor id at balance subject kind amount held reason price usage estimated label \
     balance_after debt_after expires_at rates paid_from";
 const STATEMENT_COLUMNS: &str =
     "subject opening credits allowances refunds debits expired charges closing owed lines";
-/// The columns whose amounts may begin with a minus sign.
-const SIGNED_COLUMNS: [&str; 4] = ["amount", "balance_after", "opening", "closing"];
-/// A spreadsheet takes a cell that begins with one of these for a formula.
-const FORMULA_SIGNS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
 
-pub async fn list_journal(gate: &Gate, mut listing: Listing, output: Output) -> Result<()> {
-    let mut printer = Printer::new(listing.csv.then_some(ENTRY_COLUMNS), output);
+pub async fn list_journal(gate: &Gate, wanted: WithCsv<Journal>, output: Output) -> Result<()> {
+    let mut listing = wanted.verb;
+    let mut printer = Printer::new(wanted.csv.then_some(ENTRY_COLUMNS), output);
     loop {
         let page = gate.journal(&listing.query()?).await?;
         let Some(last) = page.last() else {
@@ -35,9 +29,13 @@ pub async fn list_journal(gate: &Gate, mut listing: Listing, output: Output) -> 
     }
 }
 
-pub async fn list_statements(gate: &Gate, wanted: Statements, output: Output) -> Result<()> {
+pub async fn list_statements(
+    gate: &Gate,
+    wanted: WithCsv<Statements>,
+    output: Output,
+) -> Result<()> {
     let mut printer = Printer::new(wanted.csv.then_some(STATEMENT_COLUMNS), output);
-    let mut query = wanted.query()?;
+    let mut query = wanted.verb.query()?;
     loop {
         let page = gate.statements(&query).await?;
         printer.print(&page.statements, print_statements)?;
@@ -45,80 +43,5 @@ pub async fn list_statements(gate: &Gate, wanted: Statements, output: Output) ->
             Some(cursor) => query = query.after(&cursor),
             None => return printer.end("No account has an entry or a balance in that period."),
         }
-    }
-}
-
-/// Prints the pages of one listing as CSV, as one JSON array, or as tables.
-struct Printer {
-    csv_columns: Option<&'static str>,
-    is_json: bool,
-    has_printed: bool,
-}
-
-impl Printer {
-    fn new(csv_columns: Option<&'static str>, output: Output) -> Self {
-        Self {
-            csv_columns,
-            is_json: output.json,
-            has_printed: false,
-        }
-    }
-
-    fn print<T: Serialize>(
-        &mut self,
-        page: &[T],
-        print_table: fn(&[T]) -> Result<()>,
-    ) -> Result<()> {
-        if page.is_empty() {
-            return Ok(());
-        }
-        let is_first = !std::mem::replace(&mut self.has_printed, true);
-        match self.csv_columns {
-            Some(columns) => print_csv(columns, page, is_first),
-            None if self.is_json => {
-                let mut items = page.iter().enumerate();
-                items.try_for_each(|(place, it)| print_json_item(it, is_first && place == 0))
-            }
-            None => print_table(page),
-        }
-    }
-
-    /// `if_empty` tells people that there was nothing to list.
-    fn end(self, if_empty: &str) -> Result<()> {
-        match self.csv_columns {
-            None if self.is_json => end_json_items(!self.has_printed),
-            _ if self.has_printed => Ok(()),
-            Some(columns) => print_csv::<()>(columns, &[], true),
-            None => print_line(if_empty),
-        }
-    }
-}
-
-fn print_csv<T: Serialize>(columns: &str, page: &[T], is_first: bool) -> Result<()> {
-    let mut csv = csv::Writer::from_writer(Vec::new());
-    if is_first {
-        csv.write_record(columns.split(' '))?;
-    }
-    for item in page {
-        let fields = serde_json::to_value(item)?;
-        csv.write_record(
-            columns
-                .split(' ')
-                .map(|column| cell(column, &fields[column])),
-        )?;
-    }
-    Ok(stdout().write_all(&csv.into_inner()?)?)
-}
-
-fn cell(column: &str, value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text)
-            if !SIGNED_COLUMNS.contains(&column) && text.starts_with(FORMULA_SIGNS) =>
-        {
-            format!("'{text}")
-        }
-        Value::String(text) => text.clone(),
-        other => escaped_json(&other.to_string()),
     }
 }

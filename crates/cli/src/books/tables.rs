@@ -1,49 +1,52 @@
 //! What a verb of balances has found, for people.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
+use catraca_gateway::verbs::balances::Applied;
+use catraca_gateway::verbs::wording::{available, details, label, usage};
 use catraca_http::books::{
-    Amount, Credit, Entry, Refunded, Spend, Statement, StatementLine, Summary,
+    Amount, Credit, Entry, Refunded, Settled, Spend, Statement, StatementLine, Summary,
 };
 
-use super::run::Report;
-use crate::output::{Output, bar, label, moment, print_json, print_line, print_table};
+use crate::output::{bar, moment, print_line, print_table};
 
 /// Bars are drawn in so many parts of the largest amount.
 const PARTS: i128 = 1000;
 
-pub fn print(report: &Report, output: Output) -> Result<()> {
-    match report {
-        _ if output.json => print_json(report),
-        Report::Transfer { applied: true } => print_line("It is applied."),
-        Report::Transfer { applied: false } => {
-            print_line("That id was applied before, so nothing has changed.")
-        }
-        Report::Summary(summary) => print_summary(summary),
-        Report::Settled(it) if it.applied => {
-            print_line(&format!("The job is charged {}.", it.amount))
-        }
-        Report::Settled(it) => print_line(&format!(
-            "Nothing more is charged: this job has paid {}, or another job has paid for its idempotency key.",
-            it.amount
-        )),
-        Report::Released { applied: true } => print_line("The job is released."),
-        Report::Released { applied: false } => {
-            print_line("The job was released before, so nothing has changed.")
-        }
-        Report::Refunded(refunded) => print_refunds(refunded),
-        Report::Entries(entries) => print_entries(entries),
-        Report::Spends(spends) => print_spends(spends),
-        Report::Statements(statements) => print_statements(statements),
-    }
+pub fn print_transfer(Applied { applied }: Applied) -> Result<()> {
+    print_line(if applied {
+        "It is applied."
+    } else {
+        "That id was applied before, so nothing has changed."
+    })
 }
 
-fn print_summary(Summary { funds, credits, .. }: &Summary) -> Result<()> {
-    let available = funds
-        .available
-        .map_or("unlimited".into(), |it| it.to_string());
-    let row = [funds.balance.to_string(), funds.held.to_string(), available];
+pub fn print_release(Applied { applied }: Applied) -> Result<()> {
+    print_line(if applied {
+        "The job is released."
+    } else {
+        "The job was released before, so nothing has changed."
+    })
+}
+
+pub fn print_settlement(
+    Settled {
+        applied, amount, ..
+    }: Settled,
+) -> Result<()> {
+    if applied {
+        return print_line(&format!("The job is charged {amount}."));
+    }
+    print_line(&format!(
+        "Nothing more is charged: this job has paid {amount}, or another job has paid for its idempotency key."
+    ))
+}
+
+pub fn print_summary(Summary { funds, credits, .. }: Summary) -> Result<()> {
+    let row = [
+        funds.balance.to_string(),
+        funds.held.to_string(),
+        available(funds.available),
+    ];
     print_table(["BALANCE", "HELD", "AVAILABLE"], vec![row])?;
     if credits.iter().all(|it| it.expires_at.is_none()) {
         return Ok(());
@@ -66,10 +69,10 @@ fn print_summary(Summary { funds, credits, .. }: &Summary) -> Result<()> {
     )
 }
 
-fn print_refunds(
+pub fn print_refunds(
     Refunded {
         applied, refunds, ..
-    }: &Refunded,
+    }: Refunded,
 ) -> Result<()> {
     print_line(match (applied, refunds.is_empty()) {
         (true, _) => "The call is refunded.",
@@ -108,29 +111,7 @@ pub fn print_entries(page: &[Entry]) -> Result<()> {
     print_table(headings, page.iter().map(row).collect())
 }
 
-fn details(entry: &Entry) -> String {
-    let mut words = Vec::from_iter(entry.price.clone());
-    words.extend(entry.usage.iter().flat_map(usage_in_words));
-    let discount = entry.rates.as_ref().and_then(|it| it.discount.as_ref());
-    words.extend(discount.map(|it| format!("{it}% off")));
-    words.extend((entry.estimated == Some(true)).then(|| "estimated".into()));
-    words.extend(entry.held.map(|held| format!("held {held}")));
-    words.extend(
-        entry
-            .label
-            .iter()
-            .flatten()
-            .map(|(name, value)| format!("{name}={value}")),
-    );
-    words.extend(entry.reason.clone());
-    words.join(", ")
-}
-
-fn usage_in_words(usage: &BTreeMap<String, u64>) -> impl Iterator<Item = String> {
-    usage.iter().map(|(unit, used)| format!("{used} {unit}"))
-}
-
-fn print_spends(spends: &[Spend]) -> Result<()> {
+pub fn print_spends(spends: Vec<Spend>) -> Result<()> {
     if spends.is_empty() {
         return print_line("Nobody was charged.");
     }
@@ -195,7 +176,7 @@ pub fn print_statements(page: &[Statement]) -> Result<()> {
             label(Some(&statement.subject)),
             line.price.clone(),
             line.calls.to_string(),
-            Vec::from_iter(usage_in_words(&line.usage)).join(", "),
+            Vec::from_iter(usage(&line.usage)).join(", "),
             line.amount.to_string(),
             bar(line.amount),
         ]

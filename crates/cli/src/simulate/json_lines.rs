@@ -23,7 +23,14 @@ const LONGEST_CALL: Duration = Duration::from_secs(7 * 86_400);
 /// Each value's text, by a name such as `body.model`.
 type Fields = BTreeMap<String, String>;
 
-pub fn parse(line: &str) -> Result<(Timestamp, LoggedRequest)> {
+/// The order in which a log has its lines.
+pub enum Order {
+    ByStart,
+    /// The gateway's access log is written as requests end.
+    ByEnd,
+}
+
+pub fn parse(line: &str) -> Result<((Timestamp, LoggedRequest), Order)> {
     let mut fields = Fields::new();
     flatten("", serde_json::from_str(line)?, &mut fields);
 
@@ -54,15 +61,26 @@ pub fn parse(line: &str) -> Result<(Timestamp, LoggedRequest)> {
         .extract_if(.., |name, _| name.starts_with("usage."))
         .collect();
 
+    let order = if fields.contains_key("call_id") {
+        Order::ByEnd
+    } else {
+        Order::ByStart
+    };
+    let is_replay = fields.get("replayed").is_some_and(|it| it == "true");
+    if let Some(id) = fields.get("key_id").cloned() {
+        fields.entry("api_key".into()).or_insert(id);
+    }
+
     let mut request = request_for(&method, &path, inquiry(fields, ip))?
         .status(status.unwrap_or(200))
+        .replayed(is_replay)
         .ran_for(length.unwrap_or_default());
     for (name, amount) in usage {
         let amount = whole_number(&amount);
         let amount = amount.with_context(|| format!("`{name}` is not a whole number from 0 up"))?;
         request = request.used(&name["usage.".len()..], amount);
     }
-    Ok((at, request))
+    Ok(((at, request), order))
 }
 
 /// A data frame writes 200 as `200.0`.

@@ -9,7 +9,9 @@ use catraca_http::Timestamp;
 use catraca_http::simulation::LoggedRequest;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::{access_log, json_lines};
+use super::access_log;
+use super::json_lines::{self, Order};
+use super::start_order::StartOrder;
 
 const MAX_LINE_BYTES: usize = 1 << 20;
 const GZIP_START: &[u8] = b"\x1f\x8b";
@@ -19,6 +21,7 @@ pub struct Log {
     line: Vec<u8>,
     number: u64,
     latest: Timestamp,
+    of_gateway: StartOrder,
     flaws: Flaws,
 }
 
@@ -48,19 +51,34 @@ impl Log {
             line: Vec::new(),
             number: 0,
             latest: Timestamp::default(),
+            of_gateway: StartOrder::default(),
             flaws: Flaws::default(),
         })
     }
 
     /// A request that is out of order has the latest time so far.
     pub fn next_request(&mut self) -> Result<Option<(Timestamp, LoggedRequest)>> {
-        while self.read_line().context("cannot read the log")? {
+        let Some((at, request)) = self.next_as_logged()? else {
+            return Ok(None);
+        };
+        self.flaws.out_of_order += u64::from(at < self.latest);
+        self.latest = self.latest.max(at);
+        Ok(Some((self.latest, request)))
+    }
+
+    fn next_as_logged(&mut self) -> Result<Option<(Timestamp, LoggedRequest)>> {
+        loop {
+            if let Some(ready) = self.of_gateway.pop_ready() {
+                return Ok(Some(ready));
+            }
+            if !self.read_line().context("cannot read the log")? {
+                return Ok(self.of_gateway.pop());
+            }
             match parse(&self.line) {
                 Ok(None) => {}
-                Ok(Some((at, request))) => {
-                    self.flaws.out_of_order += u64::from(at < self.latest);
-                    self.latest = self.latest.max(at);
-                    return Ok(Some((self.latest, request)));
+                Ok(Some((at, request, Order::ByStart))) => return Ok(Some((at, request))),
+                Ok(Some((at, request, Order::ByEnd))) => {
+                    self.of_gateway.push(at, self.number, request)
                 }
                 Err(cause) => {
                     self.flaws.skipped += 1;
@@ -69,7 +87,6 @@ impl Log {
                 }
             }
         }
-        Ok(None)
     }
 
     /// Keeps no more of a long line than shows that it is too long. Returns whether there was one.
@@ -122,18 +139,18 @@ fn progress(length: Option<u64>) -> Result<ProgressBar> {
 }
 
 /// `None` for a blank line.
-fn parse(line: &[u8]) -> Result<Option<(Timestamp, LoggedRequest)>> {
+fn parse(line: &[u8]) -> Result<Option<(Timestamp, LoggedRequest, Order)>> {
     if line.len() > MAX_LINE_BYTES {
         bail!("it is longer than 1 MiB");
     }
     let line = String::from_utf8_lossy(line);
-    let (at, request) = match line.trim_start_matches('\u{feff}').trim() {
+    let ((at, request), order) = match line.trim_start_matches('\u{feff}').trim() {
         "" => return Ok(None),
         lines if lines.contains('\r') => {
             bail!("it has a carriage return inside: end each line with a line feed")
         }
         json if json.starts_with('{') => json_lines::parse(json)?,
-        line => access_log::parse(line)?,
+        line => (access_log::parse(line)?, Order::ByStart),
     };
     let at = u64::try_from(at.as_microsecond())
         .ok()
@@ -141,5 +158,5 @@ fn parse(line: &[u8]) -> Result<Option<(Timestamp, LoggedRequest)>> {
     let at = at
         .filter(|it| *it < Timestamp::MAX)
         .context("its time is before 1970, or centuries ahead")?;
-    Ok(Some((at, request)))
+    Ok(Some((at, request, order)))
 }

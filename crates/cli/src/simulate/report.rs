@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
+use catraca_gateway::verbs::wording::label;
 use catraca_http::simulation::Played;
 use indicatif::HumanCount;
 use serde_json::{Value, json};
 
-use crate::output::{Output, bar, label, print_error, print_json, print_line, print_table};
+use crate::output::{Output, bar, print_error, print_json, print_line, print_table};
 
 const TOP: usize = 10;
 

@@ -17,11 +17,11 @@ use moka::sync::Cache;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
-use super::credential::{Attributes, Credential, Digest, refusal, unauthorized};
+use super::credential::{Attributes, Credential, Digest, refusal, unauthorized, unavailable};
 use super::terms::{add_terms, is_term};
 use crate::client_shares::ClientShares;
 use crate::transfer::{BoxError, Upload};
-use crate::upstream::{Client, Failure, Origin};
+use crate::upstream::{Client, Origin};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const KEEP_REFUSALS: Duration = Duration::from_secs(5);
@@ -128,15 +128,10 @@ impl Auth {
         let request = Request::get(self.path.clone())
             .header(HOST, &self.service.origin.host)
             .header(name, HeaderValue::try_from(value)?);
-        let (response, _connection) = match self
+        let (response, _connection) = self
             .service
             .send(request.body(Upload::empty())?, TIMEOUT)
-            .await
-        {
-            Ok(sent) => sent,
-            Err(Failure::Unreachable(error)) => return Err(error),
-            Err(Failure::BrokeOff(error)) => return Err(error.into()),
-        };
+            .await?;
 
         let status = response.status().as_u16();
         if !matches!(status, 200 | 401 | 403) {
@@ -201,9 +196,4 @@ fn cache(keep: Duration) -> Cache<CacheKey, Answer> {
         .weigher(bytes)
         .time_to_live(keep)
         .build()
-}
-
-fn unavailable() -> Refusal {
-    let refusal = Refusal::new(503, "auth_unavailable", "the API key cannot be checked now");
-    refusal.with_retry_after(Duration::from_secs(1))
 }

@@ -1,5 +1,7 @@
 //! The secret that a request brings.
 
+use std::time::Duration;
+
 use catraca_tower::{Caller, Refusal, RequestHead};
 use http::header::WWW_AUTHENTICATE;
 use http::{HeaderName, HeaderValue};
@@ -84,6 +86,19 @@ impl<'a> Credential<'a> {
 
 pub(crate) fn digest(secret: &str) -> Digest {
     Sha256::digest(secret).into()
+}
+
+/// `prefix`, and then 192 random bits in hex.
+pub(crate) fn new_secret(prefix: &str) -> Result<String, String> {
+    let mut random = [0; 24];
+    getrandom::fill(&mut random)
+        .map_err(|it| format!("the system gives no random numbers: {it}"))?;
+    Ok(format!("{prefix}{}", const_hex::encode(random)))
+}
+
+pub(crate) fn unavailable() -> Refusal {
+    let refusal = Refusal::new(503, "auth_unavailable", "the API key cannot be checked now");
+    refusal.with_retry_after(Duration::from_secs(1))
 }
 
 pub(crate) fn unauthorized() -> Refusal {

@@ -7,10 +7,12 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use toml::Value;
 
-use super::credential::{Attributes, expired, unauthorized};
+use super::credential::{Digest, expired, unauthorized};
 use super::terms::{add_terms, is_term};
 
-const BUILT_IN: [&str; 4] = ["account", "api_key", "environment", "plan"];
+const BUILT_IN: [&str; 5] = ["account", "api_key", "environment", "key_id", "plan"];
+/// So many bytes of a key's digest are its `key_id`.
+const ID_BYTES: usize = 8;
 
 /// What the fields of an entry are checked against.
 #[derive(Clone, Copy)]
@@ -22,16 +24,23 @@ pub(crate) enum Schema<'p> {
     Unchecked,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct KeyEntry {
-    pub attributes: Attributes,
-    /// A caller who has nothing but their own terms.
-    terms: Caller,
+    /// It lacks `api_key` unless the entry gives one, since the file does not have the key.
+    caller: Caller,
     expires: Option<Timestamp>,
     is_disabled: bool,
 }
 
 impl KeyEntry {
+    pub fn new(digest: &Digest) -> Self {
+        Self {
+            caller: Caller::new().with("key_id", const_hex::encode(&digest[..ID_BYTES])),
+            expires: None,
+            is_disabled: false,
+        }
+    }
+
     /// No error quotes the value, since someone may have put a key itself there.
     pub fn add_field(
         &mut self,
@@ -40,7 +49,7 @@ impl KeyEntry {
         schema: Schema<'_>,
     ) -> Result<(), String> {
         if is_term(&name) {
-            self.terms = add_terms(self.terms.clone(), &name, &serde_json::json!(value))?;
+            self.caller = add_terms(self.caller.clone(), &name, &serde_json::json!(value))?;
             return Ok(());
         }
         check_name(&name)?;
@@ -70,7 +79,7 @@ impl KeyEntry {
                 ));
             }
         }
-        self.attributes.push((name, text));
+        self.caller = std::mem::take(&mut self.caller).with_all([(name, text)]);
         Ok(())
     }
 
@@ -92,11 +101,10 @@ impl KeyEntry {
         if self.expires.is_some_and(|it| it <= Timestamp::now()) {
             return Err(expired());
         }
-        Ok(self
-            .terms
-            .clone()
-            .api_key(key)
-            .with_all(self.attributes.clone()))
+        Ok(match self.caller.get("api_key") {
+            Some(_) => self.caller.clone(),
+            None => self.caller.clone().api_key(key),
+        })
     }
 }
 

@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde_json::json;
 use toml::{Spanned, Value};
 
-use super::credential::{Digest, digest};
+use super::credential::{Digest, digest, new_secret};
 use super::key_entry::{KeyEntry, Schema, check_name, check_visible};
 use super::terms::is_term;
 use crate::error::GatewayError;
@@ -53,9 +53,7 @@ pub fn new_key(
     file: impl AsRef<Path>,
     attributes: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
 ) -> Result<String, GatewayError> {
-    let mut random = [0; 24];
-    getrandom::fill(&mut random).map_err(|it| GatewayError::new(it.to_string()))?;
-    let key = format!("key_{}", const_hex::encode(random));
+    let key = new_secret("key_").map_err(GatewayError::new)?;
 
     let mut entry = format!(
         "[[key]]\nsha256 = \"{}\"\n",
@@ -156,7 +154,7 @@ fn parse(text: &str, schema: Schema<'_>) -> Result<Table, GatewayError> {
         let digest =
             digest.ok_or_else(|| fault("`sha256` is 64 hex digits: the SHA-256 of the key"))?;
 
-        let mut key = KeyEntry::default();
+        let mut key = KeyEntry::new(&digest);
         for (name, value) in fields {
             let start = value.span().start;
             key.add_field(name, value.into_inner(), schema)
@@ -199,10 +197,14 @@ mod tests {
                 .replace("'7'", "7")
                 .replace("'2030-01-31'", "2030-01-31"),
         ] {
-            let wanted = [("account", "7"), ("since", "2030-01-31")]
-                .map(|(name, it)| (name.into(), it.into()));
+            let wanted = [Some("7"), Some("2030-01-31"), Some(&OF_TEST[..16])];
             let keys = parse(&text).unwrap();
-            assert_eq!(keys[&digest("test")].attributes, wanted, "{text}");
+            let caller = keys[&digest("test")].caller("test").unwrap();
+            assert_eq!(
+                ["account", "since", "key_id"].map(|it| caller.get(it)),
+                wanted,
+                "{text}"
+            );
         }
     }
 

@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use catraca_tower::proxy::Outline;
 use catraca_tower::{Caller, Refusal};
 
-use super::credential::{digest, unauthorized};
+use super::credential::digest;
 use super::key_file::{Table, read};
 use crate::error::GatewayError;
 use crate::settings::Settings;
@@ -76,13 +76,14 @@ impl ApiKeys {
     /// The caller who has `key`, with the attributes of its entry. `key` is their `api_key`, unless
     /// the entry gives another. `None` for a key that is unknown, disabled, expired or empty.
     pub fn caller(&self, key: &str) -> Option<Caller> {
-        self.verify(key).ok()
+        self.verify(key)?.ok()
     }
 
-    pub(crate) fn verify(&self, key: &str) -> Result<Caller, Refusal> {
+    /// `None` if the file does not have the key.
+    pub(crate) fn verify(&self, key: &str) -> Option<Result<Caller, Refusal>> {
         let table = self.0.table.load();
         let entry = table.get(&digest(key)).filter(|_| !key.is_empty());
-        entry.ok_or_else(unauthorized)?.caller(key)
+        entry.map(|it| it.caller(key))
     }
 
     /// Fails if the file would be refused under `policy`.

@@ -26,6 +26,7 @@ pub(super) struct ServeTable {
     pub timeout: Option<Spanned<String>>,
     pub usage: UsageTable,
     pub ask_for_usage: Option<bool>,
+    pub account: Option<Spanned<String>>,
     pub cors: Vec<Spanned<String>>,
     pub upstreams: BTreeMap<Spanned<String>, UpstreamTable>,
 }

@@ -1,4 +1,4 @@
-//! Calls to one server: the API behind the gateway, or the service that says who is calling.
+//! Calls to one server: the API behind the gateway, the auth service, or the receiver of webhooks.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -37,6 +37,15 @@ pub(crate) enum Failure {
     Unreachable(BoxError),
     /// The request may have been received.
     BrokeOff(hyper::Error),
+}
+
+impl From<Failure> for BoxError {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Unreachable(error) => error,
+            Failure::BrokeOff(error) => error.into(),
+        }
+    }
 }
 
 impl Client {

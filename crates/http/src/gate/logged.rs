@@ -32,6 +32,7 @@ pub struct LoggedRequest {
     target: String,
     inquiry: Inquiry,
     pub(super) status: u16,
+    pub(super) is_replay: bool,
     pub(super) length: Duration,
     pub(super) usage: Vec<(String, u64)>,
 }
@@ -44,6 +45,7 @@ impl LoggedRequest {
             target: target.into(),
             inquiry: caller.into(),
             status: 200,
+            is_replay: false,
             length: Duration::ZERO,
             usage: Vec::new(),
         }
@@ -52,6 +54,11 @@ impl LoggedRequest {
     /// What its handler answered, for `refund_on`. The default is 200.
     pub fn status(self, status: u16) -> Self {
         Self { status, ..self }
+    }
+
+    /// Whether it got a stored response. A replay meets no limit on new work, and uses nothing.
+    pub fn replayed(self, is_replay: bool) -> Self {
+        Self { is_replay, ..self }
     }
 
     /// How long it held its slots and its estimates. The default is no time.

@@ -126,6 +126,9 @@ impl Simulation {
         let mut request = AsRequest(request);
         let mut call = GateCall::enter(self.gate.0.clone(), Half::Both, &request);
         call.facts.body = Some(Ok(Bytes::new()));
+        if request.0.is_replay {
+            call.context.plan.drop_limits_on_new_work();
+        }
         let mut admission = Admission::default();
         let progress = admission.advance(&mut call, &mut request);
         let admitted = drive(progress, admission, &mut call, &mut request).await;
@@ -150,6 +153,7 @@ impl Simulation {
                 played.refusals = subjects_of(&refusal, context, facts, &request);
             }
             Err(failure) => return Err(failure),
+            Ok(_) if request.0.is_replay => {}
             Ok(_) => {
                 let meter = state.ticket.as_mut().and_then(|it| it.begin().upgrade());
                 outcome = of_status(status);

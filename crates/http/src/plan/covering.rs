@@ -166,6 +166,11 @@ impl Plan {
         }
     }
 
+    /// For a logged request that was a replay.
+    pub fn drop_limits_on_new_work(&mut self) {
+        self.stages[Stage::NewWork as usize].has_limits = false;
+    }
+
     #[inline]
     pub fn stage(&self, stage: Stage) -> StagePlan {
         self.stages[stage as usize]

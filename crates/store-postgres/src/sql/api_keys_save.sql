@@ -3,8 +3,8 @@ SELECT FROM pg_advisory_xact_lock({lock_class}, '{keys}'::regclass::oid::int);
 WITH given AS (
     SELECT * FROM json_populate_recordset(NULL::{keys}, {rows}::json) WITH ORDINALITY
 ), added AS (
-    INSERT INTO {keys} (namespace, id, sha256, name, hint, caller, created_at, expires_at)
-    SELECT {namespace}, id, sha256, name, hint, caller, created_at, expires_at FROM given WHERE revision = 0 ORDER BY ordinality
+    INSERT INTO {keys} (namespace, id, sha256, name, prefix, hint, caller, created_at, expires_at)
+    SELECT {namespace}, id, sha256, name, prefix, hint, caller, created_at, expires_at FROM given WHERE revision = 0 ORDER BY ordinality
     ON CONFLICT DO NOTHING
 )
 UPDATE {keys} AS stored SET

@@ -10,6 +10,7 @@ CREATE TABLE {keys} (
     previous_sha256 text COLLATE "C",
     previous_until timestamptz,
     name text,
+    prefix text NOT NULL,
     hint text NOT NULL,
     caller jsonb NOT NULL,
     created_at timestamptz NOT NULL,

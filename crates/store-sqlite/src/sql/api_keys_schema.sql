@@ -10,6 +10,7 @@ CREATE TABLE catraca_api_keys (
     previous_sha256 TEXT,
     previous_until TEXT, -- RFC 3339, as the other times are
     name TEXT,
+    prefix TEXT NOT NULL,
     hint TEXT NOT NULL,
     caller TEXT NOT NULL, -- JSON
     created_at TEXT NOT NULL,

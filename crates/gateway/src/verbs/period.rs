@@ -1,13 +1,16 @@
 //! The time that a report covers.
 
-use anyhow::{Result, anyhow};
-use catraca_http::Timestamp;
+use catraca::__private::from_jiff;
+use catraca_tower::Timestamp;
 use clap::Args;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Args, Deserialize)]
+use super::verb::{VerbError, invalid};
+
+#[derive(Args, Debug, Deserialize, JsonSchema)]
 pub struct Period {
     /// From this moment on: RFC 3339, or a date such as 2030-01-31
     #[arg(long, value_name = "MOMENT")]
@@ -31,22 +34,24 @@ impl Period {
     }
 
     /// Its start and its end. One that is left out is the earliest or the latest moment.
-    pub fn bounds(&self) -> Result<(Timestamp, Timestamp)> {
+    pub fn bounds(&self) -> Result<(Timestamp, Timestamp), VerbError> {
         let from = self.from.as_deref().map(|it| self.moment(it)).transpose()?;
         let to = self.to.as_deref().map(|it| self.moment(it)).transpose()?;
         Ok((from.unwrap_or_default(), to.unwrap_or(Timestamp::MAX)))
     }
 
-    fn moment(&self, text: &str) -> Result<Timestamp> {
-        let zone = TimeZone::get(self.time_zone())?;
+    fn moment(&self, text: &str) -> Result<Timestamp, VerbError> {
+        let zone = TimeZone::get(self.time_zone()).map_err(invalid)?;
         let in_zone = |_| zone.to_timestamp(text.trim().parse::<DateTime>()?);
-        let time = text.trim().parse().or_else(in_zone).map_err(|_| {
-            anyhow!(
+        let unreadable = |_| {
+            invalid(format!(
                 "cannot read the moment {text:?}: write it like 2030-01-31 or 2030-01-31T09:00:00Z"
-            )
-        })?;
-        Ok(Timestamp::from_unix_micros(
-            time.as_microsecond().try_into().unwrap_or(0),
-        ))
+            ))
+        };
+        text.trim()
+            .parse()
+            .or_else(in_zone)
+            .map(from_jiff)
+            .map_err(unreadable)
     }
 }

@@ -1,0 +1,95 @@
+//! The routes under `serve.account`, at which a caller reads their own limits, balances and calls.
+
+use bytes::Bytes;
+use catraca_tower::books::{EntryKind, JournalQuery};
+use catraca_tower::proxy::ProxyContext;
+use catraca_tower::{Body, Caller, Catraca, Error, Inquiry, Refusal};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderValue, Request, Response};
+use serde_json::{Value, json};
+
+use crate::identity::credential::refusal;
+use crate::settings::Settings;
+
+pub(crate) async fn answer(
+    request: Request<Body>,
+    context: &ProxyContext,
+    gate: &Catraca,
+    settings: &Settings,
+) -> Result<Response<Body>, Refusal> {
+    let (head, _) = request.into_parts();
+    let caller = head
+        .extensions
+        .get::<Caller>()
+        .filter(|it| it.get("api_key").is_some());
+    let caller = caller.ok_or_else(|| refusal("send an API key to see your account".into()))?;
+    let inquiry = context
+        .client
+        .into_iter()
+        .fold(Inquiry::from(caller), Inquiry::ip);
+
+    let below = head
+        .uri
+        .path()
+        .strip_prefix(settings.account_path.as_deref().unwrap_or_default());
+    let json = match below.and_then(|it| it.strip_prefix("/calls/")) {
+        Some(id) => call(id.trim_end_matches('/'), gate, settings, &inquiry).await?,
+        None => figures(gate, &inquiry).await?,
+    };
+    let mut response = Response::new(Bytes::from(json.to_string()).into());
+    response.headers_mut().extend([
+        (CONTENT_TYPE, HeaderValue::from_static("application/json")),
+        (CACHE_CONTROL, HeaderValue::from_static("no-store")),
+    ]);
+    Ok(response)
+}
+
+/// A shadow limit is the seller's experiment, and a balance that counts by nothing is the seller's own budget.
+async fn figures(gate: &Catraca, inquiry: &Inquiry) -> Result<Value, Error> {
+    let mut limits = gate.explain(inquiry).await?;
+    limits.retain(|it| it.missing.is_none() && !it.status.is_some_and(|it| it.is_shadow()));
+
+    let mut balances = Vec::new();
+    for balance in gate.explain_balances(inquiry).await? {
+        if gate
+            .subject(&balance.rule, inquiry)
+            .is_ok_and(|it| !it.is_empty())
+        {
+            let mut summary = json!(gate.summary(&balance.rule, inquiry).await?);
+            summary["name"] = balance.rule.into();
+            balances.push(summary);
+        }
+    }
+    Ok(json!({ "limits": limits, "balances": balances }))
+}
+
+async fn call(
+    id: &str,
+    gate: &Catraca,
+    settings: &Settings,
+    inquiry: &Inquiry,
+) -> Result<Value, Error> {
+    let subjects = settings
+        .outline
+        .balances()
+        .filter_map(|it| gate.subject(it, inquiry).ok());
+    for subject in subjects.filter(|it| !it.is_empty()) {
+        let entries = match gate
+            .books()?
+            .journal(&JournalQuery::new().id(id).subject(subject))
+            .await
+        {
+            Err(Error::Invalid(_)) => break,
+            entries => entries?,
+        };
+        if let Some(charge) = entries.into_iter().find(|it| it.kind == EntryKind::Charge) {
+            let cost = catraca_tower::books::Amount::from_micros(-charge.amount.as_micros());
+            return Ok(
+                json!({ "id": charge.id, "at": charge.at, "price": charge.price, "usage": charge.usage, "cost": cost }),
+            );
+        }
+    }
+    Err(Error::NotFound(
+        "your account has not paid for a call with that id".into(),
+    ))
+}

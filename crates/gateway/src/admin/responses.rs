@@ -1,0 +1,18 @@
+//! The two kinds of plain response on the admin port.
+
+use axum::response::{IntoResponse, Response};
+use catraca_tower::Refusal;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+
+/// No cache may keep it, since it may hold a secret or a customer's figures.
+pub(super) fn text(media_type: &'static str, body: String) -> Response {
+    (
+        [(CONTENT_TYPE, media_type), (CACHE_CONTROL, "no-store")],
+        body,
+    )
+        .into_response()
+}
+
+pub(super) fn problem(refusal: Refusal) -> Response {
+    refusal.to_problem().map(Into::into)
+}

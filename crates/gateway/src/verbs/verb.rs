@@ -1,0 +1,88 @@
+//! What every verb has, and what it works on.
+
+use catraca_tower::proxy::Outline;
+use catraca_tower::{Catraca, Error, PolicyError, Refusal};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::attributes::Attributes;
+use crate::identity::database_keys::DatabaseKeys;
+
+/// The most items in one answer of the admin port, which shares its memory with live calls.
+pub(super) const MAX_ITEMS: usize = 10_000;
+
+pub trait Verb: DeserializeOwned + JsonSchema + Send + 'static {
+    /// Its path on the admin port, after `/v1/`.
+    const NAME: &str;
+    /// It serializes as `--json` prints it.
+    type Answer: Serialize + JsonSchema;
+
+    /// The caller whom it names, if any.
+    fn caller(&self) -> Option<&Attributes> {
+        None
+    }
+
+    fn run(
+        self,
+        target: Target<'_>,
+    ) -> impl Future<Output = Result<Self::Answer, VerbError>> + Send;
+}
+
+/// The command opens only what its verb needs.
+#[derive(Clone, Copy, Debug)]
+pub struct Target<'a> {
+    pub gate: Option<&'a Catraca>,
+    pub policy: Option<&'a Outline>,
+    pub api_keys: Option<&'a DatabaseKeys>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum VerbError {
+    #[error(transparent)]
+    Failed(#[from] Error),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+/// The verb has done its work.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Done {
+    done: bool,
+}
+
+pub const DONE: Done = Done { done: true };
+
+impl<'a> Target<'a> {
+    /// Checks the caller whom `verb` names against the policy, and runs it.
+    pub async fn run<V: Verb>(self, verb: V) -> Result<V::Answer, VerbError> {
+        self.check(&verb)?;
+        verb.run(self).await
+    }
+
+    pub fn check(self, verb: &impl Verb) -> Result<(), VerbError> {
+        verb.caller()
+            .zip(self.policy)
+            .map_or(Ok(()), |(caller, policy)| caller.check(policy))
+    }
+
+    pub fn gate(self) -> Result<&'a Catraca, VerbError> {
+        self.gate.ok_or_else(|| invalid("this verb needs a policy"))
+    }
+
+    pub fn api_keys(self) -> Result<&'a DatabaseKeys, VerbError> {
+        self.api_keys.ok_or_else(|| {
+            invalid("this gateway has no API keys in its database: start it with --api-keys")
+        })
+    }
+}
+
+impl From<PolicyError> for VerbError {
+    fn from(error: PolicyError) -> Self {
+        invalid(error)
+    }
+}
+
+pub(super) fn invalid(cause: impl ToString) -> VerbError {
+    Error::Invalid(cause.to_string()).into()
+}
