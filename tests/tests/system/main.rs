@@ -1,6 +1,7 @@
 //! The examples as they are run, their policy files in virtual time, and what the documentation
 //! claims.
 
+mod api_keys;
 mod call_endings;
 mod chaos;
 mod client;
@@ -21,9 +22,11 @@ mod schema;
 mod shutdown;
 mod stored;
 mod stored_books;
+mod stored_customers;
 mod stored_for_operators;
 mod stored_jobs;
 mod waiting;
+mod webhooks;
 
 use std::path::Path;
 use std::process::Command;

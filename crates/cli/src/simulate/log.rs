@@ -78,7 +78,7 @@ impl Log {
                 Ok(None) => {}
                 Ok(Some((at, request, Order::ByStart))) => return Ok(Some((at, request))),
                 Ok(Some((at, request, Order::ByEnd))) => {
-                    self.of_gateway.push(at, self.number, request)
+                    self.of_gateway.push(at, self.number, request);
                 }
                 Err(cause) => {
                     self.flaws.skipped += 1;

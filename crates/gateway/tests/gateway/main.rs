@@ -1,8 +1,12 @@
 //! A gateway on a real socket, in front of a real server.
 
+mod access_log;
+mod account;
+mod admin;
 mod browsers;
 mod calls;
 mod connections;
+mod console;
 mod failures;
 mod identity;
 mod metering;
@@ -10,6 +14,7 @@ mod outcomes;
 mod prices;
 mod routing;
 mod settings;
+mod shop;
 mod strain;
 mod transfers;
 mod usage;
