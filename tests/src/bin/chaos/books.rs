@@ -9,6 +9,7 @@ pub mod one_account;
 mod operators;
 mod statements;
 mod upstream;
+pub mod webhooks;
 
 use std::path::Path;
 use std::process::{Command, Stdio};

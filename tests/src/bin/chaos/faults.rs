@@ -209,7 +209,8 @@ pub async fn run(arguments: &Arguments, scenario: Scenario) -> Result<String> {
             fleet::run(&Proxy::with_delay(postgres.port, FAR)?, &postgres.url()).await
         }
         LedgerSqlite | LedgerPostgres | MeteringRedis | MeteringPostgres | Gateways
-        | GatewaysRestarted | BooksSqlite | BooksPostgres | BooksFleet | BooksMixedRoutes => {
+        | GatewaysRestarted | BooksSqlite | BooksPostgres | BooksFleet | BooksMixedRoutes
+        | WebhooksSqlite | WebhooksPostgres => {
             bail!("this scenario breaks no store alone")
         }
     }

@@ -66,6 +66,9 @@ enum Scenario {
     BooksFleet,
     /// 20 gateways whose priced and unpriced routes share a limit, across a network
     BooksMixedRoutes,
+    /// Two gateways and the receiver are killed while balances cross their thresholds
+    WebhooksSqlite,
+    WebhooksPostgres,
     /// With every write synced to its log
     RedisKilled,
     /// With nothing on disk, which loses what it had
@@ -138,6 +141,9 @@ async fn main() -> Result<()> {
             }
             Scenario::BooksFleet => books::one_account::run().await,
             Scenario::BooksMixedRoutes => books::mixed_routes::run().await,
+            Scenario::WebhooksSqlite | Scenario::WebhooksPostgres => {
+                books::webhooks::run(&arguments, scenario == Scenario::WebhooksPostgres).await
+            }
             _ => faults::run(&arguments, scenario).await,
         };
         match audit {
