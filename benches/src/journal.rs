@@ -25,7 +25,8 @@ const ROUNDS: usize = 7;
 const COLUMNS: &str = "namespace, at, balance, subject, owner, kind, micros, price, usage, estimated, \
     balance_after, debt_after, debt_micros, rates, paid_from";
 
-pub async fn run() -> Result<()> {
+/// `is_brief` leaves out the reports over all accounts and the calls, which take most of the time.
+pub async fn run(is_brief: bool) -> Result<()> {
     let servers = Servers::start()?;
     let names = &leak(keys(ACCOUNTS))[..];
     // Each account's first charge is copied, with an id and a label of its own.
@@ -34,7 +35,7 @@ pub async fn run() -> Result<()> {
     let file = |name| servers.folder.path().join(name);
     let short = started(SqliteStore::open(file("short.db")).await?, names).await;
     let long = started(SqliteStore::open(file("long.db")).await?, names).await;
-    measure("SQLite", short, long, names, |from, to| {
+    measure("SQLite", short, long, names, is_brief, |from, to| {
         Ok(Connection::open(file("long.db"))?.execute_batch(&format!(
             "CREATE TEMP TABLE charges AS SELECT position AS place, amount, {COLUMNS} FROM catraca_journal WHERE {first_charges};
             WITH RECURSIVE copies (number) AS (SELECT {from} UNION ALL SELECT number + 1 FROM copies WHERE number + 1 < {to})
@@ -50,7 +51,7 @@ pub async fn run() -> Result<()> {
     let open = |schema| PostgresStore::builder(&url).schema(schema).connect();
     let short = started(open("short").await?, names).await;
     let long = started(open("long").await?, names).await;
-    measure("Postgres", short, long, names, |from, to| {
+    measure("Postgres", short, long, names, is_brief, |from, to| {
         let copying = format!(
             "WITH charges AS MATERIALIZED (SELECT * FROM long.catraca_journal WHERE namespace = '' AND {first_charges})
             INSERT INTO long.catraca_journal (id, label, {COLUMNS})
@@ -84,6 +85,7 @@ async fn measure(
     short: &'static Books,
     long: &'static Books,
     names: &'static [String],
+    is_brief: bool,
     grow: impl Fn(usize, usize) -> Result<()>,
 ) -> Result<()> {
     let of_customer = JournalQuery::new().subject([("account", CUSTOMER)]);
@@ -96,8 +98,19 @@ async fn measure(
         copies = rows / ACCOUNTS;
         println!("\n{store} beside {rows} rows\n");
         time_small_reports(long, &mut calls).await?;
-        time_large_reports(long, names).await?;
-        compare_calls(short, long, names).await;
+        let searches = [
+            ("first page", String::new()),
+            (
+                "a caller with a thousandth of the rows",
+                format!("account={}", names[0]),
+            ),
+            ("a call", entries[1].id.clone()),
+        ];
+        crate::console::time_pages(long, &searches).await?;
+        if !is_brief {
+            time_large_reports(long, names).await?;
+            compare_calls(short, long, names).await;
+        }
     }
     Ok(())
 }

@@ -1,9 +1,11 @@
 //! The measurements behind `cargo xtask compare` and `cargo xtask measure`.
 
+mod api_keys;
 mod capacity;
 mod command;
 mod compare;
 mod connections;
+mod console;
 mod growth;
 mod instructions;
 mod journal;
@@ -20,6 +22,8 @@ use clap::Parser;
 
 #[derive(Parser)]
 enum Measurement {
+    /// A request and a revocation among a thousand API keys and a million, and under a flood
+    ApiKeys,
     /// The gateway's rate on one thread and on two, and the latency that it adds
     Capacity,
     /// Catraca beside its peers
@@ -30,7 +34,9 @@ enum Measurement {
     Growth,
     /// The instructions that each kind of rule adds to a request, under callgrind
     Instructions,
-    /// A priced call beside a journal of ten million rows
+    /// The console, and the reports about one account, beside a journal of ten million rows
+    Console,
+    /// The same, and also a priced call and the reports about all accounts
     Journal,
     /// A lone caller's latency, and bytes per key, on each store
     Latency,
@@ -71,7 +77,9 @@ fn main() -> Result<()> {
         Measurement::Growth => growth::memory(),
         Measurement::Instructions => instructions::run(),
         Measurement::Counted { router } => instructions::send_requests(router),
-        Measurement::Journal => runtime.block_on(journal::run()),
+        Measurement::ApiKeys => runtime.block_on(api_keys::run()),
+        Measurement::Console => runtime.block_on(journal::run(true)),
+        Measurement::Journal => runtime.block_on(journal::run(false)),
         Measurement::Latency => runtime.block_on(growth::latency()),
         Measurement::Simulate => simulation::run(),
         Measurement::Soak => runtime.block_on(growth::soak()),

@@ -53,11 +53,22 @@ pub fn gateway(catraca: &Path, upstream_port: u16, policy: &str) -> Result<Proxy
 
 /// It has a thread for each of `cores`, which are written as for `taskset`.
 pub fn gateway_on(cores: &str, catraca: &Path, upstream_port: u16, policy: &str) -> Result<Proxy> {
+    start_gateway(on_core(cores, catraca), upstream_port, policy)
+}
+
+/// It writes an access log to a file.
+pub fn logging_gateway(catraca: &Path, upstream_port: u16, policy: &str) -> Result<Proxy> {
+    let mut command = on_core(PROXY_CORE, catraca);
+    command.env("CATRACA_ACCESS_LOG", "access.log");
+    start_gateway(command, upstream_port, policy)
+}
+
+fn start_gateway(mut command: Command, upstream_port: u16, policy: &str) -> Result<Proxy> {
     let (folder, port) = (tempfile::tempdir()?, free_port()?);
     let file = folder.path().join("policy.toml");
     std::fs::write(&file, policy)?;
 
-    let mut command = on_core(cores, catraca);
+    command.current_dir(&folder);
     let upstream = format!("http://127.0.0.1:{upstream_port}");
     command.args(["serve", "--store", "memory", "--upstream", &upstream]);
     command

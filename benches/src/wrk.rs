@@ -119,13 +119,18 @@ pub fn run_wrk(mut command: Command, url: &str, requests: Requests) -> Result<Re
     let requests = report
         .lines()
         .find_map(|line| line.split_once(" requests in"));
+    Ok(Report {
+        requests: requests.context("wrk gave no count")?.0.trim().parse()?,
+        a_second: rate_in(&report)?,
+    })
+}
+
+/// The requests a second in wrk's report.
+pub fn rate_in(report: &str) -> Result<f64> {
     let rate = report
         .lines()
         .find_map(|line| line.strip_prefix("Requests/sec:"));
-    Ok(Report {
-        requests: requests.context("wrk gave no count")?.0.trim().parse()?,
-        a_second: rate.context("wrk gave no rate")?.trim().parse()?,
-    })
+    Ok(rate.context("wrk gave no rate")?.trim().parse()?)
 }
 
 async fn cluster() -> Result<()> {

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::Table;
 use crate::command::{build_catraca, processor_seconds};
-use crate::proxies::{LOAD_CORE, Nginx, Proxy, gateway, on_core};
+use crate::proxies::{LOAD_CORE, Nginx, Proxy, gateway, logging_gateway, on_core};
 use crate::streams::{EVENTS, METERED};
 use crate::wrk::{KEYED, LIMITED, Requests, run_wrk};
 
@@ -14,7 +14,10 @@ pub(super) fn rows(table: &mut Table<'_>) -> Result<()> {
 }
 
 fn request_rows(table: &mut Table<'_>) -> Result<()> {
-    if !table.wants("gateway-cpu") && !table.wants("gateway-keyed") {
+    if !["gateway-cpu", "gateway-keyed", "gateway-logged"]
+        .into_iter()
+        .any(|it| table.wants(it))
+    {
         return Ok(());
     }
     testkit::install_missing(&["wrk", "nginx"])?;
@@ -36,6 +39,13 @@ fn request_rows(table: &mut Table<'_>) -> Result<()> {
             time(Nginx::limiting(upstream.port))
         });
     }
+
+    // The peer of this row is the gateway itself, without its access log.
+    let time = |proxy| microseconds(proxy, Requests::Plain).expect("the proxy serves");
+    let logging = || time(logging_gateway(&catraca, upstream.port, LIMITED));
+    table.row("gateway-logged", Some(0.9), "µs", logging, || {
+        time(gateway(&catraca, upstream.port, LIMITED))
+    });
     Ok(())
 }
 
