@@ -37,7 +37,9 @@ pub mod books {
     pub use crate::books::posting::{Attributes, EntryKind, Part, Posting, Rates, Source};
     pub use crate::books::quote::{Bill, FULL_DISCOUNT, Quote};
     pub use crate::books::refunds::Refund;
-    pub use crate::books::registry::{BalanceId, PolicyBalances, Registry, Thresholds};
+    pub use crate::books::registry::{
+        BalanceId, PolicyBalances, Registry, ThresholdHistory, Thresholds,
+    };
     pub use crate::books::reply::{BooksReply, Posted};
     pub use crate::books::snapshot::Snapshot;
     pub use crate::books::tariff::{Change, Tariff, TariffError, Tariffs, Tier, UnitRate};

@@ -229,6 +229,36 @@ async fn failing_event_holds_up_no_other_and_is_dropped_after_three_days(
     sender.stop().await;
 }
 
+async fn entry_is_judged_by_the_thresholds_of_its_own_time(books: &Books, clock: &ManualClock) {
+    let gate = service(books).await;
+    gate.credit("wallet", account("late"), &transfer("pay_2", "20"))
+        .await
+        .unwrap();
+    gate.debit("wallet", account("late"), &transfer("back_2", "16"))
+        .await
+        .unwrap();
+    clock.advance(Duration::from_secs(1));
+    gate.set_policy(
+        &POLICY
+            .replace("'1', '5', '-2'", "'10', '3'")
+            .parse()
+            .unwrap(),
+    )
+    .unwrap();
+    gate.register_balances().await.unwrap();
+    gate.debit("wallet", account("late"), &transfer("back_3", "4"))
+        .await
+        .unwrap();
+    clock.advance(Duration::from_secs(1));
+
+    let sender = Sender::start(books).await;
+    assert_eq!(
+        sender.events(2).await,
+        [low("late", "5", "4"), low("late", "3", "0")].into()
+    );
+    sender.stop().await;
+}
+
 async fn parallel_collectors_add_each_event_once(books: &Books) {
     let gate = service(books).await;
     for number in 0..20 {
@@ -261,6 +291,7 @@ async fn all_cases(store: impl Into<Books>, clock: ManualClock) {
     let books = store.into();
     events_wait_for_a_sender_and_are_sent_once(&books, &clock).await;
     failing_event_holds_up_no_other_and_is_dropped_after_three_days(&books, &clock).await;
+    entry_is_judged_by_the_thresholds_of_its_own_time(&books, &clock).await;
     parallel_collectors_add_each_event_once(&books).await;
 }
 

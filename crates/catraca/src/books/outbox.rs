@@ -2,12 +2,13 @@
 //!
 //! An entry of the journal has the balance that it left, so the entry itself is the durable record of its
 //! events, whichever process wrote it. A sender reads the journal by a cursor, and moves that cursor in the
-//! transaction that adds the events. A charge therefore costs no more when webhooks are on.
+//! transaction that adds the events. A charge therefore writes no more when webhooks are on. On Postgres, each
+//! reading waits for the commits in flight, and new charges wait with it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use catraca_core::__private::books::{BooksAction, BooksReply, Posting, Thresholds};
+use catraca_core::__private::books::{BooksAction, BooksReply, Posting, ThresholdHistory};
 use tokio::runtime::Handle;
 
 use super::client::BooksClient;
@@ -73,7 +74,7 @@ fn page_after(after: i64) -> Page {
     }
 }
 
-async fn registered_thresholds(client: &BooksClient) -> Result<Thresholds, StoreError> {
+async fn registered_thresholds(client: &BooksClient) -> Result<ThresholdHistory, StoreError> {
     match client
         .send(BooksAction::ReadThresholds(client.namespace().clone()))
         .await?
@@ -84,13 +85,13 @@ async fn registered_thresholds(client: &BooksClient) -> Result<Thresholds, Store
 }
 
 /// The ids follow from the entry, so that no event has two, even if a cursor is lost.
-fn rows_of(entry: &Posting, thresholds: &Thresholds) -> Vec<OutboxRow> {
+fn rows_of(entry: &Posting, thresholds: &ThresholdHistory) -> Vec<OutboxRow> {
     let row = |event: Notification<'_>| {
         let source = serde_json::json!([entry.namespace, entry.position, entry.at, event]);
         let digest = blake3::hash(source.to_string().as_bytes()).to_hex();
         event.to_row(format!("evt_{}", &digest[..32]), entry.at)
     };
-    Notification::of_entry(entry, thresholds)
+    Notification::of_entry(entry, thresholds.at(entry.at))
         .into_iter()
         .map(row)
         .collect()

@@ -60,7 +60,7 @@ pub enum BooksAction {
     /// Adds a policy's balances to a namespace's registry, unless they conflict with it. The last field
     /// starts the registry if there is none. The policy's thresholds replace those of its balances.
     Register(Namespace, PolicyBalances, Option<Registry>),
-    /// Reads the thresholds that were last registered in a namespace.
+    /// Reads the thresholds that have been registered in a namespace.
     ReadThresholds(Namespace),
 }
 
@@ -196,24 +196,11 @@ fn register(
     };
     if policy.conflict_with(&registry).is_none() {
         registry.extend(policy.own.iter().cloned());
-        replace_thresholds(cells, thresholds_key(namespace), policy)?;
+        let mut history = cells.thresholds(thresholds_key(namespace))?;
+        if history.register(policy, cells.now) {
+            cells.put(thresholds_key(namespace), Cell::Thresholds(history));
+        }
     }
     cells.put(key, Cell::Registry(registry.clone()));
     Ok(BooksReply::Registry(Some(registry)))
-}
-
-fn replace_thresholds(
-    cells: &mut Cells<'_, '_>,
-    key: CellKey,
-    policy: &PolicyBalances,
-) -> Result<(), StoreError> {
-    let mut thresholds = cells.thresholds(key)?;
-    thresholds.retain(|name, _| policy.own.iter().all(|it| it.name != *name));
-    thresholds.extend(policy.thresholds.clone());
-    if thresholds.is_empty() {
-        cells.delete(key);
-    } else {
-        cells.put(key, Cell::Thresholds(thresholds));
-    }
-    Ok(())
 }

@@ -8,7 +8,7 @@ use super::account::{Account, MAX_STORED};
 use super::holder::Holder;
 use super::job::Job;
 use super::posting::{Attributes, Posting};
-use super::registry::{Registry, Thresholds};
+use super::registry::{Registry, ThresholdHistory};
 use super::{MAX_MICROS, Micros};
 use crate::codec::{decode, encode};
 use crate::write::Write;
@@ -25,7 +25,7 @@ pub(super) enum Cell {
     JobSum(Micros),
     PaidKey(PaidKey),
     Registry(Registry),
-    Thresholds(Thresholds),
+    Thresholds(ThresholdHistory),
 }
 
 /// What one call holds of one account. A charge applies by removing it, and so applies once.
@@ -175,11 +175,11 @@ impl Cells<'_, '_> {
         })
     }
 
-    pub fn thresholds(&self, key: CellKey) -> Result<Thresholds, StoreError> {
+    pub fn thresholds(&self, key: CellKey) -> Result<ThresholdHistory, StoreError> {
         match self.get(key)? {
             Some(Cell::Thresholds(thresholds)) => Ok(thresholds),
             Some(_) => Err(corrupt_books()),
-            None => Ok(Thresholds::new()),
+            None => Ok(ThresholdHistory::default()),
         }
     }
 

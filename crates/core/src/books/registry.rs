@@ -5,6 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Micros;
+use crate::Timestamp;
+
+/// How many earlier settings of the thresholds are remembered.
+const MAX_HISTORY: usize = 64;
 
 /// What tells one balance's accounts from another's. It is stored, so the fields are part of the format.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -20,6 +24,34 @@ pub type Registry = BTreeSet<BalanceId>;
 
 /// The `warn_below` of each balance that has any, by the balance's name. The highest amount comes first.
 pub type Thresholds = BTreeMap<String, Vec<Micros>>;
+
+/// Each setting of the thresholds, with the moment in microseconds from which it applied, oldest first. An entry's
+/// events follow the setting at the entry's time, however late they are collected. It is stored.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ThresholdHistory(Vec<(u64, Thresholds)>);
+
+impl ThresholdHistory {
+    /// The thresholds that applied at `moment`.
+    pub fn at(&self, moment: Timestamp) -> &Thresholds {
+        static NONE: Thresholds = Thresholds::new();
+        let has_begun = |(since, _): &&(u64, _)| *since <= moment.as_unix_micros();
+        self.0.iter().rfind(has_begun).map_or(&NONE, |it| &it.1)
+    }
+
+    /// Replaces the thresholds of the policy's own balances from `now` on. Returns whether any has changed.
+    pub(super) fn register(&mut self, policy: &PolicyBalances, now: Timestamp) -> bool {
+        let latest = self.at(Timestamp::MAX);
+        let mut thresholds = latest.clone();
+        thresholds.retain(|name, _| policy.own.iter().all(|it| it.name != *name));
+        thresholds.extend(policy.thresholds.clone());
+        if thresholds == *latest {
+            return false;
+        }
+        self.0.drain(..self.0.len().saturating_sub(MAX_HISTORY));
+        self.0.push((now.as_unix_micros(), thresholds));
+        true
+    }
+}
 
 /// What a policy says of balances.
 #[derive(Clone, Debug, Default)]

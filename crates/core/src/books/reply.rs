@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Micros;
 use super::job::Job;
 use super::posting::{Part, Posting};
-use super::registry::{Registry, Thresholds};
+use super::registry::{Registry, ThresholdHistory};
 use crate::{StoreError, Timestamp};
 
 pub(super) type Replied = Result<BooksReply, StoreError>;
@@ -73,8 +73,8 @@ pub enum BooksReply {
     },
     /// The registry as it is now, or `None` if there is none yet.
     Registry(Option<Registry>),
-    /// The thresholds that were last registered.
-    Thresholds(Thresholds),
+    /// The thresholds that have been registered.
+    Thresholds(ThresholdHistory),
     /// The store's clock is outside an allowance's period. Nothing was done.
     Outside(Timestamp),
 }
