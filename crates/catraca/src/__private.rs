@@ -26,7 +26,7 @@ pub use crate::idempotency::{
     wait_for_attempts, with_seals,
 };
 pub use crate::idle_timer::IdleTimer;
-pub use crate::label::{Label, as_shown};
+pub use crate::label::{Label, as_shown, without_secret};
 pub use crate::limiter::{
     InForce, Lent, MAX_CELLS, MAX_LIMITS, MAX_SUBJECT_BYTES, MeteredCaller, OwnedCharge,
     Reservation, StageCheck, WaitingCheck, refund_and_peek,

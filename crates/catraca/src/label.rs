@@ -33,15 +33,21 @@ pub(crate) fn owned_label(
 pub fn as_shown(attributes: &Label) -> Label {
     let mut label = Label::new();
     for (name, value) in attributes {
-        let hidden = if is_credential(name) {
-            value.chars().count().saturating_sub(SHOWN_OF_A_CREDENTIAL)
-        } else {
-            0
-        };
-        let shown: String = value.chars().skip(hidden).take(MAX_CHARACTERS).collect();
+        let shown: String = without_secret(name, value)
+            .chars()
+            .take(MAX_CHARACTERS)
+            .collect();
         label.insert(storable(name), storable(&shown));
     }
     label
+}
+
+/// The attribute's whole value, or only its last characters if it is a credential.
+pub fn without_secret<'v>(name: &str, value: &'v str) -> &'v str {
+    match value.char_indices().nth_back(SHOWN_OF_A_CREDENTIAL - 1) {
+        Some((start, _)) if is_credential(name) => &value[start..],
+        _ => value,
+    }
 }
 
 /// Postgres refuses U+0000 in a text, and a charge must not fail for its label.

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use catraca_tower::books::{EntryKind, JournalQuery};
-use catraca_tower::proxy::ProxyContext;
+use catraca_tower::proxy::{Outline, ProxyContext};
 use catraca_tower::{Body, Caller, Catraca, Error, Inquiry, Refusal};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, Request, Response};
@@ -33,8 +33,8 @@ pub(crate) async fn answer(
         .path()
         .strip_prefix(settings.account_path.as_deref().unwrap_or_default());
     let json = match below.and_then(|it| it.strip_prefix("/calls/")) {
-        Some(id) => call(id.trim_end_matches('/'), gate, settings, &inquiry).await?,
-        None => figures(gate, &inquiry).await?,
+        Some(id) => call(id.trim_end_matches('/'), gate, &settings.outline, &inquiry).await?,
+        None => figures(gate, &settings.outline, &inquiry).await?,
     };
     let mut response = Response::new(Bytes::from(json.to_string()).into());
     response.headers_mut().extend([
@@ -44,16 +44,15 @@ pub(crate) async fn answer(
     Ok(response)
 }
 
-/// A shadow limit is the seller's experiment, and a balance that counts by nothing is the seller's own budget.
-async fn figures(gate: &Catraca, inquiry: &Inquiry) -> Result<Value, Error> {
+/// A shadow limit is the seller's experiment, and what all customers share would show their traffic.
+async fn figures(gate: &Catraca, policy: &Outline, inquiry: &Inquiry) -> Result<Value, Error> {
     let mut limits = gate.explain(inquiry).await?;
     limits.retain(|it| it.missing.is_none() && !it.status.is_some_and(|it| it.is_shadow()));
+    limits.retain(|it| !policy.is_shared_limit(&it.rule));
 
     let mut balances = Vec::new();
     for balance in gate.explain_balances(inquiry).await? {
-        if gate
-            .subject(&balance.rule, inquiry)
-            .is_ok_and(|it| !it.is_empty())
+        if !policy.is_shared_balance(&balance.rule) && gate.subject(&balance.rule, inquiry).is_ok()
         {
             let mut summary = json!(gate.summary(&balance.rule, inquiry).await?);
             summary["name"] = balance.rule.into();
@@ -66,14 +65,11 @@ async fn figures(gate: &Catraca, inquiry: &Inquiry) -> Result<Value, Error> {
 async fn call(
     id: &str,
     gate: &Catraca,
-    settings: &Settings,
+    policy: &Outline,
     inquiry: &Inquiry,
 ) -> Result<Value, Error> {
-    let subjects = settings
-        .outline
-        .balances()
-        .filter_map(|it| gate.subject(it, inquiry).ok());
-    for subject in subjects.filter(|it| !it.is_empty()) {
+    let own = policy.balances().filter(|it| !policy.is_shared_balance(it));
+    for subject in own.filter_map(|it| gate.subject(it, inquiry).ok()) {
         let entries = match gate
             .books()?
             .journal(&JournalQuery::new().id(id).subject(subject))

@@ -107,7 +107,12 @@ impl Exchange {
             .claim
             .as_ref()
             .and_then(|_| request.extensions().get::<CallId>().cloned());
-        let upgrade = is_websocket.then(|| hyper::upgrade::on(&mut request));
+        let upgrade = is_websocket.then(|| {
+            (
+                hyper::upgrade::on(&mut request),
+                request.extensions_mut().remove(),
+            )
+        });
         let prepared = self.prepare(request, is_websocket);
         let (request, share) =
             prepared.inspect_err(|_| set_effect(&self.meter, Effect::NotAttempted))?;
@@ -122,8 +127,15 @@ impl Exchange {
             .correct_redirect(response.headers_mut(), host.flatten().as_ref());
 
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let tunnel = upgrade
-                .and_then(|it| tunnel(it, &mut response, self.usage.take(), &self.call.shared));
+            let tunnel = upgrade.and_then(|(caller, log_line)| {
+                tunnel(
+                    caller,
+                    log_line,
+                    &mut response,
+                    self.usage.take(),
+                    &self.call.shared,
+                )
+            });
             self.claim.iter().for_each(ClaimHandle::outcome_unknown);
             return tunnel.ok_or_else(broke_off);
         }

@@ -301,8 +301,8 @@ fn account_path(serve: &ServeTable, text: Text<'_>) -> Result<Option<String>, Ga
     Ok(Some(path.into()))
 }
 
-fn account_routes(path: &str) -> [String; 2] {
-    [format!("GET {path}"), format!("GET {path}/calls/{{id}}")]
+fn account_routes(path: &str) -> [String; 4] {
+    ["", "/", "/calls/{id}", "/calls/{id}/"].map(|rest| format!("GET {path}{rest}"))
 }
 
 fn cors(serve: &ServeTable, text: Text<'_>) -> Result<Option<Cors>, GatewayError> {

@@ -1,6 +1,9 @@
 //! A WebSocket, which is passed on byte for byte.
 
+use std::sync::Arc;
+
 use catraca_tower::Body;
+use catraca_tower::proxy::RequestListener;
 use http::Response;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
@@ -10,10 +13,11 @@ use crate::call_usage::CallUsage;
 use crate::headers::{add_websocket, clean_response, is_websocket};
 use crate::shared::Shared;
 
-/// Joins `caller` to the upstream that has answered 101, and holds the call's slots until either
-/// closes. Returns the caller's own 101, or `None` if the upstream has switched to anything else.
+/// Joins `caller` to the upstream that has answered 101, and holds the call's slots and its line of the access
+/// log until either closes. Returns the caller's own 101, or `None` if the upstream has switched to anything else.
 pub(crate) fn tunnel(
     caller: OnUpgrade,
+    log_line: Option<Arc<dyn RequestListener>>,
     response: &mut Response<Incoming>,
     usage: Option<CallUsage>,
     shared: &Shared,
@@ -43,7 +47,7 @@ pub(crate) fn tunnel(
                 _ = tokio::io::copy(&mut from_upstream, &mut to_caller) => {}
             }
         }
-        drop(slots);
+        drop((slots, log_line));
     });
 
     clean_response(&mut head.headers);

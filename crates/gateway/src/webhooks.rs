@@ -11,6 +11,7 @@ use catraca::__private::{
 };
 use catraca_tower::books::Books;
 use catraca_tower::{StoreError, Timestamp};
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -19,6 +20,8 @@ pub use self::endpoint::WebhookEndpoint;
 use crate::error::GatewayError;
 
 const POLL_EVERY: Duration = Duration::from_millis(400);
+/// A reading of the journal that times out has held charges up, so the next one is not tried at once.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 const MEASURE_EVERY: Duration = Duration::from_secs(5);
 /// If a sender dies, another takes its events over after this long. It is above the timeout of a delivery.
 const LEASE: Duration = Duration::from_secs(20);
@@ -30,6 +33,8 @@ pub(crate) struct WebhookSender {
     endpoint: WebhookEndpoint,
     books: Books,
     started_at: Timestamp,
+    /// The moment since which the journal cannot be read. Its events are late, although they are not in the outbox.
+    stuck_since: Mutex<Option<Timestamp>>,
     log_throttle: LogThrottle,
 }
 
@@ -44,6 +49,7 @@ impl WebhookSender {
         Ok(Arc::new(Self {
             endpoint,
             started_at: time_of(books),
+            stuck_since: Mutex::default(),
             books: books.clone(),
             log_throttle: LogThrottle::default(),
         }))
@@ -68,15 +74,26 @@ impl WebhookSender {
 
     async fn keep_collecting(&self) {
         loop {
-            self.reported(collect_events(&self.books, POLL_EVERY).await);
-            sleep(POLL_EVERY).await;
+            let collected = collect_events(&self.books, POLL_EVERY).await;
+            if self.reported(collected).is_some() {
+                *self.stuck_since.lock() = None;
+                sleep(POLL_EVERY).await;
+            } else {
+                self.stuck_since.lock().get_or_insert(time_of(&self.books));
+                sleep(PAUSE_AFTER_FAILURE).await;
+            }
         }
     }
 
     async fn keep_measuring(&self) {
         loop {
             if let Some(backlog) = self.reported(self.outbox().backlog().await) {
-                let age = backlog.oldest.map(|it| time_of(&self.books).since(it));
+                let oldest = backlog
+                    .oldest
+                    .into_iter()
+                    .chain(*self.stuck_since.lock())
+                    .min();
+                let age = oldest.map(|it| time_of(&self.books).since(it));
                 metrics::gauge!("catraca_webhook_backlog").set(backlog.events as f64);
                 metrics::gauge!("catraca_webhook_backlog_age_seconds").set(age.unwrap_or_default());
             }

@@ -41,13 +41,13 @@ impl ApiKeyTable for PostgresBooks {
             "SELECT to_json(key)::text FROM {table} AS key WHERE namespace = {namespace} AND {condition} LIMIT {limit}"
         );
         let (readers, timeout) = match filter {
-            ApiKeyFilter::Digests(_) | ApiKeyFilter::ChangedAfter(_) => {
+            ApiKeyFilter::Digests(_) | ApiKeyFilter::ChangedAfter(_) | ApiKeyFilter::Ids(_) => {
                 (&self.for_api_keys, READ_TIMEOUT)
             }
             ApiKeyFilter::Having(attributes, _) if !attributes.contains_key("account") => {
                 (&self.for_reports, REPORT_TIMEOUT)
             }
-            ApiKeyFilter::Having(..) | ApiKeyFilter::Ids(_) => (&self.for_lookups, READ_TIMEOUT),
+            ApiKeyFilter::Having(..) => (&self.for_lookups, READ_TIMEOUT),
         };
         readers
             .clone()
@@ -75,7 +75,7 @@ impl ApiKeyTable for PostgresBooks {
             namespace = self.namespace_literal(),
             rows = literal(&json(&rows)),
         );
-        self.write(&self.for_lookups, &sql).await.map(drop)
+        self.write(&self.for_api_keys, &sql).await.map(drop)
     }
 }
 

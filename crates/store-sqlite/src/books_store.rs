@@ -192,8 +192,8 @@ impl BooksStore for SqliteBooks {
         later: usize,
     ) -> Result<Option<JournalMark>, StoreError> {
         let owner = owner.map(String::from);
-        self.report(&self.lookup_places, move |connection, _| {
-            journal::nth_latest(connection, owner.as_deref(), later)
+        self.report(&self.lookup_places, move |connection, namespace| {
+            journal::nth_latest(connection, namespace, owner.as_deref(), later)
         })
         .await
     }

@@ -85,6 +85,7 @@ pub(crate) fn postings(
 
 pub(crate) fn nth_latest(
     connection: &Connection,
+    namespace: &str,
     owner: Option<&str>,
     later: usize,
 ) -> Result<Option<JournalMark>> {
@@ -92,7 +93,7 @@ pub(crate) fn nth_latest(
         include_str!("sql/nth_latest.sql"),
         owner = equals("owner", owner.is_some())
     );
-    let wanted = named_params! { ":owner": owner, ":later": later as i64 };
+    let wanted = named_params! { ":namespace": namespace, ":owner": owner, ":later": later as i64 };
     connection.query_row(&sql, wanted, from_json).optional()
 }
 

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use catraca::__private::without_secret;
 use catraca_tower::books::Amount;
 use catraca_tower::proxy::{CallId, RequestEvent, RequestListener};
 use catraca_tower::{Body, Caller, Clock, SystemClock, Timestamp};
@@ -161,5 +162,6 @@ fn as_text<S: Serializer>(value: &HeaderValue, serializer: S) -> Result<S::Ok, S
 
 fn attributes<S: Serializer>(caller: &Option<Caller>, serializer: S) -> Result<S::Ok, S::Error> {
     let all = caller.iter().flat_map(Caller::attributes);
-    serializer.collect_map(all.filter(|(name, _)| !NOT_LOGGED_OF_A_CALLER.contains(name)))
+    let logged = all.filter(|(name, _)| !NOT_LOGGED_OF_A_CALLER.contains(name));
+    serializer.collect_map(logged.map(|(name, value)| (name, without_secret(name, value))))
 }

@@ -76,7 +76,7 @@ async fn page_for(query: &str, sources: Sources<'_>, daily_spend: &Arc<DailySpen
 }
 
 async fn page_for_id(id: &str, sources: Sources<'_>) -> Page {
-    if sources.key(id).await.is_some() {
+    if sources.key(id).await.is_ok_and(|it| it.is_some()) {
         return caller_page::page(&format!("key_id={id}"), sources).await;
     }
     let reading = async {

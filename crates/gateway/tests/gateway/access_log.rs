@@ -6,7 +6,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::{sleep, timeout};
 
 use crate::shop::Shop;
-use crate::{TIMEOUT, answer, listen, mirror, take_request};
+use crate::{TIMEOUT, answer, listen, mirror, read_head, take_request};
 
 const POLICY: &str = "
     trusted_proxies = ['127.0.0.1']
@@ -47,6 +47,7 @@ async fn stream_is_logged_at_its_end_with_its_cost_and_a_replay_and_a_refusal_wi
             ("account", "acme"),
             ("cost", "9"),
             ("team", "a\"b"),
+            ("upstream_token", "secret-1234"),
         ]))
         .await
         .unwrap();
@@ -69,7 +70,7 @@ async fn stream_is_logged_at_its_end_with_its_cost_and_a_replay_and_a_refusal_wi
     let response = response.unwrap();
     let mut wanted = json!({
         "call_id": response.headers()["x-call-id"].to_str().unwrap(), "method": "POST", "path": "/chat", "status": 200,
-        "ip": "203.0.113.9", "account": "acme", "key_id": key.details.id, "team": "a\"b",
+        "ip": "203.0.113.9", "account": "acme", "key_id": key.details.id, "team": "a\"b", "upstream_token": "1234",
     });
     stream
         .write_all(b"data: {\"usage\":{\"tokens\":7}}\n\n")
@@ -105,6 +106,26 @@ async fn caller_who_hangs_up_before_the_answer_is_logged_as_499() {
     let _unanswered = take_request(&upstream).await;
     drop(caller);
     assert_eq!(line(&shop, "access.log", 0).await["status"], 499);
+}
+
+#[tokio::test]
+async fn websocket_is_logged_when_it_closes() {
+    let (upstream, url) = listen().await;
+    let shop = Shop::start(&url, &format!("exempt = ['/live']\n{POLICY}")).await;
+    let mut caller = shop
+        .running
+        .open("GET /live HTTP/1.1\nhost: api\nconnection: upgrade\nupgrade: websocket\n\n")
+        .await;
+    let mut stream = take_request(&upstream).await;
+    let switch =
+        b"HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n";
+    stream.write_all(switch).await.unwrap();
+    read_head(&mut caller).await;
+
+    shop.running.status_of("GET /meanwhile").await;
+    assert_eq!(line(&shop, "access.log", 0).await["path"], "/meanwhile");
+    drop(caller);
+    assert_eq!(line(&shop, "access.log", 1).await["status"], 101);
 }
 
 #[tokio::test]

@@ -12,6 +12,8 @@ const POLICY: &str = "
     limit.model = { by = ['account', 'body.model'], quota = '1/month', routes = ['GET /{*rest}'] }
     limit.tokens = { by = ['account'], quota = '50/month', unit = 'tokens', cost = 50 }
     limit.trial = { by = ['account'], quota = '1/month', shadow = true }
+    limit.everyone = { by = [], quota = '900/month' }
+    limit.routes = { by = ['method'], quota = '900/month' }
     price.all = { call = '1.5' }
     balance.wallet = { by = ['account'] }
     balance.budget = { by = [], overdraft = '900' }";
@@ -50,7 +52,7 @@ async fn caller_sees_only_their_own_figures_and_pays_nothing_for_that() {
 
     for _ in 0..5 {
         assert_eq!(
-            json_of(get("/me", &acme)).await.1["balances"][0]["balance"],
+            json_of(get("/me/", &acme)).await.1["balances"][0]["balance"],
             "18.5"
         );
     }

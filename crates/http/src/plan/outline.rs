@@ -137,6 +137,19 @@ impl Outline {
         self.rules.balances.iter().map(|it| &*it.name)
     }
 
+    /// Whether many customers use one counter of the limit `name`, as with `by = []` or `by = ["plan"]`.
+    pub fn is_shared_limit(&self, name: &str) -> bool {
+        self.rules.limit(name).is_none_or(|it| is_shared(&it.by))
+    }
+
+    /// Whether many customers use one account of the balance `name`.
+    pub fn is_shared_balance(&self, name: &str) -> bool {
+        let mut balances = self.rules.balances.iter();
+        balances
+            .find(|it| &*it.name == name)
+            .is_none_or(|it| is_shared(&it.by))
+    }
+
     /// Whether a balance gives an allowance or an overdraft to each new caller, so that callers
     /// must not be able to choose who they are.
     pub fn has_allowances(&self) -> bool {
@@ -175,6 +188,13 @@ impl Outline {
     pub fn body_timeout(&self) -> Duration {
         self.rules.body_timeout
     }
+}
+
+fn is_shared(by: &[Source]) -> bool {
+    !by.iter().any(|source| match source {
+        Source::Caller(name) => name != "plan" && name != "environment",
+        other => *other == Source::Ip,
+    })
 }
 
 /// Routes as a policy writes them, which cover only their exact spelling, as those of `exempt` do.

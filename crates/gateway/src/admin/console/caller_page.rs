@@ -27,11 +27,12 @@ type Fields = BTreeMap<String, String>;
 pub(super) async fn page(query: &str, sources: Sources<'_>) -> Page {
     let typed = fields_in(query);
     let keys = keys_of(&typed, sources).await;
+    let has_key = keys.iter().flatten().any(|it| !it.is_empty());
     let mut of_keys = shared_by(keys.iter().flatten().flatten(), sources.now());
     of_keys.retain(|name, _| !typed.contains_key(name));
     if let Some(id) = typed
         .get("key_id")
-        .filter(|_| !of_keys.is_empty() && !typed.contains_key("api_key"))
+        .filter(|_| has_key && !typed.contains_key("api_key"))
     {
         of_keys.insert("api_key".into(), id.clone());
     }
@@ -77,7 +78,7 @@ fn fields_in(query: &str) -> Fields {
 async fn keys_of(typed: &Fields, sources: Sources<'_>) -> Option<Figure<Vec<ApiKey>>> {
     let keys = sources.api_keys?;
     if let Some(id) = typed.get("key_id").or(typed.get("api_key")) {
-        return Some(Ok(Vec::from_iter(sources.key(id).await)));
+        return Some(sources.key(id).await.map(Vec::from_iter));
     }
     Some(in_time(keys.list([("account", typed.get("account")?)], None, MAX_KEYS + 1)).await)
 }

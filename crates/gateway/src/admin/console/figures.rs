@@ -55,8 +55,17 @@ impl<'a> Sources<'a> {
             .collect()
     }
 
-    pub async fn key(self, id: &str) -> Option<ApiKey> {
-        in_time(self.api_keys?.get(id)).await.ok()
+    pub async fn key(self, id: &str) -> Figure<Option<ApiKey>> {
+        let Some(keys) = self.api_keys else {
+            return Ok(None);
+        };
+        let reading = async {
+            match keys.get(id).await {
+                Err(Error::NotFound(_) | Error::Invalid(_)) => Ok(None),
+                key => key.map(Some),
+            }
+        };
+        in_time(reading).await
     }
 
     /// Runs `query` over the charts' period, but over no more than the latest [`MAX_SUMMED`] entries of all
