@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use testkit::{install_missing, install_servers};
+use testkit::{Postgres, find, install_missing, install_servers};
 use xshell::{Shell, cmd};
 
 const STACKS: &str = "xtask/stacks";
@@ -102,11 +102,18 @@ fn test(shell: &Shell, stack: &Stack) -> Result<()> {
     Ok(cmd!(shell, "cargo test --quiet").run()?)
 }
 
-/// Flask and Express behind it, and in front the `openai` and `anthropic` clients and Chromium.
+/// Flask and Express behind it, and in front the `openai` and `anthropic` clients, Chromium and
+/// `schemathesis`. It also runs the guide "Go live".
 fn test_gateway(shell: &Shell, root: &Path, outside: &Path) -> Result<()> {
     install_missing(&["python3", "node", "npm", "chromium"])?;
     cmd!(shell, "cargo build --workspace --all-features --bins").run()?;
-    let _command = shell.push_env("CATRACA", root.join("target/debug/catraca"));
+    let postgres = Postgres::start()?;
+    let _variables = [
+        shell.push_env("CATRACA", root.join("target/debug/catraca")),
+        shell.push_env("CATRACA_DOCS", root.join("docs")),
+        shell.push_env("CHROMIUM", find("chromium")?),
+        shell.push_env("POSTGRES", postgres.url()),
+    ];
     let copy = outside.join("programs");
     cmd!(shell, "cp -R {PROGRAMS} {copy}").run()?;
 
@@ -115,7 +122,7 @@ fn test_gateway(shell: &Shell, root: &Path, outside: &Path) -> Result<()> {
     cmd!(shell, "python3 -m venv venv").run()?;
     cmd!(
         shell,
-        "{python} -m pip install --quiet flask openai anthropic"
+        "{python} -m pip install --quiet flask openai anthropic playwright schemathesis"
     )
     .run()?;
     cmd!(shell, "npm install --prefix . --silent --no-audit express").run()?;
