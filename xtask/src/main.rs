@@ -4,6 +4,7 @@ mod conformance;
 mod crates;
 mod layers;
 mod lint;
+mod package;
 mod stacks;
 mod upgrade;
 
@@ -63,7 +64,8 @@ enum Chore {
         /// Only the stacks whose names contain one of these
         filters: Vec<String>,
     },
-    /// Packages every published crate into target/package, and builds each from its package
+    /// Packages every published crate into target/package, and builds each from its package. Then builds
+    /// the command's wheel into target/wheels, and tries it
     Package,
 }
 
@@ -101,11 +103,7 @@ fn main() -> Result<()> {
         }
         Chore::Stacks { filters } => stacks::run(&shell, &filters),
         Chore::Upgrade => upgrade::run(&shell),
-        Chore::Package => {
-            let crates = crates::published(&shell)?;
-            let packages = crates.iter().map(|it| format!("--package={}", it.name));
-            Ok(cmd!(shell, "cargo package --locked {packages...}").run()?)
-        }
+        Chore::Package => package::run(&shell),
     }
 }
 
