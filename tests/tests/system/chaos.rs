@@ -79,3 +79,9 @@ fn books_charge_each_key_once_and_explain_what_is_unpaid() {
         "{report}"
     );
 }
+
+#[test]
+fn each_crossing_is_delivered_under_one_id() {
+    let (passed, report) = chaos("webhooks-sqlite");
+    assert!(passed, "{report}");
+}

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use catraca::books::Account;
+use catraca::books::{Account, Transfer};
 use catraca_examples::OpenStore;
 use futures_util::future::try_join_all;
 use testkit::{Postgres, Proxy, Service};
@@ -43,12 +43,21 @@ pub async fn run() -> Result<String> {
         axum::serve(listener, axum::Router::new().fallback(async || "done")).into_future(),
     );
 
+    let books = OpenStore::open(&postgres.url(), "")
+        .await?
+        .books()
+        .context("it keeps books")?;
+    for account in 0..ACCOUNTS {
+        let payment = Transfer::new(&format!("pay_{account}"), QUOTA.to_string().parse()?);
+        books.credit(&wallet(account), &payment).await?;
+    }
+
     let folder = tempfile::tempdir()?;
     let policy = format!(
         "limit.api = {{ by = ['header.x-account'], quota = '{QUOTA}/1h', on_store_failure = 'closed' }}
         idempotency.all = {{ routes = ['POST /priced'], scope = ['header.x-account'] }}
         price.all = {{ routes = ['/priced'], call = '1' }}
-        balance.credit = {{ by = ['header.x-account'], allowance = '{QUOTA}/year' }}"
+        balance.wallet = {{ by = ['header.x-account'] }}"
     );
     std::fs::write(folder.path().join("policy.toml"), policy)?;
     let start = |_| {
@@ -73,10 +82,6 @@ pub async fn run() -> Result<String> {
     let tallies = try_join_all(callers.map(|(number, it)| call(&client, &it.url, number))).await?;
     block_in_place(|| gateways.into_iter().for_each(|it| it.process.stop("TERM")));
 
-    let books = OpenStore::open(&postgres.url(), "")
-        .await?
-        .books()
-        .context("it keeps books")?;
     let (mut over_limit, mut unused, mut mischarged) = (0, 0, 0);
     for account in 0..ACCOUNTS {
         let tallies = || tallies.iter().skip(account).step_by(ACCOUNTS);
@@ -85,12 +90,7 @@ pub async fn run() -> Result<String> {
         over_limit += served.saturating_sub(QUOTA);
         // A call that has failed may have been counted.
         unused += QUOTA.saturating_sub(served + tallies().map(|it| it.failed).sum::<usize>());
-        let funds = books
-            .funds(&Account::new(
-                "credit",
-                [("header.x-account", account.to_string())],
-            ))
-            .await?;
+        let funds = books.funds(&wallet(account)).await?;
         mischarged += (QUOTA - (funds.balance.as_micros() / 1_000_000) as usize).abs_diff(priced);
     }
 
@@ -119,6 +119,10 @@ pub async fn run() -> Result<String> {
         "over a tenth have failed: {report}"
     );
     Ok(report)
+}
+
+fn wallet(account: usize) -> Account {
+    Account::new("wallet", [("header.x-account", account.to_string())])
 }
 
 async fn call(client: &reqwest::Client, gateway: &str, caller: usize) -> Result<Tally> {
