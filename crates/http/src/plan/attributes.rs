@@ -1,4 +1,4 @@
-//! What a rule reads of a request, and the conditions on that.
+//! The attributes that a rule reads from a request, and the conditions on them.
 
 pub(crate) mod allowed;
 pub(crate) mod client_ip;

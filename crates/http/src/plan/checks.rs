@@ -1,4 +1,4 @@
-//! What is checked across a policy's rules, beyond each rule by itself.
+//! Checks across a policy's rules, beyond the validation of each rule by itself.
 
 pub(crate) mod crowding;
 pub(crate) mod giveaways;

@@ -1,4 +1,4 @@
-//! What the compiling of every kind of rule shares.
+//! The context and helpers that are used to compile every kind of rule.
 
 use std::net::IpAddr;
 
@@ -20,14 +20,14 @@ pub(crate) struct Context<'a> {
     pub shadow: bool,
     /// The rule has `ignore_case`.
     pub ignores_case: bool,
-    /// In any case, routes cover loosely.
+    /// With `Case::Any`, routes also match loosely.
     pub route_case: Case,
     pub dialect: Dialect,
-    /// `None` while a file is read, before it has met its gate.
+    /// `None` while a policy is validated without a gate, as when its file is read.
     pub hooks: Option<&'a Hooks>,
 }
 
-/// Reads each text of a list, without the spaces around it.
+/// Parses each string of a list, after trimming whitespace.
 pub(crate) fn each<T>(
     texts: &[String],
     mut read: impl FnMut(&str) -> Result<T, Fault>,
@@ -45,7 +45,7 @@ pub(crate) fn network(text: &str) -> Result<IpNet, Fault> {
     let network = network
         .map_err(|_| format!("{text:?} is not an address or a CIDR, such as \"10.0.0.0/8\""))?;
 
-    // A client at `::ffff:10.0.0.1` is known as `10.0.0.1`.
+    // A client at `::ffff:10.0.0.1` is treated as `10.0.0.1`, so an IPv4-mapped network is converted too.
     Ok(match (network, network.addr().to_canonical()) {
         (IpNet::V6(mapped), IpAddr::V4(start)) if mapped.prefix_len() >= 96 => {
             IpNet::new_assert(start.into(), mapped.prefix_len() - 96)

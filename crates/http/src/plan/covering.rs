@@ -15,7 +15,7 @@ use crate::plan::routing::spelling::Case;
 use crate::plan::rules::Rules;
 use crate::policy::limit_rule::Stage;
 
-/// The rules are held by their places in [`Rules`], in the policy's order.
+/// The rules that cover one request, stored as indexes into [`Rules`], in the policy's order.
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
     entries: Found<RuleRef>,
@@ -32,13 +32,13 @@ pub(crate) struct Plan {
 pub(crate) struct StagePlan {
     pub has_limits: bool,
     pub has_sizes: bool,
-    /// One of its limits reads the request itself.
+    /// One of the stage's limits reads an attribute of the request itself.
     pub reads_request: bool,
-    /// One of its limits counts by a field of the body.
+    /// One of the stage's limits reads a field of the body.
     pub reads_body: bool,
-    /// One of its limits is settled afterwards.
+    /// One of the stage's limits is settled after the call.
     pub is_metered: bool,
-    /// One of its limits lets requests wait.
+    /// One of the stage's limits lets requests wait.
     pub may_wait: bool,
 }
 
@@ -77,9 +77,9 @@ impl Plan {
         plan
     }
 
-    /// A request has one idempotency rule, one price and one upstream. So one that covers it only loosely
-    /// gives way to one that names its very spelling, though not to a wider one, as `/v1/{*rest}`
-    /// is beside `/v1/video`. `routes_of` picks out the rules of one kind.
+    /// A request gets only one idempotency rule, one price and one upstream. So a rule that matches only
+    /// loosely is dropped in favour of one that matches exactly, unless the exact match is wider, as
+    /// `/v1/{*rest}` is wider than `/v1/video`. `routes_of` selects the rules of one kind.
     fn prefer_exact<'r>(
         &mut self,
         head: &dyn Head,
@@ -133,7 +133,7 @@ impl Plan {
         self.is_exempt != other.is_exempt || !self.is_exempt && self.entries != other.entries
     }
 
-    /// Whether a request that follows this plan in place of `due` misses a rule or a price.
+    /// Whether a request that follows this plan instead of `due` would bypass a rule or a price.
     pub fn escapes(&self, due: &Self) -> bool {
         let has_price = |entry: &&RuleRef| matches!(entry, RuleRef::Price(_));
         let own_prices = self.entries.iter().filter(has_price);
@@ -143,7 +143,7 @@ impl Plan {
                 || due.has_prices && !own_prices.eq(due.entries.iter().filter(has_price)))
     }
 
-    /// The attributes that its rules read.
+    /// The attributes that the plan's rules read.
     pub fn sources<'r>(&self, rules: &'r Rules) -> impl Iterator<Item = &'r Source> {
         let of_limits = self.limits(rules).flat_map(RateRule::sources);
         of_limits
@@ -156,7 +156,7 @@ impl Plan {
             )
     }
 
-    /// For a client whose address is exempt.
+    /// Removes all limits, for a client whose address is exempt.
     pub fn drop_limits(&mut self) {
         self.entries
             .retain(|entry| !matches!(entry, RuleRef::Limit(_)));
@@ -166,7 +166,7 @@ impl Plan {
         }
     }
 
-    /// For a logged request that was a replay.
+    /// Skips the limits on new work, for a request from a log that was a replay.
     pub fn drop_limits_on_new_work(&mut self) {
         self.stages[Stage::NewWork as usize].has_limits = false;
     }

@@ -19,7 +19,7 @@ impl Policy {
     ///
     /// # Errors
     ///
-    /// The file cannot be read, or the error names its line and field.
+    /// The file cannot be read, or the policy is invalid. In the second case the error names the line and field.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
         let mut bytes = Vec::new();
         let unreadable = |error: &dyn std::error::Error| {

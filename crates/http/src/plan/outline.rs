@@ -1,4 +1,4 @@
-//! What a program around a gate needs to know of its policy.
+//! A summary of a policy, for a program that is built around a gate.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -75,12 +75,12 @@ impl Outline {
         })
     }
 
-    /// The attributes of a [`Caller`] that its rules use, such as `account`.
+    /// The attributes of a [`Caller`] that the policy's rules use, such as `account`.
     pub fn caller_attributes(&self) -> impl Iterator<Item = &str> {
         self.of_caller.iter().map(String::as_str)
     }
 
-    /// The other attributes that its rules use, such as `header.x-team` or `unverified.region`.
+    /// The request attributes that the policy's rules use, such as `header.x-team` or `unverified.region`.
     pub fn request_attributes(&self) -> impl Iterator<Item = &str> {
         self.of_request.iter().map(String::as_str)
     }
@@ -120,19 +120,19 @@ impl Outline {
         }
     }
 
-    /// What its metered rules and its prices count.
+    /// The units that the policy's metered rules and prices count.
     pub fn units(&self) -> impl Iterator<Item = &str> {
         self.rules.units.iter().map(|unit| &**unit)
     }
 
-    /// The name of each price, with the units that a meter feeds. A job has none.
+    /// The name of each price, with the units that are recorded through a meter. A job's price has no such units.
     pub fn prices(&self) -> impl Iterator<Item = (&str, &[String])> {
         self.prices
             .iter()
             .map(|(name, units)| (&**name, &units[..]))
     }
 
-    /// The names of its balances. If there are any, its gate needs books.
+    /// The names of the policy's balances. If there are any, its gate needs books.
     pub fn balances(&self) -> impl Iterator<Item = &str> {
         self.rules.balances.iter().map(|it| &*it.name)
     }
@@ -159,7 +159,7 @@ impl Outline {
             .any(Balance::gives_each_caller_credit)
     }
 
-    /// Whether `peer` is among its `trusted_proxies`.
+    /// Whether `peer` is among the policy's `trusted_proxies`.
     pub fn trusts(&self, peer: IpAddr) -> bool {
         self.rules.client_ip.trusts(peer)
     }
@@ -169,22 +169,22 @@ impl Outline {
         Some(self.rules.client_ip.client_of(request.0)?.network())
     }
 
-    /// Its `forwarding_header`, in small letters.
+    /// The policy's `forwarding_header`, in lowercase.
     pub fn forwarding_header(&self) -> &str {
         self.rules.client_ip.header_name()
     }
 
-    /// Its `ipv6_prefix`.
+    /// The policy's `ipv6_prefix`.
     pub fn ipv6_prefix(&self) -> u8 {
         self.rules.client_ip.ipv6_prefix()
     }
 
-    /// Its `headers`.
+    /// The policy's `headers` setting.
     pub fn dialect(&self) -> Dialect {
         self.rules.dialect
     }
 
-    /// Its `body_timeout`.
+    /// The policy's `body_timeout`.
     pub fn body_timeout(&self) -> Duration {
         self.rules.body_timeout
     }
@@ -197,7 +197,7 @@ fn is_shared(by: &[Source]) -> bool {
     })
 }
 
-/// Routes as a policy writes them, which cover only their exact spelling, as those of `exempt` do.
+/// A list of routes in policy syntax. Like the routes in `exempt`, they match only their exact spelling.
 ///
 /// ```
 /// use catraca_http::proxy::ExactRoutes;
@@ -216,19 +216,19 @@ pub struct ExactRoutes(RouteList);
 impl ExactRoutes {
     /// # Errors
     ///
-    /// A route cannot be read. The error's field is its index.
+    /// A route cannot be parsed. The error's field is that route's index.
     pub fn new(routes: impl IntoIterator<Item: Into<String>>) -> Result<Self, PolicyError> {
         let texts: Vec<String> = routes.into_iter().map(Into::into).collect();
         let list = RouteList::new(&texts, Case::Exact);
         list.map(Self).map_err(|fault| Policy::new().locate(fault))
     }
 
-    /// Whether one of them has every method and path, as `/{*rest}` does.
+    /// Whether one of the routes matches every method and path, as `/{*rest}` does.
     pub fn cover_everything(&self) -> bool {
         self.0.includes(&Route::everything())
     }
 
-    /// Whether `request` is on one of them.
+    /// Whether `request` matches one of the routes.
     pub fn covers(&self, request: &RequestHead<'_>) -> bool {
         self.0.surely_covers(request.0)
     }

@@ -35,7 +35,7 @@ use crate::purpose::Purpose;
 
 #[derive(Debug)]
 pub(crate) struct Rules {
-    /// That of the gate.
+    /// The gate's name.
     pub name: Option<String>,
     pub exempt_routes: Vec<Route>,
     pub exempt_networks: Networks,
@@ -62,12 +62,12 @@ pub(crate) struct Rules {
     pub units: Vec<Arc<str>>,
     /// The same units, for a ticket.
     pub meter_units: Arc<Units>,
-    /// The meter of a request without a ticket. It knows the units, and holds nothing.
+    /// The meter for a request without a ticket. It knows the units, and reserves nothing.
     pub blank_meter: Meter,
 }
 
 impl Rules {
-    /// For a gate, whose code may add a rule and must supply what the policy relies on.
+    /// Compiles `policy` for a gate. The gate's builder may add a rule, and must supply what the policy relies on.
     pub fn new(
         policy: &Policy,
         hooks: &Hooks,
@@ -84,7 +84,7 @@ impl Rules {
             .map_err(|fault| policy.locate(fault))
     }
 
-    /// What a proxy has attached to this policy.
+    /// The settings that a proxy has attached to this policy.
     pub fn proxy_settings(&self) -> Option<&ProxySettings> {
         self.proxy.as_ref()?.settings.as_ref()
     }
@@ -97,7 +97,7 @@ impl Rules {
         self.balances.iter().find(|it| *it.name == *name)
     }
 
-    /// What the books' registry is checked against.
+    /// The policy's balances, in the form that is checked against the books' registry.
     pub fn policy_balances(&self) -> PolicyBalances {
         let id = |balance: &Balance| BalanceId {
             name: balance.name.to_string(),
@@ -121,7 +121,7 @@ impl Rules {
         }
     }
 
-    /// For a file that has not met its gate yet.
+    /// Compiles a policy that is not attached to a gate yet, such as a file that was just read.
     pub fn without_gate(policy: &Policy) -> Result<Self, PolicyError> {
         Self::compile(&policy.spec, None, Case::Exact, &Observers::default())
             .map_err(|fault| policy.locate(fault))
@@ -281,7 +281,7 @@ fn check_payment(
     Ok(())
 }
 
-/// Names go into headers, labels and logs as they are.
+/// Restricts names to plain characters, because they go into headers, labels and logs unescaped.
 fn check_name(name: &str) -> Result<(), Fault> {
     let is_plain = |c: u8| c.is_ascii_alphanumeric() || b"_-.".contains(&c);
     if (1..=64).contains(&name.len()) && name.bytes().all(is_plain) {

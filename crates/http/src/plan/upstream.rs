@@ -1,4 +1,4 @@
-//! The requests that go to one of a proxy's upstreams, compiled.
+//! The compiled filter that selects the requests for one of a proxy's upstreams.
 
 use crate::plan::attributes::matcher::Matcher;
 use crate::plan::attributes::source::Source;

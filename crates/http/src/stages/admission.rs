@@ -1,8 +1,8 @@
 //! Every step before the handler, as a state machine without I/O.
 //!
-//! [`Admission::advance`] runs the steps until the request is admitted or refused, or until one of
-//! them has a [`Need`]. `driver.rs` meets that need, and advances again. On the memory store a request
-//! that meets only limits has none, so it passes without any future.
+//! [`Admission::advance`] runs the steps until the request is admitted or refused, or until a step has a
+//! [`Need`]. `driver.rs` performs that I/O, and advances again. On the memory store, a request that is subject
+//! only to limits needs no I/O, so it is admitted without any future.
 
 use catraca::books::Call;
 
@@ -117,7 +117,7 @@ impl Admission {
 }
 
 impl Step {
-    /// Runs `step` unless it is done, and then counts it as done unless it must run again.
+    /// Runs `step` unless it is already done. Then marks it as done, unless it must run again.
     #[inline(always)]
     fn run(&mut self, step: Self, run: impl FnOnce() -> Result<(), Stop>) -> Result<(), Stop> {
         if step <= *self {

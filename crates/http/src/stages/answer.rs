@@ -20,17 +20,17 @@ use crate::stages::request_context::RequestContext;
 
 pub(crate) struct Answer<F: Framework> {
     pub response: F::Response,
-    /// Its readings are those of the layers inside.
+    /// The readings in these findings are those of the inner layers.
     pub findings: Findings,
-    /// The HTTP status of a refusal that goes out in gRPC, which has fewer.
+    /// The original HTTP status of a refusal that is sent as gRPC, which has fewer status codes.
     grpc_refusal: Option<u16>,
 }
 
-/// A refusal in the words of its caller.
+/// A refusal, rendered in the format that its caller expects.
 pub(crate) struct Rendered {
     response: http::Response<Bytes>,
     kind: RefusalKind,
-    /// That of a limit's 429.
+    /// The retry delay, if the refusal is a limit's 429.
     retry_after: Option<Duration>,
     grpc_refusal: Option<u16>,
 }
@@ -44,7 +44,7 @@ impl<F: Framework> Answer<F> {
         }
     }
 
-    /// With what any gate further in has found.
+    /// Wraps the handler's response, and takes the findings of any inner gate out of it.
     #[inline]
     pub fn of_handler(mut response: F::Response) -> Self {
         let findings = F::take_note(&mut response).unwrap_or_default();
@@ -80,8 +80,7 @@ impl<F: Framework> Answer<F> {
         }
     }
 
-    /// The status by which keys and refunds judge it. For gRPC it is the one that its `grpc-status`
-    /// stands for.
+    /// The status that idempotency keys and refunds go by. For gRPC it is the HTTP equivalent of `grpc-status`.
     pub fn status(&self) -> u16 {
         let of_grpc = || F::header(&self.response, &grpc::STATUS).map(grpc::http_status);
         self.grpc_refusal
@@ -96,8 +95,7 @@ impl<F: Framework> Answer<F> {
             && header(&grpc::STATUS).is_some_and(grpc::lacks_compression)
     }
 
-    /// Adds the readings of the layers inside to `readings`, and sends the headers that tell of
-    /// all.
+    /// Adds the inner layers' readings to `readings`, and sets the rate limit headers for all of them.
     #[inline]
     pub fn leave(mut self, context: &RequestContext, readings: &mut Readings) -> F::Response {
         for reading in &self.findings.readings {
@@ -117,7 +115,8 @@ impl<F: Framework> Answer<F> {
     }
 }
 
-/// Reports `refusal` with `attributes`, and makes its response. A 429 tells when a retry passes all of `readings`.
+/// Reports `refusal` with `attributes`, and builds its response. The retry delay of a 429 is long enough for a
+/// retry to pass all of `readings`.
 pub(crate) fn render(
     context: &RequestContext,
     facts: &RequestFacts,

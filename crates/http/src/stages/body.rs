@@ -15,21 +15,21 @@ use crate::framework::{BodyItem, Framework};
 use crate::stages::outcome::{BodyEnd, Progress};
 use crate::stages::recording::Recording;
 
-/// It reads one frame ahead, so that the call is finished before the last frame is sent. A caller's
-/// next request then never meets this one's slots or estimates.
+/// A response body that reads one frame ahead, so that the call is finished before the last frame is sent. A
+/// caller's next request is then never limited by this one's slots or estimates.
 pub(crate) struct TicketBody<F: Framework> {
     /// The body and the ticket, until the body's end.
     open: Option<(F::Body, Ticket)>,
     pub progress: Progress,
     /// `None` if the response is not stored under a key.
     recording: Option<Box<Recording>>,
-    /// Frames that have been read and not sent. They come after what `recording` has not sent.
+    /// Frames that have been read but not sent. They follow any unsent data in `recording`.
     ahead: ArrayVec<BodyItem<F>, 2>,
     pub finishing: Option<Finishing>,
 }
 
 impl<F: Framework> TicketBody<F> {
-    /// Reads what is ready at once. For a body that is whole, that finishes the call.
+    /// Reads the frames that are ready immediately. If the body is already complete, that finishes the call.
     pub fn new(
         body: F::Body,
         ticket: Ticket,
@@ -51,7 +51,7 @@ impl<F: Framework> TicketBody<F> {
         self.open.is_some()
     }
 
-    /// A body that is being stored is read however slow its client is.
+    /// Whether the body is being stored. Such a body is read no matter how slow its client is.
     pub fn is_recording(&self) -> bool {
         self.recording.as_ref().is_some_and(|it| !it.is_too_large)
     }
@@ -68,7 +68,7 @@ impl<F: Framework> TicketBody<F> {
                 .is_some_and(|it| it.unsent_bytes() > 0)
     }
 
-    /// The length of a recorded body that has ended well, before any of it is sent.
+    /// The length of a recorded body that has ended cleanly. Call it before any of the body is sent.
     pub fn recorded_length(&self) -> Option<u64> {
         let recording = self
             .recording
@@ -84,7 +84,8 @@ impl<F: Framework> TicketBody<F> {
             .or_else(|| self.ahead.pop_at(0))
     }
 
-    /// The client has gone, so nothing but the call's own deadline bounds what the stream holds.
+    /// Records that the client has disconnected. Only the call's own deadline now limits how long the stream
+    /// keeps its slots and holds.
     pub fn note_hang_up(&mut self) {
         self.progress.is_unread = true;
         if let Some((_, ticket)) = &mut self.open {
@@ -148,7 +149,7 @@ impl<F: Framework> TicketBody<F> {
         let Some((body, ticket)) = self.open.take() else {
             return;
         };
-        // The body may own a clone of the meter, and a proxy's body reports when it is dropped.
+        // Drop the body first: it may own a clone of the meter, and a proxy's body reports to the meter on drop.
         drop(body);
         if let Some(content) = ticket.content() {
             (self.progress.has_output, self.progress.has_error) =

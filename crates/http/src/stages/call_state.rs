@@ -1,4 +1,4 @@
-//! What admission has spent or taken for a request, and how that ends with its response.
+//! What admission has spent or reserved for a request, and how that is settled once the response is known.
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ use crate::stages::request_context::RequestContext;
 
 pub(crate) struct CallState {
     pub readings: Readings,
-    /// For the limits that are refunded by the response's status.
+    /// Receipts for the limits that may be refunded, depending on the response's status.
     pub receipts: Vec<Receipt>,
     /// `None` if the request has no reservation, no claim and no hold.
     pub ticket: Option<Ticket>,
@@ -34,9 +34,9 @@ pub(crate) struct CallState {
     pub key_rule: Option<Arc<KeyRule>>,
     /// An idempotency rule covers the request, which came without its optional key.
     pub lacks_key: bool,
-    /// Its price could not be held.
+    /// The hold for the request's price could not be taken.
     pub is_unpaid: bool,
-    /// Admission runs ahead of needs that are not met yet, so its steps must tell the observers nothing.
+    /// Admission is running ahead of deferred store operations, so its steps must not notify the observers.
     pub has_deferred_needs: bool,
     /// Behind a proxy, the index of the upstream that covers the request.
     pub upstream: Option<usize>,
@@ -46,8 +46,8 @@ pub(crate) struct CallState {
 #[derive(Clone, Copy)]
 pub(crate) struct HeadOutcome {
     pub outcome: Outcome,
-    /// The response may be stored under a key. It may not if it is not the answer to the request that
-    /// a retry will bring: the handler panicked, Catraca refused the request, or the upload failed.
+    /// Whether the response may be stored under an idempotency key. It may not if it would be the wrong answer
+    /// to a retry: the handler panicked, Catraca refused the request, or the upload failed.
     pub is_replayable: bool,
 }
 
@@ -68,7 +68,7 @@ impl HeadOutcome {
 }
 
 impl CallState {
-    /// `readings` are those of the layers outside.
+    /// `readings` starts with the readings of the outer layers.
     #[inline]
     pub fn new(context: &RequestContext) -> Self {
         Self {
@@ -83,7 +83,7 @@ impl CallState {
         }
     }
 
-    /// The first stage that takes something makes the ticket.
+    /// Returns the ticket, creating it when the first stage takes a reservation, a claim or a hold.
     pub fn ticket(&mut self, context: &RequestContext) -> &mut Ticket {
         let new = || Ticket::new(context.rules.meter_units.clone(), &context.nesting.meter());
         self.ticket.get_or_insert_with(new)
@@ -100,8 +100,8 @@ impl CallState {
         })
     }
 
-    /// Whether the call goes on when its caller hangs up: it has a key or a price, or a proxy reads
-    /// its usage from the response.
+    /// Whether the call continues when its caller disconnects: it has an idempotency key or a price, or a proxy
+    /// reads its usage from the response.
     #[inline]
     pub fn outlives_caller(&self, context: &RequestContext) -> bool {
         self.ticket.as_ref().is_some_and(|ticket| {
@@ -117,8 +117,8 @@ impl CallState {
         rule.refunds_on(status) || self.is_unpaid && rule.stage == Stage::NewWork
     }
 
-    /// Refunds the limits that are not metered, and brings their readings up to date. After a failure
-    /// the readings stay, and the observer has heard of it.
+    /// Refunds the limits that are not metered, and updates their readings. If a refund fails, its readings are
+    /// left unchanged, and the failure has already been reported to the observer.
     pub async fn refund(&mut self, context: &RequestContext, status: u16) {
         for mut receipt in std::mem::take(&mut self.receipts) {
             let refunded = || context.limits().filter(|it| self.is_refunded(it, status));
@@ -131,7 +131,7 @@ impl CallState {
         }
     }
 
-    /// Takes the ticket, with the estimates waived that a response with `status` refunds.
+    /// Takes the ticket, and waives the estimates of the limits that a response with `status` refunds.
     #[inline]
     pub fn take_ticket(
         &mut self,
@@ -148,8 +148,8 @@ impl CallState {
         Some(ticket)
     }
 
-    /// Hands the ticket to the response's body. If that body is whole, the call is finished now, and
-    /// its writes are returned. Await them, so that the headers show the settled limits.
+    /// Hands the ticket to the response's body. If that body is already complete, the call is finished now, and
+    /// a future for its store writes is returned. Await it, so that the headers show the settled limits.
     pub fn finish<F: SendBody>(
         &mut self,
         context: &RequestContext,
@@ -204,7 +204,7 @@ impl CallState {
         finishing
     }
 
-    /// `None` if no key will store this response.
+    /// Starts recording the response. Returns `None` if it will not be stored under an idempotency key.
     fn recording<F: Framework>(
         &mut self,
         ticket: &Ticket,
@@ -216,14 +216,14 @@ impl CallState {
         let keeps_failure = rule.keeps_failure(answer.status());
         let is_stored = head.outcome == Outcome::Success || keeps_failure || ticket.has_effect();
         let status = F::status(&answer.response);
-        // A 101 belongs to its connection.
+        // A 101 (Switching Protocols) applies only to its own connection, so it is never stored.
         (is_stored && status >= 200).then(|| {
             let copy = ResponseCopy::of_head(status, F::headers(&answer.response));
             Recording::new(rule, keeps_failure, copy, account().response_buffer())
         })
     }
 
-    /// Brings the readings up to date with a settlement, and tells the caller of a charge.
+    /// Updates the readings from a settlement, and reports any charge in the response headers.
     pub fn note_settled<F: Framework>(&mut self, finished: Finished, answer: &mut Answer<F>) {
         for (name, value) in finished
             .charged
@@ -238,7 +238,7 @@ impl CallState {
         }
     }
 
-    /// Refunds, finishes the call if its response is whole, and waits for both.
+    /// Refunds limits, finishes the call if its response is complete, and waits for both.
     pub async fn settle<F: SendBody>(
         &mut self,
         context: &RequestContext,

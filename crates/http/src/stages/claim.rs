@@ -1,4 +1,4 @@
-//! A request's claim, as its handler has it.
+//! The handler's view of a request's claim on its idempotency key.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +26,7 @@ pub struct ClaimHandle {
 }
 
 impl ClaimHandle {
-    /// Counts from 1. Above 1, an earlier attempt may have had its effect.
+    /// The attempt number, from 1. Above 1, an earlier attempt may already have had its side effect.
     pub fn attempt(&self) -> u32 {
         self.attempt.number()
     }
@@ -42,9 +42,8 @@ impl ClaimHandle {
         self.meter.set_effect(Effect::NothingHappened);
     }
 
-    /// Keeps the response and charges the price, whatever the status. If there is no response, as
-    /// after a panic, the work still never runs again. It is the same as
-    /// [`Meter::effect_done`](catraca::Meter::effect_done).
+    /// Stores the response and charges the price, whatever the status. Even if there is no response, as after a
+    /// panic, the work never runs again. It is the same as [`Meter::effect_done`](catraca::Meter::effect_done).
     pub fn effect_done(&self) {
         self.meter.set_effect(Effect::Done);
     }
@@ -55,7 +54,7 @@ impl ClaimHandle {
         self.meter.set_effect(Effect::NotAttempted);
     }
 
-    /// Leaves the key's outcome unknown, whatever the status, and keeps no response.
+    /// Leaves the key's outcome unknown, whatever the status, and stores no response.
     pub fn outcome_unknown(&self) {
         self.meter.set_effect(Effect::Unknown);
     }
@@ -66,7 +65,7 @@ impl ClaimHandle {
         hold_under(hold, &self.attempt)
     }
 
-    /// What is left of the rule's `max_run`, after which the key's lease is no longer renewed.
+    /// The time left of the rule's `max_run`, after which the key's lease is no longer renewed.
     pub fn time_left(&self) -> Duration {
         self.attempt
             .overdue_at()
@@ -74,7 +73,7 @@ impl ClaimHandle {
     }
 }
 
-/// For a handler that needs a claim and has none, given what the gate left in its request.
+/// The refusal for a handler that needs a claim and has none. `limits` is what the gate put in the request.
 pub fn missing_claim(limits: Option<&Limits>) -> Refusal {
     let (kind, message) = match limits.map(|limits| limits.lacks_key) {
         Some(true) => (
@@ -93,7 +92,7 @@ pub fn missing_claim(limits: Option<&Limits>) -> Refusal {
     Refusal::of(kind, message)
 }
 
-/// Prepares `response` for the application's transaction. `wrap` makes what the commit gives back.
+/// Prepares `response` to be stored in the application's transaction. `wrap` builds the value that the commit returns.
 pub fn completion<F: Framework, T>(
     claim: ClaimHandle,
     mut response: F::Response,

@@ -1,8 +1,8 @@
 //! Trying a priced request's limits, claim and hold as one operation on the SQL store that they share.
 //!
-//! No step of admission depends on the store's answer to an earlier one, except that a refusal ends the
-//! request. So the needs for the store are deferred, and admission runs ahead until it asks for the hold.
-//! Whenever the combined operation is not sent or admits nothing, the driver meets those needs one at a time.
+//! No admission step depends on the store's answer to an earlier step, except that a refusal ends the request.
+//! So store operations are deferred, and admission runs ahead until it asks for the hold. If the combined
+//! operation is not sent, or does not admit the request, the driver runs the deferred operations one at a time.
 
 use std::time::Duration;
 
@@ -24,7 +24,8 @@ use crate::stages::stop::{LimitQuery, Need, Stop};
 /// A body up to this size may be read before the caller's limits are decided.
 const MAX_EARLY_BODY: usize = 64 << 10;
 
-/// Limits on new work must be on the books' store, or running ahead could spend them in memory.
+/// Whether to try a combined operation. Any limits on new work must be on the books' store, or running ahead
+/// could spend them in memory.
 #[inline]
 pub(crate) fn may_combine(context: &RequestContext) -> bool {
     let shared = context.gate.shared_store;
@@ -32,8 +33,8 @@ pub(crate) fn may_combine(context: &RequestContext) -> bool {
         && (shared.has_limits || shared.has_keys && !context.plan.stage(Stage::NewWork).has_limits)
 }
 
-/// Advances admission past each need that can be combined. Returns the deferred needs that are still to
-/// be met, and where admission stands after them.
+/// Advances admission past each need that can be combined. Returns the deferred needs that are still to be met,
+/// and the state of admission after them.
 pub(crate) async fn combine(
     mut progress: Result<(), Stop>,
     admission: &mut Admission,
@@ -77,7 +78,7 @@ fn may_defer(need: &Need, context: &RequestContext) -> bool {
     }
 }
 
-/// Limits by IP are decided before `identify`, which they protect.
+/// Whether these limits may be deferred. Limits by IP never are: they protect `identify`, so must be decided first.
 fn may_defer_limits(query: &LimitQuery, context: &RequestContext) -> bool {
     context.gate.shared_store.has_limits
         && query.stage != Stage::Ip
@@ -86,8 +87,8 @@ fn may_defer_limits(query: &LimitQuery, context: &RequestContext) -> bool {
         && limit_check(context, &Lent::new(&query.charges).charges(), None).may_combine()
 }
 
-/// Sends the `deferred` needs with the hold of `price`. If that admits the request, it takes each answer
-/// as the driver would have, and returns `true`.
+/// Sends the `deferred` needs and the hold for `price` as one operation. If that admits the request, applies
+/// each result as the driver would have, and returns `true`.
 async fn admit(
     deferred: &mut Vec<Need>,
     price: &Call,
@@ -125,7 +126,7 @@ async fn admit(
                 &query.key,
                 query.label.clone(),
             ),
-            // The stage's own check has the limits that would have been read before the body.
+            // The early check before the body is not needed, because the stage's own check includes its limits.
             Need::Body(_) => {}
             _ => return Ok(false),
         }

@@ -1,5 +1,5 @@
-//! A call that goes on when its caller hangs up. A server then drops the request's future, so this
-//! one moves to a task: its key must be recorded, and its price depends on its status.
+//! A call that continues when its caller disconnects. The server then drops the request's future, so the work
+//! moves to a task: its idempotency key must be recorded, and its price depends on its status.
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
@@ -28,19 +28,19 @@ pub trait Detach<F: Framework>: Next<F> {
     /// A [`Detached`](catraca::__private::Detached) future.
     type Running: Future<Output = F::Response>;
 
-    /// Has [`PendingRequest::run_detached`] go on in its caller's future, and in a task if that is dropped.
+    /// Runs [`PendingRequest::run_detached`] in the caller's future, and moves it to a task if that future is dropped.
     fn start(self, request: PendingRequest<F>) -> Self::Running;
 }
 
-/// A request that cannot pass its gate at once.
+/// An admitted request whose handler must keep running even if the caller disconnects.
 pub struct PendingRequest<F: Framework> {
     pub(crate) call: Box<GateCall>,
     pub(crate) request: F::Request,
 }
 
 impl<F: SendBody> PendingRequest<F> {
-    /// Runs the handler, and finishes the call by its response.
-    /// This is no `async fn`, which would hold the request twice.
+    /// Runs the handler, and finishes the call according to its response. This is not an `async fn`, because
+    /// that future would store the request twice.
     pub fn run_detached<N: Detach<F>>(self, next: N) -> impl Future<Output = F::Response> {
         let Self {
             mut call,
@@ -71,7 +71,8 @@ impl<F: SendBody> PendingRequest<F> {
             let (mut answer, head) =
                 judge::<F>(context, facts, state, response.ok(), &target, upload_fault);
             answer.findings.is_unanswered = head.outcome == Outcome::NoAnswer;
-            // The body's share of the budget was held until now, since the handler had it too.
+            // Release the body's share of the memory budget. It was kept until now because the handler had the
+            // body too.
             facts.body = None;
             state.settle(context, facts, &mut answer, head).await;
             answer.leave(context, &mut state.readings)
@@ -79,8 +80,8 @@ impl<F: SendBody> PendingRequest<F> {
     }
 }
 
-/// Says what the handler's response means for the call, and puts a refusal in place of one that must
-/// not reach the caller. `response` is `None` after a panic.
+/// Derives the call's outcome from the handler's response, and replaces a response that must not reach the
+/// caller with a refusal. `response` is `None` after a panic.
 fn judge<F: Framework>(
     context: &RequestContext,
     facts: &RequestFacts,
@@ -157,7 +158,8 @@ fn judge<F: Framework>(
     )
 }
 
-/// Returns where a fault of the upload will be noted, unless the body has been read already.
+/// Wraps the request body to detect upload faults, and returns the cell that will record one. Returns `None` if
+/// the body is empty or has been read already.
 fn watch_upload<R: Request>(
     context: &RequestContext,
     facts: &RequestFacts,

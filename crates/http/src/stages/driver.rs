@@ -1,5 +1,5 @@
-//! The I/O of admission: it meets each need of the state machine, and gives the answer to the stage
-//! that asked.
+//! The I/O of admission. The driver performs the I/O for each `Need` of the state machine, and passes the
+//! result to the stage that asked.
 
 use std::time::Duration;
 
@@ -22,8 +22,7 @@ use crate::stages::request_context::RequestContext;
 use crate::stages::sizes::read_body;
 use crate::stages::stop::{KeyQuery, LimitQuery, Need, Stop};
 
-/// Takes admission from where `advance` has left it to its end. Returns a replay, or `None` if the
-/// handler runs.
+/// Runs admission to its end, from where `advance` stopped. Returns a replay, or `None` if the handler should run.
 pub(crate) async fn drive(
     mut progress: Result<(), Stop>,
     mut admission: Admission,
@@ -53,7 +52,7 @@ pub(crate) async fn drive(
     }
 }
 
-/// Returns a replay, if that is the answer.
+/// Performs the I/O for one need. Returns the stored response if the request turns out to be a replay.
 async fn meet(
     need: Need,
     call: &mut GateCall,
@@ -113,7 +112,7 @@ async fn ask_limits(
         .fault
         .take_if(|it| it.kind() == RefusalKind::NeverFits)
     {
-        // It spends nothing. The limits are read only for the headers, so a failure is ignored.
+        // An oversized request spends nothing. The limits are read only for the headers, so a failure is ignored.
         if let Ok(decision) = check.limiter.peek(&charges).await {
             state.readings.add(query.headings.iter(), &check, &decision);
         }
@@ -167,7 +166,7 @@ async fn foresee(
     )
 }
 
-/// If the price cannot be held, the limits on new work get their units back.
+/// Takes the hold for the call's price. If that fails, the limits on new work are refunded.
 async fn hold(call: Call, context: &RequestContext, state: &mut CallState) -> Result<(), Refusal> {
     let books = context.gate.books.as_ref();
     state.is_unpaid = true;

@@ -1,4 +1,4 @@
-//! All that a gate keeps of one request, from its entry to its response.
+//! All the state that a gate keeps for one request, from its entry to its response.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! What goes to the handler, and what comes back from it.
+//! Prepares the request for the handler, and processes the handler's response.
 
 use catraca::__private::{CallTotals, Ticket};
 
@@ -14,7 +14,7 @@ use crate::stages::claim::ClaimHandle;
 use crate::stages::request_context::RequestContext;
 use crate::stages::upstream::preflight_method;
 
-/// The work begins. Puts the limits, the meter and any claim into the request, for the handler.
+/// Marks the start of the work. Puts the limits, the meter and any claim into the request, for the handler.
 #[inline]
 pub(crate) fn begin_handler(
     context: &RequestContext,
@@ -81,8 +81,8 @@ pub(crate) fn end_handler<F: Framework>(
     }
 }
 
-/// What the handler raised, or a success that had none of the protection that its route should
-/// have.
+/// The refusal that the handler raised, if any. Also refuses a 2xx response that was produced without its
+/// route's idempotency rule or price, because the inner layer is missing.
 #[inline]
 fn refusal_in<F: Framework>(answer: &mut Answer<F>, context: &RequestContext) -> Option<Refusal> {
     let is_named_by_a_key_rule = || context.keys().any(|rule| !rule.routes.is_any());

@@ -11,7 +11,7 @@ use crate::request::listener::RequestEvent;
 use crate::stages::request_context::RequestContext;
 use crate::stages::stop::{Need, Stop};
 
-/// Gives `facts` and `request` their caller, if there is any.
+/// Identifies the caller, if there is one, and stores it in `facts` and `request`.
 #[inline]
 pub(crate) fn identify(
     context: &RequestContext,

@@ -53,7 +53,7 @@ pub(crate) fn find_key(
             key.fingerprint(&*rule.name)
         };
 
-        // A gate further out may have claimed this very key.
+        // An outer gate may already have claimed this same key.
         if request
             .get::<ClaimHandle>()
             .is_some_and(|it| it.attempt.is_at(&key))
@@ -70,7 +70,7 @@ pub(crate) fn find_key(
     Ok(())
 }
 
-/// Takes the store's answer to the claim. Returns the replay, if that is what it is.
+/// Applies the store's answer to the claim. Returns the stored response if the request is a replay.
 pub(crate) fn accept_turn(
     turn: Turn,
     rule: Arc<KeyRule>,
@@ -93,7 +93,7 @@ pub(crate) fn accept_turn(
         Turn::Replay(stored) => stored,
     };
 
-    // A gate further out may have a price for the request.
+    // Mark the replay on the outer meter, because an outer gate may have a price for the request.
     context.nesting.meter().mark_replayed();
     let copy = ResponseCopy::load(&stored).map_err(|it| Refusal::from(it).by_rule(&rule.name))?;
     let (head, body) = copy.into_response().into_parts();

@@ -18,7 +18,7 @@ use crate::stages::request_context::RequestContext;
 use crate::stages::sizes::check_sizes;
 use crate::stages::stop::{AfterLimits, LimitQuery, Need, Stop};
 
-/// Adds what the stage has read and spent to `state`.
+/// Decides one stage, and adds its limit readings and what it has spent to `state`.
 #[inline(always)]
 pub(crate) fn decide(
     stage: Stage,
@@ -53,8 +53,8 @@ fn decide_rules(
     decide_limits(stage, fault, context, facts, request, state)
 }
 
-/// A request with a `fault` is still counted by the limits that can be decided, or malformed requests
-/// would be free. One that can never fit spends nothing.
+/// A request with a `fault` is still counted by the limits that can be decided, or malformed requests would be
+/// free. A request that can never fit spends nothing.
 fn decide_limits<R: Request>(
     stage: Stage,
     fault: Option<Refusal>,
@@ -76,7 +76,7 @@ fn decide_limits<R: Request>(
                 .tell(EventKind::ShadowDenied, Some(&rule.name), &live);
         }
     }
-    // A log holds only some attributes, so its request passes a rule that needs another.
+    // A log line holds only some attributes, so a request from a log passes any rule that needs a missing one.
     let fault = fault.or(bill.fault.take().filter(|_| !R::IS_LOGGED));
     // Work that will not run reserves nothing.
     let is_in_vain = fault.is_some() && plan.is_metered && stage == Stage::NewWork;
@@ -168,7 +168,7 @@ pub(crate) fn accept_decision<'h>(
     refusal.map_or(Ok(()), Err)
 }
 
-/// Keeps what the stage's rules read of the request, if an event or an extension may need it later.
+/// Saves the request attributes that the stage's rules read, if an event or a meter may need them later.
 #[inline]
 fn note_attributes(
     stage: Stage,
@@ -184,7 +184,7 @@ fn note_attributes(
     }
 }
 
-/// Asks for the body if the stage needs it, and returns what the size rules have against it.
+/// Asks for the body if the stage needs it. Returns the refusal from the size rules, if there is one.
 fn examine_body(
     stage: Stage,
     context: &RequestContext,
@@ -212,8 +212,8 @@ fn foreseeable(
     facts: &RequestFacts,
     request: &impl Request,
 ) -> Result<Option<Box<LimitQuery>>, Refusal> {
-    // A reservation is not foreseen, which would cost each metered call one more round trip, nor is
-    // a refusal that starts a block or a wait.
+    // The early check skips reserving limits, since it would cost each metered call one more round trip. It
+    // also skips limits whose refusal starts a block or a wait.
     let is_foreseen = |it: &&RateRule| {
         it.stage == stage
             && !it.reads_body
@@ -224,7 +224,7 @@ fn foreseeable(
     let gate = &*context.gate;
     let mut bill = Bill::default();
     for rule in context.limits().filter(is_foreseen) {
-        // Any fault but a block is reported when the stage is decided.
+        // Only a block is reported here. Any other fault is reported when the stage is decided.
         bill.add(rule, &facts.with(&gate.hooks, request), &gate.grants, || ())?;
     }
     let subjects = bill.subjects();

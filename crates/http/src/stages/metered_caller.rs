@@ -1,4 +1,4 @@
-//! A caller as their meter knows them, while the policy and the grants may change.
+//! A meter's view of its caller. The policy and the grants may change while the metered work runs.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,7 +15,8 @@ pub(crate) struct GateCaller {
     gate: Arc<Shared>,
     /// The policy under which the work began.
     rules: Arc<Rules>,
-    /// Until then, only a new policy can have changed a limit.
+    /// Whether the gate has been seen to have grants during this work. While this is false, only a new policy
+    /// can have changed a limit.
     has_met_grants: AtomicBool,
     facts: RequestFacts,
 }
@@ -57,7 +58,7 @@ impl MeteredCaller for GateCaller {
         };
         let inquiry = self.facts.inquiry(&rule.name);
         let in_force = rule.in_force(limit, &inquiry.under(&rules), grants);
-        // A new policy may need more of the request than is left.
+        // A new policy may need request attributes that are no longer available. The limit then stays as it was.
         in_force.unwrap_or(InForce::Same)
     }
 

@@ -30,7 +30,8 @@ pub(crate) fn check_method_override(
     Ok(())
 }
 
-/// It reads a form only if another method would escape a rule, so that other uploads are streamed.
+/// Refuses a `_method` override in the query or a form. The form is read only if an override could bypass a
+/// rule, so that other uploads are still streamed.
 fn look_for_override(
     context: &RequestContext,
     facts: &RequestFacts,

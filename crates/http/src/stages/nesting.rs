@@ -1,6 +1,6 @@
-//! A gate inside another, and a gate's two halves. Each layer decides its own stages. What the
-//! layers outside have found comes in with the request, and what those inside have found comes back
-//! with the response, so the headers tell of all.
+//! Nested gates, and a gate that is split into an outer and an inner half. Each layer decides its own stages.
+//! The results of outer layers come in with the request, and those of inner layers come back with the response,
+//! so the response headers report all layers.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -21,32 +21,32 @@ const PASSED_TWICE: &str = "the request passes one gate twice: use `layer()`, or
 const HALVES_SWAPPED: &str =
     "`inner_layer()` ran before `outer_layer()`: put the outer one outside it";
 
-/// A layer's place among those that a request passes. It is entered, and then left.
+/// A layer's position among the layers that a request passes. The request enters it, and the response leaves it.
 pub(crate) struct Nesting {
     gate: usize,
     role: Role,
-    /// What the layers outside have left in the request, if there are any.
+    /// The data that outer layers have put in the request, if there are any.
     outside: Option<Box<Limits>>,
 }
 
 enum Role {
     Whole,
-    /// Its inner half sets the flag.
+    /// The inner half sets this flag when the request reaches it.
     OuterHalf(Arc<AtomicBool>),
     InnerHalf,
-    /// With the fix.
+    /// The layer is mounted incorrectly. The message says how to fix that.
     Misplaced(&'static str),
 }
 
-/// What a layer leaves in the response for the one around it.
+/// The data that a layer puts in the response for the enclosing layer.
 #[derive(Clone, Default)]
 pub(crate) struct Findings {
     pub readings: Vec<Reading>,
-    /// The kind of the refusal that the response is, if it is one.
+    /// The kind of refusal, if the response is a refusal.
     pub refused: Option<RefusalKind>,
-    /// The handler gave no answer, though the response is a 500 that a gate has made.
+    /// The handler produced no response, although a gate has generated a 500 in its place.
     pub is_unanswered: bool,
-    /// What a 429 tells the caller.
+    /// The retry delay that a 429 reports to the caller.
     pub retry_after: Option<Duration>,
 }
 
@@ -89,20 +89,20 @@ impl Nesting {
         matches!(self.role, Role::OuterHalf(_))
     }
 
-    /// For an inner half, which goes on under the outer half's policy.
+    /// The outer half's record, if this layer is an inner half. An inner half continues under the outer half's policy.
     #[inline]
     pub fn outer_half(&self) -> Option<&Passage> {
         self.own_passage()
             .filter(|_| matches!(self.role, Role::InnerHalf))
     }
 
-    /// Whether this is an outer half, and the request has not met its inner half.
+    /// Whether this is an outer half, and the request has not reached its inner half.
     #[inline]
     pub fn lacks_inner_half(&self) -> bool {
         matches!(&self.role, Role::OuterHalf(taken_over) if !taken_over.load(Relaxed))
     }
 
-    /// What the layers outside have read.
+    /// The limit readings of the outer layers.
     #[inline]
     pub fn readings(&self) -> Readings {
         self.outside
@@ -111,7 +111,7 @@ impl Nesting {
             .unwrap_or_default()
     }
 
-    /// That of the nearest layer outside that has one.
+    /// The meter of the nearest outer layer that has one.
     #[inline]
     pub fn meter(&self) -> WeakMeter {
         self.outside
@@ -120,7 +120,7 @@ impl Nesting {
             .unwrap_or_default()
     }
 
-    /// Keeps the counters of a gate without a name apart from those of the gates around it.
+    /// Keeps an unnamed gate's counters separate from those of limits with the same name in enclosing gates.
     #[inline]
     pub fn count_namesakes(&self, rules: &Rules, plan: &Plan) {
         if self.outside.is_none() || rules.name.is_some() {
@@ -133,7 +133,7 @@ impl Nesting {
         }
     }
 
-    /// Whether a layer outside has found the request without its optional key.
+    /// Whether an outer layer found that the request lacks its optional idempotency key.
     #[inline]
     pub fn lacks_key(&self) -> bool {
         self.outside.as_ref().is_some_and(|it| it.lacks_key)
@@ -161,7 +161,7 @@ impl Nesting {
         passages
     }
 
-    /// Tells the layer outside, if there is one, of `findings` and of what it has not read.
+    /// Passes `findings` to the enclosing layer, if there is one, with the readings that it does not have yet.
     #[inline]
     pub fn leave<F: Framework>(
         &self,

@@ -1,4 +1,4 @@
-//! How a response ended, by its status and by the end of its body. These are pure functions.
+//! Pure functions that derive a response's outcome from its status and from how its body ended.
 
 use catraca::__private::Outcome;
 use http::HeaderMap;
@@ -10,11 +10,11 @@ use crate::plan::routing::spelling::decoded;
 /// How a response's body ended.
 #[derive(Clone, Copy)]
 pub(crate) enum BodyEnd<'t> {
-    /// It came to its end, perhaps with trailers.
+    /// The body ended normally, perhaps with trailers.
     Clean(Option<&'t HeaderMap>),
-    /// It failed or panicked, or a proxy has given up on it.
+    /// The body failed or panicked, or a proxy has given up on it.
     Broken,
-    /// The server dropped it, as it does when the caller hangs up.
+    /// The server dropped the body, as it does when the caller disconnects.
     Dropped,
 }
 
@@ -22,9 +22,9 @@ pub(crate) enum BodyEnd<'t> {
 #[derive(Clone, Copy)]
 pub(crate) struct Progress {
     pub by_status: Outcome,
-    /// It is a gRPC response whose status will come in a trailer.
+    /// The response is gRPC, and its status will come in a trailer.
     pub awaits_grpc_status: bool,
-    /// Some of what the caller pays for has been read.
+    /// Some of the output that the caller pays for has been read.
     pub has_output: bool,
     /// A proxy has found an error in the body.
     pub has_error: bool,
@@ -61,7 +61,8 @@ impl Progress {
     }
 }
 
-/// What tells whether a redirect asks for the same request again. The handler takes the request.
+/// The parts of a request that show whether a redirect asks for the same request again. They are copied because
+/// the handler consumes the request.
 pub(crate) struct Target {
     is_get_or_head: bool,
     path: Box<str>,
@@ -77,7 +78,8 @@ impl Target {
         }
     }
 
-    /// Any other redirect is an answer, as when it leads to a file that the call has made.
+    /// Whether the response is a redirect that asks the client to repeat this request. Any other redirect is a
+    /// real result, such as one that points to a file that the call has created.
     pub fn is_sent_again(&self, status: u16, location: Option<&[u8]>) -> bool {
         match status {
             307 | 308 if !self.is_get_or_head => true,

@@ -18,7 +18,7 @@ use crate::request::facts::{LiveFacts, RequestFacts};
 use crate::stages::request_context::RequestContext;
 use crate::stages::stop::{Stop, need_body};
 
-/// For a request on a price's routes. `None` if its price is nothing.
+/// Prices a request that is on a priced route. Returns `None` if the request is free.
 pub(crate) fn price_request(
     context: &RequestContext,
     facts: &RequestFacts,
@@ -101,8 +101,8 @@ fn no_balance(price: &Pricing) -> Refusal {
     Refusal::of(RefusalKind::NoBalance, message).by_rule(&price.name)
 }
 
-/// It names the attributes that the request can change, in the prices that this caller can get. It
-/// names none of their values, which may be for some customers only.
+/// The refusal for a request that no price covers. Its message names the request attributes that are tested by
+/// the prices available to this caller. It omits their allowed values, which may be for some customers only.
 fn no_price(context: &RequestContext, facts: &LiveFacts<'_>) -> Refusal {
     let prices = context.plan.prices(&context.rules);
     let conditions = prices.filter_map(|price| {

@@ -1,4 +1,4 @@
-//! A response that is copied for its idempotency key, while its client gets it.
+//! Records a response for its idempotency key while the response is sent to the client.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::plan::keys::key::KeyRule;
 use crate::request::budget::Buffer;
 use crate::stages::replay::ResponseCopy;
 
-/// What a slow client has not got yet is copied for it in pieces of at most this size.
+/// Recorded data that a slow client has not received yet is copied out in pieces of at most this size.
 const MAX_PIECE_BYTES: usize = 32 << 10;
 
 pub(crate) struct Recording {
@@ -20,7 +20,7 @@ pub(crate) struct Recording {
     head: ResponseCopy,
     /// The first chunk, until a second one comes. A body of one chunk is not copied.
     first: Bytes,
-    /// All chunks, from the second one on.
+    /// The whole body so far, once a second chunk has arrived.
     buffer: Buffer,
     sent_bytes: usize,
     /// The body is above `max_result`, or the memory budget has no room for it.
@@ -69,7 +69,7 @@ impl Recording {
         self.body().len() - self.sent_bytes
     }
 
-    /// The next piece of what has been recorded, and has not gone to the client.
+    /// The next piece of recorded data that has not been sent to the client.
     pub fn take_unsent(&mut self) -> Option<Bytes> {
         let unsent = self.body()[self.sent_bytes..]
             .chunks(MAX_PIECE_BYTES)
@@ -87,7 +87,7 @@ impl Recording {
         Some(unsent)
     }
 
-    /// For a body that has ended cleanly.
+    /// Builds the replay to store. Call it only for a body that has ended cleanly.
     pub fn replay(&mut self, trailers: Option<&HeaderMap>) -> Replay {
         self.head.trailers = trailers.cloned().unwrap_or_default();
         let status = grpc::final_status(trailers).unwrap_or(self.head.status);

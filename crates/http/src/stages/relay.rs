@@ -1,6 +1,6 @@
-//! A response's body on its way to the client. A stream that must not depend on its client is read
-//! by a task of its own: one that is stored under a key, and behind a proxy one whose client has gone
-//! or could leave it unread for ever, as in HTTP/2.
+//! Sends a response's body to the client. A stream that must not depend on its client is read by a separate
+//! task. That applies to a stream that is stored under an idempotency key. Behind a proxy, it also applies when
+//! the client has disconnected, or could leave the stream unread forever, as in HTTP/2.
 
 use std::fmt;
 use std::future::poll_fn;
@@ -17,9 +17,9 @@ use crate::framework::{BodyItem, Framework};
 use crate::stages::body::TicketBody;
 use crate::stages::outcome::BodyEnd;
 
-/// How long a proxy reads a response without a key once its client has gone.
+/// How long a proxy keeps reading a response that has no idempotency key after its client has disconnected.
 const READ_ON_FOR: Duration = Duration::from_secs(600);
-/// A client that takes no frame for so long may make the upstream give up.
+/// A client that reads no frame for this long counts as stalled, which may make the upstream give up.
 const LONG_STALL: Duration = Duration::from_secs(1);
 
 /// A framework that can send a [`Download`]. Only an adapter knows how to spawn, and whether its
@@ -37,9 +37,9 @@ pub struct Download<F: SendBody> {
     source: Source<F>,
     /// The bytes that are still to come, if that is known.
     length: Option<u64>,
-    /// Behind a proxy, how the stream is read on if it is dropped before its end.
+    /// Behind a proxy, the options for reading the rest of the stream if this body is dropped before its end.
     after_hang_up: Option<RelayOptions>,
-    /// Behind a proxy, when the client took a frame, unless it has asked for another since.
+    /// Behind a proxy, the time when the client took the last frame. Cleared when it asks for the next one.
     taken_at: Option<Instant>,
 }
 
@@ -51,12 +51,13 @@ enum Source<F: Framework> {
     Direct(TicketBody<F>),
     /// The relay sends `None` after a clean end.
     Relayed(mpsc::Receiver<Option<BodyItem<F>>>),
-    /// A server that gets an error drops what it has not written yet. So it gets a turn to write first.
+    /// A body error that is delayed by one poll. A server discards its unwritten data when it gets an error, so
+    /// it gets a chance to flush first.
     Failing(F::BodyError),
     Ended,
 }
 
-/// The task that reads a stream, and passes it on for as long as it has a client.
+/// The task that reads a stream, and forwards it for as long as the client is connected.
 pub struct Relay<F: Framework> {
     body: TicketBody<F>,
     client: Option<mpsc::Sender<Option<BodyItem<F>>>>,
@@ -65,11 +66,11 @@ pub struct Relay<F: Framework> {
 
 #[derive(Clone, Copy)]
 pub(crate) struct RelayOptions {
-    /// A client that takes no frame for so long counts as gone. Only a proxy sets this.
+    /// A client that reads no frame for this long counts as disconnected. Only a proxy sets this.
     pub write_timeout: Option<Duration>,
-    /// The body is read to its end without a client, even if it is not being stored.
+    /// Whether to read the body to its end after the client disconnects, even if it is not being stored.
     pub reads_on: bool,
-    /// When the call's key is overdue. A proxy stops reading on at that time.
+    /// The time when the call's idempotency key becomes overdue. A proxy stops reading an abandoned body then.
     pub overdue_at: Option<Instant>,
 }
 
@@ -107,7 +108,7 @@ impl<F: SendBody> Download<F> {
         self.length
     }
 
-    /// Whether polling it would give no frame and do no work.
+    /// Whether polling the body would yield no frame and do no work.
     pub fn is_spent(&self) -> bool {
         match &self.source {
             Source::Direct(body) => {
@@ -119,7 +120,7 @@ impl<F: SendBody> Download<F> {
     }
 }
 
-/// Nothing in it is ever pinned.
+/// No field of a `Download` is ever pinned.
 impl<F: SendBody> Unpin for Download<F> {}
 
 impl<F: SendBody> Stream for Download<F> {
@@ -209,7 +210,7 @@ impl<F: Framework> Relay<F> {
         }
     }
 
-    /// `None` if the client has gone before the end.
+    /// Forwards the body to the client. Returns `None` if the client has gone before the end.
     async fn pass_on(&mut self) -> Option<()> {
         let Self {
             body,

@@ -1,4 +1,4 @@
-//! A response as an idempotency key stores it.
+//! The format in which a response is stored under an idempotency key.
 
 use std::borrow::Cow;
 
@@ -12,7 +12,7 @@ use serde_bytes::ByteBuf;
 use crate::framework::{Trailers, WholeResponse};
 use crate::grpc::{self, is_grpc};
 
-/// A trailer is stored after the headers, as one whose name begins with this.
+/// Trailers are stored after the headers, as headers whose names have this prefix.
 const TRAILER: &str = "catraca-trailer-";
 #[derive(Serialize, Deserialize)]
 struct Stored<Name, B> {
@@ -26,7 +26,7 @@ pub(crate) struct ResponseCopy {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
-    /// Only those of gRPC are stored.
+    /// Trailers are stored only for gRPC responses.
     pub trailers: HeaderMap,
 }
 
@@ -41,8 +41,8 @@ impl ResponseCopy {
         }
     }
 
-    /// Of an operator's response. A gRPC message must be followed by its status, which is `OK`
-    /// unless the headers have one.
+    /// Copies a response that an operator supplied. A gRPC message must be followed by a status trailer, which
+    /// is `OK` unless the headers contain a status.
     pub fn of_whole(response: &http::Response<impl AsRef<[u8]>>) -> Self {
         let mut copy = Self {
             status: response.status().as_u16(),
@@ -119,7 +119,7 @@ impl ResponseCopy {
     }
 }
 
-/// The fields that a replay gets, each under `prefix` and its name.
+/// The headers or trailers to store for a replay, with `prefix` added to each name.
 fn replayed<'h>(
     fields: &'h HeaderMap,
     prefix: &'static str,
@@ -141,7 +141,7 @@ fn replayed<'h>(
     })
 }
 
-/// Or to one connection, and so not to the answer.
+/// Whether the header is specific to one request or one connection, and so must not be replayed.
 fn belongs_to_one_request(name: &str) -> bool {
     let is_of_a_limit = name
         .strip_prefix("x-")

@@ -1,5 +1,4 @@
-//! What holds for one request at one gate. It is fixed when the request enters, and every step
-//! reads it.
+//! The context of one request at one gate. It is fixed when the request enters, and every step reads it.
 
 use std::sync::{Arc, OnceLock};
 
@@ -19,11 +18,11 @@ use crate::stages::shared::Shared;
 
 pub(crate) struct RequestContext {
     pub gate: Arc<Shared>,
-    /// The policy as it was when the request came.
+    /// The policy as it was when the request arrived.
     pub rules: Arc<Rules>,
     pub plan: Plan,
     pub nesting: Nesting,
-    /// The caller speaks gRPC, and is refused in that.
+    /// The request is a gRPC call, so a refusal is sent in gRPC format.
     pub is_grpc: bool,
     pub is_http2: bool,
     /// `None` unless a proxy logs the request.
@@ -55,8 +54,8 @@ impl RequestContext {
         }
     }
 
-    /// Finds the client, whose address may be exempt from every limit. Returns what is known of the
-    /// request before any stage.
+    /// Finds the client's address, and drops all limits if that address is exempt. Returns the facts that are
+    /// known about the request before any stage runs.
     #[inline]
     pub fn locate(&mut self, request: &impl Request) -> RequestFacts {
         let client = self.rules.client_ip.client_of(request);

@@ -1,4 +1,4 @@
-//! One request's way through a gate, from top to bottom:
+//! The path of one request through a gate:
 //!
 //! ```text
 //! enter ─▶ admit ─▶ the handler, a replay or a refusal ─▶ finish ─▶ leave
@@ -29,7 +29,7 @@ use crate::stages::relay::SendBody;
 use crate::stages::shared::Shared;
 use crate::stages::stop::Stop;
 
-/// What a gate keeps of a request while its handler runs.
+/// The state that a gate keeps for a request while its handler runs.
 pub struct Admitted(Box<GateCall>);
 
 /// A request that was refused, or that needs I/O before or after its handler.
@@ -66,8 +66,8 @@ pub(crate) fn enter(
 }
 
 impl Suspended {
-    /// Takes the request the rest of its way, with or without `next`.
-    /// This is no `async fn`, which would hold the request twice.
+    /// Completes admission, calls `next` if the request is admitted, and returns the response. This is not an
+    /// `async fn`, because that future would store the request twice.
     pub fn resume<F: SendBody, N: Detach<F>>(
         self,
         mut request: F::Request,

@@ -1,4 +1,4 @@
-//! What all requests through one gate share.
+//! The state that all requests through one gate share.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -25,28 +25,30 @@ pub(crate) struct Shared {
     pub idempotency: Idempotency,
     pub grants: Grants,
     pub books: Option<Books>,
-    /// `None` unless it serves a policy with a balance.
+    /// `None` unless the gate serves a policy with a balance.
     pub registration: ArcSwapOption<Registration>,
     pub observers: Observers,
     pub budget: Budget,
     pub wait_budget: WaitBudget,
     pub hooks: Hooks,
     pub purpose: Purpose,
-    /// An envelope or an observer may ask about a request's head after the handler has taken it.
+    /// Whether to copy each request's head, because the error renderer or an observer may need it after the
+    /// handler has taken the request.
     pub keeps_heads: bool,
-    /// The server is about to stop, so a connection should bring no more requests.
+    /// The server is about to stop, so connections should not be reused for more requests.
     pub is_winding_down: AtomicBool,
     /// A request has reached this gate without passing another first.
     pub has_been_outermost: AtomicBool,
-    /// It is the same for gates whose limits are on clones of one store.
+    /// Identifies the limit store. Gates whose limits are on clones of one store have the same value.
     pub store_identity: Option<usize>,
-    /// Which steps of admission can be one operation with a hold.
+    /// Which admission steps share the books' store, and so can be combined with a hold in one operation.
     pub shared_store: SharedStore,
 }
 
 impl Shared {
-    /// Puts `rules` in force, unless this process knows that they would strand a balance's accounts. Under a
-    /// policy with a balance, a service also registers that, and writes lapses and expiries.
+    /// Activates `rules`, unless this process knows that they would orphan a balance's accounts. If the policy
+    /// has a balance, a serving gate also registers its balances with the books, and starts the sweep that
+    /// records lapses and expiries.
     pub fn put_in_force(&self, rules: Arc<Rules>) -> Result<(), PolicyError> {
         let mut registration = None;
         if let Some(books) = self.books.as_ref().filter(|_| !rules.balances.is_empty()) {
@@ -62,12 +64,12 @@ impl Shared {
         }
         self.rules.store(rules);
         self.registration.store(registration);
-        // This only starts to ask the books.
+        // This only starts the registration check. It does not wait for the books to answer.
         let _ = self.check_registration();
         Ok(())
     }
 
-    /// Fails once the books have refused the balances of the policy in force.
+    /// Fails once the books have rejected the active policy's balances.
     pub fn check_registration(&self) -> Result<(), Error> {
         self.registration
             .load()
@@ -75,8 +77,7 @@ impl Shared {
             .map_or(Ok(()), Registration::check)
     }
 
-    /// Waits for its meters and charges, for what is left of `timeout`. Returns how many are still
-    /// open.
+    /// Waits for the gate's open meters and charges, until `timeout` after `started`. Returns how many are still open.
     pub async fn drain_meters_and_holds(&self, started: Instant, timeout: Duration) -> usize {
         let left = || timeout.saturating_sub(started.elapsed());
         let meters = self.limiter.drain(left()).await;

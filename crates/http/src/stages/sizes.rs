@@ -1,4 +1,4 @@
-//! Reading a request's body, and holding it to its size rules.
+//! Reads a request's body, and enforces its size rules.
 
 use bytes::Bytes;
 use catraca::EventKind;
@@ -14,7 +14,7 @@ use crate::request::facts::RequestFacts;
 use crate::request::fields::{Fields, check_not_in_query};
 use crate::stages::request_context::RequestContext;
 
-/// A failure refuses the request only if an enforced rule needs the body.
+/// Reads the body into `facts`. A read failure refuses the request only if an enforced rule needs the body.
 pub(crate) async fn read_body(
     context: &RequestContext,
     facts: &mut RequestFacts,
@@ -25,7 +25,8 @@ pub(crate) async fn read_body(
     facts.body = Some(body::read(request, limit, timeout, account).await);
 }
 
-/// The smallest enforced cap. Without one, enough to try each shadow cap.
+/// The most bytes to read: the smallest enforced `max_body`. If none is enforced, the largest shadow `max_body`
+/// or `max_buffered_body`, whichever is larger, so that every shadow cap can be tested.
 fn largest_body(context: &RequestContext) -> usize {
     let caps = |shadow| {
         let rules = context.sizes().filter(move |it| it.shadow == shadow);

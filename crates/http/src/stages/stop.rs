@@ -1,4 +1,4 @@
-//! Why a step of admission does not let a request go on: it is refused, or the step needs some I/O first.
+//! Why an admission step stops a request: the request is refused, or the step needs some I/O first.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,23 +25,23 @@ pub(crate) enum Need {
     Body(Option<Box<LimitQuery>>),
     /// This process's first copy of the grants and blocks.
     Grants,
-    /// The answer of an async `identify`.
+    /// The result of an async `identify`.
     Caller(BoxFuture<'static, Result<Caller, Refusal>>),
     Limits(Box<LimitQuery>),
     Claim(Box<KeyQuery>),
     Hold(Box<Call>),
-    /// The answers to the needs that were deferred for a combined operation.
+    /// The results of the needs that were deferred for a combined store operation.
     DeferredAnswers,
 }
 
-/// A question to the store about one stage's limits.
+/// A query to the store about one stage's limits.
 pub(crate) struct LimitQuery {
     pub stage: Stage,
     pub charges: Vec<OwnedCharge>,
     /// The rule of each charge.
     pub headings: Vec<Arc<Heading>>,
     pub is_metered: bool,
-    /// How long each limit lets the request wait. `None` if none does.
+    /// How long each limit lets the request wait. `None` if no limit allows waiting.
     pub max_waits: Option<Vec<Duration>>,
     pub afterwards: AfterLimits,
 }
@@ -49,9 +49,9 @@ pub(crate) struct LimitQuery {
 /// What a stage does once its limits are decided.
 #[derive(Default)]
 pub(crate) struct AfterLimits {
-    /// The request is refused for this, unless a limit refuses it.
+    /// The refusal to return if no limit refuses the request first.
     pub fault: Option<Refusal>,
-    /// A limit may be refunded.
+    /// Whether to keep a receipt, because a limit may be refunded later.
     pub keeps_receipt: bool,
 }
 

@@ -21,7 +21,7 @@ pub(crate) fn preflight_method(head: &dyn Head) -> Option<&str> {
     single(&head.values_of(&ACCESS_CONTROL_REQUEST_METHOD))
 }
 
-/// The index of the first upstream that covers the request. `None` leaves it to the proxy's default.
+/// The index of the first upstream that covers the request. `None` means the proxy's default upstream.
 pub(crate) fn choose_upstream(
     context: &RequestContext,
     facts: &RequestFacts,

@@ -1,4 +1,4 @@
-//! Deciding a stage for a request that may wait.
+//! Decides a stage's limits for a request that may wait for capacity.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use foldhash::quality::RandomState;
 use crate::refusal::Refusal;
 use crate::request::facts::RequestFacts;
 
-/// The requests that may wait at one time, shared out between callers.
+/// Caps how many requests may wait at once, and divides that capacity between callers.
 pub(crate) struct WaitBudget {
     shares: Arc<Shares>,
     hasher: RandomState,

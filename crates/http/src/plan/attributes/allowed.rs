@@ -61,7 +61,7 @@ impl Allowed {
         by_presence || self.values.contains(value) || self.has_prefix_of(value)
     }
 
-    /// Whether it allows every value that `other` allows.
+    /// Whether this set allows every value that `other` allows.
     pub fn includes(&self, other: &Self) -> bool {
         let has_prefix = |it: &String| self.if_present || self.has_prefix_of(it);
         other.values.iter().all(|it| self.contains(Some(it)))
@@ -77,13 +77,13 @@ impl Allowed {
             .is_some_and(|it| value.starts_with(it))
     }
 
-    /// Whether its values and prefixes are all that it allows.
+    /// Whether the set allows only its listed values and prefixes, with no `present` test.
     pub fn is_listed(&self) -> bool {
         !self.if_present && !self.if_absent
     }
 }
 
-/// `value` as a request will have it. One that no request can have is a fault.
+/// Normalises `value` to the form that it has in a request. A value that no request can have is an error.
 fn as_compared(value: &str, source: &Source, routes: &Routes) -> Result<String, Fault> {
     match source {
         Source::Folded(_) => Ok(folded(value)),

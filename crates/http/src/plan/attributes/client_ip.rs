@@ -1,5 +1,5 @@
-//! The client's address. A forwarding header counts only from a trusted proxy, and is read from the
-//! right, because everything left of what trusted hops added is the client's own word.
+//! Finds the client's address. A forwarding header is used only if it comes from a trusted proxy. It is read
+//! from the right, because the client controls everything to the left of what trusted hops added.
 
 use std::fmt::Write;
 use std::net::{IpAddr, Ipv4Addr};
@@ -10,9 +10,9 @@ use ipnet::{IpNet, Ipv6Net};
 use crate::head::Head;
 use crate::plan::attributes::networks::Networks;
 
-/// Stands for a proxy that has no address, where it names no client either.
+/// The placeholder address for a proxy on a Unix socket, used if that proxy reports no client either.
 const UNIX_PEER: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
-/// It always ends in a port, and puts no brackets around an IPv6 address.
+/// CloudFront's header. Its value always ends in a port, and has no brackets around an IPv6 address.
 const CLOUDFRONT: &str = "cloudfront-viewer-address";
 
 /// How a policy finds the client behind its proxies.
@@ -30,20 +30,20 @@ pub struct ClientIp {
 pub enum ForwardingHeader {
     /// A list of addresses, to which each proxy adds one.
     XForwardedFor,
-    /// The same as RFC 7239 writes it.
+    /// A list of hops in the format of RFC 7239.
     Forwarded,
     /// One address, set by the nearest proxy.
     Named(http::HeaderName),
 }
 
-/// The longest is an IPv6 address in full, with its prefix.
+/// A client's address as text. The longest is a full IPv6 address with its prefix length.
 pub(crate) type ClientText = ArrayString<43>;
 
-/// Whoever is behind the trusted proxies.
+/// The client behind the trusted proxies.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Client {
     pub address: IpAddr,
-    /// The same before any NAT64 translator's prefix is taken off.
+    /// The address before any NAT64 prefix is removed.
     pub as_seen: IpAddr,
     ipv6_prefix: u8,
 }
@@ -60,11 +60,11 @@ impl Client {
         }
     }
 
-    /// Its [`network`](Self::network) as the subject of a counter.
+    /// The client's [`network`](Self::network) as the subject of a counter.
     pub fn subject(self) -> ClientText {
         let mut text = ClientText::new();
         match self.address {
-            // Through `fmt`, it would be a tenth of the row `counted-address`.
+            // Formatted by hand, because `fmt` would take a tenth of the cost in the `counted-address` benchmark.
             IpAddr::V4(address) => {
                 for (place, octet) in address.octets().into_iter().enumerate() {
                     if place > 0 {
@@ -113,7 +113,7 @@ impl ClientIp {
             .rev()
             .flat_map(|line| split_from_right(line, b','));
         for hop in hops.filter(|hop| !hop.is_empty()) {
-            // An unreadable address counts as the hop that reported it.
+            // If an address cannot be parsed, the hop that reported it counts as the client.
             let Some(address) = self.header.address_in(hop) else {
                 break;
             };
@@ -180,8 +180,8 @@ impl ForwardingHeader {
     }
 }
 
-/// Splits outside quotes. Going from the right, no quote that the client left open can swallow a
-/// later hop.
+/// Splits at each `separator` outside quotes. Scanning from the right means that a quote which the client left
+/// open cannot swallow a later hop.
 fn split_from_right(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
     let mut rest = Some(text);
     std::iter::from_fn(move || {

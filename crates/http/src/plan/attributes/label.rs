@@ -6,7 +6,7 @@ use catraca::__private::{Label, as_shown};
 use crate::plan::attributes::source::{Facts, Source};
 use crate::plan::routing::route::Routes;
 
-/// With credentials and long values cut.
+/// The values of `sources` for display, with credentials and long values truncated.
 pub(crate) fn label<'a>(sources: &[Source], facts: &impl Facts<'a>, routes: &Routes) -> Label {
     as_shown(&values_of(sources, facts, routes))
 }

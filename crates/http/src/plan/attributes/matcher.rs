@@ -34,7 +34,7 @@ impl Matcher {
         Ok(matcher)
     }
 
-    /// For a field that a rule may leave out.
+    /// Compiles an optional condition.
     pub fn if_any(
         spec: Option<&ConditionSpec>,
         routes: &Routes,
@@ -43,7 +43,7 @@ impl Matcher {
         spec.map(|it| Self::new(it, routes, context)).transpose()
     }
 
-    /// A rule without a condition applies to everyone.
+    /// Whether the request meets `when`. A rule without a condition applies to everyone.
     pub fn holds<'a>(
         when: Option<&Self>,
         facts: &impl Facts<'a>,
@@ -90,20 +90,20 @@ impl Matcher {
                 their_source == source && allowed.includes(narrower)
             })
         };
-        // The attribute `route` has other values in each rule.
+        // The values of the attribute `route` differ from rule to rule, so they cannot be compared.
         self.networks.is_none()
             && self.texts.iter().all(is_implied)
             && !self.sources().any(|it| *it == Source::Route)
     }
 
-    /// The values that it allows for `plan`.
+    /// The values that the condition allows for `plan`.
     pub fn plans(&self) -> impl Iterator<Item = &String> {
         let is_plan = |source: &Source| matches!(source, Source::Caller(name) if name == "plan");
         let tests = self.texts.iter().filter(move |(source, _)| is_plan(source));
         tests.flat_map(|(_, allowed)| &allowed.values)
     }
 
-    /// Whether the caller meets its tests of their own attributes, whatever the request.
+    /// Whether the caller passes the condition's tests of caller attributes. Tests of request attributes are ignored.
     pub fn admits_caller<'a>(&self, facts: &impl Facts<'a>, routes: &Routes) -> bool {
         let mut tests = self.texts.iter().filter(|(it, _)| !it.is_of_request());
         tests.all(|(source, allowed)| {
@@ -112,7 +112,7 @@ impl Matcher {
         })
     }
 
-    /// An attribute that is absent meets only a test for that.
+    /// Whether the request meets the condition. An absent attribute passes only a `present = false` test.
     pub fn matches<'a>(&self, facts: &impl Facts<'a>, routes: &Routes) -> Result<bool, Refusal> {
         for (source, allowed) in &self.texts {
             if !allowed.contains(facts.value(source, routes)?.as_deref()) {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-/// Sorted, and none contains another.
+/// The networks are sorted, and none contains another.
 #[derive(Debug, Default)]
 pub(crate) struct Networks(Vec<IpNet>);
 

@@ -1,8 +1,8 @@
 //! Finding the first of many conditions that a request meets, without trying each.
 //!
-//! Conditions that name the same attributes share a table, from a hash of those attributes' values
-//! to the conditions that allow them. So do prefixes of one length. A request costs one look-up in
-//! each table, and a test of the few conditions that it finds there.
+//! Conditions that name the same attributes share a table, which maps a hash of those attributes' values to the
+//! conditions that allow them. Prefixes of the same length share a table too. A request costs one lookup in
+//! each table, and a full test of the few conditions found there.
 
 use std::hash::BuildHasher;
 use std::net::IpAddr;
@@ -16,8 +16,8 @@ use crate::plan::attributes::source::{Facts, Source};
 use crate::plan::routing::route::Routes;
 use crate::refusal::Refusal;
 
-/// A condition is entered under each combination of its values. An attribute that would take their
-/// number past this is left to the test.
+/// A condition is indexed under each combination of its values. An attribute that would raise the number of
+/// combinations above this is not indexed, and is checked only by the full test.
 const MAX_COMBINATIONS: usize = 256;
 
 #[derive(Debug, Default)]
@@ -30,14 +30,14 @@ pub(crate) struct Overrides {
 #[derive(Debug)]
 struct Table {
     columns: Vec<Column>,
-    /// The address is one more attribute, cut to this many bits.
+    /// If set, the client's address is one more column, truncated to this many bits.
     prefix: Option<u8>,
-    /// Places in [`Overrides::conditions`], in order.
+    /// Indexes into [`Overrides::conditions`], in ascending order.
     by_hash: HashMap<u64, Vec<usize>>,
     all: Vec<usize>,
 }
 
-/// An attribute, which is cut to so many bytes if it is compared with prefixes.
+/// An attribute and, if it is compared with prefixes, the number of bytes that its value is truncated to.
 type Column = (Source, Option<usize>);
 
 impl Overrides {
@@ -110,7 +110,7 @@ impl Overrides {
         self.conditions.iter().flat_map(Matcher::sources)
     }
 
-    /// The place of the first condition that the request meets.
+    /// The index of the first condition that the request meets.
     #[inline]
     pub fn first<'a>(
         &self,
@@ -132,8 +132,7 @@ impl Overrides {
         for table in &self.tables {
             let candidates = match self.hash_for(table, facts, routes) {
                 Ok(hash) => hash.and_then(|hash| table.by_hash.get(&hash)),
-                // An attribute that cannot be read is a fault only if some condition gets as far as
-                // asking for it.
+                // An unreadable attribute is an error only if some condition actually gets as far as testing it.
                 Err(_) => Some(&table.all),
             };
             for &place in candidates.into_iter().flatten() {

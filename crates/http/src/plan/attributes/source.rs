@@ -28,15 +28,15 @@ pub(crate) enum Source {
     Method,
     /// The text of the first of the rule's routes that covers the request.
     Route,
-    /// A header, a parameter or a field, trimmed and in small letters.
+    /// A header, a parameter or a field, trimmed and lowercased.
     Folded(Box<Source>),
 }
 
-/// What is known about a request, or about the caller that an operator asks after.
+/// What is known about a request, or about a caller that an operator looks up.
 pub(crate) trait Facts<'a> {
     fn ip(&self) -> Result<Option<IpAddr>, Refusal>;
     fn caller(&self) -> Option<&'a Caller>;
-    /// Of a source that is not folded.
+    /// Reads the value of `source`, which must not be `Folded`.
     fn read(&self, source: &Source, routes: &Routes) -> Result<Option<Cow<'a, str>>, Refusal>;
 
     #[inline]
@@ -47,18 +47,18 @@ pub(crate) trait Facts<'a> {
         }
     }
 
-    /// Like a value, but a string in JSON keeps its quotes.
+    /// Like `value`, but a JSON string keeps its quotes.
     fn number(&self, source: &Source, routes: &Routes) -> Result<Option<Cow<'a, str>>, Refusal> {
         self.value(source, routes)
     }
 
-    /// In bytes. Work that is not a request has no body.
+    /// The size of the body in bytes. Work that is not a request has no body.
     fn body_size(&self) -> Result<u64, Refusal> {
         Ok(0)
     }
 
-    /// The value of an attribute that a counter or a scope is named by, where none must never mean
-    /// "everyone".
+    /// The value of an attribute that identifies a counter or a scope. A missing or empty value is an error,
+    /// because it must never mean "everyone".
     fn required(&self, source: &Source, routes: &Routes) -> Result<Cow<'a, str>, Refusal> {
         match self.value(source, routes)? {
             Some(value) if value.len() > MAX_VALUE_BYTES => {
@@ -83,7 +83,7 @@ impl Source {
         Ok(source)
     }
 
-    /// Whatever the rule says about case.
+    /// Parses an attribute's name without applying the rule's `ignore_case`.
     pub fn as_written(text: &str, routes: &Routes, context: &Context<'_>) -> Result<Self, Fault> {
         let declared =
             |name| BUILT_IN.contains(&name) || context.attributes.iter().any(|other| other == name);
@@ -131,7 +131,7 @@ impl Source {
         }
     }
 
-    /// Whether the request itself says it, and so whoever sends one can choose it.
+    /// Whether the value comes from the request itself, so that the sender can choose it.
     pub fn is_of_request(&self) -> bool {
         !matches!(self, Self::Caller(_))
     }
@@ -154,7 +154,7 @@ impl Source {
         )
     }
 
-    /// For a caller, who has not seen the policy.
+    /// Describes the attribute in a message for a caller, who has not seen the policy.
     pub fn in_words(&self) -> String {
         match self.unfolded() {
             Self::Header(name) => format!("the header `{name}`"),
@@ -187,7 +187,7 @@ impl Source {
     }
 }
 
-/// As it is written in a policy. Key scopes are stored under these names.
+/// Formats the attribute as it is written in a policy. Idempotency key scopes are stored under these names.
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -205,7 +205,7 @@ impl fmt::Display for Source {
     }
 }
 
-/// As a rule with `ignore_case` compares it.
+/// Trims and lowercases `text`, as a rule with `ignore_case` does before comparing.
 pub(crate) fn folded(text: &str) -> String {
     text.trim().to_lowercase()
 }

@@ -1,5 +1,5 @@
-//! Finds a route that more limits cover than one stage can decide, since each of its requests would
-//! fail.
+//! Rejects a policy in which a route has more limits than one stage can decide, since every request on that
+//! route would fail.
 
 use catraca::__private::MAX_LIMITS;
 
@@ -10,10 +10,10 @@ use crate::plan::routing::route::{METHODS, Route};
 use crate::policy::error::{Fault, Within};
 use crate::snapshot::Snapshot;
 
-/// Stands for a parameter's value.
+/// A placeholder for a parameter's value.
 const ANY_VALUE: &str = "…";
 
-/// Tries a request for each route that a limit names, and one for any other.
+/// Checks a sample request for each route that a limit names, and one that stands for all other routes.
 pub(crate) fn check(limits: &[RateRule], index: &RouteIndex<RuleRef>) -> Result<(), Fault> {
     check_request("POST", &format!("/{ANY_VALUE}"), limits, index)?;
     for route in limits.iter().flat_map(|rule| rule.routes.named()) {
@@ -45,7 +45,7 @@ fn check_request(
             continue;
         }
 
-        // A block is a cell of its own.
+        // A limit with `block_for` counts twice, because the block is stored in a separate cell.
         counts[rule.stage as usize] += 1 + usize::from(rule.blocks);
         if counts[rule.stage as usize] > MAX_LIMITS {
             let message = format!(

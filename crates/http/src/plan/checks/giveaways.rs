@@ -28,7 +28,7 @@ impl Payment<'_> {
         Ok(())
     }
 
-    /// One for each route on which its price is never charged.
+    /// One warning for each route on which its price is never charged.
     pub fn warnings(&self) -> Vec<Fault> {
         let mut warnings = Vec::new();
         for (place, price) in self.prices.iter().enumerate() {
@@ -43,7 +43,7 @@ impl Payment<'_> {
         warnings
     }
 
-    /// `place` is that of the price in the policy.
+    /// Why a price is never charged on `route`, if that is so. `place` is the price's index in the policy.
     fn why_unpaid(&self, place: usize, route: &Route) -> Option<String> {
         let price = &self.prices[place];
         let hides = |earlier: &&Pricing| {

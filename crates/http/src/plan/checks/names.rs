@@ -1,5 +1,4 @@
-//! The names that a policy knows, so that one which the application misspells does not pass in
-//! silence.
+//! The names that a policy defines, so that a name which the application misspells is reported.
 
 use std::sync::Arc;
 
@@ -16,12 +15,12 @@ use crate::plan::prices::discount::CallerDiscount;
 use crate::plan::prices::price::Pricing;
 use crate::policy::limit_rule::Stage;
 
-/// Names may come from a database, so only so many are told and remembered.
+/// Names may come from a database, so at most this many unknown ones are reported and remembered.
 const MAX_TOLD: usize = 256;
 
 #[derive(Debug, Default)]
 pub(crate) struct Names {
-    /// Each limit's place in the policy, and its stage.
+    /// Each limit's index in the policy, and its stage.
     limits: HashMap<Arc<str>, (usize, Stage)>,
     balances: HashSet<Arc<str>>,
     plans: HashSet<String>,
@@ -83,7 +82,7 @@ impl Names {
         of_limits.chain(balances.map(|it| (it, "the policy has no balance of that name")))
     }
 
-    /// Tells `observers` of each name on `caller` that has no effect.
+    /// Reports to `observers` each rule or plan name on `caller` that has no effect.
     #[inline]
     pub fn check(&self, caller: &Caller, observers: &Observers, request: &dyn Attributes) {
         let tell = |rule: Option<&str>, message: String| {

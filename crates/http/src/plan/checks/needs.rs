@@ -11,8 +11,8 @@ use crate::plan::routing::route::Routes;
 use crate::plan::rules::Rules;
 use crate::refusal::Refusal;
 
-/// The first attribute that `caller` lacks, and the rule that would refuse their requests for it.
-/// A condition on the request is evaluated for a request without any attribute.
+/// The first required attribute that `caller` lacks, and the rule that would refuse their requests because of
+/// it. Conditions on request attributes are evaluated as if the request had none.
 pub(crate) fn first_missing<'r>(rules: &'r Rules, caller: &Caller) -> Option<(&'r str, &'r str)> {
     let facts = &OnlyCaller(caller);
     let missing = |source: &'r Source| match source {

@@ -1,4 +1,4 @@
-//! What a valid policy says that its author probably does not mean.
+//! Warnings about parts of a valid policy that probably do not do what its author meant.
 
 use std::fmt;
 
@@ -37,11 +37,11 @@ impl fmt::Debug for PolicyWarning {
     }
 }
 
-/// Finding a line reads the whole file, and nobody reads more.
+/// The warnings are capped because finding each one's line scans the whole file, and nobody would read more.
 const MAX_WARNINGS: usize = 100;
 
 impl Policy {
-    /// What `catraca check` warns of: the first 100.
+    /// The warnings that `catraca check` prints, up to the first 100.
     ///
     /// ```
     /// use catraca_http::Policy;
@@ -110,7 +110,7 @@ fn literal_tests_in(spec: &LimitSpec) -> Vec<Fault> {
     doubts
 }
 
-/// What looks like a pattern in a condition, and is none.
+/// Warns about text in a condition that looks like a pattern, but is matched literally.
 fn literal_tests(condition: &ConditionSpec) -> Vec<Fault> {
     let mut doubts = Vec::new();
     for (name, tests) in flatten(condition) {

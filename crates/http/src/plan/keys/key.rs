@@ -34,7 +34,7 @@ pub(crate) struct KeyRule {
     pub label: Vec<Source>,
     /// Sorted by name, so that reordering a policy's list loses no record.
     scope: Vec<(String, Source)>,
-    /// It is part of each key's name.
+    /// The name of `source`, which is part of each stored key's name.
     source_name: String,
     format: KeyFormat,
 }
@@ -144,12 +144,12 @@ impl KeyRule {
         self.fingerprint || sources.any(Source::is_in_body)
     }
 
-    /// The attributes that say whose a key is.
+    /// The attributes that identify a key's owner.
     pub fn scope(&self) -> impl Iterator<Item = &Source> {
         self.scope.iter().map(|(_, source)| source)
     }
 
-    /// The attributes that it needs. A label needs none.
+    /// The attributes that the rule needs. Those in `label` are optional, and so are not included.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
         self.scope()
             .chain(self.unless.iter().flat_map(Matcher::sources))
@@ -183,8 +183,8 @@ impl KeyRule {
         }
     }
 
-    /// The rule's name is no part of a key, so renaming a rule, or moving a route between two,
-    /// loses no record.
+    /// Builds the stored key. The rule's name is not part of it, so renaming a rule, or moving a route from one
+    /// rule to another, loses no record.
     pub fn key<'a>(&self, text: &str, facts: &impl Facts<'a>) -> Result<Key, Refusal> {
         let mut parts = Vec::new();
         for (name, source) in &self.scope {

@@ -16,7 +16,7 @@ pub struct KeyFormat {
 
 #[derive(Debug)]
 struct Characters {
-    /// As the policy gives them.
+    /// The allowed characters, as written in the policy.
     text: String,
     ranges: Vec<RangeInclusive<char>>,
 }
@@ -83,8 +83,8 @@ impl Characters {
     }
 }
 
-/// Whether it is one key several times, as a proxy joins a repeated header. A key may have commas
-/// of its own.
+/// Whether `text` is one key repeated with commas, as when a proxy joins a repeated header. A single key may
+/// also contain commas.
 fn is_repeated(text: &str) -> bool {
     if !text.contains(',') {
         return false;

@@ -14,7 +14,7 @@ const FORMS: &str = "a date, such as 2030-01-31, or a moment, such as 2030-01-31
 
 #[derive(Debug)]
 pub(crate) enum Anchor {
-    /// The same for every caller.
+    /// A fixed timestamp, which is the same for every caller.
     Moment(Timestamp),
     Attribute(Source),
 }
@@ -37,7 +37,7 @@ impl Anchor {
             Some(name) if name.is_empty() || name.contains('.') => {
                 Source::as_written(name, routes, context).map(Self::Attribute)
             }
-            // Naming an anchor declares its attribute.
+            // An attribute that is named as an anchor needs no separate declaration.
             Some(name) => Ok(Self::Attribute(Source::Caller(name.into()))),
         };
         anchor.map(Some).within("anchor")
@@ -50,7 +50,7 @@ impl Anchor {
         }
     }
 
-    /// `limit` with its periods beginning here.
+    /// Returns `limit` with its periods beginning at this anchor.
     pub fn on<'a>(
         &self,
         limit: &Limit,
@@ -60,7 +60,7 @@ impl Anchor {
         Ok(limit.clone().anchor(self.moment(limit, facts, routes)?)?)
     }
 
-    /// A date begins in the time zone of `limit`.
+    /// The anchor's timestamp for this caller. A date without a time begins in the time zone of `limit`.
     pub fn moment<'a>(
         &self,
         limit: &Limit,
@@ -80,7 +80,8 @@ impl Anchor {
     }
 }
 
-/// An attribute's name may begin with a digit too, as `2fa_since` does, but it is one word.
+/// Tells a date from an attribute's name. A name may also begin with a digit, as `2fa_since` does, but it is a
+/// single word.
 fn is_meant_as_date(text: &str) -> bool {
     let is_in_a_name = |it: char| it.is_alphanumeric() || it == '_';
     let has_digit = text.contains(|it: char| it.is_ascii_digit());

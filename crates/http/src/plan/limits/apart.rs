@@ -1,8 +1,7 @@
 //! Which of a rule's plans and overrides get a counter of their own.
 //!
-//! A counter keeps its usage only for the period of its latest charge. So if one subject's calls
-//! could meet two periods on one counter, a call under the shorter would erase the usage under the
-//! longer.
+//! A counter keeps its usage only for the period of its latest charge. So if one subject's calls could charge
+//! one counter under two periods, a call under the shorter period would erase the usage under the longer one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,7 +24,7 @@ pub(crate) struct Alternative<'t> {
 /// The counters that a subject may have under one rule.
 #[derive(Debug)]
 pub(crate) struct Counters {
-    /// A quota that counts on the rule's own counter, if it is known which period that has.
+    /// A quota that counts on the rule's main counter, if that counter's period is known.
     shared: Option<(Limit, Quota)>,
     /// One quota for each other counter.
     apart: Vec<(Limit, Quota)>,
@@ -38,7 +37,7 @@ pub(crate) enum ChosenBy {
     Subject,
     /// Another attribute of the caller, such as the plan of their API key.
     Caller,
-    /// Something that a request can set as it pleases.
+    /// An attribute that a request can set freely.
     Request,
 }
 
@@ -56,8 +55,8 @@ impl ChosenBy {
 }
 
 impl Counters {
-    /// Moves each of `alternatives` that needs it to a counter of its own. `template` is the rule's
-    /// limit under any quota.
+    /// Moves each of `alternatives` that needs a separate counter to one. `template` is the rule's limit with a
+    /// placeholder quota.
     pub fn assign(
         default: Option<Terms<'_>>,
         mut alternatives: Vec<Alternative<'_>>,
@@ -117,12 +116,12 @@ impl Counters {
         counters
     }
 
-    /// A limit for each counter beside the rule's own.
+    /// A limit for each counter other than the rule's main one.
     pub fn apart(&self) -> impl Iterator<Item = &Limit> {
         self.apart.iter().map(|(limit, _)| limit)
     }
 
-    /// For a quota that is not the policy's: the limit on whose separate counter it belongs.
+    /// For a quota that is not in the policy, finds the limit whose separate counter it should use, if any.
     pub fn apart_for(&self, terms: Terms<'_>) -> Option<&Limit> {
         let (limit, _) = self
             .apart
@@ -137,7 +136,7 @@ impl Counters {
     }
 }
 
-/// Whether the two have one period and one algorithm.
+/// Whether the two quotas have the same period and algorithm, and so can share a counter.
 fn can_share((limit, quota): Terms<'_>, (other_limit, other_quota): Terms<'_>) -> bool {
     paces_of(limit) == paces_of(other_limit)
         || is_gcra(limit) && is_gcra(other_limit) && have_one_period(quota, other_quota)

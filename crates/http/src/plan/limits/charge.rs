@@ -25,11 +25,11 @@ pub(crate) struct Allotment<'r> {
     /// `None` if it is off.
     pub tier: Option<TierRef<'r>>,
     pub source: QuotaSource,
-    /// How much longer an operator's block holds.
+    /// The remaining duration of an operator's block.
     blocked_for: Option<Duration>,
 }
 
-/// What one rule asks of one caller.
+/// What one rule charges one caller.
 pub(crate) struct RuleCharge<'a> {
     pub rule: &'a RateRule,
     pub tier: TierRef<'a>,
@@ -52,7 +52,7 @@ impl Subject<'_> {
         }
     }
 
-    /// Its value, if it has exactly one.
+    /// The subject's value, if it has exactly one.
     #[inline]
     pub fn only(&self) -> Option<&str> {
         match &self.0[..] {
@@ -68,7 +68,8 @@ impl Subject<'_> {
 }
 
 impl RateRule {
-    /// `None` if it skips this caller, or is off for them. An operator's block is an error.
+    /// The rule's charge for a request. `None` if the rule skips this caller, or is off for them. An operator's
+    /// block is an error.
     #[inline]
     pub fn charge<'a, 'f: 'a>(
         &'a self,
@@ -80,7 +81,7 @@ impl RateRule {
         }
         let allotment = self.allotment(facts, grants)?;
         if let Some(left) = allotment.blocked_for {
-            // The reason is for operators.
+            // The block's reason is for operators, so the caller is not told it.
             let refusal = Refusal::of(RefusalKind::Blocked, "this caller is blocked");
             return Err(refusal.with_retry_after(left));
         }
@@ -88,7 +89,7 @@ impl RateRule {
         charge.transpose()
     }
 
-    /// What holds now for a caller whose work began under `limit`.
+    /// The limit that applies now to a caller whose work began under `limit`.
     pub fn in_force<'a>(
         &self,
         limit: &Limit,
@@ -103,7 +104,7 @@ impl RateRule {
             return Ok(InForce::Off);
         };
         if allotment.source == QuotaSource::Grant {
-            // The work stays on its counter, which may be one that counts apart.
+            // The work stays on the counter that it began on, which may be a plan's or an override's separate one.
             tier = TierRef::Caller(Box::new(Tier::new(limit, tier.quota.clone())?));
         }
         Ok(InForce::Limit(
@@ -111,7 +112,8 @@ impl RateRule {
         ))
     }
 
-    /// A grant beats every other source, unless the rule has changed so that it no longer fits.
+    /// The caller's quota under this rule. A grant takes precedence over every other source, unless the rule
+    /// has changed so that the granted quota is no longer valid for it.
     #[inline]
     pub fn allotment<'a>(
         &self,
@@ -145,7 +147,7 @@ impl RateRule {
         Ok(allotment(tier, source, None))
     }
 
-    /// Under `tier`, in the caller's own billing periods if the rule has an anchor.
+    /// The charge under `tier`, in the caller's own billing periods if the rule has an anchor.
     #[inline]
     pub fn charge_under<'a, 'f: 'a>(
         &'a self,
@@ -179,14 +181,14 @@ impl RateRule {
         Ok(Subject(values))
     }
 
-    /// Whether it counts this request, which is on one of its routes.
+    /// Whether the rule counts this request, which is known to be on one of its routes.
     #[inline]
     fn applies<'a>(&self, facts: &impl Facts<'a>) -> Result<bool, Refusal> {
         if !self.is_condition_met(facts)? {
             return Ok(false);
         }
 
-        // A caller who has not signed in passes the limits that count by what they lack.
+        // An anonymous caller skips any limit that counts by an attribute that they lack.
         if let Some(caller) = facts.caller().filter(|caller| caller.is_anonymous()) {
             let lacks =
                 |by: &Source| matches!(by, Source::Caller(name) if caller.get(name).is_none());

@@ -12,15 +12,15 @@ use crate::policy::limit_rule::LimitSpec;
 use crate::policy::values::OneOrMore;
 use crate::refusal::Refusal;
 
-/// Each is read for every request.
+/// The most attributes in `cost_from` or `estimate_from`. Each one is read for every request.
 const MAX_FIELDS: usize = 8;
 
 /// What a request is charged, or has reserved.
 #[derive(Clone, Copy)]
 pub(crate) enum Cost {
-    /// The request or the application has said it, so it must fit.
+    /// A cost that the request or the application has stated, so it must fit in the quota.
     Stated(u64),
-    /// The policy's own, which in a metered rule is only a guess.
+    /// The cost that the policy sets. In a metered rule it is only an estimate.
     Usual(u64),
 }
 
@@ -68,7 +68,7 @@ impl Costs {
         self.conditions.sources().chain(self.from.sources())
     }
 
-    /// Of a request under the limit `rule`.
+    /// The cost of a request under the limit named `rule`.
     #[inline]
     pub fn of<'a>(
         &self,
@@ -115,7 +115,7 @@ impl Numbers {
         &self.0
     }
 
-    /// `None` if the request has none of them.
+    /// The largest value among these attributes, or `None` if the request has none of them.
     #[inline]
     pub fn largest<'a>(
         &self,
@@ -151,6 +151,6 @@ fn whole_number<'a>(
     if !text.bytes().all(|byte| byte.is_ascii_digit()) {
         return Err(source.unreadable("must be a whole number from 0 up"));
     }
-    // One that is too large to hold never fits.
+    // A number that overflows `u64` becomes `u64::MAX`, which never fits in a quota.
     Ok(Some(text.parse().unwrap_or(u64::MAX)))
 }

@@ -23,40 +23,40 @@ use crate::policy::limit_rule::{FailureMode, LimitSpec, Stage, StageName};
 #[derive(Debug)]
 pub(crate) struct RateRule {
     pub name: Arc<str>,
-    /// Its name in the table of grants, which begins with that of its gate.
+    /// The rule's name in the table of grants, which is prefixed with its gate's name.
     pub stored_name: String,
     pub routes: Routes,
     pub by: Vec<Source>,
     pub stage: Stage,
     pub shadow: bool,
     pub reads_body: bool,
-    /// Those of its attributes that are gone once the handler has the request.
+    /// The attributes that the rule reads and that are no longer available once the handler has taken the request.
     pub request_sources: Vec<Source>,
     pub refund_on: Vec<RangeInclusive<u16>>,
     pub tiers: Tiers,
     pub when: Option<Matcher>,
     pub unless: Option<Matcher>,
-    /// `None` in shadow too.
+    /// `None` if the rule has no `wait`, or is in shadow mode.
     pub wait: Option<Wait>,
     pub optional: bool,
-    /// How many gates around this one have a limit of the same name, if this gate has no name of
-    /// its own. Each adds an empty part to its subjects, which no attribute can be, so that they
-    /// count apart on one store.
+    /// If this gate has no name, the number of enclosing gates that have a limit of the same name. One empty
+    /// part is added to the rule's subjects for each. No attribute value can be empty, so the gates get
+    /// separate counters even on one store.
     pub namesakes: AtomicUsize,
     pub heading: Arc<Heading>,
     pub metering: Metering,
-    /// It covers no route.
+    /// The rule covers no route, and is charged only by application code.
     pub is_manual: bool,
-    /// It has `block_for`.
+    /// The rule has `block_for`.
     pub blocks: bool,
 }
 
-/// What the headers need to know of a limit.
+/// What the response headers need to know about a limit.
 #[derive(Debug)]
 pub(crate) struct Heading {
     pub name: Arc<str>,
     pub measure: Measure,
-    /// Its policy sends no headers, so no other gate tells of it either.
+    /// The limit's policy sends no rate limit headers, so other gates do not report the limit in theirs either.
     pub is_private: bool,
 }
 
@@ -138,7 +138,7 @@ impl RateRule {
         })
     }
 
-    /// Whether it counts every request on its routes, unless something says otherwise for a caller.
+    /// Whether the rule counts every request on its routes, unless a particular caller's quota turns it off.
     pub fn always_applies(&self) -> bool {
         self.tiers.default.is_some()
             && self.when.is_none()
@@ -161,7 +161,7 @@ impl RateRule {
             .chain(listed)
     }
 
-    /// The attributes that it reads, apart from the plan and the address in a condition.
+    /// The attributes that the rule reads, apart from the plan and the address in a condition.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
         let anchor = self.metering.anchor.as_ref().and_then(Anchor::source);
         let conditions = self.conditions().flat_map(Matcher::sources);
@@ -177,7 +177,7 @@ impl RateRule {
     }
 }
 
-/// The rule's name and settings, under a quota that stands for any of its own.
+/// A `Limit` with the rule's name and settings, and a placeholder in place of the rule's real quotas.
 fn template(
     gate: Option<&str>,
     name: &str,

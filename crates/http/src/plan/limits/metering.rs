@@ -14,9 +14,9 @@ use crate::policy::limit_rule::LimitSpec;
 pub(crate) enum Measure {
     /// Costs that are known beforehand.
     Requests,
-    /// What handlers record.
+    /// Usage that handlers record, in this unit.
     Unit(Arc<str>),
-    /// What runs at once.
+    /// Calls that run concurrently.
     Slots,
 }
 
@@ -59,7 +59,7 @@ impl Metering {
         })
     }
 
-    /// Whether what it charges goes on a meter.
+    /// Whether the limit's charge goes on a meter, to be settled after the call.
     #[inline]
     pub fn is_settled(&self) -> bool {
         self.is_reserved() || self.warns

@@ -37,7 +37,7 @@ impl CapRule {
         })
     }
 
-    /// A declared length is believed, since the server holds the client to it.
+    /// Whether the rule has to read the body. A declared length is trusted, since the server enforces it.
     pub fn reads_body(&self, declared: Option<usize>) -> bool {
         declared.is_none() || !self.max_items.is_empty() && declared != Some(0)
     }

@@ -35,7 +35,7 @@ pub enum QuotaSource {
     Block,
 }
 
-/// As one word: `default`, `plan`, `override`, `caller`, `grant` or `block`.
+/// Serializes as one word: `default`, `plan`, `override`, `caller`, `grant` or `block`.
 impl serde::Serialize for QuotaSource {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(match self {
@@ -76,12 +76,12 @@ impl Deref for TierRef<'_> {
     }
 }
 
-/// Everywhere here, `None` is a quota that is "off".
+/// All the quotas of one rule. In every field, `None` is a quota that is "off".
 #[derive(Debug)]
 pub(crate) struct Tiers {
     /// The rule's name and settings, for any quota.
     pub template: Limit,
-    /// Has the rule's time zone, algorithm and burst, for a caller's own quota to take.
+    /// A quota with the rule's time zone, algorithm and burst, which a caller's own quota inherits.
     model: Quota,
     pub default: Option<Tier>,
     pub plans: HashMap<String, Option<Tier>>,
@@ -183,7 +183,7 @@ impl Tiers {
         std::iter::once(&self.template).chain(self.counters.apart())
     }
 
-    /// For a quota that is not the policy's.
+    /// Builds the tier for a quota that is not in the policy, such as a caller's own quota or a grant.
     pub fn own(&self, quota: &Quota) -> Result<TierRef<'_>, catraca::Error> {
         let mut tier = Tier::new(&self.template, shaped_like(quota.clone(), &self.model))?;
         if let Some(apart) = self.counters.apart_for((&tier.limit, &tier.quota)) {
@@ -192,8 +192,9 @@ impl Tiers {
         Ok(TierRef::Caller(Box::new(tier)))
     }
 
-    /// A count of fixed periods ends with its period. So a grant of another one would lose the
-    /// usage, the anchor and the warnings.
+    /// Fails if the rule counts in fixed periods, and the grant has a period that none of its quotas has. A
+    /// fixed-period counter ends with its period, so such a grant would lose the usage, the anchor and the
+    /// warnings.
     pub fn check_grant(&self, quota: &Quota) -> Result<(), catraca::Error> {
         let granted = self.own(quota)?;
         let others = self.plans.values().chain(&self.overrides);
@@ -244,7 +245,7 @@ impl Tiers {
 }
 
 impl Tier {
-    /// Only such a limit takes an anchor.
+    /// Tests for fixed periods by setting an anchor, which only a limit with fixed periods accepts.
     fn has_fixed_periods(&self) -> bool {
         self.limit.clone().anchor(Timestamp::default()).is_ok()
     }
@@ -274,7 +275,8 @@ impl Tier {
     }
 }
 
-/// A file gives the algorithm once, for all of a rule's quotas.
+/// Applies the rule's algorithm, lease, burst and time zone to `quota`. A policy file gives them once, for all
+/// of a rule's quotas.
 fn shaped(mut quota: Quota, spec: &LimitSpec) -> Quota {
     quota = match spec.algorithm {
         Some(Algorithm::Sliding) => quota.sliding(),

@@ -35,7 +35,7 @@ impl Wait {
         }
     }
 
-    /// A request whose attributes cannot be read does not wait.
+    /// How long this request may wait. It does not wait if the attributes in `wait_when` cannot be read.
     pub fn of<'a>(&self, facts: &impl Facts<'a>, routes: &Routes) -> Duration {
         match self.when.as_ref().map(|when| when.matches(facts, routes)) {
             None | Some(Ok(true)) => self.length,

@@ -1,4 +1,4 @@
-//! A balance, compiled: where it pays, and a caller's account in it.
+//! A compiled balance: which requests it pays for, and how a caller's account in it is found.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
@@ -27,7 +27,7 @@ pub(crate) struct Balance {
     pub name: Arc<str>,
     pub routes: Routes,
     pub when: Option<Matcher>,
-    /// It covers only the callers who have an allowance in it.
+    /// If set, the balance covers only the callers who have an allowance in it.
     is_optional: bool,
     pub by: Vec<Source>,
     pub label: Vec<Source>,
@@ -35,10 +35,10 @@ pub(crate) struct Balance {
     pub plans: HashMap<String, Terms>,
     time_zone: String,
     anchor: Option<Anchor>,
-    /// Has its name and time zone, by which an anchor is read.
+    /// A placeholder limit with the balance's name and time zone, used to parse an anchor.
     calendar: Limit,
     lease: Option<Duration>,
-    /// Its `warn_below` in millionths, the highest first.
+    /// The `warn_below` amounts in millionths, the highest first.
     pub thresholds: Vec<i128>,
 }
 
@@ -125,7 +125,7 @@ impl Balance {
             .any(|it| it.overdraft != Overdraft::NONE)
     }
 
-    /// The attributes that it reads, apart from the plan.
+    /// The attributes that the balance reads, apart from the plan.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
         let conditions = self.when.iter().flat_map(Matcher::sources);
         let anchor = self.anchor.as_ref().and_then(Anchor::source);
@@ -136,13 +136,13 @@ impl Balance {
             .chain(anchor)
     }
 
-    /// Whether it pays for this caller's calls on its routes.
+    /// Whether the balance pays for this caller's calls on its routes.
     pub fn covers<'a>(&self, facts: &impl Facts<'a>) -> Result<bool, Refusal> {
         Ok(Matcher::holds(self.when.as_ref(), facts, &self.routes)?
             && (!self.is_optional || self.terms(facts)?.allowance.is_some()))
     }
 
-    /// Whether it counts by an attribute of this name.
+    /// Whether `by` has an attribute of this name.
     pub fn is_by(&self, name: &str) -> bool {
         self.by.iter().any(|it| it.to_string() == name)
     }
@@ -156,12 +156,14 @@ impl Balance {
         self.by.iter().map(value).collect()
     }
 
-    /// Enough for a credit or a debit. It needs only the attributes of `by`.
+    /// The caller's account without its terms, which is enough for a credit or a debit. It needs only the
+    /// attributes in `by`.
     pub fn bare_account<'a>(&self, facts: &impl Facts<'a>) -> Result<Account, Refusal> {
         Ok(Account::new(&self.name, self.subject(facts)?))
     }
 
-    /// Enough to tell what is available, which depends on no anchor.
+    /// The caller's account with its allowance and overdraft, which is enough to read the available amount.
+    /// That amount does not depend on the anchor.
     pub fn account_to_read<'a>(&self, facts: &impl Facts<'a>) -> Result<Account, Refusal> {
         let Terms {
             allowance,
@@ -171,7 +173,7 @@ impl Balance {
         Ok(allowance.into_iter().fold(account, Account::allowance))
     }
 
-    /// That which pays for a call.
+    /// The caller's account with all its terms, as needed to pay for a call.
     pub fn account<'a>(&self, facts: &impl Facts<'a>) -> Result<Account, Refusal> {
         let Terms {
             allowance,
@@ -190,7 +192,7 @@ impl Balance {
         Ok(account.label(values_of(&self.label, facts, &self.routes)))
     }
 
-    /// Field by field: the caller's own, or else their plan's, or else the balance's.
+    /// The caller's allowance and overdraft. Each is the caller's own, or else their plan's, or else the balance's.
     fn terms<'a>(&self, facts: &impl Facts<'a>) -> Result<Terms, Refusal> {
         let caller = facts.caller();
         let of_plan = caller.and_then(|it| self.plans.get(it.get("plan")?));
@@ -212,8 +214,7 @@ impl Balance {
         })
     }
 
-    /// A caller who could choose their account or their periods would have an allowance with every
-    /// request.
+    /// Fails if a request can choose its account or its anchor, since it could then get a new allowance every time.
     fn check_may_allow(&self) -> Result<(), Fault> {
         check_not_chosen(&self.by, "allowance").within("by")?;
         let anchor = self.anchor.as_ref().and_then(Anchor::source);

@@ -42,7 +42,7 @@ impl CallerDiscount {
         })
     }
 
-    /// Fails if it names a price that the policy lacks, or none at all.
+    /// Fails if the discount names a price that the policy lacks, or if its list of prices is empty.
     pub fn check_prices(&self, prices: &[Pricing]) -> Result<(), Fault> {
         if self.prices.as_ref().is_some_and(Vec::is_empty) {
             return Err("the list is empty: leave it out to mean all prices").within("prices");

@@ -1,4 +1,4 @@
-//! A price, compiled: where it applies, and the call that a request makes of it.
+//! A compiled price: where it applies, and how it turns a request into a `Call`.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ pub(crate) struct Pricing {
     pub price: Price,
     /// Where a request states its own estimate, by unit.
     estimates: Vec<(String, EstimateFrom)>,
-    /// The units whose guess grows with the request's body.
+    /// The units whose default estimate grows with the size of the request's body.
     prompt_units: Vec<String>,
 }
 
@@ -89,7 +89,7 @@ impl Pricing {
         })
     }
 
-    /// Whether it comes to nothing for any usage.
+    /// Whether the price is zero for any usage.
     pub fn is_free(&self) -> bool {
         self.price.is_free()
     }
@@ -107,7 +107,7 @@ impl Pricing {
             .chain(of_estimates)
     }
 
-    /// `None` if no account is to pay.
+    /// Builds the call that `accounts` pay for. Returns `None` if there are no accounts.
     pub fn call<'a>(
         &self,
         accounts: Vec<Account>,

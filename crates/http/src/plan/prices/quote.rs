@@ -1,5 +1,4 @@
-//! How a price and its balances become a call: for a request, and for code that holds a price by
-//! name.
+//! Builds a `Call` from a price and its balances, for a request or for code that takes a hold by a price's name.
 
 use catraca::books::{Call, Discount};
 

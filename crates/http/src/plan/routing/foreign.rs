@@ -1,18 +1,18 @@
-//! How other routers write parameters. Taken as it stands, such a route would match nothing.
+//! Recognises the parameter syntax of other routers. Taken literally, such a route would match nothing.
 
 pub(crate) const WRITE_PARAMETERS: &str =
     "write a parameter as `{id}`, and the rest of a path as `{*rest}`";
 
-/// They say that a last parameter takes the rest of the path.
+/// Suffixes with which other routers mark a last parameter that matches the rest of the path.
 const TAKES_REST: [&str; 4] = ["...", ":.*", ":.+", ":path"];
 
-/// `path` with the parameters whose meaning is clear in our own spelling.
+/// Rewrites other routers' parameters in `path` into Catraca's syntax, where their meaning is clear.
 pub(crate) fn respelled(path: &str) -> String {
     let segments: Vec<String> = path.split('/').map(without_template).collect();
     with_usual_rest(segments.join("/"))
 }
 
-/// `{id}` for `${id}` or `{{id}}`.
+/// Rewrites `${id}` or `{{id}}` as `{id}`.
 fn without_template(segment: &str) -> String {
     let in_doubled_braces = segment
         .strip_prefix("{{")
@@ -24,7 +24,7 @@ fn without_template(segment: &str) -> String {
     }
 }
 
-/// `{*path}` for a last `{path...}` or `{path:.*}`.
+/// Rewrites a final `{path...}` or `{path:.*}` as `{*path}`.
 fn with_usual_rest(path: String) -> String {
     let last = path.strip_suffix('}').and_then(|it| it.rsplit_once('{'));
     let Some((before, parameter)) = last else {

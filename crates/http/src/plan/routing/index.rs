@@ -1,5 +1,5 @@
-//! Narrows a policy down to the rules that may cover a path, or a rule down to such routes, in one
-//! walk down the path whatever their number.
+//! Finds the rules of a policy, or the routes of a rule, that may cover a path. That takes one walk down the
+//! path, however many rules or routes there are.
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -13,7 +13,7 @@ use crate::plan::routing::spelling::{
 /// Segments past this depth are not indexed, which bounds the recursion.
 const MAX_DEPTH: usize = 32;
 
-/// A rule, by its place among those of its kind.
+/// A rule, identified by its index among the rules of its kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum RuleRef {
     Exemption(u32),
@@ -32,16 +32,16 @@ pub(crate) struct RouteIndex<T> {
     /// The rules that name no route, in their order.
     everywhere: Vec<T>,
     root: Option<Branch<T>>,
-    /// In any case, it also finds what covers a path loosely.
+    /// With `Case::Any`, the index also finds entries that match a path only loosely.
     case: Case,
 }
 
 /// The patterns that begin with the same segments.
 #[derive(Debug)]
 struct Branch<T> {
-    /// Those that end here.
+    /// The entries whose patterns end here.
     ends: Vec<T>,
-    /// Those whose next segment takes the rest of the path.
+    /// The entries whose next segment matches the rest of the path.
     takes_rest: Vec<T>,
     by_literal: HashMap<Box<str>, Branch<T>>,
     by_parameter: Option<Box<Branch<T>>>,
@@ -66,7 +66,7 @@ impl<T: Copy + Ord> RouteIndex<T> {
         self.everywhere.push(entry);
     }
 
-    /// In their own order.
+    /// The entries that may cover the request, in ascending order.
     #[inline]
     pub fn candidates(&self, head: &dyn Head) -> Found<T> {
         let mut found = Found::new();

@@ -3,7 +3,7 @@
 use crate::plan::routing::foreign::{WRITE_PARAMETERS, is_foreign};
 use crate::plan::routing::spelling::{Case, decoded, has_ended, steps};
 
-/// Its texts are decoded, and it has no empty segment.
+/// A route's parsed path. Its literal text is percent-decoded, and it has no empty segment.
 #[derive(Debug)]
 pub(crate) struct Pattern {
     pub segments: Vec<Segment>,
@@ -17,7 +17,7 @@ pub(crate) enum Segment {
         name: String,
         suffix: String,
     },
-    /// Takes all that follows.
+    /// Matches the rest of the path.
     Rest {
         prefix: String,
         name: String,
@@ -25,7 +25,7 @@ pub(crate) enum Segment {
 }
 
 impl Pattern {
-    /// `text` has passed `matchit`, so its braces are in order.
+    /// `matchit` has already accepted `text`, so its braces are well-formed.
     pub fn new(text: &str) -> Result<Self, &'static str> {
         let mut segments = Vec::new();
         for segment in text.split('/').filter(|segment| !segment.is_empty()) {
@@ -34,7 +34,7 @@ impl Pattern {
         Ok(Self { segments })
     }
 
-    /// Whether some reading of `path` fits.
+    /// Whether any interpretation of `path` matches this pattern.
     pub fn covers(&self, path: &str, case: Case) -> bool {
         fits(&self.segments, path, case, &mut |_, _| {})
     }
@@ -50,7 +50,7 @@ impl Pattern {
         found
     }
 
-    /// Whether every path that fits `other` fits this pattern too.
+    /// Whether every path that matches `other` matches this pattern too.
     pub fn includes(&self, other: &Self) -> bool {
         for (own, theirs) in self.segments.iter().zip(&other.segments) {
             if !own.includes(theirs) {
@@ -63,7 +63,7 @@ impl Pattern {
         self.segments.len() == other.segments.len()
     }
 
-    /// `false` only if no path fits both patterns.
+    /// `false` only if no path matches both patterns.
     pub fn may_overlap(&self, other: &Self) -> bool {
         let (mut own, mut theirs) = (self.segments.iter(), other.segments.iter());
         loop {
@@ -91,7 +91,7 @@ impl Pattern {
         })
     }
 
-    /// Whether it ends in a [`Segment::Rest`] that `path` leaves not even a slash for.
+    /// Whether the pattern ends in a [`Segment::Rest`], and `path` stops just before it, without even a slash.
     pub fn has_no_rest_in(&self, path: &str) -> bool {
         let Some((Segment::Rest { .. }, before)) = self.segments.split_last() else {
             return false;
@@ -103,7 +103,7 @@ impl Pattern {
     }
 }
 
-/// Tries each reading of `path` in turn, and gives `note` the parameters of the first that fits.
+/// Tries each interpretation of `path` in turn, and calls `note` with the parameters of the first that matches.
 fn fits(segments: &[Segment], path: &str, case: Case, note: &mut impl FnMut(&str, &str)) -> bool {
     match segments {
         [] => has_ended(path),
@@ -145,7 +145,7 @@ impl Segment {
         };
 
         let prefix = literal(prefix)?;
-        // What follows a colon is another router's pattern for the value, and any value is covered.
+        // Text after a colon is another router's constraint on the value. It is ignored, so any value matches.
         let bare_name = name.trim_start_matches('*').split(':').next();
         let bare_name = bare_name.unwrap_or_default().to_owned();
         if name.starts_with('*') {
@@ -165,7 +165,7 @@ impl Segment {
         matches!(self, Self::Rest { .. })
     }
 
-    /// The fixed text with which a value of this segment begins, and that with which it ends.
+    /// The fixed prefix and suffix of any text that matches this segment.
     fn affixes(&self) -> (&str, &str) {
         match self {
             Self::Literal(text) => (text, text),

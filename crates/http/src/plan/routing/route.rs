@@ -1,5 +1,5 @@
-//! Where a rule applies. A rule covers every request that may reach its route's handler. An
-//! exemption or an exception covers only those that surely do.
+//! The routes on which a rule applies. A rule covers every request that may reach its route's handler. An
+//! exemption or an exception covers only the requests that certainly reach it.
 
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
@@ -19,11 +19,11 @@ pub(crate) const METHODS: [&str; 10] = [
 /// A method and a path, such as `POST /orders/{id}` or `/v1/{*rest}`.
 #[derive(Debug)]
 pub(crate) struct Route {
-    /// As the policy has it.
+    /// The route as it is written in the policy.
     text: Box<str>,
     pub method: Option<&'static str>,
     pub pattern: Pattern,
-    /// The path as it is written, as a client sends it, and as actix compares it.
+    /// Matches the path in three spellings: as it is written, as a client sends it, and as actix compares it.
     exact: matchit::Router<()>,
 }
 
@@ -32,7 +32,7 @@ impl Route {
         Self::read(text).map_err(|why| format!("cannot read the route {text:?}: {why}").into())
     }
 
-    /// The route that has every request.
+    /// The route that matches every request.
     pub fn everything() -> Self {
         Self::read("/{*rest}").expect("the route is valid")
     }
@@ -73,7 +73,7 @@ impl Route {
         exact
             .insert(&*path, ())
             .map_err(|error| error.to_string())?;
-        // These fail where they are the same as the first.
+        // These inserts fail, harmlessly, when the spelling is the same as the first.
         let _ = exact.insert(utf8_percent_encode(&path, CONTROLS).to_string(), ());
         if !decoded(&path).is_ascii() {
             let _ = exact.insert(decoded(&path), ());
@@ -92,7 +92,7 @@ impl Route {
         self.may_have_method_of(head) && self.has_path_of(head)
     }
 
-    /// Whether it has all the requests of `other`.
+    /// Whether this route matches every request that `other` matches.
     pub fn includes(&self, other: &Self) -> bool {
         self.method.is_none_or(|it| other.method == Some(it))
             && self.pattern.includes(&other.pattern)
@@ -106,7 +106,8 @@ impl Route {
             && self.pattern.may_overlap(&other.pattern)
     }
 
-    /// Whether it may behind a router that ignores case, `;` parameters or an added extension.
+    /// Whether the request may reach this route's handler behind a router that ignores case, `;` parameters or
+    /// an added extension.
     fn loosely_matches(&self, head: &dyn Head) -> bool {
         let path = without_parameters(head.path());
         let mut readings = [Some(&*path), without_extension(&path)]
@@ -119,7 +120,7 @@ impl Route {
         self.has_method_of(head) || self.method == Some("GET") && opens_websocket_over_http2(head)
     }
 
-    /// Whether it does, however its slashes are read.
+    /// Whether the request certainly reaches this route's handler, however its slashes are interpreted.
     pub fn surely_matches(&self, head: &dyn Head) -> bool {
         let path = head.path();
         let is_exact = |path: &str| self.exact.at(path).is_ok();
@@ -143,8 +144,8 @@ impl Route {
             .is_none_or(|method| method == head.method() || as_get(method))
     }
 
-    /// Where the framework has a route of that name, `/users/{id}` does not cover `/users/me`, nor
-    /// does `/users/{*rest}` cover `/users`.
+    /// Whether the framework has sent the request to a sibling route. If the framework has such routes,
+    /// `/users/{id}` does not cover `/users/me`, and `/users/{*rest}` does not cover `/users`.
     fn yields_to_sibling(&self, head: &dyn Head) -> bool {
         let ours = &self.pattern.segments;
         if matches!(ours.last(), Some(Segment::Rest { .. })) {
@@ -153,7 +154,7 @@ impl Route {
         }
 
         let is_parameter = |segment: &Segment| matches!(segment, Segment::Parameter { .. });
-        // Slashes that are dropped further in may lead to another route than the framework names.
+        // An inner layer that drops slashes may send the request to a different route than the framework reports.
         if !ours.iter().any(is_parameter) || head.path().contains("//") {
             return false;
         }
@@ -166,7 +167,7 @@ impl Route {
     }
 }
 
-/// Routes in the policy's order. A request meets only those that are near its path.
+/// Routes in the policy's order. A request is tested only against those that the index finds for its path.
 #[derive(Debug)]
 pub(crate) struct RouteList {
     routes: Vec<Route>,
@@ -183,7 +184,7 @@ impl RouteList {
         Ok(Self { routes, places })
     }
 
-    /// Whether one of them has all the requests of `route`.
+    /// Whether one of these routes matches every request that `route` matches.
     pub fn includes(&self, route: &Route) -> bool {
         self.routes.iter().any(|own| own.includes(route))
     }
@@ -208,10 +209,10 @@ impl RouteList {
 /// Where a rule applies.
 #[derive(Debug)]
 pub(crate) struct Routes {
-    /// Empty for every route.
+    /// Empty if the rule covers every route.
     only: RouteList,
     except: RouteList,
-    /// In any case, `only` covers loosely too.
+    /// With `Case::Any`, the routes in `only` also match loosely.
     case: Case,
 }
 
@@ -227,7 +228,7 @@ impl Routes {
         })
     }
 
-    /// There are none if it covers every route.
+    /// The routes that the rule lists. Empty if it covers every route.
     pub fn named(&self) -> &[Route] {
         &self.only.routes
     }
@@ -236,19 +237,19 @@ impl Routes {
         self.named().is_empty()
     }
 
-    /// Whether they cover every request on `route`.
+    /// Whether these routes cover every request on `route`.
     pub fn include(&self, route: &Route) -> bool {
         (self.is_any() || self.only.includes(route))
             && !self.except.routes.iter().any(|it| it.may_overlap(route))
     }
 
-    /// `false` only if they cover no request on `route`.
+    /// `false` only if these routes cover no request on `route`.
     pub fn may_overlap(&self, route: &Route) -> bool {
         (self.is_any() || self.named().iter().any(|own| own.may_overlap(route)))
             && !self.except.includes(route)
     }
 
-    /// Has `index` find `entry` wherever these may match.
+    /// Adds `entry` to `index` for every path that these routes may match.
     pub fn enter<T: Copy + Ord>(&self, index: &mut RouteIndex<T>, entry: T) {
         if self.is_any() {
             index.insert_everywhere(entry);
@@ -263,12 +264,12 @@ impl Routes {
         (self.is_any() || self.first(head).is_some()) && !self.except.surely_covers(head)
     }
 
-    /// Whether one of its named routes covers the request as it is spelled.
+    /// Whether one of the listed routes covers the request without loose matching.
     pub fn names_exactly(&self, head: &dyn Head) -> bool {
         self.only.first(head, Route::may_match).is_some()
     }
 
-    /// How many segments are spelled out in the route that covers the request.
+    /// The number of literal segments in the route that covers the request.
     pub fn literals_for(&self, head: &dyn Head) -> usize {
         let segments = self
             .first(head)
@@ -279,7 +280,7 @@ impl Routes {
             .count()
     }
 
-    /// An exact spelling comes before a loose one.
+    /// The first listed route that covers the request. An exact match is preferred to a loose one.
     #[inline]
     fn first(&self, head: &dyn Head) -> Option<&Route> {
         match self.only.first(head, Route::may_match) {
@@ -297,7 +298,7 @@ impl Routes {
         self.named().iter().any(|route| *route.text == *text)
     }
 
-    /// That of the first route that covers the request.
+    /// The policy's text for the first route that covers the request.
     pub fn text_for(&self, head: &dyn Head) -> Option<&str> {
         Some(&self.first(head)?.text)
     }

@@ -1,8 +1,8 @@
-//! The ways in which an application may read a path.
+//! The ways in which an application may interpret a path.
 //!
-//! A handler gets its parameters decoded, so `%62ig` is `big` to it, and `a%2Fb` in the rest of a
-//! path is `a/b`. A nested service or a normalising layer may drop slashes. The gate cannot see
-//! those, so it tries every reading.
+//! A handler gets its parameters decoded, so it sees `%62ig` as `big`, and `a%2Fb` in the rest of a path as
+//! `a/b`. A nested service or a normalising layer may drop slashes. The gate cannot see any of that, so it
+//! tries every interpretation.
 
 use std::borrow::Cow;
 
@@ -12,9 +12,9 @@ use crate::hooks::Hooks;
 
 /// One way to take the next segment off a path.
 pub(crate) struct Step<'p> {
-    /// Still encoded.
+    /// The segment, still percent-encoded.
     pub segment: &'p str,
-    /// The path after it.
+    /// The rest of the path after the segment.
     pub rest: &'p str,
 }
 
@@ -24,7 +24,7 @@ pub(crate) fn has_ended(path: &str) -> bool {
     path.bytes().all(|byte| byte == b'/')
 }
 
-/// Each way to take the next segment off `path`, the plainest first.
+/// Each way to take the next segment off `path`, the most literal first.
 #[inline]
 pub(crate) fn steps(path: &str) -> impl Iterator<Item = Step<'_>> {
     let tidy = path.trim_start_matches('/');
@@ -53,7 +53,7 @@ fn encoded_slash(segment: &str) -> Option<usize> {
     triples.position(|triple| matches!(triple, b"%2F" | b"%2f"))
 }
 
-/// As a handler gets it.
+/// Percent-decodes `text`, as a handler would receive it.
 #[inline]
 pub(crate) fn decoded(text: &str) -> Cow<'_, str> {
     if text.contains('%') {
@@ -72,7 +72,7 @@ pub(crate) fn without_parameters(path: &str) -> Cow<'_, str> {
     segments.collect::<Vec<_>>().join("/").into()
 }
 
-/// The same without a last extension of letters alone, which Rails takes for a format.
+/// `path` without a final extension of letters only, which Rails treats as a format. `None` if it has none.
 pub(crate) fn without_extension(path: &str) -> Option<&str> {
     let (rest, extension) = path.trim_end_matches('/').rsplit_once('.')?;
     let is_format = !extension.is_empty() && extension.bytes().all(|it| it.is_ascii_alphabetic());
@@ -83,12 +83,12 @@ pub(crate) fn without_extension(path: &str) -> Option<&str> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Case {
     Exact,
-    /// As Express does.
+    /// Ignores case, as Express does.
     Any,
 }
 
 impl Case {
-    /// How whatever is behind a gate with these hooks may read routes and fields.
+    /// How the application behind a gate with these hooks may compare routes and field names.
     pub fn under(hooks: &Hooks) -> Self {
         if hooks.has_loose_routes {
             Self::Any
@@ -97,7 +97,7 @@ impl Case {
         }
     }
 
-    /// Two texts are the same if this is.
+    /// The comparison key of `text`. Two texts match if their keys are equal.
     #[inline]
     pub fn key(self, text: &str) -> Cow<'_, str> {
         match self {
@@ -106,7 +106,7 @@ impl Case {
         }
     }
 
-    /// What is between `prefix` and `suffix` in `text`.
+    /// The part of `text` between `prefix` and `suffix`.
     pub fn between<'t>(self, prefix: &str, text: &'t str, suffix: &str) -> Option<&'t str> {
         let (start, rest) = text.split_at_checked(prefix.len())?;
         let (value, end) = rest.split_at_checked(rest.len().checked_sub(suffix.len())?)?;
