@@ -1,5 +1,5 @@
-//! Grants and blocks. They live in a small table in the store, of which each process keeps a copy,
-//! so a check costs no round trip.
+//! Grants (temporary quotas) and blocks. They are kept in a small table in the store. Each process
+//! keeps a copy of that table, so a check costs no round trip.
 
 mod copy;
 mod grant;
@@ -28,23 +28,24 @@ use crate::seal::Seals;
 use crate::{Error, Event, EventKind, Observer, Store, StoreError, StoreErrorKind};
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
-/// Until the table has been read once.
+/// The polling interval until the table has been read once.
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 const MAX_REASON_CHARACTERS: usize = 500;
 
-/// The grants and blocks of one store. Clones share everything.
+/// The grants and blocks of one store. Clones share all state.
 #[derive(Clone)]
 pub struct Grants(Arc<Inner>);
 
 struct Inner {
-    /// One change or refresh at a time, so that the copy never goes back.
+    /// The lock allows one change or refresh at a time, so that the copy never reverts to older data.
     table: tokio::sync::Mutex<Table>,
     copy: LocalCopy,
     seals: Seals,
     observers: Observers,
     is_followed: AtomicBool,
     was_read: AtomicBool,
-    /// The table has been read, or a try has shown that it is no use waiting for that.
+    /// The table has been read, or a read has failed for a reason other than overload, so requests
+    /// need not wait for it.
     is_ready: AtomicBool,
 }
 
@@ -74,14 +75,14 @@ impl Inner {
 }
 
 impl Grants {
-    /// It follows the store from now on, or else from its first use inside a runtime.
+    /// Starts polling the store now or, outside a Tokio runtime, at the first use inside one.
     pub fn new(store: impl Store, deadline: Duration, seals: Seals, observers: Observers) -> Self {
         let grants = Self::unread(store, deadline, seals, observers);
         grants.follow();
         grants
     }
 
-    /// For a store that no operator can reach. It never polls.
+    /// Grants that never poll, for a store that no operator can reach.
     pub fn none(store: impl Store) -> Self {
         let grants = Self::unread(store, POLL_EVERY, Seals::default(), Observers::default());
         grants.0.is_followed.store(true, Relaxed);
@@ -101,17 +102,18 @@ impl Grants {
         }))
     }
 
-    /// Whether requests may be decided by what this process knows.
+    /// Whether requests may be decided from this process's copy of the table.
     #[inline]
     pub fn is_ready(&self) -> bool {
         self.0.is_ready.load(Acquire)
     }
 
     /// Reads the table for a new process, whose first requests would otherwise miss their grants
-    /// and blocks. It fails only if the store is overloaded: one that is down holds no request up.
+    /// and blocks. Fails only if the store is overloaded: a store that is down does not hold
+    /// requests up.
     pub async fn get_ready(&self) -> Result<(), Error> {
         match self.0.table.try_lock() {
-            // The follower tells the observer of a failure.
+            // The polling task reports failures to the observer.
             Ok(table) => drop(self.0.refresh(&table).await),
             // The read that is under way serves this request too.
             Err(_) => drop(self.0.table.lock().await),
@@ -123,7 +125,7 @@ impl Grants {
         Err(overloaded("the store is too busy to give its grants and blocks").into())
     }
 
-    /// Whether there is none, as far as this process knows.
+    /// Whether this process's copy has no grants or blocks.
     #[inline]
     pub fn is_empty(&self) -> bool {
         if !self.0.is_followed.load(Relaxed) {
@@ -132,12 +134,12 @@ impl Grants {
         self.0.copy.is_empty()
     }
 
-    /// What this process last saw for `subject`.
+    /// The grant or block in force for `subject` under `rule`, according to this process's copy.
     pub fn find(&self, rule: &str, subject: &[&str]) -> Option<Standing> {
         self.0.copy.find(&Name::of(rule, subject))
     }
 
-    /// It replaces any earlier one of that subject.
+    /// Stores a grant or block, replacing any earlier one for the same rule and subject.
     pub async fn put(
         &self,
         rule: &str,
@@ -171,15 +173,16 @@ impl Grants {
         Ok(entry.describe(&name, &self.0.seals))
     }
 
-    /// Returns whether there was one.
+    /// Removes the subject's grant or block. Returns whether there was one.
     pub async fn revoke(&self, rule: &str, subject: &[&str]) -> Result<bool, Error> {
         let table = self.0.table.lock().await;
-        // If its page is lost, this is what ends it in the processes that still have it.
+        // If the store has lost the grant's page, this refresh is what ends the grant in the
+        // processes that still have a copy.
         self.0.refresh(&table).await?;
         table.remove(Name::of(rule, subject), &self.0.copy).await
     }
 
-    /// Those in force, the first to end first.
+    /// The grants and blocks in force, sorted by end time, earliest first.
     pub async fn list(&self) -> Result<Vec<Grant>, Error> {
         self.refresh().await?;
         let mut grants = Vec::new();
@@ -206,11 +209,11 @@ impl Grants {
     }
 }
 
-/// If its runtime stops, the next use starts another.
+/// The background task that polls the table. If its runtime stops, the next use of `Grants` starts another.
 struct Follower(Weak<Inner>);
 
 impl Follower {
-    /// Through an outage the copy stays as it is, so a block holds.
+    /// During an outage the copy is left unchanged, so blocks stay in force.
     async fn run(self) {
         let mut was_failing = false;
         while let Some(inner) = self.0.upgrade() {

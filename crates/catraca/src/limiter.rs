@@ -66,7 +66,7 @@ pub use self::waiting::WaitingCheck;
 use crate::observer::Observers;
 use crate::{Decision, Error, Store};
 
-/// Decides limits on a store. Clones share everything.
+/// Checks rate limits against a store. Clones share all state.
 ///
 /// ```
 /// use catraca_store_memory::{Limit, Limiter, MemoryStore, Quota};
@@ -93,7 +93,7 @@ pub struct Limiter(Arc<Inner>);
 
 struct Inner {
     counters: Counters,
-    /// The application's own fallback store, or else the built-in one from the first outage on.
+    /// The application's own fallback store, or else the built-in one, which is created at the first outage.
     fallback: OnceLock<Counters>,
     deadline: Duration,
     observers: Observers,
@@ -107,7 +107,7 @@ impl Limiter {
         Self::builder(store).finish()
     }
 
-    /// A limiter with other settings.
+    /// Returns a builder for a limiter with custom settings.
     pub fn builder(store: impl Store) -> LimiterBuilder {
         LimiterBuilder::new(Box::new(store))
     }
@@ -155,18 +155,18 @@ impl Limiter {
         Ok((decision, receipt))
     }
 
-    /// For shutdown: waits up to `timeout` until every [`Meter`](crate::Meter) and [`Permit`](crate::Permit) has ended and been
-    /// settled. Returns how many have not.
+    /// For shutdown: waits up to `timeout` until every [`Meter`](crate::Meter) and
+    /// [`Permit`](crate::Permit) has ended and been settled. Returns how many are still unsettled.
     pub async fn drain(&self, timeout: Duration) -> usize {
         self.0.reservations.in_flight.drain(timeout).await
     }
 
-    /// Waits until the charges fit, and spends them. Waiters are not served in order. It waits out
-    /// a [block](Limit::block_for), and starts none.
+    /// Waits until the charges fit, and spends them. Waiters are not served in order. Waiting never
+    /// starts a [block](Limit::block_for), but does wait for an existing one to end.
     ///
     /// # Errors
     ///
-    /// [`Error::NeverFits`] at once for a cost above its limit, and else as for
+    /// [`Error::NeverFits`] immediately if a cost is above its limit. Otherwise as for
     /// [`check`](Self::check).
     pub async fn wait<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<(), Error> {
         let charges = starting_no_block(charges.as_ref());
@@ -180,7 +180,7 @@ impl Limiter {
         }
     }
 
-    /// Says whether the charges would fit, and what is left without them. It spends nothing.
+    /// Returns whether the charges would fit, and what is left without them. Spends nothing.
     ///
     /// # Errors
     ///
@@ -190,8 +190,7 @@ impl Limiter {
         Ok(self.0.counters.decide(charges, Mode::Peek).await?)
     }
 
-    /// Forgets what these subjects have spent, with their warnings and blocks, and voids their
-    /// receipts.
+    /// Clears the usage, warnings and blocks of these subjects, and invalidates their receipts.
     ///
     /// # Errors
     ///
@@ -205,12 +204,12 @@ impl Limiter {
         Ok(self.0.counters.adjust(&cells, CounterAction::Reset).await?)
     }
 
-    /// Gives back what the receipt's check charged, or less, and never more. Under GCRA the part
-    /// that time may have paid off before a later charge stays.
+    /// Refunds at most what the receipt's check charged. Under GCRA, if there has been a later
+    /// charge, the part that may have been replenished before that charge is not refunded.
     ///
     /// # Errors
     ///
-    /// The store failed, and the charge may stand.
+    /// The store failed, and the charge may not have been refunded.
     pub async fn refund(&self, receipt: Receipt) -> Result<(), Error> {
         self.0.refund(&receipt).await
     }
@@ -225,7 +224,7 @@ impl Limiter {
 }
 
 impl Inner {
-    /// The store that holds a charge.
+    /// The counters that hold a charge: the fallback store's if `is_local`, or else the main store's.
     fn counters_of(&self, is_local: bool) -> &Counters {
         if is_local {
             self.fallback()

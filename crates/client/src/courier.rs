@@ -12,11 +12,12 @@ use tokio::time::sleep;
 use crate::pauses::{Pauses, Sender};
 use crate::{Attempt, GaveUp, Outcome, Retries, retry_hint};
 
-/// Middleware for `reqwest-middleware` 0.5 that keys, paces and retries requests. Clones share
-/// their pauses.
+/// Middleware for `reqwest-middleware` 0.5 that adds idempotency keys to requests, and paces and
+/// retries them. Clones share the pauses that follow a 429.
 ///
-/// An unsafe request keeps the caller's own key, or gets a new one, on every attempt. Its response
-/// is read whole, so that one that is cut off is retried too.
+/// A request with an unsafe method, such as POST, sends the same key on every attempt: the caller's
+/// own, or a generated one. Its response is read in full, so that a truncated response is retried
+/// too.
 ///
 /// ```no_run
 /// use catraca_client::Courier;
@@ -34,7 +35,7 @@ pub struct Courier {
     pauses: Arc<Pauses>,
 }
 
-/// How a request went. It is among the extensions of each response.
+/// How a request was delivered. Each response has one in its extensions.
 #[derive(Clone, Debug)]
 pub struct Delivery {
     key: Option<String>,
@@ -60,8 +61,8 @@ impl Delivery {
     }
 }
 
-/// The error inside `reqwest_middleware::Error::Middleware` when retrying is given up. The effect
-/// may have happened, so try again later with the same key.
+/// The error inside `reqwest_middleware::Error::Middleware` when the client gives up retrying. The
+/// request may have taken effect, so try again later with the same key.
 #[derive(Debug, thiserror::Error)]
 #[error("{reason}{}", status.map(|status| format!("; the last answer was {status}")).unwrap_or_default())]
 #[non_exhaustive]
@@ -88,7 +89,7 @@ impl Courier {
         }
     }
 
-    /// Other bounds, or a test for "in progress".
+    /// Sets the retry policy: its bounds, and its test for "in progress".
     pub fn retries(self, retries: Retries) -> Self {
         Self { retries, ..self }
     }
@@ -98,7 +99,8 @@ impl Courier {
         Self { key_header, ..self }
     }
 
-    /// The header by which requests share pauses and pacing. The default is `Authorization`.
+    /// The header that identifies the credential. Requests with the same origin and credential
+    /// share pauses and pacing. The default is `Authorization`.
     pub fn credential_header(self, credential_header: HeaderName) -> Self {
         Self {
             credential_header,
@@ -118,8 +120,8 @@ impl Courier {
     /// Holds each attempt back until `quota` allows it. Workers whose limiters share a store share
     /// one budget for each origin and credential.
     ///
-    /// Requests arrive with uneven delays, so the pace's period is longer than the quota's by 1/64
-    /// and 250 ms.
+    /// Requests reach the server with uneven delays, so as a margin the quota's period is
+    /// lengthened by 1/64 plus 250 ms.
     ///
     /// # Errors
     ///
@@ -154,8 +156,8 @@ impl Courier {
         Ok(())
     }
 
-    /// Waits out any pause, and then for a place in the pace. The outer error is a failure of the
-    /// pace's limiter.
+    /// Waits for any pause to end, and then until the pacing quota allows the request. The outer
+    /// error is a failure of the pacing limiter.
     async fn take_turn(
         &self,
         sender: &Sender,
@@ -196,8 +198,8 @@ impl Courier {
             return;
         }
 
-        // A wait past the bound pauses nobody: it is often one route's daily limit, and other
-        // routes still work.
+        // A wait above `max_wait` pauses no other request: it is often one route's daily limit, and
+        // other routes still work.
         if let Some(pause) = retry_hint::wait(seen.headers(), true, now).or(own_wait)
             && self.retries.would_wait(pause)
         {
@@ -242,8 +244,7 @@ impl Middleware for Courier {
                 }
             }
 
-            // Sending uses the request up, so a retry needs a copy. A streamed body cannot be
-            // copied.
+            // Sending consumes the request, so a retry needs a copy. A streamed body cannot be copied.
             let spare = request.try_clone();
             if spare.is_none() {
                 attempt = attempt.with_stream();
@@ -264,8 +265,8 @@ impl Middleware for Courier {
                 Err(_) => return result.map(|(response, _)| response),
             };
 
-            // After a redirect, a 429 or a failed connection is the second request's, and the first
-            // has run.
+            // After a redirect, a 429 or a failed connection belongs to the second request. The
+            // first has already run, so it must not be resent without a key.
             let last_url = match &result {
                 Ok((response, _)) => Some(response.url()),
                 Err(error) => error.url(),
@@ -329,7 +330,7 @@ fn undelivered(
     })
 }
 
-/// The response for the caller, and what the decision needs to see of it.
+/// Returns the response for the caller, and a copy of the parts that the retry decision needs.
 async fn examine(
     mut response: Response,
     keyed: bool,
@@ -346,8 +347,7 @@ async fn examine(
         return Ok((response, seen));
     }
 
-    // Reading the body uses the response up, so the caller gets one that is built again from its
-    // parts.
+    // Reading the body consumes the response, so the caller gets one that is rebuilt from its parts.
     let builder = http::Response::builder()
         .url(response.url().clone())
         .status(response.status())

@@ -1,5 +1,6 @@
-//! The caller's side: wait as told, pace yourself, and retry with the same idempotency key. It
-//! works against any API that follows the usual conventions.
+//! A client for rate-limited APIs: it waits as long as the server asks, paces its requests, and
+//! retries with the same idempotency key. It works against any API that follows the usual
+//! conventions.
 //!
 //! ```no_run
 //! # #[cfg(not(feature = "reqwest-0_13"))] fn main() {}
@@ -16,8 +17,8 @@
 //! }
 //! ```
 //!
-//! The feature `reqwest-0_13`, on by default, adds that middleware. Without it, [`Retries`] is the
-//! same decision as a pure function over `http` types.
+//! The feature `reqwest-0_13`, on by default, adds that middleware. Without it, [`Retries`] offers
+//! the same retry decision as a pure function over `http` types.
 
 #[cfg(feature = "reqwest-0_13")]
 mod courier;

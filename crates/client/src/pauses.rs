@@ -11,11 +11,11 @@ pub(crate) struct Sender {
     pub credential: String,
 }
 
-/// Until when each sender was told to stop, so that one task's 429 holds back the others.
+/// How long each sender is paused, so that one task's 429 holds back the others.
 #[derive(Default)]
 pub(crate) struct Pauses(Mutex<HashMap<Sender, Pause>>);
 
-/// A start and a length, since the end of a very long pause would overflow an `Instant`.
+/// Stored as a start and a duration, since the end of a very long pause would overflow an `Instant`.
 struct Pause {
     since: Instant,
     length: Duration,
@@ -37,7 +37,7 @@ impl Pauses {
     /// Pauses `sender` for at least `length` from now.
     pub fn extend(&self, sender: &Sender, length: Duration) {
         let mut pauses = self.0.lock();
-        // Pauses that have ended make room before the map grows.
+        // Remove expired pauses before the map has to grow.
         if pauses.len() == pauses.capacity() {
             pauses.retain(|_, pause| !pause.left().is_zero());
         }

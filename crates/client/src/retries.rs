@@ -66,7 +66,7 @@ pub enum Outcome<'a> {
     Answered(&'a http::Response<Vec<u8>>),
     /// No connection was made, so the request cannot have arrived.
     NotSent,
-    /// It timed out or lost its connection, so it may have arrived.
+    /// The request timed out or lost its connection, so it may have arrived.
     Lost,
 }
 
@@ -77,7 +77,7 @@ pub enum GaveUp {
     /// Every attempt was used.
     #[error("gave up after {0} attempts")]
     Attempts(u32),
-    /// The next wait, which is this long, would pass the bound on the total.
+    /// The next wait, which is this long, would exceed the limit on total waiting time.
     #[error("gave up, since waiting {0:?} more would pass the bound on the total wait")]
     Wait(Duration),
     /// The limiter that paces requests failed, and the error's source says why.
@@ -104,7 +104,7 @@ impl Attempt {
         }
     }
 
-    /// Its body is a stream, which cannot be sent again.
+    /// The request's body is a stream, which cannot be sent again.
     pub fn with_stream(self) -> Self {
         Self {
             can_resend: false,
@@ -120,7 +120,7 @@ impl Attempt {
         }
     }
 
-    /// Counts from 1.
+    /// The attempt's number, starting at 1.
     pub fn number(&self) -> u32 {
         self.number
     }
@@ -144,7 +144,7 @@ impl Retries {
         }
     }
 
-    /// The most attempts, the first included.
+    /// The maximum number of attempts, including the first.
     pub fn max_attempts(self, max_attempts: u32) -> Self {
         Self {
             max_attempts,
@@ -152,13 +152,13 @@ impl Retries {
         }
     }
 
-    /// The most that all waits of one request add up to.
+    /// The maximum total waiting time for one request.
     pub fn max_wait(self, max_wait: Duration) -> Self {
         Self { max_wait, ..self }
     }
 
-    /// The first backoff, which doubles with each attempt up to 30 seconds. Each is a random half
-    /// to the whole of that.
+    /// The first backoff, which doubles with each attempt up to 30 seconds. Jitter makes each
+    /// actual backoff a random 50% to 100% of that value.
     pub fn first_backoff(self, first_backoff: Duration) -> Self {
         Self {
             first_backoff,
@@ -166,8 +166,8 @@ impl Retries {
         }
     }
 
-    /// Tells from its headers and body whether a 409 without `Retry-After` means "still in
-    /// progress".
+    /// Sets a test that decides, from the headers and body, whether a 409 without `Retry-After`
+    /// means "still in progress".
     pub fn in_progress(
         self,
         test: impl Fn(&HeaderMap, &[u8]) -> bool + Send + Sync + 'static,
@@ -178,12 +178,13 @@ impl Retries {
         }
     }
 
-    /// The wait before the next attempt, or `None` if the outcome is final. It is what the server
-    /// said plus the backoff, in which `random`, any number, is the jitter.
+    /// The wait before the next attempt, or `None` if the outcome is final. The wait is the one
+    /// that the server asked for, plus the backoff. `random` can be any number, and sets the
+    /// jitter.
     ///
     /// # Errors
     ///
-    /// The attempts or the total wait would pass their bounds.
+    /// The number of attempts or the total wait would exceed its limit.
     pub fn decide(
         &self,
         attempt: &Attempt,
@@ -216,7 +217,7 @@ impl Retries {
             Outcome::Answered(response) => response,
         };
 
-        // A 429 says that nothing ran. The others may come after the effect.
+        // A 429 means that nothing ran. The other statuses may come after the request took effect.
         match response.status().as_u16() {
             _ if retry_hint::forbids_retry(response.headers()) => false,
             429 => !retry_hint::never_fits(response.body()),
@@ -242,7 +243,8 @@ impl Retries {
         wait <= self.max_wait
     }
 
-    /// The backoff is cut short where what the server said just fits the bound.
+    /// The server's `hint` plus the backoff. If the hint fits within `max_wait` but the sum does
+    /// not, the backoff is shortened.
     pub(crate) fn wait(
         &self,
         attempt: &Attempt,

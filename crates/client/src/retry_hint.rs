@@ -4,9 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderName};
 
-/// A smaller number is seconds from now.
+/// A number below this means seconds from now. From this value on, it is a Unix timestamp.
 const UNIX_TIME_FROM: Duration = Duration::from_secs(1_000_000_000);
-/// From here on it is Unix time in milliseconds.
+/// A number from this value on is a Unix timestamp in milliseconds.
 const UNIX_MILLIS_FROM: Duration = Duration::from_secs(1_000_000_000_000);
 
 const WAITS: [&str; 2] = ["retry-after", "x-retry-after"];
@@ -17,10 +17,10 @@ const WAITS_IN_MILLIS: [&str; 3] = [
 ];
 const RESETS: [&str; 3] = ["ratelimit-reset", "x-ratelimit-reset", "x-rate-limit-reset"];
 
-/// The wait that the response states. If a limit refused the request, and that wait is absent or in
-/// no standard form, it is at least the time until the reset.
+/// The wait that the response asks for. If the request was rate limited, and that wait is absent or
+/// in a nonstandard format, the result is at least the time until the limit resets.
 pub(crate) fn wait(headers: &HeaderMap, limited: bool, now: SystemTime) -> Option<Duration> {
-    // A moment is on the server's clock, which may not be ours.
+    // Timestamps in headers are on the server's clock, which may differ from ours.
     let now = values(headers, "date").find_map(date).unwrap_or(now);
 
     let is_standard = |text: &str| seconds(text).is_some() || date(text).is_some();
@@ -32,18 +32,19 @@ pub(crate) fn wait(headers: &HeaderMap, limited: bool, now: SystemTime) -> Optio
     stated_wait(headers, now).max(reset.flatten())
 }
 
-/// Whether it has `Retry-After`, or any header of that meaning.
+/// Whether the response has `Retry-After`, or an equivalent header.
 pub(crate) fn has_wait(headers: &HeaderMap) -> bool {
     let mut names = WAITS.iter().chain(&WAITS_IN_MILLIS);
     names.any(|name| headers.contains_key(*name))
 }
 
-/// Whether it says, as OpenAI's clients read it, that no retry can help.
+/// Whether the response has `x-should-retry: false`, which OpenAI's clients take to mean that no
+/// retry can help.
 pub(crate) fn forbids_retry(headers: &HeaderMap) -> bool {
     values(headers, "x-should-retry").any(|it| it == "false")
 }
 
-/// The longest of them.
+/// The longest wait in `Retry-After` and its equivalents.
 fn stated_wait(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let millis = WAITS_IN_MILLIS
         .iter()
@@ -53,7 +54,7 @@ fn stated_wait(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     waits.chain(millis).max()
 }
 
-/// The longest wait that any header of a reset gives.
+/// The longest wait in any rate limit reset header.
 fn until_reset(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let plain = RESETS.iter().filter_map(|name| longest(headers, name, now));
     let structured = scarcest(values(headers, "ratelimit"));
@@ -62,8 +63,8 @@ fn until_reset(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     waits.chain(by_unit(headers, now)).max()
 }
 
-/// From `x-ratelimit-reset-UNIT` or `anthropic-ratelimit-UNIT-reset`: the longest wait of the units
-/// that have run out or, if none has, of all.
+/// Reads `x-ratelimit-reset-UNIT` or `anthropic-ratelimit-UNIT-reset`. Returns the longest wait
+/// among the units that have run out or, if none has, among all units.
 fn by_unit(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let is_of_a_unit = |name: &&str| {
         name.starts_with("x-ratelimit-reset-")
@@ -78,7 +79,7 @@ fn by_unit(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     units.max().map(|(_, wait)| wait)
 }
 
-/// Of a header that may be repeated, or joined with commas by a proxy.
+/// The longest wait in the header `name`, which may be repeated, or joined with commas by a proxy.
 fn longest(headers: &HeaderMap, name: &str, now: SystemTime) -> Option<Duration> {
     let read = |line: &str| {
         let parts = || line.split(',').filter_map(|it| time_until(it.trim(), now));
@@ -87,7 +88,7 @@ fn longest(headers: &HeaderMap, name: &str, now: SystemTime) -> Option<Duration>
     values(headers, name).filter_map(read).max()
 }
 
-/// Reads seconds from now, Unix time, a length such as `6m0s`, or a date of HTTP or of RFC 3339.
+/// Parses seconds from now, a Unix timestamp, a duration such as `6m0s`, or an HTTP or RFC 3339 date.
 fn time_until(text: &str, now: SystemTime) -> Option<Duration> {
     let since_epoch = now
         .duration_since(SystemTime::UNIX_EPOCH)
@@ -107,7 +108,7 @@ fn time_until(text: &str, now: SystemTime) -> Option<Duration> {
     until.or_else(|| length(text))
 }
 
-/// From `limit=10, remaining=0, reset=3`, as draft 7 writes it.
+/// Parses `reset` from `limit=10, remaining=0, reset=3`, the `RateLimit` format of IETF draft 7.
 fn reset_member(line: &str) -> Option<Duration> {
     let members: sfv::Dictionary = sfv::Parser::new(line).parse().ok()?;
     let sfv::ListEntry::Item(reset) = members.get(sfv::key_ref("reset"))? else {
@@ -122,7 +123,7 @@ fn rfc_3339(text: &str) -> Option<SystemTime> {
     SystemTime::UNIX_EPOCH.checked_add(since_epoch.try_into().ok()?)
 }
 
-/// Such as `20ms` or `6m0s`.
+/// Parses a duration such as `20ms` or `6m0s`.
 fn length(text: &str) -> Option<Duration> {
     text.parse::<jiff::SignedDuration>().ok()?.try_into().ok()
 }
@@ -153,7 +154,7 @@ pub(crate) fn never_fits(body: &[u8]) -> bool {
         .is_ok_and(|it| it["code"] == "never_fits" || it["error"]["code"] == "never_fits")
 }
 
-/// Digits of any length: a number too large to hold is still a wait.
+/// Parses any number of digits as seconds. A number that overflows saturates, so it still counts as a wait.
 fn seconds(text: &str) -> Option<Duration> {
     let is_number = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     is_number.then(|| Duration::from_secs(text.parse().unwrap_or(u64::MAX)))

@@ -31,15 +31,16 @@ impl<J: AsRef<BoundOp>> Batch<J> {
         self.calls.iter().map(|call| call.job.clone()).collect()
     }
 
-    /// Adds the jobs that have arrived since, and need no cell but this batch's.
+    /// Adds the jobs that have been queued since the batch was formed, and that need only cells
+    /// that it already uses.
     pub fn take_along(&mut self) {
         let latecomers = self.queue.take_along(&self.calls);
         self.calls.extend(latecomers);
         self.answers.resize_with(self.calls.len(), || None);
     }
 
-    /// The largest cell outside the books that may be loaded. A job that meets a larger one gets
-    /// [`Answer::Large`].
+    /// The size in bytes of the largest cell that may be loaded, except for cells of the books. A
+    /// job that finds a larger one gets [`Answer::Large`].
     pub fn largest_cell(&self) -> usize {
         match self.queue.way {
             Way::Checks | Way::Keys | Way::Books => LARGE_BYTES,
@@ -47,7 +48,7 @@ impl<J: AsRef<BoundOp>> Batch<J> {
         }
     }
 
-    /// How long until the last of its callers stops waiting.
+    /// The time left until the latest deadline of the batch's callers.
     pub fn time_left(&self) -> Duration {
         let deadlines = self.calls.iter().map(|call| call.deadline.at);
         match deadlines.max() {
@@ -56,7 +57,7 @@ impl<J: AsRef<BoundOp>> Batch<J> {
         }
     }
 
-    /// Notes the answer to the job at `index` of [`jobs`](Self::jobs).
+    /// Records the answer to the job at `index` of [`jobs`](Self::jobs).
     pub fn answer(&mut self, index: usize, answer: Answer) {
         self.answers[index] = Some(answer);
     }
@@ -94,7 +95,7 @@ impl<J: AsRef<BoundOp>> Batch<J> {
         }
     }
 
-    /// Delivers the answers, and puts the other jobs back.
+    /// Delivers the answers, and requeues the unanswered jobs.
     pub(crate) fn finish(mut self) {
         self.deliver();
         self.queue.put_back(self.calls);

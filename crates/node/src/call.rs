@@ -10,26 +10,27 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::error::silent;
 
-/// A result or cell above this size goes the way of large responses.
+/// A result or cell above this size goes to the queue for large responses.
 pub const LARGE_BYTES: usize = 16 << 10;
 /// The size limit under which every cell is loaded.
 pub const ANY_SIZE: usize = i32::MAX as usize;
-/// A full sliding window.
+/// The size of a full sliding window.
 const COUNTER_BYTES: usize = 2 << 10;
-/// A lease has 14 bytes. A server that must look at each one takes as long as it would to send this
-/// many.
+/// The weight of one slot's lease. A lease has 14 bytes, but a server takes as long to examine one
+/// as to send this many bytes.
 const LEASE_WEIGHT: usize = 64;
-/// For an operation that comes without a deadline.
+/// The timeout for an operation that comes without a deadline.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
-/// Each way has its own queue and connections, so that small calls never wait behind large ones.
+/// A class of calls. Each has its own queue and connections, so that small calls never wait behind
+/// large ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
     /// Counters and slots.
     Checks,
-    /// Keys with small responses, and what operators ask.
+    /// Idempotency keys with small responses, and operators' queries.
     Keys,
-    /// Keys with large responses, with any steps that share their transaction, and the sweep.
+    /// Idempotency keys with large responses, any steps that share their transaction, and the expiry sweep.
     Large,
     /// Holds, charges and transfers, and any steps that share their transaction.
     Books,
@@ -38,7 +39,7 @@ pub enum Way {
 impl Way {
     pub(crate) const ALL: [Self; 4] = [Self::Checks, Self::Keys, Self::Large, Self::Books];
 
-    /// The way that `op` starts on, and its weight there.
+    /// The queue that `op` starts in, and its weight there.
     pub(crate) fn of(op: &BoundOp) -> (Self, usize) {
         if op.result_bytes() > LARGE_BYTES {
             return (Self::Large, op.result_bytes());
@@ -63,7 +64,7 @@ impl Way {
 #[derive(Debug)]
 pub(crate) struct QueuedCall<J> {
     pub job: Arc<J>,
-    /// The most work that it can be, in bytes to send or bring back.
+    /// An upper bound on the call's work, in bytes to send or receive.
     pub weight: usize,
     pub deadline: Deadline,
     /// Dropping it tells the caller that there will be no answer by the deadline.
@@ -75,7 +76,7 @@ impl<J: AsRef<BoundOp>> QueuedCall<J> {
         (*self.job).as_ref()
     }
 
-    /// Whether the caller has left, or will have before an answer can be back.
+    /// Whether the caller has stopped waiting, or will stop before an answer can arrive.
     pub fn is_hopeless(&self, now: Instant, round_trip: Duration) -> bool {
         // A call that is answered too late has been charged for nothing, hence the margin. The cap
         // keeps one slow round trip from ruling out every later call.
@@ -84,18 +85,18 @@ impl<J: AsRef<BoundOp>> QueuedCall<J> {
     }
 }
 
-/// What a driver says to one call.
+/// A driver's reply to one call.
 #[derive(Debug)]
 pub enum Answer {
     /// The call has ended.
     Done(Result<Outcome, StoreError>),
-    /// A lock stood in the way, and nothing was done.
+    /// A lock blocked the call, and nothing was done.
     Locked,
-    /// A cell has this many bytes, which is too many for the call's way. Nothing was done.
+    /// A cell has this many bytes, which is too many for the call's queue. Nothing was done.
     Large(usize),
 }
 
-/// For what a store must do before a call can be queued.
+/// Runs `step` with a timeout at `deadline`. For work that a store must do before a call can be queued.
 pub async fn by_deadline<T>(
     deadline: std::time::Instant,
     step: impl Future<Output = Result<T, StoreError>>,
@@ -107,7 +108,7 @@ pub async fn by_deadline<T>(
 /// How long one operation may take, whatever number of calls it needs.
 #[derive(Clone, Copy, Debug)]
 pub struct Deadline {
-    /// When its caller stops waiting.
+    /// When the operation's caller stops waiting.
     pub at: Instant,
     pub(crate) length: Duration,
 }
@@ -123,7 +124,7 @@ impl Deadline {
         }
     }
 
-    /// When a call that has no answer yet starts a probe.
+    /// The time at which a call that is still unanswered triggers a health probe.
     pub(crate) fn probe_at(self) -> Instant {
         self.at - self.length * 3 / 4
     }

@@ -12,10 +12,10 @@ use crate::sweep::Swept;
 /// How long a server may take to accept a connection.
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Speaks to one server. Any of its futures may be dropped, and the connection then goes with it.
+/// Talks to one server. Any of its futures may be dropped, in which case the connection is dropped too.
 ///
-/// An error's kind says what the driver saw. The node confirms an outage with a probe before any
-/// caller hears of it.
+/// An error's kind says what the driver saw. The node confirms an outage with a health probe before
+/// reporting it to any caller.
 pub trait Driver: Send + Sync + 'static {
     /// An operation, with whatever else the driver needs to send it.
     type Job: AsRef<BoundOp> + std::fmt::Debug + Send + Sync + 'static;
@@ -26,8 +26,8 @@ pub trait Driver: Send + Sync + 'static {
 
     /// How many batches may be in flight.
     const WORKERS: Workers;
-    /// Whether "down" means only that nothing can be written, so that replays and denials are still
-    /// worth asking for.
+    /// Whether "down" means only that writes fail, so that calls are still worth sending: replays
+    /// and denials need only reads.
     const READS_WHILE_DOWN: bool = false;
 
     /// Opens a connection for the batches of one queue.
@@ -36,8 +36,8 @@ pub trait Driver: Send + Sync + 'static {
         way: Way,
     ) -> impl Future<Output = Result<Self::Connection, StoreError>> + Send;
 
-    /// Answers the batch's jobs. Those that it leaves go back to the front of their queue, or get
-    /// its error.
+    /// Answers the batch's jobs. Unanswered jobs go back to the front of their queue or, if this
+    /// returns an error, get that error.
     fn run(
         &self,
         connection: &mut Self::Connection,
@@ -47,7 +47,7 @@ pub trait Driver: Send + Sync + 'static {
     /// Opens the connection for probes.
     fn connect_probe(&self) -> impl Future<Output = Result<Self::Probe, StoreError>> + Send;
 
-    /// Asks for so little that no caller's load can keep a working server from answering.
+    /// A health check. It must be so cheap that no caller's load can keep a working server from answering it.
     fn probe(&self, probe: &mut Self::Probe)
     -> impl Future<Output = Result<(), StoreError>> + Send;
 
@@ -65,11 +65,11 @@ pub trait Driver: Send + Sync + 'static {
 /// What a batch showed about its connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Round {
-    /// It works.
+    /// The connection works.
     Served,
-    /// It cannot write. That is how a failover behind one address looks, so a new one may do
-    /// better.
+    /// The connection cannot write. That is how a failover behind one address looks, so a new
+    /// connection may do better.
     ReadOnly,
-    /// The batch had nothing to write, so it shows nothing.
+    /// The batch had nothing to write, so it shows nothing about the connection.
     Untried,
 }

@@ -3,8 +3,8 @@
 pub(crate) use catraca::__private::overloaded;
 use catraca_core::{StoreError, StoreErrorKind};
 
-/// What an error of I/O means. One that is this process's own, such as a lack of file descriptors,
-/// is no outage.
+/// Classifies an I/O error. An error that is local to this process, such as running out of file
+/// descriptors, is not an outage.
 pub fn kind_of_io(error: &std::io::Error) -> StoreErrorKind {
     use std::io::ErrorKind::*;
     match error.kind() {
@@ -12,14 +12,13 @@ pub fn kind_of_io(error: &std::io::Error) -> StoreErrorKind {
         | UnexpectedEof | WriteZero | TimedOut | HostUnreachable | NetworkUnreachable
         | NetworkDown | AddrNotAvailable => StoreErrorKind::Unavailable,
         InvalidData | InvalidInput | NotFound | PermissionDenied => StoreErrorKind::Misconfigured,
-        // A name that does not resolve has no kind of its own. In a cluster, that is how a stopped
-        // server looks.
+        // A DNS failure has no error kind of its own. In a cluster, that is how a stopped server looks.
         _ if error.raw_os_error().is_none() => StoreErrorKind::Unavailable,
         _ => StoreErrorKind::Overloaded,
     }
 }
 
-/// What to add to the text of a TLS error, where rustls names the fault only by a code.
+/// Advice to append to a TLS error message, for faults that rustls names only by a code.
 pub fn certificate_advice(error: &str) -> &'static str {
     if error.contains("UnsupportedCertVersion") {
         ": the server's certificate is of X.509 version 1. Issue a version 3 one, by adding `-addext subjectAltName=DNS:HOST` to \
@@ -32,7 +31,7 @@ pub fn certificate_advice(error: &str) -> &'static str {
     }
 }
 
-/// The error of a store whose tasks have gone.
+/// The error for a store whose background tasks have stopped.
 pub fn runtime_stopped() -> StoreError {
     StoreError::new(
         StoreErrorKind::Misconfigured,

@@ -1,5 +1,5 @@
-//! Whether a node is down, as its probes have found. While it is, calls fail at once and do not
-//! wait for a deadline.
+//! A node's circuit breaker, driven by health probes. While the node is down, calls fail
+//! immediately instead of waiting for their deadline.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -12,10 +12,11 @@ use tokio::time::timeout_at;
 use crate::call::Deadline;
 use crate::error::silent;
 
-/// How long calls believe that a node refuses connections, before one of them has it probed again.
+/// After a probe finds that the node refuses connections, how long calls fail before one triggers a
+/// new probe.
 const REFUSAL_HOLDS: Duration = Duration::from_millis(10);
 
-/// Its times are the system's, since the probes do not run on the callers' runtime.
+/// Uses std's `Instant` rather than Tokio's, since the probes do not run on the callers' runtime.
 #[derive(Debug)]
 pub(crate) struct Health {
     state: watch::Sender<State>,
@@ -29,10 +30,10 @@ pub(crate) struct Health {
 #[derive(Debug, Default)]
 struct State {
     outage: Option<StoreError>,
-    /// It lives as long as the outage.
+    /// Counts this node in the gauge of open circuit breakers for as long as the outage lasts.
     counted: Option<Counted>,
     running: Option<Probe>,
-    /// When the latest probe that has ended began, and when it ended.
+    /// The start and end times of the latest completed probe.
     latest: Option<(Instant, Instant)>,
     /// How long the latest probe on an open connection took.
     round_trip: Duration,
@@ -44,7 +45,7 @@ struct Probe {
     answers_before: u64,
 }
 
-/// The calls' side.
+/// The methods that calls use.
 impl Health {
     pub fn new() -> Self {
         Self {
@@ -59,8 +60,8 @@ impl Health {
         self.state.borrow().outage.clone()
     }
 
-    /// Fails while the node is down. A refusal is quick to repeat, so the first call after a
-    /// restart already passes.
+    /// Fails while the node is down. A refused connection is quick to probe again, so the first
+    /// call after a server restart already passes.
     pub async fn admit(&self, deadline: Deadline) -> Result<(), StoreError> {
         let Some(outage) = self.outage() else {
             return Ok(());
@@ -95,13 +96,13 @@ impl Health {
         }
     }
 
-    /// The node is down if it has been silent to the probe, and to everyone else, for half of a
-    /// call's deadline.
+    /// Marks the node as down if it has answered neither the probe nor any other call for half of a
+    /// call's timeout. Returns the current outage, if any.
     pub fn verdict_at_deadline(&self, deadline: Deadline) -> Option<StoreError> {
         if !woke_late(deadline.at, deadline.length) {
             self.state.send_if_modified(|state| {
-                // A deadline below the usual round trip is a wrong setting, and says nothing about
-                // the node.
+                // A timeout below the usual round trip is a misconfiguration, and says nothing
+                // about the node.
                 let too_long = (deadline.length / 2).max(state.round_trip * 4);
                 let is_silent = state.running.is_some_and(|probe| {
                     probe.began.elapsed() >= too_long && !self.has_answered_since(probe)
@@ -132,7 +133,7 @@ impl Health {
     }
 
     async fn until(&self, holds: impl FnMut(&State) -> bool) {
-        // It fails only without a sender, and we hold one.
+        // `wait_for` fails only if there is no sender, and we hold one.
         let _ = self.state.subscribe().wait_for(holds).await;
     }
 
@@ -141,7 +142,7 @@ impl Health {
     }
 }
 
-/// The probe's side.
+/// The methods that the probe task uses.
 impl Health {
     pub async fn doubted(&self) {
         self.doubts.notified().await;
@@ -173,8 +174,8 @@ impl Health {
     }
 
     pub fn note_round_trip(&self, round_trip: Duration) {
-        // One slow probe must not hide the silence that follows it, so the figure rises slowly and
-        // falls at once.
+        // One slow probe must not hide an outage that follows it, so the estimate rises slowly and
+        // falls immediately.
         self.state.send_modify(|state| {
             let most = state.round_trip * 2 + Duration::from_millis(10);
             state.round_trip = round_trip.min(most);

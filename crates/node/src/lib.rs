@@ -1,4 +1,5 @@
-//! The way to one server, written once for every store that needs I/O. A store adds a `Driver`.
+//! Queuing, batching and health checks for one server, shared by every store that needs I/O. Each
+//! store supplies a `Driver`.
 //!
 //! ```text
 //!          ┌─ checks ──────────▶ queue ─▶ workers ─▶ a connection each ─┐
@@ -11,8 +12,8 @@
 //! A call that is slow or fails is an outage only if the probe fails too. Anything else is
 //! overload, which callers can cause, and which therefore never lets a limit fail open.
 //!
-//! This crate is the seam between Catraca's stores and what they share. Nothing in it is API, and
-//! all of it changes in any release.
+//! This crate is internal to Catraca's stores. Nothing in it is public API, and any of it may
+//! change in any release.
 
 mod batch;
 mod call;

@@ -1,4 +1,4 @@
-//! The cells of a batch, between a SQL store's loading and saving them.
+//! The cells of a batch, held in memory after a SQL store loads them and until it saves them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -56,7 +56,7 @@ impl Cell {
 }
 
 impl Loaded {
-    /// Every key of `ops`, as absent and not writable.
+    /// Starts with every key of `ops` marked as absent and not writable.
     pub fn for_ops<'a>(ops: impl IntoIterator<Item = &'a BoundOp>) -> Self {
         let mut cells = BTreeMap::new();
         for step in ops.into_iter().flat_map(BoundOp::steps) {
@@ -77,17 +77,17 @@ impl Loaded {
         }
     }
 
-    /// Distinct, and in the one order in which every process locks.
+    /// The distinct keys, sorted in the order in which every process locks them.
     pub fn keys(&self) -> Vec<CellKey> {
         self.cells.keys().copied().collect()
     }
 
-    /// Whether the cell is in the table of the books, and not in that of limits and keys.
+    /// Whether the cell belongs in the books' table, rather than the table of limits and idempotency keys.
     pub fn is_in_books(&self, key: &CellKey) -> bool {
         self.cells.get(key).is_some_and(|it| it.is_in_books)
     }
 
-    /// Those of [`keys`](Self::keys) that are in one of the two tables.
+    /// The [`keys`](Self::keys) in the books' table if `is_books`, or else those in the other table.
     pub fn keys_in(&self, is_books: bool) -> Vec<CellKey> {
         let cells = self
             .cells
@@ -96,7 +96,7 @@ impl Loaded {
         cells.map(|(key, _)| *key).collect()
     }
 
-    /// Those of [`writes`](Self::writes) that are to one of the two tables.
+    /// The [`writes`](Self::writes) to the books' table if `is_books`, or else those to the other table.
     pub fn writes_in(&self, is_books: bool) -> impl Iterator<Item = &Write> {
         let cells = self
             .cells
@@ -105,13 +105,13 @@ impl Loaded {
         cells.filter_map(|cell| cell.write.as_ref())
     }
 
-    /// Notes what was loaded, and whether the batch may write over it.
+    /// Records what was loaded, and whether the batch may overwrite it.
     pub fn set(&mut self, key: CellKey, found: Found, writable: bool) {
         let cell = self.cells.entry(key).or_default();
         (cell.found, cell.writable, cell.write) = (found, writable, None);
     }
 
-    /// Applies `op` on top of those before it.
+    /// Applies `op` on top of the batch's earlier operations.
     pub fn apply(&mut self, op: &BoundOp, now: Timestamp) -> Answer {
         let mut writable = true;
         for cell in op.keys().iter().filter_map(|key| self.cells.get(key)) {
@@ -143,7 +143,7 @@ impl Loaded {
         cells.map(|(key, cell)| (*key, &cell.found, cell.write.as_ref()))
     }
 
-    /// What the journal gains with those writes, in order.
+    /// The journal entries that the batch's writes add, in order.
     pub fn postings(&self) -> &[Arc<Posting>] {
         &self.postings
     }

@@ -57,8 +57,8 @@ impl<D: Driver> Node<D> {
         })
     }
 
-    /// Waits until the connection for checks has been tried, so that the first check does not pay
-    /// for it.
+    /// Waits for the first attempt to open a connection for checks, so that the first check does
+    /// not have to wait for one.
     pub async fn warm_up(&self) {
         tokio::select! {
             () = self.queue(Way::Checks).first_attempt() => {}
@@ -66,12 +66,12 @@ impl<D: Driver> Node<D> {
         }
     }
 
-    /// What speaks to its server.
+    /// The driver that talks to this node's server.
     pub fn driver(&self) -> &D {
         &self.driver
     }
 
-    /// Whether its probe is failing.
+    /// Whether the node's health probe is failing.
     pub fn is_down(&self) -> bool {
         self.health.outage().is_some()
     }
@@ -91,7 +91,7 @@ impl<D: Driver> Node<D> {
                 Err(failure) => failure,
             };
 
-            // A connection broke, and only the probe can tell whether the node did.
+            // A connection broke, and only a probe can tell whether the node is down.
             if let Err(outage) = self.health.examine(deadline).await {
                 break outage.after(&failure);
             }
@@ -111,8 +111,8 @@ impl<D: Driver> Node<D> {
         }
     }
 
-    /// Queues `job` again for as long as a lock is in its way, and moves it over if its cells turn
-    /// out to be large.
+    /// Requeues `job` for as long as a lock blocks it, and moves it to the queue for large
+    /// responses if its cells turn out to be large.
     async fn until_answered(
         &self,
         job: &Arc<D::Job>,
@@ -149,8 +149,8 @@ impl<D: Driver> Node<D> {
         }
     }
 
-    /// `None` if the deadline came first. A slow answer starts a probe, so that its verdict is
-    /// there by then.
+    /// Waits for the answer, or returns `None` at the deadline. A slow answer triggers a probe, so
+    /// that the probe's verdict is ready by the deadline.
     async fn wait_for(
         &self,
         mut answer: oneshot::Receiver<Answer>,

@@ -1,7 +1,7 @@
 //! The task that probes a node, on a connection of its own.
 //!
-//! All probes of a process share one thread. On the application's runtime a probe would be slow
-//! whenever that runtime is busy, and load would pass for an outage.
+//! All probes of a process share one dedicated thread. On the application's runtime a probe would
+//! be slow whenever that runtime is busy, and load would be mistaken for an outage.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -18,10 +18,10 @@ use crate::health::Health;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
-/// While the node is up. It keeps the connection alive, and finds an outage that no call has met
-/// yet.
+/// The probe interval while the node is up. Probing keeps the connection alive, and finds an outage
+/// before any call runs into it.
 const HEARTBEAT: Duration = Duration::from_secs(2);
-/// While the node is down.
+/// The first probe interval while the node is down. It doubles up to `LONGEST_RETRY`.
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_millis(500);
 
@@ -77,7 +77,7 @@ impl<D: Driver> Prober<D> {
                 HEARTBEAT
             };
 
-            // A call that doubts the node cuts the pause short.
+            // A call that requests a probe cuts the pause short.
             sleep(SHORTEST_PAUSE).await;
             let _ = timeout(pause, self.health.doubted()).await;
         }

@@ -1,4 +1,4 @@
-//! The calls that wait on one way, and which worker is woken for them.
+//! The queue for one class of calls (a `Way`), and the choice of which worker to wake for them.
 //!
 //! There is no timer. A lone call leaves at once, and calls that arrive while every worker is busy
 //! share a batch.
@@ -18,7 +18,7 @@ use crate::turns::Turns;
 
 const MAX_WAITING: usize = 8192;
 const MAX_BATCH_CALLS: usize = 256;
-/// It keeps a server from being silent for long. A single call may be heavier.
+/// Limits how long one batch can keep the server from answering. A single call may be heavier.
 const MAX_BATCH_WEIGHT: usize = 2 << 20;
 
 /// A node's workers. Each has one batch in flight, and connects only when the others are busy.
@@ -28,7 +28,7 @@ pub struct Workers {
     pub checks: usize,
     /// For operations on idempotency keys.
     pub keys: usize,
-    /// For those that send or bring back a large result.
+    /// For operations that send or receive a large result.
     pub large: usize,
     /// For operations on the books, if the store keeps any.
     pub books: usize,
@@ -56,7 +56,7 @@ pub(crate) struct Queue<J> {
     state: Mutex<State<J>>,
     /// Wakes a worker that has a connection.
     pub work: Notify,
-    /// Wakes one that has none.
+    /// Wakes a worker that has no connection.
     pub vacancy: Notify,
     first_attempt: CancellationToken,
 }
@@ -68,8 +68,8 @@ struct State<J> {
     in_flight: usize,
     /// Why no worker can connect, if waiting will not help.
     refusal: Option<StoreError>,
-    /// How many connections have broken. One that is older than the latest break has probably gone
-    /// the same way.
+    /// How many connections have broken. A connection that was opened before the latest break is
+    /// probably broken too.
     breaks: u64,
     connecting: bool,
     connected: usize,
@@ -79,7 +79,7 @@ struct State<J> {
     gathering: usize,
 }
 
-/// The callers' side.
+/// The methods that callers use.
 impl<J: AsRef<BoundOp>> Queue<J> {
     pub fn new(way: Way, workers: Workers) -> Self {
         let state = State {
@@ -136,8 +136,8 @@ impl<J: AsRef<BoundOp>> Queue<J> {
         }
 
         if state.idle > 0 {
-            // The worker that ran last, so that the others' connections can be closed when they are
-            // not needed.
+            // Wake the worker that ran last, so that the others' connections can be closed when
+            // they are not needed.
             self.work.notify_last();
         } else if !state.connecting {
             self.vacancy.notify_one();
@@ -156,7 +156,7 @@ impl<J: AsRef<BoundOp>> Queue<J> {
     pub fn take(&self, round_trip: Duration) -> Vec<QueuedCall<J>> {
         let mut state = self.state.lock();
         let now = Instant::now();
-        // Batches overlap only if each leaves the other workers their share.
+        // Take only this worker's share of the calls, so that batches can run in parallel.
         let share = (state.waiting.len() + state.in_flight)
             .div_ceil(self.workers.of(self.way))
             .max(self.workers.batch_before_sharing);
@@ -199,7 +199,8 @@ impl<J: AsRef<BoundOp>> Queue<J> {
         batch
     }
 
-    /// The waiting calls that need no cell but those of `batch`. They count as in flight with it.
+    /// Takes the waiting calls that need only cells that `batch` already uses. They count as in
+    /// flight with that batch.
     pub fn take_along(&self, batch: &[QueuedCall<J>]) -> Vec<QueuedCall<J>> {
         let cells: HashSet<_> = batch.iter().flat_map(|call| call.op().keys()).collect();
         let mut state = self.state.lock();
@@ -232,7 +233,7 @@ impl<J: AsRef<BoundOp>> Queue<J> {
         self.state.lock().idle -= 1;
     }
 
-    /// These calls are no longer in flight.
+    /// Marks these calls as no longer in flight.
     pub fn landed<'c>(&self, calls: impl Iterator<Item = &'c QueuedCall<J>>)
     where
         J: 'c,
@@ -249,7 +250,7 @@ impl<J: AsRef<BoundOp>> Queue<J> {
         self.push_front(&mut state, released);
     }
 
-    /// Takes back calls that a batch left unanswered.
+    /// Requeues, at the front, the calls that a batch left unanswered.
     pub fn put_back(&self, calls: Vec<QueuedCall<J>>) {
         if !calls.is_empty() {
             self.landed(calls.iter());
@@ -285,7 +286,7 @@ impl<J: AsRef<BoundOp>> Queue<J> {
     pub fn begin_connecting(&self, has_own_reason: bool) -> bool {
         let mut state = self.state.lock();
         let calls_wait = !state.waiting.is_empty() && state.idle + state.gathering == 0;
-        // Checks always have a connection ready, since their deadline is too short to make one.
+        // Keep a connection ready for checks, since their timeout is too short to open one.
         let keeps_one_ready = self.way == Way::Checks && state.connected == 0;
 
         let begins = !state.connecting && (calls_wait || keeps_one_ready || has_own_reason);

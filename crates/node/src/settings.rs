@@ -1,7 +1,7 @@
-//! What the stores do with a URL's setting that they have no use for.
+//! How the stores handle a URL setting that they do not use.
 
-/// For one that affects neither security nor where data lives. Its value is left out, since it may
-/// be a secret.
+/// Logs a warning about an ignored setting. Only for settings that affect neither security nor
+/// where data is stored. The value is not logged, since it may be a secret.
 pub fn warn_of_ignored(store: &str, setting: &str) {
     tracing::warn!(target: "catraca", store, ?setting, "this setting of the store's URL has no effect");
 }

@@ -6,22 +6,22 @@ use std::time::Duration;
 use catraca_core::CellKey;
 use tokio::time::Instant;
 
-/// The most cells that one step looks at.
+/// The maximum number of cells that one sweep step scans.
 pub const SWEEP_ROWS: u32 = 1000;
-/// A step ends with the cell that takes its deletions past this size.
+/// A step stops after the cell that takes the total deleted size past this many bytes.
 pub const SWEEP_BYTES: u32 = 2 << 20;
 const HURRIED_PAUSE: Duration = Duration::from_millis(10);
 
-/// What one step did.
+/// The result of one sweep step.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Swept {
-    /// How many cells it looked at.
+    /// How many cells the step scanned.
     pub seen: u32,
     /// How many of those had expired.
     pub deleted: u32,
-    /// Their size.
+    /// The total size of the deleted cells.
     pub deleted_bytes: u64,
-    /// The last cell that it looked at.
+    /// The last cell that the step scanned.
     pub last: Option<CellKey>,
 }
 
@@ -42,8 +42,8 @@ impl Sweeper {
         }
     }
 
-    /// Moves on from a step, which is `None` if it failed. It hurries while much of the table has
-    /// expired.
+    /// Moves the cursor and schedules the next step. `swept` is `None` if the step failed. The
+    /// pause is shorter while much of the table has expired.
     pub fn advance(&mut self, swept: Option<&Swept>) {
         let mut pause = self.every;
         if let Some(swept) = swept {

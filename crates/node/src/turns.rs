@@ -1,5 +1,5 @@
-//! Keeps two batches from having one cell in flight, for a store on which they would only undo each
-//! other's work.
+//! Prevents two batches in flight from using the same cell, for stores on which they would only
+//! undo each other's work.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,11 +9,11 @@ use crate::call::QueuedCall;
 
 #[derive(Debug)]
 pub(crate) struct Turns<J> {
-    /// How many calls have each cell in flight. They are all of one batch.
+    /// For each cell, how many calls in flight use it. Those calls all belong to one batch.
     in_flight: HashMap<CellKey, usize>,
     held_back: Vec<QueuedCall<J>>,
-    /// The cells of those calls. Later calls wait for them too, or a call with several cells might
-    /// never get its turn.
+    /// The cells of the held-back calls. Later calls wait for these cells too, or a call with
+    /// several cells might starve.
     promised: HashSet<CellKey>,
 }
 

@@ -19,12 +19,12 @@ const FIRST_CONNECT_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_CONNECT_PAUSE: Duration = Duration::from_secs(1);
 /// How long a call waits for a busy worker before another one connects for it.
 const SPARE_DELAY: Duration = Duration::from_millis(1);
-/// Shorter than the time after which firewalls and load balancers forget a connection without a
-/// word.
+/// Shorter than the idle time after which firewalls and load balancers silently drop a connection.
 const LONGEST_IDLE: Duration = Duration::from_secs(50);
-/// Paces the search for a primary while every new connection finds a replica.
+/// The minimum lifetime of a read-only connection. It paces the search for a primary while every
+/// new connection reaches a replica.
 const SHORTEST_LIFE: Duration = Duration::from_millis(250);
-/// How long after its callers have left a batch may still end, before its connection is given up.
+/// How long a batch may keep running after its callers' last deadline, before its connection is dropped.
 const OVERTIME: Duration = Duration::from_millis(500);
 const SWEEP_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_YIELDS: usize = 16;
@@ -110,7 +110,7 @@ impl<D: Driver> Worker<D> {
         }
     }
 
-    /// Returns when the connection is of no more use.
+    /// Serves batches, and returns when the connection is no longer useful.
     async fn work(&mut self, mut connection: D::Connection) {
         let connected_at = Instant::now();
         let breaks = self.breaks();
@@ -155,7 +155,7 @@ impl<D: Driver> Worker<D> {
         woken || wake_at < too_long
     }
 
-    /// `None` if the batch failed.
+    /// Runs one batch. `None` if it failed.
     async fn serve(
         &mut self,
         connection: &mut D::Connection,
@@ -189,8 +189,8 @@ impl<D: Driver> Worker<D> {
         result.ok()
     }
 
-    /// Callers that were just answered often call again at once, as a completion follows a claim.
-    /// Letting them run first makes one batch of what would be a tiny one and a large one.
+    /// Callers that were just answered often call again immediately, as when a completion follows a
+    /// claim. Yielding to them first gives one batch instead of a tiny one and a large one.
     async fn let_callers_return(&self, enough: usize) {
         let mut before = self.queue.len();
         for _ in 0..MAX_YIELDS {

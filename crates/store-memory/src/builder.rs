@@ -31,7 +31,7 @@ impl MemoryStore {
         Self::builder().build()
     }
 
-    /// A store with other settings.
+    /// Returns a builder for a store with custom settings.
     pub fn builder() -> MemoryStoreBuilder {
         MemoryStoreBuilder::new()
     }
@@ -53,13 +53,14 @@ impl MemoryStoreBuilder {
         }
     }
 
-    /// The most counters. The default is 2,000,000, and the table ends at 268 million. One takes
-    /// about 100 bytes, and a sliding window's log from 128 bytes to about 2 KB more.
+    /// The maximum number of counters. The default is 2,000,000, and the table can hold at most 268
+    /// million. A counter takes about 100 bytes, and a sliding window's log from 128 bytes to about
+    /// 2 KB more.
     ///
-    /// No rule can take them all: one stops at 16/17 of the cap while it is alone, and else at 4/5
-    /// of what the others leave. It then drops expired counters and those of its own that have
-    /// spent least, but never one that has spent half its limit or more. Past that, its new
-    /// subjects get an overload error.
+    /// No rule can take all the counters: a rule stops at 16/17 of the cap while it is alone, and
+    /// otherwise at 4/5 of what the others leave. It then evicts expired counters and those of its
+    /// own that have spent least, but never one that has spent half its limit or more. If none can
+    /// be evicted, its new subjects get an overload error.
     pub fn max_counters(self, max_counters: usize) -> Self {
         Self {
             max_counters,
@@ -67,11 +68,11 @@ impl MemoryStoreBuilder {
         }
     }
 
-    /// The bytes of idempotency records from which new claims get an overload error. No record is
-    /// ever dropped early, and work that has begun is always recorded. The default is 512 MiB.
+    /// The total size of idempotency records at which new claims get an overload error. No record
+    /// is ever evicted early, and work that has begun is always recorded. The default is 512 MiB.
     ///
-    /// The last eighth is kept for scopes that hold little, so one that fills the store stops only
-    /// its own new keys.
+    /// The last eighth is reserved for scopes that hold little, so a scope that fills the store
+    /// blocks only its own new keys.
     pub fn max_record_bytes(self, max_record_bytes: usize) -> Self {
         Self {
             max_record_bytes,
@@ -79,7 +80,7 @@ impl MemoryStoreBuilder {
         }
     }
 
-    /// How often expired data is looked for. The default is a second.
+    /// How often expired data is removed. The default is one second.
     pub fn sweep_every(self, sweep_every: Duration) -> Self {
         Self {
             sweep_every,

@@ -1,4 +1,4 @@
-//! One lock's share of the idempotency cells, and which of them expires next.
+//! One shard of the idempotency cells, with a heap that tracks which expires next.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -8,13 +8,13 @@ use catraca::Timestamp;
 use catraca_core::CellKey;
 use foldhash::HashMap;
 
-/// What the table, the heap and the allocator spend on a cell.
+/// The bytes of overhead per cell in the table, the heap and the allocator.
 const OVERHEAD: usize = 160;
 
 #[derive(Debug, Default)]
 pub(crate) struct Cells {
     table: HashMap<CellKey, Cell>,
-    /// Each write adds one, so some are of cells that have since been written again or deleted.
+    /// Each write adds an entry, so some entries are stale: their cell has since been rewritten or deleted.
     expiries: BinaryHeap<Reverse<(Timestamp, CellKey)>>,
 }
 
@@ -26,7 +26,7 @@ pub(crate) struct Cell {
 }
 
 impl Cell {
-    /// What it takes of its scope's share.
+    /// The bytes that this cell counts against its scope's share of the budget.
     pub fn bytes(&self) -> usize {
         self.value.len() + OVERHEAD
     }

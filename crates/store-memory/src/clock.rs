@@ -3,11 +3,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use catraca::{Clock, SystemClock, Timestamp};
 
-/// A smaller drift is left alone, or each correction would be a small step back.
+/// A smaller drift is not corrected, because each correction would be a small step back in time.
 const MAX_DRIFT_MICROS: u64 = 50_000;
 
-/// The injected clock, or the processor's counter set by the wall clock, which is cheaper than
-/// asking the system.
+/// The injected clock, or else the CPU's time counter synchronised with the wall clock, which is
+/// cheaper than asking the system for the time.
 #[derive(Debug)]
 pub(crate) struct StoreClock {
     pub injected: Option<Arc<dyn Clock>>,
@@ -32,7 +32,7 @@ impl StoreClock {
         self.counter.delta_as_nanos(self.start, self.counter.raw()) / 1000
     }
 
-    /// Follows the wall clock after drift, a correction or a suspend.
+    /// Resynchronises with the wall clock after drift, a clock correction or a suspend.
     pub fn follow_wall(&self) {
         let before = self.elapsed();
         let wall = SystemClock.now().as_unix_micros();

@@ -1,4 +1,4 @@
-//! Books for tests. They have no cap, and end with the process.
+//! In-memory books for tests. They have no size cap, and are lost when the process exits.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use crate::cells::{Cell, Cells};
 use crate::clock::StoreClock;
 
-/// One for each first byte of a name. That keeps each small enough to grow or be scanned at once.
+/// One shard for each value of a name's first byte. That keeps each shard small enough to grow or
+/// be scanned in one go.
 const SHARDS: usize = 256;
 const SWEEP_STEP: usize = 256;
 const SCAN_STEP: usize = 1000;
@@ -75,7 +76,7 @@ impl Records {
         Ok(outcome)
     }
 
-    /// Its cursor is the number of the next shard.
+    /// Scans the next few shards. The cursor is the number of the next shard.
     pub fn scan(&self, scan: &Scan) -> Result<Scanned, StoreError> {
         let cursor = scan.cursor().map_or(Some(0), |it| it.parse().ok());
         let mut next = cursor.filter(|it| *it < SHARDS).ok_or_else(bad_cursor)?;
@@ -101,7 +102,7 @@ impl Records {
         }
     }
 
-    /// Returns whether `scope` has room, once some of what has expired is gone.
+    /// Removes some expired cells, and returns whether `scope` then has room.
     fn make_room(&self, scope: Holder, clock: &StoreClock) -> bool {
         for shard in &self.shards {
             self.sweep_step(shard, clock);
@@ -109,7 +110,7 @@ impl Records {
         self.bytes.has_room(scope)
     }
 
-    /// Returns whether more may have expired.
+    /// Removes up to `SWEEP_STEP` expired cells. Returns whether more may be left.
     fn sweep_step(&self, shard: &Mutex<Cells>, clock: &StoreClock) -> bool {
         let mut shard = shard.lock();
         let now = clock.now();

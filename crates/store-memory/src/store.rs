@@ -15,12 +15,12 @@ use crate::clock::StoreClock;
 use crate::memory_books::MemoryBooks;
 use crate::records::Records;
 
-/// Limits and keys in the memory of this process. It cleans itself and has a cap. Clones share
-/// their data, and separate stores share nothing.
+/// Keeps limits and idempotency keys in this process's memory. It removes expired data by itself,
+/// and its size is capped. Clones share their data, and separate stores share nothing.
 ///
-/// A check allocates nothing once its counters exist and their logs have grown, which takes a
-/// sliding window 13 hits. A log of single units grows once more if a hit then costs more, or
-/// shares its microsecond with another.
+/// A check allocates nothing once its counters exist and their logs have grown, which takes 13 hits
+/// for a sliding window. A log of hits that each cost 1 grows once more if a later hit costs more,
+/// or falls in the same microsecond as another.
 ///
 /// ```
 /// use catraca_store_memory::{Idempotency, Limiter, MemoryStore};
@@ -37,7 +37,7 @@ struct Tables {
     counters: CounterTable,
     records: Records,
     books: MemoryBooks,
-    /// Dropping it ends the sweeping thread.
+    /// Dropping this sender ends the sweeper thread.
     _alive: mpsc::Sender<()>,
 }
 
@@ -86,7 +86,7 @@ impl MemoryStore {
     }
 }
 
-/// For tests: these books have no cap, and end with the process.
+/// For tests: these books have no size cap, and are lost when the process exits.
 impl From<MemoryStore> for Books {
     fn from(store: MemoryStore) -> Self {
         books_on(store.0.books.clone())

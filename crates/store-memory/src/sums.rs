@@ -1,4 +1,4 @@
-//! The sums that a SQL store leaves to its database.
+//! In-memory versions of the aggregations that a SQL store runs in its database.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,7 +13,7 @@ pub(crate) fn is_of(posting: &Posting, owner: Option<&String>, subject: &Attribu
     owner.is_none_or(|it| *it == posting.owner) && subject.iter().all(has)
 }
 
-/// The largest first.
+/// Sums the matching charges and refunds by group, with the largest spend first.
 pub(crate) fn charges(journal: &[Posting], wanted: &Charges) -> Vec<Sum> {
     let is_wanted = |it: &&Posting| {
         matches!(it.kind, EntryKind::Charge | EntryKind::Refund)
@@ -82,7 +82,8 @@ fn group_of(posting: &Posting, wanted: &Charges) -> Vec<Option<String>> {
     wanted.by.iter().map(value).collect()
 }
 
-/// `entries` are those of the account whose cell is `cell`. Each is a sum of its own.
+/// The activity of one account, given its `cell` and its journal `entries`. Entries are not
+/// grouped: each becomes its own `EntrySum`.
 pub(crate) fn activity<'p>(
     cell: &[u8],
     entries: impl Iterator<Item = &'p Posting>,

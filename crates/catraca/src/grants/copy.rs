@@ -1,4 +1,4 @@
-//! The table as this process last saw it.
+//! This process's copy of the grants table.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -12,11 +12,11 @@ use super::page::{Name, Page, StoredGrant};
 use crate::{Clock, Timestamp};
 
 pub(super) struct LocalCopy {
-    /// Each with its stamp.
+    /// Each page with its version stamp.
     pages: Vec<RwLock<(u64, Page)>>,
     entries: AtomicUsize,
     injected_clock: Option<Arc<dyn Clock>>,
-    /// The store's time at its last answer, and when that came.
+    /// The store's time in its last reply, and when that reply arrived.
     last_time: RwLock<(Timestamp, Instant)>,
 }
 
@@ -47,7 +47,7 @@ impl LocalCopy {
         })
     }
 
-    /// Visits those in force.
+    /// Visits each grant and block that has not expired.
     pub fn for_each(&self, mut visit: impl FnMut(&Name, &StoredGrant)) {
         let now = self.now().as_unix_micros();
         for page in &self.pages {
@@ -72,7 +72,7 @@ impl LocalCopy {
         *self.last_time.write() = (now, Instant::now());
     }
 
-    /// On the store's clock, whatever this machine's says.
+    /// The current time on the store's clock, which may differ from this machine's.
     fn now(&self) -> Timestamp {
         if let Some(clock) = &self.injected_clock {
             return clock.now();

@@ -30,11 +30,11 @@ pub struct Grant {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum GrantKind {
-    /// It has this quota.
+    /// The subject gets this quota.
     Quota(Quota),
-    /// It has no limit.
+    /// The subject has no limit.
     Off,
-    /// It is refused.
+    /// The subject's requests are refused.
     Block,
 }
 
@@ -56,11 +56,11 @@ fn kind_and_quota<S: Serializer>(kind: &GrantKind, serializer: S) -> Result<S::O
     KindAndQuota { kind, quota }.serialize(serializer)
 }
 
-/// What holds for a subject now.
+/// The grant or block that currently applies to a subject.
 #[derive(Debug)]
 pub struct Standing {
-    /// What it does.
+    /// The effect on the subject.
     pub kind: GrantKind,
-    /// How much longer.
+    /// The time left until it expires.
     pub left: Duration,
 }

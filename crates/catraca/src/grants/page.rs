@@ -1,5 +1,5 @@
-//! The table as it is stored: an index, and up to 256 pages. Each is a note, and a change swaps one
-//! page together with the index.
+//! The stored format of the grants table: an index, and up to 256 pages. Each is stored as a
+//! `Note`, and a change replaces one page together with the index by compare-and-swap.
 
 use std::collections::BTreeMap;
 
@@ -15,15 +15,15 @@ use crate::seal::{SealContext, Seals, StoredLabel};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Name([u8; 16]);
 
-/// It lists the pages that are not empty, by number.
+/// Lists the non-empty pages by number.
 pub(super) type Index = BTreeMap<u8, Summary>;
 pub(super) type Page = BTreeMap<Name, StoredGrant>;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Summary {
-    /// That of the page's note.
+    /// The version stamp of the page's note.
     pub stamp: u64,
-    /// It includes those that have ended since the page was written.
+    /// The number of entries, including any that have expired since the page was written.
     pub count: u16,
     pub first_end: u64,
 }

@@ -13,9 +13,9 @@ use crate::error::overloaded;
 use crate::notes::{Notes, new_stamp};
 use crate::{Error, StoreError, Timestamp};
 
-/// The most grants and blocks that are in force together.
+/// The maximum number of grants and blocks in force at once.
 pub const MAX_GRANTS: usize = 10_000;
-/// A page's name is its number, in one byte.
+/// The name of the index's note. A page's name is its number, as one byte.
 const INDEX: &[u8] = b"index";
 const PAGES_IN_A_READ: usize = 16;
 const TRIES: u32 = 50;
@@ -27,11 +27,11 @@ pub(super) struct Table {
 
 /// A page that is being changed.
 struct Edit {
-    /// Those of its entries that are in force.
+    /// The page's unexpired entries.
     page: Page,
-    /// How many the other pages have, some of which may have ended.
+    /// The number of entries in the other pages, some of which may have expired.
     elsewhere: usize,
-    /// What the index says of it, if the store does not have it.
+    /// The page's summary in the index, if the page itself is missing from the store.
     missing: Option<Summary>,
     now: Timestamp,
 }
@@ -44,8 +44,8 @@ impl Table {
         }
     }
 
-    /// Reads the index, and the pages that have changed. Returns how many entries it has found the
-    /// store to have lost, as a Redis that evicts does.
+    /// Reads the index, and the pages that have changed. Returns how many entries the store turned
+    /// out to have lost, as happens when Redis evicts keys.
     pub async fn refresh(&self, copy: &LocalCopy) -> Result<usize, StoreError> {
         let (_, index) = self.read_index(copy).await?;
         let stamp_of = |number| index.get(&number).map_or(NO_STAMP, |it| it.stamp);
@@ -62,8 +62,10 @@ impl Table {
                     (true, Some(_)) => copy.set(*number, stamp_of(*number), contents(note)?),
                     (true, None) => lost += self.strike_out(*number, copy).await?,
                     (false, _) => {
-                        // A page that is as we knew it has lost its index. Any other was written
-                        // since. Without its stamp, its removal would go unseen.
+                        // The index does not list this page. If its stamp matches our copy, the
+                        // store has lost the index. Otherwise the page was written after we read
+                        // the index. Drop it either way: without its stamp from the index, we would
+                        // miss its removal.
                         if note
                             .as_ref()
                             .is_some_and(|it| it.stamp == copy.stamp_of(*number))
@@ -78,8 +80,8 @@ impl Table {
         Ok(lost)
     }
 
-    /// Takes a page that is gone out of the index, so that the processes which still have it
-    /// follow. Returns how many entries it had, unless it may have ended with them.
+    /// Removes a missing page from the index, so that the processes that still have a copy drop it
+    /// too. Returns how many entries it had, or 0 if it may simply have expired with them.
     async fn strike_out(&self, number: u8, copy: &LocalCopy) -> Result<usize, StoreError> {
         copy.set(number, NO_STAMP, Page::new());
         let count = |edit: &mut Edit| {
@@ -108,7 +110,7 @@ impl Table {
             return Ok(entry);
         }
 
-        // Some of those that were counted may have ended.
+        // The table looks full, but the count may include expired entries. Remove them and retry.
         let (now, index) = self.read_index(copy).await?;
         for (number, summary) in index {
             if summary.first_end <= now.as_unix_micros() {
@@ -125,7 +127,7 @@ impl Table {
             .ok_or_else(full)
     }
 
-    /// Returns whether it was in force.
+    /// Removes an entry. Returns whether it was in force.
     pub async fn remove(&self, name: Name, copy: &LocalCopy) -> Result<bool, Error> {
         let removed = self
             .change(name.page(), |edit| edit.page.remove(&name), copy)
@@ -133,8 +135,8 @@ impl Table {
         Ok(removed.is_some())
     }
 
-    /// Applies `apply` to a page, and saves it unless that gives `None`. It starts again if another
-    /// process was quicker.
+    /// Calls `apply` on a page, and saves the page unless `apply` returns `None`. Retries if
+    /// another process wrote first.
     async fn change<T>(
         &self,
         number: u8,
@@ -196,8 +198,8 @@ impl Table {
 }
 
 impl Edit {
-    /// Of the index, which lacks this page so far, and of the page. Each lasts as long as its last
-    /// entry.
+    /// The new notes for the index and for the page. `index` must not list this page yet. Each note
+    /// expires with its last entry.
     fn drafts(&self, number: u8, mut index: Index, index_expires: u64) -> [Option<Draft>; 2] {
         let draft = |bytes, expires: u64| Draft {
             stamp: new_stamp(),

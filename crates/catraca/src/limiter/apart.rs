@@ -1,4 +1,4 @@
-//! A quota that has a counter of its own, beside that of its rule.
+//! Quotas that use a separate counter instead of their rule's usual one.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,19 +8,19 @@ use catraca_core::__private::Rate;
 use super::schedule::Schedule;
 use crate::Limit;
 
-/// The algorithm and period of `limit`, before and after any dated change. A counter that is
-/// charged under two paces forgets its usage at the faster.
+/// The paces (algorithm and period) of `limit`, before and after any scheduled quota change. A
+/// counter that is charged under two paces forgets its usage at the faster one.
 pub fn paces_of(limit: &Limit) -> BTreeSet<String> {
     limit.schedules().map(Schedule::pace).collect()
 }
 
-/// Whether the pace of `limit` depends on its count, and not only on its period.
+/// Whether `limit` uses GCRA, whose pace depends on the count as well as the period.
 pub fn is_gcra(limit: &Limit) -> bool {
     matches!(limit.spec.schedule, Schedule::Steady(Rate::Gcra { .. }))
 }
 
-/// `limit` on the counter that its pace names, which may start from that of `usual`. The two keep
-/// one block.
+/// Moves `limit` to a separate counter that is named after its pace, and that may start from the
+/// counter of `usual`. The two limits share one block.
 pub fn counted_apart(limit: Limit, usual: &Limit) -> Limit {
     let unit = limit.unit_name().cloned();
     let shares = limit.shares().to_vec();

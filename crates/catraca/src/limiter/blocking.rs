@@ -10,7 +10,7 @@ use super::charge::starting_no_block;
 use super::{Limiter, Receipt};
 use crate::{Charge, Decision, Error};
 
-/// A [`Limiter`] for synchronous code. Clones share everything, with that limiter too.
+/// A [`Limiter`] for synchronous code. Clones share all state with each other and with the original limiter.
 ///
 /// On the memory store it needs no runtime, and it works on any thread.
 ///
@@ -31,7 +31,7 @@ use crate::{Charge, Decision, Error};
 #[derive(Clone, Debug)]
 pub struct BlockingLimiter {
     limiter: Limiter,
-    /// `None` if the store needs none.
+    /// `None` if the store needs no runtime.
     runtime: Option<Handle>,
 }
 
@@ -95,7 +95,7 @@ impl BlockingLimiter {
         }
     }
 
-    /// Says whether the charges would fit, and spends nothing.
+    /// Returns whether the charges would fit, and spends nothing.
     ///
     /// # Errors
     ///
@@ -104,7 +104,7 @@ impl BlockingLimiter {
         self.run(self.limiter.peek(charges))
     }
 
-    /// Forgets what these subjects have spent.
+    /// Clears the usage of these subjects.
     ///
     /// # Errors
     ///
@@ -113,11 +113,11 @@ impl BlockingLimiter {
         self.run(self.limiter.reset(charges))
     }
 
-    /// Gives back what the receipt's check charged, as [`Limiter::refund`] does.
+    /// Refunds what the receipt's check charged, as [`Limiter::refund`] does.
     ///
     /// # Errors
     ///
-    /// The store failed, and the charge may stand.
+    /// The store failed, and the charge may not have been refunded.
     pub fn refund(&self, receipt: Receipt) -> Result<(), Error> {
         self.run(self.limiter.refund(receipt))
     }
@@ -128,7 +128,7 @@ impl BlockingLimiter {
             return runtime.block_on(call);
         }
 
-        // Inside a task, Tokio would otherwise make it yield now and then.
+        // Inside a task, Tokio's cooperative scheduling would otherwise make the call yield now and then.
         let call = pin!(unconstrained(call));
         match call.poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(result) => result,
@@ -137,7 +137,8 @@ impl BlockingLimiter {
     }
 }
 
-/// Nothing would drive a runtime of one thread while that thread is blocked.
+/// The current runtime, if it is multi-thread. Nothing would drive a single-thread runtime while
+/// its thread is blocked.
 fn runtime_with_workers() -> Result<Handle, Error> {
     match Handle::try_current() {
         Ok(runtime) if runtime.runtime_flavor() == RuntimeFlavor::MultiThread => Ok(runtime),

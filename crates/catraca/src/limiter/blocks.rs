@@ -1,5 +1,5 @@
-//! Blocking a subject after its first refusal. The block is a cell beside the counter, and is
-//! decided in the same operation.
+//! Blocking a subject after its first refusal. The block is stored in a cell next to the counter,
+//! and is checked in the same store operation.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,10 +9,10 @@ use catraca_core::__private::{CellKind, Level};
 use crate::{Error, Limit, LimitStatus, Quota, Verdict};
 
 impl Limit {
-    /// Its first refusal of a subject blocks that subject for `length`, and the wait says so.
-    /// Refusals meanwhile neither lengthen nor shorten the block, and a reset ends it. A shadow
-    /// limit starts none, nor does a cost that can never fit. Among the 16 limits of a check it
-    /// counts as two.
+    /// Blocks a subject for `length` after this limit first refuses it. The reported wait includes
+    /// the block. Further refusals neither extend nor shorten the block, and a reset ends it. A
+    /// shadow limit starts no block, nor does a cost that can never fit. A limit with a block
+    /// counts as two of the 16 limits in a check.
     ///
     /// ```
     /// use std::time::Duration;
@@ -24,7 +24,7 @@ impl Limit {
     ///
     /// # Errors
     ///
-    /// The limit is concurrent, or the length is zero or above 10 years.
+    /// The limit is concurrent, or the duration is zero or above 10 years.
     pub fn block_for(self, length: Duration) -> Result<Self, Error> {
         if self.is_concurrent() {
             return Err(Error::invalid("a concurrent limit starts no block"));
@@ -40,7 +40,7 @@ impl Limit {
     }
 }
 
-/// What a limit says, given its counter's status and its block's.
+/// Combines the statuses of a limit's counter and of its block into the limit's status.
 pub(super) fn with_block(counter: &LimitStatus, block: &LimitStatus) -> LimitStatus {
     if block.verdict() != Verdict::Denied || counter.verdict() == Verdict::NeverFits {
         return *counter;

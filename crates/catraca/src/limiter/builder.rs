@@ -44,13 +44,13 @@ impl LimiterBuilder {
         }
     }
 
-    /// How long one store call may take. The default is 500 ms.
+    /// The timeout for one store call. The default is 500 ms.
     pub fn deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
     }
 
-    /// Replaces the built-in store that decides limits [during an outage](crate::OnStoreFailure),
-    /// which holds 100,000 counters in memory.
+    /// Replaces the built-in store that decides limits [during an outage](crate::OnStoreFailure).
+    /// The built-in store holds 100,000 counters in memory.
     pub fn fallback(self, store: impl Store) -> Self {
         Self {
             fallback: Some(Box::new(store)),
@@ -58,8 +58,9 @@ impl LimiterBuilder {
         }
     }
 
-    /// Whether a denied check is denied again without asking the store, for a second at most. A
-    /// reset or refund through another limiter can take that long to show. It is on by default.
+    /// Whether to cache denials for up to a second, so that repeating a denied check does not call
+    /// the store. A reset or refund through another limiter can take that long to show. On by
+    /// default.
     pub fn cache_denials(self, cache_denials: bool) -> Self {
         Self {
             cache_denials,

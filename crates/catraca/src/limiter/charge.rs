@@ -22,11 +22,12 @@ pub struct Charge<'a> {
     pub(super) subject: Subject<'a>,
     pub(super) cost: u64,
     pub(super) role: Role,
-    /// Names the slot that it takes of a concurrent limit. It is 0 until a reservation gives it one.
+    /// Identifies the slot that this charge takes in a concurrent limit. It is 0 until a
+    /// reservation assigns one.
     pub(super) holder: u64,
-    /// A meter will settle it, so it joins the open reservations.
+    /// A meter will settle this charge, so it is added to the sum of open reservations.
     pub(super) is_on_meter: bool,
-    /// Its caller will wait or goes on with earlier work, so its refusal starts no block.
+    /// Refusing this charge starts no block, because its caller will wait or is continuing earlier work.
     pub(super) starts_no_block: bool,
 }
 
@@ -66,10 +67,10 @@ impl<'a> Charge<'a> {
         }
     }
 
-    /// Reserves an estimate that need not fit, so that a subject can use its quota to the last
-    /// unit. It passes while one unit is left, and is then charged whole.
-    /// [`Meter::left`](crate::Meter::left) tells only the part that fitted. For a limit without a
-    /// [unit](Limit::unit) it is a plain cost.
+    /// Reserves an estimate that may exceed what is left, so that a subject can use its quota to
+    /// the last unit. The charge passes while one unit is left, and is then charged in full.
+    /// [`Meter::left`](crate::Meter::left) reports only the part that fitted. For a limit without a
+    /// [unit](Limit::unit), this is a plain cost.
     ///
     /// ```
     /// use catraca_store_memory::{Limit, Limiter, MemoryStore, Quota};
@@ -88,7 +89,7 @@ impl<'a> Charge<'a> {
             return self.cost(guess);
         }
 
-        // A counter holds only so much beyond its limit, and would lose count of more.
+        // A counter can record only `headroom` units beyond its limit, and would lose any more.
         let headroom = self.limit.schedules().map(Schedule::headroom).min();
         let headroom = headroom.unwrap_or_default();
         let smallest = self.limit.schedules().map(Schedule::limit).min();
@@ -122,7 +123,7 @@ impl<'a> Charge<'a> {
             },
         };
         if let (Role::Reservations, Some(metering)) = (self.role, &self.limit.spec.metering) {
-            // They have their counter's periods, and refuse nothing.
+            // The sum of open reservations uses its counter's periods, and never refuses.
             named.rule = &metering.reservations;
             named.charge.shadow = true;
             if let Rate::Fixed { limit, .. } | Rate::Calendar { limit, .. } = &mut named.charge.rate

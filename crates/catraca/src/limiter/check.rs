@@ -1,5 +1,4 @@
-//! The one way through a check: a synchronous attempt and, where that decides nothing, an
-//! asynchronous continuation.
+//! The path of every check: a synchronous attempt and, if that gives no decision, an asynchronous one.
 
 use std::future::poll_fn;
 use std::task::Poll;
@@ -11,10 +10,10 @@ use super::{Inner, Limiter};
 use crate::observer::{Attributes, SyncAttributes};
 use crate::{Charge, Decision, Error, Event, EventKind, Observer, Verdict};
 
-/// The most bytes in all parts of a subject.
+/// The maximum total size of a subject's parts, in bytes.
 pub const MAX_SUBJECT_BYTES: usize = 8192;
 
-/// This is no `async fn`, so that its future is `Unpin`.
+/// Not an `async fn`, so that the returned future is `Unpin`.
 #[inline]
 pub(super) fn check<'a>(
     limiter: &Limiter,
@@ -46,17 +45,19 @@ pub(super) fn check<'a>(
 }
 
 impl Inner {
-    /// Asks the store before any timer, breaker or cache. `None` means that nothing was done.
+    /// Tries to decide synchronously, bypassing timeouts, the circuit breaker and the denial cache.
+    /// `None` means that nothing was done.
     ///
-    /// It is inlined into the caller, who knows the number of charges, so its loops cost nothing
-    /// (`memory-gcra-10k`).
+    /// Inlined into the caller, where the number of charges is known, so that the loops cost
+    /// nothing (benchmark `memory-gcra-10k`).
     #[inline(always)]
     pub(super) fn decide_now(&self, charges: &[Charge<'_>]) -> Option<Decision> {
         validate_spending(charges).ok()?;
         self.counters.check_now(charges)
     }
 
-    /// The observer hears only of failures here, which name `caller`.
+    /// Decides the check. Only store failures are reported to the observer here, in events that
+    /// name `caller`.
     pub(super) async fn decide(
         &self,
         charges: &[Charge<'_>],
@@ -69,7 +70,7 @@ impl Inner {
         }
     }
 
-    /// Tells the observer what each limit has said.
+    /// Reports each limit's verdict to the observer.
     #[inline(always)]
     pub(super) fn report(
         &self,

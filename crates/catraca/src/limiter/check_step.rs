@@ -20,7 +20,7 @@ pub(crate) struct CheckStep {
 }
 
 impl CheckStep {
-    /// `None` if the check is invalid. Making it alone then gives the error.
+    /// `None` if the check is invalid. Running the check on its own then returns the error.
     pub fn of(check: &StageCheck<'_>) -> Option<Self> {
         let metered = check
             .reservation
@@ -41,7 +41,7 @@ impl CheckStep {
         self.limiter.0.counters.store.bind(&cells, check, namespace)
     }
 
-    /// Takes the store's answer about each cell, and returns the decision for each limit.
+    /// Converts the store's per-cell reply into a per-limit decision, and records it in the reservation.
     pub fn accept(&self, of_cells: &Decision) -> Decision {
         let lent = Lent::new(&self.charges);
         let charges = lent.charges();
@@ -53,7 +53,7 @@ impl CheckStep {
         decision
     }
 
-    /// Has the reservation release the slots that a failed operation may have taken.
+    /// Tells the reservation to release any slots that the failed operation may have taken.
     pub fn fail(&self, error: &Error) {
         if let Some(reservation) = &self.reservation {
             reservation.note_check(&Lent::new(&self.charges).charges(), Err(error));

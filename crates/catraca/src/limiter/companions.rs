@@ -1,5 +1,5 @@
-//! The cells beside a limit's counter, which are decided in the same operation: its origin, the sum
-//! of its open reservations, and its block.
+//! Companions are the extra cells that are checked in the same store operation as a limit's
+//! counter: its origin counter, the sum of its open reservations, and its block.
 
 use catraca_core::__private::{CounterAction, Role, Span};
 
@@ -14,7 +14,7 @@ pub(super) fn has_companions(charges: &[Charge<'_>]) -> bool {
     charges.iter().any(|charge| has_any(charge.limit))
 }
 
-/// Asks `store` about all cells of each limit, and answers for each limit.
+/// Asks `store` about all cells of each limit, and returns one status per limit.
 pub(super) async fn ask_with_companions(
     store: &TimedStore,
     charges: &[Charge<'_>],
@@ -31,7 +31,7 @@ pub(super) async fn ask_with_companions(
     }
 }
 
-/// The cells of each charge, in the order of their roles.
+/// Expands each charge into its cells, in the order origin, counter, reservations, block.
 pub(super) fn with_companions<'a>(charges: &[Charge<'a>]) -> Vec<Charge<'a>> {
     let mut cells = Vec::with_capacity(charges.len() * 2);
     for charge in charges {
@@ -65,7 +65,7 @@ pub(super) fn with_companions<'a>(charges: &[Charge<'a>]) -> Vec<Charge<'a>> {
     cells
 }
 
-/// The answer about `cells`, with one status for each limit.
+/// Reduces the store's decision about `cells` to one status per limit.
 pub(super) fn by_limit(cells: &[Charge<'_>], decision: &Decision) -> Decision {
     let mut limits = Vec::with_capacity(cells.len());
     for (cell, status) in cells.iter().zip(decision.limits()) {
@@ -80,7 +80,7 @@ pub(super) fn by_limit(cells: &[Charge<'_>], decision: &Decision) -> Decision {
     joined
 }
 
-/// `error` names the cells that it cuts off, and the result names the limits.
+/// Converts an error that lists the affected cells into one that lists the affected limits.
 fn for_limits(cells: &[Charge<'_>], error: StoreError) -> StoreError {
     let counters = (0..cells.len()).filter(|place| is_counter(&cells[*place]));
     let cut_off = counters

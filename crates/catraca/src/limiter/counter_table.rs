@@ -40,7 +40,7 @@ impl CounterTable {
         }
     }
 
-    /// How many counters it holds now.
+    /// The number of counters in the table.
     pub fn count(&self) -> usize {
         self.shards
             .iter()
@@ -48,8 +48,9 @@ impl CounterTable {
             .sum()
     }
 
-    /// `None` means that nothing was changed. A check of one counter that exists needs one lock and
-    /// cannot change the table, so it skips the bookkeeping for several locks.
+    /// Applies a check. `None` means that nothing was changed. A check of a single existing counter
+    /// needs one lock and cannot add or remove entries, so it skips the bookkeeping for multiple
+    /// locks.
     #[inline(always)]
     pub fn check(
         &self,
@@ -83,8 +84,8 @@ impl CounterTable {
         self.apply(charges, action, clock).ok()?.into_decision()
     }
 
-    /// One and two limits get copies of the same code, in which the compiler unrolls every loop.
-    /// That halves the cost of `memory-two-limits`.
+    /// Applies `action`. The cases of one and two limits are compiled separately, so that the
+    /// compiler unrolls every loop. That halves the time of the benchmark `memory-two-limits`.
     #[inline(always)]
     pub fn apply(
         &self,
@@ -117,8 +118,8 @@ impl CounterTable {
         action: &CounterAction,
         clock: &(impl Clock + ?Sized),
     ) -> Result<Reply, StoreError> {
-        // The time is read before the locks, which is safe for a counter that exists: its own time
-        // never runs back.
+        // Reading the time before locking is safe for an existing counter, because a counter's own
+        // time never goes backwards.
         let now = clock.now();
         let mut locked = Locked::<MOST>::new(charges.len());
         for (place, charge) in charges.iter().enumerate() {
@@ -132,8 +133,8 @@ impl CounterTable {
         Ok(action.apply(charges, &mut locked, now))
     }
 
-    /// The same where the table itself may change: room is made first, and new counters go in
-    /// afterwards.
+    /// The slow path of `apply_to`, for when entries may be added or removed: it makes room first,
+    /// and inserts new counters afterwards.
     #[cold]
     fn apply_and_tidy<const MOST: usize>(
         mut locked: Locked<'_, MOST>,
@@ -141,8 +142,8 @@ impl CounterTable {
         action: &CounterAction,
         clock: &(impl Clock + ?Sized),
     ) -> Result<Reply, StoreError> {
-        // Read again, since a subject's last counter may have been swept while this call waited for
-        // its lock.
+        // Read the time again, since a subject's previous counter may have been swept while this
+        // call waited for its lock.
         let now = clock.now();
 
         // Room is made before anything is charged, and only for what will pass.
@@ -156,7 +157,7 @@ impl CounterTable {
         if let Reply::Decided(decision) = &mut reply {
             decision.set_evicted(evicted);
         }
-        // What gives units back may have left a counter that can be dropped.
+        // An action that returns units may have made a counter evictable, so forget failed searches.
         if !matches!(
             action,
             CounterAction::Check { .. } | CounterAction::Peek { .. }
@@ -182,8 +183,8 @@ impl CounterTable {
         }
     }
 
-    /// Looks at a sixteenth of each shard, and goes on for as long as that pays. It takes a step in
-    /// each shard in turn, so that a check waits for one step at most.
+    /// Removes expired counters. Scans a sixteenth of each shard, and continues while it finds
+    /// many. The shards take turns, one step each, so that a check waits for one step at most.
     pub fn sweep(&self, clock: &(impl Clock + ?Sized)) {
         let mut unfinished = Vec::new();
         for Padded(shard) in &self.shards {

@@ -1,11 +1,11 @@
-//! The counters of one store. A question passes these on its way there:
+//! The counters of one store. A check passes through these layers on its way to the store:
 //!
 //! | File | Adds |
 //! |---|---|
-//! | `denials.rs` | A recent denial is given again without asking. |
-//! | `dated.rs` | A wait takes in the quota that will hold by its end. |
-//! | `companions.rs` | The cells beside each counter are decided with it. |
-//! | `store_time.rs` | The rates are those of the store's own time. |
+//! | `denials.rs` | A recent denial is served from a cache. |
+//! | `dated.rs` | A wait accounts for scheduled quota changes. |
+//! | `companions.rs` | Each counter's companion cells are checked with it. |
+//! | `store_time.rs` | Rates are chosen by the store's clock. |
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ use crate::{Charge, Decision, Store, StoreError, Timestamp, Verdict};
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Mode {
     Spend,
-    /// A peek that shares the cache of denials with the check that will follow it.
+    /// A peek that shares the denial cache with the check that will follow it.
     Foresee,
     Peek,
 }
@@ -31,13 +31,13 @@ pub(super) enum Mode {
 pub(super) struct Counters {
     pub store: TimedStore,
     denials: Option<Denials>,
-    /// It needs no I/O, so no reply of its gets lost.
+    /// The store needs no I/O, so its replies cannot be lost.
     pub answers_at_once: bool,
 }
 
 impl Counters {
     pub fn new(store: Box<dyn Store>, deadline: Duration, cache_denials: bool) -> Self {
-        // Checks that are decided at once pass the cache by, so nothing would keep it true.
+        // Synchronous checks bypass the denial cache, so on such a store it would go stale.
         let answers_at_once = store.check_now(&[], Span::ALWAYS).is_some();
         Self {
             store: TimedStore::new(Breaker::new(store, deadline)),
@@ -52,8 +52,8 @@ impl Counters {
         counters
     }
 
-    /// Decides without I/O, if the store can, each limit is one cell, and no dated change bears on
-    /// the wait.
+    /// Decides without I/O, provided that the store can, no limit has companion cells, and no
+    /// scheduled quota change affects the wait.
     #[inline(always)]
     pub fn check_now(&self, charges: &[Charge<'_>]) -> Option<Decision> {
         if has_companions(charges) {
@@ -68,8 +68,8 @@ impl Counters {
     }
 
     pub async fn decide(&self, charges: &[Charge<'_>], mode: Mode) -> Result<Decision, StoreError> {
-        // A cached denial or an open breaker answers without waiting, and a loop of those would
-        // starve the store's task.
+        // A cached denial or an open circuit breaker returns without yielding, and a loop of such
+        // checks would starve the store's task.
         tokio::task::coop::consume_budget().await;
         let action = |valid| match mode {
             Mode::Spend => CounterAction::Check { valid },
@@ -95,13 +95,13 @@ impl Counters {
         Ok(decision)
     }
 
-    /// Whether a check of `charges` would be refused without a question to the store.
+    /// Whether a check of `charges` would be refused from the cache, without a call to the store.
     pub fn has_cached_denial(&self, charges: &[Charge<'_>]) -> bool {
         self.cache_for(charges)
             .is_some_and(|(denials, key)| denials.get(key, self.injected_now()).is_some())
     }
 
-    /// The cache of denials and the key of `charges` in it, unless such a check is never cached.
+    /// The denial cache and the key of `charges` in it, or `None` if such a check is never cached.
     fn cache_for(&self, charges: &[Charge<'_>]) -> Option<(&Denials, u128)> {
         let is_reservation = charges.iter().any(|it| it.limit.is_reserved());
         let denials = self.denials.as_ref().filter(|_| !is_reservation)?;
@@ -112,7 +112,8 @@ impl Counters {
         self.store.injected_clock.as_ref().map(|clock| clock.now())
     }
 
-    /// A cached denial of another check may say that a limit which this one has used up still has room.
+    /// Invalidates the cached denials of each limit that this check has used up. A denial cached
+    /// for another check could otherwise report that the limit still has room.
     pub fn note_spent(&self, charges: &[Charge<'_>], decision: &Decision) {
         for (charge, status) in charges.iter().zip(decision.limits()) {
             if !status.retry_after().is_zero() {
@@ -121,7 +122,7 @@ impl Counters {
         }
     }
 
-    /// Settles without I/O, if the store can. It leaves `entries` as they were.
+    /// Settles without I/O, if the store can. `entries` is left unchanged.
     pub fn settle_now(
         &self,
         charges: &[Charge<'_>],

@@ -1,4 +1,4 @@
-//! The wait of a refused caller whose quota changes, on a date, before they would be back.
+//! Corrects the wait of a refused caller whose quota is scheduled to change before they would retry.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use super::companions::ask_with_companions;
 use super::store_time::TimedStore;
 use crate::{Charge, Decision, LimitStatus, StoreError, Timestamp, Verdict};
 
-/// Asks `store`, and then looks ahead to each change that comes before the caller would be back.
+/// Asks `store`, and then peeks ahead at each quota change that comes before the caller would retry.
 pub(super) async fn ask_across_changes(
     store: &TimedStore,
     charges: &[Charge<'_>],
@@ -28,7 +28,7 @@ pub(super) async fn ask_across_changes(
     Ok(decision)
 }
 
-/// The first dated change after `seen` that comes before a refused caller would be back.
+/// The first scheduled quota change after `seen` that comes before a refused caller would retry.
 pub(super) fn next_change(
     charges: &[Charge<'_>],
     decision: &Decision,
@@ -46,7 +46,7 @@ pub(super) fn next_change(
     changes.filter(|time| seen < *time && *time <= back).min()
 }
 
-/// Corrects the waits of the limits that change at `change`, given what they will say `then`.
+/// Corrects the waits of the limits that change at `change`. `then` is the decision as of that time.
 fn across_change(
     charges: &[Charge<'_>],
     decision: &Decision,

@@ -1,7 +1,7 @@
 //! A cache of recent denials, so that a flood costs the store one call a second.
 //!
-//! It serves only the very same check: a higher cost would be refused too, but needs a longer wait
-//! than the one kept.
+//! Only an identical check is served from the cache. A higher cost would be refused too, but needs
+//! a longer wait than the cached one.
 
 use std::hash::{Hash, Hasher};
 use std::sync::OnceLock;
@@ -16,15 +16,15 @@ use crate::{Decision, Timestamp, Verdict};
 
 const LONGEST: Duration = Duration::from_secs(1);
 const CAPACITY: u64 = 16_384;
-/// So many that other subjects' settlements and refunds seldom move a denied subject's version on.
+/// Large enough that other subjects' settlements and refunds seldom bump a denied subject's version.
 const VERSIONS: usize = 1 << 16;
 
 pub(super) struct Denials {
     secret: [u8; 16],
-    /// Made at the first denial.
+    /// Created at the first denial.
     cache: OnceLock<moka::sync::Cache<u128, Denial>>,
-    /// Part of each cache key. Resetting, refunding or using up a counter moves its version on,
-    /// which orphans what was cached.
+    /// A counter's version is part of each cache key. Resetting, refunding or using up the counter
+    /// bumps its version, which invalidates the cached denials.
     versions: Box<[AtomicU32]>,
 }
 
@@ -77,7 +77,7 @@ impl Denials {
             None => real_age,
         };
 
-        // It is true until a unit comes back to a limit that refuses.
+        // The cached denial is valid until one of the refusing limits regains a unit.
         let mut lifetime = decision.retry_after()?.min(LONGEST);
         for limit in decision.limits() {
             if limit.verdict() == Verdict::Denied {
@@ -91,7 +91,7 @@ impl Denials {
         Some(aged(&decision, age))
     }
 
-    /// Ages count from the answer, so that no wait that is served is too short.
+    /// Caches a denial. Its age counts from the store's reply, so that a cached wait is never too short.
     pub fn insert(&self, key: u128, decision: &Decision) {
         let cache = self.cache.get_or_init(|| moka::sync::Cache::new(CAPACITY));
         cache.insert(
@@ -104,7 +104,7 @@ impl Denials {
     }
 }
 
-/// `refusal` as it stands after `age`.
+/// Returns `refusal` with its waits reduced by `age`.
 pub(super) fn aged(refusal: &Decision, age: Duration) -> Decision {
     let limits = refusal.limits().iter().map(|status| {
         let level = status

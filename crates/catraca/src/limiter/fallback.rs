@@ -11,7 +11,7 @@ use crate::{Clock, Decision, Store, StoreError, SystemClock};
 
 const MAX_COUNTERS: usize = 100_000;
 
-/// Counters in this process's memory. It has no thread that sweeps, because a full table drops its
+/// Counters in this process's memory. It needs no sweeper thread, because a full table evicts its
 /// expired counters.
 pub(super) struct FallbackStore {
     table: CounterTable,

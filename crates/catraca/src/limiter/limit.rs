@@ -6,13 +6,14 @@ use catraca_core::__private::{CellKind, MAX_DEBT_NANOS, Rate, RuleName, Span};
 use super::schedule::{CalendarUnit, Schedule};
 use crate::{Error, Quota, Timestamp};
 
-/// The most limits in one check.
+/// The maximum number of limits in one check.
 pub const MAX_LIMITS: usize = 16;
-/// The most cells in one operation. A limit may have an origin and reservations beside its counter.
+/// The maximum number of cells (stored values) in one operation. Besides its counter, a limit may
+/// have a cell for its origin counter and one for its open reservations.
 pub const MAX_CELLS: usize = MAX_LIMITS * 3;
 
-/// A named quota. A counter belongs to the name and the subject, never to the quota, so limits of
-/// one name share their usage and a change of plan keeps it.
+/// A named quota. A counter is keyed by the name and the subject, never by the quota, so limits
+/// with the same name share their usage, and a change of plan keeps that usage.
 ///
 /// ```
 /// use catraca::{Limit, OnStoreFailure, Quota};
@@ -28,27 +29,28 @@ pub struct Limit {
     pub(super) spec: Arc<LimitSpec>,
 }
 
-/// What a limit says. Each reservation and receipt keeps its limit, so clones share this.
+/// A limit's settings. Clones share them, because each reservation and receipt keeps its limit.
 #[derive(Clone, Debug)]
 pub(super) struct LimitSpec {
     pub(super) name: Arc<RuleName>,
     pub(super) schedule: Schedule,
     pub(super) change: Option<Arc<(Timestamp, Schedule)>>,
-    /// It has a unit or warnings.
+    /// Set if the limit has a unit or warning thresholds.
     pub(super) metering: Option<Arc<Metering>>,
     /// The limit of the cell that blocks a subject after a refusal.
     pub(super) block: Option<Limit>,
-    /// If it counts apart, the limit whose counter its own may start from.
+    /// If this limit has a separate counter (`apart.rs`), the limit whose counter it may start from.
     pub(super) origin: Option<Limit>,
     pub(super) shadow: bool,
     pub(super) on_store_failure: OnStoreFailure,
 }
 
-/// What a meter settles a limit by, and the cell that it keeps beside a count of fixed periods.
+/// A limit's metering settings. `reservations` names the cell that sums the open reservations of a
+/// limit with fixed periods.
 #[derive(Debug)]
 pub(super) struct Metering {
     pub unit: Option<Arc<str>>,
-    /// The shares of the quota that are announced, in percent and ascending.
+    /// The warning thresholds, in percent of the quota and ascending.
     pub shares: Vec<u8>,
     pub reservations: RuleName,
 }
@@ -72,8 +74,8 @@ pub enum OnStoreFailure {
     /// [fallback store](crate::LimiterBuilder::fallback). That store starts empty, and its counts
     /// are never written back. This is the default, with the whole quota.
     Local {
-        /// This process's share, from 1 to 100, or else the nearer of those. It is rounded up to a
-        /// whole unit.
+        /// This process's share in percent, clamped to the range 1 to 100. The resulting quota is
+        /// rounded up to a whole unit.
         percent: u8,
     },
 }
@@ -109,7 +111,7 @@ impl Limit {
         self
     }
 
-    /// The same limit under another quota, and without any dated change or anchor.
+    /// Returns this limit with another quota, and without any scheduled change or anchor.
     ///
     /// # Errors
     ///
@@ -122,7 +124,7 @@ impl Limit {
             .changed(|it| (it.schedule, it.change) = (schedule, None)))
     }
 
-    /// Puts `quota` in force from `time` on the store's clock.
+    /// Schedules a change to `quota`, which applies from `time` on the store's clock.
     ///
     /// # Errors
     ///
@@ -137,7 +139,7 @@ impl Limit {
         Ok(self.changed(|it| it.change = Some(change)))
     }
 
-    /// In shadow, a limit is counted and reported but refuses nothing.
+    /// Sets shadow mode, a dry run in which the limit is counted and reported but refuses nothing.
     pub fn shadow(self, shadow: bool) -> Self {
         self.changed(|it| it.shadow = shadow)
     }
@@ -153,7 +155,7 @@ impl Limit {
         &self.spec.name.text
     }
 
-    /// The rate that holds at `now`, and the span in which it does.
+    /// The rate that applies at `now`, and the time span in which it applies.
     pub(super) fn rate_at(&self, now: Timestamp) -> (Rate, Span) {
         let mut schedule = &self.spec.schedule;
         let mut valid = Span::ALWAYS;
@@ -202,7 +204,7 @@ impl Limit {
         rate
     }
 
-    /// Before and after any dated change.
+    /// The current schedule, followed by the one after the scheduled quota change, if any.
     pub(super) fn schedules(&self) -> impl Iterator<Item = &Schedule> {
         let later = self.spec.change.as_deref().map(|(_, schedule)| schedule);
         std::iter::once(&self.spec.schedule).chain(later)
@@ -225,7 +227,7 @@ impl Limit {
             .filter(|_| !self.spec.shadow)
     }
 
-    /// A shadow limit must not fail a check, whatever it was told.
+    /// A shadow limit always fails open, whatever its setting, because it must never fail a check.
     pub(super) fn failure_mode(&self) -> OnStoreFailure {
         if self.spec.shadow {
             OnStoreFailure::Open
@@ -239,20 +241,20 @@ impl Limit {
     }
 }
 
-/// A limit whose counters are apart from those of every other gate, if `gate` is a name.
+/// Creates a limit whose counters are separate from those of every other gate, if `gate` is given.
 pub fn limit_in_gate(gate: Option<&str>, name: &str, quota: Quota) -> Result<Limit, Error> {
     let name = Arc::new(RuleName::in_gate(gate, kind_of(&quota), name));
     Ok(Limit::new("", quota)?.changed(|it| it.name = name))
 }
 
-/// The time in which all of `limit` comes back, under its quota at `now`.
+/// How long `limit` takes to replenish fully, under its quota at `now`.
 #[inline]
 pub fn window_of(limit: &Limit, now: Timestamp) -> Duration {
     let rate = limit.steady_rate().unwrap_or_else(|| limit.rate_at(now).0);
     rate.window()
 }
 
-/// Its period at `now`, which is all time unless it has fixed periods.
+/// The period of `limit` that contains `now`. For a limit without fixed periods, this is all time.
 pub(crate) fn period_of(limit: &Limit, now: Timestamp) -> Span {
     let period = limit.rate_at(now).0.period(now.as_unix_micros());
     Span {
@@ -261,13 +263,13 @@ pub(crate) fn period_of(limit: &Limit, now: Timestamp) -> Span {
     }
 }
 
-/// The end of its period at `now`, if it has fixed periods.
+/// The end of the period of `limit` that contains `now`, if the limit has fixed periods.
 pub fn period_end_of(limit: &Limit, now: Timestamp) -> Option<Timestamp> {
     let end = period_of(limit, now).until;
     (end != u64::MAX).then(|| Timestamp::from_unix_micros(end))
 }
 
-/// What its periods follow at `now`, if that is a calendar.
+/// The calendar unit of the periods of `limit` at `now`, or `None` if they follow no calendar.
 #[inline]
 pub fn calendar_unit_of(limit: &Limit, now: Timestamp) -> Option<CalendarUnit> {
     let later = limit

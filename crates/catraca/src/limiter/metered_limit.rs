@@ -1,4 +1,4 @@
-//! What a limit says about metering: its unit, its billing periods and its warnings.
+//! A limit's metering settings: its unit, its billing periods and its warnings.
 
 use std::sync::Arc;
 
@@ -9,14 +9,13 @@ use super::schedule::Schedule;
 use crate::{Error, Limit, Timestamp};
 
 impl Limit {
-    /// Makes it metered. Its cost is then an estimate, which
-    /// [`Limiter::reserve`](crate::Limiter::reserve) charges, and what the [`Meter`](crate::Meter)
-    /// records in `unit` takes its place.
+    /// Makes the limit metered. A charge's cost is then an estimate, which
+    /// [`Limiter::reserve`](crate::Limiter::reserve) charges, and which is later replaced by the
+    /// usage that the [`Meter`](crate::Meter) records in `unit`.
     ///
     /// # Errors
     ///
-    /// The limit is concurrent, or the unit is not 1 to 64 small ASCII letters, digits, `_` and
-    /// `-`.
+    /// The limit is concurrent, or the unit is not 1 to 64 lowercase ASCII letters, digits, `_` and `-`.
     pub fn unit(self, unit: &str) -> Result<Self, Error> {
         if self.is_concurrent() {
             return Err(Error::invalid("a concurrent limit has no unit"));
@@ -26,8 +25,8 @@ impl Limit {
         Ok(self.metered(Some(unit.into()), shares))
     }
 
-    /// Begins its periods at a subject's own moment, such as when they subscribed, in the quota's
-    /// time zone. A month from 31 January renews on 28 February, and then on 31 March.
+    /// Aligns the limit's periods to a subject's own start time, such as when they subscribed, in
+    /// the quota's time zone. A month from 31 January renews on 28 February, and then on 31 March.
     ///
     /// ```
     /// use catraca::{Limit, Quota};
@@ -58,13 +57,14 @@ impl Limit {
         Ok(self)
     }
 
-    /// The settlement that takes a subject's settled usage across one of these shares of its quota
-    /// gives the observer a [`QuotaWarning`](crate::EventKind::QuotaWarning). Only what is
-    /// [reserved](crate::Limiter::reserve) is settled.
+    /// Sets warning thresholds, in percent of the quota. When a settlement takes a subject's
+    /// settled usage across a threshold, the observer gets a
+    /// [`QuotaWarning`](crate::EventKind::QuotaWarning). Only charges that were
+    /// [reserved](crate::Limiter::reserve) are settled.
     ///
     /// # Errors
     ///
-    /// A share is not from 1 to 100 percent, or the quota is not a fixed or calendar window.
+    /// A threshold is not from 1 to 100 percent, or the quota is not a fixed or calendar window.
     pub fn warn_at(self, percents: impl IntoIterator<Item = u8>) -> Result<Self, Error> {
         let mut shares: Vec<u8> = percents.into_iter().collect();
         shares.sort_unstable();
@@ -79,7 +79,8 @@ impl Limit {
         Ok(self.metered(unit, shares))
     }
 
-    /// It names the cells beside the counter after the limit's present name.
+    /// Sets the unit and the warning thresholds. The reservations cell is named after the limit's
+    /// current name.
     pub(super) fn metered(self, unit: Option<Arc<str>>, shares: Vec<u8>) -> Self {
         let metering = (unit.is_some() || !shares.is_empty()).then(|| Metering {
             unit,
@@ -98,7 +99,7 @@ impl Limit {
         self.spec.metering.as_ref().map_or(&[], |it| &it.shares)
     }
 
-    /// Whether the sum of its open reservations is kept, which tells them from its settled usage.
+    /// Whether the limit keeps a sum of its open reservations, to distinguish them from settled usage.
     #[inline]
     pub(super) fn sums_reservations(&self) -> bool {
         self.spec.metering.is_some() && self.has_fixed_periods()
@@ -109,7 +110,7 @@ impl Limit {
         self.spec.name.kind == CellKind::Slots
     }
 
-    /// Whether what it charges may come back at any moment.
+    /// Whether the limit is metered or concurrent, so that its charges may be given back at any time.
     pub(super) fn is_reserved(&self) -> bool {
         self.unit_name().is_some() || self.is_concurrent()
     }
@@ -119,7 +120,7 @@ impl Limit {
     }
 }
 
-/// Reads a moment in RFC 3339, or a date, which begins in the quota's time zone.
+/// Parses an RFC 3339 timestamp, or a date, which means the start of that day in the quota's time zone.
 pub fn read_anchor(limit: &Limit, text: &str) -> Option<Timestamp> {
     let text = text.trim();
     let moment = match text.parse::<jiff::Timestamp>() {
@@ -133,7 +134,7 @@ pub fn read_anchor(limit: &Limit, text: &str) -> Option<Timestamp> {
     (micros <= Timestamp::MAX.as_unix_micros()).then(|| Timestamp::from_unix_micros(micros))
 }
 
-/// It goes into the names of headers.
+/// Validates a unit name, which becomes part of HTTP header names.
 pub(crate) fn check_unit_name(unit: &str) -> Result<(), Error> {
     let is_plain = |c: u8| c.is_ascii_lowercase() || c.is_ascii_digit() || b"_-".contains(&c);
     if (1..=64).contains(&unit.len()) && unit.bytes().all(is_plain) {

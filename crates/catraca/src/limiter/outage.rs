@@ -1,4 +1,4 @@
-//! What a check answers when its store fails, or the nodes of some of its limits do.
+//! How a check is decided when its store fails, or when the nodes that hold some of its limits fail.
 
 use super::counters::Mode;
 use super::{Inner, OnStoreFailure};
@@ -17,7 +17,8 @@ enum Decider {
 }
 
 impl Inner {
-    /// Each limit that `error` cuts off does as it was told, and the others stay in force.
+    /// Each limit that `error` affects follows its `on_store_failure` setting. The store still
+    /// decides the others.
     pub(super) async fn decide_around(
         &self,
         charges: &[Charge<'_>],
@@ -49,8 +50,8 @@ impl Inner {
                 Err(another) => error = another,
             }
         };
-        // A refusal that was foreseen stands even if a unit has come back since, as the store was
-        // not charged.
+        // If the fallback's peek refused, keep that refusal even if a unit has been replenished
+        // since, because the store was not charged.
         let of_fallback = if foreseen.is_allowed() && of_store.is_allowed() {
             let local = those_of(Decider::Fallback, &deciders, charges);
             self.decide_locally(&local, Mode::Spend).await?
@@ -96,8 +97,8 @@ impl Inner {
     }
 }
 
-/// Takes from the store those of its limits that `error` concerns. Fails if one of them cannot do
-/// without it.
+/// Reassigns the limits that `error` affects from the store to the fallback, or to nobody if they
+/// fail open. Returns the error if one of them cannot be decided without the store.
 fn cut_off(
     deciders: &mut [Decider],
     charges: &[Charge<'_>],

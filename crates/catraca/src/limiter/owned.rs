@@ -21,7 +21,7 @@ pub struct OwnedCharge {
 }
 
 impl OwnedCharge {
-    /// One for each of `charges`.
+    /// Makes an owned copy of each of `charges`.
     pub fn copy_all(charges: &[Charge<'_>]) -> impl Iterator<Item = Self> {
         let mut last_subject = None::<Arc<[String]>>;
         charges.iter().map(move |charge| {
@@ -43,7 +43,7 @@ impl OwnedCharge {
     }
 }
 
-/// It leaves out the subject, which may be a credential.
+/// Omits the subject, which may be a credential.
 impl fmt::Debug for OwnedCharge {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("OwnedCharge")
@@ -58,7 +58,7 @@ type Few<T> = SmallVec<[T; 3]>;
 #[expect(missing_debug_implementations, reason = "it has subjects")]
 pub struct Lent<'a> {
     owned: Few<&'a OwnedCharge>,
-    /// Those of each subject in turn.
+    /// The parts of all the subjects, concatenated in order.
     parts: SmallVec<[&'a str; 6]>,
 }
 
@@ -77,7 +77,7 @@ impl<'a> Lent<'a> {
         lent
     }
 
-    /// One for each owned charge.
+    /// A borrowed `Charge` for each owned one.
     #[inline]
     pub fn charges(&self) -> Few<Charge<'_>> {
         let mut charges = Few::new();

@@ -36,7 +36,7 @@ pub struct Quota {
     lease: Option<Duration>,
 }
 
-/// A grant stores it, so a new variant goes last.
+/// Serialized in stored grants, so add new variants only at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Period {
     Length(Duration),
@@ -59,7 +59,7 @@ impl Period {
     }
 }
 
-/// A grant stores it, so a new variant goes last.
+/// Serialized in stored grants, so add new variants only at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Algorithm {
     Sliding,
@@ -124,8 +124,8 @@ impl Quota {
         Self::of(count, Period::Year)
     }
 
-    /// `count` at once, up to 1,024. [`Limiter::reserve`](crate::Limiter::reserve) takes a slot,
-    /// and its meter holds it.
+    /// At most `count` calls at once, up to 1,024. [`Limiter::reserve`](crate::Limiter::reserve)
+    /// takes a slot, and the meter that it returns holds that slot.
     pub const fn concurrent(count: u64) -> Self {
         Self::of(count, Period::AtOnce)
     }
@@ -147,8 +147,8 @@ impl Quota {
         }
     }
 
-    /// Even pacing: a unit comes back every `period / count`, and up to the [burst](Self::burst)
-    /// can be saved.
+    /// GCRA, which behaves like a token bucket: one unit is replenished every `period / count`, and
+    /// up to the [burst](Self::burst) can be saved.
     pub fn gcra(self) -> Self {
         Self {
             algorithm: Some(Algorithm::Gcra),
@@ -165,7 +165,7 @@ impl Quota {
         }
     }
 
-    /// A count that starts again at each multiple of the period since the Unix epoch.
+    /// A fixed window: the count resets at each multiple of the period since the Unix epoch.
     pub fn fixed(self) -> Self {
         Self {
             algorithm: Some(Algorithm::Fixed),
@@ -173,8 +173,7 @@ impl Quota {
         }
     }
 
-    /// A count that starts again each calendar day, week, month, quarter or year in this IANA time
-    /// zone.
+    /// Resets the count each calendar day, week, month, quarter or year in this IANA time zone.
     pub fn time_zone(self, name: &str) -> Self {
         Self {
             time_zone: Some(name.into()),
@@ -187,12 +186,12 @@ impl Quota {
         self.count
     }
 
-    /// Whether it limits how much runs at once.
+    /// Whether this is a concurrency limit.
     pub fn is_concurrent(&self) -> bool {
         self.period == Period::AtOnce
     }
 
-    /// The period, or `None` if it has no fixed length, as a calendar month has not.
+    /// The period, or `None` if it has no fixed duration, such as a calendar month.
     pub fn period(&self) -> Option<Duration> {
         match self.period {
             Period::Length(length) => Some(length),
@@ -227,7 +226,7 @@ impl Quota {
         }
     }
 
-    /// Without a holder yet.
+    /// The rate of a concurrent quota. Its slot holder is filled in later.
     fn slots(&self) -> Result<Rate, Error> {
         if self.time_zone.is_some() || self.algorithm.is_some() || self.burst.is_some() {
             return Err(Error::invalid(
@@ -252,8 +251,8 @@ impl Quota {
         })
     }
 
-    /// The algorithm that was named, or else the one that the other settings imply. It must agree
-    /// with them.
+    /// The algorithm that was set explicitly, or else the one that the other settings imply. Fails
+    /// if it contradicts those settings.
     fn checked_algorithm(&self) -> Result<Algorithm, Error> {
         let calendar = self.time_zone.is_some() || self.period().is_none();
         let implied = match (calendar, self.burst) {
@@ -351,8 +350,8 @@ impl StoredQuota {
     }
 }
 
-/// The same count and burst over a longer period. A fixed window would lose its alignment, so it
-/// becomes a sliding one, and a calendar's stays as it is.
+/// Returns `quota` with the same count and burst over a longer period. A fixed window would lose
+/// its alignment, so it becomes a sliding one. A calendar quota is unchanged.
 pub fn stretched(quota: Quota, longer: impl FnOnce(Duration) -> Duration) -> Quota {
     match (quota.period, &quota.time_zone) {
         (Period::Length(length), None) => {
@@ -369,12 +368,13 @@ pub fn stretched(quota: Quota, longer: impl FnOnce(Duration) -> Duration) -> Quo
     }
 }
 
-/// Whether the two are for the same length of time, or unit of the calendar.
+/// Whether the two quotas have the same period, as a duration or a calendar unit.
 pub fn have_one_period(quota: &Quota, other: &Quota) -> bool {
     quota.period == other.period
 }
 
-/// If it names no time zone, algorithm or burst, it takes as many of `model`'s as fit its period.
+/// If `quota` sets no time zone, algorithm or burst, it inherits those of `model` that are valid
+/// for its period. A concurrent quota inherits the lease instead.
 pub fn shaped_like(quota: Quota, model: &Quota) -> Quota {
     if quota.is_concurrent() {
         return Quota {
@@ -401,7 +401,7 @@ pub fn shaped_like(quota: Quota, model: &Quota) -> Quota {
         .unwrap_or(quota)
 }
 
-/// Counts a day as 24 hours, and refuses months, years and the past.
+/// Converts `span` to a duration, counting a day as 24 hours. `None` for months, years and negative spans.
 pub fn length_of(span: jiff::Span) -> Option<Duration> {
     let length: SignedDuration = span
         .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
@@ -409,7 +409,7 @@ pub fn length_of(span: jiff::Span) -> Option<Duration> {
     length.try_into().ok()
 }
 
-/// In `zone`, unless it has its own.
+/// Sets the quota's time zone to `zone`, unless it already has one.
 pub(crate) fn or_in_zone(quota: Quota, zone: &str) -> Quota {
     match quota.time_zone {
         Some(_) => quota,

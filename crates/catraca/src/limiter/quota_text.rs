@@ -1,4 +1,4 @@
-//! A quota as people write and read it.
+//! Parsing and formatting of quotas as text.
 
 use std::str::FromStr;
 
@@ -26,7 +26,7 @@ impl FromStr for Quota {
             bad("the count is not clearly a whole number, such as 1000, 1,000, 10k or 2M")
         })?;
 
-        // Only the original text still tells `M` from `m`.
+        // Check the original text, since the lowercased one no longer distinguishes `M` from `m`.
         if let Some(rest) = text.trim_end().strip_suffix('M')
             && !rest.ends_with(char::is_alphabetic)
         {
@@ -67,7 +67,7 @@ pub(crate) fn read_count(text: &str) -> Option<u64> {
         .find_map(|noun| text.strip_suffix(noun));
     let text = without_noun.unwrap_or(text).trim_end();
 
-    // A small `m` could be a slip for minutes.
+    // A lowercase `m` is not accepted for millions, since it could have been meant as minutes.
     let (number, scale) = match (text.strip_suffix(['k', 'K']), text.strip_suffix('M')) {
         (Some(number), _) => (number, 1_000),
         (_, Some(number)) => (number, 1_000_000),
@@ -90,7 +90,7 @@ pub(crate) fn read_count(text: &str) -> Option<u64> {
         .checked_add(part)
 }
 
-/// Commas or spaces must stand between groups of three digits.
+/// Parses an integer. Commas or spaces are allowed only between groups of three digits.
 fn whole_number(text: &str) -> Option<u64> {
     let groups: Vec<&str> = text.split([',', ' ', '\u{a0}', '\u{202f}']).collect();
     let (first, later) = groups.split_first()?;
@@ -101,7 +101,7 @@ fn whole_number(text: &str) -> Option<u64> {
     groups.concat().replace('_', "").parse().ok()
 }
 
-/// For people, such as `120/1m` or `10/day in America/Sao_Paulo`.
+/// A human-readable form, such as `120/1m` or `10/day in America/Sao_Paulo`.
 impl std::fmt::Display for Quota {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.period {

@@ -1,4 +1,4 @@
-//! Taking back what a check charged.
+//! Refunding what a check charged.
 
 use std::fmt;
 
@@ -8,8 +8,8 @@ use super::counters::{Counters, Mode};
 use super::{Inner, Limiter};
 use crate::{Charge, Decision, Error, Event, EventKind, Limit, LimitStatus, Observer, Timestamp};
 
-/// The right to take back what one check charged. [`Limiter::refund`](crate::Limiter::refund) uses
-/// it up, and a reset makes it void.
+/// The right to refund what one check charged. [`Limiter::refund`](crate::Limiter::refund) consumes
+/// the receipt, and a reset invalidates it.
 pub struct Receipt {
     items: Vec<Item>,
 }
@@ -19,7 +19,7 @@ struct Item {
     subject: Vec<String>,
     cost: u64,
     stamp: Stamp,
-    /// The fallback store has the charge.
+    /// The charge was made on the fallback store.
     is_local: bool,
 }
 
@@ -30,7 +30,7 @@ impl Receipt {
     }
 }
 
-/// For what `decision` spent of `charges`.
+/// The receipt for those of `charges` that `decision` spent.
 pub(super) fn receipt_of(charges: &[Charge<'_>], decision: &Decision) -> Receipt {
     let mut items = Vec::new();
     for (charge, status) in charges.iter().zip(decision.limits()) {
@@ -109,7 +109,7 @@ impl Inner {
     }
 }
 
-/// Refunds, and says where that leaves each of the receipt's limits.
+/// Refunds the receipt, and returns the resulting status of each of its limits.
 pub async fn refund_and_peek(
     limiter: &Limiter,
     receipt: Receipt,

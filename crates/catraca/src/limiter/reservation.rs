@@ -32,13 +32,13 @@ use crate::observer::{Attributes, SyncAttributes};
 use crate::unique::Unique;
 use crate::{Charge, Decision, Error, Event, EventKind, Limit, Limiter, Observer};
 
-/// What all reservations of one limiter share.
+/// The state that all reservations of one limiter share.
 pub(super) struct Reservations {
     pub in_flight: InFlight,
     /// How many settlements wait for the store to come back.
     waiting: AtomicUsize,
     marker: Limit,
-    /// The source of slot holders and of the ids of markers.
+    /// Generates the ids of slot holders and of settlement markers.
     numbers: Unique,
 }
 
@@ -52,7 +52,7 @@ impl Reservations {
         }
     }
 
-    /// `charges` as a reservation makes them. Each slot gets a new holder, which is never 0.
+    /// Copies `charges`, marked as part of a reservation. Each slot gets a new holder id, which is never 0.
     #[inline]
     pub fn on_meter<'a>(&self, charges: &[Charge<'a>]) -> SmallVec<[Charge<'a>; 3]> {
         let mut charges = SmallVec::<[_; 3]>::from_slice(charges);
@@ -67,11 +67,12 @@ impl Reservations {
     }
 }
 
-/// Dropping a reservation gives back its estimates and its slots, as for work that never began.
+/// The estimates and slots that one call holds. Dropping a reservation gives them back, as for work
+/// that never began.
 pub struct Reservation {
     limiter: Limiter,
     caller: SharedCaller,
-    /// The runtime on which it was made. It may be dropped on any thread.
+    /// The runtime on which the reservation was made, kept because it may be dropped on any thread.
     runtime: Option<Handle>,
     state: Mutex<State>,
 }
@@ -81,12 +82,12 @@ struct State {
     lines: Vec<Line>,
     /// Once a permit is taken, the slots move to a reservation that the permits share.
     slots: Option<Arc<Reservation>>,
-    /// It is there from the first line on, so that a drain waits for the settlement.
+    /// Set once there is a line, so that `Limiter::drain` waits for the settlement.
     in_flight: Option<InFlightToken>,
 }
 
 impl Reservation {
-    /// It holds nothing yet. Its events name `caller`.
+    /// An empty reservation, whose events name `caller`.
     pub(crate) fn new(limiter: &Limiter, caller: SharedCaller, runtime: Option<Handle>) -> Self {
         Self {
             limiter: limiter.clone(),
@@ -115,7 +116,7 @@ impl Reservation {
         Detached::new(adding, self.runtime.clone()).await
     }
 
-    /// The same without I/O. `None` means that nothing was done.
+    /// Like `add`, but without I/O. `None` means that nothing was done.
     pub(super) fn add_now(&self, charges: &[Charge<'_>]) -> Option<Decision> {
         let limiter = &self.limiter.0;
         let charges = limiter.reservations.on_meter(charges);
@@ -124,7 +125,7 @@ impl Reservation {
         Some(decision)
     }
 
-    /// Keeps what needs settling after a check of `charges`, which are [`Reservations::on_meter`].
+    /// Keeps what needs settling after a check of `charges`, which must come from [`Reservations::on_meter`].
     #[inline]
     pub(super) fn note_check(&self, charges: &[Charge<'_>], result: Result<&Decision, &Error>) {
         self.note_admission(Line::of(charges), result);
@@ -145,7 +146,8 @@ impl Reservation {
                 }
                 lines.retain(Line::needs_settling);
             }
-            // The slots may have been taken, and releasing one that was not is harmless.
+            // The slots may have been taken, so keep them for release. Releasing a slot that was
+            // not taken is harmless.
             Err(Error::Store(error)) if error.may_have_written() => lines.retain(Line::is_slot),
             _ => lines.clear(),
         }
@@ -177,13 +179,13 @@ impl Reservation {
         Some(self.caller.as_deref()?)
     }
 
-    /// Whether it has no estimate and no slot.
+    /// Whether the reservation holds no estimate and no slot.
     pub(crate) fn is_empty(&self) -> bool {
         let state = self.state.lock();
         state.slots.is_none() && !state.lines.iter().any(|it| it.charge.limit.is_reserved())
     }
 
-    /// How much of `unit` is reserved within every limit. `None` if no limit counts it.
+    /// How much of the reserved `unit` fits within every limit. `None` if no limit counts that unit.
     pub(crate) fn fitted(&self, unit: &str) -> Option<u64> {
         let state = self.state.lock();
         let lines = state.lines.iter().filter(|line| line.is_in(unit));
@@ -196,8 +198,8 @@ impl Reservation {
         lines.filter(|line| line.is_in(unit)).for_each(visit);
     }
 
-    /// The reservation of its slots alone. They are released once this reservation is settled and
-    /// the result is dropped.
+    /// Moves the slots into a separate, shared reservation, and returns it. The slots are released
+    /// once this reservation is settled and the returned one is dropped.
     pub(crate) fn share_slots(&self) -> Arc<Self> {
         let mut state = self.state.lock();
         let State { lines, slots, .. } = &mut *state;
@@ -209,19 +211,19 @@ impl Reservation {
         slots.clone()
     }
 
-    /// Releases its slots, or leaves them to its permits.
+    /// Releases the slots now or, if any permits exist, when the last permit is dropped.
     pub(crate) fn give_up_slots(&self) {
         let slots = self.share_slots();
         self.state.lock().slots = None;
         drop(slots);
     }
 
-    /// Takes all that it holds, or returns `None` if that is nothing. `used` gives the usage of a
-    /// unit, or `None` to let each limit keep its estimate.
+    /// Moves everything that the reservation holds into a settlement, or returns `None` if it is
+    /// empty. `used` returns the usage of a unit, or `None` to let each limit keep its estimate.
     pub(crate) fn settlement(&self, used: impl Fn(&str) -> Option<u64>) -> Option<Settlement> {
         let state = std::mem::take(&mut *self.state.lock());
         let (in_flight, mut lines) = (state.in_flight?, state.lines);
-        // If no permit is left, one operation does it all.
+        // If no permit is left, release the slots in this same settlement.
         if let Some(mut slots) = state.slots.and_then(Arc::into_inner) {
             lines.append(&mut std::mem::take(slots.state.get_mut()).lines);
         }

@@ -15,7 +15,7 @@ pub(super) enum Schedule {
         unit: CalendarUnit,
         zone: TimeZone,
     },
-    /// Periods that begin at a moment of the subject's own, before it as well as after.
+    /// Periods that are aligned to a subject's own start time, `anchor`, both before and after it.
     Anchored {
         limit: u64,
         step: Step,
@@ -29,7 +29,7 @@ pub(super) enum Step {
     Calendar(CalendarUnit, TimeZone),
 }
 
-/// What the periods of a calendar's quota are.
+/// The period of a calendar quota.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum CalendarUnit {
@@ -49,7 +49,7 @@ impl Schedule {
         Ok(Self::Calendar { limit, unit, zone })
     }
 
-    /// The same with its periods beginning at `anchor`. `None` if it has no fixed periods.
+    /// This schedule with its periods aligned to `anchor`. `None` if it has no fixed periods.
     pub fn anchored(&self, anchor: Timestamp) -> Option<Self> {
         let (limit, step) = match self {
             Self::Steady(Rate::Fixed { limit, window }) => (*limit, Step::Micros(*window)),
@@ -76,7 +76,7 @@ impl Schedule {
         }
     }
 
-    /// How much its counter can hold beyond the limit.
+    /// How many units a counter on this schedule can record beyond the limit.
     pub fn headroom(&self) -> u64 {
         let capacity = match self {
             Self::Steady(Rate::Gcra { interval, .. }) => MAX_LIMIT.min(MAX_DEBT_NANOS / interval),
@@ -85,8 +85,8 @@ impl Schedule {
         capacity.saturating_sub(self.limit())
     }
 
-    /// Its algorithm and period, which decide how soon usage is forgotten. It is part of the stored
-    /// name of a counter that counts apart.
+    /// The algorithm and period, which decide how soon usage is forgotten. This string is part of
+    /// the stored name of a separate counter (`apart.rs`).
     pub fn pace(&self) -> String {
         let step = match self {
             Self::Steady(Rate::Sliding { window, .. }) => return format!("sliding {window}"),
@@ -149,8 +149,8 @@ impl Schedule {
 }
 
 impl Step {
-    /// The start and the end of the period that holds `now`. Each is counted from the anchor
-    /// itself, so one of 31 January renews on 28 February, and then on 31 March.
+    /// The start and the end of the period that contains `now`. Both are counted from the anchor
+    /// itself, so an anchor of 31 January renews on 28 February, and then on 31 March.
     fn around(&self, now: Timestamp, anchor: jiff::Timestamp) -> Result<(u64, u64), jiff::Error> {
         let now = to_jiff(now)?.as_microsecond();
         let mut number = (now - anchor.as_microsecond()).div_euclid(self.usual_micros());
@@ -166,7 +166,7 @@ impl Step {
         Ok((start, end))
     }
 
-    /// Of the period that comes `number` after the one that begins at `anchor`.
+    /// The start of the period that comes `number` periods after the one that begins at `anchor`.
     fn start_of(&self, number: i64, anchor: jiff::Timestamp) -> Result<i64, jiff::Error> {
         let (unit, zone) = match self {
             Self::Calendar(unit, zone) if number != 0 => (unit, zone),
@@ -202,7 +202,7 @@ fn to_jiff(time: Timestamp) -> Result<jiff::Timestamp, jiff::Error> {
 }
 
 impl CalendarUnit {
-    /// Its name in English.
+    /// The unit's name in English.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Day => "day",
@@ -213,7 +213,7 @@ impl CalendarUnit {
         }
     }
 
-    /// The start and the end of the period that holds `now`, in microseconds since the Unix epoch.
+    /// The start and the end of the period that contains `now`, in microseconds since the Unix epoch.
     fn around(self, now: Timestamp, zone: &TimeZone) -> Result<(u64, u64), jiff::Error> {
         let now = to_jiff(now)?;
         let today = zone.to_datetime(now).date();
@@ -241,7 +241,7 @@ impl CalendarUnit {
         Ok((start, end))
     }
 
-    /// The date on which the next period begins, given that on which one does.
+    /// The first day of the next period, given the first day of a period.
     fn next_first_day(self, date: Date) -> Result<Date, jiff::Error> {
         match self {
             Self::Day => date.tomorrow(),

@@ -1,5 +1,5 @@
-//! A check as a gate makes it, in steps: it is decided, at once if the store can, and then reported
-//! with the request's own attributes.
+//! A check in the separate steps that a gate needs: it is decided, synchronously if the store can,
+//! and then reported with the request's own attributes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,12 +19,12 @@ pub struct StageCheck<'a> {
     pub limiter: &'a Limiter,
     /// What the request will spend.
     pub charges: &'a [Charge<'a>],
-    /// It keeps the charges that need settling.
+    /// The reservation that keeps the charges that need settling.
     pub reservation: Option<&'a Arc<Reservation>>,
 }
 
 impl StageCheck<'_> {
-    /// `None` if the store needs I/O. Then nothing was spent.
+    /// Decides synchronously. Returns `None`, with nothing spent, if the store needs I/O.
     #[inline]
     pub fn decide_now(&self) -> Option<Decision> {
         match self.reservation {
@@ -33,7 +33,7 @@ impl StageCheck<'_> {
         }
     }
 
-    /// Events about a failure of the store name `caller`.
+    /// Decides the check. Events about a store failure name `caller`.
     pub async fn decide(&self, caller: SyncAttributes<'_>) -> Result<Decision, Error> {
         match self.reservation {
             Some(reservation) => reservation.add(self.charges).await,
@@ -41,21 +41,23 @@ impl StageCheck<'_> {
         }
     }
 
-    /// The refusal that it would get now, if the store can tell. It spends nothing.
+    /// The refusal that this check would get now, or `None` if it would pass or the store cannot
+    /// tell. Spends nothing.
     pub async fn foresee_refusal(&self) -> Option<Decision> {
         let charges = validate(self.charges).ok()?;
         let foreseen = self.limiter.0.counters.decide(charges, Mode::Foresee).await;
         foreseen.ok().filter(|it| !it.is_allowed())
     }
 
-    /// Whether it is worth trying in a combined operation. It is not if the cache of denials would refuse
-    /// it, or if one of its counters is everyone's: all callers' holds would queue for that row.
+    /// Whether this check is worth trying in a combined operation. It is not if the denial cache
+    /// would refuse it, or if all callers share one of its counters: their holds would all queue
+    /// for that row.
     pub fn may_combine(&self) -> bool {
         let has_subjects = self.charges.iter().all(|it| !it.subject.parts().is_empty());
         has_subjects && !self.limiter.0.counters.has_cached_denial(self.charges)
     }
 
-    /// Tells the observer what each limit has said.
+    /// Reports each limit's verdict to the observer.
     #[inline]
     pub fn report(&self, decision: &Decision, caller: Option<&dyn Attributes>, waited: Duration) {
         self.limiter
@@ -63,7 +65,7 @@ impl StageCheck<'_> {
             .report(self.charges, decision, caller, waited);
     }
 
-    /// For what `decision` has spent.
+    /// The receipt for what `decision` has spent.
     pub fn receipt(&self, decision: &Decision) -> Receipt {
         receipt_of(self.charges, decision)
     }

@@ -1,7 +1,8 @@
-//! Asks a store with the rates that hold on that store's clock.
+//! Calls a store with the rates that apply according to that store's clock.
 //!
-//! A calendar or a dated change makes a rate hold only for a span of time. We choose the rates by a
-//! guess at the store's time. If it is wrong, the store does nothing and tells its time.
+//! With a calendar quota or a scheduled change, a rate is valid only for a span of time. We choose
+//! the rates by guessing the store's time. If the guess is wrong, the store changes nothing and
+//! returns its time.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
@@ -14,7 +15,7 @@ use crate::breaker::{Breaker, NO_SCOPE};
 use crate::error::{overloaded, wrong_reply};
 use crate::{Charge, Clock, Decision, StoreError, SystemClock, Timestamp};
 
-/// How often a call is repeated because the store's clock was outside its span.
+/// The maximum number of attempts at a call whose rates turn out not to be valid at the store's time.
 const MAX_GUESSES: usize = 4;
 
 /// Charges as a store takes them.
@@ -39,7 +40,7 @@ impl TimedStore {
         }
     }
 
-    /// With the rates that hold at `now`, or else at the store's present time.
+    /// Calls the store with the rates that apply at `now`, or else at the store's current time.
     pub async fn ask(
         &self,
         charges: &[Charge<'_>],
@@ -84,8 +85,8 @@ impl TimedStore {
         Op::new(OpRequest::Counters(&named, &action(valid)), None).bind(namespace)
     }
 
-    /// Gives `add` each charge with the rate that holds at `now`, or else by a guess. Returns the
-    /// span in which all of them hold.
+    /// Calls `add` for each charge, with the rate that applies at `now`, or else at the guessed
+    /// store time. Returns the span in which all of those rates are valid.
     #[inline(always)]
     pub fn name<'a>(
         &self,

@@ -1,7 +1,7 @@
 //! The queues in which this process's requests wait, one for each limit and subject.
 //!
-//! A queue is in the order of arrival. Only its head asks the store, and the queue keeps the time for
-//! that, so that waiters who come and go do not ask more often.
+//! A queue is in order of arrival. Only its head asks the store. The time of the next attempt
+//! belongs to the queue, so that waiters who come and go do not cause more store calls.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::{Charge, Limit};
 
-/// How often a queue asks for what another process may free at any moment.
+/// How often a queue polls for units or slots that another process may free at any time.
 pub(super) const POLL_EVERY: Duration = Duration::from_millis(200);
 
 /// The limit's id, and the subject.
@@ -27,7 +27,7 @@ pub(super) struct WaitQueues {
     /// How many requests are waiting, or may be about to. While there is none, a settlement takes no lock.
     waiters: AtomicUsize,
     arrivals: AtomicU64,
-    /// How often something was freed while there were waiters.
+    /// How many times units or slots were freed while there were waiters.
     releases: AtomicU64,
 }
 
@@ -66,7 +66,7 @@ impl WaitQueues {
         }
     }
 
-    /// Has the head of the subject's queue ask at once, since units or a slot have been freed.
+    /// Wakes the head of the subject's queue to retry immediately, since units or a slot have been freed.
     #[inline]
     pub fn wake(&self, limit: &Limit, subject: &[String]) {
         if self.waiters.load(SeqCst) == 0 {
@@ -113,7 +113,7 @@ impl Waiter<'_> {
         let name = name_of(charge);
         let is_new = self.queue.as_ref() != Some(&name);
         if is_new {
-            // The limit that it has waited for so far may now admit the next waiter.
+            // The limit that this waiter was queued for may now admit the next waiter.
             self.leave(Instant::now());
         }
 

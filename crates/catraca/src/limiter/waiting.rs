@@ -1,4 +1,4 @@
-//! A request that waits until its limits have room, in place of being refused.
+//! A request that waits until its limits have room, instead of being refused.
 //!
 //! The request asks the store once, and spends nothing if others wait. Then it joins the queue of the limit
 //! that refuses it (`wait_queues.rs`), and asks again only as that queue's head.
@@ -35,8 +35,8 @@ pub struct WaitingCheck<'a> {
 }
 
 impl<'a> WaitingCheck<'a> {
-    /// Spends the charges as soon as they fit, or gives the refusal that stands. Returns that, and
-    /// the time waited.
+    /// Spends the charges as soon as they fit, or else gives up with a refusal. Returns the
+    /// decision and the time waited.
     pub async fn decide(self) -> Result<(Decision, Duration), Error> {
         validate(self.check.charges)?;
         let mut waiter = self.check.limiter.0.wait_queues.enter();
@@ -103,8 +103,8 @@ impl<'a> WaitingCheck<'a> {
         Ok(self.behind_others(waiter, &decision))
     }
 
-    /// If others wait, reads the limits as if for all of them together, and spends nothing. `None`
-    /// if no earlier request is waiting.
+    /// If earlier requests are waiting, peeks at the limits with their combined cost, and spends
+    /// nothing. `None` if no earlier request is waiting.
     async fn look(&self, waiter: &Waiter<'_>) -> Result<Option<Decision>, Error> {
         let mut charges = self.check.charges.to_vec();
         let mut is_behind = false;
@@ -135,7 +135,8 @@ impl<'a> WaitingCheck<'a> {
             Err(error) if error.kind().is_outage() => return Ok(None),
             Err(error) => return Err(error.into()),
         };
-        // Only a check starts the block of a limit that does not wait.
+        // A peek cannot start a block, so run a real check if a refusing limit has a block and
+        // allows no waiting.
         let starts_block = |(place, _): (usize, _)| {
             self.max_waits[place].is_zero() && self.check.charges[place].limit.spec.block.is_some()
         };
@@ -162,8 +163,8 @@ impl<'a> WaitingCheck<'a> {
         Some(ahead.saturating_add(needs(charge)))
     }
 
-    /// Changes `unspent` so that each limit with earlier waiters refuses, until it has room for them
-    /// and for this request.
+    /// Adjusts `unspent`, a decision that spent nothing, so that each limit with earlier waiters
+    /// refuses until it has room for them and for this request.
     fn behind_others(&self, waiter: &Waiter<'_>, unspent: &Decision) -> Decision {
         let now = unspent.decided_at();
         let behind = |(place, status): (usize, &LimitStatus)| {
@@ -179,7 +180,8 @@ impl<'a> WaitingCheck<'a> {
         Decision::of(now, unspent.limits().iter().enumerate().map(behind))
     }
 
-    /// The place of the limit whose queue it joins. `None` if it is allowed, or cannot wait.
+    /// The index of the limit whose queue the request joins. `None` if the request is allowed, or
+    /// cannot wait.
     fn queue_for(&self, decision: &Decision) -> Option<usize> {
         let can_wait = |(place, status): (usize, &LimitStatus)| {
             status.verdict() == Verdict::Denied
@@ -192,7 +194,8 @@ impl<'a> WaitingCheck<'a> {
             .map(|(place, _)| place)
     }
 
-    /// Nobody knows when a slot will be free, so only a quota can be too late from the start.
+    /// Whether the request could be admitted within its maximum waits. Nobody knows when a slot
+    /// will be free, so only a rate quota can rule that out in advance.
     fn can_be_in_time(&self, decision: &Decision) -> bool {
         let is_in_time = |(place, status): (usize, &LimitStatus)| {
             self.check.charges[place].limit.is_concurrent()
@@ -201,8 +204,8 @@ impl<'a> WaitingCheck<'a> {
         self.queue_for(decision).is_some() && refusing(decision).all(is_in_time)
     }
 
-    /// Starts the blocks of the limits that let the request wait, which started none earlier. If the store
-    /// fails, the refusal stands without them.
+    /// Starts the blocks of the limits that let the request wait, which started none earlier. If
+    /// the store fails, the refusal is returned without those blocks.
     async fn start_blocks(&self, refusal: Decision) -> Decision {
         let mut limits = refusal.limits().to_vec();
         for (place, status) in limits.iter_mut().enumerate() {
@@ -244,11 +247,10 @@ fn needs(charge: &Charge<'_>) -> u64 {
     charge.role.needs(charge.cost)
 }
 
-/// The least time, in microseconds, in which `units` can be spent one after another, from `level`
-/// on.
+/// The minimum time, in microseconds, to spend `units` one after another, starting from `level`.
 fn time_for(units: u64, charge: &Charge<'_>, level: Level, now: Timestamp) -> u64 {
     let (rate, _) = charge.limit.rate_at(now);
-    // After the next unit, which comes back first.
+    // The units still needed after the next one to be replenished.
     let Some(later_units) = units.checked_sub(level.remaining + 1) else {
         return 0;
     };

@@ -1,5 +1,5 @@
-//! A counter's name in three words, so that an entry is one cache line and a look-up follows no
-//! pointer.
+//! A counter's key as three 64-bit words, so that an entry fits one cache line and a lookup follows
+//! no pointer.
 
 use std::hash::Hasher;
 
@@ -10,15 +10,16 @@ use foldhash::fast::FoldHasher;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CounterKey {
     pub rule: u64,
-    /// Of the rule and the subject. It is evenly spread, so it also chooses the shard and the place
-    /// in its table.
+    /// A hash of the rule and the subject. It is evenly distributed, so it also selects the shard
+    /// and the bucket in that shard's table.
     pub hash: u64,
-    /// Of the subject.
+    /// A second hash, of the subject alone.
     second_hash: u64,
 }
 
-/// Makes 128 bits of a name, from two hashes under unrelated secrets. Neither a secret nor a hash
-/// leaves the process, so a caller cannot search for a subject that shares another's counter.
+/// Hashes a counter's name to 128 bits, using two hashes with independent secrets. Neither a secret
+/// nor a hash leaves the process, so a caller cannot search for a subject that collides with
+/// another's counter.
 pub(crate) struct Keys([Secret; 2]);
 
 struct Secret {

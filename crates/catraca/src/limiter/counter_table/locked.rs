@@ -1,4 +1,4 @@
-//! The counters of one operation, with their shards locked, as core's functions take them.
+//! The counters of one operation, with their shards locked, in the form that `catraca_core` takes.
 
 use std::ops::{Index, IndexMut};
 use std::ptr;
@@ -10,11 +10,11 @@ use super::key::CounterKey;
 use super::shard::{Padded, Shard, shard_of};
 use crate::Timestamp;
 
-/// Each array has a place for each of `len` charges.
+/// Each array is indexed by charge, and only its first `len` elements are used.
 pub(crate) struct Locked<'a, const MOST: usize> {
     len: usize,
     slots: [Slot; MOST],
-    /// A shard's guard is at the place of the first charge that needs it.
+    /// A shard's lock guard is stored at the index of the first charge that needs it.
     guards: [Option<MutexGuard<'a, Shard>>; MOST],
     /// A counter that has no entry lives here until it is inserted.
     newcomers: [Option<Counter>; MOST],
@@ -23,9 +23,9 @@ pub(crate) struct Locked<'a, const MOST: usize> {
 #[derive(Clone, Copy, Default)]
 struct Slot {
     key: CounterKey,
-    /// The place of its shard's guard.
+    /// The index of its shard's lock guard in `guards`.
     guard: usize,
-    /// Its place in that shard.
+    /// The index of its entry in that shard, if it has one.
     entry: Option<usize>,
 }
 
@@ -83,7 +83,7 @@ impl<'a, const MOST: usize> Locked<'a, MOST> {
         guard.expect("the shard is locked")
     }
 
-    /// The places of the counters that have no entry.
+    /// The indexes of the charges whose counters have no entry yet.
     #[inline]
     fn new_places(&self) -> impl Iterator<Item = usize> {
         (0..self.len).filter(|place| self.slots[*place].entry.is_none())
@@ -104,8 +104,8 @@ impl<'a, const MOST: usize> Locked<'a, MOST> {
         })
     }
 
-    /// Makes room for the new counters of enforced limits. Returns how many live ones it dropped,
-    /// or `None` if that was not enough.
+    /// Makes room for the new counters of enforced limits. Returns how many live counters it
+    /// evicted, or `None` if there is still not enough room.
     pub fn make_room(&mut self, charges: &[NamedCharge<'_>], now: Timestamp) -> Option<u32> {
         let slots = self.slots;
         let spared = slots.map(|slot| slot.key);
@@ -126,20 +126,21 @@ impl<'a, const MOST: usize> Locked<'a, MOST> {
             }
         }
 
-        // Entries have moved into the gaps.
+        // Removing entries has moved others, so look the indexes up again.
         for place in 0..self.len {
             self.slots[place].entry = self.shard(place).find(&self.slots[place].key);
         }
         Some(evicted)
     }
 
-    /// Those of enforced limits go first, since a shadow limit or a block gets only the room that
-    /// is left.
+    /// Inserts the new counters. Enforced limits go first, since a shadow limit or a block gets
+    /// only the room that is left.
     pub fn insert_newcomers(&mut self, charges: &[NamedCharge<'_>]) {
         for is_optional in [false, true] {
             for (place, named) in charges.iter().enumerate() {
                 let key = self.slots[place].key;
-                // It may have been copied by an operation that spent nothing, and so made no room.
+                // A counter with an origin may have been copied from it by an operation that spent
+                // nothing, and so made no room.
                 let has_origin = place > 0 && charges[place - 1].charge.role == Role::Origin;
                 let has_own_room = !is_optional && !has_origin;
                 if (named.charge.shadow || named.charge.role.is_block()) == is_optional

@@ -1,7 +1,7 @@
-//! How a shard's room is shared between rules, so that a flood under one costs the others nothing.
+//! How a shard's capacity is shared between rules, so that a flood under one rule costs the others nothing.
 //!
-//! A rule may add a counter while it holds less than a multiple of what is still free. A flood thus
-//! stops short of the cap, and what it leaves is there for the rules that hold less.
+//! A rule may add a counter while it holds less than a multiple of the free capacity. A flood thus
+//! stops short of the cap, and the remainder is available to rules that hold less.
 
 use std::time::Duration;
 
@@ -9,11 +9,11 @@ use foldhash::HashMap;
 
 use crate::Timestamp;
 
-/// A rule that has the shard to itself stops at 16/17 of it, and one that does not at 4/5 of what
-/// the others leave.
+/// A rule that is alone in the shard stops at 16/17 of its capacity. Otherwise it stops at 4/5 of
+/// what the other rules leave.
 const MULTIPLE_ALONE: usize = 16;
 const MULTIPLE_WITH_OTHERS: usize = 4;
-/// How long a search that found too little to drop is believed.
+/// How long to skip searching after a search found too few counters to evict.
 const SEARCH_HOLDS: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Default)]
@@ -37,7 +37,7 @@ impl Occupancy {
         self.total -= 1;
     }
 
-    /// How many counters must go before `rule` may have one of `wanted` new ones.
+    /// How many counters must be removed before `rule` may add one, when `wanted` are being added.
     pub fn missing(&self, rule: u64, wanted: usize, cap: usize) -> usize {
         let multiple = if self.counts.len() > 1 {
             MULTIPLE_WITH_OTHERS
@@ -48,8 +48,8 @@ impl Occupancy {
         (self.total + must_be_free).saturating_sub(cap)
     }
 
-    /// A rule makes room among its own counters. Only one that has next to none may take from a
-    /// larger one.
+    /// A rule evicts its own counters. Only a rule that has almost none may evict those of a rule
+    /// that has more.
     pub fn may_evict(&self, rule: u64, victim: u64, cap: usize) -> bool {
         let own = self.count(rule);
         victim == rule || own <= cap / 64 && self.count(victim) > own

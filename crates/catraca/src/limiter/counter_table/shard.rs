@@ -1,5 +1,5 @@
-//! One lock's share of the counters: a dense array, which is quick to sweep and can shrink, under a
-//! table of indexes.
+//! The counters behind one lock: a dense array, which is quick to sweep and can shrink, and a hash
+//! table of indexes into it.
 
 use catraca_core::__private::Counter;
 use hashbrown::HashTable;
@@ -13,8 +13,8 @@ use crate::Timestamp;
 #[repr(align(128))]
 pub(crate) struct Padded(pub Mutex<Shard>);
 
-/// The number of `shards` is a power of two. It takes the middle of the hash, since a shard's table
-/// uses both ends.
+/// Selects the key's shard. The number of `shards` is a power of two. This uses the middle bits of
+/// the hash, since a shard's own table uses the high and low bits.
 #[inline(always)]
 pub(crate) fn shard_of<'s>(key: &CounterKey, shards: &'s [Padded]) -> &'s Mutex<Shard> {
     &shards[(key.hash >> 32) as usize & (shards.len() - 1)].0
@@ -61,7 +61,7 @@ impl Shard {
         self.entries.len()
     }
 
-    /// The place of the key's entry, which holds until an entry is removed.
+    /// The index of the key's entry, which is valid until any entry is removed.
     #[inline]
     pub fn find(&self, key: &CounterKey) -> Option<usize> {
         let is_it = |place: &u16| self.entries[usize::from(*place)].key == *key;
@@ -78,7 +78,7 @@ impl Shard {
         &mut self.entries[place].counter
     }
 
-    /// Whether `rule` may have one of `wanted` new counters.
+    /// Whether `rule` may add a counter, when `wanted` are being added.
     pub fn has_room(&self, rule: u64, wanted: usize) -> bool {
         self.occupancy.missing(rule, wanted, self.cap) == 0
     }
@@ -99,7 +99,7 @@ impl Shard {
         self.index.insert_unique(key.hash, place as u16, hash_at);
     }
 
-    /// Puts the last entry in the gap.
+    /// Removes an entry, and moves the last entry into the gap.
     fn remove(&mut self, place: usize) {
         let removed = self.entries.swap_remove(place).key;
         self.occupancy.remove(removed.rule);
@@ -120,9 +120,9 @@ impl Shard {
         }
     }
 
-    /// Makes room for `rule` to have one of `wanted` new counters. It drops the expired ones and
-    /// then the least spent, and some more so that the search is rare, but none in `spared`.
-    /// Returns how many live counters it dropped.
+    /// Makes room for `rule` to add a counter, when `wanted` are being added. Evicts expired
+    /// counters and then those that have spent least, with a few extra so that searches are rare,
+    /// but never one in `spared`. Returns how many live counters it evicted.
     pub fn make_room(
         &mut self,
         rule: u64,
@@ -170,11 +170,11 @@ impl Shard {
         evicted as u32
     }
 
-    /// Looks at the next `steps` entries, and returns how many had expired.
+    /// Scans the next `steps` entries, removes the expired ones, and returns their number.
     pub fn sweep(&mut self, steps: usize, now: Timestamp) -> usize {
         let before = self.len();
         for _ in 0..steps.min(before) {
-            // Downwards, so that an entry that fills a gap has been looked at already.
+            // Scan downwards, so that an entry that is moved into a gap has already been scanned.
             self.sweep_cursor = self
                 .sweep_cursor
                 .min(self.len())

@@ -1,4 +1,4 @@
-//! Whom a meter charges.
+//! The caller that a meter charges.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,27 +8,27 @@ use crate::{Limit, LimitStatus};
 
 /// A caller whom a meter's events name, and whose quotas may change while their work runs.
 pub trait MeteredCaller: Attributes + Send + Sync {
-    /// What a new request of theirs would meet, where an earlier one has met `limit`.
+    /// The limit that a new request from this caller would get, given that an earlier one got `limit`.
     fn in_force(&self, limit: &Limit) -> InForce;
 
-    /// Their settled usage of the limit `rule` has reached `percent` of its quota.
+    /// Called when the caller's settled usage of the limit `rule` has reached `percent` of its quota.
     fn warn(&self, rule: &str, percent: u8, status: &LimitStatus);
 }
 
-/// What holds for a caller under one rule.
+/// The limit that currently applies to a caller under one rule.
 #[derive(Debug)]
 pub enum InForce {
-    /// What held before.
+    /// The limit is unchanged.
     Same,
-    /// This limit.
+    /// This limit now applies.
     Limit(Limit),
     /// No limit.
     Off,
-    /// An operator's block, for so much longer.
+    /// An operator has blocked the caller, with this much time left.
     Blocked(Duration),
 }
 
-/// A reservation that no gate has made has no caller.
+/// `None` for a reservation that was not made by a gate.
 pub(crate) type SharedCaller = Option<Arc<dyn MeteredCaller>>;
 
 pub(super) fn attributes(caller: &SharedCaller) -> Option<&dyn Attributes> {

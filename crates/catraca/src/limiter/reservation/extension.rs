@@ -1,5 +1,5 @@
-//! Reserving more for work that runs. An extension is decided like a new request, but starts no
-//! block.
+//! Reserving more units for work that is already running. An extension is decided like a new
+//! request, but starts no block.
 
 use std::time::Duration;
 
@@ -11,16 +11,17 @@ use crate::finisher::deliver;
 use crate::limiter::owned::{Lent, OwnedCharge};
 use crate::{Decision, Error, Event, EventKind, Limit, LimitStatus, Observer, Verdict};
 
-/// What an extension asks of one line.
+/// The additional charge for one line of the reservation.
 struct LineExtension {
     charge: OwnedCharge,
-    /// A line whose limit no longer counts the work is extended without asking the store.
+    /// `false` if the line's limit no longer counts the work. Such a line is extended without
+    /// asking the store.
     is_checked: bool,
 }
 
 impl Reservation {
-    /// Reserves `amount` from each limit of `unit`, or from none. Whatever of `recorded` is beyond a
-    /// limit's reservation must fit too.
+    /// Reserves `amount` more from every limit of `unit`, or from none. Any `recorded` usage beyond
+    /// a limit's current reservation must fit too.
     pub(crate) async fn extend(
         &self,
         unit: &str,
@@ -58,8 +59,8 @@ impl Reservation {
         Ok(decision)
     }
 
-    /// Brings the limits of `unit` up to date. Returns one that an operator has blocked, and for how
-    /// long.
+    /// Brings the limits of `unit` up to date. If an operator has blocked the caller under one of
+    /// them, returns that limit and the time left.
     fn follow_caller(&self, unit: &str) -> Option<(Limit, Duration)> {
         let mut block = None;
         self.for_each_in(unit, |line| {
@@ -89,7 +90,8 @@ impl Reservation {
         Decision::of(now, [status])
     }
 
-    /// The part of a guess that is beyond the limit would stand in the way of its own extension.
+    /// Refunds the part of a guess that exceeds the limit, which would otherwise cause its own
+    /// extension to be refused.
     async fn give_back_unfitted(&self, unit: &str) {
         let mut parts = Vec::new();
         self.for_each_in(unit, |line| parts.extend(line.split_off_unfitted()));
@@ -100,7 +102,8 @@ impl Reservation {
         let in_flight = self.limiter.0.reservations.in_flight.token();
         let mut settlement = Settlement::new(self, parts, in_flight);
         if !settlement.apply_without_io() {
-            // After a failure it is repeated in the background, and the check meets the failure too.
+            // A failed refund is retried in the background, and the check that follows runs into
+            // the same failure.
             let _ = deliver(settlement).await;
         }
     }

@@ -25,8 +25,8 @@ pub(super) fn keep(runtime: &Handle, limiter: Limiter, slot: OwnedCharge, is_loc
     })
 }
 
-/// A slot that has lapsed, or was never taken because the store was down, is taken as soon as there
-/// is room.
+/// Renews the lease. If the slot has lapsed, or was never taken because the store was down, it is
+/// taken as soon as there is room.
 async fn renew(counters: &Counters, slot: &OwnedCharge) -> Result<(), StoreError> {
     let lent = Lent::new([slot]);
     let charges = lent.charges();

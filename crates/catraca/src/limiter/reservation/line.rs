@@ -1,4 +1,4 @@
-//! What a reservation holds of one limit.
+//! A line is the part of a reservation that belongs to one limit.
 
 use std::time::Duration;
 
@@ -10,39 +10,41 @@ use crate::finisher::timers::Timer;
 use crate::limiter::owned::OwnedCharge;
 use crate::{Charge, LimitStatus, Timestamp, Verdict};
 
-/// The most charges of one line that are kept apart. A sliding window keeps fewer hits.
+/// The maximum number of charges that one line tracks separately. A sliding window keeps fewer hits
+/// than this.
 const MAX_CHARGES: usize = 256;
 
-/// What one store has charged, the earliest first. Nothing of it is marked as used yet.
+/// The charges made on one store, earliest first. None of their units is marked as used yet.
 pub(super) type Charged = SmallVec<[Reserved; 1]>;
 
 pub(super) struct Line {
-    /// Its cost is the estimate with every extension.
+    /// The charge, whose cost is the estimate plus every extension.
     pub charge: OwnedCharge,
-    /// What the work began with. `None` for a part that is given back ahead of the rest.
+    /// The initial estimate. `None` for a part that is refunded ahead of the rest.
     pub estimate: Option<u64>,
     /// The part of a guess that is beyond the limit.
     unfitted: u64,
-    /// What the store has charged. It lacks what passed while the store was down.
+    /// The charges made on the main store. Excludes any that passed while the store was down.
     pub charged: Charged,
-    /// What the fallback store has.
+    /// The charges made on the fallback store.
     pub charged_locally: Charged,
     /// The usage that the settlement charges. It is 0 until then.
     pub used: u64,
     /// The estimate is refunded if no usage was recorded.
     pub is_waived: bool,
-    /// A shadow limit would have stopped the work at this usage, so it is charged no more.
+    /// The usage at which a shadow limit would have stopped the work. No more than this is charged.
     ceiling: Option<u64>,
-    /// An operator or a new policy has switched its limit off, so it takes no excess.
+    /// An operator or a new policy has switched the limit off, so usage beyond the reservation is
+    /// not charged.
     pub is_off: bool,
-    /// The limit no longer says what it said when the work began.
+    /// The limit's status may have changed since the work began, through an extension or a new quota.
     pub has_moved: bool,
     /// Renews a slot's lease.
     pub lease: Option<Timer>,
 }
 
 impl Line {
-    /// One for each charge.
+    /// One line for each charge.
     pub fn of(charges: &[Charge<'_>]) -> Vec<Self> {
         OwnedCharge::copy_all(charges).map(Self::new).collect()
     }
@@ -75,7 +77,7 @@ impl Line {
             .is_some_and(|it| **it == *unit)
     }
 
-    /// Whether its limit counts what the work does from now on.
+    /// Whether the line's limit still counts further usage.
     pub fn is_counting(&self) -> bool {
         self.ceiling.is_none() && !self.is_off
     }
@@ -84,7 +86,7 @@ impl Line {
         self.charge.limit.spec.metering.is_some() || self.is_slot() && self.is_counting()
     }
 
-    /// Takes what its limit said, `at`, of the check with which the work began.
+    /// Records the limit's `status` from the check, decided at `at`, that admitted the work.
     pub fn note_admission(&mut self, status: &LimitStatus, at: Timestamp) {
         if is_refusal(status) {
             self.ceiling = Some(0);
@@ -98,7 +100,8 @@ impl Line {
         self.note_charge(status, self.charge.cost, at);
     }
 
-    /// The same for an extension of `cost` that has passed. `status` is `None` if it was not asked.
+    /// Records an extension of `cost` that was allowed. `status` is `None` if the store was not
+    /// asked about this line.
     pub fn note_extension(
         &mut self,
         status: Option<&LimitStatus>,
@@ -133,8 +136,8 @@ impl Line {
         }
     }
 
-    /// Takes the limit that holds for `caller` now. Returns how much longer an operator blocks
-    /// them.
+    /// Switches to the limit that now applies to `caller`. If an operator has blocked the caller,
+    /// returns the time left.
     pub fn follow(&mut self, caller: &SharedCaller) -> Option<Duration> {
         let old = &self.charge.limit;
         match caller.as_ref()?.in_force(old) {
@@ -152,7 +155,7 @@ impl Line {
         None
     }
 
-    /// The part of its guess that did not fit, as a line of which nothing is used.
+    /// Splits off the part of a guess that did not fit, as a line with no usage.
     pub fn split_off_unfitted(&mut self) -> Option<Self> {
         let unfitted = Some(std::mem::take(&mut self.unfitted)).filter(|it| *it > 0)?;
         let split = |charged: &mut Charged| {
@@ -170,7 +173,7 @@ impl Line {
         })
     }
 
-    /// The part of its cost that is within the limit.
+    /// The part of the line's cost that is within the limit.
     pub fn fitted(&self) -> u64 {
         // A handler that keeps within this must not be held back by a shadow limit.
         if self.charge.limit.spec.shadow {
@@ -192,8 +195,9 @@ fn is_refusal(status: &LimitStatus) -> bool {
     matches!(status.verdict(), Verdict::Denied | Verdict::NeverFits)
 }
 
-/// Usage is taken from the earliest charges, so those are the least likely to be given back. The
-/// two keep the earlier stamp, under which a refund may come out too small, and never too large.
+/// Merges two early charges into one. Usage is taken from the earliest charges, so those are the
+/// least likely to be refunded. The merged charge keeps the earlier stamp, under which a refund may
+/// come out too small, but never too large.
 fn merge_earliest(charged: &mut Charged) {
     let is_of_one_period = |pair: &[Reserved]| pair[0].stamp.generation == pair[1].stamp.generation;
     let place = charged.windows(2).position(is_of_one_period).unwrap_or(0);

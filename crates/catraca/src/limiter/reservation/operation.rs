@@ -10,7 +10,7 @@ use super::line::Line;
 use crate::limiter::owned::OwnedCharge;
 use crate::limiter::{Inner, MAX_LIMITS};
 
-/// A marker, the counter, and the sum of its open reservations.
+/// A marker (which makes retries idempotent), the counter, and the sum of its open reservations.
 const MOST_CELLS_OF_A_LINE: usize = 3;
 
 /// One operation on a store. There is an entry for each charge.
@@ -18,13 +18,13 @@ pub(super) struct Operation {
     pub is_local: bool,
     pub charges: Vec<OwnedCharge>,
     pub entries: Vec<SettlementEntry>,
-    /// The place of each line's counter, with what the observer hears of it.
+    /// The index in `charges` of each line's counter, with the usage to report to the observer.
     pub lines: SmallVec<[(usize, Option<Usage>); 2]>,
-    /// The tenant of its latest marker.
+    /// The tenant of the last marker in this operation.
     marked: Option<Option<String>>,
 }
 
-/// What became of one line's estimate.
+/// One line's estimate and actual usage.
 #[derive(Clone, Copy)]
 pub(super) struct Usage {
     pub estimate: u64,
@@ -38,8 +38,9 @@ struct Operations<'a> {
     operations: Vec<Operation>,
 }
 
-/// There is one, unless there are many cells or a fallback store has some. The last is sent first.
-/// `tell` gets each line that is settled as it stands.
+/// Builds the store operations that settle `lines`. There is one, unless there are many cells or
+/// some are on the fallback store. The last is sent first. `tell` is called for each line that
+/// needs no store operation.
 pub(super) fn operations_for(
     lines: Vec<Line>,
     limiter: &Inner,
@@ -61,7 +62,7 @@ pub(super) fn operations_for(
         if line.is_slot() || excess > 0 || gives_back || is_summed {
             shared.add(line.charge, reserved, excess, usage);
         } else if line.has_moved && line.is_counting() {
-            // Only for the headers.
+            // Nothing to write: read the status only for the response headers.
             shared
                 .with_room(1)
                 .push_line(line.charge, SettlementEntry::Read, usage);
@@ -151,7 +152,8 @@ impl Operation {
         self.entries.push(entry);
     }
 
-    /// On a cluster each tenant's cells are settled by themselves, so each needs a marker.
+    /// Adds a marker, so that a retry does not apply the settlement twice. On a cluster each
+    /// tenant's cells are settled separately, so each tenant needs its own marker.
     fn mark(&mut self, reservations: &Reservations, tenant: Option<&String>) {
         if self.marked.as_ref().is_some_and(|it| it.as_ref() == tenant) {
             return;

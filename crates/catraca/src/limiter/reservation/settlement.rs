@@ -1,4 +1,5 @@
-//! The write that settles a reservation. It applies once, through outages and lost replies.
+//! The write that settles a reservation. It is applied only once, even if it is retried after an
+//! outage or a lost reply.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,12 +21,14 @@ use crate::{
 };
 
 const RETRY_FOR: Duration = Duration::from_secs(300);
-/// A marker outlives the last retry by this much. So a combined first try must not take longer.
+/// A marker outlives the last retry by this much, so a first attempt in a combined operation must
+/// not take longer.
 const MARKER_MARGIN: Duration = Duration::from_secs(60);
-/// Each takes about two kilobytes.
+/// The maximum number of settlements that wait for the store. Each takes about two kilobytes.
 const MAX_WAITING: usize = 100_000;
 
-/// A marker is a counter that fits one charge, and outlives the last retry.
+/// The limit for markers, which make retries idempotent. A marker is a counter that admits one
+/// charge, and outlives the last retry.
 pub(super) fn marker_limit(deadline: Duration) -> Limit {
     let lifetime = RETRY_FOR + deadline * 2 + MARKER_MARGIN;
     let limit = Limit::new("", Quota::new(1, lifetime).gcra());
@@ -35,22 +38,22 @@ pub(super) fn marker_limit(deadline: Duration) -> Limit {
         .changed(|it| it.name = name)
 }
 
-/// Where a settlement has left one limit.
+/// The status of one limit after a settlement.
 #[derive(Debug)]
 pub struct FinalStatus {
     /// The limit's name.
     pub rule: Arc<RuleName>,
-    /// What it says now.
+    /// The limit's status.
     pub status: LimitStatus,
-    /// The moment from which its waits count.
+    /// The time from which the waits in `status` are measured.
     pub at: Timestamp,
 }
 
 pub(crate) struct Settlement {
     limiter: Limiter,
     caller: SharedCaller,
-    /// Those that the store has not answered. There is one, unless there are many cells or a
-    /// fallback store has some.
+    /// The operations that the store has not answered yet. There is one, unless there are many
+    /// cells or some are on the fallback store.
     operations: Vec<Operation>,
     results: Vec<FinalStatus>,
     waiting: Option<Counted>,
@@ -75,7 +78,7 @@ impl Settlement {
         }
     }
 
-    /// Does what needs no I/O. Returns whether that was all.
+    /// Applies the operations that need no I/O. Returns whether the settlement is complete.
     pub fn apply_without_io(&mut self) -> bool {
         while let Some(operation) = self.operations.last_mut() {
             let counters = self.limiter.0.counters_of(operation.is_local);
@@ -91,8 +94,8 @@ impl Settlement {
         true
     }
 
-    /// The settlement as a step of a combined operation that may take `deadline`. `None` unless it is one
-    /// operation on the store that has the identity `store`.
+    /// The settlement as a step of a combined operation whose timeout is `deadline`. `None` unless
+    /// it is a single operation on the store whose identity is `store`.
     pub fn bind(&self, store: usize, namespace: &Namespace, deadline: Duration) -> Option<BoundOp> {
         let [operation] = &self.operations[..] else {
             return None;
@@ -115,7 +118,7 @@ impl Settlement {
         )
     }
 
-    /// Takes the store's answer to that step.
+    /// Processes the store's reply to the step from `bind`.
     pub fn accept(mut self, decision: &Decision) -> Vec<FinalStatus> {
         let lent = Lent::new(self.operations.iter().flat_map(|it| &it.charges));
         self.limiter.0.counters.forget_denials(&lent.charges());
@@ -196,7 +199,8 @@ impl FinalWrite for Settlement {
     }
 }
 
-/// Whatever is left was given up, or its runtime has stopped. A slot comes back with its lease.
+/// Reports the remaining operations as unsettled: they were abandoned, or their runtime has
+/// stopped. A slot is freed when its lease expires.
 impl Drop for Settlement {
     fn drop(&mut self) {
         if self.waiting.is_some() {
@@ -227,7 +231,7 @@ fn tell_usage(
     usage: Usage,
 ) {
     let unit = line.limit.unit_name().map(|it| &**it);
-    // A cost that was known from the start is no news, unless it is lost.
+    // A fixed cost was known from the start, so report it only if its settlement is lost.
     if unit.is_none() && kind == EventKind::Settled {
         return;
     }

@@ -1,7 +1,7 @@
-//! The shares of a quota that a settlement has taken its subject's settled usage across.
+//! Finds the warning thresholds that a settlement has taken a subject's settled usage across.
 //!
-//! Settled usage is a counter less its open reservations. It grows only in settlements, each of
-//! which is atomic, so exactly one of them crosses each share.
+//! Settled usage is a counter minus its open reservations. It grows only in settlements, each of
+//! which is atomic, so exactly one settlement crosses each threshold.
 
 use catraca_core::__private::{Level, SettlementEntry};
 
@@ -9,15 +9,15 @@ use super::operation::Operation;
 use crate::{Decision, LimitStatus};
 
 pub(super) struct Warning {
-    /// In percent, ascending. There is at least one.
+    /// The thresholds crossed, in percent and ascending. There is at least one.
     pub shares: Vec<u8>,
-    /// That of the settled usage.
+    /// The limit's status, counting settled usage only.
     pub status: LimitStatus,
 }
 
 impl Warning {
-    /// For the line whose counter is at `place` in `operation`, which the store answered with
-    /// `decision`.
+    /// The warning, if any, for the line whose counter is at index `place` in `operation`.
+    /// `decision` is the store's reply to that operation.
     pub fn due(operation: &Operation, place: usize, decision: &Decision) -> Option<Self> {
         let counter = &operation.charges[place];
         let statuses = decision.limits().get(place..)?;
