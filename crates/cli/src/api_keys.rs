@@ -10,7 +10,7 @@ use catraca_http::{Clock, SystemClock};
 use crate::output::{Output, moment, print_error, print_line, print_table};
 use crate::pages::Printer;
 
-/// The secret is alone on stdout, so that a script can take it.
+/// Prints only the secret on stdout, so that a script can capture it. The key's id goes to stderr.
 pub fn print_secret(issued: IssuedApiKey) -> Result<()> {
     print_line(&issued.key)?;
     print_error(&format!(

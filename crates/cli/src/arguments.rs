@@ -29,7 +29,7 @@ It exits with 1 if it could not do what was asked, and with 2 for wrong usage.";
 pub struct Arguments {
     #[command(flatten)]
     pub locations: Locations,
-    /// Prints JSON in place of a table
+    /// Prints JSON instead of a table
     #[arg(long, global = true, help_heading = SHARED_FLAGS)]
     pub json: bool,
     #[command(subcommand)]
@@ -37,7 +37,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// clap sees no conflict with a flag that stands before the verb.
+    /// Rejects `--csv` with `--json`. clap does not detect a conflict with a flag that comes before the subcommand.
     pub fn checked(self) -> Result<Self, clap::Error> {
         let is_csv = matches!(&self.verb, Verb::OnBooks(it) if it.prints_csv());
         if is_csv && self.json {
@@ -50,10 +50,10 @@ impl Arguments {
 
 #[derive(Subcommand)]
 pub enum Verb {
-    /// Validates a policy, and names the line of any fault
+    /// Validates a policy, and reports the line of any error
     #[command(after_help = "Example:\n  catraca check policy.toml")]
     Check {
-        /// The default is that of --policy
+        /// The policy file. The default is the value of --policy
         file: Option<PathBuf>,
     },
     /// Puts the policy in front of an API in any language
@@ -65,14 +65,14 @@ pub enum Verb {
     /// Adds a random API key to a key file, and prints it
     #[command(after_help = "Example:\n  catraca new-key --keys keys.toml account=acme plan=growth")]
     NewKey {
-        /// The file, which is created if need be
+        /// The key file, which is created if it does not exist
         #[arg(long, env = "CATRACA_KEYS", value_name = "FILE")]
         keys: PathBuf,
-        /// Whose key it is
+        /// The attributes of the key's caller
         #[arg(value_name = "ATTRIBUTE=VALUE", value_parser = name_and_value)]
         caller: Vec<(String, String)>,
     },
-    /// Plays a log against the policy, and says whom each limit would have refused
+    /// Replays a log against the policy, and reports whom each limit would have refused
     #[command(
         after_help = "Example:\n  zcat access.log.gz | catraca simulate - --policy policy.toml"
     )]
@@ -84,7 +84,7 @@ pub enum Verb {
     OnStore(StoreVerb),
     #[command(flatten)]
     OnBooks(BooksVerb),
-    /// Prints a script that completes this command in a shell
+    /// Prints a shell completion script
     #[command(after_help = "Example:\n  source <(catraca completions bash)")]
     Completions { shell: clap_complete::Shell },
 }
@@ -96,7 +96,7 @@ pub struct Serve {
     /// the policy's `serve.upstreams` covers
     #[arg(long, env = "CATRACA_UPSTREAM", value_name = "URL")]
     pub upstream: Option<String>,
-    /// Where callers connect. With port 0, the first line on stdout has the real one
+    /// The address that callers connect to. With port 0, the first line on stdout shows the chosen port
     #[arg(
         long,
         env = "CATRACA_LISTEN",
@@ -111,7 +111,7 @@ pub struct Serve {
     /// Identifies callers by the API keys in the database, which `api-key create` adds to
     #[arg(long, env = "CATRACA_API_KEYS", conflicts_with = "auth_url", value_parser = clap::builder::BoolishValueParser::new())]
     pub api_keys: bool,
-    /// The key file that says who is calling, which `new-key` adds to
+    /// Identifies callers by this key file, which `new-key` adds to
     #[arg(
         long,
         env = "CATRACA_KEYS",
@@ -119,7 +119,7 @@ pub struct Serve {
         conflicts_with = "auth_url"
     )]
     pub keys: Option<PathBuf>,
-    /// The URL of a service that says who is calling
+    /// The URL of an auth service that identifies callers
     #[arg(
         long,
         env = "CATRACA_AUTH_URL",
@@ -154,7 +154,7 @@ pub struct Serve {
         default_value = "30s"
     )]
     pub drain_timeout: Length,
-    /// A header for --upstream, in place of the caller's. With no value, it removes the caller's
+    /// Sets a header for --upstream, replacing the caller's. An empty value only removes the caller's
     #[arg(
         long,
         env = "CATRACA_UPSTREAM_HEADER",

@@ -1,4 +1,4 @@
-//! How the verbs of balances print.
+//! The output of the commands that work on balances.
 
 pub mod listings;
 pub mod tables;

@@ -20,26 +20,26 @@ use crate::locations::{DEFAULT_STORE, Locations};
 use crate::output::warn_without_books;
 use crate::verbs::StoreVerb;
 
-/// An operator may be far from the store.
+/// The deadline for store operations. It is generous, since an operator may be far from the store.
 const DEADLINE: Duration = Duration::from_secs(10);
-/// Sweeping is the service's job.
+/// A sweep interval that in effect turns sweeping off. Removing expired rows is the service's job.
 const NEVER: Duration = Duration::from_secs(365 * 86_400);
 
 pub type Gate = catraca_tower::Catraca;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
-    /// The store is taken as it is.
+    /// For an operator's command, which does not create the store's schema.
     Operating,
-    /// Its schema is made.
+    /// Creates the schema if it is missing.
     Creating,
-    /// Its schema is made, and it may be down for now.
+    /// For `serve`, which creates the schema, and can start while the store is down.
     Serving,
 }
 
 struct Opened {
     store: Arc<dyn Store>,
-    /// Those that it can keep safely.
+    /// The store's books, if it can keep them safely.
     books: Option<Books>,
 }
 
@@ -51,7 +51,8 @@ pub fn named_policy(locations: &Locations) -> Result<Policy> {
     policy(policy_file(locations)?)
 }
 
-/// For a verb that needs no policy. `None` unless one is named, or is in the default file.
+/// The policy's outline, for a command that needs no policy. `None` if no policy is named and the default file does not
+/// exist.
 pub fn outline_if_any(locations: &Locations) -> Result<Option<Outline>> {
     if locations.policy.is_none() && !locations.policy_file().exists() {
         return Ok(None);
@@ -69,7 +70,8 @@ pub fn policy_file(locations: &Locations) -> Result<&Path> {
     Ok(file)
 }
 
-/// For a verb. A wrong URL is an error, and never a new, empty store.
+/// Opens the gate for a command on limits or idempotency keys. A wrong URL is an error, and never creates a new, empty
+/// store.
 pub async fn gate(locations: &Locations, policy: Policy, verb: &StoreVerb) -> Result<Gate> {
     let key_store = locations.key_store.as_deref().filter(|_| verb.is_on_keys());
     let url = key_store.unwrap_or(locations.store_url());
@@ -98,7 +100,7 @@ async fn readable(books: Books) -> Result<Books> {
     Ok(books)
 }
 
-/// For a verb of balances, which needs no store.
+/// Opens the gate for a command on balances, which needs only the books and no store.
 pub async fn gate_on_books(locations: &Locations, policy: Policy) -> Result<Gate> {
     let books = books(locations.books_url(), locations, Purpose::Operating)
         .await?
@@ -107,7 +109,7 @@ pub async fn gate_on_books(locations: &Locations, policy: Policy) -> Result<Gate
     Ok(builder.for_operator().policy(policy).build()?)
 }
 
-/// For a verb of API keys. Only one that `may_create` makes the table, or SQLite's file.
+/// Opens the API keys in the database. Creates their table, or the SQLite file, only if `may_create` is set.
 pub async fn api_keys(locations: &Locations, may_create: bool) -> Result<DatabaseKeys> {
     let purpose = if may_create {
         Purpose::Creating
@@ -119,7 +121,8 @@ pub async fn api_keys(locations: &Locations, may_create: bool) -> Result<Databas
     )?)
 }
 
-/// With the store. Also returns its books, which the policy may need now or after a reload.
+/// Opens the stores for `serve`, and returns a gate builder that uses them. Also returns any books, which the policy
+/// may need now or after a reload.
 pub async fn builder_to_serve(
     locations: &Locations,
     policy: &Policy,
@@ -128,7 +131,7 @@ pub async fn builder_to_serve(
     let opened = open(url, locations, Purpose::Serving).await?;
     let mut builder = builder(opened.store, locations)?;
 
-    // Keys and books in a store that is open already share its connections and its transactions.
+    // If the key store or the books have the URL of an open store, they share its connections and transactions.
     let books_url = locations.books_url();
     let mut found = opened.books.filter(|_| books_url == url);
     if let Some(url) = locations.key_store.as_ref().filter(|it| *it != url) {

@@ -10,10 +10,9 @@ use indicatif::{HumanCount, ProgressBar};
 use crate::connect::Gate;
 use crate::output::{Output, end_json_items, moment, print_json_item, print_line};
 
-/// It prints each page as it comes, so it needs no more memory for a large store than for a small
-/// one.
+/// Lists the held keys. Prints each page as it arrives, so memory use does not grow with the size of the store.
 pub async fn list(gate: &Gate, output: Output) -> Result<()> {
-    // It shows only on a terminal.
+    // The spinner shows only on a terminal.
     let progress = ProgressBar::new_spinner();
     progress.enable_steady_tick(Duration::from_millis(100));
 

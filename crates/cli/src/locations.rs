@@ -8,7 +8,7 @@ const DEFAULT_POLICY: &str = "policy.toml";
 pub const SHARED_FLAGS: &str = "Options of every verb";
 pub const DEFAULT_STORE: &str = "sqlite:catraca.db";
 
-/// What the service itself was started with.
+/// The settings that the service itself was started with.
 #[derive(Args, Clone)]
 #[command(next_help_heading = SHARED_FLAGS)]
 pub struct Locations {
@@ -65,7 +65,7 @@ pub struct Locations {
     /// The certificates to trust for Redis, in PEM, in place of the system's
     #[arg(long, global = true, env = "CATRACA_REDIS_CA", value_name = "FILE")]
     pub redis_ca: Option<PathBuf>,
-    /// The client certificate to show Redis, in PEM
+    /// The client certificate for Redis, in PEM
     #[arg(
         long,
         global = true,
@@ -96,7 +96,7 @@ impl Locations {
         self.policy.as_deref().unwrap_or(Path::new(DEFAULT_POLICY))
     }
 
-    /// The default is durable, so that a restart forgets no idempotency key and no monthly quota.
+    /// The store's URL. The default store is durable, so that idempotency keys and monthly quotas survive a restart.
     pub fn store_url(&self) -> &str {
         let named = self.store.as_deref().or(self.books.as_deref());
         named.unwrap_or(DEFAULT_STORE)

@@ -30,7 +30,7 @@ use crate::arguments::{Arguments, Verb};
 use crate::locations::Locations;
 use crate::output::{Output, print_error};
 
-/// The gateway allocates for each header and body, and glibc would take a tenth of its time.
+/// The gateway allocates for each header and body, and would spend a tenth of its time in glibc's allocator.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -41,7 +41,7 @@ fn main() -> ExitCode {
         Ok(arguments) => arguments,
         Err(help) if !help.use_stderr() => help.exit(),
         Err(error) => {
-            // It repeats what was typed.
+            // clap's error repeats the arguments, so it goes through `print_error`, which hides passwords.
             print_error(&error.to_string());
             return WRONG_USAGE.into();
         }
@@ -114,7 +114,7 @@ fn new_key(
     output.say(&serde_json::json!({ "key": key }), &key)
 }
 
-/// As when the output goes to `head`.
+/// Whether the error is a broken pipe, as when the output is piped to `head`.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     let error = error.downcast_ref::<std::io::Error>();
     error.is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)

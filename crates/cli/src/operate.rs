@@ -83,7 +83,7 @@ pub async fn on_books(locations: &Locations, verb: BooksVerb, output: Output) ->
     }
 }
 
-/// These need no policy. If there is one, new attributes are checked against it.
+/// Runs an API key command. These commands need no policy, but if there is one, new attributes are checked against it.
 pub async fn on_api_keys(locations: &Locations, verb: ApiKeyVerb, output: Output) -> Result<()> {
     let sets_attributes = matches!(verb, ApiKeyVerb::Create(_) | ApiKeyVerb::Update(_));
     let outline = if sets_attributes {

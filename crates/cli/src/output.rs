@@ -40,7 +40,7 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
     Ok(writeln!(stdout(), "{json}")?)
 }
 
-/// One item of an array that is printed as it comes.
+/// Prints one item of a JSON array that is output incrementally.
 pub fn print_json_item(value: &impl Serialize, is_first: bool) -> Result<()> {
     let separator = if is_first { '[' } else { ',' };
     let json = escaped_json(&serde_json::to_string(value)?);
@@ -92,8 +92,8 @@ pub fn print_table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) 
     Ok(())
 }
 
-/// Labels and reasons are other people's text, which must not steer the terminal or turn the line
-/// around.
+/// Whether a character must be escaped. Labels and reasons are untrusted text, which must not control the terminal or
+/// reverse the text direction.
 fn steers(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -111,7 +111,8 @@ pub fn escaped(text: &str) -> String {
     plain
 }
 
-/// The same JSON. Its own strings have their line feeds escaped already.
+/// Escapes terminal and text-direction controls in `json`, without changing its meaning. Line feeds are kept, since
+/// those inside strings are already escaped.
 pub fn escaped_json(json: &str) -> String {
     let mut plain = String::new();
     for character in json.chars() {
@@ -124,7 +125,7 @@ pub fn escaped_json(json: &str) -> String {
     plain
 }
 
-/// It is full only when all is used, and empty only when nothing is.
+/// Draws a usage bar, which is full only when all of `limit` is used, and empty only when nothing is.
 pub fn bar(used: u64, limit: u64) -> String {
     let filled = match used {
         _ if used >= limit => BAR_WIDTH,
@@ -134,7 +135,7 @@ pub fn bar(used: u64, limit: u64) -> String {
     "█".repeat(filled as usize) + &"░".repeat((BAR_WIDTH - filled) as usize)
 }
 
-/// In UTC, to the second.
+/// Formats a timestamp in UTC, to the second.
 pub fn moment(time: Timestamp) -> String {
     format!("{time:.0}")
 }

@@ -10,7 +10,7 @@ use crate::output::{Output, end_json_items, escaped_json, print_json_item, print
 
 /// The columns whose amounts may begin with a minus sign.
 const SIGNED_COLUMNS: [&str; 4] = ["amount", "balance_after", "opening", "closing"];
-/// A spreadsheet takes a cell that begins with one of these for a formula.
+/// A spreadsheet treats a cell that begins with one of these characters as a formula.
 const FORMULA_SIGNS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
 
 /// Prints the pages of one listing as CSV, as one JSON array, or as tables.
@@ -48,7 +48,7 @@ impl Printer {
         }
     }
 
-    /// `if_empty` tells people that there was nothing to list.
+    /// Finishes the listing. `if_empty` is the message for table output when there was nothing to list.
     pub fn end(self, if_empty: &str) -> Result<()> {
         match self.csv_columns {
             None if self.is_json => end_json_items(!self.has_printed),

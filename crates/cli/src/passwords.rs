@@ -21,7 +21,7 @@ pub fn without_passwords(text: &str) -> String {
     text
 }
 
-/// Of `SCHEME://USER:PASSWORD@HOST`.
+/// Extracts the password from `SCHEME://USER:PASSWORD@HOST`.
 fn in_login(url: &str) -> Option<&str> {
     let (login, _) = url.split_once("://")?.1.rsplit_once('@')?;
     Some(login.split_once(':')?.1)

@@ -28,7 +28,7 @@ const LAST_LINES_WITHIN: Duration = Duration::from_secs(1);
 
 pub fn run(locations: &Locations, flags: &Serve) -> Result<()> {
     let log = Log::start();
-    // The gateway starts a runtime for each further core itself.
+    // One thread is enough here: the gateway starts its own runtime for each additional core.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
@@ -57,7 +57,7 @@ async fn serve(
     log: &Log,
     access_log: Option<&AccessLog>,
 ) -> Result<()> {
-    // Before the gate is built, so that its gauges show from the start.
+    // Install the recorder before the gate is built, so that the gate's gauges appear from the start.
     let metrics = flags
         .admin
         .as_ref()
@@ -65,7 +65,7 @@ async fn serve(
         .transpose()?;
     let gateway = start(locations, flags, access_log).await?;
 
-    // Before the first line, after which a signal may come at once.
+    // Install the signal handlers before printing the first line, since a signal may follow it immediately.
     let mut hang_up = signal(SignalKind::hangup())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -84,7 +84,7 @@ async fn serve(
         let admin = AdminPort::new(&gateway)
             .token(&admin_token())
             .metrics(move || metrics::render(&metrics, dropped()));
-        // It answers for as long as the process lives, so also while calls finish.
+        // The admin port runs until the process exits, so it also answers while calls drain.
         tokio::spawn(admin.serve(listener, std::future::pending()));
     }
 
@@ -98,7 +98,7 @@ async fn serve(
             if let Some(Err(error)) = access_log.map(AccessLog::reopen) {
                 tracing::warn!(target: "catraca", %error, "the old access log stays open");
             }
-            // The new policy is checked against what this has read.
+            // Refresh the balances from the books first, since the new policy is checked against them.
             let _ = check_balances(&gateway).await;
             // A large policy or key file takes long to read, and this thread serves callers too.
             let (locations, gateway) = (locations.clone(), gateway.clone());
@@ -113,7 +113,7 @@ async fn serve(
     Ok(())
 }
 
-/// Opens the stores, and fails for a fault that waiting would not mend.
+/// Opens the stores and builds the gateway. Fails on an error that retrying would not fix.
 async fn start(
     locations: &Locations,
     flags: &Serve,
@@ -137,7 +137,8 @@ async fn start(
     Ok(gateway)
 }
 
-/// If the books do not answer soon, the gate goes on asking them in the background.
+/// Fails if the books reject the policy's balances. If the books do not answer soon, the gate retries in the
+/// background.
 async fn check_balances(gateway: &Gateway) -> Result<(), Error> {
     match timeout(CHECK_TIMEOUT, gateway.gate().register_balances()).await {
         Ok(Err(refusal @ Error::Invalid(_))) => Err(refusal),
@@ -145,7 +146,7 @@ async fn check_balances(gateway: &Gateway) -> Result<(), Error> {
     }
 }
 
-/// If the database is down, the gateway goes on trying in the background.
+/// Creates the gateway's tables. If the database is down, the gateway retries in the background.
 async fn check_tables(gateway: &Gateway) -> Result<(), Error> {
     match timeout(CHECK_TIMEOUT, gateway.prepare()).await {
         Ok(Err(error))

@@ -1,6 +1,6 @@
-//! `catraca simulate`: a log against a policy, in the log's own time.
+//! `catraca simulate`: replays a log against a policy, on a clock that follows the log's timestamps.
 //!
-//! It keeps the requests that are running and a count for each subject, and only a bounded number of lines.
+//! The simulation keeps only the running requests, a count for each subject, and a bounded number of lines in memory.
 
 mod access_log;
 mod clock;
@@ -66,7 +66,7 @@ async fn play(policy: Policy, log: &mut Log) -> Result<Report> {
     let mut running = FuturesUnordered::new();
 
     while let Some((at, request)) = log.next_request()? {
-        // What ends at this very moment ends first.
+        // Requests that end exactly at `at` finish before the new request starts.
         while !running.is_empty() {
             tokio::select! {
                 biased;

@@ -1,4 +1,4 @@
-//! What a verb of limits has found, for people.
+//! Human-readable output of the commands that work on limits.
 
 use anyhow::Result;
 use catraca_gateway::verbs::limits::Explained;

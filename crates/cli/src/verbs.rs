@@ -1,4 +1,4 @@
-//! The verbs that the command shares with the admin port, by what each must open.
+//! The subcommands that the CLI shares with the admin port, grouped by what each needs to open.
 
 use catraca_gateway::verbs::{api_keys, balances, held_keys, limits, reports};
 use clap::{Args, Subcommand};
@@ -48,12 +48,12 @@ pub struct WithCsv<V: Args> {
 }
 
 impl StoreVerb {
-    /// Whether it works on idempotency keys, and not on limits.
+    /// Whether the command works on idempotency keys rather than limits.
     pub fn is_on_keys(&self) -> bool {
         matches!(self, Self::Held(_) | Self::Forget(_) | Self::Resolve(_))
     }
 
-    /// Whether it also reads or changes the books, if the policy has a balance.
+    /// Whether the command also reads or changes the books, if the policy has a balance.
     pub fn uses_books(&self) -> bool {
         matches!(self, Self::Explain(_) | Self::Forget(_))
     }

@@ -1,4 +1,4 @@
-//! The access log: what one line says, and how lines are written.
+//! The access log: the contents of each line, and the writer that outputs them.
 
 pub(crate) mod line;
 pub(crate) mod writer;

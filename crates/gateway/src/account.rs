@@ -44,7 +44,8 @@ pub(crate) async fn answer(
     Ok(response)
 }
 
-/// A shadow limit is the seller's experiment, and what all customers share would show their traffic.
+/// The caller's limits and balances. Omits shadow limits, which are the operator's experiments, and rules that all
+/// customers share, which would reveal other customers' traffic.
 async fn figures(gate: &Catraca, policy: &Outline, inquiry: &Inquiry) -> Result<Value, Error> {
     let mut limits = gate.explain(inquiry).await?;
     limits.retain(|it| it.missing.is_none() && !it.status.is_some_and(|it| it.is_shadow()));

@@ -1,4 +1,4 @@
-//! What a caller's connection is doing, which decides when it is closed.
+//! Tracks the requests on a client connection, to decide when the connection is idle and can be closed.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -18,24 +18,24 @@ use crate::transfer::{BoxError, Next};
 pub(crate) struct Activity(Mutex<State>);
 
 struct State {
-    /// The requests whose responses have not ended.
+    /// The number of requests whose responses have not ended.
     running: usize,
     /// When the connection was opened, or its last response ended.
     idle_since: Instant,
     /// The HTTP version of the last request.
     version: Option<Version>,
-    /// Its last request had a body and was refused, so the client may still be sending that.
+    /// Whether the last request had a body and was refused, so the client may still be sending that body.
     has_refused_upload: bool,
 }
 
-/// The connection is not idle for as long as this lives.
+/// A guard that marks the connection as busy until it is dropped.
 pub(crate) struct RunningRequest {
     activity: Arc<Activity>,
     has_upload: bool,
     pub is_http1: bool,
 }
 
-/// A response's body, which ends its request when it is dropped.
+/// A response body that marks its request as finished when it is dropped.
 pub(crate) struct TrackedBody {
     body: Body,
     _request: RunningRequest,
@@ -63,7 +63,7 @@ impl Activity {
         }
     }
 
-    /// `None` until the first request's head has come.
+    /// The HTTP version of the last request. `None` until the first request's headers have arrived.
     pub fn version(&self) -> Option<Version> {
         self.0.lock().version
     }
@@ -72,7 +72,7 @@ impl Activity {
         self.0.lock().has_refused_upload
     }
 
-    /// Ends once no request has run for `timeout`, or for `first_timeout` if none has come yet.
+    /// Completes once the connection has been idle for `timeout`, or for `first_timeout` if it has had no request yet.
     pub async fn until_idle(&self, first_timeout: Duration, timeout: Duration) {
         loop {
             let deadline = match &*self.0.lock() {

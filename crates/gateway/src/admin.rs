@@ -1,4 +1,4 @@
-//! The admin port: health, readiness, metrics, the verbs as JSON, their description, and the console.
+//! The admin port: health, readiness, metrics, the JSON admin API, its OpenAPI description, and the console.
 
 mod api;
 mod console;
@@ -49,7 +49,8 @@ pub struct AdminPort {
 }
 
 impl AdminPort {
-    /// Until it has a [token](Self::token), it refuses every verb and the console.
+    /// Creates an admin port for `gateway`. The admin API and the console refuse every request until a
+    /// [token](Self::token) is set.
     pub fn new(gateway: &Gateway) -> Self {
         Self {
             gateway: gateway.clone(),
@@ -58,7 +59,7 @@ impl AdminPort {
         }
     }
 
-    /// The bearer token of the verbs, and the password of the console. An empty one opens nothing.
+    /// Sets the admin API's bearer token, which is also the console's password. An empty token grants no access.
     pub fn token(self, token: &str) -> Self {
         Self {
             token: Token::new(token),
@@ -74,7 +75,7 @@ impl AdminPort {
         }
     }
 
-    /// Takes connections until `stop` ends.
+    /// Accepts connections until `stop` completes.
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) {
         let router = self.router();
         let handler = move |request: Request<Incoming>| {

@@ -54,8 +54,8 @@ enum Callers {
 }
 
 impl Gateway {
-    /// Starts a gateway in front of `upstream`: an `http://` or `https://` URL, perhaps with a base
-    /// path, or `unix:PATH`. It gets the requests that none of the policy's `[serve.upstreams]` covers.
+    /// Starts building a gateway in front of `upstream`: an `http://` or `https://` URL with an optional base path, or
+    /// `unix:PATH`. That upstream gets the requests that none of the policy's `[serve.upstreams]` covers.
     pub fn builder(upstream: &str) -> GatewayBuilder {
         GatewayBuilder {
             upstream: Some(upstream.into()),
@@ -64,7 +64,7 @@ impl Gateway {
     }
 }
 
-/// A gateway that has only the policy's `[serve.upstreams]`.
+/// A builder with no default upstream, so the gateway uses only the policy's `[serve.upstreams]`.
 impl Default for GatewayBuilder {
     fn default() -> Self {
         Self {
@@ -83,8 +83,8 @@ impl Default for GatewayBuilder {
 }
 
 impl GatewayBuilder {
-    /// Looks each credential up in a file that [`new_key`](crate::new_key) adds to, in place of any
-    /// auth service. A change is in force within two seconds.
+    /// Looks up each credential in a key file, as written by [`new_key`](crate::new_key). Replaces any auth service.
+    /// Changes to the file take effect within two seconds.
     pub fn keys(self, file: impl Into<PathBuf>) -> Self {
         let callers = Callers::Keys(file.into());
         Self { callers, ..self }
@@ -106,8 +106,8 @@ impl GatewayBuilder {
         }
     }
 
-    /// Sends the namespace's events to `endpoint`. The gate must have books on SQLite or Postgres, where
-    /// the events wait.
+    /// Sends the namespace's events to `endpoint`. The gate must have books on SQLite or Postgres, where the events are
+    /// queued.
     #[cfg(feature = "webhooks")]
     pub fn webhooks(self, endpoint: WebhookEndpoint) -> Self {
         Self {
@@ -116,22 +116,22 @@ impl GatewayBuilder {
         }
     }
 
-    /// Asks `url` about each credential, in place of any file of keys, and keeps its answers for
-    /// `cache`.
+    /// Verifies each credential with the auth service at `url`, and caches the answers for `cache`. Replaces any key
+    /// file.
     pub fn auth_url(self, url: &str, cache: Duration) -> Self {
         let callers = Callers::Auth(url.into(), cache);
         Self { callers, ..self }
     }
 
-    /// The upstream that was given to [`Gateway::builder`] gets this header in place of the caller's.
-    /// An empty value only removes the caller's.
+    /// Sets a header on requests to the upstream given to [`Gateway::builder`], replacing the caller's header of that
+    /// name. An empty value only removes the caller's header.
     pub fn upstream_header(mut self, name: &str, value: &str) -> Self {
         self.headers.push((name.into(), value.into()));
         self
     }
 
-    /// How long a shutdown may take. Responses that are still running shortly before that are cut
-    /// off, and charged what they have delivered. The default is 30 seconds, and the most is a day.
+    /// How long a shutdown may take. Responses that are still running shortly before the timeout are cut off, and
+    /// charged for what they have delivered. The default is 30 seconds, and the maximum is one day.
     pub fn drain_timeout(self, timeout: Duration) -> Self {
         let drain_timeout = timeout.min(ONE_DAY);
         Self {
@@ -140,8 +140,8 @@ impl GatewayBuilder {
         }
     }
 
-    /// The most connections of callers, and also the most running calls. Each of either uses a file
-    /// descriptor, and no client can take all of them. The default is 16,384.
+    /// The maximum number of client connections, and separately of running calls. Each connection and each call uses a
+    /// file descriptor, and no single client can use up either limit. The default is 16,384.
     pub fn max_connections(self, max_connections: usize) -> Self {
         Self {
             max_connections,
@@ -149,20 +149,19 @@ impl GatewayBuilder {
         }
     }
 
-    /// Spreads the connections over the runtime on which [`Gateway::serve`] runs, and `threads - 1`
-    /// threads with a runtime each. On a current-thread runtime, one for each core is fastest. The
-    /// default is 1.
+    /// Spreads connections over the runtime that runs [`Gateway::serve`] and `threads - 1` extra threads, each with its
+    /// own runtime. With a current-thread runtime, one thread per core is fastest. The default is 1.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads, ..self }
     }
 
-    /// `gate` has the store, and any observers and bounds. The gateway gives it `policy` and its
-    /// callers.
+    /// Builds the gateway. `gate` supplies the store, and any observers and resource limits. The gateway sets the
+    /// gate's policy to `policy`, and configures how it identifies callers.
     ///
     /// # Errors
     ///
-    /// A URL, a header, the file of keys or the policy is invalid, or the policy needs more of a
-    /// caller than the gateway can know.
+    /// A URL, a header, the key file or the policy is invalid, or the policy needs a caller attribute that the gateway
+    /// cannot supply.
     pub fn build(self, gate: GateBuilder<Tower>, policy: Policy) -> Result<Gateway, GatewayError> {
         let settings = Arc::new(Settings::of(&policy, variables::of_process)?);
         let default_upstream = self.default_upstream().map_err(GatewayError::new)?;

@@ -1,4 +1,4 @@
-//! Reads what one call has used from its response, and reports that to the call's meter.
+//! Reads a call's usage from its response, and reports that usage to the call's meter.
 
 use std::sync::Arc;
 
@@ -13,22 +13,22 @@ use crate::usage::findings::Total;
 use crate::usage::presets::Part;
 use crate::usage::reader::{Options, Reader};
 
-/// It reports when it is dropped, however the call ends. The gate decides what that report costs.
+/// Tracks one call's usage, and reports it to the meter on drop, however the call ends. The gate decides the cost.
 pub(crate) struct CallUsage {
     pub meter: Meter,
     shared: Arc<Shared>,
     pub settings: Arc<UsageSettings>,
     method: Method,
-    /// The caller has not asked for an event with the usage, which the upstream will send.
+    /// Whether to hide the upstream's usage event from the caller, who did not ask for it.
     pub hides_usage: bool,
-    /// `None` until the response's head has come, and for a response that delivers nothing.
+    /// `None` until the response headers arrive, and for a response that delivers nothing (HEAD or 304).
     reader: Option<Reader>,
     /// The status is a 2xx, so the response should report every unit.
     expects_report: bool,
 }
 
 impl CallUsage {
-    /// `None` if the call is not metered, priced or concurrent.
+    /// `None` if no metered limit, price or concurrency limit applies to the call.
     pub fn of(
         meter: &Meter,
         method: &Method,
@@ -62,7 +62,7 @@ impl CallUsage {
         units.filter(|unit| self.meter.left(unit) != u64::MAX)
     }
 
-    /// Returns whether the caller may get another body than the upstream sends.
+    /// Reads the response headers. Returns whether the body sent to the caller may differ from the upstream's.
     pub fn read_head(&mut self, head: &Parts) -> bool {
         if self.method == Method::HEAD || head.status == StatusCode::NOT_MODIFIED {
             return false;
@@ -79,7 +79,7 @@ impl CallUsage {
         self.reader.insert(reader).may_change_body()
     }
 
-    /// Returns what the caller gets now.
+    /// Reads a chunk of the body, and returns the bytes to forward to the caller now.
     pub fn read_chunk(&mut self, chunk: Bytes) -> Bytes {
         match &mut self.reader {
             Some(reader) => reader.read_chunk(chunk),
@@ -87,7 +87,7 @@ impl CallUsage {
         }
     }
 
-    /// The response has ended cleanly. Returns what the caller has still to get.
+    /// Call this when the response has ended cleanly. Returns any bytes that have not been forwarded yet.
     pub fn finish(mut self, trailers: Option<&HeaderMap>) -> Bytes {
         let Some(reader) = &mut self.reader else {
             return Bytes::new();

@@ -1,4 +1,4 @@
-//! A bound of the gateway that no single client can use up.
+//! A gateway-wide capacity, such as the number of connections, that no single client can use up.
 
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use catraca::__private::{Share, Shares};
 use foldhash::quality::RandomState;
 
-/// The last eighth of the capacity is kept for the clients who hold little of it.
+/// A capacity shared between clients. The last eighth is reserved for clients that hold little of it.
 pub(crate) struct ClientShares {
     shares: Arc<Shares>,
     hasher: RandomState,
@@ -20,7 +20,7 @@ impl ClientShares {
         }
     }
 
-    /// `None` if `client` may not have one more.
+    /// Takes one unit of the capacity for `client`. `None` if that client may not have another.
     pub fn try_take(&self, client: impl Hash) -> Option<Share> {
         self.shares.try_take(self.hasher.hash_one(client), 1)
     }

@@ -1,4 +1,4 @@
-//! Lets the pages of the origins in `serve.cors` call the gateway, and read every response.
+//! CORS: lets web pages from the origins in `serve.cors` call the gateway and read every response.
 
 use std::convert::Infallible;
 use std::future::ready;
@@ -12,7 +12,7 @@ use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, Any, CorsLayer};
 
 use crate::header_names::remove_where;
 
-/// How long a browser may remember a preflight.
+/// How long a browser may cache a preflight response.
 const MAX_AGE: Duration = Duration::from_secs(600);
 
 pub(crate) struct Cors(CorsLayer);
@@ -61,7 +61,7 @@ impl Cors {
     }
 }
 
-/// Puts `ours` in place of the upstream's CORS headers.
+/// Replaces the upstream's CORS headers with the gateway's own, `ours`.
 pub(crate) fn replace_headers(response: &mut HeaderMap, mut ours: HeaderMap) {
     remove_where(response, |name| name.starts_with("access-control-"));
     if let Some(vary) = ours.remove(VARY) {

@@ -1,4 +1,4 @@
-//! The upstream's body, on its way to the caller.
+//! The upstream's response body, on its way to the caller.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use hyper::body::Incoming;
 use crate::transfer::{BoxError, Next, Progress, silence, without_own_trailers};
 use crate::upstream::{Connection, Upstream};
 
-/// It keeps its connection in use, and its share of the running calls.
+/// A response body with an idle timeout. Holds the upstream connection and the running-call slot until it is dropped.
 pub(crate) struct Download {
     body: Incoming,
     idle_timer: IdleTimer,

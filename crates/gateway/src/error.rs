@@ -2,7 +2,7 @@ use std::fmt;
 
 use catraca_tower::PolicyError;
 
-/// Why a gateway's settings, its policy or its file of keys were refused. It says what to change.
+/// An error in a gateway's settings, policy or key file. The message says what to change.
 #[derive(Clone, thiserror::Error)]
 #[error("{0}")]
 pub struct GatewayError(String);
@@ -12,7 +12,7 @@ impl GatewayError {
         Self(message.into())
     }
 
-    /// Of a fault at `offset` in `text`.
+    /// An error at byte `offset` of `text`. The message begins with the line number.
     pub(crate) fn at(text: &str, offset: usize, message: impl fmt::Display) -> Self {
         let line = text.bytes().take(offset).filter(|it| *it == b'\n').count() + 1;
         Self(format!("line {line}: {message}"))
@@ -33,7 +33,7 @@ impl From<PolicyError> for GatewayError {
     }
 }
 
-/// The same as `Display`, since this is what `main` prints.
+/// Prints the same text as `Display`, because an error returned from `main` is printed with `Debug`.
 impl fmt::Debug for GatewayError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)

@@ -1,4 +1,5 @@
-//! The gate's handler: one call to the upstream, and what its end means for the key and the meter.
+//! The handler behind the gate: makes one call to the upstream, and reports the outcome to the idempotency claim and
+//! the meter.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -30,7 +31,7 @@ use crate::upstream::{Connection, Failure, Upstream};
 pub(crate) struct CallContext {
     pub shared: Arc<Shared>,
     pub peer: Arc<Peer>,
-    /// Notified when a keyed call is late, so that `front.rs` answers 504. `None` for a safe
+    /// Notified when a call with an idempotency key times out, so that `front.rs` answers 504. `None` for a safe HTTP
     /// method.
     pub is_late: Option<Arc<Notify>>,
 }
@@ -39,7 +40,7 @@ pub(crate) struct CallContext {
 struct Exchange {
     call: CallContext,
     settings: Arc<Settings>,
-    /// `None` under a policy that was set on the gate itself.
+    /// `None` if the policy was set directly on the gate, and not through the gateway.
     proxied: Option<ProxyContext>,
     upstream: Arc<Upstream>,
     claim: Option<ClaimHandle>,
@@ -52,7 +53,7 @@ pub(crate) async fn forward(call: CallContext, mut request: Request<Body>) -> Re
     let of_policy = proxied.as_ref().and_then(ProxyContext::settings);
     let settings: Arc<Settings> = of_policy.unwrap_or_else(|| call.shared.settings.load_full());
     if settings.cors.is_some() && proxied.as_ref().is_some_and(|it| it.is_preflight) {
-        // `front.rs` adds the headers.
+        // `front.rs` adds the CORS headers.
         let mut response = Response::default();
         *response.status_mut() = StatusCode::NO_CONTENT;
         return response;
@@ -164,14 +165,14 @@ impl Exchange {
         Ok(Response::from_parts(head, body))
     }
 
-    /// The request that the upstream gets, and the caller's share of the running calls.
+    /// Builds the upstream request, and takes a running-call slot for the caller.
     fn prepare(
         &self,
         request: Request<Body>,
         is_websocket: bool,
     ) -> Result<(Request<Upload>, Share), Refusal> {
         let shared = &*self.call.shared;
-        // Anyone can make up a key, so only a verified caller is told apart from its address.
+        // Anyone can make up an API key, so unverified callers are counted by IP address.
         let caller = request
             .extensions()
             .get::<Caller>()
@@ -198,8 +199,8 @@ impl Exchange {
         ))
     }
 
-    /// Waits for the response's head. Under a key it waits on after the caller's time is up, so
-    /// that a late response is kept.
+    /// Sends the request and waits for the response headers. With an idempotency key, it keeps waiting after the caller
+    /// has timed out, so that a late response is still stored.
     async fn send(
         &self,
         request: Request<Upload>,
@@ -250,7 +251,7 @@ impl Exchange {
         }
     }
 
-    /// What the upstream says holds for the key and for the price, whichever the call has.
+    /// Applies the upstream's `Catraca-Outcome` header to the call's idempotency key and price, whichever it has.
     fn follow_outcome(&self, headers: &HeaderMap) {
         if self.claim.is_none() && self.usage.is_none() {
             return;

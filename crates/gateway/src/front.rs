@@ -1,4 +1,4 @@
-//! A request before it meets the gate, and the caller's deadline around that.
+//! Validates each request before it reaches the gate, and answers 504 if a call with an idempotency key times out.
 
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
@@ -23,7 +23,7 @@ use crate::headers::{Peer, is_grpc};
 use crate::refusals::{invalid, timed_out};
 use crate::shared::Shared;
 
-/// What the requests of one connection share.
+/// The state that all requests on one connection share.
 pub(crate) struct ConnectionState {
     call: CallContext,
     layer: CatracaLayer,
@@ -43,8 +43,9 @@ impl ConnectionState {
         }
     }
 
-    /// A timeout inside the gate would free a key while the upstream still works on it. So a keyed
-    /// call that is late only says so, and is answered here. The gate then carries it on by itself.
+    /// Handles one request. A timeout inside the gate would release an idempotency key while the upstream is still
+    /// working. So a call with a key only signals its timeout, the 504 is sent from here, and the gate finishes the
+    /// call in the background.
     pub fn answer(
         &self,
         mut request: Request<Incoming>,
@@ -81,7 +82,7 @@ impl ConnectionState {
                 line.hear(RequestEvent::Refused(refusal));
             }
             let mut response = answer.unwrap_or_else(|it| render(it, is_grpc, has_error_member));
-            // A replay has the id of the first call.
+            // A replayed response keeps the id of the original call.
             response
                 .headers_mut()
                 .entry(CallId::HEADER)
@@ -108,7 +109,8 @@ fn render(refusal: Refusal, is_grpc: bool, has_error_member: bool) -> Response<B
     response.map(|body| Bytes::from(body).into())
 }
 
-/// Its refusal is a 200, which no cache may take for the answer to a plain request.
+/// Whether to refuse this request in gRPC's format. The check is strict because a gRPC refusal has status 200, which a
+/// cache must not mistake for the response to a plain request.
 fn is_grpc_call(request: &Request<Incoming>) -> bool {
     let headers = request.headers();
     let wants_trailers = || headers.get_all(TE).iter().any(|it| it == "trailers");
@@ -117,7 +119,7 @@ fn is_grpc_call(request: &Request<Incoming>) -> bool {
         && (request.version() == Version::HTTP_2 || wants_trailers())
 }
 
-/// Refuses what the upstream might read otherwise than the gate does.
+/// Refuses a request that the upstream might interpret differently from the gate.
 fn check(request: &Request<Incoming>) -> Result<(), Refusal> {
     let (method, headers) = (request.method(), request.headers());
     let cause = if method == Method::CONNECT {

@@ -17,8 +17,8 @@ use crate::shared::Shared;
 use crate::threads::Threads;
 use crate::upstream::Upstream;
 
-/// The part of a shutdown that is kept for settling the calls that it cuts short, unless that is
-/// more than half of it.
+/// The part of the drain timeout that is reserved for settling the calls that a shutdown cuts off. It is capped at half
+/// of the drain timeout.
 const FOR_SETTLING: Duration = Duration::from_secs(2);
 
 /// A reverse proxy with a gate in it. Clones share everything.
@@ -42,19 +42,19 @@ const FOR_SETTLING: Duration = Duration::from_secs(2);
 pub struct Gateway(pub(crate) Arc<Shared>);
 
 impl Gateway {
-    /// Its gate, to explain, reset, grant and block by. Change the policy with
-    /// [`set_policy`](Self::set_policy): the gate's own skips the gateway's checks and its
-    /// `[serve]` table.
+    /// The gateway's gate, for operations such as explain, reset, grant and block. To change the policy, use the
+    /// gateway's [`set_policy`](Self::set_policy): the gate's own method skips the gateway's checks and the `[serve]`
+    /// table.
     pub fn gate(&self) -> &Catraca {
         &self.0.gate
     }
 
-    /// Puts `policy` in force for new requests, with its `[serve]` table.
+    /// Applies `policy`, including its `[serve]` table, to new requests.
     ///
     /// # Errors
     ///
-    /// It is invalid, or needs more of a caller than the gateway can know or the file of keys has.
-    /// The old one stays in force.
+    /// The policy is invalid, or needs a caller attribute that the gateway or the key file cannot supply. The old
+    /// policy stays in effect.
     pub fn set_policy(&self, policy: &Policy) -> Result<(), GatewayError> {
         let settings = Arc::new(Settings::of(policy, variables::of_process)?);
         let Shared {
@@ -74,12 +74,12 @@ impl Gateway {
         Ok(())
     }
 
-    /// Makes the tables of its API keys and its webhooks. [`serve`](Self::serve) keeps trying that in the
-    /// background, so call this only to fail at start-up.
+    /// Creates the database tables for API keys and webhooks. [`serve`](Self::serve) retries this in the background, so
+    /// call it only to fail early at start-up.
     ///
     /// # Errors
     ///
-    /// The database failed, or its role lacks a right.
+    /// The database failed, or the database role lacks a privilege.
     pub async fn prepare(&self) -> Result<(), StoreError> {
         if let Some(keys) = self.0.identifier.database_keys() {
             keys.prepare().await?;
@@ -91,14 +91,15 @@ impl Gateway {
         Ok(())
     }
 
-    /// Whether a load balancer should send it calls. That is so from when each of its stores has
-    /// answered once, until the `stop` of [`serve`](Self::serve) ends.
+    /// Whether a load balancer should send calls to this gateway. True from when each store has answered once, until
+    /// the `stop` future of [`serve`](Self::serve) completes.
     pub fn is_ready(&self) -> bool {
         self.0.is_ready.load(Relaxed)
     }
 
-    /// Serves callers until `stop` ends. Then it accepts no more, and lets calls finish and settle
-    /// for up to the [drain timeout](crate::GatewayBuilder::drain_timeout). Returns how many connections and calls had not.
+    /// Serves callers until `stop` completes. Then stops accepting connections, and lets calls finish and settle for up
+    /// to the [drain timeout](crate::GatewayBuilder::drain_timeout). Returns how many connections or calls did not
+    /// finish in time, whichever number is larger.
     pub async fn serve(&self, listener: TcpListener, stop: impl Future<Output = ()>) -> usize {
         let open = |peer| {
             let connection = ConnectionState::new(self.0.clone(), peer);
@@ -142,7 +143,7 @@ impl Gateway {
         let connections = tasks.wind_down(cut_at).await;
         let calls = gate.drain(cut_at - Instant::now()).await;
 
-        // The responses are cut before the connections, or each call would look like a hang-up.
+        // Cut off the responses before the connections, or each call would look like a client disconnect.
         tasks.cutting_responses.cancel();
         gate.drain(settling / 2).await;
         tasks.cut_short().await;
@@ -151,7 +152,7 @@ impl Gateway {
     }
 }
 
-/// `policy` as the gate will enforce it, if the gateway can serve it safely.
+/// Checks that the gateway can serve `policy` safely, and returns the policy as the gate will enforce it.
 pub(crate) fn checked_policy(
     policy: Policy,
     settings: &Arc<Settings>,

@@ -21,7 +21,7 @@ pub(crate) fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&str) -
     }
 }
 
-/// Both names are in lowercase.
+/// Whether two lowercase header names are equal, treating `_` and `.` as `-`.
 #[inline]
 pub(crate) fn is_like(name: &str, other: &str) -> bool {
     name.len() == other.len() && begins_like(name, other)

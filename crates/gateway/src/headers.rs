@@ -1,4 +1,4 @@
-//! Which headers pass, and which the gateway adds.
+//! Which headers the gateway forwards, and which it adds.
 
 use std::net::IpAddr;
 
@@ -23,7 +23,7 @@ const HOP_BY_HOP: [&str; 9] = [
     "transfer-encoding",
     "upgrade",
 ];
-/// hyper answers `Expect` itself. The others would make a request one of another method.
+/// Request headers that are never forwarded. hyper answers `Expect` itself, and the others override the HTTP method.
 const NEVER_SENT: [&str; 4] = [
     "expect",
     "x-http-method",
@@ -57,7 +57,7 @@ impl Peer {
     }
 }
 
-/// Takes out of a request all that a caller may not say to the upstream.
+/// Removes every request header that a caller may not send to the upstream.
 pub(crate) fn clean_request(headers: &mut HeaderMap, peer: &Peer, settings: &Settings) {
     let is_trusted = settings.outline.trusts(peer.address);
     let is_of_a_proxy = |name: &str| {
@@ -70,7 +70,7 @@ pub(crate) fn clean_request(headers: &mut HeaderMap, peer: &Peer, settings: &Set
             .iter()
             .any(|it| is_like(name, it))
     };
-    // The gate has read one spelling, and the upstream might read another.
+    // Drop other spellings of a header that the gate reads, since the upstream might read one of those instead.
     let is_twin = |name: &str| {
         settings.headers_read.iter().any(|it| is_like(name, it))
             && !settings.headers_read.iter().any(|it| it == name)
@@ -79,7 +79,7 @@ pub(crate) fn clean_request(headers: &mut HeaderMap, peer: &Peer, settings: &Set
         is_trusted && (!name.contains(['_', '.']) || name == settings.outline.forwarding_header())
     };
 
-    // The upstream must get what the gate has judged.
+    // `Connection` may not remove a header that the gate reads: the upstream must see what the gate has checked.
     remove_named_by_connection(headers, &settings.headers_read);
     remove_where(headers, |name| {
         begins_like(name, OWN)
@@ -103,8 +103,8 @@ pub(crate) fn remove_own(headers: &mut HeaderMap) {
     remove_where(headers, |name| begins_like(name, OWN));
 }
 
-/// Appends the peer to `X-Forwarded-For`, and sets the host and protocol unless a trusted proxy
-/// has.
+/// Appends the peer to `X-Forwarded-For`, and sets `X-Forwarded-Host` and `X-Forwarded-Proto` unless a trusted proxy
+/// has already set them.
 pub(crate) fn add_forwarding(headers: &mut HeaderMap, peer: &Peer) {
     if headers.append(&FORWARDED_FOR, peer.text.clone()) {
         join(headers, &FORWARDED_FOR, ", ");
@@ -127,8 +127,8 @@ pub(crate) fn add_caller(headers: &mut HeaderMap, caller: &Caller) {
     }
 }
 
-/// The credential is not sent again, and no attribute takes the name of one of the gateway's own
-/// headers. Any new one of those begins with `Catraca-Gateway-`.
+/// Whether a caller attribute is sent upstream as a header. The credential is not, nor is an attribute whose header
+/// would collide with one of the gateway's own. Any new gateway header must begin with `Catraca-Gateway-`.
 fn is_sent(attribute: &str) -> bool {
     let name = attribute.to_ascii_lowercase();
     let is_withheld = ["api-key", "attempt", "call-id", "downstream-key"]
@@ -157,7 +157,7 @@ pub(crate) fn add_claim(headers: &mut HeaderMap, claim: &ClaimHandle) {
     }
 }
 
-/// HTTP/2 may send each cookie by itself, and HTTP/1 must not.
+/// Merges the `Cookie` headers into one. HTTP/2 allows a header per cookie, but HTTP/1 does not.
 pub(crate) fn join_cookies(headers: &mut HeaderMap) {
     join(headers, &COOKIE, "; ");
 }
@@ -176,7 +176,7 @@ pub(crate) fn add_websocket(headers: &mut HeaderMap) {
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }
 
-/// gRPC-Web is not, since it needs no HTTP/2.
+/// Whether the content type is gRPC. gRPC-Web does not count, since it does not need HTTP/2.
 pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
     let rest = headers
         .get(CONTENT_TYPE)

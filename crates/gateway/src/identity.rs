@@ -1,4 +1,4 @@
-//! Who is calling: their credential, and what a key file, the database or a service says of it.
+//! Identifies the caller by checking their credential against a key file, the database or an auth service.
 
 pub(crate) mod api_key;
 pub(crate) mod auth;
@@ -27,10 +27,10 @@ use crate::upstream::Upstream;
 
 #[derive(Clone)]
 pub(crate) enum Identifier {
-    /// The credential is taken as it comes, and the upstream judges it.
+    /// The gateway does not verify the credential, and leaves that to the upstream.
     None,
     Keys(ApiKeys),
-    /// Any key file is asked first.
+    /// Keys in the database. If there is also a key file, it is checked first.
     Database(DatabaseKeys, Option<ApiKeys>),
     Auth(Arc<Auth>),
 }
@@ -47,7 +47,7 @@ impl Identifier {
         }
     }
 
-    /// Fails if `settings` cannot be served safely with this knowledge of callers.
+    /// Fails if `settings` cannot be served safely with this way of identifying callers.
     pub fn check(
         &self,
         settings: &Settings,
@@ -61,20 +61,20 @@ impl Identifier {
         }
     }
 
-    /// Has `gate` identify its callers by this.
+    /// Configures `gate` to identify its callers with this identifier.
     pub fn install(
         self,
         gate: GateBuilder<Tower>,
         settings: Arc<ArcSwap<Settings>>,
     ) -> GateBuilder<Tower> {
-        // A policy that was set on the gate itself has no settings.
+        // A policy that was set directly on the gate carries no settings, so fall back to the gateway's.
         let settings_of = move |request: &RequestHead<'_>| {
             request
                 .proxy_settings()
                 .unwrap_or_else(|| settings.load_full())
         };
         let anonymous = Caller::anonymous();
-        // Where no credential is asked for, nobody has failed to sign in.
+        // If the policy asks for no credential, a caller has not failed to authenticate, and so is not anonymous.
         let unasked = Caller::new();
         match self {
             Self::None => gate.identify(move |request| {
@@ -130,7 +130,7 @@ impl Identifier {
 /// The headers in which providers take their own credentials.
 const CREDENTIAL_HEADERS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
 
-/// Fails if the policy needs something that no caller of a gateway will have.
+/// Fails if the policy uses an `unverified.` attribute, which a gateway cannot supply.
 fn check_attributes(settings: &Settings) -> Result<(), GatewayError> {
     let mut attributes = settings.outline.request_attributes();
     match attributes.find(|it| it.starts_with("unverified.")) {
@@ -141,8 +141,8 @@ fn check_attributes(settings: &Settings) -> Result<(), GatewayError> {
     }
 }
 
-/// For a gateway that does not verify its callers. Fails if a made-up key would be worth something,
-/// or if the policy needs more of a caller than their key.
+/// Checks the settings of a gateway that does not verify its callers. Fails if a made-up key would gain anything, or if
+/// the policy needs a caller attribute other than `api_key`.
 fn check_unverified(
     settings: &Settings,
     default_upstream: Option<&Upstream>,

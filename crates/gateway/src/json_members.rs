@@ -9,7 +9,8 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::refusals::invalid;
 
-/// A JSON object in its own order, with each value as it is written. Go reads a name in any case.
+/// A JSON object that preserves its member order and raw values. Names are matched case-insensitively, because servers
+/// written in Go match them that way.
 #[derive(Default)]
 pub(crate) struct Members(Vec<(String, Box<RawValue>)>);
 
@@ -51,7 +52,7 @@ impl<'de> Deserialize<'de> for Members {
     }
 }
 
-/// More than any request has, and few enough that their list is small.
+/// More members than any real request has, but few enough to keep the list small.
 const MAX_MEMBERS: usize = 1000;
 
 impl<'de> Visitor<'de> for Members {

@@ -18,8 +18,8 @@
 //! }
 //! ```
 //!
-//! Limits, idempotency keys and prices are the work of the gate, from `catraca-tower`. The feature
-//! `admin` adds the admin port with its console, and the feature `webhooks` adds the sender of webhooks.
+//! Limits, idempotency keys and prices are enforced by the gate, from `catraca-tower`. The `admin` feature adds the
+//! admin port and its console, and the `webhooks` feature adds webhook delivery.
 
 mod access_log;
 mod account;

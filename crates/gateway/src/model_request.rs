@@ -14,11 +14,11 @@ use crate::refusals::invalid;
 use crate::shared::Shared;
 use crate::usage::reader::{is_compressed, media_type};
 
-/// What some servers read as `true`.
+/// The values that some servers accept as `true`.
 const TRUE_SPELLINGS: [&str; 8] = ["true", "1", "1.0", "t", "y", "yes", "on", "1e0"];
 
-/// Has the request ask for its usage, or refuses it if it is priced by usage that the gateway would
-/// not see.
+/// Rewrites the request, if necessary, so that the response reports usage. Refuses a request that is priced by usage
+/// that the gateway would not see.
 pub(crate) async fn make_usage_visible(
     usage: &mut CallUsage,
     request: &mut Request<Body>,
@@ -45,7 +45,7 @@ pub(crate) async fn make_usage_visible(
             "a WebSocket is not available here, since this call is priced by the usage in its response",
         ));
     }
-    // The size of a compressed prompt says nothing of its tokens, so too little would be held.
+    // A compressed prompt's size does not reflect its token count, so the hold would be too small.
     if is_priced_by_body
         && is_compressed(request.headers())
         && !settings.sources.providers.is_empty()
@@ -61,7 +61,7 @@ pub(crate) async fn make_usage_visible(
     Ok(())
 }
 
-/// The steps that one request needs.
+/// The checks and rewrites that one request's body needs.
 #[derive(Clone, Copy)]
 struct Steps {
     /// A stream of completions reports its usage only if the request asks for it.
@@ -71,7 +71,7 @@ struct Steps {
 }
 
 impl Steps {
-    /// Those of the wanted steps that apply to `request`, or `None` if its body need not be read.
+    /// Selects the enabled steps that apply to `request`. `None` if its body need not be read.
     fn for_request(
         request: &Request<Body>,
         asks_for_usage: bool,
@@ -105,8 +105,8 @@ impl Steps {
         Ok(true)
     }
 
-    /// `None` if the body can be sent as it is. JSON that the gateway cannot read is refused, since
-    /// a more lenient upstream might find `stream` or `background` in it.
+    /// Returns the rewritten body, or `None` if it can be sent as it is. JSON that the gateway cannot parse is refused,
+    /// since a more lenient upstream might find `stream` or `background` in it.
     fn rewrite(self, body: &[u8]) -> Result<Option<Vec<u8>>, Refusal> {
         if body.is_empty() {
             return Ok(None);
@@ -128,7 +128,7 @@ impl Steps {
     }
 }
 
-/// Some servers read JSON whatever its label, so only uploads of media and gRPC are not looked at.
+/// Some servers parse a body as JSON whatever its `Content-Type`, so only media uploads and gRPC are ruled out.
 fn may_be_json(headers: &HeaderMap) -> bool {
     let media_type = media_type(headers);
     let others = [
@@ -141,7 +141,7 @@ fn may_be_json(headers: &HeaderMap) -> bool {
     !others.iter().any(|it| media_type.starts_with(it))
 }
 
-/// It skips a byte order mark, and the zero bytes of UTF-16.
+/// Whether the body starts with `{`, ignoring whitespace, a byte order mark and the zero bytes of UTF-16.
 fn may_be_object(body: &[u8]) -> bool {
     body.iter().find(|byte| byte.is_ascii_graphic()) == Some(&b'{')
 }
@@ -162,7 +162,7 @@ fn is_completions(path: &str) -> bool {
         .is_some_and(|it| it.to_uppercase() == "COMPLETIONS")
 }
 
-/// `None` if the request is not for a stream, or asks for its usage already.
+/// The body with `stream_options.include_usage` set. `None` if the request is not streaming, or already asks for usage.
 fn with_usage(mut members: Members) -> Result<Option<Vec<u8>>, Refusal> {
     if matches!(members.get("stream")?, None | Some("null" | "false")) {
         return Ok(None);
@@ -183,7 +183,7 @@ fn with_usage(mut members: Members) -> Result<Option<Vec<u8>>, Refusal> {
     Ok(serde_json::to_vec(&members).ok())
 }
 
-/// The original keeps its part of the gate's budget for as long as the copy is there.
+/// A rewritten body. It keeps the original alive, so the request still counts against the gate's memory budget.
 struct Rewritten {
     json: Vec<u8>,
     _original: Bytes,

@@ -1,4 +1,4 @@
-//! The request that the upstream gets.
+//! Builds the request that is sent to the upstream.
 
 use catraca_tower::proxy::CallId;
 use catraca_tower::{Body, Caller, ClaimHandle, Refusal};
@@ -16,7 +16,7 @@ use crate::shared::Shared;
 use crate::transfer::Upload;
 use crate::upstream::Upstream;
 
-/// What the gateway will do with a call, as far as the upstream must be told.
+/// The facts about a call that affect the request sent to the upstream.
 pub(crate) struct Intent<'a> {
     pub claim: Option<&'a ClaimHandle>,
     pub upstream: &'a Upstream,
@@ -38,7 +38,7 @@ pub(crate) fn outgoing(
     let origin = &intent.upstream.client.origin;
     let fields = &mut head.headers;
     if intent.is_preflight {
-        // Nobody has verified or charged a preflight, so it must not be able to order any work.
+        // A preflight is neither authenticated nor charged, so it must not be able to trigger any work.
         body = Body::default();
         for name in [&CONTENT_LENGTH, &CONTENT_TYPE]
             .into_iter()
@@ -51,7 +51,7 @@ pub(crate) fn outgoing(
     let wants_trailers =
         is_grpc || intent.reads_usage || headers::has_token(fields, &TE, "trailers");
 
-    // HTTP/2, and a whole URL in HTTP/1, name the host so.
+    // In HTTP/2, and with an absolute URL in HTTP/1, the host is in the URI's authority.
     let authority = head
         .uri
         .authority()
@@ -112,7 +112,7 @@ pub(crate) fn outgoing(
         } else if wants_trailers {
             fields.insert(CONNECTION, HeaderValue::from_static("te"));
         }
-        // Without this, hyper would take a GET to have no body.
+        // Without this header, hyper would assume that a GET has no body.
         if body.size_hint().exact().is_none()
             && !body.is_end_stream()
             && !fields.contains_key(CONTENT_LENGTH)

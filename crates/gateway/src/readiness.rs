@@ -1,15 +1,15 @@
-//! Finding out when the stores of a gateway that has just started can be reached.
+//! The readiness check at start-up, which waits until the gateway's stores can be reached.
 
 use std::time::Duration;
 
 use catraca_tower::books::Account;
 use catraca_tower::{Catraca, Key, Limit, Quota};
 
-/// No policy's rule has a colon in its name.
+/// The name used for probe reads. It cannot collide with a rule, since no rule name has a colon.
 const PROBE: &str = "catraca:probe";
 const PAUSE: Duration = Duration::from_millis(200);
 
-/// Ends once the store of limits, that of idempotency keys and any books have each answered a read.
+/// Completes once the limit store, the idempotency key store and any books have each answered a read.
 pub(crate) async fn until_stores_answer(gate: &Catraca) {
     let limit = Limit::new(PROBE, Quota::per_second(1)).expect("the quota is valid");
     let (key, account) = (

@@ -1,4 +1,4 @@
-//! The upstream's body on its way back: whole, or as it comes.
+//! Relays the upstream's response body to the caller, either buffered or streamed.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -30,21 +30,21 @@ pub(crate) struct Delivery {
     pub is_recorded: bool,
     /// How long the caller may leave the response unread.
     pub write_timeout: Duration,
-    /// In HTTP/2 a caller can stop reading one response while its connection goes on.
+    /// Whether the caller uses HTTP/2, where it can stop reading one response while the connection stays active.
     pub is_http2: bool,
-    /// `None` under a policy that was set on the gate itself.
+    /// `None` if the policy was set directly on the gate, and not through the gateway.
     pub proxied: Option<ProxyContext>,
 }
 
-/// The body of a call that has a key, a price, a meter or a slot. The gate reads it, also after the
-/// caller has hung up.
+/// The response body of a call that has an idempotency key, a price, a meter or a concurrency slot. The gate keeps
+/// reading it even after the caller has disconnected.
 struct WatchedBody {
     download: Download,
     usage: Option<CallUsage>,
-    /// It ends when a shutdown has no more time for running calls. It is made at the first wait.
+    /// Completes when a shutdown cuts off running calls. Created the first time that the body has to wait.
     cut_off: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
     shared: Arc<Shared>,
-    /// What comes after the last of the data, once that is known.
+    /// What follows the last data frame (trailers, an error or the end), once that is known.
     last: Option<Next>,
 }
 
@@ -137,7 +137,7 @@ impl WatchedBody {
         rest.unwrap_or_default()
     }
 
-    /// A body that breaks off is passed on as far as it came, and then fails.
+    /// Buffers the whole body. If it fails partway, the caller gets the data received so far, and then the error.
     async fn read_whole(mut self, mut buffer: Buffer) -> Body {
         let mut last = None;
         while let Some(next) = self.frame().await {
@@ -156,7 +156,7 @@ impl WatchedBody {
     }
 }
 
-/// Reads `download` in a task, which gives up on a caller who takes no frame for `timeout`.
+/// Reads `download` in a task, which gives up if the caller reads no frame for `timeout`.
 fn with_write_timeout(mut download: Download, timeout: Duration, shared: &Shared) -> Body {
     let (caller, mut frames) = mpsc::channel(1);
     shared.tasks.spawn(async move {

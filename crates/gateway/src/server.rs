@@ -1,5 +1,4 @@
-//! Accepting connections, in HTTP/1 or HTTP/2, with a bound on their number, their heads and their
-//! idleness.
+//! Accepts HTTP/1 and HTTP/2 connections, and limits their number, header size and idle time.
 
 use std::convert::Infallible;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -30,24 +29,24 @@ const MAX_STREAMS: u32 = 128;
 const MAX_HEAD_BYTES: u32 = 64 << 10;
 const MAX_UNSENT_BYTES_OF_STREAM: usize = 64 << 10;
 const FIRST_HEAD_WITHIN: Duration = Duration::from_secs(30);
-/// It is longer than the 60 seconds of common load balancers, so that they close a connection first.
+/// Longer than the 60-second idle timeout of common load balancers, so that the load balancer closes first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 /// During a shutdown, a request that is already on its way still has this long to arrive.
 const IDLE_TIMEOUT_IN_SHUTDOWN: Duration = Duration::from_secs(1);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
-/// Accepting fails while the process has no file descriptor left.
+/// The delay after a failed `accept`, which keeps failing while the process has no file descriptor left.
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Server<'a> {
     pub tasks: &'a Tasks,
-    /// Each connection is served on the next of these. Without any, it stays on the current one.
+    /// Connections are assigned to these runtimes round-robin. If there are none, the current runtime is used.
     pub runtimes: &'a [Handle],
     pub max_connections: usize,
 }
 
 impl Server<'_> {
-    /// Accepts connections until `stop` ends. `open` gives each peer its handler, and how long that
-    /// peer may leave a response unread.
+    /// Accepts connections until `stop` completes. `open` returns each peer's request handler and write timeout (how
+    /// long that peer may leave a response unread).
     pub async fn accept<H, F>(
         self,
         listener: TcpListener,
@@ -111,7 +110,7 @@ impl Server<'_> {
     }
 }
 
-/// One IPv6 customer has a whole /64.
+/// The address that a client is counted by. IPv6 is truncated to a /64, since one customer has a whole /64.
 fn network_of(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
@@ -166,8 +165,8 @@ async fn serve<H, F>(
             () = activity.until_idle(FIRST_HEAD_WITHIN, IDLE_TIMEOUT) => return,
             () = winding_down.cancelled() => {}
         }
-        // HTTP/1 can announce a close only in a response. A connection that is closed otherwise may
-        // lose a request that the client is just sending.
+        // HTTP/1 can announce a close only in a response. Closing at any other time may lose a request that the client
+        // is just sending.
         if activity.version() != Some(Version::HTTP_2) {
             sleep(IDLE_TIMEOUT_IN_SHUTDOWN).await;
             activity
@@ -176,7 +175,7 @@ async fn serve<H, F>(
         }
     };
 
-    // A caller's faults are not ours to log.
+    // Connection errors are the client's, so they are not logged.
     let mut connection =
         pin!(protocols.serve_connection_with_upgrades(TokioIo::new(socket), service));
     tokio::select! {
@@ -185,7 +184,7 @@ async fn serve<H, F>(
         () = closing => {}
     }
 
-    // A graceful shutdown would wait for ever for the rest of a first head.
+    // A graceful shutdown would wait forever for the rest of the first request's headers.
     let Some(version) = activity.version() else {
         return;
     };

@@ -1,4 +1,4 @@
-//! A policy's `[serve]` table, with what the gateway needs to know of the rest.
+//! The gateway's settings: a policy's `[serve]` table, and what the gateway needs from the rest of the policy.
 
 mod table;
 pub(crate) mod usage;
@@ -22,30 +22,31 @@ use crate::usage::presets::Part;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(86_400);
-/// The gateway reads the requests to model APIs, which may have images in them.
+/// The limit on a buffered request body. It is large because requests to model APIs may contain images.
 const MAX_BUFFERED_BODY: usize = 32 << 20;
-/// The first says how a body is read, and the others make a request a CORS preflight.
+/// Headers that the gate always reads. `Content-Type` decides how a body is parsed, and the others mark a CORS
+/// preflight.
 const READ_BY_THE_GATE: [&str; 3] = ["content-type", "origin", "access-control-request-method"];
 
 pub(crate) struct Settings {
     pub outline: Outline,
-    /// There is at least one.
+    /// Where to look for a request's credential. Never empty.
     pub credentials: Vec<CredentialPlace>,
-    /// The upstream gets a credential even if the gateway has verified it.
+    /// Whether the upstream gets the caller's credential even if the gateway has verified it.
     pub forwards_credential: bool,
     pub public: ExactRoutes,
     pub timeout: Duration,
     /// How the default upstream reports usage.
     pub usage: Arc<UsageSettings>,
-    /// In the order of the file.
+    /// The named upstreams, in the order of the policy file.
     pub upstreams: Vec<NamedUpstream>,
     pub cors: Option<Cors>,
-    /// Where callers read their own figures. It has no trailing slash.
+    /// The path at which callers read their own limits and balances, without a trailing slash.
     pub account_path: Option<String>,
-    /// The headers that a rule or the gate itself reads, and those of the credential.
+    /// The headers that a rule or the gate itself reads, including the credential headers.
     pub headers_read: Vec<String>,
     pub uses_api_key: bool,
-    /// Whether callers use the client of a model API, which shows only the member `error` of a refusal.
+    /// Whether refusals include an `error` member, which is the only one that the SDKs of model APIs display.
     pub has_error_member: bool,
 }
 
@@ -153,8 +154,8 @@ impl Settings {
         })
     }
 
-    /// `policy` as the gateway's gate enforces it. Each request then finds these settings with the
-    /// policy that it began under.
+    /// Returns `policy` as the gateway's gate enforces it, with these settings attached. Each request therefore uses
+    /// the settings of the policy that it started under.
     pub fn policy_for_gate(
         self: &Arc<Self>,
         policy: Policy,
@@ -193,7 +194,7 @@ impl Settings {
         self.credentials.iter().map(CredentialPlace::header)
     }
 
-    /// Call it when these settings come into force.
+    /// Logs a warning for each unit that has no usage source. Call it when these settings take effect.
     pub fn warn_of_unread_units(&self) {
         let is_read = |unit: &&str| {
             self.all_usage()
@@ -313,7 +314,7 @@ fn cors(serve: &ServeTable, text: Text<'_>) -> Result<Option<Cors>, GatewayError
     Ok((!origins.is_empty()).then(|| Cors::new(origins)))
 }
 
-/// Reads a length of time such as `90s` or `3d`.
+/// Parses a duration such as `90s` or `3d`.
 pub(crate) fn parse_length(text: &str) -> Option<Duration> {
     let span = text.trim().parse::<jiff::Span>().ok()?;
     span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())

@@ -1,4 +1,4 @@
-//! What all calls through one gateway share.
+//! The state that all calls through one gateway share.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -21,9 +21,10 @@ pub(crate) struct Shared {
     pub gate: Catraca,
     pub settings: Arc<ArcSwap<Settings>>,
     pub identifier: Identifier,
-    /// It gets the requests that no upstream of the policy covers.
+    /// The upstream for requests that none of the policy's upstreams covers.
     pub default_upstream: Option<Arc<Upstream>>,
-    /// Streams, and calls that outlive their callers, could otherwise open any number of connections.
+    /// Limits the running calls. Streams, and calls that outlive their callers, could otherwise open any number of
+    /// upstream connections.
     pub running_calls: ClientShares,
     pub max_connections: usize,
     pub threads: usize,

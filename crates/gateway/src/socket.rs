@@ -1,5 +1,5 @@
-//! A caller's socket. It fails when the caller stops reading, and closes so that the caller can read
-//! the last response.
+//! A client's socket. Writes time out when the client stops reading, and a lingering close lets the client read the
+//! last response.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use crate::activity::Activity;
 
-/// How long a socket that is closing waits for more of an upload, and how long it lingers in all.
+/// How long a closing socket waits for more of an upload, and the maximum total time that it lingers.
 const LINGER_IDLE: Duration = Duration::from_secs(2);
 const LINGER_MOST: Duration = Duration::from_secs(30);
 
@@ -23,7 +23,7 @@ pub(crate) struct Socket {
     idle_timer: IdleTimer,
     activity: Arc<Activity>,
     linger: Option<Linger>,
-    /// Its share of the connections, which it keeps as a tunnel too.
+    /// This socket's slot in the connection limit, which it keeps even after becoming a WebSocket tunnel.
     _share: Share,
 }
 

@@ -1,4 +1,4 @@
-//! Work that a shutdown waits for, and in the end cuts short.
+//! Tasks that a shutdown waits for, and cancels if they run out of time.
 
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
@@ -8,15 +8,15 @@ use tokio_util::task::TaskTracker;
 #[derive(Default)]
 pub(crate) struct Tasks {
     tracker: TaskTracker,
-    /// No connection takes another request.
+    /// Cancelled when a shutdown begins, so that connections stop taking new requests.
     pub winding_down: CancellationToken,
-    /// The responses of running calls fail, so that each call is charged what it has delivered.
+    /// Cancelled to make the responses of running calls fail, so that each call is charged for what it has delivered.
     pub cutting_responses: CancellationToken,
     cut: CancellationToken,
 }
 
 impl Tasks {
-    /// Its result is `None` if it was cut short.
+    /// Spawns a tracked task. The task's result is `None` if a shutdown cancelled it.
     pub fn spawn<F>(&self, work: F) -> JoinHandle<Option<F::Output>>
     where
         F: Future<Output: Send> + Send + 'static,
@@ -25,8 +25,8 @@ impl Tasks {
             .spawn(self.cut.child_token().run_until_cancelled_owned(work))
     }
 
-    /// Has each connection close after its present requests, and waits until `deadline` at most.
-    /// Returns how many tasks are left.
+    /// Tells each connection to close after its current requests, and waits for the tasks until `deadline` at the
+    /// latest. Returns how many tasks are left.
     pub async fn wind_down(&self, deadline: Instant) -> usize {
         self.winding_down.cancel();
         self.tracker.close();

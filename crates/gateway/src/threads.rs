@@ -1,5 +1,5 @@
-//! More threads to serve connections on. Each has a runtime of its own, so a call, its caller's
-//! connection and its upstream's stay on one thread, and no thread wakes another.
+//! Extra threads that serve connections. Each has its own runtime, so a call, its client connection and its upstream
+//! connection stay on one thread, and no thread wakes another.
 
 use std::io;
 
@@ -14,7 +14,7 @@ pub(crate) struct Threads {
 }
 
 impl Threads {
-    /// `count` includes the current runtime. If the system refuses a thread, there are fewer.
+    /// Starts `count - 1` threads, since `count` includes the current runtime. A thread that fails to start is skipped.
     pub fn start(count: usize) -> Self {
         let stop = CancellationToken::new();
         let mut runtimes = vec![Handle::current()];

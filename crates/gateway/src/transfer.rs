@@ -22,7 +22,7 @@ use crate::headers::remove_own;
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub(crate) type Next = Option<Result<Frame<Bytes>, BoxError>>;
 
-/// How a call's upload is going. A request without a body has none.
+/// The progress of a call's upload. Empty for a request without a body.
 #[derive(Clone, Default)]
 pub(crate) struct Progress(Option<Arc<Mutex<State>>>);
 
@@ -43,7 +43,7 @@ impl Progress {
         self.0.as_ref()?.lock().fault
     }
 
-    /// The time from which the upstream's idle timeout counts, at the earliest.
+    /// The earliest time from which the upstream's idle timeout may be measured.
     pub fn upstream_active_at(&self) -> Option<Instant> {
         let state = self.0.as_ref()?.lock();
         Some(if state.awaits_caller {
@@ -53,7 +53,7 @@ impl Progress {
         })
     }
 
-    /// Bytes have come from the upstream.
+    /// Records that bytes have arrived from the upstream.
     pub fn note_download(&self) {
         self.note(|it| it.moved_at = Instant::now());
     }

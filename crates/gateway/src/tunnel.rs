@@ -1,4 +1,4 @@
-//! A WebSocket, which is passed on byte for byte.
+//! A WebSocket tunnel, which copies bytes unchanged in both directions.
 
 use std::sync::Arc;
 
@@ -13,8 +13,9 @@ use crate::call_usage::CallUsage;
 use crate::headers::{add_websocket, clean_response, is_websocket};
 use crate::shared::Shared;
 
-/// Joins `caller` to the upstream that has answered 101, and holds the call's slots and its line of the access
-/// log until either closes. Returns the caller's own 101, or `None` if the upstream has switched to anything else.
+/// Connects `caller` to an upstream that has answered 101, and holds the call's concurrency slots and access log line
+/// until either side closes. Returns the 101 response for the caller, or `None` if the upstream switched to a protocol
+/// other than WebSocket.
 pub(crate) fn tunnel(
     caller: OnUpgrade,
     log_line: Option<Arc<dyn RequestListener>>,

@@ -1,4 +1,4 @@
-//! One API behind the gateway: where it is, the headers that it gets, and the secrets among those.
+//! One API behind the gateway: its address, the headers configured for it, and the secrets in those headers.
 
 mod client;
 mod http1_pool;
@@ -15,7 +15,7 @@ pub(crate) use self::client::{Client, Connection, Failure};
 pub(crate) use self::origin::Origin;
 use crate::header_names::remove_like;
 
-/// They say how a request is framed, which is the gateway's to decide.
+/// Headers that control a request's framing. Only the gateway may set them.
 const FRAMING: [&str; 5] = [
     "connection",
     "content-length",
@@ -23,7 +23,7 @@ const FRAMING: [&str; 5] = [
     "transfer-encoding",
     "upgrade",
 ];
-/// A header with one of these in its name holds a secret, also if its value is no variable.
+/// A header whose name contains one of these words is treated as a secret, even if its value uses no variable.
 const SECRET_WORDS: [&str; 9] = [
     "auth",
     "cookie",
@@ -35,14 +35,14 @@ const SECRET_WORDS: [&str; 9] = [
     "token",
     "verify",
 ];
-/// A shorter secret could be part of any value by chance, so it must be a whole word of it.
+/// A secret shorter than this could appear in any header value by chance, so it only matches as a whole word.
 const LONG_SECRET_BYTES: usize = 8;
 
 pub(crate) struct Upstream {
     pub client: Client,
-    /// It comes before each request's path. It is empty, or has a leading slash and no trailing one.
+    /// The prefix for each request's path. Either empty, or with a leading slash and no trailing one.
     base_path: String,
-    /// The value of each that holds a secret is marked as sensitive.
+    /// The headers to set on each request. Values that hold a secret are marked as sensitive.
     pub headers: Vec<(HeaderName, HeaderValue)>,
     secrets: Vec<String>,
 }
@@ -85,7 +85,7 @@ impl Upstream {
 
         let is_credential = SECRET_WORDS.iter().any(|it| name.as_str().contains(it));
         value.set_sensitive(is_credential || !variables.is_empty());
-        // This leaves out a scheme such as `Bearer`.
+        // Taking the last word leaves out a scheme such as `Bearer`.
         let credential = text.split_whitespace().last().filter(|_| is_credential);
         let secrets = variables.into_iter().chain(credential.map(Into::into));
         // A short number, such as a version, would match a usage count or a `Retry-After` by chance.
@@ -96,8 +96,8 @@ impl Upstream {
         Ok(())
     }
 
-    /// Puts its headers in place of the caller's. One with an empty value only removes the caller's.
-    /// Any of them but `Host` may be a secret, so a preflight gets only that.
+    /// Sets the configured headers, replacing the caller's. An empty value only removes the caller's header. Any header
+    /// except `Host` may be a secret, so a preflight gets only `Host`.
     pub fn set_headers(&self, request: &mut HeaderMap, is_preflight: bool) {
         for (name, _) in &self.headers {
             remove_like(request, name);
@@ -109,7 +109,7 @@ impl Upstream {
         }
     }
 
-    /// The path and query that it gets for those of `request`.
+    /// The path and query to send upstream for `request`, with the base path prepended.
     pub fn path_for(&self, request: &Uri) -> Result<PathAndQuery, http::uri::InvalidUri> {
         match request.path_and_query() {
             Some(own) if self.base_path.is_empty() || own == "*" => Ok(own.clone()),
@@ -117,7 +117,7 @@ impl Upstream {
         }
     }
 
-    /// Removes each header or trailer of a response that repeats one of its secrets.
+    /// Removes each response header or trailer that contains one of this upstream's secrets.
     pub fn remove_secrets(&self, response: &mut HeaderMap) {
         if self.secrets.is_empty() {
             return;

@@ -1,5 +1,5 @@
-//! Reading what a response says that it used. It does no I/O, and its memory does not grow with the
-//! response.
+//! Extracts the usage that a response reports. This module does no I/O, and its memory use does not grow with the size
+//! of the response.
 
 pub(crate) mod events;
 pub(crate) mod findings;

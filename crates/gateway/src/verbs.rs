@@ -1,4 +1,4 @@
-//! The verbs that the command line and the admin port share. This module is not part of the API.
+//! The verbs (operator commands) that the CLI and the admin port share. This module is not part of the public API.
 //!
 //! A verb is one struct. Its fields are the command's flags, the admin port's JSON and the OpenAPI schema, and its
 //! comments are the help text of all three.

@@ -20,10 +20,10 @@ pub use self::endpoint::WebhookEndpoint;
 use crate::error::GatewayError;
 
 const POLL_EVERY: Duration = Duration::from_millis(400);
-/// A reading of the journal that times out has held charges up, so the next one is not tried at once.
+/// The delay after a failed journal read. A read that times out has blocked charges, so it is not retried at once.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 const MEASURE_EVERY: Duration = Duration::from_secs(5);
-/// If a sender dies, another takes its events over after this long. It is above the timeout of a delivery.
+/// If a sender dies, another takes over its events after this long. Longer than the timeout of a delivery.
 const LEASE: Duration = Duration::from_secs(20);
 const MAX_SENDING: usize = 256;
 const FIRST_RETRY: Duration = Duration::from_secs(5);
@@ -33,7 +33,8 @@ pub(crate) struct WebhookSender {
     endpoint: WebhookEndpoint,
     books: Books,
     started_at: Timestamp,
-    /// The moment since which the journal cannot be read. Its events are late, although they are not in the outbox.
+    /// When reads of the journal began to fail, if they are failing. Events that are still in the journal count as
+    /// late, although they are not in the outbox yet.
     stuck_since: Mutex<Option<Timestamp>>,
     log_throttle: LogThrottle,
 }
@@ -55,12 +56,12 @@ impl WebhookSender {
         }))
     }
 
-    /// From now on the namespace's events wait for a sender, also while none is running.
+    /// Subscribes the namespace to webhooks. From then on its events are queued, even while no sender is running.
     pub async fn subscribe(&self) -> Result<(), StoreError> {
         self.outbox().subscribe(self.started_at).await
     }
 
-    /// After `stop`, it finishes the deliveries that it has begun.
+    /// Sends events until `stop` is cancelled, and then finishes the deliveries that are in progress.
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
         let subscribing = async {
             while self.reported(self.subscribe().await).is_none() {
@@ -104,7 +105,7 @@ impl WebhookSender {
     async fn keep_sending(self: &Arc<Self>, stop: &CancellationToken) {
         let (mut sending, mut finished) = (JoinSet::new(), Vec::new());
         while !(stop.is_cancelled() && sending.is_empty() && finished.is_empty()) {
-            // An event whose attempt is not recorded would be claimed and sent again.
+            // Claim nothing until the finished attempts are recorded, or their events would be claimed and sent again.
             if sending.len() < MAX_SENDING && finished.is_empty() && !stop.is_cancelled() {
                 let claimed = self
                     .outbox()
@@ -168,7 +169,7 @@ impl WebhookSender {
     }
 }
 
-/// The wait doubles with each attempt that has failed.
+/// The delay before a retry, which doubles with each failed attempt, up to `LONGEST_RETRY`.
 fn retry_after(attempts: u32) -> Duration {
     let factor = 2_u32.saturating_pow(attempts.saturating_sub(1));
     FIRST_RETRY.saturating_mul(factor).min(LONGEST_RETRY)

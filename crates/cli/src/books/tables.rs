@@ -1,4 +1,4 @@
-//! What a verb of balances has found, for people.
+//! Human-readable output of the commands that work on balances.
 
 use anyhow::Result;
 use catraca_gateway::verbs::balances::Applied;
@@ -9,7 +9,7 @@ use catraca_http::books::{
 
 use crate::output::{bar, moment, print_line, print_table};
 
-/// Bars are drawn in so many parts of the largest amount.
+/// The resolution of a bar: the largest amount is divided into this many parts.
 const PARTS: i128 = 1000;
 
 pub fn print_transfer(Applied { applied }: Applied) -> Result<()> {
@@ -87,7 +87,7 @@ pub fn print_refunds(
     print_table(["BALANCE", "AMOUNT"], rows.collect())
 }
 
-/// Each page is a table of its own.
+/// Prints one page of journal entries as a table of its own.
 pub fn print_entries(page: &[Entry]) -> Result<()> {
     let row = |entry: &Entry| {
         [

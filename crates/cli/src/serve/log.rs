@@ -9,7 +9,7 @@ const MAX_QUEUED_LINES: usize = 4096;
 const LAST_LINES_WITHIN: Duration = Duration::from_secs(1);
 
 pub struct Log {
-    /// Counts the lines that have found the queue full.
+    /// Counts the lines that were dropped because the queue was full.
     pub dropped: ErrorCounter,
     writer: WorkerGuard,
 }
@@ -25,17 +25,17 @@ impl Log {
             .with_writer(queue)
             .log_internal_errors(false)
             .init();
-        // The default hook writes to stderr in the thread that has panicked.
+        // Send panics through the queue too. The default hook writes to stderr from the panicking thread.
         std::panic::set_hook(Box::new(
             |panic| tracing::error!(target: "catraca", "{panic}"),
         ));
         Self { dropped, writer }
     }
 
-    /// Waits a moment for the last lines to be written.
+    /// Waits briefly for the last lines to be written.
     pub fn finish(self) {
         let (finished, waiting) = std::sync::mpsc::channel::<()>();
-        // If the queue is full, the guard reports that on stdout, which may be stalled too.
+        // Drop the guard on another thread: if the queue is full, it reports that on stdout, which may be stalled too.
         let _ = std::thread::Builder::new().spawn(move || drop((self.writer, finished)));
         let _ = waiting.recv_timeout(LAST_LINES_WITHIN);
     }

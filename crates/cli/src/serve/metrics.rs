@@ -14,7 +14,7 @@ pub fn record() -> Result<PrometheusHandle> {
     let metrics = PrometheusBuilder::new()
         .set_buckets(&BUCKETS)?
         .install_recorder()?;
-    // Samples wait in memory until they are rendered or gathered.
+    // Samples accumulate in memory until they are rendered or `run_upkeep` aggregates them.
     let gathering = metrics.clone();
     tokio::spawn(async move {
         loop {

@@ -12,8 +12,8 @@ const MAX_CONNECTIONS: u64 = 16_384;
 /// The file descriptors that are kept for the stores, the auth service, the admin port and files.
 const RESERVED_DESCRIPTORS: u64 = 1536;
 
-/// Raises the limit on file descriptors as far as it goes. Returns the most connections for which
-/// that is enough, if each has a running call.
+/// Raises the file descriptor limit as far as allowed. Returns the maximum number of connections that the limit
+/// supports, if each connection has a running call.
 pub fn raise_descriptor_limit() -> Result<usize> {
     let limit =
         rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
@@ -24,7 +24,7 @@ pub fn raise_descriptor_limit() -> Result<usize> {
     Ok(connections.min(MAX_CONNECTIONS) as usize)
 }
 
-/// One for each core, unless `TOKIO_WORKER_THREADS` says otherwise.
+/// The number of serving threads: one per core, unless `TOKIO_WORKER_THREADS` is set.
 pub fn threads() -> Result<usize> {
     let threads = match std::env::var("TOKIO_WORKER_THREADS") {
         Ok(text) => text
@@ -36,7 +36,7 @@ pub fn threads() -> Result<usize> {
     Ok(threads.get())
 }
 
-/// Listens on the first address of `name` that it can.
+/// Resolves `name`, and listens on the first of its addresses that can be bound.
 pub async fn listen(name: &str) -> Result<TcpListener> {
     let failed = |error: io::Error| anyhow!("cannot listen on {name}: {error}");
     let mut result = Err(io::ErrorKind::AddrNotAvailable.into());

@@ -4,7 +4,7 @@
 //! 203.0.113.9 - acme [31/Jan/2030:09:00:00 +0000] "GET /a?b=1 HTTP/1.1" 200 512 "REFERER" "AGENT"
 //! ```
 //!
-//! The format `main` of nginx adds `"X-FORWARDED-FOR"`.
+//! nginx's `main` format adds `"X-FORWARDED-FOR"`.
 
 use std::net::IpAddr;
 
@@ -53,7 +53,7 @@ pub fn parse(line: &str) -> Result<(Timestamp, LoggedRequest)> {
     Ok((at, request_for(method, target, inquiry)?.status(status)))
 }
 
-/// A proxy may log a whole URL.
+/// Builds the request for a logged method and target. The target may be an absolute URL, as some proxies log it.
 pub fn request_for(method: &str, target: &str, inquiry: Inquiry) -> Result<LoggedRequest> {
     let is_method = !method.is_empty()
         && method
@@ -72,7 +72,7 @@ pub fn request_for(method: &str, target: &str, inquiry: Inquiry) -> Result<Logge
     ))
 }
 
-/// From `ADDRESS IDENT USER`.
+/// Parses the caller and their IP address from `ADDRESS IDENT USER`.
 fn who(client: &str) -> Result<Inquiry> {
     let [address, _, user] = client.splitn(3, ' ').collect::<Vec<_>>()[..] else {
         bail!(NEITHER);
@@ -89,7 +89,7 @@ fn who(client: &str) -> Result<Inquiry> {
         .ip(ip.with_context(|| format!("it begins with {address:?}, which is not an IP address"))?))
 }
 
-/// What is between the quotes with which `text` begins, and what follows them.
+/// Splits `text` into the contents of its leading quoted string, and the rest.
 fn quoted(text: &str) -> Option<(&str, &str)> {
     let text = text.trim_start().strip_prefix('"')?;
     let mut bytes = text.bytes().enumerate();

@@ -1,4 +1,4 @@
-//! The log's time, for the store and for Tokio's paused timers alike.
+//! A clock that follows the log's timestamps, and keeps the store in step with Tokio's paused timers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,16 +10,16 @@ use tokio::time::Instant;
 
 #[derive(Clone, Debug)]
 pub struct LogClock {
-    /// The store reads the time from its own thread too.
+    /// Needed to read Tokio's paused clock, since the store also reads the time from its own thread.
     runtime: Handle,
     state: Arc<Mutex<State>>,
 }
 
 #[derive(Debug)]
 struct State {
-    /// One moment, in the log's time and in Tokio's.
+    /// The same instant as a log timestamp and as a Tokio `Instant`, for converting between the two.
     origin: (Timestamp, Instant),
-    /// That of the latest line. Tokio's timers have only whole milliseconds.
+    /// The exact timestamp of the latest line. Tokio's timers have only millisecond resolution.
     latest: Timestamp,
 }
 
@@ -42,7 +42,7 @@ impl LogClock {
         tokio::time::sleep_until(instant + whole_millis).await;
     }
 
-    /// A line comes at `time`. If nothing is running, no timer matters, and the clock just jumps.
+    /// Records that a line arrives at `time`. If no request is running, no timer matters, so the clock jumps ahead.
     pub fn arrive(&self, time: Timestamp, is_idle: bool) {
         let mut state = self.state.lock();
         state.latest = time;

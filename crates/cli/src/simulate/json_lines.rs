@@ -17,10 +17,10 @@ use serde_json::{Map, Value};
 
 use super::access_log::request_for;
 
-/// A longer call is more likely one in milliseconds, or a time.
+/// The maximum for `seconds`. A larger value is more likely to be in milliseconds, or a timestamp.
 const LONGEST_CALL: Duration = Duration::from_secs(7 * 86_400);
 
-/// Each value's text, by a name such as `body.model`.
+/// A line's values as text, keyed by dotted names such as `body.model`.
 type Fields = BTreeMap<String, String>;
 
 /// The order in which a log has its lines.
@@ -83,13 +83,13 @@ pub fn parse(line: &str) -> Result<((Timestamp, LoggedRequest), Order)> {
     Ok(((at, request), order))
 }
 
-/// A data frame writes 200 as `200.0`.
+/// Parses an integer, and accepts a `.0` suffix, since data frame libraries write 200 as `200.0`.
 fn whole_number<T: FromStr>(text: &str) -> Option<T> {
     text.strip_suffix(".0").unwrap_or(text).parse().ok()
 }
 
-/// `{"body": {"model": …}}` says the same as `{"body.model": …}`. A null or an empty text says
-/// nothing.
+/// Flattens nested objects, so that `{"body": {"model": …}}` is the same as `{"body.model": …}`. Nulls and empty
+/// strings are skipped.
 fn flatten(prefix: &str, object: Map<String, Value>, fields: &mut Fields) {
     for (name, value) in object {
         let name = if prefix.is_empty() {

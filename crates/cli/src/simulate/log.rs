@@ -56,7 +56,7 @@ impl Log {
         })
     }
 
-    /// A request that is out of order has the latest time so far.
+    /// The next request and its time. An out-of-order request gets the latest timestamp seen so far.
     pub fn next_request(&mut self) -> Result<Option<(Timestamp, LoggedRequest)>> {
         let Some((at, request)) = self.next_as_logged()? else {
             return Ok(None);
@@ -89,7 +89,8 @@ impl Log {
         }
     }
 
-    /// Keeps no more of a long line than shows that it is too long. Returns whether there was one.
+    /// Reads the next line, and truncates an overlong one to one byte over the limit. Returns false at the end of the
+    /// log.
     fn read_line(&mut self) -> std::io::Result<bool> {
         self.line.clear();
         self.number += 1;
@@ -101,7 +102,7 @@ impl Log {
         Ok(!self.line.is_empty())
     }
 
-    /// Takes the progress bar away.
+    /// Clears the progress bar, and returns the problems found in the log.
     pub fn finish(self) -> Flaws {
         self.flaws
     }
@@ -125,7 +126,7 @@ impl Flaws {
     }
 }
 
-/// It shows only on a terminal.
+/// A progress bar, which shows only on a terminal.
 fn progress(length: Option<u64>) -> Result<ProgressBar> {
     let (bar, template) = match length {
         Some(length) => (

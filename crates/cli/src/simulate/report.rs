@@ -1,4 +1,4 @@
-//! Whom each limit has refused.
+//! The simulation's report: which subjects each limit refused.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -19,7 +19,7 @@ pub struct Report {
     pub requests: u64,
     pub skipped: u64,
     refused: u64,
-    /// In the policy's order.
+    /// The rule names, in the policy's order.
     names: Vec<String>,
     rules: HashMap<String, Tally>,
 }
@@ -102,8 +102,8 @@ impl Report {
         })
     }
 
-    /// A rule's bar is its share of the requests that it met, and a subject's that of the rule's
-    /// refusals.
+    /// The table's rows. A rule's bar shows the share of its requests that it refused. A subject's bar shows that
+    /// subject's share of the rule's refusals.
     fn rows(&self) -> Vec<[String; 4]> {
         let mut rows = Vec::new();
         for (name, tally) in self.in_order() {

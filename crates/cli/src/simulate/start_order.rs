@@ -7,13 +7,14 @@ use std::time::Duration;
 use catraca_http::Timestamp;
 use catraca_http::simulation::LoggedRequest;
 
-/// A request that ran for longer than this, or beside more requests than this, counts as out of order.
+/// The bounds of the reorder buffer. A request that ran longer than `LONGEST_WAIT`, or overlapped more than
+/// `MAX_WAITING` others, counts as out of order.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 const MAX_WAITING: usize = 100_000;
 
 #[derive(Default)]
 pub struct StartOrder {
-    /// By their starts, and then by their line numbers.
+    /// The buffered requests, ordered by start time and then by line number.
     waiting: BTreeMap<(Timestamp, u64), Box<LoggedRequest>>,
 }
 
@@ -22,7 +23,7 @@ impl StartOrder {
         self.waiting.insert((at, line_number), Box::new(request));
     }
 
-    /// The earliest request, once no line that is still to come should begin before it.
+    /// Removes the earliest request, once no later line is expected to have started before it.
     pub fn pop_ready(&mut self) -> Option<(Timestamp, LoggedRequest)> {
         let ((first, _), _) = self.waiting.first_key_value()?;
         let ((last, _), _) = self.waiting.last_key_value()?;

@@ -1,5 +1,6 @@
-//! One request's line. The request, its response's body and the gate each hold it, and it is written when the
-//! last of them lets go. So it has the whole length of a stream, and the charge that follows it.
+//! The access log line of one request. The request, the response body and the gate each hold a reference to the line,
+//! which is written when the last reference is dropped. It therefore covers a stream's full duration, and the charge
+//! that follows.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -18,9 +19,9 @@ use serde::{Serialize, Serializer};
 
 use super::writer::AccessLog;
 
-/// As nginx logs a caller who has hung up before the response's head.
+/// The status that nginx logs when a client disconnects before the response headers are sent.
 const CLIENT_CLOSED: u16 = 499;
-/// The credential, and the names of the line's own fields.
+/// Caller attributes that are not logged: the credential, and names that would collide with the line's own fields.
 const NOT_LOGGED_OF_A_CALLER: [&str; 13] = [
     "api_key", "at", "call_id", "code", "cost", "ip", "method", "path", "replayed", "rule",
     "seconds", "status", "usage",
@@ -35,7 +36,7 @@ pub(crate) struct PendingLine {
     outcome: Mutex<Outcome>,
 }
 
-/// What is learnt while the request runs.
+/// The fields that are filled in while the request runs.
 #[derive(Serialize)]
 struct Outcome {
     #[serde(serialize_with = "as_text")]
@@ -67,7 +68,7 @@ struct Line<'a> {
 }
 
 impl PendingLine {
-    /// Also has the gate report to the line.
+    /// Starts a line, and adds it to the request's extensions so that the gate reports events to it.
     pub fn begin<B>(
         log: &AccessLog,
         request: &mut Request<B>,
@@ -98,7 +99,7 @@ impl PendingLine {
         line
     }
 
-    /// Notes the response's head, and stays with its body.
+    /// Records the response's status, and keeps the line alive until the response body is dropped.
     pub fn follow(self: Arc<Self>, response: Response<Body>) -> Response<Body> {
         let mut outcome = self.outcome.lock();
         outcome.status = response.status().as_u16();

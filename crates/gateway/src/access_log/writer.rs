@@ -1,4 +1,4 @@
-//! Where the lines of the access log go. A thread writes them, so a slow disk or reader holds up no call.
+//! The access log's writer. A separate thread writes the lines, so a slow disk or reader never blocks a call.
 
 use std::fmt;
 use std::fs::{File, OpenOptions};
@@ -41,7 +41,7 @@ struct Queue {
 struct State {
     lines: Vec<u8>,
     is_writing: bool,
-    /// The file that takes the place of the one that is open.
+    /// A newly opened file, which replaces the current one before the next write.
     reopened: Option<File>,
 }
 
@@ -138,7 +138,7 @@ fn open(path: &Path) -> Result<File, GatewayError> {
     })
 }
 
-/// Ends when the last clone of the log has been dropped, and its lines are written.
+/// The writer thread's loop. Returns once every clone of the log is dropped and the remaining lines are written.
 fn keep_writing(queue: &Arc<Queue>, mut output: Box<dyn Write + Send>) {
     let log_throttle = LogThrottle::default();
     let (mut lines, mut has_failed, mut is_in_use) = (Vec::new(), false, true);

@@ -1,4 +1,5 @@
-//! The verbs as `POST /v1/VERB`. Adding one gives it both its route and its description.
+//! The admin API, which serves each verb (operator command) as `POST /v1/VERB`. Registering a verb adds both its route
+//! and its OpenAPI description.
 
 use std::time::Duration;
 
@@ -135,7 +136,7 @@ fn check_token(token: Token, headers: &HeaderMap) -> Result<(), Refusal> {
     Err(refusal.with_header(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
 }
 
-/// An empty body has no arguments.
+/// Parses the request body as a JSON object. An empty body means no arguments.
 async fn read_arguments(request: Request) -> Result<Map<String, Value>, Refusal> {
     let body = timeout(
         BODY_TIMEOUT,
@@ -153,7 +154,8 @@ async fn read_arguments(request: Request) -> Result<Map<String, Value>, Refusal>
     }
 }
 
-/// In a service, a wrong name is a 500. Here it comes from the request's arguments, so it is a 400.
+/// Maps a verb's error to a response. In a service, a wrong rule name is a misconfiguration (500). Here the name comes
+/// from the request's arguments, so it is a 400.
 fn refusal_for(error: VerbError) -> Refusal {
     match error {
         VerbError::Failed(error @ (Error::Store(_) | Error::IdReused | Error::NotFound(_))) => {

@@ -1,4 +1,4 @@
-//! The console: read-only pages for support, rendered on the server.
+//! The console: read-only pages for support staff, rendered on the server.
 //!
 //! Every query is bounded by a number of rows. A figure that fails or takes too long is replaced by a note, and
 //! the rest of its page is still shown.

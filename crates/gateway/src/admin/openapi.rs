@@ -1,4 +1,4 @@
-//! The OpenAPI description of the verbs, from the types of their arguments and answers.
+//! The admin API's OpenAPI description, generated from the argument and response types of the verbs.
 
 use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::verbs::verb::Verb;
 
-/// Each status of a refusal, and what it means.
+/// Each error status, and what it means.
 const REFUSALS: [(&str, &str); 7] = [
     ("400", "An argument is invalid."),
     ("401", "The admin token is missing or wrong."),
@@ -20,7 +20,7 @@ const REFUSALS: [(&str, &str); 7] = [
 pub(super) struct Description {
     paths: Map<String, Value>,
     arguments: SchemaGenerator,
-    /// It collects the types that answers share, by their names.
+    /// Generates the response schemas, and collects the types that they share as named definitions.
     answers: SchemaGenerator,
 }
 

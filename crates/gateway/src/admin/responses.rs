@@ -4,7 +4,7 @@ use axum::response::{IntoResponse, Response};
 use catraca_tower::Refusal;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 
-/// No cache may keep it, since it may hold a secret or a customer's figures.
+/// A response that must not be cached, since it may contain a secret or a customer's data.
 pub(super) fn text(media_type: &'static str, body: String) -> Response {
     (
         [(CONTENT_TYPE, media_type), (CACHE_CONTROL, "no-store")],

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 
-/// Only its digest is kept, since two digests compare in constant time. `None` opens nothing.
+/// The admin token, kept as a digest because digests compare in constant time. `None` rejects every request.
 #[derive(Clone, Copy)]
 pub(super) struct Token(Option<blake3::Hash>);
 
@@ -22,8 +22,8 @@ impl Token {
         credential(headers, "Bearer ").is_some_and(|it| self.is(it))
     }
 
-    /// A browser sends a Basic password by itself, also with another site's form. So this must open only
-    /// pages that change nothing.
+    /// Whether the Basic auth password is the token. Browsers send that password automatically, even with another
+    /// site's form (CSRF), so use this only for read-only pages.
     pub fn is_password_in(self, headers: &HeaderMap) -> bool {
         let login = credential(headers, "Basic ")
             .and_then(|it| STANDARD.decode(it).ok())

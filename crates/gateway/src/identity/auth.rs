@@ -1,4 +1,4 @@
-//! Asking a service who a credential is, as seldom as can be.
+//! The client of the auth service, which maps a credential to a caller. Caching keeps the requests to a minimum.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -27,30 +27,30 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const KEEP_REFUSALS: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 const MAX_CACHED_BYTES: u64 = 64 << 20;
-/// What an entry takes beside its attributes.
+/// The memory that a cache entry uses, apart from its attributes.
 const ENTRY_BYTES: usize = 800;
 const MAX_LOOKUPS: usize = 1024;
 
-/// The service may take a credential in one header, and not in another.
+/// Includes the header name, since the auth service may accept a credential in one header but not in another.
 type CacheKey = (HeaderName, Digest);
 
 type Answer = Result<Arc<Profile>, Refusal>;
 
-/// What the service says of a caller.
+/// The auth service's description of a caller.
 pub(crate) struct Profile {
     pub attributes: Attributes,
-    /// A caller who has nothing but their own terms.
+    /// A `Caller` that carries only this caller's own terms, and no attributes.
     pub terms: Caller,
 }
 
 pub(crate) struct Auth {
     service: Client,
     path: PathAndQuery,
-    /// They are apart, so that a flood of made-up credentials evicts no good one.
+    /// Accepted and refused credentials have separate caches, so that a flood of made-up ones evicts no valid one.
     accepted: Cache<CacheKey, Answer>,
     refused: Cache<CacheKey, Answer>,
     lookups: Mutex<HashMap<CacheKey, Shared<BoxFuture<'static, Answer>>>>,
-    /// The running look-ups, shared out by client.
+    /// Limits the number of running look-ups, so that no single client can use them all.
     shares: ClientShares,
     log_throttle: LogThrottle,
 }
@@ -68,7 +68,8 @@ impl Auth {
         })
     }
 
-    /// Those who ask for one credential at once share a call, which goes on if they leave.
+    /// Looks up a credential. Concurrent look-ups of the same credential share one request to the auth service, which
+    /// continues even if they are all cancelled.
     pub fn ask(
         self: &Arc<Self>,
         credential: &Credential<'_>,
@@ -85,7 +86,7 @@ impl Auth {
         if let Some(lookup) = lookups.get(&key) {
             return lookup.clone().boxed();
         }
-        // A call may have ended just now.
+        // Check the cache again, since a look-up may have finished just now.
         if let Some(answer) = cached() {
             return std::future::ready(answer).boxed();
         }
@@ -151,7 +152,7 @@ impl Auth {
     }
 }
 
-/// For a 401 or a 403. The caller gets the service's own `detail`, if it has one.
+/// Builds the refusal for a 401 or 403 from the auth service, with the service's own `detail` if there is one.
 fn refusal_of(status: u16, answer: &Map<String, Value>) -> Refusal {
     let detail = answer
         .get("detail")
@@ -168,7 +169,8 @@ fn refusal_of(status: u16, answer: &Map<String, Value>) -> Refusal {
     }
 }
 
-/// Terms that cannot be read are an error, since the policy's terms might overcharge this caller.
+/// Parses the auth service's answer. Invalid terms are an error, since falling back to the policy's terms might
+/// overcharge this caller.
 fn profile(object: Map<String, Value>) -> Result<Profile, String> {
     let (mut attributes, mut terms) = (Attributes::new(), Caller::new());
     for (name, value) in object {

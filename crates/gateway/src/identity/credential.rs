@@ -1,4 +1,4 @@
-//! The secret that a request brings.
+//! The credential (API key) that a request carries.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use sha2::{Digest as _, Sha256};
 use crate::refusals::invalid;
 use crate::settings::{CredentialPlace, Settings};
 
-/// A SHA-256.
+/// A SHA-256 digest.
 pub(crate) type Digest = [u8; 32];
 
 /// A caller's attributes, by their names.
@@ -18,12 +18,12 @@ pub(crate) type Attributes = Vec<(String, String)>;
 
 pub(crate) struct Credential<'a> {
     pub secret: &'a str,
-    /// The header that has it, and that header's whole value.
+    /// The name and full value of the header that carried the secret.
     pub header: (HeaderName, &'a str),
 }
 
 impl<'a> Credential<'a> {
-    /// `None` for a request without one on a public route.
+    /// Extracts the request's credential. `None` if the request has none and its route is public.
     pub fn of(request: &RequestHead<'a>, settings: &Settings) -> Result<Option<Self>, Refusal> {
         let mut found = None::<Self>;
         for place in &settings.credentials {
@@ -88,7 +88,7 @@ pub(crate) fn digest(secret: &str) -> Digest {
     Sha256::digest(secret).into()
 }
 
-/// `prefix`, and then 192 random bits in hex.
+/// Generates a secret: `prefix`, followed by 192 random bits in hex.
 pub(crate) fn new_secret(prefix: &str) -> Result<String, String> {
     let mut random = [0; 24];
     getrandom::fill(&mut random)

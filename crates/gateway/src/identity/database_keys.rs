@@ -15,14 +15,14 @@ use super::key_verifier::KeyVerifier;
 
 const MAX_LISTED: usize = 1000;
 const LONGEST_GRACE: Duration = Duration::from_secs(365 * 86_400);
-/// How often a change is tried while other writers keep changing the same keys.
+/// The maximum number of attempts at a change while other writers keep changing the same keys.
 const MAX_TRIES: usize = 20;
 
 /// The API keys of one namespace, in a table beside the books on SQLite or Postgres. Only the SHA-256 of
 /// each secret is stored. Clones share everything.
 ///
-/// A new key works at once, and any other change is in force in every process within two seconds. A key
-/// that this process has verified before needs no query, and works while the database is down.
+/// A new key works at once, and any other change takes effect in every process within two seconds. A key that this
+/// process has verified before needs no query, and works while the database is down.
 ///
 /// ```
 /// use catraca_gateway::{DatabaseKeys, NewApiKey};
@@ -45,8 +45,8 @@ pub struct DatabaseKeys {
 }
 
 impl DatabaseKeys {
-    /// In the database and the namespace of `books`, which may be a store. No balance is needed. The table is
-    /// made when it is first used.
+    /// Uses the database and the namespace of `books`, which can also be given as a store. No balance is needed. The
+    /// table is created on first use.
     ///
     /// # Errors
     ///
@@ -64,12 +64,12 @@ impl DatabaseKeys {
         })
     }
 
-    /// The caller who has the secret `key`, for a gate's `identify_async`.
+    /// Verifies the secret `key` and returns its caller. Use it in a gate's `identify_async`.
     ///
     /// # Errors
     ///
-    /// The refusal to answer with: 401 `unauthorized` for an unknown or revoked key, 401 `key_expired`, or
-    /// 503 `auth_unavailable` if the database cannot be asked.
+    /// The refusal to answer with: 401 `unauthorized` for an unknown or revoked key, 401 `key_expired`, or 503
+    /// `auth_unavailable` if the database cannot be queried.
     pub fn caller(
         &self,
         key: &str,
@@ -77,7 +77,7 @@ impl DatabaseKeys {
         self.verifier.verify(key)
     }
 
-    /// Makes a key with 192 random bits.
+    /// Creates a key whose secret has 192 random bits.
     ///
     /// # Errors
     ///
@@ -100,9 +100,8 @@ impl DatabaseKeys {
         Ok(self.row(id).await?.into())
     }
 
-    /// Up to `limit` keys whose caller has all of `attributes`, and never more than 1,000. The oldest come
-    /// first, revoked ones too. For the next page, give the last id as `after`. An index finds the keys of
-    /// an `account`.
+    /// Lists up to `limit` keys (at most 1,000) whose caller has all of `attributes`, oldest first, including revoked
+    /// keys. For the next page, pass the last id as `after`. Filtering by `account` uses an index.
     ///
     /// # Errors
     ///
@@ -128,7 +127,7 @@ impl DatabaseKeys {
         Ok(rows.into_iter().map(Into::into).collect())
     }
 
-    /// Sets attributes or terms of one key. An empty value removes one.
+    /// Sets attributes or terms of one key. An empty value removes the attribute or term.
     ///
     /// # Errors
     ///
@@ -143,8 +142,8 @@ impl DatabaseKeys {
             .await
     }
 
-    /// The same for every key whose caller has all of `attributes`. Returns how many there are. It commits a
-    /// thousand keys at a time, so repeat it after a failure.
+    /// Applies `changes`, as `update` does, to every key whose caller has all of `attributes`. Returns how many keys
+    /// matched. It commits 1,000 keys at a time, so call it again after a failure.
     ///
     /// # Errors
     ///
@@ -180,8 +179,8 @@ impl DatabaseKeys {
         }
     }
 
-    /// Gives a key a new secret with the same prefix. The last secret works for `grace` more, and any earlier
-    /// one ends.
+    /// Gives a key a new secret with the same prefix. The replaced secret keeps working for `grace`, and any older
+    /// secret stops working.
     ///
     /// # Errors
     ///
@@ -211,7 +210,7 @@ impl DatabaseKeys {
         Ok(IssuedApiKey { key, details })
     }
 
-    /// Ends a key for good, with any previous secret. Revoking it again changes nothing.
+    /// Permanently revokes a key, including any previous secret. Revoking it again changes nothing.
     ///
     /// # Errors
     ///
@@ -225,7 +224,7 @@ impl DatabaseKeys {
         self.change_one(self.row(id).await?, revoke).await
     }
 
-    /// Makes the table, and proves that it can be read.
+    /// Creates the table, and checks that it can be read.
     pub(crate) async fn prepare(&self) -> Result<(), StoreError> {
         self.table().last_revision().await.map(drop)
     }
@@ -293,7 +292,7 @@ impl fmt::Debug for DatabaseKeys {
     }
 }
 
-/// Postgres cannot compare a text that has U+0000.
+/// Rejects attributes that contain U+0000, which Postgres cannot compare.
 fn searchable(attributes: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, Error> {
     if attributes
         .iter()

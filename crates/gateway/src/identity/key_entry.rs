@@ -11,7 +11,7 @@ use super::credential::{Digest, expired, unauthorized};
 use super::terms::{add_terms, is_term};
 
 const BUILT_IN: [&str; 5] = ["account", "api_key", "environment", "key_id", "plan"];
-/// So many bytes of a key's digest are its `key_id`.
+/// How many bytes of a key's digest form its `key_id`.
 const ID_BYTES: usize = 8;
 
 /// What the fields of an entry are checked against.
@@ -20,13 +20,13 @@ pub(crate) enum Schema<'p> {
     Policy(&'p Outline),
     /// The attributes that every policy has.
     BuiltIn,
-    /// Nothing but their syntax. This is enough to add a key to a file.
+    /// Only the syntax is checked, which is enough to add a key to a file.
     Unchecked,
 }
 
 #[derive(Debug)]
 pub(crate) struct KeyEntry {
-    /// It lacks `api_key` unless the entry gives one, since the file does not have the key.
+    /// Has no `api_key` attribute unless the entry sets one, since the file stores only the key's digest.
     caller: Caller,
     expires: Option<Timestamp>,
     is_disabled: bool,
@@ -72,7 +72,7 @@ impl KeyEntry {
             (_, Schema::Policy(policy)) if policy.knows(&name) => check_visible(&name, &text)?,
             _ if BUILT_IN.contains(&name.as_str()) => check_visible(&name, &text)?,
             _ if is_text => {}
-            // Its author expects a flag, a date or a number to do something.
+            // Whoever wrote an unquoted boolean, date or number expects it to have an effect.
             _ => {
                 return Err(format!(
                     "nothing reads `{name}`: end a key with `disabled` or `expires`, or put a value that is only a note in quotes"
@@ -93,7 +93,8 @@ impl KeyEntry {
         }
     }
 
-    /// `key` is the caller's `api_key`, unless the entry gives another.
+    /// The entry's caller, unless the key is disabled or expired. `key` becomes the caller's `api_key`, unless the
+    /// entry sets another.
     pub fn caller(&self, key: &str) -> Result<Caller, Refusal> {
         if self.is_disabled {
             return Err(unauthorized());
@@ -108,7 +109,7 @@ impl KeyEntry {
     }
 }
 
-/// A date, or a time without an offset, is in UTC.
+/// Parses a timestamp. A date, or a time without an offset, is taken as UTC.
 fn read_moment(text: &str) -> Result<Timestamp, &'static str> {
     let in_utc = |_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?);
     let moment = text.parse().or_else(in_utc);
@@ -117,7 +118,7 @@ fn read_moment(text: &str) -> Result<Timestamp, &'static str> {
     )
 }
 
-/// The name becomes part of a header's name.
+/// Validates an attribute's name, which becomes part of a header name.
 pub(super) fn check_name(name: &str) -> Result<(), String> {
     let is_plain = |it: u8| it.is_ascii_alphanumeric() || b"_-".contains(&it);
     if name.is_empty() || name == "ip" || !name.bytes().all(is_plain) {

@@ -1,4 +1,4 @@
-//! The file of keys. It has each key's SHA-256, and never the key.
+//! The key file. It stores each key's SHA-256, and never the key itself.
 //!
 //! ```toml
 //! [[key]]
@@ -34,8 +34,8 @@ struct Contents {
     key: Vec<Spanned<BTreeMap<String, Spanned<Value>>>>,
 }
 
-/// Adds a random key with these attributes and [terms](Caller::term) to `file`, which it creates with mode 0600 if need be.
-/// Returns the key, which is kept nowhere.
+/// Adds a random key with these attributes and [terms](Caller::term) to `file`, which is created with mode 0600 if it
+/// does not exist. Returns the key, which is not stored anywhere.
 ///
 /// ```
 /// # let folder = tempfile::tempdir()?;
@@ -59,7 +59,7 @@ pub fn new_key(
         "[[key]]\nsha256 = \"{}\"\n",
         const_hex::encode(digest(&key))
     );
-    // A string of JSON is one of TOML too.
+    // A JSON string is also a valid TOML string.
     for (name, value) in attributes {
         let (name, value): (String, String) = (name.into(), value.into());
         if is_term(&name) {
@@ -111,7 +111,7 @@ fn append(path: &Path, entry: &str) -> Result<(), Box<dyn std::error::Error>> {
     Ok(written?)
 }
 
-/// Without a policy, only the built-in attributes are known.
+/// Reads the key file and checks it against `policy`. Without a policy, only the built-in attributes are known.
 pub(crate) fn read(path: &Path, policy: Option<&Outline>) -> Result<Table, GatewayError> {
     let text = File::open(path)
         .and_then(|it| text_of(&it))

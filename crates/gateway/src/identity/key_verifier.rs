@@ -1,10 +1,10 @@
-//! Verifying secrets against the API keys in the database, with as few queries as can be.
+//! Verifies secrets against the API keys in the database, with as few queries as possible.
 //!
-//! A key that was found once stays in memory, and a feed of changes keeps it current. Every other secret joins
-//! the next batch of look-ups. A flood of made-up keys therefore takes one connection, evicts nothing, and
-//! delays a real key's first request only by the batches before it.
+//! A key that was found once stays cached, and polling for changes keeps it current. Any other secret joins the next
+//! batch of look-ups. A flood of made-up keys therefore uses one connection, evicts nothing, and delays a real key's
+//! first request only by the batches ahead of it.
 //!
-//! One task runs both the look-ups and the feed, so a row that it has read never overwrites a newer one.
+//! One task runs both the look-ups and the polling, so an older row never overwrites a newer one.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -39,22 +39,22 @@ pub(super) struct KeyVerifier {
     lookups: Mutex<Option<mpsc::Sender<Lookup>>>,
 }
 
-/// The keys that this process has been shown.
+/// The keys that this process has looked up and found.
 #[derive(Default)]
 struct Cache {
     by_digest: HashMap<Digest, Secret>,
     digests_by_id: HashMap<String, Vec<Digest>>,
 }
 
-/// The present or the previous secret of a key.
+/// The current or the previous secret of a key.
 struct Secret {
     caller: Verdict,
     expires_at: Option<Timestamp>,
-    /// The end of a previous secret's grace time.
+    /// For a previous secret, the end of its grace period.
     works_until: Option<Timestamp>,
 }
 
-/// The task's state.
+/// The state of the background task that runs the look-ups and polls for changes.
 struct Follower {
     books: Books,
     cache: Arc<RwLock<Cache>>,
@@ -127,7 +127,7 @@ impl Cache {
         for old in self.digests_by_id.remove(&row.id).unwrap_or_default() {
             self.by_digest.remove(&old);
         }
-        // Terms that cannot be read are an error, since the policy's terms might overcharge this caller.
+        // Invalid terms are an error, since falling back to the policy's terms might overcharge this caller.
         let caller = match row.revoked_at {
             Some(_) => Err(unauthorized()),
             None => caller_of(&row.id, &row.caller).map_err(Refusal::from),
@@ -155,7 +155,7 @@ impl Cache {
 }
 
 impl Follower {
-    /// Ends when the verifier is dropped.
+    /// Runs until the verifier is dropped.
     async fn run(mut self, mut lookups: mpsc::Receiver<Lookup>) {
         let mut poll_at = Instant::now();
         loop {
@@ -203,7 +203,7 @@ impl Follower {
         Ok(())
     }
 
-    /// After a failure the replies are dropped, and so their requests get 503.
+    /// Looks up a batch of secrets. On failure the reply channels are dropped, so the waiting requests get 503.
     async fn answer(&mut self, mut batch: Vec<Lookup>) -> Result<(), StoreError> {
         if self.revision.is_none() {
             self.follow_changes().await?;
@@ -238,7 +238,7 @@ impl Follower {
     }
 }
 
-/// Without the feed, a revoked key would go on working.
+/// Clears the cache when the task stops: without polling for changes, a revoked key would keep working.
 impl Drop for Follower {
     fn drop(&mut self) {
         self.forget_all();

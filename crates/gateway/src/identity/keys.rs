@@ -1,4 +1,4 @@
-//! The keys in force, which follow their file.
+//! The API keys of a key file, which are reloaded when the file changes.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -16,8 +16,8 @@ use crate::settings::Settings;
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
 
-/// The callers in a file of keys, as a gateway knows them. With it, a Rust service accepts the same
-/// API keys as the gateway. Clones share everything.
+/// The callers in a key file. Use it in a Rust service to accept the same API keys as the gateway. Clones share
+/// everything.
 ///
 /// ```
 /// use catraca_gateway::{ApiKeys, new_key};
@@ -36,16 +36,16 @@ pub struct ApiKeys(Arc<Followed>);
 struct Followed {
     path: PathBuf,
     table: ArcSwap<Table>,
-    /// The gateway's, against whose policy each entry is checked.
+    /// The gateway's settings, if any. Each entry is checked against their policy.
     settings: Option<Arc<ArcSwap<Settings>>>,
 }
 
-/// It changes when the file does.
+/// The file's modification time and size, used to detect changes.
 type Version = Option<(SystemTime, u64)>;
 
 impl ApiKeys {
-    /// Reads `file`, and watches it on a thread until the last clone is dropped. A change is in
-    /// force within two seconds, and a bad file leaves the last good one in force.
+    /// Reads `file`, and watches it on a thread until the last clone is dropped. Changes take effect within two
+    /// seconds. If the file becomes invalid, the last valid keys stay in use.
     ///
     /// # Errors
     ///
@@ -73,8 +73,8 @@ impl ApiKeys {
         Ok(Self(followed))
     }
 
-    /// The caller who has `key`, with the attributes of its entry. `key` is their `api_key`, unless
-    /// the entry gives another. `None` for a key that is unknown, disabled, expired or empty.
+    /// The caller who has `key`, with the attributes of its entry. Their `api_key` attribute is `key`, unless the entry
+    /// sets another. `None` for a key that is unknown, disabled, expired or empty.
     pub fn caller(&self, key: &str) -> Option<Caller> {
         self.verify(key)?.ok()
     }
@@ -93,7 +93,7 @@ impl ApiKeys {
 }
 
 impl Followed {
-    /// Puts the file in force, and returns the number of its keys.
+    /// Loads the file, replaces the current keys, and returns the number of keys.
     fn read(&self) -> Result<usize, GatewayError> {
         let settings = self.settings.as_ref().map(|it| it.load_full());
         let table = read(&self.path, settings.as_ref().map(|it| &it.outline))?;
@@ -109,8 +109,8 @@ impl fmt::Debug for ApiKeys {
     }
 }
 
-/// An editor may empty a file before it fills it, so an empty one is read only once it has lasted.
-/// A file that was refused is tried again, since the cause may lie in the policy or in the system.
+/// Polls the file for changes. An editor may truncate a file before writing it, so an empty file is loaded only if it
+/// is unchanged at the next poll. A rejected file is retried, since the cause may be the policy or the system.
 fn watch(followed: &Weak<Followed>, mut read_version: Version) {
     let mut seen_version = read_version;
     let mut last_error = None;

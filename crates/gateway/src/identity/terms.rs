@@ -1,9 +1,9 @@
-//! A caller's own terms, as a key file or an auth service writes them: flat or nested.
+//! Parses a caller's own terms from a key file or an auth service, written as dotted names or nested objects.
 
 use catraca_tower::Caller;
 use serde_json::Value;
 
-/// Whether a field of this name holds terms, and is no attribute.
+/// Whether a field with this name holds terms rather than an attribute.
 pub(super) fn is_term(name: &str) -> bool {
     name == "terms" || name.starts_with("terms.")
 }

@@ -1,4 +1,4 @@
-//! The `[serve]` table, as it is written.
+//! The `[serve]` table as it is deserialized, before validation.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::error::GatewayError;
 #[derive(Deserialize)]
 pub(super) struct File {
     pub serve: Option<ServeTable>,
-    /// Only for the line of each price.
+    /// Used only to find each price's line number for error messages.
     #[serde(default)]
     pub price: BTreeMap<Spanned<String>, IgnoredAny>,
 }
@@ -45,7 +45,7 @@ pub(super) struct UpstreamTable {
     pub usage: UsageTable,
 }
 
-/// The terms of each unit's source.
+/// Maps each unit to the terms that its usage is summed from.
 pub(super) type UsageTable = BTreeMap<Spanned<String>, OneOrMore>;
 
 #[derive(Deserialize)]
@@ -72,7 +72,7 @@ impl File {
 }
 
 impl ServeTable {
-    /// In the order of the file.
+    /// The upstreams, in the order of the policy file.
     pub fn upstreams(&self) -> Vec<(&str, &UpstreamTable)> {
         let mut upstreams = Vec::from_iter(&self.upstreams);
         upstreams.sort_by_key(|(name, _)| name.span().start);
@@ -83,12 +83,12 @@ impl ServeTable {
     }
 }
 
-/// The text of a policy, which gives each fault its line.
+/// The source text of a policy, used to give each error a line number.
 #[derive(Clone, Copy)]
 pub(super) struct Text<'a>(pub &'a str);
 
 impl Text<'_> {
-    /// `field` is the path inside `[serve]` of what is written at `value`.
+    /// An error on the line of `value`. `field` is the path of that value inside `[serve]`.
     pub fn fault<T>(self, field: &str, value: &Spanned<T>, cause: String) -> GatewayError {
         GatewayError::at(
             self.0,

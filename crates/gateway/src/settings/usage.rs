@@ -1,4 +1,4 @@
-//! How the responses of one upstream report their usage, and which prices can be billed by that.
+//! How one upstream's responses report usage, and which prices can be billed from those reports.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ pub(crate) struct UsageSettings {
     pub sources: Arc<Sources>,
     /// Every unit of the policy.
     pub units: Vec<String>,
-    /// Whether a stream of completions is asked for its usage.
+    /// Whether the gateway asks the upstream to report usage on streaming completions.
     pub asks_for_usage: bool,
     pub unbillable: Vec<UnbillablePrice>,
 }
@@ -85,14 +85,14 @@ impl UsageSettings {
         self.unbillable.iter().find(is_of_call)
     }
 
-    /// Whether a preset's provider runs a request with `background: true` after its response.
+    /// Whether a preset's provider supports `background: true`, which does the work after the response is sent.
     pub fn has_background_calls(&self) -> bool {
         let mut providers = self.sources.providers.iter();
         providers.any(|it| matches!(it, Provider::OpenAi | Provider::Gemini))
     }
 }
 
-/// The error follows the price's name in a sentence.
+/// Checks that `sources` can bill a price with these `units`. The error text is shown after the price's name.
 fn check_units(units: &[String], sources: &Sources) -> Result<(), String> {
     if let Some(unit) = units
         .iter()

@@ -1,4 +1,4 @@
-//! `${NAME}` in the value of an upstream's header.
+//! Expands `${NAME}` environment variables in the value of an upstream's header.
 
 /// Gives a variable's value, or `None` if it is not set.
 pub(crate) type Environment = fn(&str) -> Option<String>;
@@ -7,7 +7,7 @@ pub(crate) fn of_process(name: &str) -> Option<String> {
     std::env::var(name).ok()
 }
 
-/// `text` with the value of each variable in its place, and those values. No error quotes a value.
+/// Returns `text` with each variable expanded, and the variables' values. No error quotes a value.
 pub(super) fn expand(
     text: &str,
     environment: Environment,

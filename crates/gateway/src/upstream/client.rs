@@ -17,7 +17,7 @@ use super::origin::{CONNECT_WITHIN, Origin};
 use crate::transfer::{BoxError, Upload};
 
 const MAX_HEAD_BYTES: usize = 128 << 10;
-/// How many retired connections in HTTP/2 a request passes over.
+/// The maximum number of HTTP/2 connections that a request tries, if each turns out to be closing.
 const MAX_RETIRED: usize = 8;
 
 pub(crate) struct Client {
@@ -26,7 +26,7 @@ pub(crate) struct Client {
     http2: Http2Pool,
 }
 
-/// What a response needs for as long as its body is read.
+/// Keeps a pooled connection reserved while the response body is read.
 pub(crate) struct Connection {
     _http1: Option<Lease>,
     _http2: Option<StreamSlot>,
@@ -57,8 +57,8 @@ impl Client {
         }
     }
 
-    /// Sends `request` in the version of HTTP that it names. `timeout` is how long its caller lets the
-    /// server be silent.
+    /// Sends `request` with the HTTP version that it specifies. `timeout` is the idle timeout that the calling code
+    /// applies to the server.
     pub async fn send(
         &self,
         request: Request<Upload>,
@@ -84,8 +84,8 @@ impl Client {
         ))
     }
 
-    /// A server may close an idle connection just as it is used again. The request then goes on a
-    /// new one, if it was not written or can do no harm.
+    /// A server may close an idle connection just as it is reused. The request is then retried on a new connection, if
+    /// it was not written yet or is a GET or HEAD without a body.
     async fn send_in_http1(
         &self,
         mut request: Request<Upload>,
@@ -118,14 +118,14 @@ impl Client {
         Ok(sender)
     }
 
-    /// A connection that its server has retired gives the request back unsent.
+    /// If the server is closing a connection, the request comes back unsent and is retried on another.
     async fn send_in_http2(
         &self,
         mut request: Request<Upload>,
         silence: Duration,
     ) -> Result<(Response<Incoming>, StreamSlot), Failure> {
         for _ in 0..MAX_RETIRED {
-            // The wait for another call's attempt to connect counts too.
+            // The timeout includes any wait for another call's connection attempt.
             let slot = timeout(CONNECT_WITHIN, self.http2.take(&self.origin)).await;
             let slot = slot.unwrap_or_else(|elapsed| Err(elapsed.into()));
             let slot = slot.map_err(Failure::Unreachable)?;

@@ -1,4 +1,4 @@
-//! Idle connections in HTTP/1.
+//! A pool of idle HTTP/1 connections.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,22 +11,22 @@ use tokio::time::Instant;
 
 use crate::transfer::Upload;
 
-/// Servers close an idle connection after a few seconds, and a request that meets that close may be
-/// lost.
+/// How long an idle connection may be reused. Servers close idle connections after a few seconds, and a request that
+/// races with that close may be lost.
 const LONGEST_IDLE: Duration = Duration::from_secs(1);
 
-/// The connection that has been idle for longest comes first.
+/// The idle connections, ordered with the longest idle first.
 #[derive(Default)]
 pub(super) struct Http1Pool(Mutex<VecDeque<Idle>>);
 
 struct Idle {
     since: Instant,
-    /// The runtime of the connection's task. A request from another would have to wake that thread.
+    /// The runtime of the connection's task. A request from another runtime would have to wake that thread.
     runtime: Id,
     sender: SendRequest<Upload>,
 }
 
-/// A connection whose response is being read. It goes back when this is dropped.
+/// A connection whose response is being read. It returns to the pool on drop.
 pub(super) struct Lease {
     pool: Arc<Http1Pool>,
     runtime: Id,

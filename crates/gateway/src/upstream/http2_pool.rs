@@ -1,4 +1,4 @@
-//! The connections in HTTP/2 to one server. A call takes the first that has a free stream.
+//! A pool of HTTP/2 connections to one server. A call uses the first connection that has a free stream.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout};
 use super::origin::Origin;
 use crate::transfer::{BoxError, Upload};
 
-/// The most streams of one connection, whatever its server allows.
+/// The maximum number of streams per connection, even if the server allows more.
 const MAX_STREAMS: usize = 100;
 /// A NAT or a load balancer may forget a connection that is idle for longer.
 const LONGEST_IDLE: Duration = Duration::from_secs(60);
@@ -25,14 +25,14 @@ const PING_TIMEOUT: Duration = Duration::from_secs(20);
 #[derive(Default)]
 pub(super) struct Http2Pool {
     connections: Mutex<Vec<Pooled>>,
-    /// Calls that find no free stream make one new connection at a time.
+    /// Held while connecting, so that calls that find no free stream open only one new connection at a time.
     connecting: tokio::sync::Mutex<()>,
 }
 
 struct Pooled {
     /// Each running call has a clone, so the count of this `Arc` is the number of streams plus one.
     slot: StreamSlot,
-    /// What the server allows.
+    /// The server's limit on concurrent streams.
     max_streams: Arc<AtomicUsize>,
     used_at: Instant,
 }
@@ -55,7 +55,7 @@ impl Http2Pool {
         Ok(slot)
     }
 
-    /// No new call gets this connection. Its running calls go on.
+    /// Removes the connection from the pool, so that no new call uses it. Its running calls continue.
     pub fn retire(&self, slot: &StreamSlot) {
         self.connections
             .lock()
@@ -80,7 +80,7 @@ async fn connect(origin: &Origin) -> Result<Pooled, BoxError> {
     let stream = TokioIo::new(origin.connect(b"h2").await?);
     let (sender, mut connection) = Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
-        // One caller who does not read must not use up the window of all.
+        // A caller who stops reading must not use up the flow-control window that all streams share.
         .initial_stream_window_size(256 << 10)
         .initial_connection_window_size(1 << 30)
         .initial_max_send_streams(0)
@@ -89,7 +89,7 @@ async fn connect(origin: &Origin) -> Result<Pooled, BoxError> {
         .handshake(stream)
         .await?;
 
-    // hyper cannot wake a task when the server's settings arrive.
+    // Poll until the server's settings arrive, since hyper cannot wake a task for that.
     while connection.current_max_send_streams() == 0 {
         if let Ok(ended) = timeout(Duration::from_millis(1), &mut connection).await {
             return Err(ended.map_or_else(Into::into, |()| "it does not speak HTTP/2".into()));

@@ -20,7 +20,7 @@ pub(super) const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 
 pub(crate) struct Origin {
     pub scheme: Scheme,
-    /// As a `Host` header has it.
+    /// The value for the `Host` header.
     pub host: HeaderValue,
     address: Address,
     tls: Option<(ClientConfig, ServerName<'static>)>,
@@ -32,8 +32,7 @@ enum Address {
 }
 
 impl Origin {
-    /// Also returns the path and query of `url`. Its errors never quote it, since it may hold a
-    /// password.
+    /// Parses `url` into an origin, and its path and query. Errors never quote the URL, which may hold a password.
     pub fn parse(url: &str) -> Result<(Self, PathAndQuery), String> {
         let unreadable =
             || "it is not a URL such as http://127.0.0.1:5000, or unix:PATH".to_owned();
@@ -82,7 +81,7 @@ impl Origin {
         ))
     }
 
-    /// `protocol` is the one to ask for under TLS.
+    /// Opens a connection. With TLS, `protocol` is requested through ALPN.
     pub async fn connect(
         &self,
         protocol: &[u8],
@@ -134,7 +133,7 @@ fn port(authority: &Authority, usual: u16) -> Result<u16, String> {
     }
 }
 
-/// With the system's authorities, or those in `SSL_CERT_FILE`.
+/// A TLS configuration that trusts the system's root certificates, or those in `SSL_CERT_FILE`.
 fn tls_for(host: &str) -> Result<(ClientConfig, ServerName<'static>), String> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);

@@ -1,4 +1,4 @@
-//! The socket to a server, which lets the server's early answer through.
+//! A socket to a server, which can still read a response that the server sent before the upload ended.
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::pin::Pin;

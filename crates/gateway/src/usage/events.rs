@@ -6,19 +6,19 @@ const DATA: &[u8] = b"data:";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Line {
-    /// It ends an event.
+    /// An empty line, which ends an event.
     Empty,
     Data,
-    /// It begins with a colon or a space, and clients ignore it.
+    /// A line that begins with a colon or a space. Clients ignore it.
     Comment,
-    /// Such as `event:` or `id:`.
+    /// A field other than `data:`, such as `event:` or `id:`.
     OtherField,
 }
 
-/// What some bytes of a stream are.
+/// The kind of a run of bytes in an event stream.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Piece {
-    /// The start of a line, as far as it agrees with `data:`.
+    /// The start of a line, as far as it matches `data:`.
     Prefix,
     /// The rest of a line, or a part of that.
     Text(Line),
@@ -29,14 +29,14 @@ pub enum Piece {
 
 #[derive(Default)]
 pub struct Splitter {
-    /// `None` while the line's first bytes still agree with `data:`.
+    /// The kind of the current line. `None` while its first bytes could still be the start of `data:`.
     line: Option<Line>,
     prefix_bytes: usize,
     is_after_return: bool,
 }
 
 impl Splitter {
-    /// Takes the next piece off `rest`. `None` if that is empty.
+    /// Splits the next piece off `rest`. `None` if `rest` is empty.
     pub fn next<'b>(&mut self, rest: &mut &'b [u8]) -> Option<(Piece, &'b [u8])> {
         let first = *rest.first()?;
         let was_after_return = std::mem::replace(&mut self.is_after_return, first == b'\r');

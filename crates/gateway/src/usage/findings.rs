@@ -8,22 +8,22 @@ use super::terms::{Origin, Sources, Tag};
 use super::tokens::Tokens;
 
 pub struct Findings {
-    /// One for each term.
+    /// One entry for each term of the usage sources.
     numbers: Vec<Number>,
-    /// One for each provider, or none where presets count 0.
+    /// One entry for each provider. Empty if presets count as 0 for this response.
     tokens: Vec<Tokens>,
     has_had_document: bool,
-    /// The body comes as deltas. A whole answer's content is no measure of its tokens.
+    /// Whether the body is streamed as deltas. Tokens cannot be estimated from a non-streamed response's content.
     pub is_stream: bool,
-    /// A document has had an object `usage` since this was last cleared.
+    /// Whether a JSON document has had a `usage` object since this flag was last cleared.
     pub has_usage_member: bool,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Number {
-    /// The last that was reported. Providers send running totals.
+    /// The last value reported. Providers send running totals.
     latest: Option<u64>,
-    /// The rank of an alternative and its number, in the document that has not ended yet.
+    /// The rank and value of the best alternative so far in the JSON document that is still being read.
     pending: Option<(usize, u64)>,
 }
 
@@ -31,9 +31,9 @@ struct Number {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Total {
     Reported(u64),
-    /// It has output that was never reported, at one token for each delta.
+    /// The amount includes output that was never reported, counted as one token per delta.
     Counted(u64),
-    /// The same, and the unit also has input that was never reported.
+    /// Like `Counted`, but the unit also has input that was never reported.
     CountedWithoutInput(u64),
 }
 
@@ -102,14 +102,14 @@ impl Findings {
         self.tokens.iter_mut().for_each(Tokens::end_document);
     }
 
-    /// For a document that broke off.
+    /// Discards the values from a truncated JSON document.
     pub fn discard_document(&mut self) {
         self.has_usage_member = false;
         self.numbers.iter_mut().for_each(|it| it.pending = None);
         self.tokens.iter_mut().for_each(Tokens::discard_document);
     }
 
-    /// `None` unless a term that is added has a number. Then a term without one counts 0.
+    /// The usage of `unit`. `None` unless at least one added term has a value. Other terms without a value count as 0.
     pub fn total(&self, sources: &Sources, unit: &str) -> Option<Total> {
         let (mut added, mut subtracted) = (None::<u64>, 0_u64);
         let (mut is_counted, mut lacks_input) = (false, false);
@@ -158,7 +158,7 @@ impl Findings {
         reported.map(Total::Reported)
     }
 
-    /// Whether a preset has read the response. It has not if presets count 0.
+    /// Whether a preset reads this response. False if presets count as 0 for it.
     pub fn has_preset(&self) -> bool {
         !self.tokens.is_empty()
     }
@@ -167,7 +167,8 @@ impl Findings {
         self.tokens.iter().any(|it| it.has_content)
     }
 
-    /// A whole answer that has an error beside its usage has been paid for.
+    /// Whether the response reports a failure. A non-streamed response that has both an error and usage does not count,
+    /// since it has been paid for.
     pub fn has_error(&self) -> bool {
         self.tokens
             .iter()

@@ -1,25 +1,25 @@
-//! Keeping the event with the usage from a caller who has not asked for it. Such a client may break
-//! on that event's empty `choices`.
+//! Hides a stream's usage event from a caller who did not ask for it. Such a client may break on that event's empty
+//! `choices`.
 
 use serde_json::Value;
 
 use super::events::{Line, Piece, data_of};
 
-/// An event of usage is small, so a larger event is passed on as it comes.
+/// A usage event is small, so an event larger than this is forwarded without buffering.
 const MAX_HELD_BYTES: usize = 64 << 10;
 
-/// Holds each event back only until its JSON has ended.
+/// Filters out usage events. Each event is buffered only until its JSON is complete.
 #[derive(Default)]
 pub struct UsageEventFilter {
     held: Vec<u8>,
     passed: Vec<u8>,
-    /// Where the last bytes went.
+    /// Whether the previous bytes were forwarded, buffered or hidden.
     last: Route,
     event: Event,
     has_passed_data: bool,
 }
 
-/// What has happened since the last empty line.
+/// The state of the current event, since the last empty line.
 #[derive(Default)]
 struct Event {
     is_too_large: bool,
@@ -35,7 +35,7 @@ enum Route {
     Hide,
 }
 
-/// What the JSON of the present event has shown so far.
+/// What the current event's JSON has contained so far.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Json {
     Unfinished,
@@ -64,12 +64,12 @@ impl UsageEventFilter {
         }
     }
 
-    /// What the caller gets now.
+    /// Takes the bytes that are ready to forward to the caller.
     pub fn take_passed(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.passed)
     }
 
-    /// The body has ended, perhaps without the end of its last line.
+    /// Returns the remaining bytes at the end of the body, whose last line may be unterminated.
     pub fn finish(&mut self, json: Json) -> Vec<u8> {
         self.push(Piece::End(Line::Data), &[], json);
         self.passed.append(&mut self.held);
@@ -100,8 +100,8 @@ impl UsageEventFilter {
         if is_hidden { Route::Hide } else { Route::Pass }
     }
 
-    /// Servers send no `choices`, or an empty list, or a choice with nothing in it. Some add the
-    /// usage to every event, and then the first is needed for its `role`.
+    /// Whether the buffered event carries only usage. Such an event has no `choices`, an empty list, or an empty
+    /// choice. Some servers add usage to every event, and then the first event must be kept for its `role`.
     fn holds_only_usage(&self) -> bool {
         let Ok(event) = serde_json::from_slice::<Value>(&data_of(&self.held)) else {
             return false;

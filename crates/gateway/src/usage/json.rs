@@ -1,13 +1,13 @@
 //! A push scanner that picks a few values out of JSON of any size.
 //!
-//! Streaming parsers such as `actson` collect each string whole, and stop at Python's `NaN`. This
-//! scanner keeps one short token, and follows only the nesting of what it was not asked for.
+//! Streaming parsers such as `actson` buffer each whole string, and fail on Python's `NaN`. This scanner buffers one
+//! short token, and tracks only the nesting depth of the values that it skips.
 
 use memchr::memchr2;
 
-/// A longer name matches no path, and a longer value is no number.
+/// A member name longer than this matches no path, and a longer value is not read as a number.
 const MAX_TOKEN_BYTES: usize = 1024;
-/// In a path, it stands for each item of an array.
+/// The path segment that matches every item of an array.
 pub const EACH_ITEM: &str = "[]";
 
 type NodeId = usize;
@@ -26,10 +26,10 @@ struct Node<Tag> {
     items: Option<NodeId>,
 }
 
-/// A value that has ended.
+/// A JSON value that has been read to its end.
 #[derive(Clone, Copy)]
 pub enum Value<'t> {
-    /// The start of a string, with its escapes.
+    /// The start of a string, with its escape sequences not decoded.
     Text(&'t [u8]),
     /// A number, or a word such as `null`.
     Literal(&'t [u8]),
@@ -41,7 +41,7 @@ pub enum Value<'t> {
 pub struct Scanner {
     /// The open objects and arrays that some path leads into.
     open: Vec<Container>,
-    /// How many more are open inside those.
+    /// How many skipped objects and arrays are open inside the last container of `open`.
     skipped_depth: u64,
     token: Vec<u8>,
     state: State,
@@ -50,7 +50,7 @@ pub struct Scanner {
 struct Container {
     node: NodeId,
     is_array: bool,
-    /// The next string is a member's name.
+    /// Whether the next string is a member's name.
     awaits_name: bool,
     /// Where the next value is in the tree, if a path leads there.
     next: Option<NodeId>,
@@ -121,7 +121,7 @@ impl<Tag> Node<Tag> {
 }
 
 impl Value<'_> {
-    /// A number, also in quotes, as [`parse_count`] reads it.
+    /// The value as a count, parsed by [`parse_count`]. The number may be in quotes.
     pub fn count(self) -> Option<u64> {
         match self {
             Self::Text(token) | Self::Literal(token) if token.len() <= MAX_TOKEN_BYTES => {
@@ -131,13 +131,13 @@ impl Value<'_> {
         }
     }
 
-    /// Whether it is neither `null` nor an empty string.
+    /// Whether the value is anything other than `null`, `false` or an empty string.
     pub fn is_something(self) -> bool {
         !matches!(self, Self::Text([]) | Self::Literal(b"null" | b"false"))
     }
 }
 
-/// A fraction is rounded up. A negative number, `NaN` and `Infinity` are no count.
+/// Parses a count, rounding any fraction up. `None` for a negative number, `NaN` or `Infinity`.
 pub fn parse_count(text: &[u8]) -> Option<u64> {
     let text = str::from_utf8(text).ok()?.trim();
     text.parse().ok().or_else(|| {
@@ -147,19 +147,19 @@ pub fn parse_count(text: &[u8]) -> Option<u64> {
 }
 
 impl Scanner {
-    /// Whether it is outside every object, array and string.
+    /// Whether the scanner is outside every object, array and string.
     pub fn is_idle(&self) -> bool {
         self.open.is_empty() && self.state == State::BetweenTokens
     }
 
-    /// Forgets a document that has not ended.
+    /// Discards the state of an unfinished document.
     pub fn reset(&mut self) {
         self.open.clear();
         self.skipped_depth = 0;
         self.state = State::BetweenTokens;
     }
 
-    /// Reads the next bytes, and gives `found` each value on one of `paths` that ends in them.
+    /// Scans `bytes`, and calls `found` for each value that matches one of `paths` and ends within these bytes.
     pub fn push<Tag: Copy>(
         &mut self,
         mut bytes: &[u8],
@@ -189,7 +189,7 @@ impl Scanner {
         }
     }
 
-    /// Goes past the next quote or bracket of a value that no path leads into.
+    /// Advances past the next quote or bracket, inside a value that no path leads into.
     fn skip<'b>(&mut self, bytes: &'b [u8]) -> &'b [u8] {
         let is_structure = |byte: &u8| matches!(byte, b'"' | b'{' | b'}' | b'[' | b']');
         let Some(place) = bytes.iter().position(is_structure) else {
@@ -290,7 +290,7 @@ impl Scanner {
         &bytes[end..]
     }
 
-    /// Keeps one byte more than a token may have, so that a longer one shows.
+    /// Appends to the token, up to one byte over the limit, so that an overlong token can be detected.
     fn keep(&mut self, bytes: &[u8]) {
         if self.skipped_depth == 0 {
             let room = MAX_TOKEN_BYTES + 1 - self.token.len();

@@ -37,13 +37,13 @@ pub enum Field {
     Content,
     /// An error of the call, unless it is null.
     Error,
-    /// The type of an event, which may be that of an error.
+    /// An event's `type`, which may indicate an error.
     EventType,
     /// The output in Anthropic's `message_start`, which is a placeholder unless the message has a
     /// `StopReason` already.
     InitialOutput,
     StopReason,
-    /// One of Anthropic's `iterations`, which comes after its own counts.
+    /// The end of one of Anthropic's `iterations`. The scanner reports it after that iteration's counts.
     Iteration,
     IterationCount(Count),
 }
@@ -132,7 +132,7 @@ impl Provider {
         }
     }
 
-    /// The parts that add up to its input.
+    /// The parts that add up to this provider's input tokens.
     pub fn input_parts(self) -> &'static [Part] {
         match self {
             Self::OpenAi | Self::Anthropic => &[Part::Uncached, Part::CacheRead, Part::CacheWrite],
@@ -140,7 +140,7 @@ impl Provider {
         }
     }
 
-    /// Each path in its responses that means something.
+    /// The JSON paths to read in this provider's responses, and the meaning of each.
     pub fn fields(self) -> Vec<(String, Field)> {
         let mut fields = Vec::new();
         let mut add_counts = |parent: &str, counts: &[(&str, Count)], field: fn(Count) -> Field| {

@@ -1,4 +1,4 @@
-//! Reads one response's usage, as its parts go by.
+//! Reads one response's usage from its headers, body chunks and trailers as they are relayed.
 
 use std::sync::Arc;
 
@@ -12,8 +12,8 @@ use super::hiding::{Json, UsageEventFilter};
 use super::json::Scanner;
 use super::terms::Sources;
 
-/// A whole answer has no deltas to go by. Its ids and names fit in this many bytes, so the rest is
-/// output.
+/// A non-streamed response has no deltas to detect output by. Its ids and names fit in this many bytes, so any further
+/// bytes are taken as output.
 const MAX_PREAMBLE_BYTES: usize = 4096;
 const ERROR_EVENT: &[u8] = b"event:error";
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -23,27 +23,27 @@ pub struct Reader {
     format: Format,
     scanner: Scanner,
     findings: Findings,
-    /// It is there if the caller has not asked for the event with the usage.
+    /// Present if the usage event must be hidden, because the caller did not ask for it.
     filter: Option<UsageEventFilter>,
     bytes_read: usize,
-    /// The start of the present line without its spaces, if that is a field other than `data`.
+    /// The start of the current line without its spaces, if the line is a field other than `data`.
     field: Vec<u8>,
     has_error_event: bool,
 }
 
 enum Format {
-    /// The body is compressed or is no JSON, or no term reads it.
+    /// The body is not parsed: it is compressed, is not JSON, or no term reads it.
     Unread,
-    /// The first byte that is not white space decides.
+    /// JSON or server-sent events. The first non-whitespace byte decides which.
     Undecided,
     /// An object, an array of objects, or one object after another.
     Json,
-    /// The same, but a line that is no JSON does not affect the next.
+    /// Newline-delimited JSON. Like `Json`, but an invalid line does not affect the next.
     Lines,
     Events(Splitter),
 }
 
-/// What the request means for the reading of its response.
+/// The facts about a request that affect how its response is read.
 #[derive(Clone, Copy, Default)]
 pub struct Options {
     /// The gateway has asked for an event with the usage, and the caller has not.
@@ -57,7 +57,7 @@ pub fn is_compressed(headers: &HeaderMap) -> bool {
     codings.any(|it| !it.is_empty() && !it.as_bytes().eq_ignore_ascii_case(b"identity"))
 }
 
-/// In lowercase, and without parameters. It is empty if there is none.
+/// The `Content-Type` in lowercase, without parameters. Empty if the header is missing.
 pub fn media_type(headers: &HeaderMap) -> String {
     let value = headers
         .get(CONTENT_TYPE)
@@ -105,7 +105,7 @@ impl Reader {
         }
     }
 
-    /// Whether the caller may get another body than the upstream sends.
+    /// Whether the body sent to the caller may differ from the upstream's.
     pub fn may_change_body(&self) -> bool {
         self.filter.is_some()
     }
@@ -114,7 +114,7 @@ impl Reader {
         self.findings.note_headers(&self.sources, trailers);
     }
 
-    /// Returns what the caller gets now.
+    /// Reads a chunk of the body, and returns the bytes to forward to the caller now.
     pub fn read_chunk(&mut self, chunk: Bytes) -> Bytes {
         self.bytes_read = self.bytes_read.saturating_add(chunk.len());
         let mut rest = &chunk[..];
@@ -137,19 +137,19 @@ impl Reader {
         chunk
     }
 
-    /// The body has ended. Returns what the caller has still to get.
+    /// Call this at the end of the body. Returns any bytes that have not been forwarded yet.
     pub fn finish(&mut self) -> Bytes {
         let json = self.json_so_far();
         let rest = self.filter.as_mut().map(|filter| filter.finish(json));
         rest.unwrap_or_default().into()
     }
 
-    /// `None` if the response has said nothing of `unit`, and nothing could be counted.
+    /// The usage of `unit`. `None` if the response has not reported it, and nothing could be counted.
     pub fn total(&self, unit: &str) -> Option<Total> {
         self.findings.total(&self.sources, unit)
     }
 
-    /// Whether a preset reads this body, so that it can tell its output and its errors.
+    /// Whether a preset parses this body, so that output and errors can be detected in it.
     pub fn knows_format(&self) -> bool {
         self.findings.has_preset() && !matches!(self.format, Format::Unread)
     }
@@ -167,7 +167,7 @@ impl Reader {
         self.findings.has_error() || self.has_error_event && self.findings.has_preset()
     }
 
-    /// Returns `bytes` from the first that decides.
+    /// Detects the format, and returns `bytes` without any leading whitespace or byte order mark.
     fn decide_format<'b>(&mut self, bytes: &'b [u8]) -> &'b [u8] {
         let decides = |byte: &u8| !byte.is_ascii_whitespace() && !BYTE_ORDER_MARK.contains(byte);
         let Some(start) = bytes.iter().position(decides) else {

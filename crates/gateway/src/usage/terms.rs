@@ -1,4 +1,4 @@
-//! Where a response says what it used: `[serve.usage]`, compiled.
+//! The compiled form of `[serve.usage]`, which says where a response reports its usage.
 
 use http::HeaderName;
 
@@ -13,7 +13,7 @@ const ESTIMATE: &str = "estimate";
 #[derive(Debug)]
 pub struct Sources {
     pub terms: Vec<Term>,
-    /// Those whose presets the terms use.
+    /// The providers whose presets the terms use.
     pub providers: Vec<Provider>,
     pub paths: Paths<Tag>,
 }
@@ -31,12 +31,12 @@ pub enum Origin {
     Preset(Provider, Part),
     Alternatives {
         headers: Vec<HeaderName>,
-        /// Whether [`Sources::paths`] has a field of the body for it.
+        /// Whether any alternative is a body field, which is then registered in [`Sources::paths`].
         has_fields: bool,
-        /// It counts if no other alternative is reported, but some other usage is.
+        /// The fallback value, used if no other alternative is reported but some other usage is.
         constant: Option<u64>,
     },
-    /// The unit pays its estimate on purpose.
+    /// The policy explicitly charges the estimate for this unit.
     Estimate,
 }
 
@@ -45,9 +45,9 @@ pub enum Origin {
 pub enum Tag {
     /// A whole body, event or line.
     Document,
-    /// The member that a stream has once it was asked for its usage.
+    /// The `usage` member, which a stream has if the request asked for usage.
     Usage,
-    /// An alternative of the term at this place. Of two in one document, the lower rank counts.
+    /// An alternative of the term at index `place`. If a document has several, the lowest rank wins.
     Term {
         place: usize,
         rank: usize,
@@ -68,7 +68,7 @@ impl Default for Sources {
 }
 
 impl Sources {
-    /// `texts` are the terms of `unit`, as a policy has them.
+    /// Parses and adds the terms of `unit`. `texts` are the terms as written in the policy.
     pub fn add(&mut self, unit: &str, texts: &[String]) -> Result<(), String> {
         if texts.is_empty() {
             return Err("the list is empty: name a source, such as \"openai\"".into());
@@ -100,7 +100,7 @@ impl Sources {
         self.terms.iter().filter(move |term| term.unit == unit)
     }
 
-    /// The units that a response may report. One may come more than once.
+    /// The units that a response may report, possibly with duplicates.
     pub fn reported_units(&self) -> impl Iterator<Item = &str> {
         let reported = self
             .terms
@@ -219,8 +219,8 @@ fn is_name(name: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains([' ', ',', '['])
 }
 
-/// A hyphen may be part of a name, so it counts as a minus only before another source, or
-/// before the path's own first name.
+/// Rejects a source that looks like arithmetic. A hyphen may be part of a name, so it counts as a minus only after a
+/// space, before another source, or before a repeat of the path's first segment.
 fn check_is_no_arithmetic(text: &str) -> Result<(), String> {
     let mut sources = Provider::ALL
         .map(Provider::name)

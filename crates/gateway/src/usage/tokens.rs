@@ -6,19 +6,19 @@ use super::presets::{Count, Field, Part, Provider};
 
 pub struct Tokens {
     pub provider: Provider,
-    /// The last number of each count. Providers send running totals.
+    /// The last value reported for each count. Providers send running totals.
     reported: Counts,
-    /// The sum of Anthropic's `iterations`, which takes the place of `reported`.
+    /// The sum of Anthropic's `iterations`. If present, it is used instead of `reported`.
     iterations: Option<Counts>,
-    /// The deltas with content that no report has covered yet.
+    /// The number of deltas with content that no usage report has covered yet.
     pub unreported_deltas: u64,
-    /// Some delta has had content.
+    /// Whether any delta has had content.
     pub has_content: bool,
     pub has_error: bool,
     document: Document,
 }
 
-/// What a body, event or line has said. It counts only once it has ended.
+/// The values read from one JSON document (a body, an event or a line). They count only once it is complete.
 #[derive(Default)]
 struct Document {
     counts: Counts,
@@ -30,7 +30,7 @@ struct Document {
     iterations: Option<Counts>,
 }
 
-/// One for each [`Count`].
+/// One value for each [`Count`].
 #[derive(Clone, Copy, Default)]
 struct Counts([Option<u64>; Count::Total as usize + 1]);
 
@@ -82,7 +82,7 @@ impl Tokens {
         self.has_error |= document.has_error;
         self.iterations = document.iterations.or(self.iterations);
 
-        // Some servers end a stream with a usage object of zeros, after the real one or in its place.
+        // Some servers end a stream with an all-zero usage object, after the real one or instead of it.
         if counts.is_all_zero() && (self.has_report() || self.unreported_deltas > 0) {
             return;
         }
@@ -93,7 +93,7 @@ impl Tokens {
         }
     }
 
-    /// For a document that broke off.
+    /// Discards the values from a truncated JSON document.
     pub fn discard_document(&mut self) {
         self.document = Document::default();
     }
@@ -102,7 +102,7 @@ impl Tokens {
         self.iterations.is_some() || self.reported.0.iter().any(Option::is_some)
     }
 
-    /// `None` without a report. A part that the report lacks is 0.
+    /// The reported tokens of `part`. `None` if no usage was reported, and 0 if the report lacks this part.
     pub fn reported(&self, part: Part) -> Option<u64> {
         let counts = self.iterations.unwrap_or(self.reported);
         let parts = match self.provider {
@@ -126,7 +126,7 @@ impl Counts {
         self.get(count).unwrap_or(0)
     }
 
-    /// A server that knows two names for a count may send 0 under one of them.
+    /// Keeps the larger value, since a server that has two names for a count may send 0 under one of them.
     fn raise(&mut self, count: Count, number: Option<u64>) {
         self.0[count as usize] = self.get(count).max(number);
     }
@@ -141,7 +141,7 @@ impl Counts {
         self.0.iter().flatten().all(|count| *count == 0)
     }
 
-    /// The input includes both cache counts. The output includes the reasoning, unless the total
+    /// In OpenAI's format, the input includes both cache counts. The output includes the reasoning, unless the total
     /// shows that it does not.
     fn as_openai(&self) -> Parts {
         let (output, reasoning) = (self.or_zero(Count::Output), self.or_zero(Count::Reasoning));
@@ -174,8 +174,8 @@ impl Counts {
         .map(|it| self.or_zero(it))
     }
 
-    /// The input includes the cached tokens, and not the results of tools. The output does not
-    /// include the thoughts.
+    /// In Gemini's format, the input includes cached tokens but not tool results. The output does not include thinking
+    /// tokens.
     fn as_gemini(&self) -> Parts {
         let input = self.or_zero(Count::Input);
         let cache_read = self.or_zero(Count::CacheRead).min(input);

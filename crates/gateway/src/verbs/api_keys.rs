@@ -1,4 +1,4 @@
-//! The verbs of the API keys in the database.
+//! The verbs that manage the API keys in the database.
 
 use clap::Args;
 use schemars::JsonSchema;
@@ -11,7 +11,7 @@ use crate::identity::api_key::{ApiKey, IssuedApiKey, NewApiKey, caller_of};
 
 type Pairs = Vec<(String, String)>;
 
-/// Makes an API key. Its secret is shown only once
+/// Creates an API key. Its secret is shown only once
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[command(
@@ -27,14 +27,14 @@ pub struct CreateKey {
     )]
     #[schemars(with = "TextFields")]
     caller: Vec<(String, String)>,
-    /// What its owner calls it
+    /// A display name for the key
     #[arg(long, value_name = "TEXT")]
     name: Option<String>,
-    /// After how long it expires, such as 90d
+    /// How long until the key expires, such as 90d
     #[arg(long = "for", value_name = "TIME")]
     #[serde(rename = "for")]
     length: Option<Length>,
-    /// What the secret begins with. The default is key_
+    /// The secret's prefix. The default is key_
     #[arg(long, value_name = "TEXT")]
     prefix: Option<String>,
 }
@@ -66,7 +66,7 @@ impl Verb for CreateKey {
     }
 }
 
-/// Lists API keys, oldest first, revoked ones too
+/// Lists API keys, oldest first, including revoked ones
 #[derive(Args, Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[command(after_help = "Example:\n  catraca api-key list account=acme")]
@@ -83,7 +83,7 @@ pub struct ListKeys {
     /// Only the keys after the one with this id
     #[arg(long, value_name = "ID")]
     pub after: Option<String>,
-    /// The most keys to list. The admin port gives up to 1,000
+    /// The maximum number of keys to list. The admin port returns up to 1,000
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
 }
@@ -127,7 +127,7 @@ pub struct UpdateKeys {
     )]
     #[schemars(with = "TextFields")]
     caller: Vec<(String, String)>,
-    /// Updates every key whose caller has this attribute, in place of one id
+    /// Updates every key whose caller has this attribute, instead of one key by id
     #[arg(long = "where", value_name = "ATTRIBUTE=VALUE", value_parser = name_and_value)]
     #[serde(rename = "where")]
     #[serde(
@@ -139,10 +139,10 @@ pub struct UpdateKeys {
     matching: Vec<(String, String)>,
 }
 
-/// What an update has done.
+/// The result of an update.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Updated {
-    /// How many keys it applied to.
+    /// How many keys the update applied to.
     pub updated: u64,
 }
 
@@ -207,7 +207,7 @@ impl Verb for UpdateKeys {
 pub struct RotateKey {
     /// The key's id, as `api-key list` shows it
     id: String,
-    /// How long the last secret goes on working. By default it ends at once
+    /// How long the old secret keeps working. By default it stops at once
     #[arg(long, value_name = "TIME")]
     grace: Option<Length>,
 }
@@ -224,7 +224,7 @@ impl Verb for RotateKey {
     }
 }
 
-/// Ends an API key for good, with any previous secret
+/// Permanently revokes an API key, including any previous secret
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RevokeKey {

@@ -24,15 +24,15 @@ pub struct Attributes {
 
 #[derive(Clone, Debug)]
 pub enum Attribute {
-    /// With the length of its prefix, since a listing shows an IPv6 client that way.
+    /// An IP address with an optional prefix length, since listings show an IPv6 client that way.
     Ip(IpAddr, Option<u8>),
     OfCaller(String, String),
     OfRequest(String, String),
-    /// One of the caller's own terms, which is known to be readable.
+    /// One of the caller's own terms, already validated.
     Term(String, String),
 }
 
-/// A JSON object whose numbers and booleans count as text.
+/// A JSON object whose numbers and booleans are converted to strings.
 pub(super) type TextFields = BTreeMap<String, Text>;
 
 #[derive(Deserialize, JsonSchema)]
@@ -135,7 +135,7 @@ impl Attributes {
         })
     }
 
-    /// The caller with their attributes and terms, without those of a request.
+    /// Builds a `Caller` from the caller attributes and terms, leaving out the IP and the request attributes.
     pub fn to_caller(&self) -> Caller {
         self.attributes
             .iter()
@@ -161,8 +161,8 @@ impl Attributes {
             )
     }
 
-    /// Fails for terms that the policy cannot use, and for a range that is not exactly one client, which
-    /// would stand for its first client alone.
+    /// Fails for terms that the policy cannot use, and for an IP range that is not exactly one client, since only the
+    /// first client in the range would be affected.
     pub(crate) fn check(&self, policy: &Outline) -> Result<(), VerbError> {
         policy.check_terms(&self.to_caller())?;
         for attribute in &self.attributes {
@@ -182,7 +182,8 @@ impl Attributes {
         Ok(())
     }
 
-    /// A credit to `acme` with a space after it would go to another account, which nobody has.
+    /// Rejects stray spaces and invisible characters. A credit to `acme` with a trailing space would go to a different
+    /// account, which nobody owns.
     pub(super) fn check_visible(&self) -> Result<(), VerbError> {
         match self
             .as_written()

@@ -11,10 +11,10 @@ use super::attributes::Attributes;
 use super::length::Length;
 use super::verb::{Target, Verb, VerbError, invalid};
 
-/// What a change that applies once has done.
+/// The result of an idempotent change.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Applied {
-    /// It is false if the change was made before, and nothing has changed now.
+    /// False if the change was already made, so this request changed nothing.
     pub applied: bool,
 }
 
@@ -25,13 +25,13 @@ struct Change {
     #[command(flatten)]
     #[serde(default)]
     caller: Attributes,
-    /// Above 0, with up to six decimal places
+    /// The amount: above 0, with up to six decimal places
     #[arg(long, allow_negative_numbers = true)]
     amount: Amount,
-    /// A unique id, such as the payment's. The same id again changes nothing
+    /// A unique id, such as the payment's. Repeating an id changes nothing
     #[arg(long)]
     id: String,
-    /// Why, for the journal
+    /// The reason to record in the journal
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     reason: Option<String>,
 }
@@ -45,7 +45,7 @@ impl Change {
     }
 }
 
-/// Adds credit to an account, once for its id
+/// Adds credit to an account, at most once per id
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[command(after_help = "Example:\n  catraca credit wallet account=acme --amount 20 --id pay_1")]
@@ -53,7 +53,7 @@ pub struct Credit {
     #[command(flatten)]
     #[serde(flatten)]
     change: Change,
-    /// After how long what is left of it expires, such as 30d
+    /// How long until the unspent credit expires, such as 30d
     #[arg(long = "for", value_name = "TIME")]
     #[serde(rename = "for")]
     length: Option<Length>,
@@ -82,7 +82,7 @@ impl Verb for Credit {
     }
 }
 
-/// Takes credit from an account, once for its id
+/// Deducts credit from an account, at most once per id
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[command(
@@ -92,7 +92,7 @@ pub struct Debit {
     #[command(flatten)]
     #[serde(flatten)]
     change: Change,
-    /// Takes what is left of the credit with this id first, as for a chargeback
+    /// Deducts first from what remains of this credit, as for a chargeback
     #[arg(long, value_name = "CREDIT_ID")]
     from: Option<String>,
 }
@@ -119,7 +119,7 @@ impl Verb for Debit {
     }
 }
 
-/// Shows what an account has, and when its credit expires
+/// Shows an account's balance, and when its credit expires
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[command(after_help = "Example:\n  catraca balance wallet account=acme plan=growth")]
@@ -154,7 +154,7 @@ impl Verb for Balance {
 pub struct Settle {
     /// The call's id, as in its X-Call-Id
     id: String,
-    /// What was used of each unit of the job's price
+    /// The amount used of each unit in the job's price
     #[arg(long, value_name = "UNIT=N", num_args = 1.., value_delimiter = ',', value_parser = unit_and_count)]
     #[serde(
         default,
@@ -172,7 +172,7 @@ fn unit_and_count(word: &str) -> Result<(String, u64), &'static str> {
     read.ok_or("write it like seconds=42, with a whole number")
 }
 
-/// From a JSON object.
+/// Deserializes the usage from a JSON object.
 fn usage<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(String, u64)>, D::Error> {
     BTreeMap::deserialize(deserializer).map(Vec::from_iter)
 }
@@ -189,7 +189,7 @@ impl Verb for Settle {
     }
 }
 
-/// Gives a job's hold back, and charges nothing
+/// Releases a job's hold without charging it
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[command(after_help = "Example:\n  catraca release CALL_ID")]
@@ -209,14 +209,14 @@ impl Verb for Release {
     }
 }
 
-/// Undoes a call's charge, once
+/// Refunds a call's charge, at most once
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[command(after_help = "Example:\n  catraca refund CALL_ID --reason 'ticket 4711'")]
 pub struct Refund {
     /// The call's id, as in its X-Call-Id
     id: String,
-    /// Why, for the journal
+    /// The reason to record in the journal
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     reason: Option<String>,
 }

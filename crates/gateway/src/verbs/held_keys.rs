@@ -1,4 +1,4 @@
-//! The verbs of the idempotency keys whose outcome is unknown.
+//! The verbs for held keys: idempotency keys whose outcome is unknown.
 
 use catraca_tower::{HeldKey, Key};
 use clap::Args;
@@ -30,7 +30,7 @@ impl Verb for Held {
     }
 }
 
-/// Says that a held key's effect did not happen, so that a retry runs
+/// Declares that a held key's request had no effect, so that a retry runs
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Forget {
@@ -52,7 +52,7 @@ impl Verb for Forget {
     }
 }
 
-/// Says that a held key's effect did happen, and gives the response that a retry gets
+/// Declares that a held key's request took effect, and sets the response that a retry gets
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[command(after_help = "Example:\n  catraca resolve ID --status 201 --body '{\"id\":\"ch_1\"}'")]
@@ -63,7 +63,7 @@ pub struct Resolve {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(200..600))]
     #[schemars(range(min = 200, max = 599))]
     status: u16,
-    /// The response's body. If it is JSON, its Content-Type says so
+    /// The response's body. Valid JSON is sent as application/json
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     body: String,
 }

@@ -1,4 +1,4 @@
-//! A length of time, as an operator writes it.
+//! A duration as an operator writes it, such as `3d`.
 
 use std::str::FromStr;
 use std::time::Duration;

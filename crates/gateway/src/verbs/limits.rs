@@ -1,4 +1,4 @@
-//! The verbs of limits.
+//! The verbs that inspect and adjust limits.
 
 use catraca_tower::books::Amount;
 use catraca_tower::{BalanceExplanation, Error, Explanation, Grant, Quota, Refusal};
@@ -21,16 +21,16 @@ pub struct Subject {
 
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 struct Term {
-    /// How long it lasts, such as 15m, 12h or 3d
+    /// How long the grant or block lasts, such as 15m, 12h or 3d
     #[arg(long = "for", value_name = "TIME")]
     #[serde(rename = "for")]
     length: Length,
-    /// Why, for whoever lists it. It is stored unencrypted, and never shown to the caller
+    /// The reason, shown in listings. It is stored unencrypted, and never shown to the caller
     #[arg(long, value_name = "TEXT")]
     reason: String,
 }
 
-/// Shows each limit and balance as it stands for a caller
+/// Shows the current state of each limit and balance for a caller
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[command(
@@ -45,7 +45,7 @@ pub struct Explain {
 #[derive(Debug)]
 pub struct Explained {
     pub limits: Vec<Explanation>,
-    /// The command shows the limits even if the books have failed.
+    /// A separate result, so that the CLI can show the limits even if the books cannot be read.
     pub balances: Result<Vec<BalanceExplanation>, Error>,
 }
 
@@ -57,7 +57,7 @@ pub enum ExplainedRule {
     Balance {
         /// The balance's name.
         rule: String,
-        /// It is null under an unlimited overdraft.
+        /// The available credit. Null if the overdraft is unlimited.
         available: Option<Amount>,
         /// The prices at which the caller's next call would get 402.
         refused_prices: Vec<String>,
@@ -89,7 +89,7 @@ impl Explain {
 }
 
 impl Explained {
-    /// Without the rules that count by an attribute which was not given.
+    /// The explained rules, except those that count by an attribute that was not given.
     pub fn rules(&self) -> Vec<ExplainedRule> {
         let limits = self.limits.iter().filter(|it| it.missing.is_none());
         let balances = self.balances.iter().flatten().filter_map(|it| {
@@ -123,7 +123,7 @@ impl Verb for Explain {
     }
 }
 
-/// Forgets what a subject has used of a limit
+/// Resets a subject's usage of a limit
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[command(after_help = "Example:\n  catraca reset login ip=203.0.113.9 body.email=a@example.com")]
@@ -150,7 +150,7 @@ impl Verb for Reset {
     }
 }
 
-/// Gives a subject another quota for a time
+/// Temporarily gives a subject a different quota
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[command(
@@ -160,7 +160,7 @@ pub struct GrantQuota {
     #[command(flatten)]
     #[serde(flatten)]
     subject: Subject,
-    /// Such as 600/1m, a bare number for a concurrent limit, or off
+    /// The new quota: a rate such as 600/1m, a bare number for a concurrency limit, or off
     #[arg(long)]
     #[serde(deserialize_with = "as_text")]
     #[schemars(with = "Text")]
@@ -211,7 +211,7 @@ impl Verb for GrantQuota {
     }
 }
 
-/// Refuses a subject for a time
+/// Temporarily blocks a subject
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[command(after_help = "Example:\n  catraca block api account=spammer --for 1h --reason abuse")]
@@ -273,7 +273,7 @@ impl Verb for Revoke {
     }
 }
 
-/// Lists the grants and blocks in force
+/// Lists the active grants and blocks
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Grants {}
@@ -287,7 +287,7 @@ impl Verb for Grants {
     }
 }
 
-/// Spends a cost of a manual limit
+/// Charges a cost against a manual limit
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Charge {

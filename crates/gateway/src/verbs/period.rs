@@ -1,4 +1,4 @@
-//! The time that a report covers.
+//! The time range that a report covers.
 
 use catraca::__private::from_jiff;
 use catraca_tower::Timestamp;
@@ -12,13 +12,13 @@ use super::verb::{VerbError, invalid};
 
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 pub struct Period {
-    /// From this moment on: RFC 3339, or a date such as 2030-01-31
+    /// The start time, inclusive: RFC 3339, or a date such as 2030-01-31
     #[arg(long, value_name = "MOMENT")]
     from: Option<String>,
-    /// Up to this moment, which is not included
+    /// The end time, exclusive
     #[arg(long, value_name = "MOMENT")]
     to: Option<String>,
-    /// The IANA time zone in which dates begin. The default is UTC
+    /// The IANA time zone for dates. The default is UTC
     #[arg(long, value_name = "ZONE")]
     time_zone: Option<String>,
 }
@@ -28,12 +28,12 @@ impl Period {
         self.time_zone.as_deref().unwrap_or("UTC").trim()
     }
 
-    /// Whether it has a start, and whether it has an end.
+    /// Whether the period has a start, and whether it has an end.
     pub fn has_bounds(&self) -> (bool, bool) {
         (self.from.is_some(), self.to.is_some())
     }
 
-    /// Its start and its end. One that is left out is the earliest or the latest moment.
+    /// The period's start and end. An omitted bound becomes the earliest or the latest possible timestamp.
     pub fn bounds(&self) -> Result<(Timestamp, Timestamp), VerbError> {
         let from = self.from.as_deref().map(|it| self.moment(it)).transpose()?;
         let to = self.to.as_deref().map(|it| self.moment(it)).transpose()?;

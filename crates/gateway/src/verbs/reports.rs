@@ -29,7 +29,7 @@ pub struct Journal {
     /// Only the entries after the one with this cursor
     #[arg(long, value_name = "CURSOR")]
     pub after: Option<String>,
-    /// The most entries to list. The admin port gives up to 1,000
+    /// The maximum number of entries to list. The admin port returns up to 1,000
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
 }
@@ -64,7 +64,7 @@ impl Verb for Journal {
     }
 }
 
-/// Shows who was charged the most, less their refunds
+/// Shows who was charged the most, net of refunds
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[command(
@@ -76,7 +76,7 @@ pub struct Spending {
     #[command(flatten)]
     #[serde(default)]
     caller: Attributes,
-    /// Only within this length of time, such as 24h or 30d
+    /// Only this far back, such as 24h or 30d
     #[arg(long, value_name = "TIME")]
     since: Option<Length>,
     #[command(flatten)]
@@ -86,7 +86,7 @@ pub struct Spending {
     #[arg(long, value_name = "ATTRIBUTE", num_args = 1.., value_delimiter = ',')]
     #[serde(default)]
     by: Vec<String>,
-    /// The most sums to list, the largest first. The default is 100
+    /// The maximum number of sums to list, largest first. The default is 100
     #[arg(long, value_name = "N")]
     #[schemars(range(max = MAX_ITEMS))]
     limit: Option<usize>,
@@ -126,7 +126,7 @@ impl Verb for Spending {
     }
 }
 
-/// Shows what each account had, got, spent and owed in a period
+/// Shows each account's balances, credits, charges and debt for a period
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[command(after_help = "Example:\n  catraca statement wallet --month 2030-01 --csv > january.csv")]
@@ -136,7 +136,7 @@ pub struct Statements {
     #[command(flatten)]
     #[serde(default)]
     caller: Attributes,
-    /// A calendar month, such as 2030-01, in place of `from` and `to`
+    /// A calendar month, such as 2030-01, instead of `from` and `to`
     #[arg(long)]
     month: Option<String>,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! What every verb has, and what it works on.
+//! The `Verb` trait, and the `Target` that a verb runs against.
 
 use catraca_tower::proxy::Outline;
 use catraca_tower::{Catraca, Error, PolicyError, Refusal};
@@ -9,16 +9,16 @@ use serde::de::DeserializeOwned;
 use super::attributes::Attributes;
 use crate::identity::database_keys::DatabaseKeys;
 
-/// The most items in one answer of the admin port, which shares its memory with live calls.
+/// The maximum number of items in one admin API response. The admin port shares its memory with live calls.
 pub(super) const MAX_ITEMS: usize = 10_000;
 
 pub trait Verb: DeserializeOwned + JsonSchema + Send + 'static {
-    /// Its path on the admin port, after `/v1/`.
+    /// The verb's path on the admin port, after `/v1/`.
     const NAME: &str;
-    /// It serializes as `--json` prints it.
+    /// The verb's result, which serializes to what `--json` prints.
     type Answer: Serialize + JsonSchema;
 
-    /// The caller whom it names, if any.
+    /// The caller that the verb applies to, if any.
     fn caller(&self) -> Option<&Attributes> {
         None
     }
@@ -29,7 +29,7 @@ pub trait Verb: DeserializeOwned + JsonSchema + Send + 'static {
     ) -> impl Future<Output = Result<Self::Answer, VerbError>> + Send;
 }
 
-/// The command opens only what its verb needs.
+/// The resources that a verb runs against. Each is optional, since the CLI opens only what its verb needs.
 #[derive(Clone, Copy, Debug)]
 pub struct Target<'a> {
     pub gate: Option<&'a Catraca>,
@@ -45,7 +45,7 @@ pub enum VerbError {
     Refused(#[from] Refusal),
 }
 
-/// The verb has done its work.
+/// The operation succeeded.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Done {
     done: bool,
@@ -54,7 +54,7 @@ pub struct Done {
 pub const DONE: Done = Done { done: true };
 
 impl<'a> Target<'a> {
-    /// Checks the caller whom `verb` names against the policy, and runs it.
+    /// Checks the verb's caller against the policy, and then runs the verb.
     pub async fn run<V: Verb>(self, verb: V) -> Result<V::Answer, VerbError> {
         self.check(&verb)?;
         verb.run(self).await

@@ -58,7 +58,7 @@ pub fn state_of(key: &ApiKey, now: Timestamp) -> &'static str {
     }
 }
 
-/// As `ATTRIBUTE=VALUE` words. `None` is a label that is sealed.
+/// Formats a label as `ATTRIBUTE=VALUE` words. `None` means that the label is sealed (encrypted).
 pub fn label(label: Option<&BTreeMap<String, String>>) -> String {
     let Some(label) = label else {
         return "(sealed: give --seal-keys the ring of the service)".into();
@@ -66,7 +66,7 @@ pub fn label(label: Option<&BTreeMap<String, String>>) -> String {
     Vec::from_iter(label.iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
 }
 
-/// What an entry of the journal is for.
+/// Describes what a journal entry is for.
 pub fn details(entry: &Entry) -> String {
     let mut words = Vec::from_iter(entry.price.clone());
     words.extend(entry.usage.iter().flat_map(usage));

@@ -1,4 +1,4 @@
-//! The seller's URL, and one signed request to it.
+//! The webhook receiver's URL, and the sending of one signed request to it.
 
 use std::fmt;
 use std::time::Duration;
@@ -18,10 +18,10 @@ use crate::transfer::{BoxError, Upload};
 use crate::upstream::{Client, Origin};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// An answer's body is read only so that its connection can be used again.
+/// The timeout for the response body, which is read only so that the connection can be reused.
 const BODY_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_BODY_BYTES: usize = 64 << 10;
-/// `whsec_`, and 16 bytes in base64.
+/// The length of `whsec_` plus 16 bytes in base64.
 const SHORTEST_SECRET: usize = 30;
 
 /// Where a gateway sends its webhooks, and the secret that signs them.
@@ -45,7 +45,7 @@ impl WebhookEndpoint {
     ///
     /// # Errors
     ///
-    /// The URL or the secret cannot be read. The error quotes neither.
+    /// The URL or the secret is invalid. The error quotes neither.
     pub fn new(url: &str, secret: &str) -> Result<Self, GatewayError> {
         let (origin, path) = Origin::parse(url)
             .map_err(|it| GatewayError::new(format!("cannot use the webhook's URL: {it}")))?;
@@ -61,7 +61,7 @@ impl WebhookEndpoint {
         })
     }
 
-    /// Fails unless the answer is a 2xx, in time.
+    /// Sends one event. Fails unless a 2xx response arrives within the timeout.
     pub(super) async fn send(&self, id: &str, body: String) -> Result<(), BoxError> {
         let now = jiff::Timestamp::now().as_second();
         let request = Request::post(self.path.clone())

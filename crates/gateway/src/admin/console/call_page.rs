@@ -1,4 +1,5 @@
-//! One call: what it used, at which rates, and what paid for it. A credit's or a debit's id shows its entries.
+//! The console page for one call: its usage, its rates, and the credit that paid for it. For the id of a credit or a
+//! debit, the page shows its journal entries.
 
 use catraca_tower::books::{Amount, Entry, EntryKind};
 use maud::{Markup, html};

@@ -1,4 +1,4 @@
-//! One caller: why they are refused, what they have, what they have spent, and their API keys.
+//! The console page for one caller: why they are refused, their balances, their spend, and their API keys.
 
 use std::collections::BTreeMap;
 
@@ -61,7 +61,7 @@ pub(super) async fn page(query: &str, sources: Sources<'_>) -> Page {
     Page::new(&title, content)
 }
 
-/// A word without `=` continues the value before it, as in `account=Acme Ltd`.
+/// Parses a search into attributes. A word without `=` continues the previous value, as in `account=Acme Ltd`.
 fn fields_in(query: &str) -> Fields {
     let mut fields = Vec::<(String, String)>::new();
     for word in query.split_whitespace() {
@@ -74,7 +74,8 @@ fn fields_in(query: &str) -> Fields {
     fields.into_iter().collect()
 }
 
-/// The key that the search names, or else the keys of its account. `None` if no index finds them.
+/// The key that the search names, or else the keys of its account. `None` if the gateway has no database keys, or the
+/// search has no indexed attribute to find them by.
 async fn keys_of(typed: &Fields, sources: Sources<'_>) -> Option<Figure<Vec<ApiKey>>> {
     let keys = sources.api_keys?;
     if let Some(id) = typed.get("key_id").or(typed.get("api_key")) {
@@ -83,7 +84,7 @@ async fn keys_of(typed: &Fields, sources: Sources<'_>) -> Option<Figure<Vec<ApiK
     Some(in_time(keys.list([("account", typed.get("account")?)], None, MAX_KEYS + 1)).await)
 }
 
-/// The attributes that all working keys have in common, such as the plan. Without a working key, those of all.
+/// The attributes that all active keys have in common, such as the plan. If no key is active, all keys are compared.
 fn shared_by<'k>(keys: impl Iterator<Item = &'k ApiKey> + Clone, now: Timestamp) -> Fields {
     let is_active = |it: &ApiKey| state_of(it, now) == "active";
     let has_active = keys.clone().any(is_active);
@@ -207,7 +208,7 @@ fn funds(Summary { funds, credits, .. }: &Summary) -> Markup {
     }
 }
 
-/// The entries of one subject, in all balances that count by its attributes.
+/// The latest journal entries of one subject, across all balances that are keyed by its attributes.
 async fn entries_section(subject: &Fields, sources: Sources<'_>) -> Markup {
     let reading = async {
         let books = sources.gate.books()?;

@@ -1,4 +1,4 @@
-//! The console's two graphics: a column for each day, and a bar for a share.
+//! The console's two graphics: a column chart of daily spend, and a bar that shows a proportion.
 
 use catraca_tower::Timestamp;
 use catraca_tower::books::{Amount, Spend};
@@ -6,16 +6,16 @@ use maud::{Markup, html};
 
 use super::layout::{count, date, money};
 
-/// The units of the chart's own coordinates. It is stretched to the width of its card.
+/// A day's width and the chart's height, in SVG coordinates. The chart is stretched to the width of its card.
 const SLOT: usize = 10;
 const HEIGHT: i128 = 100;
 
-/// The day of a sum by `day`, as `2030-01-31`.
+/// The date of a sum that is grouped by `day`, such as `2030-01-31`.
 pub(super) fn day_of(sum: &Spend) -> &str {
     sum.subject.get("day").map_or("", String::as_str)
 }
 
-/// `sums` are by `day`, and may have a day twice.
+/// Draws the daily spend chart. `sums` are grouped by `day`, and may include the same day more than once.
 pub(super) fn spend_by_day(days: &[Timestamp], sums: &[Spend]) -> Markup {
     let columns = Vec::from_iter(days.iter().map(|start| {
         let day = date(*start);
@@ -59,7 +59,7 @@ fn round_up(micros: i128) -> i128 {
     (micros.max(1) + step - 1) / step * step
 }
 
-/// `tone` is a class of the style sheet.
+/// Draws `part` as a proportion of `whole`. `tone` is a CSS class.
 pub(super) fn bar(part: i128, whole: i128, tone: &str) -> Markup {
     let percent = if part <= 0 && whole > 0 {
         0

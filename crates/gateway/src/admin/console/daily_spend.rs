@@ -1,7 +1,8 @@
-//! What all accounts have spent on each day, however long the journal is.
+//! The total daily spend of all accounts, for a journal of any size.
 //!
-//! The journal is summed in blocks of positions. An entry never changes, so the sums of a finished block are kept.
-//! A page sums only the latest blocks itself, and one task fills in the earlier ones, a block at a time.
+//! The journal is summed in blocks of consecutive positions. Entries never change, so a finished block's sums are
+//! cached. A page request sums only the latest blocks, and one background task fills in the earlier ones, a block at a
+//! time.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -22,23 +23,23 @@ const WAIT: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct DailySpend {
-    /// The sums of each day, by the balance's name and the block's number.
+    /// The cached daily sums, keyed by balance name and block number.
     blocks: Mutex<HashMap<(String, i64), Vec<Spend>>>,
     is_filling: Arc<tokio::sync::Mutex<()>>,
 }
 
-/// One balance, from one day on.
+/// A query for the daily sums of one balance, starting at `first_day`.
 #[derive(Clone)]
 struct Wanted {
     books: Books,
     balance: String,
     first_day: String,
-    /// The blocks below this one are finished.
+    /// The number of the first unfinished block. All earlier blocks are finished.
     first_open: i64,
 }
 
 impl DailySpend {
-    /// Returns sums by day, in which a day may come twice, and whether they reach back to `first_day`.
+    /// Returns the daily sums, which may include a day more than once, and whether they reach back to `first_day`.
     pub async fn read(
         self: &Arc<Self>,
         books: &Books,
@@ -87,8 +88,8 @@ impl DailySpend {
         Ok(())
     }
 
-    /// Visits the finished blocks from the latest back to the first day, and forgets the ones before it. Returns
-    /// the first block that is not summed yet.
+    /// Visits the finished blocks, newest first, back to `first_day`, and evicts older blocks from the cache. Returns
+    /// the first block it finds that has not been summed yet.
     fn walk(&self, wanted: &Wanted, mut visit: impl FnMut(&[Spend])) -> Option<i64> {
         let mut blocks = self.blocks.lock();
         for block in (0..wanted.first_open).rev() {
@@ -112,7 +113,7 @@ impl Wanted {
         self.books.spend(&at_positions(query, positions)).await
     }
 
-    /// Whether no earlier entry is wanted.
+    /// Whether `sums` include a day before `first_day`, so that no earlier entries are needed.
     fn is_reached_by(&self, sums: &[Spend]) -> bool {
         sums.iter().any(|it| day_of(it) < self.first_day.as_str())
     }

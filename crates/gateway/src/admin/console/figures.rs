@@ -1,4 +1,4 @@
-//! Where the console's figures come from, and their bounds.
+//! The console's data sources, and the row limits and timeout of its queries.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -31,12 +31,12 @@ pub(super) struct Sources<'a> {
 /// Sums over the latest entries.
 pub(super) struct RecentSpend {
     pub sums: Vec<Spend>,
-    /// The time up to which entries are left out, if the charts' period has too many.
+    /// If the charts' period has too many entries to sum, the time up to which entries were omitted.
     pub cut_at: Option<Timestamp>,
 }
 
 impl<'a> Sources<'a> {
-    /// `None` if the policy has no balance. Reading the books would then make their tables.
+    /// The books, or `None` if the policy has no balance, since reading the books would then create their tables.
     pub fn books(self) -> Option<&'a Books> {
         self.policy.balances().next().and(self.gate.books().ok())
     }

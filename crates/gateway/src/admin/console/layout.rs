@@ -1,4 +1,4 @@
-//! The frame of every page, and the small parts that pages share. `maud` escapes all that is put into them.
+//! The layout of every console page, and the components that pages share. `maud` escapes all interpolated values.
 
 use std::collections::BTreeMap;
 
@@ -64,7 +64,7 @@ impl Page {
     }
 }
 
-/// Shows a figure, or says that it is left out.
+/// Renders a figure, or a note that explains why it is missing.
 pub(super) fn shown<T>(name: &str, figure: &Figure<T>, show: impl FnOnce(&T) -> Markup) -> Markup {
     match figure {
         Ok(value) => show(value),
@@ -72,7 +72,7 @@ pub(super) fn shown<T>(name: &str, figure: &Figure<T>, show: impl FnOnce(&T) -> 
     }
 }
 
-/// Says that a sum covers only the latest entries. `command` prints the whole of it.
+/// Renders a note that a sum covers only the latest entries. `command` is the CLI command for the full sum.
 pub(super) fn cut_note(cut_at: Option<Timestamp>, command: &str) -> Markup {
     html! {
         @if let Some(time) = cut_at {
@@ -84,7 +84,7 @@ pub(super) fn cut_note(cut_at: Option<Timestamp>, command: &str) -> Markup {
     }
 }
 
-/// `tone` is a class of the style sheet.
+/// Renders a badge. `tone` is a CSS class.
 pub(super) fn badge(tone: &str, text: &str) -> Markup {
     html! { span.badge.(tone) { (text) } }
 }
@@ -97,11 +97,11 @@ fn link_to(query: &str, text: Markup) -> Markup {
     html! { a href={ "console?q=" (String::from_iter(form_urlencoded::byte_serialize(query.as_bytes()))) } { (text) } }
 }
 
-/// `None` is a label that is sealed.
+/// Renders a subject, as a search link where possible. `None` means that its label is sealed (encrypted).
 pub(super) fn subject_link(subject: Option<&BTreeMap<String, String>>) -> Markup {
     match subject {
         Some(it) if it.is_empty() => html! { "everyone" },
-        // The journal has only the end of an API key, which would find nobody.
+        // The journal stores only the end of an API key, so a search for that would find nothing.
         Some(it) if !it.contains_key("api_key") => search_link(&label(subject)),
         _ => html! { (label(subject)) },
     }
@@ -131,7 +131,7 @@ fn tone_of(entry: &Entry) -> &'static str {
     }
 }
 
-/// With at least two decimal places, and with every one that it has.
+/// Formats an amount with thousands separators and at least two decimal places, without rounding.
 pub(super) fn money(amount: Amount) -> String {
     let text = amount.to_string();
     let (sign, digits) = text.split_at(usize::from(text.starts_with('-')));
@@ -154,12 +154,12 @@ fn in_thousands(digits: &str) -> String {
     .join(",")
 }
 
-/// As `2030-01-31 09:00:00`.
+/// Formats a time like `2030-01-31 09:00:00`.
 pub(super) fn moment(time: Timestamp) -> String {
     format!("{time:.0}").trim_end_matches('Z').replace('T', " ")
 }
 
-/// As `2030-01-31`.
+/// Formats a date like `2030-01-31`.
 pub(super) fn date(time: Timestamp) -> String {
     moment(time).split(' ').next().unwrap_or_default().into()
 }

@@ -1,4 +1,4 @@
-//! The first page: spend by day, who spends most, and the grants and blocks in force.
+//! The console's home page: spend by day, the top spenders, and the active grants and blocks.
 
 use std::sync::Arc;
 

@@ -7,7 +7,7 @@ const JSON: &str = "application/json";
 const EVENTS: &str = "text/event-stream";
 const LINES: &str = "application/x-ndjson";
 
-/// Each source is a unit, with ` + ` between its terms.
+/// Builds a reader with one unit for each of `sources`, whose terms are separated by ` + `.
 fn reader(sources: &[&str], media_type: &str, options: Options) -> Reader {
     let mut compiled = Sources::default();
     for source in sources {
@@ -27,7 +27,7 @@ const HIDING: Options = Options {
     repeats_earlier_call: false,
 };
 
-/// The totals, and what the caller gets. Both must be the same however the body is cut.
+/// Returns the totals and the forwarded body, and asserts that neither depends on the chunk size.
 #[track_caller]
 fn read(sources: &[&str], media_type: &str, body: &str) -> (Vec<Option<Total>>, String) {
     let [first, later @ ..] = [1, 2, 7, usize::MAX].map(|size| {
