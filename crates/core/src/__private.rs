@@ -1,5 +1,5 @@
-//! The seam between this crate and Catraca's others. It is not part of the API, and changes in any
-//! release.
+//! Internals that this crate shares with Catraca's other crates. They are not part of the API, and may
+//! change in any release.
 //!
 //! Users see an operation and its outcome as opaque. Our own crates look inside: `catraca` builds
 //! operations and reads replies, the memory store applies actions to decoded counters, and the

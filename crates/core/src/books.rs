@@ -1,4 +1,4 @@
-//! Money: what a call costs, what an account may do, and what the journal says of it.
+//! Money: the price of a call, the operations on an account, and the journal entries that record them.
 
 pub(crate) mod account;
 pub(crate) mod action;
@@ -25,5 +25,5 @@ pub type Micros = i128;
 /// The largest price, credit or debit: 10^12 whole units.
 pub const MAX_MICROS: Micros = 1_000_000_000_000_000_000;
 
-/// For so many microseconds after its lapse, a hold or a job can still be charged.
+/// How long after its lapse a hold or a job can still be charged, in microseconds.
 pub const LAPSED_KEPT_FOR: u64 = 7 * 86_400 * 1_000_000;

@@ -35,8 +35,8 @@ pub enum Work {
     Notes(NoteKind, NoteAction),
     /// The cells are in the books. Only a store that keeps books gets these.
     Books(Box<BooksAction>),
-    /// Operations that have no cell in common, applied in turn. If one does not go through, the rest are
-    /// left out and nothing is written. Only a store that keeps books gets these.
+    /// Operations that share no cell, applied in order. If one does not succeed, the rest are skipped
+    /// and nothing is written. Only a store that keeps books gets these.
     Steps(Vec<BoundOp>),
 }
 
@@ -214,7 +214,7 @@ fn apply_in_turn<'c>(
     Ok(Reply::Steps(Some(replies)))
 }
 
-/// Whether `work` has done what it was sent for, so that the other steps may be written with it.
+/// Whether `work` succeeded, so that the writes of the other steps may be saved with its own.
 fn goes_through(work: &Work, reply: &Reply) -> bool {
     match (work, reply) {
         (Work::Counters(_, CounterAction::Check { .. }), Reply::Decided(decision)) => {
@@ -252,7 +252,8 @@ fn decode_record(bytes: &[u8]) -> Result<Record, StoreError> {
     }
 }
 
-/// Reset and forget are how an operator gets rid of a corrupt cell, so they alone get past one.
+/// If `allowed`, deletes a corrupt cell and treats it as absent. Only reset and forget allow this,
+/// since they are how an operator removes a corrupt cell.
 fn discard_corrupt<T>(
     cell: Result<Option<T>, StoreError>,
     allowed: bool,
@@ -280,7 +281,7 @@ impl BoundOp {
         Self::new(keys, Work::Steps(steps))
     }
 
-    /// The operations that it is made of, or else itself.
+    /// The steps of a multi-step operation, or else the operation itself.
     pub fn steps(&self) -> &[Self] {
         match &self.work {
             Work::Steps(steps) => steps,
@@ -288,14 +289,14 @@ impl BoundOp {
         }
     }
 
-    /// Whether any of its cells is in the books.
+    /// Whether any of the operation's cells is in the books.
     pub fn is_on_books(&self) -> bool {
         self.steps()
             .iter()
             .any(|it| matches!(it.work, Work::Books(_)))
     }
 
-    /// One for each key, after [`Op::bind_grouped`](crate::Op::bind_grouped).
+    /// The cluster group of each key. Filled in by [`Op::bind_grouped`](crate::Op::bind_grouped).
     pub fn groups(&self) -> &[u16] {
         &self.groups
     }
@@ -304,7 +305,8 @@ impl BoundOp {
         &self.work
     }
 
-    /// `action` on the counters at `places` of a grouped operation.
+    /// An operation that applies `action` to a subset of a grouped operation's counters, at the indices
+    /// `places`.
     pub fn part(&self, places: &[usize], action: CounterAction) -> Self {
         let Work::Counters(charges, _) = &self.work else {
             return self.clone();
@@ -317,7 +319,7 @@ impl BoundOp {
         }
     }
 
-    /// The size of the result that it stores.
+    /// The size in bytes of the result that the operation stores.
     pub fn result_bytes(&self) -> usize {
         match &self.work {
             Work::Key(KeyAction::Complete { result, .. } | KeyAction::Resolve { result, .. }) => {
@@ -333,7 +335,7 @@ impl BoundOp {
         }
     }
 
-    /// Whether it never writes, whatever its cells hold.
+    /// Whether the operation never writes, whatever its cells hold.
     pub fn only_reads(&self) -> bool {
         match &self.work {
             Work::Books(action) => action.only_reads(),
@@ -341,8 +343,7 @@ impl BoundOp {
         }
     }
 
-    /// Whether it may be sent again when its reply is lost. A check that runs twice only
-    /// overcharges.
+    /// Whether the operation may be retried when its reply is lost. A check that runs twice only overcharges.
     pub fn is_repeatable(&self) -> bool {
         match &self.work {
             Work::Counters(_, CounterAction::Refund(_) | CounterAction::Reset) => false,

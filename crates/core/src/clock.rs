@@ -23,7 +23,7 @@ use crate::timestamp::micros;
 /// }
 /// ```
 pub trait Clock: Debug + Send + Sync + 'static {
-    /// The present moment. It may step back, which grants nothing.
+    /// The current time. The clock may step back, which gives callers no extra quota.
     fn now(&self) -> Timestamp;
 }
 

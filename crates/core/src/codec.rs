@@ -17,7 +17,7 @@ fn format() -> impl Config {
     config::legacy().with_limit::<MAX_CELL_BYTES>()
 }
 
-/// The bytes of a cell.
+/// Encodes a value as the bytes of a cell.
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(256);
     bytes.push(VERSION);
@@ -26,7 +26,7 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-/// The value of a cell.
+/// Decodes the bytes of a cell.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StoreError> {
     let Some((&version, body)) = bytes.split_first() else {
         return Err(corrupt());
@@ -45,7 +45,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StoreError> {
     }
 }
 
-/// For a cell that cannot be decoded.
+/// The error for a cell that cannot be decoded.
 pub fn corrupt() -> StoreError {
     StoreError::new(
         StoreErrorKind::Corrupt,
@@ -53,7 +53,8 @@ pub fn corrupt() -> StoreError {
     )
 }
 
-/// Seven bytes hold every time and cost, and keep a full log under 2 KB.
+/// Stores a `u64` in seven bytes, which fit every time and cost, and keep a full sliding-window log
+/// under 2 KB.
 pub(crate) mod u56 {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -70,7 +71,8 @@ pub(crate) mod u56 {
     }
 }
 
-/// The same bytes as an array has, which serde would pass one at a time.
+/// Encodes 16 bytes as one integer. The result is the same as for an array, which serde would pass byte
+/// by byte.
 pub(crate) mod bytes16 {
     use serde::{Deserialize, Deserializer, Serializer};
 
@@ -83,7 +85,7 @@ pub(crate) mod bytes16 {
     }
 }
 
-/// Likewise, for a digest.
+/// Like `bytes16`, for a 32-byte digest.
 pub(crate) mod bytes32 {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

@@ -71,15 +71,15 @@ pub enum StoreErrorKind {
 }
 
 impl StoreErrorKind {
-    /// Whether the store is down. Callers or a wrong setting can cause the other kinds, so those
-    /// never fail open.
+    /// Whether the store is down. Callers or a wrong setting can cause the other kinds of error, so
+    /// those never fail open.
     pub fn is_outage(self) -> bool {
         matches!(self, Self::Unavailable | Self::Timeout)
     }
 }
 
 impl StoreError {
-    /// An error after which nothing was written. The message must hold no secret.
+    /// Creates an error for an operation that wrote nothing. The message must not contain a secret.
     pub fn new(kind: StoreErrorKind, message: impl Into<String>) -> Self {
         Self(Box::new(Details {
             kind,
@@ -98,7 +98,7 @@ impl StoreError {
         self
     }
 
-    /// Says that the write was sent, and its outcome is unknown.
+    /// Marks that the write was sent, and its outcome is unknown.
     #[must_use]
     pub fn with_possible_write(mut self) -> Self {
         self.0.may_have_written = true;
@@ -110,7 +110,7 @@ impl StoreError {
         self.0.kind
     }
 
-    /// Whether the operation may have taken effect all the same.
+    /// Whether the operation may have taken effect despite the error.
     pub fn may_have_written(&self) -> bool {
         self.0.may_have_written
     }
@@ -119,8 +119,8 @@ impl StoreError {
 /// For the stores that watch their own nodes.
 #[doc(hidden)]
 impl StoreError {
-    /// Says that a probe has confirmed this outage of one node, so that no breaker in front of the
-    /// store opens for all.
+    /// Marks the error as an outage of one node that a probe has confirmed, so that a circuit breaker
+    /// in front of the store does not open for all nodes.
     #[must_use]
     pub fn confirmed(mut self) -> Self {
         self.0.is_confirmed = true;
@@ -131,8 +131,8 @@ impl StoreError {
         self.0.is_confirmed
     }
 
-    /// Says that only the limits at these places in the operation are cut off, and that the others
-    /// were not charged.
+    /// Marks that only the limits at these indices in the operation are unreachable, and that the
+    /// others were not charged.
     #[must_use]
     pub fn only_for(mut self, places: impl IntoIterator<Item = usize>) -> Self {
         self.0.spared = u64::MAX;
@@ -146,7 +146,7 @@ impl StoreError {
         self.0.spared >> place & 1 == 1
     }
 
-    /// Keeps what an `earlier` try at the same operation may have written.
+    /// Carries over `may_have_written` from an `earlier` attempt at the same operation.
     #[must_use]
     pub fn after(mut self, earlier: &Self) -> Self {
         self.0.may_have_written |= earlier.0.may_have_written;

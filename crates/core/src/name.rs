@@ -1,10 +1,10 @@
-//! How counters and keys are named. Only digests of length-prefixed parts reach a shared store, so
-//! no secret is stored in clear and no text can run into its neighbour.
+//! How counters and keys are named. Only digests of length-prefixed parts reach a shared store, so no
+//! secret is stored in plain text and the boundaries between parts are unambiguous.
 
 use std::fmt;
 
-/// Who or what is counted: one text, several parts, or `()` for everyone together. A number goes as
-/// its text.
+/// Who or what is counted: one string, several strings, or `()` for everyone together. Pass a number as
+/// a string.
 ///
 /// ```
 /// # use catraca_core::Subject;
@@ -77,8 +77,8 @@ impl From<()> for Subject<'_> {
     }
 }
 
-/// Separates the users of one server. Stores with equal namespaces share limits and keys, and
-/// others share nothing. Any text will do, and the default is the empty one.
+/// Separates the users of one server. Stores with equal namespaces share limits and keys, and others
+/// share nothing. Any string is valid, and the default is the empty string.
 ///
 /// ```
 /// use catraca_core::Namespace;
@@ -94,7 +94,7 @@ impl Namespace {
         Self(name.into())
     }
 
-    /// Its name.
+    /// The namespace's name.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -114,7 +114,7 @@ impl Namespace {
 pub struct CellKey([u8; 16]);
 
 impl CellKey {
-    /// The digest, which is evenly spread.
+    /// The key's bytes. They are a digest, so they are uniformly distributed.
     pub fn as_bytes(&self) -> &[u8; 16] {
         &self.0
     }
@@ -126,7 +126,7 @@ impl From<[u8; 16]> for CellKey {
     }
 }
 
-/// Reads what it displays as.
+/// Parses the hex form that `Display` prints.
 impl std::str::FromStr for CellKey {
     type Err = std::num::ParseIntError;
 
@@ -147,14 +147,14 @@ impl fmt::Debug for CellKey {
     }
 }
 
-/// What a cell that is named by a limit and a subject is for. Cells of different kinds never meet.
+/// The purpose of a cell that is named by a limit and a subject. Cells of different kinds never share a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CellKind {
     /// The usage.
     Counter,
     /// Who holds a concurrency limit's slots.
     Slots,
-    /// The sum of the present period's open reservations.
+    /// The sum of the current period's open reservations.
     Reservations,
     /// Says that a settlement was applied. Its subject is the tenant, if any, and the settlement's
     /// id.
@@ -165,8 +165,8 @@ pub enum CellKind {
 }
 
 impl CellKind {
-    /// It is part of each cell's key. Stores may still have cells of the kinds "tally" and
-    /// "announced", which nothing reads, so a new kind must not take those names.
+    /// The kind's name, which is part of each cell's key. Stores may still have cells of the kinds
+    /// "tally" and "announced", which nothing reads, so a new kind must not take those names.
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Counter => "counter",
@@ -185,35 +185,35 @@ pub struct RuleName {
     pub id: u64,
     /// The name.
     pub text: Box<str>,
-    /// The name in the keys of its cells, which begins with that of any gate.
+    /// The name used in the keys of the limit's cells. It is prefixed with the gate's name, if there is one.
     pub stored: Box<str>,
-    /// Which of its cells is meant.
+    /// Which of the limit's cells is meant.
     pub kind: CellKind,
 }
 
 impl RuleName {
-    /// Of a limit's counters.
+    /// The name of a limit's counters.
     pub fn new(text: &str) -> Self {
         Self::of(CellKind::Counter, text)
     }
 
-    /// Of any kind of cell.
+    /// The name of a limit's cells of the given kind.
     pub fn of(kind: CellKind, text: &str) -> Self {
         Self::in_gate(None, kind, text)
     }
 
-    /// Of a limit that is apart from those of every other gate, if `gate` is a name.
+    /// Like `of`, but if `gate` is given, the limit's cells are separate from those of every other gate.
     pub fn in_gate(gate: Option<&str>, kind: CellKind, text: &str) -> Self {
         Self::stored_as(&stored_name(gate, text), kind, text)
     }
 
-    /// Of another cell of the same limit.
+    /// The name of another kind of cell of the same limit.
     pub fn of_kind(&self, kind: CellKind) -> Self {
         Self::stored_as(&self.stored, kind, &self.text)
     }
 
-    /// Of the counters of the same limit that count apart, under `pace`. No policy's name has an
-    /// `@`.
+    /// The name of the same limit's separate counters for `pace`. It cannot collide, since no name in a
+    /// policy contains `@`.
     pub fn apart(&self, pace: &str) -> Self {
         Self::stored_as(&format!("{}@{pace}", self.stored), self.kind, &self.text)
     }
@@ -229,7 +229,7 @@ impl RuleName {
     }
 }
 
-/// A limit's name, after that of its gate if that has one. A policy's names have no `/`.
+/// A limit's name, prefixed with its gate's name if there is one. Names in a policy never contain `/`.
 pub fn stored_name(gate: Option<&str>, limit: &str) -> String {
     match gate {
         Some(gate) => format!("{gate}/{limit}"),

@@ -1,5 +1,5 @@
-//! Cells that hold bytes of any meaning, and are read and compared-and-set. An operator's rare
-//! operations are built on them, so those need no port.
+//! Notes: cells that hold opaque bytes, and support only read and compare-and-set. Infrequent operator
+//! commands are built on them, so those commands need no Lua port.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,22 +7,22 @@ use crate::codec::{corrupt, decode};
 use crate::error::StoreError;
 use crate::name::Digest;
 
-/// The stamp of a note that is not there.
+/// The stamp of an absent note.
 pub const NO_STAMP: u64 = 0;
 
 /// What a note is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NoteKind {
-    /// Says that a key is claimed under `hold`. It is named by the key's digest, and its bytes
-    /// begin with that.
+    /// Records that an idempotency key is claimed under `hold`. The note is named by the key's digest,
+    /// and its bytes begin with that digest.
     Held,
     /// A part of the table of grants and blocks.
     Grants,
 }
 
 impl NoteKind {
-    /// It is part of a note's key, and follows the version in its value. There other cells have a
-    /// time, whose last byte is 0.
+    /// The kind's name. It is part of a note's key, and follows the version byte in the note's value.
+    /// Other cells have a time at that offset, whose last byte is 0.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Held => "held-key",
@@ -30,7 +30,7 @@ impl NoteKind {
         }
     }
 
-    /// The same as it is stored.
+    /// The kind's name as the eight bytes that are stored.
     pub fn tag(self) -> [u8; 8] {
         std::array::from_fn(|index| self.as_str().as_bytes()[index])
     }
@@ -40,13 +40,13 @@ impl NoteKind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Note {
     tag: [u8; 8],
-    /// When it was written.
+    /// When the note was written.
     pub at: u64,
-    /// From then on it is the same as none.
+    /// The time from which the note is treated as absent.
     pub expires: u64,
-    /// Its writer chooses it at random, below 2^52.
+    /// The version for compare-and-set. The writer chooses it at random, below 2^52.
     pub stamp: u64,
-    /// What it says.
+    /// The note's content.
     #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
 }
@@ -66,9 +66,9 @@ impl Note {
 pub struct Draft {
     /// As in a [`Note`].
     pub stamp: u64,
-    /// In microseconds.
+    /// How long the note is kept, in microseconds.
     pub lifetime: u64,
-    /// What it says.
+    /// The note's content.
     pub bytes: Vec<u8>,
 }
 
@@ -87,9 +87,9 @@ impl Draft {
 /// The notes of one operation.
 #[derive(Clone, Copy, Debug)]
 pub struct NoteNames<'a> {
-    /// All are of one kind.
+    /// The kind of all the notes.
     pub kind: NoteKind,
-    /// Notes that are used together have the same, which keeps them on one node.
+    /// Notes that are used together have the same group, which keeps them on one cluster node.
     pub group: &'a Digest,
     /// One for each note.
     pub names: &'a [&'a [u8]],
@@ -98,8 +98,8 @@ pub struct NoteNames<'a> {
 /// What an operation does with its notes.
 #[derive(Clone, Debug)]
 pub enum NoteAction {
-    /// Gives them all.
+    /// Returns all the notes.
     Read,
-    /// If each has the stamp that is expected, puts its draft in its place, or else removes it.
+    /// If every note has its expected stamp, replaces each with its draft, or deletes it if it has no draft.
     Swap(Vec<(u64, Option<Draft>)>),
 }

@@ -1,4 +1,4 @@
-//! An operation as a store receives it: with names, not yet with cells.
+//! An operation as a store receives it, before its names are turned into cell keys.
 
 use std::time::Instant;
 
@@ -24,11 +24,11 @@ pub struct Op<'a> {
 /// The inside of an [`Op`].
 #[derive(Clone, Copy, Debug)]
 pub enum OpRequest<'a> {
-    /// On the counters of some limits.
+    /// An operation on the counters of some limits.
     Counters(&'a [NamedCharge<'a>], &'a CounterAction),
-    /// On an idempotency key.
+    /// An operation on an idempotency key.
     Key(&'a Digest, &'a KeyAction),
-    /// On notes.
+    /// An operation on notes.
     Notes(NoteNames<'a>, &'a NoteAction),
 }
 
@@ -63,8 +63,9 @@ impl Op<'_> {
     }
 }
 
-/// For a store whose cells no other process reads. A key's name is a digest already, so half of
-/// it serves for its record, and the inverse of that half for its lease.
+/// Binds an operation on an idempotency key, for a store whose cells no other process reads. The key's
+/// name is already a digest, so its first half is the record's cell key, and the bitwise inverse of
+/// that half is the lease's.
 pub fn bind_key_in_memory(name: &Digest, action: &KeyAction) -> BoundOp {
     let (halves, _) = name.as_chunks();
     let record: [u8; 16] = halves[0];
@@ -104,7 +105,7 @@ impl<'a> Op<'a> {
         }
     }
 
-    /// Says whose idempotency key it is, for a store that shares its room out.
+    /// Sets whose idempotency key this is, for a store that divides its capacity among scopes.
     pub fn in_scope(self, scope: u64) -> Self {
         Self { scope, ..self }
     }

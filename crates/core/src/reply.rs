@@ -17,27 +17,27 @@ pub struct Outcome(#[doc(hidden)] pub Reply);
 /// The inside of an [`Outcome`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reply {
-    /// To a check, a peek or a settlement.
+    /// The reply to a check, a peek or a settlement.
     Decided(Decision),
-    /// The store's clock is outside the span in which the operation's rates hold. Nothing was done.
+    /// The store's clock is outside the span in which the operation's rates are valid. Nothing was done.
     Outside(Timestamp),
-    /// To a refund or a reset.
+    /// The reply to a refund or a reset.
     Adjusted,
-    /// To a claim.
+    /// The reply to a claim.
     Claim(ClaimReply),
-    /// To the commands of a key's owner.
+    /// The reply to a command from a key's owner.
     Owner(OwnerReply),
-    /// To an operator: the key as it was before the operation.
+    /// The reply to an operator's command: the key's state before the operation.
     State(KeyState),
-    /// The same, of a key whose result is sealed.
+    /// Like `State`, for a key whose result is encrypted.
     SealedState(KeyState),
-    /// To reading notes, with the store's time.
+    /// The reply to reading notes, with the store's time.
     Notes(Timestamp, Vec<Option<Note>>),
-    /// To swapping them: whether all were as expected.
+    /// The reply to swapping notes: whether all had their expected stamps.
     Swapped(bool),
-    /// To an operation on the books.
+    /// The reply to an operation on the books.
     Books(Box<Posted>),
-    /// To several steps: the reply to each, or `None` if one did not go through and nothing was done.
+    /// The reply to each of several steps, or `None` if one did not succeed and nothing was done.
     Steps(Option<Vec<Reply>>),
 }
 
@@ -55,7 +55,7 @@ pub enum ClaimReply {
     TooLarge,
     Mismatch,
     Unknown,
-    /// The token has had its turn.
+    /// The owner token was already used, and cannot claim again.
     Retired,
 }
 
@@ -63,14 +63,14 @@ pub enum ClaimReply {
 #[allow(missing_docs, reason = "the state machine says when each is given")]
 pub enum OwnerReply {
     Applied,
-    /// The token's own completion came first, and stands.
+    /// This token has already completed the key, and that result is kept.
     Completed,
     Lost,
 }
 
 #[doc(hidden)]
 impl Outcome {
-    /// What the journal gains with the operation's writes.
+    /// The journal entries to append together with the operation's writes.
     pub fn postings(&self) -> impl Iterator<Item = &Arc<Posting>> {
         let replies = match &self.0 {
             Reply::Steps(Some(replies)) => &replies[..],

@@ -1,4 +1,4 @@
-//! Looking through all of a store's cells, which is how held keys are listed.
+//! Scanning all of a store's cells, which is how held keys are listed.
 
 use crate::codec::{VERSION, decode};
 use crate::error::{StoreError, StoreErrorKind};
@@ -33,8 +33,7 @@ pub struct Scanned {
 }
 
 impl Scan {
-    /// What the step before gave as its `next`, or `None` at the start. An operator may have typed
-    /// it.
+    /// The `next` value of the previous step, or `None` at the start. An operator may have typed it.
     pub fn cursor(&self) -> Option<&str> {
         self.cursor.as_deref()
     }
@@ -44,8 +43,8 @@ impl Scan {
         &self.prefix
     }
 
-    /// `cells` are the wanted ones, of any namespace, among the `examined`. `next` is `None` at the
-    /// end.
+    /// Builds the result of this step. `cells` are the matching cells, of any namespace, and `examined`
+    /// is how many cells were looked at. `next` is the next cursor, or `None` at the end.
     pub fn answer(
         &self,
         namespace: &Namespace,
@@ -66,7 +65,7 @@ impl Scan {
     }
 }
 
-/// For a cursor that the store has not given out.
+/// The error for a cursor that the store did not issue.
 pub fn bad_cursor() -> StoreError {
     StoreError::new(
         StoreErrorKind::Misconfigured,

@@ -16,12 +16,13 @@ pub trait Store: Send + Sync + 'static {
     /// Locks the operation's keys, loads their cells, reads the clock, calls
     /// [`apply`](crate::BoundOp::apply) and saves the writes, all or none.
     ///
-    /// A store may first apply the operation to an unlocked, consistent read. An outcome with no
-    /// writes stands. Otherwise it locks and applies again. The future may be dropped at any point.
+    /// A store may first apply the operation to an unlocked, consistent read. If that produces no
+    /// writes, its outcome is final. Otherwise the store locks and applies again. The future may be
+    /// dropped at any point.
     async fn execute(&self, op: &Op<'_>) -> Result<Outcome, StoreError>;
 
-    /// Looks at a bounded number of cells, so that an operator can list held keys. A store may
-    /// leave it out.
+    /// Looks at a bounded number of cells, so that an operator can list held keys. Implementing it is
+    /// optional.
     async fn scan(&self, _scan: &Scan) -> Result<Scanned, StoreError> {
         Err(StoreError::new(
             StoreErrorKind::Unsupported,
@@ -29,19 +30,19 @@ pub trait Store: Send + Sync + 'static {
         ))
     }
 
-    /// What metrics call its kind, such as `redis`.
+    /// The store's kind as it appears in metrics, such as `redis`.
     fn kind_for_metrics(&self) -> &'static str {
         "other"
     }
 
-    /// The clock that was injected into this store, if any, so that what is cached in front of it
-    /// follows that clock.
+    /// The clock that was injected into this store, if any, so that caches in front of the store use
+    /// the same clock.
     fn injected_clock(&self) -> Option<Arc<dyn Clock>> {
         None
     }
 
-    /// Whether it answers by each operation's deadline, and itself tells an outage from overload.
-    /// Not part of the API.
+    /// Whether the store answers by each operation's deadline, and itself distinguishes an outage from
+    /// overload. Not part of the API.
     #[doc(hidden)]
     fn keeps_deadlines(&self) -> bool {
         false
@@ -61,7 +62,7 @@ pub trait Store: Send + Sync + 'static {
         None
     }
 
-    /// The same for a settlement, whose reply cannot get lost then. Not part of the API.
+    /// Like `check_now`, for a settlement, whose reply then cannot be lost. Not part of the API.
     #[doc(hidden)]
     fn settle_now(
         &self,

@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// A moment on a store's clock, in microseconds since the Unix epoch. It is displayed and serialized
-/// in RFC 3339.
+/// A time on a store's clock, in microseconds since the Unix epoch. It is displayed and serialized in
+/// RFC 3339.
 ///
 /// ```
 /// # use catraca_core::Timestamp;
@@ -19,8 +19,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub struct Timestamp(pub(crate) u64);
 
 impl Timestamp {
-    /// The latest moment, in the year 2223. Any period added to it is still exact in a double,
-    /// which Lua needs.
+    /// The latest timestamp, in the year 2223. Any period added to it is still exact in a double, which
+    /// Lua needs.
     pub const MAX: Self = Self(8_000_000_000_000_000);
 
     /// Saturates at [`Timestamp::MAX`].
@@ -39,7 +39,7 @@ impl Timestamp {
         self.0
     }
 
-    /// The time from `earlier` to this moment, or zero if `earlier` is later.
+    /// The time from `earlier` to this timestamp, or zero if `earlier` is later.
     pub const fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
@@ -101,7 +101,7 @@ impl schemars::JsonSchema for Timestamp {
     }
 }
 
-/// A moment before 1970 becomes the Unix epoch.
+/// Converts a `jiff` timestamp. A time before 1970 becomes the Unix epoch.
 pub fn from_jiff(time: jiff::Timestamp) -> Timestamp {
     Timestamp::from_unix_micros(time.as_microsecond().try_into().unwrap_or(0))
 }

@@ -1,8 +1,8 @@
 use crate::codec::encode;
 use crate::{CellKey, Timestamp};
 
-/// A change to one cell, which a store must save. [`BoundOp::apply`](crate::BoundOp::apply) returns
-/// those of an operation.
+/// A change to one cell, which a store must save. [`BoundOp::apply`](crate::BoundOp::apply) returns an
+/// operation's writes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Write {
     key: CellKey,
@@ -21,7 +21,7 @@ impl Write {
         self.value.as_deref()
     }
 
-    /// The store may drop the cell from this moment of its clock, and never before. Keeping it
+    /// The store may drop the cell from this time on its clock, and never before. Keeping the cell
     /// longer changes no answer.
     pub fn expires_at(&self) -> Timestamp {
         self.expires_at

@@ -13,7 +13,7 @@ use crate::error::classify;
 use crate::journal::json;
 use crate::text::{literal, take_number};
 
-/// "catk" in ASCII. The lock's other half is the table's number.
+/// The first half of the advisory lock's key: "catk" in ASCII. The other half is the table's OID.
 const LOCK_CLASS: i32 = 0x6361_746b;
 
 impl PostgresBooks {

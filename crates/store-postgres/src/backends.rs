@@ -1,9 +1,9 @@
 //! Keeps the number of the store's backends bounded.
 //!
-//! Closing a socket does not end a backend that waits for a lock or for a standby. So a connection
-//! that is given up in the middle of a batch keeps its place until the probe has ended its backend.
-//! Behind a pooler a connection has no backend of its own, so each statement begins with a tag by
-//! which the probe finds it.
+//! Closing a socket does not end a backend that waits for a lock or for a standby. So a connection that
+//! is abandoned in the middle of a batch keeps its permit until the probe has terminated its backend.
+//! Behind a pooler a connection has no backend of its own, so each statement begins with a tag by which
+//! the probe finds it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,22 +19,23 @@ use crate::database::{CELLS, Database};
 use crate::error::has_code;
 use crate::text::{Array, run, without_comments};
 
-/// How often, and how long apart, one probe looks whether the backends that it has ended are gone.
+/// How many times, and at what interval, one probe checks whether the backends that it terminated are gone.
 const LOOKS: usize = 4;
 const LOOK_PAUSE: Duration = Duration::from_millis(5);
 
-/// A role that may not end its own backends gets their places back all the same, or its store would
-/// run out of them.
+/// The SQLSTATE for a role that may not terminate its own backends. Their permits are freed anyway, or
+/// the store would run out of permits.
 const NO_PRIVILEGE: &str = "42501";
 
 pub(crate) struct Backends {
-    /// Two sets, so that a locked table of the one kind cannot take the places of the other.
+    /// Cells and books have separate permits, so that a locked table of one kind cannot use up those of
+    /// the other.
     places_for_cells: Arc<Semaphore>,
     places_for_books: Arc<Semaphore>,
     orphans: Arc<Mutex<Vec<BackendSlot>>>,
 }
 
-/// The right to one backend, and the tag that its statements begin with.
+/// A permit for one backend, and the tag that its statements begin with.
 struct BackendSlot {
     tag: String,
     _permit: OwnedSemaphorePermit,
@@ -43,10 +44,10 @@ struct BackendSlot {
 /// A worker's connection.
 pub(crate) struct Connection {
     connection: PgConnection,
-    /// `None` only while it is dropped.
+    /// `None` only during `drop`.
     place: Option<BackendSlot>,
     orphans: Arc<Mutex<Vec<BackendSlot>>>,
-    /// The server has a statement that it has not answered.
+    /// Whether the server has a statement that it has not answered.
     is_waiting: bool,
 }
 
@@ -59,7 +60,7 @@ impl Backends {
         }
     }
 
-    /// Waits for a place.
+    /// Waits for a permit, then connects.
     pub async fn connect(&self, way: Way, database: &Database) -> Result<Connection, StoreError> {
         let places = match way {
             Way::Books => &self.places_for_books,
@@ -81,8 +82,7 @@ impl Backends {
         })
     }
 
-    /// Ends the backends of the connections that were given up, and frees the places of those that
-    /// have gone.
+    /// Terminates the backends of abandoned connections, and frees the permits of those that have exited.
     pub async fn end_orphans(&self, probe: &mut PgConnection) -> sqlx::Result<()> {
         for _ in 0..LOOKS {
             let tags: Vec<_> = self
@@ -127,7 +127,7 @@ impl Connection {
         let sql = format!("/* catraca {tag} */ {}", without_comments(sql));
         self.is_waiting = true;
         let result = run(&mut self.connection, sql).await;
-        // After an error of the network, the server may still be at work.
+        // After a network error, the server may still be running the statement.
         self.is_waiting = matches!(result, Err(sqlx::Error::Io(_)));
         result
     }

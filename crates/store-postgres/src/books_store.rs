@@ -25,18 +25,18 @@ use crate::server::Server;
 use crate::store::{Inner, PostgresStore};
 use crate::text::{Cell, literal, take_number};
 
-/// For a report, which may read the whole journal.
+/// The timeout of a report, which may read the whole journal.
 pub(crate) const REPORT_TIMEOUT: Duration = Duration::from_secs(120);
-/// Other processes' charges wait behind each try at the migration, so tries are this far apart.
+/// The pause between migration attempts. Other processes' charges wait behind each attempt.
 const MIGRATION_PAUSE: Duration = Duration::from_secs(10);
-/// For what reads little.
+/// The timeout of a query that reads few rows.
 pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub(crate) struct PostgresBooks {
     store: Arc<Inner>,
     has_tables: OnceCell<()>,
     pub has_api_keys: OnceCell<()>,
-    /// The latest try at the migration that did not get its lock.
+    /// The time and error of the latest migration attempt that did not get its lock.
     blocked: Mutex<Option<(Instant, StoreError)>>,
     // Each kind of work has its own connections, so that a long report delays no other.
     pub for_reports: Arc<Readers>,
@@ -46,8 +46,9 @@ pub(crate) struct PostgresBooks {
     pub for_outbox: Arc<Readers>,
 }
 
-/// In the tables `catraca_books`, `catraca_journal`, `catraca_books_version` and `catraca_journal_version`,
-/// beside the store's own. They take up to nine more connections, and API keys and webhooks one each.
+/// Keeps the books in the tables `catraca_books`, `catraca_journal`, `catraca_books_version` and
+/// `catraca_journal_version`, next to the store's own. The books use up to nine more connections, and
+/// API keys and webhooks one more each.
 impl From<PostgresStore> for Books {
     fn from(store: PostgresStore) -> Self {
         books_on(PostgresBooks {
@@ -103,8 +104,8 @@ impl PostgresBooks {
             }
         })?;
 
-        // A tool would exit in the middle of the build, so only a service starts it. After a failure, look-ups
-        // by id are only slower, and the next process tries again.
+        // A command-line tool would exit in the middle of the index build, so only a service starts it.
+        // If the build fails, look-ups by id are only slower, and the next process tries again.
         if self.server().database.may_create {
             let store = self.store.clone();
             tokio::spawn(async move { id_index::build(&store.node.driver().database).await });
@@ -140,7 +141,7 @@ impl PostgresBooks {
         self.report_on(&self.for_reports, sql).await
     }
 
-    /// Compiling a report would take longer than most reports do.
+    /// Runs a report with JIT off, since compiling the query would take longer than most reports do.
     async fn report_on(&self, readers: &Arc<Readers>, sql: &str) -> Result<Vec<PgRow>, StoreError> {
         let timeout = REPORT_TIMEOUT.as_millis();
         let sql = format!("SET LOCAL statement_timeout = {timeout}; SET LOCAL jit = off;\n{sql}");
@@ -271,8 +272,9 @@ impl BooksStore for PostgresBooks {
                 ..json_in(row)?
             })
         };
-        // The planner takes every account for an average one. In a long journal it would read the whole
-        // table for each account, or start parallel workers for an account that has few entries.
+        // The planner assumes that every account is of average size. In a long journal it would read
+        // the whole table for each account, or start parallel workers for an account that has few
+        // entries.
         let settings =
             "SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0;";
         let rows = self.report(&format!("{settings}\n{sql}")).await?;
@@ -280,7 +282,7 @@ impl BooksStore for PostgresBooks {
     }
 }
 
-/// The value that a row has as JSON in its first column.
+/// Parses the JSON in a row's first column.
 pub(crate) fn json_in<T: DeserializeOwned>(row: &PgRow) -> Result<T, StoreError> {
     serde_json::from_str(row.try_get(0).map_err(classify)?).map_err(|error| {
         let message = format!("a stored row cannot be read: {error}");

@@ -51,7 +51,7 @@ impl PostgresStore {
         Self::builder(url).connect().await
     }
 
-    /// The same with other settings.
+    /// Returns a builder, to connect with other settings.
     pub fn builder(url: &str) -> PostgresStoreBuilder {
         PostgresStoreBuilder::new(url)
     }
@@ -90,8 +90,8 @@ impl PostgresStoreBuilder {
         }
     }
 
-    /// What comes before the tables' names, such as `cells` and `version`. The default is
-    /// `catraca_`.
+    /// The prefix of the tables' names, which comes before names such as `cells` and `version`. The
+    /// default is `catraca_`.
     pub fn table_prefix(self, prefix: &str) -> Self {
         Self {
             prefix: prefix.into(),
@@ -127,7 +127,7 @@ impl PostgresStoreBuilder {
         }
     }
 
-    /// How often expired cells are looked for while there are few. The default is a second.
+    /// How often to sweep for expired cells while there are few of them. The default is one second.
     pub fn sweep_every(self, sweep_every: Duration) -> Self {
         Self {
             sweep_every,
@@ -135,8 +135,8 @@ impl PostgresStoreBuilder {
         }
     }
 
-    /// Takes the time from `clock`, not the server. It sweeps every namespace by that time, so give
-    /// it tables of its own.
+    /// Takes the time from `clock`, not the server. The store sweeps every namespace by that time, so
+    /// give it tables of its own.
     pub fn clock(self, clock: impl Clock) -> Self {
         Self {
             clock: Some(Arc::new(clock)),
@@ -153,9 +153,10 @@ impl PostgresStoreBuilder {
         self.auto_migrate(true).database()?.check(&CELLS).await
     }
 
-    /// The same, with the tables of the [books](catraca::books::Books) too. Without
-    /// [`auto_migrate`](Self::auto_migrate), their role needs on `books` what it has on `cells`,
-    /// `SELECT` on `books_version` and `journal_version`, and `SELECT` and `INSERT` on `journal`.
+    /// Like `migrate`, and also creates or updates the tables of the [books](catraca::books::Books).
+    /// Without [`auto_migrate`](Self::auto_migrate), the service's role needs the same privileges on
+    /// `books` as on `cells`, `SELECT` on `books_version` and `journal_version`, and `SELECT` and
+    /// `INSERT` on `journal`.
     ///
     /// # Errors
     ///
@@ -172,8 +173,8 @@ impl PostgresStoreBuilder {
     ///
     /// # Errors
     ///
-    /// The URL, credentials or rights are wrong, the server cannot be reached, or the schema is of
-    /// a newer release. No error holds the password.
+    /// The URL, credentials or privileges are wrong, the server cannot be reached, or the schema is
+    /// from a newer release. No error contains the password.
     pub async fn connect(self) -> Result<PostgresStore, StoreError> {
         let database = self.database()?;
         let is_up = match database.check(&CELLS).await {
@@ -210,7 +211,8 @@ impl PostgresStoreBuilder {
     }
 }
 
-/// These names go into the text of statements, so they must be plain.
+/// Validates a schema name or table prefix. These are interpolated into SQL, so only letters, digits
+/// and `_` are allowed.
 fn check_name(name: &str) -> Result<(), StoreError> {
     let is_plain = name
         .bytes()

@@ -1,5 +1,5 @@
-//! The ready-made `commit`s. Each driver says how it runs a fence and what its errors are, and all
-//! take the same steps.
+//! The built-in `commit` methods. Each driver defines how it runs a fence and how its errors are
+//! converted, and the remaining steps are shared.
 
 #[cfg(feature = "sqlx-0_8")]
 mod sqlx_0_8;
@@ -20,11 +20,12 @@ const NOT_A_NUMBER: &str = "22P02";
 
 /// The application's transaction.
 trait Transaction {
-    /// `None` if the driver does not tell.
+    /// Whether this is a savepoint inside another transaction. `None` if the driver does not expose that.
     fn is_savepoint(&self) -> Option<bool>;
     async fn run(&mut self, sql: &FenceSql) -> Result<(), Failure>;
     async fn commit(self) -> Result<(), Failure>;
-    /// A connection that cannot roll back is broken, and the server does it.
+    /// Ignores errors: a connection that cannot roll back is broken, and the server then rolls back by
+    /// itself.
     async fn roll_back(self);
 }
 

@@ -13,14 +13,14 @@ const START_TIMEOUT: Duration = Duration::from_secs(5);
 /// "catraca" in ASCII.
 const MIGRATION_LOCK: i64 = 0x0063_6174_7261_6361;
 
-/// Tables that are made together, and have a version of their own.
+/// A set of tables that are created together, and share a version number.
 pub(crate) struct Schema {
     version_table: &'static str,
     version: i32,
     sql: fn(&Database) -> String,
-    /// What the role needs on each table.
+    /// The privileges that the role needs on each table.
     rights: &'static [(&'static str, &'static [&'static str])],
-    /// It adds to tables that exist, and creates no store where there was none.
+    /// Whether this schema only adds to existing tables, and so never creates a new store.
     is_upgrade: bool,
     if_missing: &'static str,
 }
@@ -58,7 +58,7 @@ const BOOKS: Schema = Schema {
     if_missing: "there are no books yet, so start a service whose policy has a balance, or run `migrate_books` on the builder",
 };
 
-/// What the journal has gained since its first release. It has a version table of its own, which that
+/// The additions to the journal since its first release. They have their own version table, which that
 /// release does not read.
 const JOURNAL: Schema = Schema {
     version_table: "journal_version",
@@ -137,7 +137,8 @@ impl Database {
         self.check(&JOURNAL).await
     }
 
-    /// Proves that the schema is this release's, and that the role may do all that the store does.
+    /// Checks that the schema has this release's version, and that the role has all the privileges that
+    /// the store needs.
     pub async fn check(&self, schema: &Schema) -> Result<(), StoreError> {
         let Ok(connected) = tokio::time::timeout(START_TIMEOUT, self.hosts.connect()).await else {
             let message = "Postgres did not accept a connection in time";
@@ -204,7 +205,8 @@ impl Database {
         Err(StoreError::new(StoreErrorKind::Unsupported, message))
     }
 
-    /// The server gives up first, since it would not notice that we have.
+    /// Reads the schema's version. A statement timeout makes the server give up first, since it would
+    /// not notice that the client has.
     async fn version(
         &self,
         schema: &Schema,
@@ -216,7 +218,8 @@ impl Database {
         rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)
     }
 
-    /// Under a lock of the transaction, since one of the session would not survive a pooler.
+    /// Creates the tables under a transaction-level advisory lock, since a session-level lock would not
+    /// survive a pooler.
     async fn create(
         &self,
         tables: &Schema,

@@ -1,5 +1,4 @@
-//! Which of Postgres's errors mean what. Only those on the list of outages can let a limit fail
-//! open.
+//! Classifies Postgres errors. Only those listed as outages can let a limit fail open.
 
 use std::borrow::Cow;
 
@@ -17,14 +16,14 @@ pub(crate) const CANCELLED: &str = "57014";
 const OUTAGES: [&str; 9] = [
     "08000", "08001", "08003", "08004", "08006", "57P01", "57P02", "57P03", "57P05",
 ];
-/// By their beginnings: a conflict between transactions, a lack of disk, memory or connections, a
-/// size above a limit, a timeout, and a server that takes no writes for now.
+/// SQLSTATE prefixes that mean overload: a conflict between transactions, a lack of disk, memory or
+/// connections, a size above a limit, a timeout, and a server that is read-only for now.
 const OVERLOADS: [&str; 8] = [
     "40", "53", "54", "55", CANCELLED, "25P03", "25P04", READ_ONLY,
 ];
 const CORRUPTIONS: [&str; 2] = ["XX001", "XX002"];
 
-/// PgBouncer gives all its errors this code, so its words tell them apart.
+/// PgBouncer gives all its errors this code, so they are distinguished by their messages.
 const POOLER: &str = "08P01";
 const POOLER_OUTAGES: [&str; 5] = [
     "server conn crashed",

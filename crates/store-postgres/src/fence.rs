@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::PostgresStore;
 use crate::text::without_comments;
 
-/// What the server's error says when the statement fails.
+/// The text in the server's error message when the fence statement fails.
 pub(crate) const LOST: &str = "catraca: another attempt took this idempotency key over";
 pub(crate) const ABSENT: &str = "catraca: this transaction cannot see the claim";
 
@@ -43,7 +43,7 @@ pub(crate) const ABSENT: &str = "catraca: this transaction cannot see the claim"
 /// ```
 #[must_use = "run it in the transaction, commit, and call `finish`"]
 pub struct Fence<T> {
-    /// Only `Debug` takes the lock. It lets a future borrow the fence and stay `Send`, though a
+    /// Only `Debug` takes the lock. The mutex lets a future borrow the fence and stay `Send`, though a
     /// response is not `Sync`.
     pub(crate) completion: Mutex<Commit<T>>,
     pub(crate) sql: FenceSql,
@@ -56,12 +56,12 @@ pub(crate) struct FenceSql {
 }
 
 impl PostgresStore {
-    /// Hands out the SQL that commits `completion`, for a driver that has no `commit` here. It does
-    /// no I/O.
+    /// Returns the SQL that commits `completion`, for a driver that has no `commit` method here. It
+    /// does no I/O.
     pub fn fence<T>(&self, completion: Completion<T>) -> Fence<T> {
         let completion = Commit(completion);
         let server = self.0.node.driver();
-        // The statement moves its expiry on by the server's time.
+        // The expiry is computed from time 0 here. The statement adds the server's time to it.
         let write = completion.write(&self.0.namespace, Timestamp::default());
 
         let settings = format!(
@@ -103,15 +103,15 @@ impl<T> Fence<T> {
         &self.sql.statement
     }
 
-    /// The statement's `$1`, a `bytea`. It holds the result, which a log of statements therefore
-    /// does not show.
+    /// The statement's `$1`, a `bytea`. The result is passed in this parameter, so it does not appear
+    /// in the logged statement text.
     pub fn parameter(&self) -> &[u8] {
         self.sql.record()
     }
 
-    /// Gives the result back if the transaction has committed. Call it once the transaction has
-    /// ended, with what the driver said. It asks the server what really happened, so neither a lost
-    /// reply nor an ignored error can mislead it.
+    /// Returns the result if the transaction has committed. Call this once the transaction has ended,
+    /// with the driver's result. It asks the server what really happened, so neither a lost reply nor
+    /// an ignored error can mislead it.
     ///
     /// # Errors
     ///

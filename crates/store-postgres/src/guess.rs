@@ -1,5 +1,5 @@
-//! Deciding on the cells as they were last seen, and writing only where the server finds them
-//! unchanged.
+//! Optimistic writes. A batch is decided on the cells as they were last seen (a guess), and is written
+//! only where the server finds them unchanged.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,27 +17,27 @@ use crate::prepared::Prepared;
 use crate::server::{Server, durability_sql};
 use crate::text::{Array, Cell, SERVER_TIME, take_time};
 
-/// The errors of a statement that met another transaction's rows.
+/// The errors of a statement that conflicted with another transaction's rows.
 const CONFLICTS: [&str; 4] = [UNIQUE_VIOLATION, LOCK_TIMEOUT, DEADLOCK, CANCELLED];
 
 /// Operations that have cells in common, decided together. They are written all or none.
 struct Guess {
-    /// Their places in the batch, and their answers if the guess is right.
+    /// The operations' indices in the batch, and their answers if the guess is right.
     answers: Vec<(usize, Answer)>,
     cells: Loaded,
 }
 
-/// What the server says of the cells that it did not write.
+/// The server's report on the cells that it did not write.
 struct Verdict {
     now: Timestamp,
     unwritten: HashMap<CellKey, Cell>,
-    /// Those that had changed, or that someone else was changing.
+    /// The cells that had changed, or that another transaction was changing.
     contended: Vec<CellKey>,
 }
 
 impl Server {
-    /// Answers the jobs that were written, and those that need no write. Returns the cells that
-    /// stopped the others.
+    /// Answers the jobs whose guesses were written, and those that need no write. Returns the contended
+    /// cells that stopped the other jobs.
     pub async fn write_guesses(
         &self,
         connection: &mut Connection,
@@ -68,8 +68,9 @@ impl Server {
                     }
                     contended.append(&mut verdict.contended);
                 }
-                // A row that another transaction is inserting cannot be seen or skipped, and fails
-                // the whole statement. So halves are tried until its part is alone.
+                // A row that another transaction is inserting cannot be seen or skipped, and fails the
+                // whole statement. So the parts are split in half and retried, until the conflicting
+                // part is alone.
                 Err(error) if has_code(&error, &CONFLICTS) => {
                     connection.run("ROLLBACK").await?;
                     if parts.len() > 1 && !batch.time_left().is_zero() {
@@ -87,11 +88,11 @@ impl Server {
         Ok(contended)
     }
 
-    /// Decides the operations at the places `part`, on their cells as they were last seen.
+    /// Decides the operations at the indices in `part`, on their cells as they were last seen.
     fn guess(&self, ops: &[Arc<BoundOp>], part: &[usize], now: Timestamp) -> Guess {
         let mut cells = Loaded::for_ops(part.iter().map(|place| &*ops[*place]));
         for key in cells.keys() {
-            // A cell of the books counts whatever its expiry.
+            // A cell of the books stays valid past its expiry time.
             let horizon = if cells.is_in_books(&key) {
                 Timestamp::default()
             } else {
@@ -224,7 +225,7 @@ impl Server {
     }
 }
 
-/// The places of `ops`, in parts that have no cell in common. Each part keeps the batch's order.
+/// Groups the indices of `ops` into parts that have no cell in common. Each part keeps the batch's order.
 fn sharing_cells(ops: &[Arc<BoundOp>]) -> Vec<Vec<usize>> {
     // Each operation points at an earlier one of its part, or at itself if it is the first.
     let mut earlier: Vec<_> = (0..ops.len()).collect();

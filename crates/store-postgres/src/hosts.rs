@@ -11,12 +11,13 @@ use tokio::time::timeout;
 use crate::error::classify;
 use crate::text::run;
 
-/// How long one host of several may take, before the next has its turn.
+/// The timeout for each of several hosts, after which the next one is tried.
 const TURN: Duration = Duration::from_secs(2);
 
 pub(crate) struct Hosts {
     pub options: Vec<PgConnectOptions>,
-    /// Otherwise its only host serves even as a standby, with what needs no write.
+    /// Whether the host must accept writes. If not, the only host is used even if it is a standby, for
+    /// the operations that need no write.
     looks_for_primary: bool,
     latest: Mutex<Latest>,
 }
@@ -62,8 +63,8 @@ impl Hosts {
         Err(most_telling(errors))
     }
 
-    /// The same without a statement while the primary is known, since a pooler that has no free
-    /// connection answers only the login.
+    /// Like `connect`, but runs no statement while the primary is known, since a pooler that has no
+    /// free connection answers only the login.
     pub async fn log_in(&self) -> Result<PgConnection, StoreError> {
         let Latest { place, is_primary } = *self.latest.lock();
         if is_primary {
@@ -123,8 +124,8 @@ async fn log_in(options: &PgConnectOptions) -> Result<PgConnection, StoreError> 
     }
 }
 
-/// A wrong setting says most. After that, a host that is down may be the primary, whatever the
-/// standbys answer.
+/// Picks the error to report. A misconfiguration comes first. An outage comes next, since the host that
+/// is down may be the primary, whatever the standbys answer.
 fn most_telling(errors: Vec<StoreError>) -> StoreError {
     let rank = |error: &StoreError| match error.kind() {
         StoreErrorKind::Misconfigured => 0,

@@ -1,4 +1,4 @@
-//! Building the index of a long journal's ids while charges go on.
+//! Builds the index on the ids of a long journal, without blocking charges.
 
 use catraca::StoreError;
 use sqlx::{PgConnection, Row};
@@ -7,7 +7,7 @@ use crate::database::Database;
 use crate::error::classify;
 use crate::text::run;
 
-/// "cati" in ASCII. The lock's other half is the table's number.
+/// The first half of the advisory lock's key: "cati" in ASCII. The other half is the table's OID.
 const LOCK_CLASS: i32 = 0x6361_7469;
 
 /// Does nothing if the index is there, or if another process is building it.
@@ -30,7 +30,7 @@ pub(crate) async fn build(database: &Database) -> Result<(), StoreError> {
         return Ok(());
     }
 
-    // A build that was cut short leaves an index that nothing uses.
+    // An interrupted build leaves an invalid index, so drop that first.
     let name = database.unqualified("journal_id");
     for sql in [
         format!("DROP INDEX CONCURRENTLY IF EXISTS {index}"),

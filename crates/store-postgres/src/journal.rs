@@ -9,10 +9,10 @@ use serde::Serialize;
 
 use crate::text::literal;
 
-/// "catr" in ASCII. The lock's other half is the table's number.
+/// The first half of the advisory lock's key: "catr" in ASCII. The other half is the table's OID.
 const LOCK_CLASS: i32 = 0x6361_7472;
 
-/// It holds the table's quoted name.
+/// Builds the journal's SQL. The field is the table's quoted name.
 pub(crate) struct Journal(pub String);
 
 /// A posting, with the part of a guess that it belongs to.
@@ -24,12 +24,12 @@ pub(crate) struct PostingOf<'p> {
 }
 
 impl Journal {
-    /// What a transaction runs before it posts.
+    /// The SQL that a transaction runs before it inserts postings.
     pub fn writing_sql(&self) -> String {
         format!(include_str!("sql/writing.sql"), lock = self.lock())
     }
 
-    /// Inserts the postings that the expression gives, as [`encoded`] makes them.
+    /// Inserts the postings in the SQL expression `postings`, which has the format of [`encoded`].
     pub fn post_sql(&self, postings: &str) -> String {
         format!(
             include_str!("sql/post.sql"),
@@ -110,7 +110,7 @@ impl Journal {
         )
     }
 
-    /// Selects each account's sums as JSON, and its cell in the table `books`. There must be an account.
+    /// Selects each account's sums as JSON, and its cell in the table `books`. `accounts` must not be empty.
     pub fn activities_sql(
         &self,
         books: &str,
@@ -166,7 +166,7 @@ fn column(name: &str, wanted: &Charges) -> String {
     format!("coalesce(label ->> {name}, subject ->> {name}, {otherwise}) COLLATE \"C\"")
 }
 
-/// A literal with their JSON in hex.
+/// A SQL literal with the postings' JSON in hex.
 pub(crate) fn encoded(postings: &[impl Serialize]) -> String {
     format!("'{}'", const_hex::encode(json(&postings)))
 }

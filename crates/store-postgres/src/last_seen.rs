@@ -8,10 +8,11 @@ use catraca_core::CellKey;
 use catraca_node::Found;
 use parking_lot::Mutex;
 
-/// Enough for any counter and any running key. A stored response is not written again.
+/// The largest cell to cache. It fits any counter and any running key. A stored response is never
+/// rewritten, so it need not fit.
 const LARGEST_VALUE: usize = 2 << 10;
 const GENERATION_BYTES: usize = 8 << 20;
-/// What a table and the allocator spend on a cell.
+/// The bytes of overhead per cached cell, in the hash table and the allocator.
 const OVERHEAD: usize = 80;
 
 #[derive(Default)]

@@ -1,5 +1,5 @@
-//! Deciding on cells that have been read first: under their locks where processes contend, or
-//! without any where the server takes no writes.
+//! The non-optimistic path, which reads cells before deciding: under row locks when processes contend,
+//! or without locks when the server accepts no writes.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -55,7 +55,8 @@ impl Server {
             Err(error) => return Err(error),
         };
 
-        // Calls that came during the wait would rarely outlast a second one.
+        // Add the calls that arrived during the lock wait, since their deadlines would rarely allow a
+        // second wait.
         batch.take_along();
         let ops = batch.jobs();
         let answers: Vec<_> = ops.iter().map(|op| cells.apply(op, now)).collect();
@@ -72,8 +73,8 @@ impl Server {
         Ok(())
     }
 
-    /// Waiting for a row that someone has left locked would hold up the others, so its jobs go on
-    /// guessing.
+    /// Answers `Locked` to the jobs on a row whose lock timed out recently, so they retry
+    /// optimistically. Waiting for that row would delay the other jobs.
     fn turn_away_stuck(&self, batch: &mut Batch<BoundOp>) {
         for (place, op) in batch.jobs().iter().enumerate() {
             if op.keys().iter().any(|key| self.stuck.contains_key(key)) {
@@ -91,8 +92,8 @@ impl Server {
             turn = u128::from_be_bytes(*turn.as_bytes()) as u64 >> 1
         );
 
-        // Everyone else waits for what follows. A row that has gone since it was seen only costs
-        // its job another try.
+        // Other processes wait while the rest runs, so only rows that were not seen before are created.
+        // If a row was deleted since it was seen, its job just retries.
         for (table, keys) in self.tables_of(cells) {
             let unseen: Vec<_> = keys.iter().filter(|key| !self.last_seen.has(key)).collect();
             if !unseen.is_empty() {
@@ -138,7 +139,8 @@ impl Server {
         sql + "COMMIT"
     }
 
-    /// After the server has refused a write with `refusal`, which the jobs that need one get.
+    /// Answers the batch without writing, after the server has refused a write with `refusal`. The jobs
+    /// that need a write get that error.
     pub async fn read_only(
         &self,
         connection: &mut Connection,
@@ -166,7 +168,7 @@ impl Server {
         Ok(())
     }
 
-    /// Runs `sql`, which ends with a read, into `cells`. Returns the time after that.
+    /// Runs `sql`, which ends with a read, and loads the rows into `cells`. Returns the time after the read.
     async fn load(
         &self,
         connection: &mut Connection,

@@ -1,7 +1,7 @@
 //! A statement that is prepared, since planning it would take longer than running it.
 //!
-//! It is prepared in SQL, under a name that follows from its text. So it needs nothing of a pooler:
-//! a backend that does not know it says so, and is taught it once.
+//! The statement is prepared in SQL, under a name that is derived from its text. So it needs no support
+//! from a pooler: a backend that does not know it returns an error, and it is then prepared there once.
 
 use catraca_core::__private::digest;
 use sqlx::postgres::PgRow;
@@ -13,12 +13,12 @@ const UNKNOWN_STATEMENT: &str = "26000";
 
 pub(crate) struct Prepared {
     pub name: String,
-    /// Prepares it, unless the backend knows it already.
+    /// The SQL that prepares the statement, unless the backend already has it.
     pub teach: String,
 }
 
 impl Prepared {
-    /// `text` gives the statement under a name.
+    /// `text` returns the statement's SQL for a given statement name.
     pub fn new(text: impl Fn(&str) -> String) -> Self {
         let digest = digest("statement", [text("").as_bytes()]);
         let name = format!("catraca_{}", const_hex::encode(&digest[..16]));

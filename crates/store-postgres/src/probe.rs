@@ -1,4 +1,4 @@
-//! Telling a server that is silent from a pooler that has no free connection.
+//! The health probe, which distinguishes an unresponsive server from a pooler that has no free connection.
 
 use std::future::pending;
 use std::time::Duration;
@@ -28,7 +28,7 @@ impl Probe {
         })
     }
 
-    /// It also ends the backends that were given up.
+    /// Checks that the server answers, and terminates the backends of abandoned connections.
     pub async fn ask(&mut self, hosts: &Hosts, backends: &Backends) -> Result<(), StoreError> {
         let began = Instant::now();
         let wait = SHORTEST_WAIT.max(self.round_trip * 2);
@@ -36,13 +36,13 @@ impl Probe {
         unless_pool_is_full(statement, hosts, wait).await?;
         self.round_trip = began.elapsed();
 
-        // That takes a few statements, with pauses between them.
+        // Terminating them takes a few statements with pauses in between, so it gets a longer wait.
         let ending = backends.end_orphans(&mut self.connection);
         unless_pool_is_full(ending, hosts, wait * 3).await
     }
 }
 
-/// A pooler holds a statement until a connection is free, and lets clients in meanwhile. So after
+/// A pooler queues a statement until a connection is free, but still accepts logins meanwhile. So after
 /// `wait`, the statement is raced against a new login.
 async fn unless_pool_is_full<T>(
     statement: impl Future<Output = sqlx::Result<T>>,
@@ -54,7 +54,7 @@ async fn unless_pool_is_full<T>(
         match hosts.log_in().await {
             Ok(connection) => drop(connection.close().await),
             Err(error) if error.kind().is_outage() => pending().await,
-            // A refusal is an answer too.
+            // A refused login also shows that the server is responding.
             Err(_) => {}
         }
     };

@@ -1,4 +1,4 @@
-//! Connections for the queries beside a call's own, so that a report holds up no call.
+//! Separate connections for queries that are not part of a call, so that a report never delays a call.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,14 +14,14 @@ use crate::error::classify;
 use crate::store::Inner;
 use crate::text::{run, without_comments};
 
-/// Shorter than the time after which firewalls and load balancers forget a connection without a
-/// word.
+/// How long an idle connection may be reused. Shorter than the time after which firewalls and load
+/// balancers silently drop a connection.
 const LONGEST_IDLE: Duration = Duration::from_secs(50);
 
 pub(crate) struct Readers {
     store: Arc<Inner>,
     places: Arc<Semaphore>,
-    /// With the moment since which each is.
+    /// The idle connections, each with the time at which it became idle.
     idle: Mutex<Vec<(PgConnection, Instant)>>,
 }
 
@@ -34,8 +34,8 @@ impl Readers {
         })
     }
 
-    /// `sql` must be safe to repeat. Postgres works on when its client has gone, so the query keeps
-    /// its place, on a task, even if this future is dropped.
+    /// Runs `sql`, which must be safe to repeat. Postgres keeps working after its client has gone, so
+    /// the query runs on a task that keeps its permit even if this future is dropped.
     pub async fn run(
         self: Arc<Self>,
         sql: String,

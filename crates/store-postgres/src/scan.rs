@@ -1,4 +1,4 @@
-//! One step of a scan, on a connection of its own, so that it holds no check or key up.
+//! One step of a scan. It uses its own connection, so that it delays no check or idempotency key.
 
 use std::time::Duration;
 

@@ -1,8 +1,8 @@
 //! The Postgres server, as a node's driver.
 //!
-//! A batch is first decided on the cells as they were last seen, and written in one round trip if
-//! they are unchanged. Where they have changed, that round trip brings them back for a second try.
-//! Only what fails twice waits for locks.
+//! A batch is first decided on the cells as they were last seen, and written in one round trip if they
+//! are unchanged. If they have changed, that round trip returns them for a second try. Only operations
+//! that fail twice wait for locks.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,7 +25,7 @@ use crate::table::{Table, guess_statement};
 use crate::text::{SERVER_TIME, cell_key, take_time};
 
 const GUESSES: usize = 2;
-/// How long nobody waits for a row whose lock has timed out.
+/// After the lock on a row has timed out, how long jobs avoid waiting for that row.
 const STUCK_FOR: Duration = Duration::from_millis(500);
 const MAX_STUCK: u64 = 16_384;
 
@@ -95,8 +95,8 @@ impl Server {
         tables.into_iter().filter(|(_, keys)| !keys.is_empty())
     }
 
-    /// The start of a transaction for `batch`, which the server ends by itself once the callers
-    /// have left.
+    /// The SQL that begins a transaction for `batch`. Its statement timeout makes the server stop once
+    /// the callers' deadlines have passed.
     pub fn begin(&self, batch: &Batch<BoundOp>) -> String {
         let timeout = batch.time_left().as_millis().clamp(1, i32::MAX as u128);
         format!(include_str!("sql/begin.sql"), statement_timeout = timeout)
@@ -161,7 +161,7 @@ impl Driver for Server {
     type Connection = Connection;
     type Probe = Probe;
 
-    /// With the probe's, that is at most eight connections, and four more for the books.
+    /// With the probe's connection, these workers use at most eight connections, and four more for the books.
     const WORKERS: Workers = Workers {
         checks: 4,
         keys: 2,
@@ -203,11 +203,11 @@ impl Driver for Server {
             return Err(error.with_possible_write());
         }
 
-        // With the disk full or on a standby, what writes nothing can still be answered: a replay,
-        // or a denial.
+        // With the disk full or on a standby, operations that write nothing can still be answered, such
+        // as a replay or a denial.
         batch.deliver();
         if self.read_only(connection, batch, &error).await.is_err() {
-            // The refusal may have been a pooler's, while the server went on.
+            // The error may have come from a pooler, while the server went on to commit.
             return Err(error.with_possible_write());
         }
         if is_standby {

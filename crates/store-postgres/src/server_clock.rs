@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 
 use crate::text::SERVER_TIME;
 
-/// How far the server's clock may be past a guess. A write that is later than that is decided
-/// again.
+/// How far the server's clock may be ahead of the guessed time. A write that arrives later than that is
+/// decided again.
 const LONGEST_LAG: Duration = Duration::from_millis(250);
 
 pub(crate) struct ServerClock {
@@ -26,15 +26,15 @@ impl ServerClock {
         }
     }
 
-    /// Behind the server's clock by about the way of one reply, and never ahead while that clock
-    /// runs evenly.
+    /// Estimates the server's time. The estimate lags by about the transit time of one reply, and is
+    /// never ahead while the server's clock runs evenly.
     pub fn guess(&self) -> Timestamp {
         let (instant, time) = *self.anchor.lock();
         self.or_injected(time + instant.elapsed())
     }
 
-    /// Learns from a reply that has just come, to a statement that was `sent` earlier. Returns the
-    /// time to decide by.
+    /// Updates the estimate from a reply that has just arrived, to a statement sent at `sent`. Returns
+    /// the time to use for decisions.
     pub fn observe(&self, server_time: Timestamp, sent: Instant) -> Timestamp {
         let mut anchor = self.anchor.lock();
         let (instant, time) = *anchor;
@@ -46,8 +46,8 @@ impl ServerClock {
         self.or_injected(server_time)
     }
 
-    /// Between which times the server's own clock must be, for a decision that was made at `guess`
-    /// to be written.
+    /// The range in which the server's own clock must be, for a decision made at the time `guess` to be
+    /// written.
     pub fn confirming(&self, guess: Timestamp) -> (Timestamp, Timestamp) {
         match self.injected {
             Some(_) => (Timestamp::default(), Timestamp::MAX),
@@ -55,7 +55,7 @@ impl ServerClock {
         }
     }
 
-    /// The time, in SQL.
+    /// A SQL expression for the current time.
     pub fn expression(&self) -> String {
         match &self.injected {
             Some(clock) => clock.now().as_unix_micros().to_string(),

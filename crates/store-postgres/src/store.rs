@@ -7,8 +7,8 @@ use catraca_node::{Deadline, Node};
 
 use crate::server::Server;
 
-/// Limits and keys in two tables of a Postgres database. Clones share their connections, of which
-/// there are eight at most, and seven more if it keeps the books.
+/// Limits and keys in two tables of a Postgres database. Clones share their connections, of which there
+/// are eight at most, and up to nine more if the store keeps the books.
 ///
 /// ```no_run
 /// use catraca_store_postgres::{Idempotency, Limiter, PostgresStore};

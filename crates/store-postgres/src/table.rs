@@ -5,10 +5,10 @@ use crate::prepared::Prepared;
 use crate::text::SERVER_TIME;
 
 pub(crate) struct Table {
-    /// Quoted.
+    /// The table's quoted name.
     pub name: String,
-    /// A cell of the books stays until an operation deletes it. Any other is as good as none once it has
-    /// expired, and a sweep deletes its row.
+    /// Whether this is the books' table, whose cells stay until an operation deletes them. A cell in
+    /// the other table counts as absent once it has expired, and a sweep deletes its row.
     pub is_books: bool,
 }
 

@@ -1,5 +1,5 @@
-//! Statements go as text, several to a round trip, so any pooler can carry them. All that is put
-//! into them is hex, integers and validated names.
+//! Statements are sent as text, several per round trip, so they work through any pooler. Only hex,
+//! integers and validated names are interpolated into them.
 
 use std::fmt::{Display, Write};
 
@@ -9,7 +9,8 @@ use catraca_node::Found;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
 
-/// `now()` would be the start of the transaction, before its wait for locks.
+/// The server's time in microseconds. `now()` would give the start of the transaction, before its wait
+/// for locks.
 pub(crate) const SERVER_TIME: &str = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint";
 
 pub(crate) async fn run(connection: &mut PgConnection, sql: String) -> sqlx::Result<Vec<PgRow>> {
@@ -33,7 +34,7 @@ pub(crate) fn without_comments(sql: &str) -> String {
     text
 }
 
-/// An expression for any text.
+/// A SQL expression that safely encodes any string, as hex.
 pub(crate) fn literal(text: &str) -> String {
     format!(
         "convert_from(decode('{}', 'hex'), 'UTF8')",
@@ -41,7 +42,7 @@ pub(crate) fn literal(text: &str) -> String {
     )
 }
 
-/// The literal of an array, item by item.
+/// Builds a SQL array literal, item by item.
 #[derive(Default)]
 pub(crate) struct Array(String);
 
@@ -82,7 +83,7 @@ pub(crate) struct Cell {
 }
 
 impl Cell {
-    /// A size without a value is that of a cell that was too large to send.
+    /// A row with a size but no value is a cell that was too large to send.
     pub fn read(row: &PgRow) -> sqlx::Result<Self> {
         let size: Option<i32> = row.try_get("size")?;
         let value: Option<&str> = row.try_get("value")?;

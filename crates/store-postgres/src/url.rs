@@ -1,5 +1,5 @@
-//! A URL as libpq reads it. sqlx takes one host, and passes over the settings that it does not
-//! know.
+//! Parses a URL as libpq does. sqlx alone accepts only one host, and ignores the settings that it does
+//! not know.
 
 use catraca::StoreError;
 use catraca_node::warn_of_ignored;
@@ -10,7 +10,7 @@ use url::form_urlencoded;
 use crate::error::misconfigured;
 use crate::hosts::Hosts;
 
-/// No error repeats a value of the URL.
+/// Parses a Postgres URL. No error message contains a value from the URL.
 pub(crate) fn parse(url: &str) -> Result<Hosts, StoreError> {
     let Some(("postgres" | "postgresql", rest)) = url.trim().split_once("://") else {
         return Err(misconfigured("a Postgres URL begins with postgres://"));
@@ -26,7 +26,7 @@ pub(crate) fn parse(url: &str) -> Result<Hosts, StoreError> {
 
     let mut options = Vec::new();
     for host in hosts.split(',') {
-        // A URL parser takes a login or a port only beside a host, where libpq also takes them alone.
+        // The URL parser accepts a login or a port only with a host, whereas libpq also accepts them alone.
         let host = host.trim();
         let lacks_host = host.is_empty() && !login.is_empty() || host.starts_with(':');
         let default_host = if lacks_host {
@@ -58,7 +58,7 @@ impl Settings {
         match (name, value) {
             ("ssl", "true") | ("requiressl", "1") => self.pass_on("sslmode", "require"),
             ("ssl", "false" | "0") => self.pass_on("sslmode", "disable"),
-            // This is how node-postgres says it.
+            // This is node-postgres's spelling.
             ("ssl" | "sslmode", "no-verify") => {
                 self.skips_verification = true;
                 self.pass_on("sslmode", "require");
@@ -117,15 +117,16 @@ impl Settings {
             }
             // sqlx has no channel binding. Verifying the server's name keeps out the same attacker.
             _ if self.requires_channel_binding => options.ssl_mode(PgSslMode::VerifyFull),
-            // As in libpq, naming an authority makes `require` verify it. sqlx alone would ignore
-            // it.
+            // As in libpq, naming a CA makes `require` verify the certificate against it. sqlx alone
+            // would ignore the CA.
             PgSslMode::Require if names_an_authority && !self.skips_verification => {
                 options.ssl_mode(PgSslMode::VerifyCa)
             }
             _ => options,
         };
 
-        // PgBouncer refuses the first setting, and statements hold stored responses.
+        // PgBouncer refuses `extra_float_digits`. Statement logging is off because statements contain
+        // stored responses.
         Ok(options.extra_float_digits(None).disable_statement_logging())
     }
 }
@@ -151,7 +152,7 @@ fn is_known_to_sqlx(name: &str) -> bool {
     NAMES.contains(&name) || name.starts_with("options[")
 }
 
-/// Whether it asks for what holds anyway.
+/// Whether the setting asks for what the store does anyway.
 fn is_met(name: &str, value: &str) -> bool {
     matches!(
         (name, value),
@@ -168,7 +169,7 @@ fn is_met(name: &str, value: &str) -> bool {
     )
 }
 
-/// `None` for a setting that is safe to ignore.
+/// The advice to give when refusing the setting, or `None` if it is safe to ignore.
 fn fix_for(name: &str) -> Option<&'static str> {
     let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
     if has(&["ssl", "tls", "channel_binding", "gss", "krb", "requirepeer"]) {

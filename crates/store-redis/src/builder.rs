@@ -57,7 +57,7 @@ impl RedisStore {
         Self::builder(url).connect().await
     }
 
-    /// The same with other settings.
+    /// Returns a builder, to connect with other settings.
     pub fn builder(url: &str) -> RedisStoreBuilder {
         RedisStoreBuilder::new(url)
     }
@@ -88,8 +88,9 @@ impl RedisStoreBuilder {
         self
     }
 
-    /// Uses TLS, and shows the server this certificate, as Redis demands unless it has
-    /// `tls-auth-clients no`. Both are PEM, and `chain` begins with the client's own certificate.
+    /// Uses TLS, and presents this client certificate, which Redis requires unless it has
+    /// `tls-auth-clients no`. Both arguments are PEM, and `chain` begins with the client's own
+    /// certificate.
     pub fn client_certificate(
         mut self,
         chain: impl Into<Vec<u8>>,
@@ -99,7 +100,7 @@ impl RedisStoreBuilder {
         self
     }
 
-    /// Takes idempotency keys even if the server's `maxmemory-policy` may evict them. A retry of an
+    /// Accepts idempotency keys even if the server's `maxmemory-policy` may evict them. A retry of an
     /// evicted key is charged again.
     pub fn allow_eviction(mut self, allow_eviction: bool) -> Self {
         self.settings.allow_eviction = allow_eviction;
@@ -128,8 +129,8 @@ impl RedisStoreBuilder {
     ///
     /// # Errors
     ///
-    /// The URL, credentials or rights are wrong, the server is too old, or it cannot be reached. No
-    /// error holds the password.
+    /// The URL, credentials or permissions are wrong, the server is too old, or it cannot be reached.
+    /// No error contains the password.
     pub async fn connect(self) -> Result<RedisStore, StoreError> {
         let (deployment, dialer) = url::parse(&self.url, &self.certificates)?;
         let settings = Settings {

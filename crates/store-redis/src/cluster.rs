@@ -24,8 +24,7 @@ pub(crate) struct Cluster {
     seeds: Vec<Address>,
     /// The primaries and replicas of the latest answer.
     members: Vec<Address>,
-    /// Moves on with each question, so that a node with an old view is not always the first to be
-    /// asked.
+    /// Advances with each look-up, so that a node with a stale view is not always asked first.
     turn: usize,
 }
 
@@ -126,7 +125,7 @@ fn read_range(range: &[Value]) -> Option<(RangeInclusive<u16>, Vec<Member>)> {
 struct Member {
     endpoint: String,
     port: u16,
-    /// Those of `ip` and `hostname` that it has, and that are not the endpoint.
+    /// The node's `ip` and `hostname`, where it has them and they are not its endpoint.
     facts: HashMap<String, String>,
 }
 
@@ -144,7 +143,7 @@ impl Member {
         })
     }
 
-    /// One without a host is on the host that was asked.
+    /// The node's address. A node that announces no host is on the host that was asked.
     fn address(&self, asked: &Address) -> Result<Address, StoreError> {
         let host = match &*self.endpoint {
             UNKNOWN_ENDPOINT => self.facts.get("ip").ok_or_else(|| {
@@ -159,7 +158,7 @@ impl Member {
     }
 }
 
-/// Where a `MOVED` or an `ASK` from the node at `from` sends a call, if it says.
+/// The target of a `MOVED` or `ASK` redirection from the node at `from`, if the error names one.
 pub(crate) fn redirection(error: &RedisError, from: &Address) -> Option<Address> {
     let (target, _slot) = error.redirect_node()?;
     let (host, port) = target.rsplit_once(':')?;

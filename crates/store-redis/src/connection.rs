@@ -13,7 +13,8 @@ pub(crate) trait Transport: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Transport for T {}
 
-/// After a call that was dropped or failed in I/O, it is out of step and must be dropped too.
+/// After a call that was dropped or hit an I/O error, the connection's replies are out of sync, and it
+/// must be dropped too.
 pub(crate) struct Connection {
     transport: Box<dyn Transport>,
     decoder: Decoder<AnySendSyncPartialState, PointerOffset<[u8]>>,

@@ -8,7 +8,7 @@ use crate::connection::Connection;
 use crate::error::{classify, from_io, misconfigured};
 use crate::tls::Tls;
 
-/// What a new connection says first.
+/// The credentials and database that a new connection sends first.
 #[derive(Clone, Default)]
 pub(crate) struct Login {
     pub username: Option<String>,
@@ -23,7 +23,7 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    /// It sets no timeout. Each caller has its own.
+    /// Connects and logs in. This sets no timeout, since each caller has its own.
     pub async fn connect(&self, address: &Address) -> Result<Connection, StoreError> {
         let mut connection = self.open(address).await?;
 
@@ -31,7 +31,7 @@ impl Dialer {
             let mut command = redis::cmd("AUTH");
             command.arg(&self.login.username).arg(password);
             connection.ask::<()>(&command).await.map_err(|error| {
-                // A server that does not know a command repeats its arguments.
+                // An "unknown command" error echoes the arguments, which include the password.
                 if error.to_string().contains("unknown command") {
                     return misconfigured(
                         "Redis does not know the command AUTH, but the URL has a password",

@@ -1,4 +1,4 @@
-//! The task that keeps the routes true through failovers and resharding.
+//! The task that keeps the routes up to date through failovers and resharding.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -53,9 +53,9 @@ impl Discovery {
             .inspect_err(|error| self.routes.look_up_failed(error.clone()))
     }
 
-    /// It asks even while all seems well. A primary that the sentinels have replaced goes on taking
-    /// writes for seconds, and the nodes that join a cluster may one day be the only ones left to
-    /// ask.
+    /// Refreshes the routes periodically, even while there are no errors. A primary that the sentinels
+    /// have replaced keeps accepting writes for seconds, and the nodes that join a cluster may one day
+    /// be the only ones left to ask.
     pub async fn run(mut self) {
         let longest_pause = match self.source {
             Source::Fixed(_) => return,
@@ -69,7 +69,7 @@ impl Discovery {
                 .await
                 .is_ok();
             if doubted || asked.elapsed() >= longest_pause || self.routes.are_in_doubt() {
-                // Calls hear of a failure if they have no routes to go on with.
+                // A failed look-up is reported to calls only if there are no earlier routes to use.
                 let _ = self.look_up().await;
                 asked = Instant::now();
             }
@@ -77,7 +77,8 @@ impl Discovery {
     }
 }
 
-/// Without this task, a store that has no routes yet would look down for ever.
+/// Reports that the runtime has stopped. Otherwise a store that has no routes yet would appear to be
+/// down forever.
 impl Drop for Discovery {
     fn drop(&mut self) {
         self.routes.look_up_failed(runtime_stopped());

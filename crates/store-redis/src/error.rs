@@ -1,4 +1,4 @@
-//! Which of Redis's errors mean what. Only those on the list of outages can let a limit fail open.
+//! Classifies Redis errors. Only those listed as outages can let a limit fail open.
 
 use std::error::Error;
 use std::io;
@@ -9,12 +9,12 @@ use catraca::{StoreError, StoreErrorKind};
 use catraca_node::{certificate_advice, kind_of_io};
 use redis::RedisError;
 
-/// For a question to a server that is no part of a batch, with the connecting before it.
+/// The timeout of a request that is not part of a batch, including the time to connect.
 const QUESTION_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The server answers, but serves nobody.
 const OUTAGES: [&str; 3] = ["LOADING", "BUSY", "MASTERDOWN"];
-/// It serves some calls, or will in a moment.
+/// The server serves some calls, or will shortly.
 const OVERLOADS: [&str; 8] = [
     "OOM",
     "TRYAGAIN",
@@ -25,7 +25,7 @@ const OVERLOADS: [&str; 8] = [
     "max number of clients",
     "Protocol error: invalid bulk length",
 ];
-/// A store that was told of a cluster handles these, and never shows them.
+/// Cluster errors. A store with a cluster URL handles these itself, and never returns them.
 const OF_A_CLUSTER: [&str; 4] = ["MOVED", "ASK", "CROSSSLOT", "CLUSTERDOWN"];
 
 pub(crate) fn classify(error: RedisError) -> StoreError {
@@ -70,7 +70,7 @@ fn io_cause(error: &RedisError) -> Option<&io::Error> {
     shared.downcast_ref()
 }
 
-/// An error that a command met inside a script, which passes it on only as text.
+/// Classifies an error that a command raised inside a script, which passes it on only as text.
 pub(crate) fn from_script(text: &str) -> StoreError {
     StoreError::new(kind_of(text), format!("Redis: {text}"))
 }
@@ -113,7 +113,7 @@ pub(crate) fn misconfigured(message: impl Into<String>) -> StoreError {
     StoreError::new(StoreErrorKind::Misconfigured, message)
 }
 
-/// Gives up on a server that stays silent.
+/// Fails with a timeout if the server does not answer within `QUESTION_TIMEOUT`.
 pub(crate) async fn in_time<T>(
     question: impl Future<Output = Result<T, StoreError>>,
 ) -> Result<T, StoreError> {
@@ -124,7 +124,7 @@ pub(crate) async fn in_time<T>(
     })
 }
 
-/// Of several servers' errors, the one to report. A wrong setting says more than an outage does.
+/// Picks which of several servers' errors to report. A misconfiguration is more informative than an outage.
 pub(crate) fn most_telling(errors: Vec<StoreError>) -> StoreError {
     let telling = errors
         .into_iter()

@@ -14,8 +14,8 @@
 //! }
 //! ```
 //!
-//! Idempotency keys need `maxmemory-policy noeviction`, and are kept only as well as the server
-//! keeps the writes that it has acknowledged.
+//! Idempotency keys need `maxmemory-policy noeviction`, and are only as durable as the server's
+//! acknowledged writes.
 
 mod address;
 mod builder;

@@ -145,7 +145,8 @@ fn read_decision(charges: &[CounterCharge], mut body: &[u8]) -> Option<Decision>
     Some(Decision::of(Timestamp::from_unix_micros(now), limits))
 }
 
-/// The cells that pace.lua wrote, from which core works out the rest.
+/// Builds a decision from the cells that pace.lua wrote. The core crate computes each limit's status
+/// from them.
 fn read_paced(charges: &[CounterCharge], body: &[u8]) -> Option<Decision> {
     if body.len() != GCRA_CELL_BYTES * charges.len() {
         return None;
@@ -162,7 +163,7 @@ fn read_paced(charges: &[CounterCharge], body: &[u8]) -> Option<Decision> {
     Some(Decision::of(now, limits))
 }
 
-/// The cells come as they are, and core reads them.
+/// The script returns the raw cells, and the core crate decodes them.
 fn read_notes(op: &BoundOp, mut body: &[u8]) -> Option<Result<Reply, StoreError>> {
     let [now] = take(&mut body)?;
     let mut cells = Vec::new();

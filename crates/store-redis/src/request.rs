@@ -1,5 +1,5 @@
-//! An operation as the scripts unpack it. Only the names of keys are stored, so the rest may change
-//! freely.
+//! Encodes an operation in the format that the scripts unpack. Only the names of keys are stored, so
+//! the rest of the format may change freely.
 
 use bytes::BufMut;
 use catraca_core::__private::{
@@ -51,7 +51,8 @@ const CHARGE_BYTES: usize = 34;
 
 pub(crate) const CLUSTER_SLOTS: u16 = 16_384;
 
-/// `catraca:{GROUP}DIGEST` in hex. The braces choose the slot, and no user's text gets near them.
+/// `catraca:{GROUP}DIGEST` in hex. The braces are the hash tag that chooses the slot, and the name
+/// contains no user-supplied text.
 pub(crate) type KeyName = [u8; 46];
 const GROUP_IN_NAME: std::ops::Range<usize> = 9..13;
 const DIGEST_IN_NAME: std::ops::RangeFrom<usize> = 14..;
@@ -264,7 +265,7 @@ fn put_draft(bytes: &mut Vec<u8>, draft: Option<&Draft>) {
     bytes.extend(&draft.bytes);
 }
 
-/// The fields of every action on a key, as in idempotency.lua. One that an action does not use is
+/// The fields of every action on a key, as in idempotency.lua. A field that an action does not use is
 /// zero or empty.
 #[derive(Default)]
 struct KeyCommand<'a> {
@@ -366,8 +367,8 @@ impl<'a> KeyCommand<'a> {
     }
 }
 
-/// Numbers go as doubles, which is what Lua has. Only a cost can be too large to be exact, and it
-/// then never fits.
+/// Numbers are sent as doubles, Lua's number type. Only a cost can be too large to be exact, and such a
+/// cost never fits.
 fn put<const N: usize>(bytes: &mut Vec<u8>, numbers: [u64; N]) {
     for number in numbers {
         bytes.put_f64_le(number as f64);

@@ -1,4 +1,4 @@
-//! Takes an operation in one slot to its node, and follows a cluster's redirections.
+//! Routes an operation in one slot to its node, and follows a cluster's redirections.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -19,20 +19,21 @@ use crate::scan::inspect_cell_by_cell;
 use crate::server::Job;
 
 const PAUSE: Duration = Duration::from_millis(20);
-/// A cluster says that it is down while it elects a primary. Only if that lasts do its working
-/// nodes count as down.
+/// A cluster reports that it is down while it elects a primary. Its working nodes count as down only if
+/// that lasts longer than this.
 const LONGEST_ELECTION: Duration = Duration::from_secs(5);
-/// After this long without a call, the cluster may well have been up in between.
+/// After this long without a `CLUSTERDOWN` reply, the next one counts as a new election, since the
+/// cluster may have been up in between.
 const NEW_ELECTION: Duration = Duration::from_secs(30);
 
 pub(crate) struct Router {
     pub routes: Arc<Routes>,
-    /// Spares each call that works the lock below.
+    /// Lets a successful call skip the lock on `said_down`.
     cluster_is_down: AtomicBool,
     said_down: Mutex<SaidDown>,
 }
 
-/// When the cluster was first said to be down, and when last.
+/// When the cluster first and last reported that it was down.
 struct SaidDown {
     first: Instant,
     last: Instant,

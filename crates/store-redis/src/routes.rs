@@ -39,13 +39,13 @@ pub(crate) struct Routes {
     pub doubts: Notify,
     dialer: Dialer,
     settings: Settings,
-    /// Nodes run where the store was opened, since a caller's runtime may be a worker's that ends
-    /// sooner.
+    /// Nodes run on the runtime where the store was opened, since a caller's runtime may belong to a
+    /// worker that ends sooner.
     runtime: Handle,
 }
 
 struct Table {
-    /// Each shard's last slot, in order. Until a look-up has worked, it is the reason why none has.
+    /// Each shard's last slot and its node, in slot order. Until a look-up has succeeded, the latest error.
     shards: Result<Vec<(u16, SharedNode)>, StoreError>,
     nodes: HashMap<Address, SharedNode>,
 }
@@ -65,7 +65,8 @@ impl Routes {
         }
     }
 
-    /// A slot that nobody holds goes to a neighbour, which says so.
+    /// The node that holds `slot`. An unassigned slot goes to a neighbouring node, which answers with
+    /// an error.
     pub fn node_of(&self, slot: u16) -> Result<SharedNode, StoreError> {
         let table = self.table.read();
         let shards = table.shards.as_ref().map_err(StoreError::clone)?;
@@ -74,7 +75,7 @@ impl Routes {
         Ok(node.clone())
     }
 
-    /// Starts the node if it is new.
+    /// The node at `address`, which is started if it is new.
     pub fn node_at(&self, address: &Address) -> Result<SharedNode, StoreError> {
         let mut table = self.table.write();
         if let Some(node) = table.nodes.get(address) {
@@ -96,13 +97,14 @@ impl Routes {
         self.table.read().nodes.values().cloned().collect()
     }
 
-    /// Whether a look-up might find something better.
+    /// Whether the routes may be stale: none are known yet, or a node is down.
     pub fn are_in_doubt(&self) -> bool {
         let table = self.table.read();
         table.shards.is_err() || table.nodes.values().any(|node| node.is_down())
     }
 
-    /// Takes at least one shard. A node that holds none ends with its last call.
+    /// Replaces the routes. `shards` must not be empty. A node that no longer holds a shard stops after
+    /// its last call.
     pub fn replace(&self, shards: &[Shard]) -> Result<(), StoreError> {
         let mut routes = Vec::new();
         for shard in shards {
@@ -120,7 +122,8 @@ impl Routes {
         Ok(())
     }
 
-    /// Routes that are known stay in use: the primaries may be well though nobody can be asked.
+    /// Records a failed look-up. Known routes stay in use: the primaries may be healthy even though
+    /// discovery fails.
     pub fn look_up_failed(&self, error: StoreError) {
         if let Err(reason) = &mut self.table.write().shards {
             *reason = error.confirmed();

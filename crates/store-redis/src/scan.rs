@@ -22,13 +22,13 @@ const HOPS: u8 = 3;
 
 type Name = Vec<u8>;
 
-/// Its cursor is a primary's address, and that primary's own cursor.
+/// Runs one step. The cursor is a primary's address, followed by that primary's own `SCAN` cursor.
 pub(crate) async fn step(
     routes: &Routes,
     namespace: &Namespace,
     scan: &Scan,
 ) -> Result<Scanned, StoreError> {
-    // It fails if no primary is known yet.
+    // This fails if no primary is known yet.
     routes.node_of(0)?;
     let mut nodes = routes.nodes();
     nodes.sort_by_key(|node| node.driver().address.to_string());
@@ -137,7 +137,7 @@ impl<'a> Reader<'a> {
         let (position, names): (u64, Vec<Name>) = listed.map_err(classify)?;
         let examined = names.len() as u64;
 
-        // Only the beginning of each is read, since it may be a large response.
+        // Read only the start of each value first, since a value may be a large response.
         let beginnings = self.read(names, prefix.len() as i64 - 1, HOPS).await?;
         let wanted = beginnings.into_iter().filter(|(_, start)| start == prefix);
         let wanted = wanted.map(|(name, _)| name).collect();
@@ -151,8 +151,8 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// Each value up to the byte at `last`. It follows keys that a cluster has moved, `hops` times
-    /// at most.
+    /// Reads each value up to the byte at index `last`. Follows a cluster's redirections at most `hops`
+    /// times.
     async fn read(
         &mut self,
         names: Vec<Name>,
@@ -184,7 +184,7 @@ impl<'a> Reader<'a> {
         Ok(values)
     }
 
-    /// A node serves a key whose slot is on the way to it only after `ASKING`.
+    /// A node that is importing a slot serves that slot's keys only after `ASKING`.
     async fn get_ranges(
         &mut self,
         names: &[Name],

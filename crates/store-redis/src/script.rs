@@ -7,21 +7,22 @@ use catraca::Clock;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Script {
     Counters,
-    /// The same with slots and settlements, which a plain check need not define.
+    /// Like `Counters`, plus slots and settlements, which a plain check need not define.
     Metering,
-    /// The same for a full server, where counters that exist go on counting, and only a settlement
-    /// makes a new one.
+    /// Like `Metering`, for a server that is out of memory. Existing counters keep counting, and only a
+    /// settlement creates a new one.
     ExistingCounters,
     Claim,
-    /// The same as `Claim`, but allowed on a full server, so that work that has begun can always be
-    /// recorded.
+    /// The same as `Claim`, but allowed when the server is out of memory, so that work that has begun
+    /// can always be recorded.
     Settle,
-    /// Allowed on a full server too, where an operator may have to block whoever has filled it.
+    /// Also allowed when the server is out of memory, since an operator may have to block whoever has
+    /// filled it.
     Notes,
 }
 
-/// A script is these files in turn, since Redis has no `require`. Each sees the locals of those
-/// before it.
+/// Concatenates Lua files into one script, since Redis has no `require`. Each file sees the locals of
+/// those before it.
 macro_rules! lua {
     ($first_line:literal: $($file:literal)+) => {
         concat!($first_line, $(include_str!(concat!("lua/", $file, ".lua"))),+)
@@ -53,7 +54,7 @@ static HASHES: LazyLock<[String; 6]> =
 
 /// The size of `SETTINGS` in prelude.lua.
 const SETTINGS_BYTES: usize = 17;
-/// In place of an injected time, it has the script read the server's.
+/// Sent instead of an injected time, to make the script read the server's clock.
 const SERVER_CLOCK: f64 = -1.0;
 
 /// How a store calls its scripts.

@@ -23,8 +23,7 @@ const ROLE_TIMEOUT: Duration = Duration::from_secs(1);
 pub(crate) struct Sentinels {
     addresses: Vec<Address>,
     service: String,
-    /// Many sentinels have no password though their servers do, and they refuse one that is
-    /// offered.
+    /// Many sentinels have no password even though their servers do, and they reject a login that sends one.
     without_login: Dialer,
     with_login: Dialer,
     to_servers: Dialer,
@@ -56,8 +55,8 @@ impl Sentinels {
         }
     }
 
-    /// An opinion from before the latest known failover counts only if `is_in_doubt`, as the
-    /// sentinels may be new ones.
+    /// Asks the sentinels for the primary. An answer from before the latest known failover counts only
+    /// if `is_in_doubt`, since the sentinels may have been replaced.
     pub async fn primary(&mut self, is_in_doubt: bool) -> Result<Address, StoreError> {
         // Only a connection that answers is kept.
         let mut open = std::mem::take(&mut self.connections);
@@ -103,8 +102,9 @@ impl Sentinels {
         Ok(self.latest.insert(chosen).primary.clone())
     }
 
-    /// The one of the latest epoch, and of equal epochs the last. Sentinels that are told to watch
-    /// anew count from 0 again, so where opinions differ, one that names a replica is passed over.
+    /// Picks the opinion with the highest epoch, and the last of those if they tie. Sentinels that are
+    /// told to monitor anew restart their epoch at 0, so when opinions differ, one that names a replica
+    /// is skipped.
     async fn choose(&self, mut opinions: Vec<Opinion>) -> Opinion {
         opinions.sort_by_key(|opinion| opinion.epoch);
         while let Some(latest) = opinions.pop() {
@@ -116,7 +116,7 @@ impl Sentinels {
         unreachable!("there is an opinion, and the last one is always taken")
     }
 
-    /// A server that does not say is taken for none.
+    /// A server that does not answer is assumed not to be a replica.
     async fn is_replica(&self, server: &Address) -> bool {
         let question = async {
             let mut connection = self.to_servers.connect(server).await.ok()?;

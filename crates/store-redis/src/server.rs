@@ -24,9 +24,9 @@ use crate::script::{Script, Settings};
 pub(crate) struct Job {
     op: BoundOp,
     request: EncodedOp,
-    /// Its slot is on the way to this node, which serves it only when asked to.
+    /// Whether to send `ASKING` first, because the job's slot is being migrated to this node.
     asking: bool,
-    /// A node has said that only some keys of its slot are there.
+    /// Whether a node has reported that it has only some of the job's keys, because their slot is moving.
     is_moving: bool,
 }
 
@@ -59,21 +59,22 @@ pub(crate) struct Server {
     dialer: Dialer,
     pub address: Address,
     pub settings: Settings,
-    /// One in a slot that this server holds. Some services run no script that declares no key.
+    /// A key group in a slot that this server holds. Some hosted services refuse a script that declares
+    /// no key.
     own_group: AtomicU16,
 }
 
-/// One call of a script, for the jobs at these places in the batch.
+/// One call of a script, for the jobs at these indices in the batch.
 struct ScriptCall {
     script: Script,
     places: Vec<usize>,
-    /// Sends the script itself, which a server forgets when it restarts.
+    /// Whether to send the script's source instead of its hash. A server forgets scripts when it restarts.
     with_source: bool,
 }
 
 impl ScriptCall {
-    /// Answers its jobs from the server's `reply`, and returns the call that some of them still
-    /// need.
+    /// Answers the call's jobs from the server's `reply`, and returns a follow-up call if some of them
+    /// need one.
     fn answer(
         self,
         reply: Value,
@@ -226,15 +227,15 @@ impl Driver for Server {
         Ok(round)
     }
 
-    /// It ends with a round trip, since a proxy accepts a connection long before it has reached the
-    /// server.
+    /// Connects and makes one round trip, since a proxy accepts a connection long before it has reached
+    /// the server.
     async fn connect_probe(&self) -> Result<Connection, StoreError> {
         let mut connection = self.dialer.connect(&self.address).await?;
         self.probe(&mut connection).await?;
         Ok(connection)
     }
 
-    /// A script, since a server that is loading or paused still answers simpler commands.
+    /// Probes with a script, since a server that is loading or paused still answers simpler commands.
     async fn probe(&self, probe: &mut Connection) -> Result<(), StoreError> {
         self.answered(probe.ask(&self.eval("return 1")).await)
     }

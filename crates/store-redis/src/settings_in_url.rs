@@ -1,5 +1,5 @@
-//! The settings that other clients take in a URL's query. No standard lists them, so they are told
-//! by the words in their names.
+//! The settings that other clients accept in a URL's query. No standard lists them, so they are
+//! recognized by the words in their names.
 
 use std::borrow::Cow;
 
@@ -10,7 +10,8 @@ use url::Url;
 use crate::dialer::Login;
 use crate::error::misconfigured;
 
-/// Refuses one that affects security or where data lives, unless it asks for what holds anyway.
+/// Refuses a setting that affects security or where data lives, unless it asks for what the store does
+/// anyway.
 pub(crate) fn check_settings(url: &Url, login: &Login, uses_tls: bool) -> Result<(), StoreError> {
     for (name, value) in url.query_pairs() {
         let name = name.to_lowercase();
@@ -25,8 +26,7 @@ pub(crate) fn check_settings(url: &Url, login: &Login, uses_tls: bool) -> Result
     Ok(())
 }
 
-/// Whether the URL says not to verify the server's certificate, as redis-py, go-redis or redis-rs take
-/// that.
+/// Whether the URL turns off certificate verification, in the syntax of redis-py, go-redis or redis-rs.
 pub(crate) fn skips_verification(url: &Url) -> bool {
     let turns_off = |(name, value): (Cow<'_, str>, Cow<'_, str>)| {
         turns_verification_off(&name.to_lowercase(), &value.to_lowercase())
@@ -53,7 +53,7 @@ fn is_met(name: &str, value: &str, login: &Login, uses_tls: bool) -> bool {
     }
 }
 
-/// `None` for a setting that is safe to ignore.
+/// The advice to give when refusing the setting, or `None` if it is safe to ignore.
 fn fix_for(name: &str) -> Option<&'static str> {
     let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
     if matches!(name, "db" | "database") {

@@ -1,8 +1,8 @@
 //! An operation whose counters are in several slots of a cluster, where no script can reach them
 //! all.
 //!
-//! A check first reads every slot, so that a refusal spends nothing. Then it charges them in turn,
-//! a tenant's own limits before shared ones, and refunds them if a neighbour has meanwhile taken
+//! A check first reads every slot, so that a refusal spends nothing. Then it charges them in turn, a
+//! tenant's own limits before shared ones, and refunds them if a concurrent call has meanwhile taken
 //! the last unit of a later one. A fault in between overcharges, and nothing over-admits.
 
 use catraca::{Decision, LimitStatus, StoreError, Timestamp};
@@ -15,7 +15,7 @@ use futures_util::future::join_all;
 
 use crate::router::Router;
 
-/// The places in the operation of the counters in one slot.
+/// The indices, within the operation, of the counters in one slot.
 type Part = Vec<usize>;
 
 pub(crate) async fn execute(
@@ -49,8 +49,9 @@ pub(crate) async fn execute(
     }
 }
 
-/// Shadow limits come last since they refuse nothing, and limits for everyone before them. Among
-/// the others, the smallest is the likeliest to refuse.
+/// Groups the counters by slot, in the order of charging. Shadow limits come last since they refuse
+/// nothing, and limits shared by everyone just before them. Among the others, the smallest comes first,
+/// since it is the likeliest to refuse.
 fn parts_in_order(groups: &[u16], charges: &[CounterCharge]) -> Vec<Part> {
     let mut parts = Vec::<Part>::new();
     for (place, group) in groups.iter().enumerate() {
@@ -75,7 +76,7 @@ fn parts_in_order(groups: &[u16], charges: &[CounterCharge]) -> Vec<Part> {
 
 /// Why a slot gave no decision.
 enum Stop {
-    /// Its clock is outside the operation's span.
+    /// The node's clock is outside the operation's span.
     Reply(Reply),
     Error(StoreError),
 }
@@ -118,7 +119,7 @@ impl Slots<'_> {
         Ok(self.join(&charged))
     }
 
-    /// Only a check starts a block, so a part that has one and has refused is asked in earnest.
+    /// A peek never starts a block, so a part that has a block and was refused is sent again as a real check.
     async fn start_blocks(&self, decisions: &mut [Decision], valid: Span) -> Result<(), Stop> {
         let may_start = |place: &usize| self.charges[*place].role == Role::Block;
         for (part, decision) in self.parts.iter().zip(decisions) {
@@ -134,8 +135,8 @@ impl Slots<'_> {
         Ok(())
     }
 
-    /// Asks all slots side by side. An outage names all the limits that it cuts off, so that the
-    /// others stay in force.
+    /// Peeks at all slots concurrently. An outage error names all the limits that it affects, so that
+    /// the others are still enforced.
     async fn read(&self, peek: &CounterAction) -> Result<Vec<Decision>, Stop> {
         let answers = join_all(self.parts.iter().map(|part| self.decide(part, peek))).await;
 
@@ -177,7 +178,8 @@ impl Slots<'_> {
         }
     }
 
-    /// Takes back what the first of `parts` were charged. If that fails, the charge stands.
+    /// Refunds the leading `parts`, one for each decision in `charged`. If a refund fails, its charge
+    /// is kept.
     async fn refund(&self, parts: &[Part], charged: &[Decision]) {
         for (part, decision) in parts.iter().zip(charged) {
             let statuses = part.iter().zip(decision.limits());
@@ -189,7 +191,7 @@ impl Slots<'_> {
         }
     }
 
-    /// Each slot has its own marker, so the whole may be repeated after one has failed.
+    /// Each slot has its own marker, so the whole settlement may be retried after one slot has failed.
     async fn settle(&self, valid: Span, entries: &[SettlementEntry]) -> Result<Decision, Stop> {
         let calls = self.parts.iter().map(|part| {
             let entries = part.iter().map(|place| entries[*place].clone()).collect();
@@ -227,7 +229,7 @@ impl Slots<'_> {
             .await
     }
 
-    /// One decision of the parts', with the limits back in the operation's order.
+    /// Combines the parts' decisions into one, with the limits back in the operation's order.
     fn join(&self, decisions: &[Decision]) -> Decision {
         let mut limits = Vec::new();
         for (part, decision) in self.parts.iter().zip(decisions) {

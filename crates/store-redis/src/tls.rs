@@ -1,4 +1,5 @@
-//! Whom a store trusts, who it says it is, and which name a server's certificate must have.
+//! TLS settings: the trusted roots, the client certificate, and the name that a server's certificate
+//! must have.
 
 mod any_server;
 
@@ -43,7 +44,7 @@ impl Certificates {
         self.roots.is_some() || self.client.is_some()
     }
 
-    /// The system's, unless others were given.
+    /// The system's root certificates, unless others were given.
     fn roots(&self) -> Result<RootCertStore, StoreError> {
         let certificates = match &self.roots {
             Some(pem) => CertificateDer::pem_slice_iter(pem).flatten().collect(),
@@ -111,7 +112,8 @@ impl Tls {
         self.announced.write().insert(node, name);
     }
 
-    /// For a server that is known by its IP address: its announced name, or else the URL's.
+    /// The name to verify for a server that is known by its IP address: its announced name, or else the
+    /// host name in the URL.
     pub fn name_of(&self, server: &Address) -> Option<String> {
         if !is_ip(&server.host) {
             return None;

@@ -18,12 +18,13 @@ const SENTINEL_PORT: u16 = 26379;
 
 pub(crate) enum Deployment {
     Single(Address),
-    /// Some of its nodes.
+    /// Some of the cluster's nodes, from which the rest are discovered.
     Cluster(Vec<Address>),
     Sentinel(Box<Sentinels>),
 }
 
-/// Also returns the dialer for the servers that hold the data. No error repeats a value of the URL.
+/// Parses a Redis URL into the deployment, and the dialer for the servers that hold the data. No error
+/// message contains a value from the URL.
 pub(crate) fn parse(
     url: &str,
     certificates: &Certificates,

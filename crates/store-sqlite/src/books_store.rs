@@ -22,7 +22,8 @@ use crate::schema::{self, Schema};
 use crate::session::{LONG_WAIT, wait_for_locks};
 use crate::store::{Inner, SqliteStore};
 
-/// Each report takes a thread, and may read the whole journal. Look-ups have as many places of their own.
+/// The most concurrent reports. Each takes a thread, and may read the whole journal. Look-ups have a
+/// separate limit of the same size.
 const MAX_REPORTS: usize = 2;
 
 pub(crate) struct SqliteBooks {
@@ -34,8 +35,8 @@ pub(crate) struct SqliteBooks {
     lookup_places: Arc<Semaphore>,
 }
 
-/// In the tables `catraca_books`, `catraca_journal`, `catraca_books_version` and `catraca_journal_version` of the
-/// same file.
+/// Keeps the books in the tables `catraca_books`, `catraca_journal`, `catraca_books_version` and
+/// `catraca_journal_version` of the same file.
 impl From<SqliteStore> for Books {
     fn from(store: SqliteStore) -> Self {
         books_on(SqliteBooks {
@@ -58,7 +59,7 @@ impl SqliteBooks {
         self.has_tables.get_or_try_init(preparing).await.copied()
     }
 
-    /// Sees to the tables of `schema`, unless `is_done` says that this process has.
+    /// Creates or checks the tables of `schema`, unless `is_done` shows that this process already has.
     pub async fn prepare_table(
         &self,
         schema: &'static Schema,
@@ -80,7 +81,7 @@ impl SqliteBooks {
             .as_unix_micros() as i64
     }
 
-    /// Reads on a connection of its own, which holds nobody up. `read` gets the namespace too.
+    /// Runs `read` on its own read-only connection, which blocks nobody. `read` gets the namespace too.
     pub async fn read_file<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,
@@ -113,7 +114,8 @@ impl SqliteBooks {
         blocking(|| transact().map_err(classify)).await
     }
 
-    /// It keeps one of `places` for as long as it reads, even if this future is dropped.
+    /// Runs `read` while holding a permit from `places`. The permit is held until the read ends, even
+    /// if this future is dropped.
     async fn report<T: Send + 'static>(
         &self,
         places: &Arc<Semaphore>,

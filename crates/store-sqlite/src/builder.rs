@@ -38,7 +38,7 @@ impl SqliteStore {
         Self::builder(path).open().await
     }
 
-    /// The same with other settings.
+    /// Returns a builder, to open the file with other settings.
     pub fn builder(path: impl AsRef<Path>) -> SqliteStoreBuilder {
         SqliteStoreBuilder::new(path.as_ref().to_owned())
     }
@@ -72,7 +72,7 @@ impl SqliteStoreBuilder {
         }
     }
 
-    /// How often expired cells are looked for while there are few. The default is a second.
+    /// How often to sweep for expired cells while there are few of them. The default is one second.
     pub fn sweep_every(self, sweep_every: Duration) -> Self {
         Self {
             sweep_every,
@@ -80,7 +80,7 @@ impl SqliteStoreBuilder {
         }
     }
 
-    /// Takes the time from `clock`. It sweeps every namespace by that time, so give it a file of
+    /// Takes the time from `clock`. The store sweeps every namespace by that time, so give it a file of
     /// its own.
     pub fn clock(self, clock: impl Clock) -> Self {
         Self {

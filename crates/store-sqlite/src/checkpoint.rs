@@ -1,5 +1,5 @@
-//! Checkpoints beside the writer. The log starts again only when the writer has made one itself,
-//! and with most of it synced by then, that pause is short.
+//! Background WAL checkpoints, which run alongside the writer. The WAL restarts only after the writer's
+//! own checkpoint, and since most of it is synced by then, that pause is short.
 
 use std::sync::Arc;
 
@@ -7,15 +7,16 @@ use catraca_core::BoundOp;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-/// The writer's own threshold. At sixteen times the default, a page that changes often is copied
-/// far fewer times.
+/// The writer's own checkpoint threshold, in pages. At sixteen times the default, a page that changes
+/// often is copied far fewer times.
 pub(crate) const LOG_PAGES: usize = 16_000;
 
-/// A log that a long reader has made grow is cut back to this when it starts again.
+/// A WAL that has grown because of a long-running reader is truncated to this size when it restarts.
 pub(crate) const LOG_BYTES: usize = LOG_PAGES * PAGE_BYTES;
 
 const PAGE_BYTES: usize = 4096;
-/// Before 3.51.3, a checkpoint beside a writer can lose commits: SQLite calls it the WAL-reset bug.
+/// Before 3.51.3, a checkpoint that runs concurrently with a writer can lose commits: SQLite calls it
+/// the WAL-reset bug.
 const FIRST_SAFE_VERSION: i32 = 3_051_003;
 
 pub(crate) struct Checkpointer {
@@ -31,8 +32,8 @@ impl Checkpointer {
         }
     }
 
-    /// Counts the pages that `ops` will write, one each and their results, and now and then starts
-    /// a checkpoint.
+    /// Estimates the pages that `ops` will write, one each plus their results, and starts a checkpoint
+    /// once enough have accumulated.
     pub fn note(&mut self, ops: &[Arc<BoundOp>]) {
         if rusqlite::version_number() < FIRST_SAFE_VERSION {
             return;
@@ -50,7 +51,7 @@ impl Checkpointer {
         tokio::task::spawn_blocking(move || {
             // While the lock is taken, an earlier checkpoint is still running.
             if let Some(connection) = connection.try_lock() {
-                // One that fails leaves its work to the writer.
+                // If this checkpoint fails, the writer's own does the work.
                 let _ = connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()));
             }
         });

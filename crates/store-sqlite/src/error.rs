@@ -23,7 +23,7 @@ pub(crate) fn classify(error: rusqlite::Error) -> StoreError {
     StoreError::new(kind, format!("SQLite: {error}")).with_source(error)
 }
 
-/// Runs `work` where it may block.
+/// Runs `work` on Tokio's blocking thread pool.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
 ) -> Result<T, StoreError> {

@@ -93,8 +93,8 @@ impl Driver for File {
         Ok(())
     }
 
-    /// It tries the lock only after a batch has failed to get it, so an idle store is never in the
-    /// application's way.
+    /// Tries the write lock only after a batch has failed to get it, so an idle store never blocks the
+    /// application.
     async fn probe(&self, (): &mut ()) -> Result<(), StoreError> {
         let mut first_version = None;
         while self.locked_out.load(Relaxed) {

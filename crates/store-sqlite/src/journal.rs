@@ -18,7 +18,7 @@ const HAS_SUBJECT: &str = "(:subject = '{}' OR NOT EXISTS (
     SELECT key, value FROM json_each(:subject) EXCEPT SELECT key, value FROM json_each(subject)
 ))";
 
-/// Within the transaction that saves their accounts.
+/// Appends `postings` to the journal, within the transaction that saves their accounts.
 pub(crate) fn post(transaction: &Connection, postings: &[Arc<Posting>]) -> Result<()> {
     for posting in postings {
         let mut insert = transaction.prepare_cached(include_str!("sql/post.sql"))?;
@@ -58,7 +58,7 @@ pub(crate) fn postings(
         include_str!("sql/postings.sql"),
         kind = equals("kind", page.kind.is_some()),
         id = equals("id", page.id.is_some()),
-        // An id has far fewer entries than an owner, and a `+` keeps SQLite from the owner's index.
+        // An id has far fewer entries than an owner, and a `+` stops SQLite from using the owner's index.
         owner = if page.id.is_some() {
             "coalesce(+owner = :owner, true)".into()
         } else {
@@ -179,8 +179,8 @@ pub(crate) fn activities(
     accounts.iter().filter_map(activity).collect()
 }
 
-/// A condition on `column`, if its parameter of the same name is given. With `OR` in its place, SQLite
-/// would use no index.
+/// A condition that `column` equals the parameter of the same name, if that is given. A single
+/// condition with `OR` would stop SQLite from using an index.
 fn equals(column: &str, is_given: bool) -> String {
     if is_given {
         format!("{column} = :{column}")
@@ -189,7 +189,7 @@ fn equals(column: &str, is_given: bool) -> String {
     }
 }
 
-/// Always with six places, so that texts sort as their moments do.
+/// Formats a timestamp with six decimal places, so that the strings sort in time order.
 pub(crate) fn moment(time: Timestamp) -> String {
     format!("{time:.6}")
 }

@@ -55,7 +55,7 @@ impl OutboxTable for SqliteBooks {
         .await
     }
 
-    /// It reads first, so that an idle sender never takes the write lock.
+    /// Reads first, so that an idle sender never takes the write lock.
     async fn claim(&self, limit: usize, lease: Duration) -> Result<Vec<OutboxRow>, StoreError> {
         let now = self.now_micros();
         let is_any_due =

@@ -56,7 +56,7 @@ impl<'t> Rows<'t> {
             if size > largest_cell {
                 return Ok(Found::Large(size));
             }
-            // A value of another type reads as empty, which is corrupt for its own call alone.
+            // A value of another type reads as empty, so only the call that uses it fails as corrupt.
             let value = row.get_ref(2)?.as_bytes().unwrap_or_default();
             Ok(Found::Value(value.to_vec()))
         };

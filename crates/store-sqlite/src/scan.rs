@@ -1,4 +1,4 @@
-//! One step of a scan, on a connection of its own, which only reads and so holds nobody up.
+//! One step of a scan. It uses its own read-only connection, so it blocks nobody.
 
 use catraca::StoreError;
 use catraca_core::__private::bad_cursor;

@@ -1,4 +1,4 @@
-//! Opening a file, which other processes may be doing at the same moment.
+//! Opening a file and creating its tables, which other processes may be doing at the same time.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use crate::error::{classify, is_busy};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Tables that are made together, and have a version of their own.
+/// A set of tables that are created together, and share a version number.
 pub(crate) struct Schema {
     version_table: &'static str,
     version: i64,
@@ -29,7 +29,7 @@ const BOOKS: Schema = Schema {
     sql: include_str!("sql/books_schema.sql"),
 };
 
-/// What the journal has gained since its first release. It has a version table of its own, which that
+/// The additions to the journal since its first release. They have their own version table, which that
 /// release does not read.
 const JOURNAL: Schema = Schema {
     version_table: "catraca_journal_version",
@@ -49,7 +49,8 @@ pub(crate) const OUTBOX: Schema = Schema {
     sql: include_str!("sql/outbox_schema.sql"),
 };
 
-/// For the write lock, which another process holds while it builds the index of a long journal.
+/// How long to wait for the write lock, which another process holds while it builds the index of a long
+/// journal.
 const MIGRATION_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Opens a connection to a file that is in WAL mode and has this release's tables.
@@ -84,7 +85,7 @@ pub(crate) fn open(path: &Path) -> Result<Connection, StoreError> {
     Ok(connection)
 }
 
-/// Looks without creating or changing anything.
+/// Checks that the file exists and has Catraca's tables, without creating or changing anything.
 pub(crate) fn check_exists(path: &Path) -> Result<(), StoreError> {
     let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE);
     let why = match connection.and_then(|connection| CELLS.exists(&connection)) {
@@ -111,7 +112,7 @@ fn create_for_owner_only(path: &Path) {
     }
 }
 
-/// Sees to it that an open file has this release's books. Books that exist are always migrated.
+/// Ensures that the file has this release's tables for the books. Existing books are always migrated.
 pub(crate) fn prepare_books(path: &Path, may_create: bool) -> Result<(), StoreError> {
     let mut connection = Connection::open(path).map_err(classify)?;
     if !may_create && !BOOKS.exists(&connection).map_err(classify)? {
@@ -138,7 +139,7 @@ fn prepare(connection: &mut Connection) -> rusqlite::Result<(String, i64)> {
 }
 
 impl Schema {
-    /// Sees to it that an open file has these tables.
+    /// Ensures that the file has these tables.
     pub fn prepare(&self, path: &Path, may_create: bool) -> Result<(), StoreError> {
         let mut connection = Connection::open(path).map_err(classify)?;
         if !may_create && !self.exists(&connection).map_err(classify)? {
@@ -152,7 +153,7 @@ impl Schema {
         self.check_version(self.create(&mut connection).map_err(classify)?, path)
     }
 
-    /// Unless it exists. Returns its version.
+    /// Creates the tables unless they exist. Returns the schema's version.
     fn create(&self, connection: &mut Connection) -> rusqlite::Result<i64> {
         if !self.exists(connection)? {
             let transaction =
@@ -166,8 +167,8 @@ impl Schema {
         connection.query_row(&query, [], |row| row.get(0))
     }
 
-    /// By a query, since the connection's cached schema would not show what another process has
-    /// just made.
+    /// Whether the tables exist. This runs a query, since the connection's cached schema would not show
+    /// what another process has just created.
     pub fn exists(&self, connection: &Connection) -> rusqlite::Result<bool> {
         let query = "SELECT count(*) FROM sqlite_schema WHERE name = ?1";
         connection.query_row(query, [self.version_table], |row| row.get(0))

@@ -18,7 +18,7 @@ pub(crate) struct Session {
     connection: Connection,
     clock: Arc<dyn Clock>,
     durable: Option<bool>,
-    /// Whether its latest try at the file's write lock failed.
+    /// Whether the latest attempt to take the file's write lock failed.
     locked_out: Arc<AtomicBool>,
 }
 
@@ -46,7 +46,8 @@ impl Session {
         ops: &[Arc<BoundOp>],
         largest_cell: usize,
     ) -> Result<(Vec<Answer>, Round), StoreError> {
-        // Every gate looks for grants each second, which must not get in the application's way.
+        // Every gate polls for grants each second, so a read-only batch must not take the write lock
+        // from the application.
         if ops.iter().all(|op| op.only_reads()) {
             let answers = self.transact(ops, largest_cell, false).map_err(classify)?;
             return Ok((answers, Round::Untried));
@@ -58,8 +59,8 @@ impl Session {
         };
         self.locked_out.store(is_busy(&error), Relaxed);
 
-        // With the lock taken or the disk full, what writes nothing can still be answered: a
-        // replay, or a denial.
+        // With the lock taken or the disk full, operations that write nothing can still be answered,
+        // such as a replay or a denial.
         let mut answers = self.transact(ops, largest_cell, false).map_err(classify)?;
         if !is_busy(&error) {
             let error = classify(error).with_possible_write();
@@ -169,11 +170,12 @@ impl Session {
     }
 }
 
-/// How often to try for a lock: for about 10 ms, or for about 5 s.
+/// How many times to try for a lock: enough for about 10 ms, or for about 5 s.
 pub(crate) const BRIEF_WAIT: i32 = 40;
 pub(crate) const LONG_WAIT: i32 = 20_000;
 
-/// SQLite's own handler backs off so far that a busy neighbour would starve us.
+/// Retries a busy lock up to `TRIES` times, at a short fixed interval. SQLite's own busy handler backs
+/// off so far that another busy writer would starve this connection.
 pub(crate) fn wait_for_locks<const TRIES: i32>(
     connection: &mut Connection,
 ) -> rusqlite::Result<()> {

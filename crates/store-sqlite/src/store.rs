@@ -37,9 +37,9 @@ pub(crate) struct Inner {
 }
 
 impl SqliteStore {
-    /// Commits `transaction` together with the key's result, or neither, and gives the result back.
-    /// It blocks, as rusqlite does. Begin the transaction as `Immediate`, after the claim, and keep
-    /// it short: SQLite has one writer, so claims and heartbeats wait for it.
+    /// Atomically commits `transaction` together with the idempotency key's result, and returns the
+    /// result. This call blocks, as rusqlite does. Begin the transaction as `Immediate`, after the
+    /// claim, and keep it short: SQLite has one writer, so claims and heartbeats wait for it.
     ///
     /// ```
     /// use catraca_store_sqlite::rusqlite::{Connection, TransactionBehavior};
@@ -74,8 +74,8 @@ impl SqliteStore {
         match self.complete(transaction, &completion) {
             Ok(()) => Ok(completion.committed()),
             Err(error) => {
-                // The attempt is taken back at once, and a blocking call cannot wait for the
-                // answer.
+                // `failed` starts withdrawing the attempt at once. Its future is dropped, since a
+                // blocking call cannot wait for the answer.
                 drop(completion.failed(error.clone()));
                 Err(error)
             }
@@ -113,8 +113,8 @@ impl SqliteStore {
         let write = completion.fence(namespace, record.value(), now)?;
         rows.save([&write]).map_err(classify)?;
 
-        // The setting cannot change inside a transaction, so a commit that it does not sync is
-        // synced here.
+        // `synchronous` cannot change inside a transaction, so if it is too low to sync the commit, the
+        // WAL is synced here.
         let synchronous: u8 = transaction
             .pragma_query_value(None, "synchronous", |row| row.get(0))
             .map_err(classify)?;
@@ -135,8 +135,8 @@ fn commit_error(error: rusqlite::Error) -> Error {
     }
 }
 
-/// SQLite holds no lock on the log, so closing it releases none, as closing the database's own file
-/// would.
+/// Syncs the WAL file to disk. SQLite holds no lock on that file, so closing it releases no locks,
+/// unlike closing the database file.
 fn sync_log(file: &str) -> Result<(), StoreError> {
     let log = std::fs::File::options()
         .write(true)

@@ -1,4 +1,4 @@
-//! One subject's credit in one balance. Every change of the balance comes with its posting.
+//! One subject's credit in one balance. Every change to the balance produces a journal posting.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,37 +12,39 @@ use crate::limit::charge::Span;
 
 /// The most credits that one account can have waiting to expire.
 pub const MAX_EXPIRING: usize = 1000;
-/// No sum of real charges comes near this, and sums of such numbers cannot overflow.
+/// The bound on a stored amount. No sum of real charges comes near it, and sums of such amounts cannot
+/// overflow.
 pub(super) const MAX_STORED: Micros = 1 << 120;
-/// In microseconds, with a day to spare. A caller may have come from a plan with a yearly allowance.
+/// A year in microseconds, with a day to spare. A caller may have switched from a plan with a yearly
+/// allowance.
 const LONGEST_YEAR: u64 = 367 * 86_400_000_000;
 
-/// What the policy gives an account, at the time of one call.
+/// The overdraft and allowance that the policy gives an account, at the time of one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terms {
-    /// How far the balance may be below zero. `None` is without limit.
+    /// How far the balance may be below zero. `None` means unlimited.
     pub overdraft: Option<Micros>,
-    /// The credit that a period brings.
+    /// The credit that the account gets each period.
     pub allowance: Micros,
-    /// The allowance's present period.
+    /// The allowance's current period.
     pub period: Span,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Account {
     pub holder: Holder,
-    /// The credit that never expires, or below zero what is owed.
+    /// The credit that never expires. A negative value is the account's debt.
     lasting: Micros,
-    /// What expires soonest comes first.
+    /// The credits that expire, sorted by expiry, soonest first.
     expiring: Vec<Lot>,
     /// The sum of the open holds.
     pub held: Micros,
-    /// The largest allowance so far of the period that ends then.
+    /// The largest allowance given so far in a period, and the end time of that period.
     allowed: (Micros, u64),
-    /// What has happened since it was loaded.
+    /// The journal entries produced since the account was loaded.
     #[serde(skip)]
     pub postings: Vec<Posting>,
-    /// What the changes since its last posting have added to its debt.
+    /// The change in the account's debt since its last posting.
     #[serde(skip)]
     new_debt: Micros,
 }
@@ -95,12 +97,12 @@ impl Account {
         self.lasting + self.expiring.iter().map(|lot| lot.amount).sum::<Micros>()
     }
 
-    /// What it owes. Credit that is still to expire does not lessen that.
+    /// What the account owes. Unspent expiring credit does not reduce the debt.
     pub fn debt(&self) -> Micros {
         (-self.lasting).max(0)
     }
 
-    /// Its credit, in the order in which charges spend it.
+    /// The account's credits, in the order in which charges spend them.
     pub fn credits(&self) -> Vec<Part> {
         let expiring = self.expiring.iter().map(|lot| lot.part(lot.amount));
         expiring
@@ -108,7 +110,7 @@ impl Account {
             .collect()
     }
 
-    /// `None` is without limit.
+    /// The balance plus the overdraft, minus the open holds. `None` means unlimited.
     pub fn available(&self, terms: &Terms) -> Option<Micros> {
         Some(self.balance() + terms.overdraft? - self.held)
     }
@@ -121,7 +123,8 @@ impl Account {
         self.expiring.len() < MAX_EXPIRING
     }
 
-    /// Every operation begins with this, so credit cannot be spent from the moment of its expiry.
+    /// Removes expired credit. Every operation calls this first, so credit cannot be spent once it has
+    /// expired.
     pub fn expire(&mut self, now: Timestamp) {
         while self.next_expiry().is_some_and(|it| it <= now.0) {
             let lot = self.expiring.remove(0);
@@ -130,8 +133,8 @@ impl Account {
         }
     }
 
-    /// Adds a new period's allowance, or within a period what a larger one has beyond the largest
-    /// so far.
+    /// Adds the allowance of a new period. If the allowance grows within a period, adds only the
+    /// difference from the largest one given so far.
     pub fn bring_allowance(&mut self, terms: &Terms, now: Timestamp) {
         self.heal_allowance(terms, now);
         let (largest, ends_at) = match self.allowed {
@@ -145,7 +148,7 @@ impl Account {
 
         self.allowed = (terms.allowance, ends_at);
         let id = allowance_id(ends_at);
-        // What a post-paid account owes is for its invoice.
+        // A post-paid account's debt is invoiced, so the allowance does not pay it off.
         let is_prepaid = terms.overdraft == Some(0);
         let rest = if is_prepaid {
             self.pay_off(amount)
@@ -157,8 +160,9 @@ impl Account {
             Some(Timestamp::from_unix_micros(ends_at));
     }
 
-    /// An allowance that ends later than any running period can was given while the clock was wrong.
-    /// It becomes the present period's, so that the next period brings a new one.
+    /// Repairs an allowance that was given while the clock was wrong, which shows in an end time later
+    /// than any running period can have. The allowance moves to the current period, so that the next
+    /// period gets a new one.
     fn heal_allowance(&mut self, terms: &Terms, now: Timestamp) {
         let (Span { from, until }, ends_at) = (terms.period, self.allowed.1);
         if terms.allowance == 0 || ends_at <= now.0 + LONGEST_YEAR.max(until - from) {
@@ -195,7 +199,7 @@ impl Account {
         posting
     }
 
-    /// Takes what is left of the credit `from`, and then what expires last.
+    /// Takes `amount` from what is left of the credit `from`, and then from the credit that expires last.
     pub fn debit(
         &mut self,
         id: &str,
@@ -215,7 +219,7 @@ impl Account {
         self.post(EntryKind::Debit, id, -amount, now)
     }
 
-    /// Takes what expires soonest.
+    /// Charges the bill, spending first the credit that expires soonest.
     pub fn charge(&mut self, call: &str, bill: &Bill, label: Attributes, now: Timestamp) {
         let amount = bill.amount();
         let (mut parts, rest) = take(self.expiring.iter_mut(), amount);
@@ -272,7 +276,7 @@ impl Account {
         posting
     }
 
-    /// Writes that the call's hold of `held` has lapsed.
+    /// Posts a journal entry saying that the call's hold, of the amount `held`, has lapsed.
     pub fn post_lapse(&mut self, call: &str, held: Micros, label: Attributes, now: Timestamp) {
         let posting = self.post(EntryKind::Lapsed, call, 0, now);
         posting.held_micros = Some(held as i64);
@@ -351,7 +355,8 @@ fn allowance_id(ends_at: u64) -> String {
     format!("allowance-{}", ends_at / 1_000_000)
 }
 
-/// Whether `id` looks like an allowance's, which is how an account tells those from credits.
+/// Whether `id` has the form of an allowance's id. An account uses this to distinguish allowances from
+/// credits.
 pub fn is_allowance_id(id: &str) -> bool {
     let seconds = id.strip_prefix("allowance-");
     seconds.is_some_and(|it| !it.is_empty() && it.bytes().all(|it| it.is_ascii_digit()))
@@ -367,7 +372,8 @@ fn lasting_part(source: Source, amount: Micros) -> Option<Part> {
     })
 }
 
-/// Takes `amount` from `lots` in turn. Returns what each has given, and what they could not give.
+/// Takes `amount` from `lots` in order. Returns the part taken from each lot, and the remainder that
+/// they could not cover.
 fn take<'l>(lots: impl Iterator<Item = &'l mut Lot>, mut amount: Micros) -> (Vec<Part>, Micros) {
     let mut parts = Vec::new();
     for lot in lots {

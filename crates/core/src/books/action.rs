@@ -28,44 +28,47 @@ pub enum BooksAction {
     Transfer(Holder, Transfer),
     /// Undoes a call's charges.
     Refund(Refund),
-    /// What an account has. It changes nothing.
+    /// Reads an account's funds, and changes nothing.
     Read(Holder, Terms),
     /// Holds an amount for a call on all of its accounts, or on none.
     Hold(PaidCall, HoldRequest),
-    /// Gives the call's holds another lease. One that has lapsed is open again, since its call is
-    /// running.
+    /// Renews the lease of the call's holds. A hold that has lapsed is reopened, since its call is
+    /// still running.
     Renew(PaidCall),
-    /// Removes the call's holds, and charges any bill for each that was there.
+    /// Removes the call's holds. If there is a bill, charges it to each account that still had a hold.
     End(PaidCall, Option<Bill>),
-    /// Writes what is due in this account, and in this hold on it.
+    /// Processes what is due: expired credit in the account, and the lapse or removal of the given hold
+    /// on it.
     Tend(CellKey, Option<CellKey>),
     /// Whether this amount would fit on the call's accounts once the calls that are running have ended.
     FitsSoon(PaidCall, Micros),
     /// Like `Hold`, and stores the job of that call.
     HoldJob(PaidCall, HoldRequest, Box<Job>),
-    /// Reads the job in this cell. The other operations on a job need it to know their cells.
+    /// Reads the job in this cell. The other operations on a job need the job to determine their cells.
     ReadJob(CellKey),
     /// Charges a job, once.
     SettleJob(Box<Job>, JobSettlement),
-    /// Gives a job's hold back.
+    /// Releases a job's hold.
     ReleaseJob(Box<Job>),
-    /// The same for the job's own call, which may not know whether its hold has arrived.
+    /// Like `ReleaseJob`, but sent by the job's own call, which may not know whether its hold has
+    /// reached the books.
     WithdrawJob(Box<Job>),
-    /// Writes a job's lapse, or forgets it, if its time is up.
+    /// If a job's time is up, records its lapse or deletes it.
     ExpireJob(Box<Job>),
     /// Removes the mark that a job has paid a key, if its time is up.
     ExpireMark(CellKey),
     /// Removes the mark that a key was paid.
     ForgetMark(CellKey),
     /// Adds a policy's balances to a namespace's registry, unless they conflict with it. The last field
-    /// starts the registry if there is none. The policy's thresholds replace those of its balances.
+    /// is the initial registry, used if none is stored. The policy's thresholds replace those stored
+    /// for its balances.
     Register(Namespace, PolicyBalances, Option<Registry>),
     /// Reads the thresholds that have been registered in a namespace.
     ReadThresholds(Namespace),
 }
 
 impl BooksAction {
-    /// For a cell whose expiry has come.
+    /// The action to run on a cell whose expiry time has passed.
     pub fn for_due(key: CellKey, bytes: &[u8]) -> Result<Self, StoreError> {
         match Cell::decode(bytes)? {
             Cell::Account(_) => Ok(Self::Tend(key, None)),
@@ -126,8 +129,8 @@ impl BooksAction {
         )
     }
 
-    /// Of two copies of a first hold, one might arrive after the call's end, and let it be charged
-    /// again.
+    /// Whether the action is safe to send twice. A first hold is not: the duplicate might arrive after
+    /// the call has ended, and let the call be charged again.
     pub(crate) fn is_repeatable(&self) -> bool {
         !matches!(self, Self::Hold(_, request) | Self::HoldJob(_, request, _) if !request.is_extension)
     }

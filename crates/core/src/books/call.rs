@@ -1,4 +1,4 @@
-//! A call as the books know it.
+//! A paid call, as the books represent it.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,11 +12,11 @@ use crate::{CellKey, Namespace};
 /// A call, and the accounts that pay for it.
 #[derive(Clone, Debug)]
 pub struct PaidCall {
-    /// No other call has it.
+    /// The call's unique id.
     pub id: String,
-    /// Their accounts are distinct.
+    /// The accounts that pay for the call. No account appears twice.
     pub payers: Vec<Payer>,
-    /// Its idempotency key, if it has one.
+    /// The call's idempotency key, if it has one.
     pub key: Option<KeyUse>,
 }
 
@@ -25,7 +25,7 @@ pub struct PaidCall {
 pub struct KeyUse {
     /// The key of the cell that says whether the idempotency key was paid. See [`paid_key_cell`].
     pub cell: [u8; 16],
-    /// No other attempt has this name. One attempt may pay for several calls.
+    /// The attempt's unique name. One attempt may pay for several calls.
     pub attempt: String,
     /// When the call began, in microseconds since the Unix epoch.
     pub began: u64,
@@ -41,36 +41,38 @@ pub fn paid_key_cell(namespace: &Namespace, key: &Digest) -> CellKey {
 /// One account's part in a call.
 #[derive(Clone, Debug)]
 pub struct Payer {
-    /// Whose it is.
+    /// The account's holder.
     pub holder: Holder,
-    /// What it is given.
+    /// The account's overdraft and allowance.
     pub terms: Terms,
     /// How many microseconds a hold lasts without a renewal.
     pub lease: u64,
-    /// Kept with the charge.
+    /// The attributes that are recorded with the charge.
     pub label: Attributes,
 }
 
 /// What a call asks to hold.
 #[derive(Clone, Copy, Debug)]
 pub struct HoldRequest {
-    /// In place of what it holds so far. It is [`MAX_MICROS`](super::MAX_MICROS) at most.
+    /// The amount to hold, which replaces what the call holds so far. At most
+    /// [`MAX_MICROS`](super::MAX_MICROS).
     pub amount: Micros,
-    /// How much of that must fit. Something must be available even if this is nothing.
+    /// How much of `amount` must be available. Even if this is 0, some credit must be available.
     pub needed: Micros,
-    /// The call has its holds already. If it has ended meanwhile, it gets no new ones.
+    /// Whether the call already has its holds. If the call has ended in the meantime, it gets no new ones.
     pub is_extension: bool,
 }
 
 impl KeyUse {
-    /// The key's result is kept from the call's end, so a key that was paid until then has not expired.
+    /// Until when the key counts as paid. Retention of the key's result starts at the call's end, so
+    /// the key cannot have expired before this time.
     pub(super) fn paid_until(&self) -> u64 {
         self.began.saturating_add(self.retention)
     }
 }
 
 impl PaidCall {
-    /// Those of its accounts and of its holds.
+    /// The cell keys of the call's accounts and of its holds.
     pub(super) fn keys(&self) -> impl Iterator<Item = CellKey> {
         let accounts = self.payers.iter().map(|it| it.holder.account_key());
         accounts.chain(self.hold_keys())

@@ -1,6 +1,6 @@
-//! The kinds of cell in the books, and one operation's reading and writing of them.
+//! The kinds of cell in the books, and how one operation reads and writes them.
 //!
-//! A cell of the books is never dropped by a store. Its expiry says when something in it falls due.
+//! A store never drops a cell of the books. The cell's expiry time says when something in it falls due.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +14,7 @@ use crate::codec::{decode, encode};
 use crate::write::Write;
 use crate::{CellKey, StoreError, StoreErrorKind, Timestamp};
 
-/// It is stored, so a new variant goes last.
+/// This enum is part of the stored format, so a new variant goes last.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Cell {
     Account(Account),
@@ -28,19 +28,19 @@ pub(super) enum Cell {
     Thresholds(ThresholdHistory),
 }
 
-/// What one call holds of one account. A charge applies by removing it, and so applies once.
+/// One call's hold on one account. A charge removes the hold, which is why it applies only once.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Hold {
     pub account: [u8; 16],
     pub call: String,
     pub amount: Micros,
     pub has_lapsed: bool,
-    /// When it lapses, or once it has, when it is forgotten.
+    /// When the hold lapses or, if it has lapsed, when it is deleted.
     pub until: u64,
     pub label: Attributes,
 }
 
-/// What an id was used for. It is kept for ever.
+/// Records what the id of a credit, debit or refund was used for. A receipt is kept forever.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(super) struct Receipt {
     pub account: [u8; 16],
@@ -48,11 +48,11 @@ pub(super) struct Receipt {
     pub amount: Micros,
 }
 
-/// A job has paid for an idempotency key.
+/// The mark that a job has paid for an idempotency key.
 #[derive(Serialize, Deserialize)]
 pub(super) struct PaidKey {
     pub attempt: String,
-    /// A call under the key that begins before this is not charged.
+    /// A call with this key that begins before this time is not charged.
     pub paid_until: u64,
     pub kept_until: u64,
 }
@@ -65,7 +65,7 @@ pub(super) struct Cells<'a, 'c> {
 }
 
 impl Hold {
-    /// Its part of its account's sum.
+    /// The amount that this hold contributes to its account's `held`.
     pub fn open_amount(&self) -> Micros {
         if self.has_lapsed { 0 } else { self.amount }
     }
@@ -102,7 +102,7 @@ impl Cell {
 }
 
 impl Cells<'_, '_> {
-    /// Without what has expired. One that was never written is empty.
+    /// Loads the holder's account and removes its expired credit. An account that was never written is empty.
     pub fn account_of(&self, holder: &Holder) -> Result<Account, StoreError> {
         match (self.load)(&holder.account_key()) {
             Some(_) => self.account(holder.account_key()),
@@ -110,7 +110,7 @@ impl Cells<'_, '_> {
         }
     }
 
-    /// The same, of one that must exist.
+    /// Like `account_of`, for an account that must exist.
     pub fn account(&self, key: CellKey) -> Result<Account, StoreError> {
         let Some(Cell::Account(mut account)) = self.get(key)? else {
             return Err(corrupt_books());
@@ -149,7 +149,8 @@ impl Cells<'_, '_> {
         })
     }
 
-    /// `None` also for a job that is past being settled, whether or not its cell has gone yet.
+    /// Like `job`, but also `None` if it is too late to settle the job, even if its cell has not been
+    /// deleted yet.
     pub fn live_job(&self, key: CellKey) -> Result<Option<Box<Job>>, StoreError> {
         Ok(self.job(key)?.filter(|it| self.now.0 < it.forgotten_at()))
     }
@@ -183,7 +184,7 @@ impl Cells<'_, '_> {
         }
     }
 
-    /// A cell of another kind than `pick` takes is corrupt.
+    /// Loads a cell of the kind that `pick` accepts. A cell of any other kind is reported as corrupt.
     fn of_kind<T>(
         &self,
         key: CellKey,
@@ -195,7 +196,7 @@ impl Cells<'_, '_> {
         picked.transpose()
     }
 
-    /// Its postings reach the journal only with it.
+    /// Writes the account. Its postings reach the journal only if it is saved.
     pub fn save(&mut self, mut account: Account) {
         self.postings.append(&mut account.postings);
         self.put(account.holder.account_key(), Cell::Account(account));

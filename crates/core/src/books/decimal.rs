@@ -11,7 +11,7 @@ use super::Micros;
 const PLACES: usize = 6;
 const MICROS_IN_A_UNIT: u128 = 1_000_000;
 
-/// A number with up to six places. It is serialized as a string.
+/// A number with up to six decimal places. It is serialized as a string.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Decimal(pub Micros);
 
@@ -40,7 +40,7 @@ impl FromStr for Decimal {
     }
 }
 
-/// With no more places than it needs.
+/// Prints the number without trailing zeros after the point.
 impl fmt::Display for Decimal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let micros = self.0.unsigned_abs();

@@ -1,4 +1,4 @@
-//! Whose account it is, and the names of its cells.
+//! The holder of an account, and the keys of the account's cells.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,14 +6,15 @@ use super::posting::{Attributes, Posting};
 use crate::name::digest;
 use crate::{CellKey, Namespace};
 
-/// An account keeps this, so that any process can write its lapses and expiries.
+/// Identifies an account. The account stores its holder, so that any process can post its lapses and
+/// expiries.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holder {
-    /// That of the books.
+    /// The namespace of the books.
     pub namespace: String,
     /// The balance's name.
     pub balance: String,
-    /// As the journal shows it.
+    /// The subject, as the journal shows it.
     pub subject: Attributes,
     /// See [`owner_of`].
     pub owner: String,
@@ -21,7 +22,7 @@ pub struct Holder {
 }
 
 impl Holder {
-    /// `subject` has whole values, which name the account. The journal gets `shown`.
+    /// `subject` has the complete values, which identify the account. The journal records `shown` instead.
     pub fn new(
         namespace: &Namespace,
         balance: &str,
@@ -58,29 +59,30 @@ impl Holder {
         }
     }
 
-    /// That of the account's cell.
+    /// The key of the account's cell.
     pub fn account_key(&self) -> CellKey {
         self.account.into()
     }
 
-    /// That of one call's hold on the account.
+    /// The key of one call's hold on the account.
     pub(crate) fn hold_key(&self, call: &str) -> CellKey {
         Namespace::default().cell("hold", [&self.account[..], call.as_bytes()])
     }
 
-    /// That of the sum of what open jobs hold of the account.
+    /// The key of the cell that sums the holds of the account's open jobs.
     pub(crate) fn job_sum_key(&self) -> CellKey {
         Namespace::default().cell("job sum", [&self.account[..]])
     }
 
-    /// An id is used once in a balance, whatever the account.
+    /// The key of the receipt for `id`. An id can be used only once per balance, across all accounts.
     pub(crate) fn receipt_key(&self, id: &str) -> CellKey {
         let parts = [self.balance.as_bytes(), id.as_bytes()];
         Namespace::new(&self.namespace).cell("receipt", parts)
     }
 }
 
-/// Stands for a whole subject in the journal, in every balance. It is 32 hex digits.
+/// A digest of the complete subject, as 32 hex digits. It identifies the subject in the journal, in
+/// every balance.
 pub fn owner_of(subject: &Attributes) -> String {
     let parts = subject.iter().flat_map(|(name, value)| [name, value]);
     let digest = digest("owner", parts.map(String::as_bytes));

@@ -9,8 +9,8 @@ use super::reply::{BooksReply, Replied};
 use super::{LAPSED_KEPT_FOR, Micros};
 use crate::{CellKey, StoreError};
 
-/// The call's accounts if `request` fits on each of them, and otherwise the refusal. `own` has what the
-/// call holds of each so far.
+/// Returns the call's accounts if `request` fits on each of them, and otherwise the refusal. `own` has
+/// the amount that the call already holds on each account.
 pub(super) fn admit(
     cells: &mut Cells<'_, '_>,
     call: &PaidCall,
@@ -48,7 +48,7 @@ pub(super) fn admit(
         return Ok(Ok(accounts));
     };
 
-    // A refused call brings its allowance all the same.
+    // The period's allowance is added even if the call is refused.
     let changed = accounts.into_iter().filter(|it| !it.postings.is_empty());
     changed.for_each(|account| cells.save(account));
     Ok(Err(BooksReply::Short {

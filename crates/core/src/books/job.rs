@@ -11,24 +11,24 @@ use super::quote::Quote;
 use super::{LAPSED_KEPT_FOR, MAX_MICROS, Micros};
 use crate::{CellKey, Namespace};
 
-/// All that another process needs to settle a job. It is stored, so the fields are part of the format.
+/// Everything that another process needs to settle a job. It is stored, so the fields are part of the format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
     /// The call's id.
     pub id: String,
-    /// There is at least one.
+    /// The accounts that pay for the job. There is at least one.
     pub payers: Vec<JobPayer>,
-    /// The price of when it began.
+    /// The price that was in force when the job began.
     pub quote: Quote,
-    /// Its idempotency key, if it has one.
+    /// The job's idempotency key, if it has one.
     pub key: Option<KeyUse>,
-    /// What it holds of each account while it is open.
+    /// The amount held on each account while the job is open.
     pub held: Micros,
-    /// For how many microseconds it stays open.
+    /// How long the job stays open, in microseconds.
     pub settle_within: u64,
-    /// How far it has come.
+    /// The job's current state.
     pub state: JobState,
-    /// When an open job lapses, or any other is forgotten.
+    /// When the job lapses, if it is open. Otherwise, when it is deleted.
     pub until: u64,
 }
 
@@ -37,24 +37,24 @@ pub struct Job {
 pub struct JobPayer {
     /// Whose account it is.
     pub holder: Holder,
-    /// Kept with the charge.
+    /// The attributes that are recorded with the charge.
     pub label: Attributes,
-    /// `None` is without limit.
+    /// How far the balance may be below zero. `None` means unlimited.
     pub overdraft: Option<Micros>,
     /// The encoded allowance. Its periods may need a time zone, so this crate does not read it.
     pub allowance: Option<Vec<u8>>,
 }
 
-/// It is stored, so a new variant goes last.
+/// The state of a job. This enum is part of the stored format, so a new variant goes last.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum JobState {
-    /// It holds its estimate.
+    /// The job holds its estimate.
     Open,
-    /// It holds nothing, and can still be settled.
+    /// The job holds nothing, but can still be settled.
     Lapsed,
-    /// It was settled with this usage, and charged this amount.
+    /// The job was settled with this usage, and charged this amount.
     Settled(BTreeMap<String, u64>, Micros),
-    /// It will never be charged.
+    /// The job will never be charged.
     Released,
 }
 
@@ -68,7 +68,7 @@ impl Job {
         job_cell(&Namespace::new(&self.payers[0].holder.namespace), &self.id)
     }
 
-    /// Its own cell, its accounts, and the sums of their jobs.
+    /// The keys of the job's own cell, of its accounts, and of each account's sum of job holds.
     pub(super) fn keys(&self) -> impl Iterator<Item = CellKey> {
         let holders = self.payers.iter().map(|it| &it.holder);
         holders

@@ -13,7 +13,7 @@ use super::reply::{BooksReply, Replied};
 use super::{LAPSED_KEPT_FOR, Micros};
 use crate::StoreError;
 
-/// What a job has used, and what its accounts are given now.
+/// A job's usage, and the current terms of its accounts.
 #[derive(Clone, Debug)]
 pub struct JobSettlement {
     /// An amount for each unit of the job's price.
@@ -115,8 +115,8 @@ pub(super) fn release_job(cells: &mut Cells<'_, '_>, known: &Job) -> Replied {
     Ok(BooksReply::Applied)
 }
 
-/// The job's hold may still be on its way to the books. So a job that is not there is stored as released,
-/// and that hold is then refused.
+/// Releases a job whose hold may still be in flight to the books. A job that is not found is stored as
+/// released, so that the late hold is refused.
 pub(super) fn withdraw_job(cells: &mut Cells<'_, '_>, known: &Job) -> Replied {
     if cells.job(known.cell())?.is_some() {
         return release_job(cells, known);
@@ -125,7 +125,7 @@ pub(super) fn withdraw_job(cells: &mut Cells<'_, '_>, known: &Job) -> Replied {
     Ok(BooksReply::Applied)
 }
 
-/// An open job whose time is up lapses. Any other job is forgotten when its time is up.
+/// If the job's time is up, an open job lapses and any other job is deleted.
 pub(super) fn expire_job(cells: &mut Cells<'_, '_>, known: &Job) -> Replied {
     let Some(mut job) = cells
         .job(known.cell())?
@@ -148,8 +148,8 @@ pub(super) fn expire_job(cells: &mut Cells<'_, '_>, known: &Job) -> Replied {
     Ok(BooksReply::Applied)
 }
 
-/// Whether `needed` would fit on each account once the calls that are running have ended. A job may hold
-/// its part for days, so that part stays held.
+/// Whether `needed` would fit on each account once the running calls have ended. A job's hold may last
+/// for days, so it still counts as held.
 pub(super) fn fits_soon(cells: &Cells<'_, '_>, call: &PaidCall, needed: Micros) -> Replied {
     let mut fits = true;
     for payer in &call.payers {
@@ -163,7 +163,7 @@ pub(super) fn fits_soon(cells: &Cells<'_, '_>, call: &PaidCall, needed: Micros) 
     Ok(BooksReply::FitsSoon(fits))
 }
 
-/// The job's accounts, with its hold given back. The caller saves them.
+/// The job's accounts, with its hold released. The caller saves them.
 fn accounts_without(cells: &mut Cells<'_, '_>, job: &Job) -> Result<Vec<Account>, StoreError> {
     let mut accounts = Vec::new();
     for payer in &job.payers {
@@ -190,7 +190,7 @@ fn add_held(
     Ok(())
 }
 
-/// The job is kept for a while, so that the same command again gets the same answer.
+/// Ends the job. It is kept for a while, so that a repeated command gets the same answer.
 fn close(cells: &mut Cells<'_, '_>, mut job: Box<Job>, state: JobState) {
     job.state = state;
     job.until = cells.now.0 + LAPSED_KEPT_FOR;

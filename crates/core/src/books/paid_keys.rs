@@ -1,4 +1,4 @@
-//! The mark that an idempotency key was paid, which holds even if the key's own store forgets the key.
+//! The mark that an idempotency key was paid. The mark survives even if the key's own store loses the key.
 
 use super::call::KeyUse;
 use super::cells::{Cell, Cells, Hold, PaidKey, corrupt_books};
@@ -22,8 +22,8 @@ pub(super) fn is_paid(cells: &Cells<'_, '_>, key: Option<&KeyUse>) -> Result<boo
     Ok(attempt != key.attempt && key.began < until && until < latest)
 }
 
-/// The mark has the form of a lapsed hold of nothing on `payer`'s account. Every release removes such a
-/// cell when it is due, so an earlier one can serve beside this one.
+/// Marks the key as paid. The mark is stored as a lapsed hold of 0 on `payer`'s account. Every version
+/// of Catraca removes such a cell when it is due, so an older version can run alongside this one.
 pub(super) fn mark_paid(cells: &mut Cells<'_, '_>, key: &KeyUse, payer: &Holder) {
     let mark = Hold {
         account: *payer.account_key().as_bytes(),
@@ -36,7 +36,8 @@ pub(super) fn mark_paid(cells: &mut Cells<'_, '_>, key: &KeyUse, payer: &Holder)
     cells.put(key.cell.into(), Cell::Hold(mark));
 }
 
-/// Another job under the key may be settled for `settled_within` more, so the mark is kept that long.
+/// Marks the key as paid by a job. Another job with the same key may still be settled during the next
+/// `settled_within` microseconds, so the mark is kept at least that long.
 pub(super) fn mark_paid_by_job(cells: &mut Cells<'_, '_>, key: &KeyUse, settled_within: u64) {
     let mark = PaidKey {
         attempt: key.attempt.clone(),

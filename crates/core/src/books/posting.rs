@@ -10,7 +10,7 @@ use crate::Timestamp;
 /// Attributes, by name.
 pub type Attributes = BTreeMap<String, String>;
 
-/// What an entry of the journal tells of.
+/// The kind of event that a journal entry records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
@@ -24,7 +24,7 @@ pub enum EntryKind {
     Allowance,
     /// A call was paid for.
     Charge,
-    /// Credit or an allowance ran out unspent.
+    /// Credit or an allowance expired unspent.
     Expired,
     /// A call's process stopped renewing its hold, so the call may be unpaid.
     Lapsed,
@@ -33,7 +33,7 @@ pub enum EntryKind {
 }
 
 impl EntryKind {
-    /// Its name in small letters, as the journal has it.
+    /// The kind's lowercase name, as written in the journal.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Credit => "credit",
@@ -76,7 +76,7 @@ pub enum Source {
 }
 
 impl Source {
-    /// Its name in small letters, as the journal has it.
+    /// The source's lowercase name, as written in the journal.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Allowance => "allowance",
@@ -89,23 +89,23 @@ impl Source {
 /// The part of a charge, or of a balance, that comes from one source.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Part {
-    /// Where it comes from.
+    /// Where the money comes from.
     pub source: Source,
     /// Above 0.
     pub amount: Decimal,
     /// The id of an allowance, or of credit that expires.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// When that expires.
+    /// When that allowance or credit expires.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Timestamp>,
 }
 
-/// Its fields are named as the journal's columns are.
+/// A row of the journal. The fields have the names of the journal's columns.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the manual describes each column")]
 pub struct Posting {
-    /// The store gives it, from 1.
+    /// The row's position in the journal. The store assigns it, starting from 1.
     pub position: u64,
     pub namespace: String,
     pub owner: String,

@@ -27,14 +27,14 @@ pub struct Quote {
 pub struct Bill {
     /// The call's price.
     pub quote: Quote,
-    /// An amount for each unit of that price.
+    /// The usage of each unit of that price.
     pub usage: BTreeMap<String, u64>,
-    /// An estimate stands for some of the usage.
+    /// Whether some of the usage is an estimate.
     pub estimated: bool,
 }
 
 impl Quote {
-    /// The price of a call that uses so much of each unit. It is [`MAX_MICROS`] at most.
+    /// The price of a call, where `usage` gives the amount used of each unit. At most [`MAX_MICROS`].
     pub fn price(&self, usage: impl Fn(&str) -> u64) -> Micros {
         let denominator = self.tariff.denominator().expect("the tariff was checked");
         let mut whole = self.tariff.call as u128;
@@ -55,7 +55,7 @@ impl Quote {
         price.min(MAX_MICROS as u128) as Micros
     }
 
-    /// How much of `unit` that `amount` pays for, at the rates of a call with this `usage`.
+    /// How many of `unit` can be bought for `amount`, at the rates of a call with this `usage`.
     pub fn units_for(&self, unit: &str, amount: Micros, usage: impl Fn(&str) -> u64) -> u64 {
         let units = || {
             let (_, rate) = self.tariff.rates_for(usage).find(|it| it.0 == unit)?;

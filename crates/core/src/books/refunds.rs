@@ -1,4 +1,4 @@
-//! Undoing a call's charges, from what the journal says of them.
+//! Refunding a call's charges, based on their journal entries.
 
 use super::Micros;
 use super::cells::{Cell, Cells, Receipt};
@@ -10,10 +10,10 @@ use crate::CellKey;
 /// A refund of one call, on all accounts that have paid for it.
 #[derive(Clone, Debug)]
 pub struct Refund {
-    /// The call's entries of the kind `charge`, each in another balance. With each comes what its
-    /// account still owes from before that charge.
+    /// The call's `charge` entries, one per balance. Each is paired with the debt that its account
+    /// still has from before that charge.
     pub charges: Vec<(Posting, Micros)>,
-    /// For the journal.
+    /// The reason to record in the journal.
     pub reason: Option<String>,
 }
 
@@ -27,8 +27,8 @@ impl Refund {
     }
 }
 
-/// A refund leaves a receipt of 0 under the call's id. So it applies once, and never beside a credit
-/// that has given the call's price back by hand.
+/// A refund leaves a receipt of 0 under the call's id. It therefore applies only once, and never in
+/// addition to a manual credit that has already returned the call's price under that id.
 pub(super) fn refund(cells: &mut Cells<'_, '_>, refund: &Refund) -> Replied {
     for (charge, _) in &refund.charges {
         match cells.receipt(Holder::of_posting(charge).receipt_key(&charge.id))? {

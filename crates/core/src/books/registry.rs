@@ -1,4 +1,5 @@
-//! The balances that a namespace has had, so that a renamed one strands nobody's credit.
+//! The balances that a namespace has had, recorded so that renaming a balance does not strand anyone's
+//! credit.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,12 +11,13 @@ use crate::Timestamp;
 /// How many earlier settings of the thresholds are remembered.
 const MAX_HISTORY: usize = 64;
 
-/// What tells one balance's accounts from another's. It is stored, so the fields are part of the format.
+/// The identity of a balance, which separates its accounts from those of other balances. It is stored,
+/// so the fields are part of the format.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BalanceId {
     /// The balance's name.
     pub name: String,
-    /// The attributes that it counts by.
+    /// The attributes that the balance counts by.
     pub by: BTreeSet<String>,
 }
 
@@ -25,8 +27,9 @@ pub type Registry = BTreeSet<BalanceId>;
 /// The `warn_below` of each balance that has any, by the balance's name. The highest amount comes first.
 pub type Thresholds = BTreeMap<String, Vec<Micros>>;
 
-/// Each setting of the thresholds, with the moment in microseconds from which it applied, oldest first. An entry's
-/// events follow the setting at the entry's time, however late they are collected. It is stored.
+/// Each setting of the thresholds, oldest first, with the time in microseconds from which it applied. A
+/// journal entry's events use the setting at the entry's time, however late they are collected. This
+/// type is stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ThresholdHistory(Vec<(u64, Thresholds)>);
 
@@ -53,20 +56,20 @@ impl ThresholdHistory {
     }
 }
 
-/// What a policy says of balances.
+/// The balances that a policy declares.
 #[derive(Clone, Debug, Default)]
 pub struct PolicyBalances {
-    /// Its own.
+    /// The policy's own balances.
     pub own: Registry,
     /// The names of balances that are retired, or another service's.
     pub others: Vec<String>,
-    /// The `warn_below` of its own balances.
+    /// The `warn_below` thresholds of the policy's own balances.
     pub thresholds: Thresholds,
 }
 
 impl PolicyBalances {
-    /// A balance that only the policy has, and one that only `registry` has. The first may be the second
-    /// under another name.
+    /// Finds a possible rename: a balance that only the policy has, and one that only `registry` has.
+    /// The first may be the second under another name.
     pub fn conflict_with<'a>(
         &'a self,
         registry: &'a Registry,

@@ -13,9 +13,9 @@ pub(super) type Replied = Result<BooksReply, StoreError>;
 /// What the books answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BooksReply {
-    /// It is done.
+    /// The operation was applied.
     Applied,
-    /// It was done before, or there is nothing to do.
+    /// The operation was already applied, or there is nothing to do.
     Unchanged,
     /// The id was used for another amount, account or verb.
     IdReused,
@@ -25,30 +25,30 @@ pub enum BooksReply {
     TooManyExpiring,
     /// The account has never had the credit that a debit names.
     UnknownCredit,
-    /// This much of each charge has come back.
+    /// The amount refunded for each charge.
     Refunded(Vec<Micros>),
-    /// To a reading.
+    /// The reply to reading an account.
     Funds {
-        /// Without what has expired.
+        /// The balance, excluding expired credit.
         balance: Micros,
-        /// By open holds.
+        /// The sum of the open holds.
         held: Micros,
-        /// With the allowance that the next call will bring. `None` is without limit.
+        /// What can be spent, including the allowance that the next call will add. `None` means unlimited.
         available: Option<Micros>,
         /// What makes up the balance, in the order of spending.
         credits: Vec<Part>,
     },
-    /// The amount is held, and the poorest account has this much available beyond it.
+    /// The amount is held. The value is the lowest amount still available on any of the accounts.
     Held(Option<Micros>),
-    /// Nothing is held, since the payer at this place has too little.
+    /// Nothing is held, since one payer has too little credit.
     Short {
-        /// Among the call's payers.
+        /// That payer's index among the call's payers.
         place: usize,
-        /// What had to fit.
+        /// The amount that had to be available.
         needed: Micros,
         /// What that payer has available.
         available: Micros,
-        /// It would fit on every account without the other calls' holds.
+        /// Whether the amount would fit on every account without the other calls' holds.
         is_for_now: bool,
     },
     /// Whether the amount would fit once the calls that are running have ended.
@@ -57,18 +57,18 @@ pub enum BooksReply {
     KeyPaid,
     /// The call is charged.
     Charged {
-        /// On each account.
+        /// The amount charged to each account.
         amount: Micros,
-        /// On the poorest account. `None` is without limit.
+        /// The lowest amount still available on any of the accounts. `None` means unlimited.
         available: Option<Micros>,
     },
-    /// To the reading of a job. Any other operation on a job that is unknown answers `None`.
+    /// The reply to reading a job. Any other operation on an unknown job also replies with `None`.
     Job(Option<Box<Job>>),
     /// The job is settled.
     Settled {
-        /// `false` if it was before, or if another job has paid for its idempotency key.
+        /// `false` if the job was already settled, or if another job has paid for its idempotency key.
         applied: bool,
-        /// What it was charged.
+        /// The amount that the job was charged.
         amount: Micros,
     },
     /// The registry as it is now, or `None` if there is none yet.
@@ -79,11 +79,11 @@ pub enum BooksReply {
     Outside(Timestamp),
 }
 
-/// An answer, with what the journal gains in the same transaction as the writes.
+/// A reply, with the journal entries to append in the same transaction as the writes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Posted {
     /// The answer.
     pub reply: BooksReply,
-    /// In their order. The store writes them, and its caller tells the observers.
+    /// The new journal entries, in order. The store writes them, and its caller notifies the observers.
     pub postings: Vec<Arc<Posting>>,
 }

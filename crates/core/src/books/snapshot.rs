@@ -7,19 +7,19 @@ use super::posting::Part;
 use crate::codec::encode;
 use crate::{Namespace, StoreError};
 
-/// The place of an account among the kinds of cell.
+/// The index of the `Account` variant in `Cell`.
 const ACCOUNT: u32 = 0;
 
-/// What an account had after its latest entry. Credit that has expired since is still in it.
+/// An account's state after its latest journal entry. It still includes credit that has expired since then.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     /// Whose account it is.
     pub holder: Holder,
-    /// The sum of its entries.
+    /// The sum of the account's journal entries.
     pub balance: Micros,
-    /// What it owes.
+    /// What the account owes.
     pub debt: Micros,
-    /// In the order of spending.
+    /// The account's credits, in the order in which they are spent.
     pub credits: Vec<Part>,
 }
 
@@ -37,7 +37,7 @@ impl Snapshot {
         })
     }
 
-    /// How the cell of each account in `namespace` begins, or of each account in one balance of it.
+    /// The byte prefix of every account cell in `namespace`, or only of those in `balance` if one is given.
     pub fn prefix(namespace: &Namespace, balance: Option<&str>) -> Vec<u8> {
         match balance {
             Some(balance) => encode(&(ACCOUNT, namespace.as_str(), balance)),

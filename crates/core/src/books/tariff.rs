@@ -34,22 +34,22 @@ pub struct Tariff {
     pub call: Micros,
     /// The rates of a call that reaches no tier.
     pub units: UnitRates,
-    /// In any order.
+    /// The tiers, in any order.
     pub tiers: Vec<Tier>,
 }
 
-/// Other rates for the whole of a large call.
+/// Different rates that apply to the whole of a large call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tier {
     /// The units whose usage is added up.
     pub of: Vec<String>,
-    /// The tier applies if that sum is above this.
+    /// The tier applies if the summed usage is above this value.
     pub over: u64,
     /// These replace the tariff's rates of the same units.
     pub units: UnitRates,
 }
 
-/// From its moment on, a change replaces the parts of a tariff that it names.
+/// A dated change. From the time `at`, it replaces the parts of a tariff that it sets.
 #[derive(Clone, Debug, Default)]
 #[allow(missing_docs, reason = "the fields are named as those of a tariff")]
 pub struct Change {
@@ -59,7 +59,7 @@ pub struct Change {
     pub tiers: Option<Vec<Tier>>,
 }
 
-/// Each tariff of one price, with the moment from which it applies.
+/// Each tariff of one price, with the time from which it applies.
 #[derive(Clone, Debug)]
 pub struct Tariffs(Vec<(Timestamp, Arc<Tariff>)>);
 
@@ -68,7 +68,7 @@ pub struct Tariffs(Vec<(Timestamp, Arc<Tariff>)>);
 pub enum TariffError {
     /// A tier or a change names this unit, which the price lacks.
     UnknownUnit(String),
-    /// The rates' counts have so little in common that no sum is exact.
+    /// The least common multiple of the rates' counts is too large for an exact sum.
     Inexact,
     /// An amount or a count is out of range.
     OutOfRange,
@@ -132,7 +132,7 @@ impl Tariff {
 }
 
 impl Tariffs {
-    /// The changes add up in the order of their moments.
+    /// Applies `changes` to `first` cumulatively, in order of time.
     pub fn new(first: &Tariff, changes: &[Change]) -> Result<Self, TariffError> {
         let mut changes = Vec::from_iter(changes);
         changes.sort_by_key(|it| it.at);
@@ -162,7 +162,7 @@ impl Tariffs {
     }
 }
 
-/// In the policy's notation, such as `0.04` or `3/1M`.
+/// Prints the rate in the policy's notation, such as `0.04` or `3/1M`.
 impl fmt::Display for UnitRate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let amount = Decimal(self.amount);

@@ -9,15 +9,15 @@ use super::{MAX_MICROS, Micros};
 /// A credit or a debit.
 #[derive(Clone, Debug)]
 pub struct Transfer {
-    /// It applies once in a balance.
+    /// The transfer's id. Each id applies only once per balance.
     pub id: String,
-    /// Below zero for a debit. It is within [`MAX_MICROS`] of zero.
+    /// The amount, negative for a debit. It is within [`MAX_MICROS`] of zero.
     pub amount: Micros,
     /// After how many microseconds a credit expires.
     pub lasts: Option<u64>,
     /// The id of the credit that a debit takes from first.
     pub from: Option<String>,
-    /// For the journal.
+    /// The reason to record in the journal.
     pub reason: Option<String>,
 }
 

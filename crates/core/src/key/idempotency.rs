@@ -19,7 +19,7 @@ use crate::name::Digest;
 use crate::note::Draft;
 use crate::reply::{ClaimReply, OwnerReply, Reply};
 
-/// A `result` of `None` is one too large to keep.
+/// An operation on an idempotency key. A `result` of `None` means that the result was too large to keep.
 #[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "the state machine says what each does")]
 pub enum KeyAction {
@@ -31,7 +31,7 @@ pub enum KeyAction {
         keep: u64,
         takeover: Takeover,
         job: String,
-        /// It is written if the claim is granted.
+        /// A note that is written if the claim is granted.
         note: Option<Draft>,
     },
     Renew {
@@ -79,22 +79,21 @@ pub enum Takeover {
     AfterFailure = 2,
 }
 
-/// Why an attempt gives its key up, which decides what it leaves behind. The numbers are those of
-/// the Lua port.
+/// Why an attempt releases its key, which decides what record remains. The numbers are those of the Lua port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReleaseReason {
     /// No attempt has had an effect, so the record is removed.
     NothingHappened = 0,
     /// This attempt did no work. If there was an earlier one, its outcome is unknown again.
     Withdrawn = 1,
-    /// This attempt did no work. If there was an earlier one, its failure stands again.
+    /// This attempt did no work. If there was an earlier one, the record goes back to that attempt's failure.
     WithdrawnAfterFailure = 2,
-    /// This attempt has failed, and has said so.
+    /// This attempt has reported that it failed.
     Failed = 3,
 }
 
 impl KeyAction {
-    /// Whether it reads or writes the lease beside the record.
+    /// Whether the action reads or writes the lease cell as well as the record.
     pub fn uses_lease(&self) -> bool {
         !matches!(self, Self::Complete { .. } | Self::Abandon { .. })
     }
@@ -179,7 +178,7 @@ impl Cells {
         }
     }
 
-    /// Stores `new` as the key's record, unless the record that is there stands in the way.
+    /// Stores `new` as the key's record, unless the existing record prevents the claim.
     fn claim(&mut self, mut new: Record, lease: u64, takeover: Takeover) -> ClaimReply {
         if self.lease.find_retired(new.owner).is_some() {
             return ClaimReply::Retired;
@@ -307,7 +306,7 @@ impl Cells {
                 OwnerReply::Applied
             }
             Err(OwnerReply::Completed) => return OwnerReply::Completed,
-            // The token is retired all the same: its claim may still be on the way.
+            // Retire the token anyway: its claim may still be in flight.
             Err(settled) => settled,
         };
 

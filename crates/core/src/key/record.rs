@@ -14,7 +14,7 @@ use crate::name::Digest;
 /// releases.
 const MAX_RETIRED: usize = 64;
 
-/// Made at random by whoever claims. The default, all zeros, is nobody's.
+/// Identifies a claim's owner, who generates it at random. The default, all zeros, means no owner.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OwnerToken(#[serde(with = "crate::codec::bytes16")] pub [u8; 16]);
 
@@ -23,8 +23,8 @@ impl OwnerToken {
     pub const FAILED: Self = Self([0xff; 16]);
 }
 
-/// Who has the key, for which request, and how far the work has come. Postgres's `fence.sql` knows
-/// where its fields are stored.
+/// A key's owner, request fingerprint and progress. Postgres's `fence.sql` depends on the byte offsets
+/// of these fields.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub expires: u64,
@@ -35,8 +35,8 @@ pub(crate) struct Record {
     pub phase: Phase,
 }
 
-/// The record of an attempt that is still running, and does not expire. For completing it without
-/// reading it first.
+/// Encodes the record of a running attempt, with no expiry. Used to complete a record without reading
+/// it first.
 pub fn running_record(fingerprint: Digest, owner: OwnerToken, attempt: u32) -> Vec<u8> {
     encode(&Record {
         expires: Timestamp::MAX.as_unix_micros(),
@@ -62,12 +62,12 @@ pub(crate) enum Phase {
 }
 
 impl Phase {
-    /// The payload codec of bytes as they are.
+    /// The payload codec of an unencrypted result.
     pub const PLAIN: u8 = 0;
-    /// That of bytes which only a key ring opens. Earlier releases refuse it.
+    /// The payload codec of a result that is encrypted with a key ring. Earlier releases refuse it.
     pub const SEALED: u8 = 1;
 
-    /// A `result` of `None` is one too large to keep.
+    /// A `result` of `None` means that the result was too large to keep.
     pub fn finished(result: Option<&[u8]>, is_sealed: bool) -> Self {
         match result {
             Some(result) => Self::Done {
@@ -96,7 +96,7 @@ pub(crate) struct Lease {
 pub(crate) struct Retired {
     pub token: OwnerToken,
     pub until: u64,
-    /// Whether it gave the key up itself, so that a repeated release gets the same answer.
+    /// Whether this owner released the key itself. Kept so that a repeated release gets the same answer.
     pub released: bool,
 }
 
@@ -159,7 +159,7 @@ pub enum KeyState {
     },
 }
 
-/// Making what a store of our own has read.
+/// Constructors for Catraca's own stores.
 #[doc(hidden)]
 impl KeyState {
     pub fn running(attempt: u32, lease_left: u64) -> Self {

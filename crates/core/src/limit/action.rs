@@ -11,28 +11,28 @@ use crate::timestamp::Timestamp;
 /// What an operation does with its charges.
 #[derive(Clone, Debug)]
 pub enum CounterAction {
-    /// Spends them all, or none.
+    /// Spends all the charges, or none.
     Check {
-        /// When their rates hold.
+        /// The time span in which the charges' rates are valid.
         valid: Span,
     },
-    /// Says whether they would fit.
+    /// Reports whether the charges would fit.
     Peek {
-        /// When their rates hold.
+        /// The time span in which the charges' rates are valid.
         valid: Span,
-        /// The counters are read as they will be then, if that is in the future.
+        /// If this time is in the future, the counters are read as they will be then.
         as_of: Timestamp,
     },
     /// Ends reservations.
     Settle {
-        /// When their rates hold.
+        /// The time span in which the charges' rates are valid.
         valid: Span,
         /// One for each charge.
         entries: Vec<SettlementEntry>,
     },
-    /// Takes them back. There is one stamp for each.
+    /// Refunds the charges. There is one stamp for each.
     Refund(Vec<Stamp>),
-    /// Empties their counters.
+    /// Empties the charges' counters.
     Reset,
 }
 

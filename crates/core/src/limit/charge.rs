@@ -13,7 +13,7 @@ pub struct CounterCharge {
     pub cost: u64,
     /// Counted and reported, but never the reason for a refusal.
     pub shadow: bool,
-    /// What its cell is for.
+    /// What the charge's cell is for.
     pub role: Role,
 }
 
@@ -21,25 +21,25 @@ pub struct CounterCharge {
 /// counter, any reservations, and any block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
-    /// The rule's own counter, from which one that counts apart may start. It is only read.
+    /// The rule's own counter, from which an override's separate counter may start. It is only read.
     Origin,
     /// A counter, in which the cost must fit.
     Cost,
-    /// The same for a cost that will be settled. One of 0 needs a unit, or work would go on past
-    /// any overdraft.
+    /// Like `Cost`, for a cost that will be settled. An estimate of 0 still needs one unit to be left,
+    /// or work would continue past any overdraft.
     Estimate,
-    /// An estimate that needs only one unit to be left, and is then spent whole.
+    /// An estimate that needs only one unit to be left, and is then charged in full.
     Guess,
     /// The sum of the counter's open reservations. It is charged whenever the counter is.
     Reservations,
     /// Holds one unit for as long as a block lasts. It is spent when the counter denies.
     Block,
-    /// A block that is obeyed, and not started.
+    /// A block that is enforced if it exists, but that this operation never starts.
     StandingBlock,
 }
 
 impl Role {
-    /// Whether it is either kind of block.
+    /// Whether the role is `Block` or `StandingBlock`.
     #[inline]
     pub fn is_block(self) -> bool {
         matches!(self, Self::Block | Self::StandingBlock)
@@ -57,7 +57,7 @@ impl Role {
 }
 
 impl CounterCharge {
-    /// Of an enforced limit whose cost is known.
+    /// A charge on an enforced limit whose cost is known.
     pub const fn new(rate: Rate, cost: u64) -> Self {
         Self {
             rate,
@@ -67,7 +67,7 @@ impl CounterCharge {
         }
     }
 
-    /// What must be left for it to pass.
+    /// How many units must be left for the charge to pass.
     #[inline]
     pub fn needs(&self) -> u64 {
         self.role.needs(self.cost)
@@ -86,7 +86,7 @@ pub struct NamedCharge<'a> {
 }
 
 impl NamedCharge<'_> {
-    /// The part of its subject that chooses its slot on a cluster.
+    /// The part of the subject that chooses the cell's hash slot on a cluster.
     pub fn tenant(&self) -> Option<&str> {
         match (self.rule.kind, self.subject) {
             (CellKind::Marker, [_id]) => None,
@@ -109,13 +109,13 @@ impl AsRef<CounterCharge> for NamedCharge<'_> {
     }
 }
 
-/// The stretch of the store's time in which an operation's rates hold. Calendars and dated changes
-/// end it.
+/// The span of the store's time in which an operation's rates are valid. A calendar boundary or a dated
+/// change ends it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
-    /// Its first microsecond.
+    /// The span's first microsecond.
     pub from: u64,
-    /// The first microsecond after it.
+    /// The first microsecond after the span.
     pub until: u64,
 }
 
@@ -126,13 +126,13 @@ impl Span {
         until: 1 << 53,
     };
 
-    /// Whether the rates hold at `now`.
+    /// Whether the rates are valid at `now`.
     #[inline]
     pub fn contains(self, now: Timestamp) -> bool {
         (self.from..self.until).contains(&now.0)
     }
 
-    /// The stretch that both have.
+    /// The overlap of the two spans.
     #[inline]
     pub fn intersect(self, other: Self) -> Self {
         Self {

@@ -28,8 +28,8 @@ pub fn check(
 ) -> Decision {
     let each = || charges.iter().map(AsRef::as_ref).enumerate();
 
-    // The usual case stays apart from shadows, blocks and refusals, which would cost it a quarter of
-    // its speed (`memory-gcra-10k`).
+    // The common case has its own path. Handling shadows, blocks and refusals here would cost it a
+    // quarter of its speed (benchmark `memory-gcra-10k`).
     let mut is_plain_pass = spend;
     for (place, charge) in each() {
         is_plain_pass &= !charge.shadow && charge.cost > 0 && fits(charge, &counters[place], now);
@@ -87,7 +87,7 @@ fn check_by_role(
     decision
 }
 
-/// A charge that refuses nothing is spent if it fits. Reservations are, only if their counter was.
+/// A shadow charge is spent if it fits. A `Reservations` charge is spent only if its counter was charged too.
 fn is_spent_in_shadow(
     charge: &CounterCharge,
     counter: &Option<Counter>,
@@ -98,7 +98,7 @@ fn is_spent_in_shadow(
     fits(charge, counter, now) && (charge.role != Role::Reservations || follows_a_charge())
 }
 
-/// One that is in force stays as it is.
+/// Starts a block. A block that is already in force is left unchanged.
 #[cold]
 fn start_block(block: &CounterCharge, counter: &mut Option<Counter>, now: Timestamp) {
     if fits(block, counter, now) {
@@ -106,7 +106,7 @@ fn start_block(block: &CounterCharge, counter: &mut Option<Counter>, now: Timest
     }
 }
 
-/// What `charge` is told, given the counter as that charge has left it.
+/// The status to report for `charge`, given the counter just after that charge.
 pub fn just_charged(charge: &CounterCharge, counter: &Counter, now: Timestamp) -> LimitStatus {
     let level = counter.level(charge.rate, charge.needs(), now.0);
     LimitStatus::new(charge, Verdict::Allowed, level, Some(counter.stamp()))
@@ -167,8 +167,8 @@ pub(crate) fn read(
     let limit = charge.rate.limit();
     let level = match counter {
         Some(counter) if counter.expires_at() > now => {
-            // Under a slower rate than it was charged by, a counter expires before its waits would
-            // end.
+            // When read under a slower rate than it was charged with, a counter expires before its
+            // waits would end, so cap the waits at its lifetime.
             let lifetime = counter.expires_at().0 - now.0;
             let level = counter.level(counter.rate_for(charge), charge.needs(), now.0);
             level.map_waits(|wait| wait.min(lifetime))

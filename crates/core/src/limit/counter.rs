@@ -2,9 +2,9 @@
 //! share: the time of the latest charge, expiry, receipts, and a change from one algorithm to
 //! another.
 //!
-//! A refusal writes nothing, so a counter under a changed quota is always read as if the change had
-//! come with its latest charge. That reading does not shift between calls, which is why the
-//! advertised wait works.
+//! A refusal writes nothing, so after a quota changes, a counter is always read as if the change had
+//! happened at its latest charge. That interpretation is the same on every call, which keeps the
+//! advertised wait accurate.
 
 use serde::{Deserialize, Serialize};
 
@@ -22,15 +22,15 @@ use crate::timestamp::Timestamp;
 /// clock was wrong.
 const MAX_LEAD: u64 = 86_400_000_000;
 
-/// A generation grows by one when the usage is gone, and by this when it is only carried over to
-/// another window, pace or algorithm.
+/// A counter's generation grows by 1 when its usage is discarded, and by this amount when the usage is
+/// only carried over to another window, interval or algorithm.
 const RESHAPED: u32 = 1 << 16;
 
 /// A counter's cell, decoded.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counter {
-    /// The latest charge. The counter's time runs back from here only when it is
-    /// [healed](Self::heal) or reset.
+    /// The time of the latest charge. It moves backwards only when the counter is [healed](Self::heal)
+    /// or reset.
     at: u64,
     /// Changes whenever earlier receipts become void.
     generation: u32,
@@ -50,12 +50,12 @@ enum Usage {
     Slots(Box<Slots>),
 }
 
-/// Names a charge for its refund.
+/// Identifies a charge, so that it can be refunded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
     /// The counter's time at the charge, or a slot's holder.
     pub at: u64,
-    /// The counter's generation after it.
+    /// The counter's generation after the charge.
     pub generation: u32,
 }
 
@@ -70,7 +70,7 @@ impl Counter {
         }
     }
 
-    /// Makes an expired counter a new one. A log and slots keep their buffers.
+    /// Reuses an expired counter as a new one. A sliding-window log and slots keep their buffers.
     pub(crate) fn restart(&mut self, rate: Rate, clock: u64) {
         self.at = clock;
         self.generation = clock as u32;
@@ -202,7 +202,7 @@ impl Counter {
         self.charge(rate, cost, clock).get()
     }
 
-    /// Names the latest charge.
+    /// The stamp that identifies the latest charge.
     #[inline]
     pub fn stamp(&self) -> Stamp {
         Stamp {
@@ -211,19 +211,20 @@ impl Counter {
         }
     }
 
-    /// Whether the charge still counts: since then the counter has not started again, been reset or
-    /// changed its pace.
+    /// Whether the stamped charge still counts: since then the counter has not restarted, been reset or
+    /// changed its rate.
     pub(crate) fn has(&self, stamp: Stamp) -> bool {
         self.generation == stamp.generation
     }
 
-    /// Whether, since the charge, its usage has at most been carried over to other rates.
+    /// Whether the counter's usage has been kept since the stamped charge, possibly carried over to
+    /// other rates.
     pub(crate) fn descends_from(&self, stamp: Stamp) -> bool {
         let generations = self.generation.wrapping_sub(stamp.generation);
         generations.is_multiple_of(RESHAPED)
     }
 
-    /// Whether its latest charge had `rate`'s algorithm and period.
+    /// Whether the counter's latest charge used `rate`'s algorithm and period.
     pub(crate) fn is_under(&self, rate: Rate, clock: u64) -> bool {
         match (&self.usage, rate) {
             (Usage::Sliding(log), Rate::Sliding { window, .. }) => log.window == window,
@@ -233,7 +234,8 @@ impl Counter {
         }
     }
 
-    /// A rate under which a charge leaves its algorithm and period as they are. Its limit is 0.
+    /// A rate under which a charge leaves the counter's algorithm and period unchanged. The rate's
+    /// limit is 0.
     pub(crate) fn own_rate(&self) -> Option<Rate> {
         match &self.usage {
             Usage::Sliding(log) => Some(Rate::Sliding {
@@ -253,7 +255,7 @@ impl Counter {
         }
     }
 
-    /// The rate under which `charge` reads it. A block keeps the length that it was started with.
+    /// The rate under which `charge` reads this counter. A block keeps the duration that it was started with.
     #[inline]
     pub(crate) fn rate_for(&self, charge: &CounterCharge) -> Rate {
         match &self.usage {
@@ -265,7 +267,7 @@ impl Counter {
         }
     }
 
-    /// Its slots, if it is of that kind.
+    /// The counter's slots, if it is a concurrency counter.
     pub(crate) fn slots(&mut self) -> Option<&mut Slots> {
         match &mut self.usage {
             Usage::Slots(slots) => Some(slots),
@@ -280,7 +282,7 @@ impl Counter {
         }
     }
 
-    /// The same for a charge, made `at`, that it is known to have.
+    /// Like `refund`, for a charge made at the time `at` that the counter is known to still include.
     pub(crate) fn take_back(&mut self, at: u64, cost: u64, clock: u64) {
         match &mut self.usage {
             Usage::Sliding(log) => log.refund(at, cost, clock.max(self.at)),
@@ -301,8 +303,9 @@ impl Counter {
         self.move_back(clock.min(self.at));
     }
 
-    /// Brings a counter back from the future, with its usage. That is saved even after a refusal:
-    /// otherwise it would be brought back again and again, and never expire.
+    /// Moves a counter that is far in the future back to the current time, keeping its usage. The
+    /// change is saved even after a refusal: otherwise the counter would be moved again on every call,
+    /// and never expire.
     #[inline]
     pub(crate) fn heal(&mut self, rate: Rate, clock: u64) {
         if self.at <= clock + MAX_LEAD {
@@ -316,7 +319,7 @@ impl Counter {
         }
     }
 
-    /// Shifts all its times so that its latest charge was `at`, and voids its receipts.
+    /// Shifts all the counter's times back so that its latest charge is at `at`, and voids its receipts.
     #[cold]
     fn move_back(&mut self, at: u64) {
         let shift = self.at - at;
@@ -330,7 +333,7 @@ impl Counter {
         self.generation = self.generation.wrapping_add(1);
     }
 
-    /// From this moment on the counter is the same as none.
+    /// The time from which the counter is treated as absent.
     #[inline]
     pub fn expires_at(&self) -> Timestamp {
         Timestamp(match &self.usage {
@@ -341,8 +344,8 @@ impl Counter {
         })
     }
 
-    /// The share of its limit that is spent, in units of 2^-32, or `None` from one half on, and
-    /// while a slot is held.
+    /// The fraction of the limit that is spent, in units of 2^-32. `None` if half or more is spent, or
+    /// if a slot is held.
     pub fn share_below_half(&self, now: Timestamp) -> Option<u32> {
         let used = self.used(now.0.max(self.at));
         let limit = u64::from(self.limit);
@@ -350,7 +353,7 @@ impl Counter {
         (used * 2 < limit && !holds_slots).then(|| ((used << 32) / limit) as u32)
     }
 
-    /// Under the rate of its latest charge.
+    /// The units in use at `now`, under the rate of the latest charge.
     fn used(&self, now: u64) -> u64 {
         match &self.usage {
             Usage::Sliding(log) => log.used(log.window, now),
@@ -372,7 +375,8 @@ impl Counter {
 }
 
 impl Usage {
-    /// `units` spent `at`, under `rate`'s algorithm. A fixed window keeps them until `end`.
+    /// A usage of `units` spent at the time `at`, under `rate`'s algorithm. A fixed window keeps them
+    /// until `end`.
     fn holding(units: u64, at: u64, end: u64, rate: Rate) -> Self {
         match rate {
             Rate::Sliding { window, .. } => {

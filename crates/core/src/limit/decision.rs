@@ -1,4 +1,4 @@
-//! What all the limits of a check say together.
+//! The combined result of all the limits in a check.
 
 use std::fmt;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::timestamp::Timestamp;
 pub struct Decision(pub(crate) Recycled);
 
 impl Decision {
-    /// The gravest verdict of the limits that are not in shadow.
+    /// The most severe verdict among the limits that are not in shadow mode.
     #[inline]
     pub fn verdict(&self) -> Verdict {
         self.0.verdict
@@ -25,9 +25,9 @@ impl Decision {
         matches!(self.0.verdict, Verdict::Allowed | Verdict::Unchecked)
     }
 
-    /// After [`Verdict::Denied`], the wait until time has given back enough, if nothing else is
-    /// charged meanwhile. After [`Verdict::InsufficientBalance`], a short wait if only the holds of
-    /// running calls are in the way.
+    /// How long to wait before a retry. After [`Verdict::Denied`], the time until enough quota is back,
+    /// if nothing else is charged meanwhile. After [`Verdict::InsufficientBalance`], a short wait if
+    /// only the holds of running calls caused the refusal.
     pub fn retry_after(&self) -> Option<Duration> {
         if self.0.verdict == Verdict::InsufficientBalance {
             return self.0.credit_wait;
@@ -45,7 +45,7 @@ impl Decision {
         &self.0.limits
     }
 
-    /// The moment on the store's clock from which the waits count.
+    /// The time of the decision on the store's clock. All waits are measured from it.
     pub fn decided_at(&self) -> Timestamp {
         self.0.now
     }

@@ -1,4 +1,4 @@
-//! A count that starts again at each boundary of the epoch or of a calendar.
+//! A count that resets at each window boundary. Windows are aligned to the Unix epoch or to a calendar.
 
 use std::ops::Range;
 
@@ -14,7 +14,8 @@ pub(crate) struct FixedWindow {
 }
 
 impl FixedWindow {
-    /// What a count that was last charged `at` is worth in `period`, which holds the store's clock.
+    /// The window as seen in `period`, the period that contains the store's current time. `at` is the
+    /// time of the last charge.
     #[inline]
     pub fn within(self, at: u64, period: Range<u64>) -> Self {
         if at >= period.end {

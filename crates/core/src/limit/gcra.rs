@@ -1,6 +1,6 @@
-//! The generic cell rate algorithm. Each unit adds one interval of debt, time pays debt off, and a
-//! charge fits while the debt stays within `burst` intervals. Debt is in nanoseconds: in
-//! microseconds, 600,000 a second would round to a million.
+//! The generic cell rate algorithm, which behaves like a token bucket. Each unit adds one interval of
+//! debt, time pays debt off, and a charge fits while the debt stays within `burst` intervals. Debt is
+//! in nanoseconds: in microseconds, a rate of 600,000 a second would round to a million.
 
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +22,8 @@ impl Gcra {
         }
     }
 
-    /// The same units under `interval`, rounded up, once `elapsed` microseconds have paid some off.
+    /// The state after `elapsed` microseconds have paid off some debt. If `interval` differs, the debt
+    /// is first rescaled to the same number of units, rounding up.
     #[inline]
     pub fn after(self, elapsed: u64, interval: u64) -> Self {
         let debt = if interval == self.interval {
@@ -49,16 +50,16 @@ impl Gcra {
         self.debt <= (burst - cost) * self.interval
     }
 
-    /// Only an overdraft can reach the most that a debt may be.
+    /// Adds `cost` to the debt. Only an overdraft can reach the cap, `MAX_DEBT_NANOS`.
     #[inline]
     pub fn charge(&mut self, cost: u64) {
         let added = cost.saturating_mul(self.interval);
         self.debt = self.debt.saturating_add(added).min(MAX_DEBT_NANOS);
     }
 
-    /// Takes back part of a charge that is `age` microseconds older than the latest. Up to that
-    /// much of it may have been paid off, and a later charge may have taken its place, so that much
-    /// stays.
+    /// Refunds part of a charge that is `age` microseconds older than the latest one. Up to `age` of
+    /// its debt may already have been paid off and used by a later charge, so that part is not
+    /// refunded.
     pub fn refund(&mut self, cost: u64, age: u64) {
         let charged = cost.saturating_mul(self.interval).min(MAX_DEBT_NANOS);
         let unpaid = charged.saturating_sub(age.saturating_mul(1000));
@@ -81,8 +82,8 @@ impl Gcra {
         debt.div_ceil(self.interval).min(MAX_LIMIT)
     }
 
-    /// In microseconds. It is never zero, so that a reset counter outlasts the instant at which its
-    /// receipts could match.
+    /// How long the counter lives after its latest charge, in microseconds. Never zero, so that a reset
+    /// counter outlasts the instant at which its old receipts could match.
     #[inline]
     pub fn lifetime(self) -> u64 {
         self.debt.div_ceil(1000).max(1)

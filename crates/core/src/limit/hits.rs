@@ -1,9 +1,9 @@
 //! A sliding window's hits, oldest first.
 //!
-//! It behaves as a plain queue of [`Hit`]s, and is packed for the row `memory-sliding-10k`: with
-//! many keys, touching a log's buffer is a cache miss that costs more than the rest of a check. So
-//! the hits are packed into words, the latest words wait here and go to the buffer together, and
-//! the times at both ends are kept here too.
+//! The list behaves as a plain queue of [`Hit`]s, and is packed for the benchmark `memory-sliding-10k`:
+//! with many keys, touching a log's heap buffer is a cache miss that costs more than the rest of a
+//! check. So the hits are packed into words, the latest words are kept inline and flushed to the buffer
+//! together, and the first and last times are kept inline too.
 //!
 //! A hit of cost 1 that comes within 35 minutes of the one before is one word: the low 31 bits of
 //! its time. Any other is wide: its time and its cost in four words of 31 bits, each with the top
@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 use serde::ser::SerializeSeq;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// The most hits that are kept apart. A longer log merges them, which makes them wide.
+/// The most hits that are stored separately. A longer log merges hits, which makes them wide.
 pub(crate) const EXACT: usize = 128;
 const FRESH: usize = 12;
 const WIDE: u32 = 1 << 31;
@@ -46,11 +46,11 @@ impl Hit {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Hits {
     settled: VecDeque<u32>,
-    /// The words after the settled ones.
+    /// The newest words, which follow those in `settled`.
     fresh: [u32; FRESH],
     fresh_count: u8,
     len: u32,
-    /// The times of the first hit and of the last, which mean nothing while there is none.
+    /// The times of the first and last hit. They are meaningless while the list is empty.
     first_at: u64,
     last_at: u64,
 }
@@ -144,8 +144,8 @@ impl Hits {
         self.fresh_count += 1;
     }
 
-    /// The buffer grows to a word for each hit while none is wide or likely to be, and else to all
-    /// that it can need.
+    /// Flushes `fresh` to the buffer. A full buffer grows to one word per hit if no hit is wide or
+    /// likely to become so, and otherwise to the largest size that it can need.
     fn settle(&mut self, most: usize) {
         let needed = self.words();
         if needed > self.settled.capacity() {
@@ -158,7 +158,8 @@ impl Hits {
         self.fresh_count = 0;
     }
 
-    /// Adds `hit`'s cost to the last hit, which must exist and takes its time.
+    /// Merges `hit` into the last hit, which must exist. The merged hit has the sum of the costs and
+    /// `hit`'s time.
     pub fn join_last(&mut self, mut hit: Hit, most: usize) {
         let mut kept = self.words();
         if self.word(kept - 1) & WIDE == 0 {
@@ -195,7 +196,7 @@ impl Hits {
         self.len = 0;
     }
 
-    /// Puts `hits` in place of the present ones.
+    /// Replaces all the hits with `hits`.
     pub fn replace(&mut self, hits: &[Hit], most: usize) {
         self.clear();
         for hit in hits {

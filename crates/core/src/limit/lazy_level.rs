@@ -1,5 +1,5 @@
-//! A level that is worked out when it is read. GCRA's divisions are over a tenth of the row
-//! `memory-gcra-10k`, and many callers ask only whether they may go ahead.
+//! A level that is computed only when it is read. GCRA's divisions take over a tenth of the time in the
+//! benchmark `memory-gcra-10k`, and many callers ask only whether they may go ahead.
 
 use std::fmt;
 

@@ -7,17 +7,17 @@ pub struct Level {
     pub remaining: u64,
     /// What is spent, which after an overdraft is more than the limit.
     pub used: u64,
-    /// Until the cost fits.
+    /// The wait until the cost fits.
     pub retry: u64,
-    /// Until one more unit is back.
+    /// The wait until one more unit is available.
     pub next_unit: u64,
-    /// Until all are back.
+    /// The wait until the whole limit is available.
     pub full: u64,
 }
 
 impl Level {
-    /// `wait` gives the time until some units fit. It is asked only about more than remain and at
-    /// most `limit`.
+    /// `wait` gives the time until a number of units fits. It is called only with a number above what
+    /// remains and at most `limit`.
     #[inline(always)]
     pub(crate) fn from_waits(
         limit: u64,

@@ -1,14 +1,14 @@
-//! How a counter that counts apart begins.
+//! How an override's separate counter gets its initial usage.
 //!
-//! Before an override had a counter of its own, its usage was in the rule's. That usage is known by
-//! its period and algorithm, and is copied.
+//! Before an override had a counter of its own, its usage was in the rule's counter, the origin. That
+//! usage is recognized by its period and algorithm, and is copied.
 
 use crate::limit::charge::{CounterCharge, Role};
 use crate::limit::check::{Counters, live};
 use crate::limit::rate::Rate;
 use crate::timestamp::Timestamp;
 
-/// Starts each counter that has an origin, and holds nothing, from that origin.
+/// Initializes each absent or expired counter that has an origin with a copy of that origin.
 #[inline(always)]
 pub(crate) fn start_from_origins(
     charges: &[impl AsRef<CounterCharge>],
@@ -24,7 +24,7 @@ pub(crate) fn start_from_origins(
     }
 }
 
-/// `rate` is that of the counter at `place`, and `usual` that of the origin before it.
+/// `rate` is the rate of the counter at index `place`, and `usual` is the rate of the origin before it.
 #[cold]
 fn start(
     counters: &mut (impl Counters + ?Sized),
@@ -33,8 +33,8 @@ fn start(
     usual: Rate,
     now: Timestamp,
 ) {
-    // A stored fixed window has only its end, which the last minute of an hour shares with the
-    // hour.
+    // A stored fixed window records only its end, so the last minute of an hour cannot be distinguished
+    // from the whole hour.
     let (period, usual_period) = (rate.period(now.0), usual.period(now.0));
     let is_ambiguous = period.end == usual_period.end && period.start != usual_period.start;
     if is_ambiguous || live(&mut counters[place], now).is_some() {

@@ -15,7 +15,7 @@ pub const MAX_DEBT_NANOS: u64 = 100 * 86_400 * 1_000_000_000;
 
 /// The most slots that one subject holds.
 pub const MAX_SLOTS: u64 = 1024;
-/// The number that names a slot's holder is below this.
+/// The exclusive upper bound of the number that identifies a slot's holder.
 pub const HOLDERS: u64 = 1 << 52;
 
 /// A validated quota, as the algorithms take it. Times are in microseconds, and `interval` is in
@@ -46,7 +46,7 @@ impl Rate {
         }
     }
 
-    /// The fixed window that holds `now`. Under the other algorithms all time is one period.
+    /// The fixed window that contains `now`. Under the other algorithms all time is one period.
     #[inline]
     pub fn period(self, now: u64) -> Range<u64> {
         match self {

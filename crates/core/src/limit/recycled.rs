@@ -1,6 +1,6 @@
-//! What a decision holds, in a box that its thread reuses. A decision is moved several times on its
-//! way to the caller, and moving one word instead of five gains a fifth on `memory-gcra-10k`. A
-//! warm check still allocates nothing.
+//! A decision's contents, in a box that each thread reuses. A decision is moved several times on its
+//! way to the caller, and moving one word instead of five gains a fifth in the benchmark
+//! `memory-gcra-10k`. A warm check still allocates nothing.
 
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
@@ -18,17 +18,17 @@ pub(crate) struct Contents {
     pub now: Timestamp,
     pub verdict: Verdict,
     pub evicted: u32,
-    /// Only for [`Verdict::InsufficientBalance`], where no limit can tell the wait.
+    /// The wait for [`Verdict::InsufficientBalance`], where there is no limit to compute it from.
     pub credit_wait: Option<Duration>,
     pub limits: Vec<LimitStatus>,
 }
 
-/// It is `None` only while it is dropped.
+/// The option is `None` only during `drop`.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Recycled(Option<Box<Contents>>);
 
 impl Recycled {
-    /// Of a decision at `now` that has no limits yet.
+    /// The contents of a decision at `now` that has no limits yet.
     #[inline]
     pub fn new(now: Timestamp) -> Self {
         // A thread that is ending has no spare any more.

@@ -3,18 +3,18 @@
 use crate::limit::counter::{Counter, Stamp};
 use crate::limit::rate::{MAX_DEBT_NANOS, MAX_LIMIT, Rate};
 
-/// One charge of a reservation, divided by what became of it.
+/// One charge of a reservation, split into its used and unused parts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reserved {
-    /// Names the charge.
+    /// Identifies the charge.
     pub stamp: Stamp,
-    /// When time begins to give it back, under the rate that it was made with.
+    /// When the charge starts to expire, under the rate that it was made with.
     pub lapses_at: u64,
-    /// The nanoseconds that each unit takes from then on, or 0 if all come back at once.
+    /// The nanoseconds that each unit takes to expire from then on, or 0 if all expire at once.
     pub interval: u64,
-    /// The part that stays.
+    /// The part that stays charged.
     pub used: u64,
-    /// The part that comes back.
+    /// The part that is refunded.
     pub unused: u64,
 }
 
@@ -36,7 +36,8 @@ impl Reserved {
         }
     }
 
-    /// How much of the unused part `counter` surely has. `None` if it has lost the whole charge.
+    /// How much of the unused part `counter` certainly still includes. `None` if the whole charge is
+    /// gone from it.
     pub(crate) fn unused_in(&self, counter: &Counter) -> Option<u64> {
         if counter.has(self.stamp) {
             return Some(self.unused);
@@ -45,8 +46,8 @@ impl Reserved {
             return None;
         }
 
-        // What had lapsed when the rate changed was not carried over. That was at the counter's
-        // latest charge, or before.
+        // Units that had expired when the rate changed were not carried over. The change happened at or
+        // before the counter's latest charge.
         match counter.stamp().at.checked_sub(self.lapses_at) {
             None => Some(self.unused),
             Some(_) if self.interval == 0 => None,
@@ -71,8 +72,8 @@ pub fn divide(charges: &[Reserved], used: u64) -> (Vec<Reserved>, u64) {
             ..*charge
         };
 
-        // Of a charge that was used up only the generation matters, so a long stream's extensions
-        // become one.
+        // Only the generation of a fully used charge matters, so a long stream's extensions are merged
+        // into one.
         let is_used_up = |it: &mut Reserved| it.unused == 0;
         let is_alike = |it: &Reserved| it.stamp.generation == charge.stamp.generation;
         if let Some(earlier) = parts.pop_if(|it| is_used_up(it) && is_alike(it)) {

@@ -1,8 +1,8 @@
-//! A refusal that running calls have caused.
+//! A shorter retry wait for a refusal that is caused by the reservations of running calls.
 //!
-//! A fixed window gives nothing back until it ends, which may be weeks away. But most of a
-//! reservation comes back when its call ends, so a caller who is kept out only by reservations
-//! should try again soon.
+//! A fixed window frees nothing until it ends, which may be weeks away. But most of a reservation is
+//! refunded when its call ends, so a caller who is refused only because of reservations should retry
+//! soon.
 
 use crate::limit::charge::{CounterCharge, Role};
 use crate::limit::counter::Counter;
@@ -15,8 +15,8 @@ pub const SHORT_WAIT: u64 = 5_000_000;
 /// If no reservation is younger than this, their processes have probably died.
 const RECENT: u64 = 600_000_000;
 
-/// What `charge` is told in place of `status`, if it would fit without the open reservations. Their
-/// cell is `reservations`, and `open` is what that says.
+/// The status to report instead of `status`, if `charge` would fit without the open reservations.
+/// `reservations` is the counter that sums them, and `open` is that counter's status.
 #[cold]
 pub(crate) fn with_short_wait(
     charge: &CounterCharge,

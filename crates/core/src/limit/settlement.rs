@@ -16,9 +16,10 @@ use crate::timestamp::Timestamp;
 /// What a settlement does to one cell.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SettlementEntry {
-    /// Its charge fits once. After that, the entries of usage up to the next marker change nothing.
+    /// Detects a repeated settlement: its charge fits only once. On a repeat, the `Usage` and `Close`
+    /// entries up to the next marker change nothing.
     Marker,
-    /// Gives back the unused part of these charges. Its own charge's cost is the excess.
+    /// Refunds the unused part of these charges. The cost of the entry's own charge is the usage beyond them.
     Usage(Vec<Reserved>),
     /// Takes the charges of the `Usage` before it off the sum of open reservations.
     Close,
@@ -31,7 +32,7 @@ pub enum SettlementEntry {
     Release,
 }
 
-/// Returns where each cell stands afterwards. A slot's status has a stamp if it was renewed.
+/// Returns each cell's status after the settlement. A slot's status has a stamp if it was renewed.
 pub(crate) fn settle(
     charges: &[impl AsRef<CounterCharge>],
     entries: &[SettlementEntry],
@@ -66,7 +67,7 @@ pub(crate) fn settle(
     decision
 }
 
-/// Returns whether this is the first time.
+/// Charges the marker, and returns whether this settlement is being applied for the first time.
 fn mark(charge: &CounterCharge, marker: &mut Option<Counter>, now: Timestamp) -> bool {
     let is_first = fits(charge, marker, now);
     if is_first {
@@ -75,7 +76,7 @@ fn mark(charge: &CounterCharge, marker: &mut Option<Counter>, now: Timestamp) ->
     is_first
 }
 
-/// Returns how much of the reservations the counter still had.
+/// Refunds the unused parts, and returns how much of the reservations the counter still included.
 fn give_back(reserved: &[Reserved], counter: &mut Option<Counter>, now: Timestamp) -> u64 {
     let mut found = 0_u64;
     for part in reserved {
@@ -93,8 +94,8 @@ fn give_back(reserved: &[Reserved], counter: &mut Option<Counter>, now: Timestam
     found
 }
 
-/// A long call may bring a rate that is out of date, under which the counter would forget its
-/// usage. So only a counter that holds nothing takes that rate.
+/// Charges the usage beyond the reservation. A long call may carry an outdated rate, under which the
+/// counter would lose its usage, so that rate is used only if the counter is absent or expired.
 fn charge_excess(charge: &CounterCharge, counter: &mut Option<Counter>, now: Timestamp) {
     let own_rate = live(counter, now).and_then(|it| it.own_rate());
     overdraw(own_rate.unwrap_or(charge.rate), charge.cost, counter, now);

@@ -93,7 +93,8 @@ impl Log {
         }
     }
 
-    /// Adds a hit that shares its instant with the `last`, or that finds the log crowded.
+    /// Adds a hit that has the same time as the `last` one, or that arrives when the log has `EXACT` or
+    /// more entries.
     fn merge(&mut self, hit: Hit, last: u64, most_hits: usize) {
         let slice = self.window.div_ceil(EXACT as u64);
         if last / slice == hit.at / slice {
@@ -113,7 +114,8 @@ impl Log {
         self.hits.replace(&merged, most_hits);
     }
 
-    /// Takes back a charge made `at`, unless it has left the window, where its entry may be gone.
+    /// Refunds a charge made at the time `at`, unless it has left the window, in which case its entry
+    /// may be gone.
     pub fn refund(&mut self, at: u64, cost: u64, now: u64) {
         if at + self.window <= now {
             return;
@@ -150,7 +152,7 @@ impl Log {
         Level::from_waits(limit, self.used(window, now), cost, full, wait)
     }
 
-    /// The time of the hit with which `units` will have left the log.
+    /// The time of the earliest hit whose expiry, with that of the hits before it, frees `units`.
     fn time_that_frees(&self, units: u64) -> u64 {
         let mut freed = 0;
         for hit in self.hits.iter() {

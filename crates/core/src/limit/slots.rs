@@ -1,5 +1,5 @@
-//! A limit on how much runs at once. Each holder leases a slot, so those of a process that has died
-//! come back by themselves.
+//! A concurrency limit. Each holder leases a slot, so the slots of a process that has died are freed
+//! automatically.
 //!
 //! A holder has one slot at most, which makes taking and releasing safe to repeat.
 
@@ -13,7 +13,7 @@ const WAIT: u64 = 1_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Slots {
-    /// The first to end first, which lets Redis find the live ones without a look at each.
+    /// Sorted by end time, earliest first, so that Redis can find the live leases without checking each one.
     leases: Vec<Lease>,
 }
 

@@ -19,7 +19,7 @@ pub enum Verdict {
     Denied,
     /// The cost is above the limit itself, so waiting cannot help.
     NeverFits,
-    /// An account has too little credit for a meter's extension. No limit was asked.
+    /// An account has too little credit for a meter's extension. No limit was checked.
     InsufficientBalance,
 }
 
@@ -32,7 +32,7 @@ pub struct LimitStatus {
     pub(crate) stamp: Option<Stamp>,
     pub(crate) verdict: Verdict,
     pub(crate) shadow: bool,
-    /// The fallback store decided it.
+    /// Whether the fallback store made this decision.
     pub(crate) is_local: bool,
     /// A block is in force, whatever the counter holds.
     pub(crate) is_blocked: bool,
@@ -64,7 +64,7 @@ impl LimitStatus {
     }
 
     /// What is spent or reserved, or the slots that are held. It can be above the limit, after an
-    /// overdraft or a cut.
+    /// overdraft or after the limit was lowered.
     #[inline]
     pub fn used(&self) -> u64 {
         self.level.get().used
@@ -110,8 +110,8 @@ impl LimitStatus {
         }
     }
 
-    /// For a limit that no store has decided. None is needed to know that a cost is above the
-    /// limit.
+    /// The status of a limit that no store has decided. A cost above the limit is still `NeverFits`,
+    /// since that needs no store.
     pub fn unchecked(charge: &CounterCharge) -> Self {
         let verdict = if charge.needs() > charge.rate.limit() {
             Verdict::NeverFits
@@ -121,7 +121,7 @@ impl LimitStatus {
         Self::new(charge, verdict, Level::default(), None)
     }
 
-    /// Names what was spent, if anything was.
+    /// The stamp of the charge, if anything was spent.
     pub fn stamp(&self) -> Option<Stamp> {
         self.stamp
     }
@@ -140,7 +140,7 @@ impl LimitStatus {
         }
     }
 
-    /// Says that the fallback store decided it, and so holds its charge.
+    /// Marks that the fallback store decided this limit, and so holds its charge.
     pub fn local(self) -> Self {
         Self {
             is_local: true,
@@ -152,7 +152,7 @@ impl LimitStatus {
         self.is_local
     }
 
-    /// Says that it refuses for a block.
+    /// Marks that the refusal is due to a block.
     pub fn blocked(self) -> Self {
         Self {
             is_blocked: true,

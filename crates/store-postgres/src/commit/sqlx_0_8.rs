@@ -11,9 +11,9 @@ use crate::PostgresStore;
 use crate::fence::FenceSql;
 
 impl PostgresStore {
-    /// Commits a `transaction` of sqlx 0.8 together with the key's result, or neither, and gives
-    /// the result back. Begin the transaction after the claim, at any isolation level. Success
-    /// means that the commit is durable.
+    /// Atomically commits a sqlx 0.8 `transaction` together with the idempotency key's result, and
+    /// returns the result. Begin the transaction after the claim, at any isolation level. Success means
+    /// that the commit is durable.
     ///
     /// ```
     /// # mod sqlx { pub use sqlx_core_0_8::query::query; pub use sqlx_postgres_0_8::PgPool; }

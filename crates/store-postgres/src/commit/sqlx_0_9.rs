@@ -9,9 +9,9 @@ use crate::PostgresStore;
 use crate::fence::FenceSql;
 
 impl PostgresStore {
-    /// Commits a `transaction` of sqlx 0.9 together with the key's result, or neither, and gives
-    /// the result back. Begin the transaction after the claim, at any isolation level. The store
-    /// needs no connection of the application's pool.
+    /// Atomically commits a sqlx 0.9 `transaction` together with the idempotency key's result, and
+    /// returns the result. Begin the transaction after the claim, at any isolation level. The store
+    /// needs no connection from the application's pool.
     ///
     /// ```
     /// use catraca_store_postgres::{Claim, PostgresStore};

@@ -10,12 +10,12 @@ use crate::PostgresStore;
 use crate::fence::FenceSql;
 
 impl PostgresStore {
-    /// Commits a `transaction` of tokio-postgres 0.7 together with the key's result, or neither,
-    /// and gives the result back. Begin the transaction after the claim, at any isolation level.
+    /// Atomically commits a tokio-postgres 0.7 `transaction` together with the idempotency key's
+    /// result, and returns the result. Begin the transaction after the claim, at any isolation level.
     /// Success means that the commit is durable.
     ///
-    /// That driver does not tell a savepoint from a transaction, so the store confirms each commit
-    /// with one more round trip. A savepoint is never confirmed.
+    /// This driver does not distinguish a savepoint from a transaction, so the store confirms each
+    /// commit with one more round trip. A savepoint is never confirmed.
     ///
     /// ```
     /// use catraca_store_postgres::{Claim, PostgresStore};

@@ -14,7 +14,7 @@ use crate::request::{slot_of, unused_key};
 use crate::script::SOURCES;
 
 impl Server {
-    /// Hears of slots that it holds.
+    /// Records a key group within `slots`, which this server holds.
     pub fn note_own(&self, slots: &RangeInclusive<u16>) {
         if let Some(group) = (0..=u16::MAX).find(|group| slots.contains(&slot_of(*group))) {
             self.own_group.store(group, Relaxed);
@@ -29,7 +29,8 @@ impl Server {
         command
     }
 
-    /// A cluster's node that sends such a script elsewhere has answered all the same.
+    /// Converts the reply to such a script. A cluster error, such as a redirection, counts as success,
+    /// since the node has answered.
     pub(super) fn answered<T: Default>(&self, reply: RedisResult<T>) -> Result<T, StoreError> {
         match reply {
             Err(error) if self.settings.is_cluster && is_of_a_cluster(&error) => Ok(T::default()),
@@ -62,8 +63,8 @@ impl Server {
         Ok(())
     }
 
-    /// Proves that the user may do all that the scripts do, and that the server is of the kind that
-    /// the URL says.
+    /// Checks that the user has every permission that the scripts need, and that the server is of the
+    /// kind that the URL says.
     pub async fn check_rights(&self) -> Result<(), StoreError> {
         let source = include_str!("../lua/rights.lua");
         let command = if self.settings.is_cluster {

@@ -1,4 +1,4 @@
-//! TLS that encrypts, and does not verify who the server is. Only a URL that asks for it gets it.
+//! TLS that encrypts, but does not verify the server's identity. It is used only if the URL asks for it.
 
 use std::sync::Arc;
 
