@@ -1,7 +1,8 @@
-//! Takes over a keyed or priced handler whose request was dropped.
+//! Keeps a handler with an idempotency key or a price running after its request was dropped.
 //!
-//! Its future cannot leave the worker's thread, and spawning there panics outside the worker's
-//! tasks, which a drop must never do. So the drop only sends it to a task that spawns it.
+//! The handler's future cannot leave the worker's thread. Spawning on that thread panics outside
+//! the worker's tasks, and a drop must never panic. So the drop only sends the future to a task
+//! that spawns it.
 
 use actix_web::rt::spawn;
 use catraca_http::__adapter::{Adopt, Orphan};
@@ -12,7 +13,8 @@ use crate::convert::Outgoing;
 
 pub(crate) type Handling = LocalBoxFuture<'static, Outgoing>;
 
-/// Its task ends with its last clone. Only requests that hold a key or credit are sent to it.
+/// A handle to the task that spawns orphaned handlers. The task ends when the last clone is
+/// dropped. Only requests that hold an idempotency key or credit are sent to it.
 #[derive(Clone, Debug)]
 pub(crate) struct Adopter(UnboundedSender<Orphan<Handling>>);
 

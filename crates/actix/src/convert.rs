@@ -1,4 +1,4 @@
-//! actix's requests and responses, as the stages see them. actix has its own version of the `http`
+//! Adapts actix's requests and responses for the stages. actix has its own version of the `http`
 //! types.
 
 use std::borrow::Cow;
@@ -25,7 +25,8 @@ pub enum Actix {}
 #[derive(Debug)]
 pub struct Incoming(pub(crate) ServiceRequest);
 
-/// An inner `Err` or a panic loses the request, and a clone of it held meanwhile would make routing
+/// A response, with its request if that is still available. An `Err` or a panic from the inner
+/// service loses the request, and keeping a clone of it in the meantime would make actix's routing
 /// panic.
 #[derive(Debug)]
 pub struct Outgoing {
@@ -188,7 +189,7 @@ impl Framework for Actix {
         error.into()
     }
 
-    /// A response that has no body at all, such as a 304, stays so.
+    /// A response that has no body at all, such as a 304, is left without one.
     fn take_body(outgoing: &mut Outgoing) -> (Frames, Option<u64>) {
         let (placeholder, length) = match outgoing.response.body().size() {
             BodySize::None => (body::None::new().boxed(), None),

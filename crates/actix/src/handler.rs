@@ -1,4 +1,4 @@
-//! What a handler takes and returns.
+//! The extractors that a handler takes, and the types that it returns.
 
 use std::fmt;
 use std::future::{Ready, ready};
@@ -13,8 +13,8 @@ use catraca_http::{ClaimHandle, Completion, Error, Meter, Refusal};
 use crate::Actix;
 use crate::convert::Outgoing;
 
-/// A [`Refusal`] as a handler's error. The layer renders it like its own, and `?` makes one from a
-/// `Refusal` or an [`Error`].
+/// A [`Refusal`] as a handler's error. The layer renders it like its own refusals. `?` converts a
+/// `Refusal` or an [`Error`] into this type.
 ///
 /// ```
 /// use catraca_actix::{Refusal, Rejection};
@@ -67,8 +67,8 @@ impl RequestClaim {
     /// Prepares `response` to be committed with the application's own transaction, by the store's
     /// `commit`.
     ///
-    /// An `HttpResponse` cannot leave its thread, so the completion holds a [`Committed`], which
-    /// can go into `web::block` and is a `Responder`.
+    /// An `HttpResponse` is not `Send`, so the completion holds a [`Committed`] instead, which can
+    /// be moved into `web::block` and is a `Responder`.
     ///
     /// # Errors
     ///
@@ -121,8 +121,8 @@ impl FromRequest for RequestClaim {
     }
 }
 
-/// Extracts the request's [`Meter`]. Where no metered or concurrent rule applies, it holds nothing,
-/// and can be used all the same. To settle it early, take it with `Meter::from`.
+/// Extracts the request's [`Meter`]. If no metered or concurrent rule applies, the meter has
+/// nothing reserved, but is still safe to use. To settle it early, convert it with `Meter::from`.
 ///
 /// ```
 /// use catraca_actix::RequestMeter;

@@ -46,7 +46,7 @@ pub struct CatracaService<S> {
 #[derive(Debug)]
 struct Behind<S> {
     service: S,
-    /// The first keyed request starts it.
+    /// Started by the first request whose handler must outlive its client.
     adopter: OnceCell<Adopter>,
 }
 
@@ -110,7 +110,7 @@ where
 type Handler<F> = Map<F, fn(<F as Future>::Output) -> Outgoing>;
 
 pin_project! {
-    /// The future of a [`CatracaService`], where `F` is that of the service behind it.
+    /// The future of a [`CatracaService`], where `F` is the inner service's future.
     pub struct ResponseFuture<F: Future> {
         #[pin]
         serving: Either<Direct<Actix, Handler<F>>, Handling>,
@@ -129,7 +129,8 @@ impl<F: Future> Future for ResponseFuture<F> {
     }
 }
 
-/// `is_last` closes the connection after it.
+/// Converts `outgoing` into actix's result. If `is_last` is set, the connection is closed after
+/// this response.
 fn deliver(outgoing: Outgoing, is_last: bool) -> Result<ServiceResponse, Error> {
     let Outgoing {
         request,

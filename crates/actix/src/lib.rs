@@ -15,9 +15,9 @@
 //! }
 //! ```
 //!
-//! A policy's routes are whole paths, inside a scope too. Handlers can take `ReqData<Caller>`,
-//! `ReqData<Limits>`, a [`RequestClaim`] and a [`RequestMeter`]. Stop the server with
-//! [`shut_down`].
+//! A policy's routes match the full path, even when the layer is inside a scope. Handlers can take
+//! `ReqData<Caller>`, `ReqData<Limits>`, a [`RequestClaim`] and a [`RequestMeter`]. Stop the server
+//! with [`shut_down`].
 
 mod adopter;
 mod body;

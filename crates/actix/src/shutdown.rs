@@ -5,13 +5,14 @@ use catraca_http::__adapter::wind_down;
 
 use crate::Catraca;
 
-/// Stops `server` without losing a record or a settlement. Returns how many were still open after
-/// `timeout`.
+/// Stops `server` without losing an idempotency record or a settlement. Returns how many of those
+/// were still unfinished after `timeout`.
 ///
-/// A keyed handler whose client has gone runs on a worker, which would stop without waiting for it.
-/// So this takes no new connection, closes each open one after its next response, and stops the
-/// workers once no keyed handler runs and every meter is settled. An HTTP/2 client that keeps
-/// calling can make that take all of `timeout`.
+/// A handler with an idempotency key keeps running on its worker after its client disconnects, and
+/// the worker would stop without waiting for it. So this function stops accepting connections,
+/// closes each open one after its next response, and stops the workers once no such handler is
+/// running and every meter is settled. An HTTP/2 client that keeps sending requests can make that
+/// take all of `timeout`.
 ///
 /// ```no_run
 /// use std::time::Duration;

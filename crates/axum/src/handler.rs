@@ -1,4 +1,4 @@
-//! What a handler takes and returns.
+//! The extractors that a handler takes, and the types that it returns.
 
 use std::convert::Infallible;
 use std::ops::Deref;
@@ -13,8 +13,8 @@ use catraca_tower::__stack::Http;
 
 use crate::Axum;
 
-/// A [`Refusal`] as a handler's error. The layer renders it like its own, and `?` makes one from a
-/// `Refusal` or an [`Error`].
+/// A [`Refusal`] as a handler's error. The layer renders it like its own refusals. `?` converts a
+/// `Refusal` or an [`Error`] into this type.
 ///
 /// ```
 /// use catraca_axum::{Refusal, Rejection};
@@ -96,8 +96,8 @@ impl<S: Sync> OptionalFromRequestParts<S> for RequestClaim {
     }
 }
 
-/// Extracts the request's [`Meter`]. Where no metered or concurrent rule applies, it holds nothing,
-/// and can be used all the same. To settle it early, take it with `Meter::from`.
+/// Extracts the request's [`Meter`]. If no metered or concurrent rule applies, the meter has
+/// nothing reserved, but is still safe to use. To settle it early, convert it with `Meter::from`.
 ///
 /// ```
 /// use catraca_axum::RequestMeter;

@@ -18,9 +18,9 @@
 //! }
 //! ```
 //!
-//! A policy's routes are whole paths, inside `nest` too. Handlers can take `Extension<Caller>`,
-//! `Extension<Limits>`, a [`RequestClaim`] and a [`RequestMeter`]. The feature `axum-0_8`, on by
-//! default, names the version of axum.
+//! A policy's routes match the full path, even when the layer is inside `nest`. Handlers can take
+//! `Extension<Caller>`, `Extension<Limits>`, a [`RequestClaim`] and a [`RequestMeter`]. The feature
+//! `axum-0_8`, on by default, selects the version of axum.
 #![cfg(feature = "axum-0_8")]
 
 mod handler;

@@ -1,4 +1,5 @@
-//! What axum adds to the `http` crate: its body, its peer, and what its router tells.
+//! What axum adds to the `http` crate: its body type, the peer address, and its router's original
+//! URI and matched route.
 
 use std::net::{IpAddr, SocketAddr};
 

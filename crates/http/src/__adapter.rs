@@ -1,10 +1,10 @@
-//! The seam between this crate and a framework's adapter. It is not part of the API, and changes in
-//! any release.
+//! The interface between this crate and a framework's adapter. It is not part of the public API,
+//! and may change in any release.
 //!
-//! An adapter shows its requests as a [`Request`], converts responses as a [`Framework`], and names
-//! its layer as an [`Adapter`]. That layer hands each request to [`enter`], with the service behind
-//! it as [`Next`] and [`Detach`]. It knows no rule and no store. The rest is here for the fuzz
-//! targets and benchmarks.
+//! An adapter exposes its requests as a [`Request`], converts responses as a [`Framework`], and
+//! declares its layer as an [`Adapter`]. That layer hands each request to [`enter`], and wraps the
+//! inner service as [`Next`] and [`Detach`]. An adapter knows nothing about rules or stores. The
+//! remaining exports are for the fuzz targets and benchmarks.
 
 pub use bytes::Bytes;
 pub use catraca::__private::{Adopt, Detached, Orphan};

@@ -20,14 +20,15 @@ pub use crate::request::limits::Limits;
 pub use crate::stages::claim::ClaimHandle;
 pub use catraca::__private::api::*;
 
-/// A policy's prices, discounts and balances, in code. The [`books`](crate::books) keep the money.
+/// Builders for a policy's prices, discounts and balances. The money itself is kept in the
+/// [`books`](crate::books).
 pub mod pricing {
     pub use crate::policy::balance_rule::BalanceRule;
     pub use crate::policy::discount_rule::DiscountRule;
     pub use crate::policy::price_rule::PriceRule;
 }
 
-/// What a proxy needs beyond a handler's API.
+/// The extra API that a reverse proxy needs, beyond what handlers use.
 pub mod proxy {
     pub use crate::plan::outline::{ExactRoutes, Outline};
     pub use crate::policy::proxy_options::{ProxyOptions, UpstreamRule};
@@ -38,7 +39,7 @@ pub mod proxy {
     pub use crate::stray::stray_character;
 }
 
-/// Trying a policy on requests that have happened, as `catraca simulate` does.
+/// Runs a policy against logged requests, as `catraca simulate` does.
 pub mod simulation {
     pub use crate::gate::logged::LoggedRequest;
     pub use crate::gate::simulation::{Played, Simulation};

@@ -9,11 +9,12 @@ use smallvec::SmallVec;
 /// The attributes that a policy may use without declaring them.
 pub(crate) const BUILT_IN: [&str; 5] = ["account", "api_key", "environment", "key_id", "plan"];
 
-/// Who is calling, as the application states it. Rules choose which attributes they count by.
+/// The sender of a request, as a set of attributes that the application supplies. Rules choose
+/// which attributes they count by.
 ///
 /// Handlers take it as `Extension<Caller>` under axum, or `ReqData<Caller>` under actix. An
-/// application that authenticates in its own middleware puts it into the request's extensions
-/// itself. Its `Debug` output shows no value.
+/// application that authenticates in its own middleware inserts it into the request's extensions
+/// itself. Its `Debug` output shows attribute names only, never values.
 ///
 /// ```
 /// use catraca_http::{Caller, Quota};
@@ -25,8 +26,8 @@ pub(crate) const BUILT_IN: [&str; 5] = ["account", "api_key", "environment", "ke
 #[must_use]
 pub struct Caller {
     details: Arc<Details>,
-    /// A gate's `identify` made it, and no middleware has changed it since. A gate further in
-    /// identifies for itself.
+    /// Whether a gate's `identify` created this caller and no middleware has changed it since. If
+    /// so, a nested gate runs its own `identify`.
     pub(crate) is_from_gate: bool,
 }
 
@@ -43,19 +44,20 @@ struct Details {
 #[derive(Clone, Default)]
 struct OwnTerms {
     discount: Option<Discount>,
-    /// These two are by the balance's name.
+    /// Allowances and overdrafts are both keyed by balance name.
     allowances: Vec<(String, Allowance)>,
     overdrafts: Vec<(String, Overdraft)>,
 }
 
 impl Caller {
-    /// A known caller. A rule that counts by an attribute that it lacks is an error.
+    /// Creates a known caller. It is an error if a rule counts by an attribute that this caller
+    /// lacks.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// A caller who has not signed in. Limits that count by an attribute that it lacks do not
-    /// apply.
+    /// Creates a caller who has not signed in. Limits that count by an attribute that this caller
+    /// lacks are skipped.
     pub fn anonymous() -> Self {
         let mut caller = Self::new();
         caller.details_mut().anonymous = true;
@@ -67,7 +69,7 @@ impl Caller {
         self.with("account", account)
     }
 
-    /// Sets `api_key`. Stores get only a digest of it.
+    /// Sets `api_key`. Stores receive only a hash of the key.
     pub fn api_key(self, api_key: impl Into<String>) -> Self {
         self.with("api_key", api_key)
     }
@@ -77,13 +79,12 @@ impl Caller {
         self.with("environment", environment)
     }
 
-    /// Sets `plan`, which picks from a rule's `plans`.
+    /// Sets `plan`, which selects an entry from a rule's `plans`.
     pub fn plan(self, plan: impl Into<String>) -> Self {
         self.with("plan", plan)
     }
 
-    /// Sets any attribute. A policy that uses one of the application's own lists it under
-    /// `attributes`.
+    /// Sets any attribute. A policy that uses a custom attribute must list it under `attributes`.
     pub fn with(mut self, name: &'static str, value: impl Into<String>) -> Self {
         self.details_mut()
             .attributes
@@ -91,7 +92,7 @@ impl Caller {
         self
     }
 
-    /// Sets attributes whose names are known only when the program runs.
+    /// Sets attributes whose names are known only at run time.
     pub fn with_all(
         mut self,
         attributes: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
@@ -103,30 +104,32 @@ impl Caller {
         self
     }
 
-    /// Gives this request its own quota under the limit `rule`, before any override or plan. If it
-    /// names no time zone, algorithm or burst, it takes the rule's, where they fit its period.
+    /// Gives this request its own quota for the limit `rule`, which takes precedence over any
+    /// override or plan. If the quota has no time zone, algorithm or burst, it inherits the rule's,
+    /// where they are valid for its period.
     pub fn quota(mut self, rule: &str, quota: Quota) -> Self {
         self.details_mut().quotas.push((rule.into(), quota));
         self
     }
 
-    /// Gives this request its own cost under the limit `rule`. If the policy has no such limit, or
-    /// has decided it before the caller is known, the observer hears of that, as it does for a
-    /// quota.
+    /// Gives this request its own cost for the limit `rule`. If the policy has no such limit, or
+    /// checks it before the caller is identified, the mistake is reported to the observer, as it is
+    /// for a quota.
     pub fn cost(mut self, rule: &str, cost: u64) -> Self {
         self.details_mut().costs.push((rule.into(), cost));
         self
     }
 
-    /// Gives this caller their own allowance in `balance`, before any plan's. It takes the
-    /// balance's anchor, and its time zone unless it has one.
+    /// Gives this caller their own allowance in `balance`, which takes precedence over any plan's.
+    /// The allowance inherits the balance's anchor, and also the balance's time zone unless it has
+    /// its own.
     pub fn allowance(mut self, balance: &str, allowance: Allowance) -> Self {
         let terms = self.details_mut().terms.get_or_insert_default();
         terms.allowances.push((balance.into(), allowance));
         self
     }
 
-    /// Gives this caller their own overdraft in `balance`, before any plan's.
+    /// Gives this caller their own overdraft in `balance`, which takes precedence over any plan's.
     pub fn overdraft(mut self, balance: &str, overdraft: Overdraft) -> Self {
         let terms = self.details_mut().terms.get_or_insert_default();
         terms.overdrafts.push((balance.into(), overdraft));
@@ -139,8 +142,9 @@ impl Caller {
         self
     }
 
-    /// Sets one of the caller's own terms from text, as an API key or an auth service gives it. `name` is
-    /// `terms.discount`, `terms.allowance.BALANCE`, `terms.overdraft.BALANCE` or `terms.quota.RULE`.
+    /// Sets the caller's own discount, allowance, overdraft or quota from text, as supplied by an
+    /// API key or an auth service. `name` is `terms.discount`, `terms.allowance.BALANCE`,
+    /// `terms.overdraft.BALANCE` or `terms.quota.RULE`.
     ///
     /// ```
     /// use catraca_http::Caller;
@@ -151,7 +155,8 @@ impl Caller {
     ///
     /// # Errors
     ///
-    /// The name is none of those, or the value cannot be read. The error does not quote the value.
+    /// `name` has none of those forms, or `value` cannot be parsed. The error does not quote the
+    /// value.
     pub fn term(self, name: &str, value: &str) -> Result<Self, Error> {
         let (read, example) = match Vec::from_iter(name.splitn(3, '.'))[..] {
             ["terms", "discount"] => (
@@ -206,14 +211,14 @@ impl Caller {
         self.details.anonymous
     }
 
-    /// The rules for which it has a quota or a cost.
+    /// The names of the rules for which this caller has their own quota or cost.
     #[inline]
     pub(crate) fn rules(&self) -> impl Iterator<Item = &str> {
         let with_quota = self.details.quotas.iter().map(|(rule, _)| rule.as_str());
         with_quota.chain(self.details.costs.iter().map(|(rule, _)| rule.as_str()))
     }
 
-    /// The balances in which it has an allowance or an overdraft.
+    /// The names of the balances in which this caller has their own allowance or overdraft.
     #[inline]
     pub(crate) fn balances(&self) -> impl Iterator<Item = &str> {
         self.details.terms.iter().flat_map(|terms| {

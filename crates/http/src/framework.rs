@@ -1,5 +1,5 @@
-//! What an adapter provides. There is no `Send` bound here: a request's future is `Send` exactly
-//! when the framework's types are.
+//! The traits that a framework's adapter implements. There is no `Send` bound here: a request's
+//! future is `Send` exactly when the framework's types are.
 
 use bytes::Bytes;
 use futures_util::Stream;
@@ -10,41 +10,41 @@ use crate::head::Head;
 use crate::snapshot::Snapshot;
 use crate::upload::Upload;
 
-/// A whole response of our own making.
+/// A response that Catraca builds itself, with its whole body in memory.
 pub type WholeResponse = http::Response<Vec<u8>>;
 
-/// In the extensions of a [`WholeResponse`] that has trailers, for after its body.
+/// The trailers to send after the body of a [`WholeResponse`]. They are stored in its extensions.
 #[derive(Clone, Debug)]
 pub struct Trailers(pub HeaderMap);
 
 /// Which stages a layer runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Half {
-    /// All of them.
+    /// All stages.
     Both,
     /// Exemptions and limits by IP.
     Outer,
-    /// The rest.
+    /// The stages after those of `Outer`.
     Inner,
 }
 
-/// What a response's body gives.
+/// One item of a response's body stream: a frame or an error.
 pub type BodyItem<F> = Result<Frame<Bytes>, <F as Framework>::BodyError>;
 
-/// A request, which is all that admission knows of a framework.
+/// A framework's request. Admission depends on no other part of the framework.
 #[allow(missing_docs, reason = "the names say it, or a comment does")]
 pub trait Request: Head + Sized {
     type Error;
     type Body: Stream<Item = Result<Bytes, Self::Error>> + Unpin;
 
-    /// What to do about a request without a peer address.
+    /// The advice to put in the error message when a request has no peer address.
     const NO_PEER: &str;
-    /// The request is a line of a log, which holds only some of its attributes.
+    /// Whether the request comes from a log line, which has only some of the original attributes.
     const IS_LOGGED: bool = false;
 
     fn snapshot(&self) -> Snapshot;
     fn take_body(&mut self) -> Self::Body;
-    /// Gives back what was read, followed by whatever was not.
+    /// Restores the body: the bytes that were already read, followed by any unread remainder.
     fn put_body(&mut self, read: Bytes, rest: Option<Self::Body>);
     fn put_upload(&mut self, upload: Upload<Self::Body, Self::Error>);
     fn body_error(error: std::io::Error) -> Self::Error;
@@ -61,17 +61,18 @@ pub trait Framework: Sized + 'static {
     /// The body of a response.
     type Body: Stream<Item = BodyItem<Self>> + Unpin;
 
-    /// `request` is `None` if the handler took it and never answered.
+    /// Converts `reply` into the framework's response. `request` is `None` if the handler consumed
+    /// it and never responded.
     fn reply(request: Option<Self::Request>, reply: http::Response<Bytes>) -> Self::Response;
-    /// Gives the response `reply`'s status and body, and its headers in place of any of the same
-    /// names.
+    /// Replaces the status and body of `response` with those of `reply`. The headers of `reply`
+    /// overwrite any with the same names.
     fn replace(response: Self::Response, reply: http::Response<Bytes>) -> Self::Response;
     fn status(response: &Self::Response) -> u16;
     fn header<'a>(response: &'a Self::Response, name: &HeaderName) -> Option<&'a [u8]>;
     fn headers(response: &Self::Response) -> HeaderMap;
     fn set_header(response: &mut Self::Response, name: HeaderName, value: HeaderValue);
-    /// From the response's extensions: a refusal that the application raised, or what a gate
-    /// further in has found.
+    /// Removes a value from the response's extensions, such as a refusal that the application
+    /// raised or the results of a nested gate.
     fn take_note<T: Clone + Send + Sync + 'static>(response: &mut Self::Response) -> Option<T>;
     fn put_note<T: Clone + Send + Sync + 'static>(response: &mut Self::Response, note: T);
     fn body_error(error: std::io::Error) -> Self::BodyError;
@@ -81,12 +82,13 @@ pub trait Framework: Sized + 'static {
 
 /// The service behind the layer.
 pub trait Next<F: Framework>: Sized {
-    /// That of the service itself. Wrapping it would copy it, and the request that it holds.
+    /// The inner service's own future. Wrapping it would copy the future, along with the request
+    /// that it holds.
     type Future: Future;
 
     /// Runs the handler.
     fn call(self, request: F::Request) -> Self::Future;
 
-    /// An error becomes a response too.
+    /// Converts the service's output into a response, even if the output is an error.
     fn response(output: <Self::Future as Future>::Output) -> F::Response;
 }

@@ -1,4 +1,4 @@
-//! What an application builds, mounts and operates.
+//! The `Gate` type, which an application builds, mounts and operates.
 
 pub(crate) mod adapter;
 pub(crate) mod balances;

@@ -1,5 +1,5 @@
-//! What gRPC does otherwise: its responses are all 200, and the outcome is in `grpc-status`, a
-//! header or a trailer.
+//! Handles the ways in which gRPC differs from plain HTTP: every response is a 200, and the outcome
+//! is in `grpc-status`, which is a header or a trailer.
 
 mod retry_info;
 
@@ -31,8 +31,8 @@ const INTERNAL: u8 = 13;
 const UNAVAILABLE: u8 = 14;
 const UNAUTHENTICATED: u8 = 16;
 
-/// Its refusal is a 200, which a cache or a proxy must never be able to take for the answer to a
-/// plain request.
+/// Whether `request` is a gRPC call. The test is strict because a gRPC refusal is a 200, which a
+/// cache or a proxy must never mistake for the response to a plain request.
 #[inline]
 pub(crate) fn is_call(request: &impl Head) -> bool {
     let has = |name, test: fn(&[u8]) -> bool| request.values_of(name).into_iter().any(test);
@@ -41,13 +41,14 @@ pub(crate) fn is_call(request: &impl Head) -> bool {
         && (request.is_http2() || has(&TE, |value| value == b"trailers"))
 }
 
-/// gRPC-Web is not, since it has its trailers in the body.
+/// Whether the content type is gRPC. gRPC-Web does not count, since it puts its trailers in the
+/// body.
 pub(crate) fn is_grpc(content_type: &[u8]) -> bool {
     let rest = content_type.strip_prefix(MEDIA_TYPE.as_bytes());
     matches!(rest, Some([] | [b'+' | b';', ..]))
 }
 
-/// The HTTP status that a `grpc-status` stands for, by which keys and refunds judge it.
+/// Maps a `grpc-status` to the equivalent HTTP status, which idempotency keys and refunds then use.
 pub(crate) fn http_status(code: &[u8]) -> u16 {
     match parse(code) {
         OK => 200,
@@ -65,14 +66,16 @@ pub(crate) fn http_status(code: &[u8]) -> u16 {
     }
 }
 
-/// The same for a status in the trailers. `None` if they do not say how the work went: they have no
-/// status, or the one that a server gives when the handler's answer is too large to send.
+/// Maps the `grpc-status` in the trailers to an HTTP status. `None` if the outcome is unknown: the
+/// trailers have no status, or have one that a server sends when the handler's response is too
+/// large.
 pub(crate) fn final_status(trailers: Option<&HeaderMap>) -> Option<u16> {
     let code = trailers?.get(&STATUS)?.as_bytes();
     (!matches!(parse(code), OUT_OF_RANGE | RESOURCE_EXHAUSTED)).then(|| http_status(code))
 }
 
-/// Whether a server that names the compressions which it has could not read the call's messages.
+/// Whether `code` means that the server could not decompress the call's messages. Use this only for
+/// a response that lists the compressions that the server supports.
 pub(crate) fn lacks_compression(code: &[u8]) -> bool {
     parse(code) == UNIMPLEMENTED
 }
@@ -83,9 +86,9 @@ fn parse(code: &[u8]) -> u8 {
 }
 
 impl Refusal {
-    /// The rendering for a gRPC caller: a status in the headers, and no body. It has the code in
-    /// `catraca-code`, and any wait in `grpc-retry-pushback-ms` and as a `RetryInfo` among its
-    /// details. A tonic handler makes its `Status` with
+    /// Renders the refusal for a gRPC caller: a status in the headers, and no body. The refusal's
+    /// code is in `catraca-code`. Any retry delay is in `grpc-retry-pushback-ms`, and in a
+    /// `RetryInfo` among the status details. A tonic handler builds its `Status` with
     /// `Status::from_header_map(refusal.to_grpc().headers())`.
     ///
     /// ```
@@ -107,7 +110,7 @@ impl Refusal {
 
         let pushback = match self.retry_after() {
             Some(wait) => Some(wait.as_millis().min(i32::MAX as u128) as i32),
-            // A negative one tells a client not to retry.
+            // A negative pushback tells a client not to retry.
             None => (self.grpc_code() == RESOURCE_EXHAUSTED).then_some(-1),
         };
         if let Some(milliseconds) = pushback {

@@ -13,33 +13,33 @@ pub type HeaderValues<'a> = SmallVec<[&'a [u8]; 2]>;
 
 /// A request without its body, as a framework shows it.
 pub trait Head {
-    /// Such as `POST`.
+    /// The method, such as `POST`.
     fn method(&self) -> &str;
     /// The whole path, spelled as the framework's router compares it.
     fn path(&self) -> &str;
-    /// Still percent-encoded.
+    /// The query string, still percent-encoded.
     fn query(&self) -> Option<&str>;
-    /// `name` may be in any case.
+    /// All values of the header `name`, which is case-insensitive.
     fn header_values(&self, name: &str) -> HeaderValues<'_>;
     /// The address at the other end of the connection.
     fn peer(&self) -> Option<IpAddr>;
 
-    /// The same for a name that is known beforehand, which a framework may find sooner.
+    /// Like `header_values`, for an already parsed name, which a framework may look up faster.
     fn values_of(&self, name: &HeaderName) -> HeaderValues<'_> {
         self.header_values(name.as_str())
     }
 
-    /// The pattern of the route that the framework takes, if it tells.
+    /// The pattern of the route that the framework matched, if the framework exposes it.
     fn route(&self) -> Option<Cow<'_, str>> {
         None
     }
 
-    /// For a line of a log: the value that it gives an attribute such as `body.model`.
+    /// For a logged request, the value that its log line has for an attribute such as `body.model`.
     fn logged(&self, _attribute: &dyn fmt::Display) -> Option<&str> {
         None
     }
 
-    /// Whether it came over HTTP/2.
+    /// Whether the request came over HTTP/2.
     fn is_http2(&self) -> bool {
         false
     }
@@ -81,12 +81,12 @@ impl<'a> RequestHead<'a> {
         self.0.query()
     }
 
-    /// The header's value, if it comes exactly once and is UTF-8.
+    /// The header's value, if the header appears exactly once and is valid UTF-8.
     pub fn header(&self, name: &str) -> Option<&'a str> {
         single(&self.0.header_values(name))
     }
 
-    /// How many times the header comes.
+    /// How many times the header appears.
     pub fn header_count(&self, name: &str) -> usize {
         self.0.header_values(name).len()
     }
@@ -99,7 +99,7 @@ impl<'a> RequestHead<'a> {
     }
 }
 
-/// A header's value, if it comes exactly once and is UTF-8.
+/// A header's value, if the header appears exactly once and is valid UTF-8.
 #[inline]
 pub(crate) fn single<'a>(values: &[&'a [u8]]) -> Option<&'a str> {
     match values {

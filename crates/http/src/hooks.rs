@@ -1,4 +1,4 @@
-//! What the application gives in code, which a policy may rely on.
+//! The callbacks and settings that the application supplies in code, which a policy may rely on.
 
 use catraca::Quota;
 use futures_util::future::BoxFuture;

@@ -1,5 +1,5 @@
-//! All of Catraca's HTTP behaviour, and its policy file, free of any framework. Applications use it
-//! through `catraca-axum`, `catraca-actix` or `catraca-tower`, which re-export it.
+//! All of Catraca's HTTP behaviour, and its policy file, independent of any framework. Applications
+//! use this crate through `catraca-axum`, `catraca-actix` or `catraca-tower`, which re-export it.
 //!
 //! ```no_run
 //! use axum::{Router, routing::post};

@@ -7,9 +7,9 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::Serialize;
 
-/// A request that gets an error instead of its handler's answer. The application can raise one too,
-/// and all are rendered by [one function](crate::GateBuilder::render). A handler returns one as its
-/// adapter's `Rejection`.
+/// An error response that a request gets instead of its handler's response. The application can
+/// raise one too, and all are rendered by [one function](crate::GateBuilder::render). A handler
+/// returns one as its adapter's `Rejection`.
 ///
 /// ```
 /// use std::time::Duration;
@@ -48,7 +48,8 @@ pub enum RefusalKind {
     NeverFits,
     /// 400 `idempotency_key_missing`.
     KeyMissing,
-    /// 400 `idempotency_key_invalid`: it is empty, comes twice or is outside the format.
+    /// 400 `idempotency_key_invalid`: the key is empty, is sent twice or does not match the
+    /// required format.
     KeyInvalid,
     /// 422 `idempotency_key_reused`, with a different request.
     KeyReused,
@@ -72,16 +73,16 @@ pub enum RefusalKind {
     Misconfigured,
     /// 500 `internal_error`: the handler panicked, or stored data is unreadable.
     Internal,
-    /// One that the application made with [`Refusal::new`].
+    /// A refusal that the application created with [`Refusal::new`].
     Application,
     /// 429 `too_many_concurrent`, with `Retry-After: 1`.
     TooManyConcurrent,
     /// 429 `blocked`, by an operator, with `Retry-After` until the block ends.
     Blocked,
-    /// 402 `insufficient_balance`, with `Retry-After: 1` if only the holds of running calls are in
-    /// the way.
+    /// 402 `insufficient_balance`, with `Retry-After: 1` if the shortfall is due only to the holds
+    /// of running calls.
     InsufficientBalance,
-    /// 400 `no_price`: prices name the route, and the request meets none of their conditions.
+    /// 400 `no_price`: the route has prices, but the request meets none of their conditions.
     NoPrice,
     /// 401 `unauthorized`: the request has a price, and its caller has not signed in.
     Unauthorized,
@@ -94,14 +95,14 @@ pub enum RefusalKind {
 }
 
 impl Refusal {
-    /// A refusal of the application's own. A status outside 100 to 999 becomes 500.
+    /// Creates an application-defined refusal. A status outside 100 to 999 becomes 500.
     pub fn new(status: u16, code: &'static str, message: impl Into<String>) -> Self {
         Self::of(RefusalKind::Application, message)
             .with_status(status)
             .with_code(code)
     }
 
-    /// A 429 like those of a limit.
+    /// Creates a 429 `rate_limited`, like the one that a rate limit returns.
     pub fn rate_limited(retry_after: Duration) -> Self {
         Self::of(RefusalKind::RateLimited, "too many requests").with_retry_after(retry_after)
     }
@@ -186,8 +187,9 @@ impl Refusal {
         self
     }
 
-    /// Adds to its [problem document](Self::to_problem) a member `error`, with a `message`, a `type`
-    /// and the `code`. The clients of OpenAI and Anthropic show only that member.
+    /// Adds an `error` member, with a `message`, a `type` and the `code`, to the refusal's
+    /// [problem document](Self::to_problem). OpenAI's and Anthropic's clients show only that
+    /// member.
     pub fn with_error_member(mut self) -> Self {
         self.0.has_error_member = true;
         self
@@ -207,7 +209,7 @@ impl Refusal {
         self.0.waited
     }
 
-    /// Whether a retry cannot help, though its status may suggest one.
+    /// Whether retrying is pointless, even though the status may suggest a retry.
     pub(crate) fn is_final(&self) -> bool {
         use RefusalKind::*;
         matches!(self.0.kind, NeverFits | OutcomeUnknown | NotReplayable)
@@ -223,12 +225,12 @@ impl Refusal {
         self.0.status.as_u16()
     }
 
-    /// A stable name for programs. It is static, so that it is fit for a metric's label.
+    /// A stable, machine-readable code. It is static, so it is safe to use as a metric label.
     pub fn code(&self) -> &'static str {
         self.0.code
     }
 
-    /// A sentence for people. For a limit it gives the count and the period.
+    /// A human-readable message. For a limit it gives the count and the period.
     pub fn message(&self) -> &str {
         &self.0.message
     }
@@ -306,8 +308,8 @@ impl Refusal {
     }
 }
 
-/// A store's own words stay out of the message, since they may name its host. The observer gets
-/// them.
+/// The store's error text is left out of the message, since it may reveal the store's host. The
+/// observer receives that text.
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let kind = match &error {
@@ -339,7 +341,7 @@ impl From<Error> for Refusal {
     }
 }
 
-/// As the providers of models name their errors.
+/// The error `type` that LLM providers use for this status.
 fn error_type(status: StatusCode) -> &'static str {
     match status.as_u16() {
         401 => "authentication_error",
@@ -351,7 +353,8 @@ fn error_type(status: StatusCode) -> &'static str {
     }
 }
 
-/// Rounded up, so that a caller who waits so long is not early.
+/// Rounds `wait` up to whole seconds, so that a caller who waits that long does not retry too
+/// early.
 pub(crate) fn whole_seconds(wait: Duration) -> u64 {
     wait.as_secs()
         .saturating_add((wait.subsec_nanos() > 0).into())

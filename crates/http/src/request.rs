@@ -1,4 +1,4 @@
-//! What is learnt about one request: its attributes, its body, and what its limits said.
+//! Per-request data: the request's attributes, its body, and the results of its limit checks.
 
 pub(crate) mod bill;
 pub(crate) mod body;

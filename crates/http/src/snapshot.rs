@@ -1,15 +1,15 @@
-//! A request's head, kept for an envelope or an observer that asks about it after the handler has
-//! taken the request.
+//! A copy of a request's head, kept for a custom `render` function or an observer that needs it
+//! after the handler has consumed the request.
 
 use std::net::IpAddr;
 
 use crate::head::{Head, HeaderValues};
 
-/// Room for the head of a usual request, so that keeping it allocates once.
+/// Enough capacity for the head of a typical request, so that copying it allocates once.
 const USUAL_BYTES: usize = 512;
 
-/// One buffer holds the method, the path, any query, and then a line of `name:value` for each
-/// header. No name has a colon and no value a line feed.
+/// One buffer holds the method, the path, any query, and then a `name:value` line for each header.
+/// This is unambiguous because names contain no colon and values contain no line feed.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     bytes: Vec<u8>,

@@ -1,4 +1,5 @@
-//! One request through the stages, for any framework. `serve` has the whole way.
+//! The stages that a request goes through, for any framework. The `serve` module shows the whole
+//! flow.
 
 pub(crate) mod admission;
 pub(crate) mod answer;

@@ -1,11 +1,12 @@
-//! Characters that get into a name by accident, and that nobody can see there.
+//! Detects invisible characters that get into a name by accident.
 
-/// They come along when text is copied from a page.
+/// Invisible characters that are often picked up when text is copied from a page.
 pub(crate) const INVISIBLE: [char; 5] = ['\u{ad}', '\u{200b}', '\u{200e}', '\u{2060}', '\u{feff}'];
 const NO_BREAK_SPACES: [char; 3] = ['\u{a0}', '\u{2007}', '\u{202f}'];
 
-/// The first character that makes a typed attribute differ from how it looks: white space at either
-/// end, a no-break space, or an invisible character. With it, `acme` would be another account.
+/// Returns the first character that makes an attribute's value differ from how it looks: whitespace
+/// at either end, a no-break space, or an invisible character. With such a character, `acme` would
+/// name a different account.
 ///
 /// ```
 /// use catraca_http::proxy::stray_character;

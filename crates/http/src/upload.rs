@@ -1,5 +1,6 @@
-//! Watches a body that goes to its handler unread, while the handler holds an idempotency key.
-//! Without that, a client who goes silent would keep the key in progress until `max_run`.
+//! An idle timeout for a request body that is streamed to its handler while the handler holds an
+//! idempotency key. Without it, a client that stops sending would keep the key in progress until
+//! `max_run`.
 
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
@@ -17,8 +18,8 @@ pub(crate) enum UploadFault {
     CutShort,
 }
 
-/// A request's body, which fails once its reader has waited too long for the next bytes. A long
-/// upload that keeps coming has no deadline.
+/// A request body that fails once its reader has waited too long for the next bytes. A long upload
+/// that keeps sending has no overall deadline.
 pub struct Upload<B, E> {
     body: B,
     idle_timer: IdleTimer,

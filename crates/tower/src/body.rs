@@ -8,8 +8,8 @@ use http_body_util::{BodyExt, Full};
 
 use crate::stack::BoxError;
 
-/// The body of a request behind the layer, and of a response in front of it. It is an
-/// `http_body::Body`, so `http_body_util::BodyExt` reads it.
+/// The body type of the requests that the layer passes to its inner service, and of the responses
+/// that the layer returns. It is an `http_body::Body`, so `http_body_util::BodyExt` reads it.
 ///
 /// ```
 /// use catraca_tower::Body;

@@ -1,4 +1,4 @@
-//! The requests and responses of the `http` crate, as the stages see them.
+//! Adapts the `http` crate's requests and responses for the stages.
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
@@ -16,7 +16,7 @@ use http_body_util::{BodyDataStream, BodyExt, BodyStream, StreamBody};
 use crate::frames::DownloadBody;
 use crate::stack::Stack;
 
-/// The framework of the stack `S`.
+/// The `Framework` implementation for the stack `S`.
 #[derive(Debug)]
 pub struct Http<S>(PhantomData<fn() -> S>);
 

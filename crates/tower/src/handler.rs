@@ -1,4 +1,4 @@
-//! What a handler takes and returns.
+//! The helpers that a handler uses to read its request and to refuse it.
 
 use std::ops::Deref;
 
@@ -12,7 +12,8 @@ use http::{Extensions, Request, Response};
 use crate::convert::{Http, Incoming};
 use crate::{Body, Catraca, Tower};
 
-/// A handler's answer to refuse a request. The layer renders it like its own.
+/// Builds the response with which a handler refuses a request. The layer renders it like its own
+/// refusals.
 ///
 /// ```
 /// use catraca_tower::{Body, Refusal, reject};
@@ -28,8 +29,8 @@ pub fn reject(refusal: impl Into<Refusal>) -> Response<Body> {
     response
 }
 
-/// Reads a request's whole body within the gate's `max_buffered_body`, `body_timeout` and budget of
-/// memory. The request keeps its body.
+/// Reads a request's whole body, subject to the gate's `max_buffered_body`, `body_timeout` and
+/// memory budget. The request keeps its body.
 ///
 /// ```
 /// use catraca_tower::{Body, Catraca, Refusal, read_body};
@@ -41,8 +42,8 @@ pub fn reject(refusal: impl Into<Refusal>) -> Response<Body> {
 ///
 /// # Errors
 ///
-/// The refusal that a rule's own reading would give: the body is too large, too slow or cut short,
-/// or the budget is spent.
+/// The same refusal as when a rule reads the body: the body is too large, too slow or truncated, or
+/// the memory budget is exhausted.
 pub async fn read_body(gate: &Catraca, request: &mut Request<Body>) -> Result<Bytes, Refusal> {
     let mut incoming = Incoming::<Tower>(std::mem::take(request));
     let body = __adapter::read_body(gate, &mut incoming).await;
@@ -50,8 +51,8 @@ pub async fn read_body(gate: &Catraca, request: &mut Request<Body>) -> Result<By
     body
 }
 
-/// A request's [`Meter`]. Where no metered or concurrent rule applies, it holds nothing, and can be
-/// used all the same.
+/// A request's [`Meter`]. If no metered or concurrent rule applies, the meter has nothing reserved,
+/// but is still safe to use.
 ///
 /// ```
 /// use catraca_tower::{Body, Refusal, RequestMeter};
@@ -65,7 +66,7 @@ pub async fn read_body(gate: &Catraca, request: &mut Request<Body>) -> Result<By
 pub struct RequestMeter(Meter);
 
 impl RequestMeter {
-    /// Finds it among a request's extensions.
+    /// Gets the meter from a request's extensions.
     ///
     /// # Errors
     ///
@@ -102,7 +103,7 @@ impl Deref for RequestMeter {
 pub struct RequestClaim(ClaimHandle);
 
 impl RequestClaim {
-    /// Finds it among a request's extensions.
+    /// Gets the claim from a request's extensions.
     ///
     /// # Errors
     ///

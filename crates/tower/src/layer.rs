@@ -22,7 +22,7 @@ use crate::{Body, Catraca};
 #[derive(Debug)]
 pub enum Tower {}
 
-/// In a request's extensions, where a gate further in finds it too.
+/// The peer's address. It is stored in the request's extensions, so that nested gates find it too.
 #[derive(Clone)]
 struct Peer(IpAddr);
 
@@ -111,8 +111,8 @@ impl<S> Layer<S> for CatracaLayer {
     }
 }
 
-/// A service behind a [`CatracaLayer`]. If that service fails, the gate takes it as a 500, and the
-/// error is passed on.
+/// A service behind a [`CatracaLayer`]. If the inner service fails, the gate treats that as a 500,
+/// and the error is then passed on.
 #[derive(Clone, Debug)]
 pub struct CatracaService<S> {
     layer: CatracaLayer,
@@ -169,7 +169,7 @@ where
     type Error = Infallible;
     type Future = NeverFailingFuture<S::Future>;
 
-    /// The layer has polled the service itself.
+    /// Always ready, since `CatracaService` has already polled the inner service.
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
     }
@@ -189,7 +189,7 @@ where
 }
 
 pin_project! {
-    /// The future of a [`CatracaService`], where `F` is that of the service behind it.
+    /// The future of a [`CatracaService`], where `F` is the inner service's future.
     pub struct ResponseFuture<F: Future> {
         #[pin]
         serving: Serving<Tower, NeverFailingFuture<F>>,

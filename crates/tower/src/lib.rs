@@ -32,10 +32,10 @@
 //! }
 //! ```
 //!
-//! A handler finds the [`Caller`] and the [`Limits`] among its request's extensions.
+//! A handler finds the [`Caller`] and the [`Limits`] in its request's extensions.
 //! [`RequestClaim::of`] and [`RequestMeter::of`] give it the claim and the meter, and [`reject`]
-//! answers with a [`Refusal`]. The feature `tower-0_3`, on by default, names the version of Tower's
-//! traits.
+//! answers with a [`Refusal`]. The feature `tower-0_3`, on by default, selects the version of
+//! Tower's traits.
 
 #[cfg(feature = "tower-0_3")]
 mod body;

@@ -1,4 +1,4 @@
-//! Handing a request to a gate, with a service behind it.
+//! Runs a request through a gate and on to the inner service.
 
 use std::convert::Infallible;
 
@@ -15,11 +15,12 @@ use crate::stack::Stack;
 
 type Infallibly<S, F> = UnwrapOrElse<F, fn(Infallible) -> Response<<S as Stack>::Body>>;
 
-/// The future of one request, where `F` is that of the service behind the gate.
+/// The future of one request, where `F` is the inner service's future.
 pub type Serving<S, F> =
     Either<Direct<Http<S>, Infallibly<S, F>>, BoxFuture<'static, Response<<S as Stack>::Body>>>;
 
-/// Answers `request`, with or without `inner`, which must be ready.
+/// Runs `request` through the gate, which either responds itself or calls `inner`. `inner` must be
+/// ready.
 #[inline]
 pub fn serve<S, I>(
     gate: &Gate<S>,
@@ -44,7 +45,7 @@ where
             ))
         }
         Err(suspended) => {
-            // The request takes the service that was polled ready, and a clone stays.
+            // The request takes the service that was polled ready, and leaves a clone in its place.
             let ready = std::mem::replace(inner, inner.clone());
             Either::Right(Box::pin(suspended.resume(request, ReadyService(ready))))
         }

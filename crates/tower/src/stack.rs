@@ -8,11 +8,11 @@ use http::{Extensions, Request, Uri};
 /// Any error.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// A server's type of body, and what it tells of a request.
+/// A server's body type, and how to get a request's peer address, URI and route from that server.
 pub trait Stack: 'static {
-    /// That of a body.
+    /// The error type of `Body`.
     type Error: Into<BoxError> + Send + 'static;
-    /// That of requests and responses alike.
+    /// The body type of both requests and responses.
     type Body: http_body::Body<Data = Bytes, Error = Self::Error>
         + Default
         + From<Bytes>
@@ -20,15 +20,15 @@ pub trait Stack: 'static {
         + Unpin
         + 'static;
 
-    /// What to do about a request without a peer address.
+    /// The advice to put in the error message when a request has no peer address.
     const NO_PEER: &str;
 
-    /// Any body as one of this stack.
+    /// Converts any body into this stack's body type.
     fn body(
         body: impl http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     ) -> Self::Body;
 
-    /// The same for an error.
+    /// Converts an I/O error into this stack's error type.
     fn error(error: std::io::Error) -> Self::Error;
 
     /// The address at the other end of the connection.
@@ -39,7 +39,7 @@ pub trait Stack: 'static {
         request.uri()
     }
 
-    /// The pattern of the route that the router takes, if it tells.
+    /// The pattern of the route that the router matched, if the router exposes it.
     fn route(_extensions: &Extensions) -> Option<&str> {
         None
     }

@@ -1,4 +1,4 @@
-//! What a framework's adapter does with a gate.
+//! The functions that a framework's adapter calls on a gate.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -15,7 +15,8 @@ use crate::request::facts::RequestFacts;
 use crate::request::limits::Limits;
 use crate::stages::serve::{Admitted, Suspended};
 
-/// What a layer does with each request: it runs admission as far as that goes without I/O.
+/// The entry point that a layer calls for each request. Runs admission as far as it can go without
+/// I/O.
 #[inline]
 pub fn enter<A>(
     gate: &Gate<A>,
@@ -25,8 +26,9 @@ pub fn enter<A>(
     crate::stages::serve::enter(gate.0.clone(), half, request)
 }
 
-/// Like a [drain](Gate::drain), for a server whose open connections still bring requests. It
-/// refuses none of them, and has the layer close each connection after its next response.
+/// Like a [drain](Gate::drain), but for a server whose open connections still deliver requests.
+/// None of those requests is refused. Instead the layer closes each connection after its next
+/// response.
 pub async fn wind_down<A>(gate: &Gate<A>, timeout: Duration) -> usize {
     gate.0.is_winding_down.store(true, Relaxed);
     let started = Instant::now();
@@ -40,7 +42,8 @@ pub fn is_winding_down<A>(gate: &Gate<A>) -> bool {
     gate.0.is_winding_down.load(Relaxed)
 }
 
-/// Reads the body of a request that has passed `gate`, as one of its rules would.
+/// Reads the body of a request that has passed `gate`, with the size limit, timeout and memory
+/// budget that apply when a rule reads it.
 pub async fn read_body<A>(gate: &Gate<A>, request: &mut impl Request) -> Result<Bytes, Refusal> {
     let of_request = request
         .get::<Limits>()

@@ -1,5 +1,5 @@
-//! A policy's balances, for a payment's webhook, a customer's page, an operator, and work that is
-//! not a request.
+//! Operations on a policy's balances, for payment webhooks, customer pages, operators, and work
+//! that is not an HTTP request.
 
 use std::collections::BTreeMap;
 
@@ -40,7 +40,8 @@ impl<F> Gate<F> {
         self.books()?.credit(&account, transfer).await
     }
 
-    /// Takes credit from the caller's account, once for its id: for a chargeback or a correction.
+    /// Takes credit from the caller's account, for a chargeback or a correction. Each transfer id
+    /// is applied only once.
     ///
     /// # Errors
     ///
@@ -55,7 +56,7 @@ impl<F> Gate<F> {
         self.books()?.debit(&account, transfer).await
     }
 
-    /// What the caller has in `balance`, under their plan. It changes nothing.
+    /// Returns the caller's funds in `balance`, under their plan. Changes nothing.
     ///
     /// # Errors
     ///
@@ -64,7 +65,8 @@ impl<F> Gate<F> {
         Ok(self.summary(balance, caller).await?.funds)
     }
 
-    /// The same, with each of the caller's credits and when it expires.
+    /// Returns the caller's funds in `balance`, together with each of their credits and when it
+    /// expires.
     ///
     /// # Errors
     ///
@@ -79,8 +81,8 @@ impl<F> Gate<F> {
         self.books()?.summary(&account.map_err(invalid)?).await
     }
 
-    /// The attributes that name the caller's account in `balance`, as
-    /// [`JournalQuery::subject`](catraca::books::JournalQuery::subject) takes them.
+    /// Returns the attributes that identify the caller's account in `balance`, in the form that
+    /// [`JournalQuery::subject`](catraca::books::JournalQuery::subject) takes.
     ///
     /// # Errors
     ///
@@ -100,7 +102,8 @@ impl<F> Gate<F> {
             .collect())
     }
 
-    /// Charges the job `id`. `usage` has every unit of its price. The same again changes nothing.
+    /// Charges the job `id`. `usage` must include every unit of the job's price. Repeating the same
+    /// call changes nothing.
     ///
     /// ```
     /// use catraca_http::{Error, Gate};
@@ -122,7 +125,7 @@ impl<F> Gate<F> {
         self.books()?.settle(id, usage).await
     }
 
-    /// Gives the hold of the job `id` back. Returns `false` if it was released before.
+    /// Releases the hold of the job `id`. Returns `false` if it was already released.
     ///
     /// # Errors
     ///
@@ -131,14 +134,14 @@ impl<F> Gate<F> {
         self.books()?.release(id).await
     }
 
-    /// Checks the policy's balances against those that the books have had, and adds them. A gate does that
-    /// by itself in the background, and answers priced calls with 500 if the check fails. Call this at
-    /// start-up to fail at once.
+    /// Checks the policy's balances against those already registered in the books, and registers
+    /// them. A gate does this automatically in the background, and answers priced calls with 500 if
+    /// the check fails. Call this at start-up to fail early.
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] if the policy has a new balance in place of one that the books have. Or the books
-    /// failed.
+    /// [`Error::Invalid`] if the policy has a new balance in place of one that the books have. Also
+    /// fails if the books fail.
     pub async fn register_balances(&self) -> Result<(), Error> {
         match self.0.registration.load_full() {
             Some(registration) => registration.register().await,
@@ -146,7 +149,7 @@ impl<F> Gate<F> {
         }
     }
 
-    /// Undoes the charge of the call `id`, once, in all of its balances.
+    /// Refunds the call `id` in every balance that it was charged to. A call is refunded only once.
     ///
     /// # Errors
     ///
@@ -155,8 +158,9 @@ impl<F> Gate<F> {
         self.books()?.refund(id, reason).await
     }
 
-    /// Holds the policy's price of this name for work that is not a request, whatever its routes
-    /// and `when`. The balances that name no routes pay, if the caller meets their `when`.
+    /// Places a hold at the named price, for work that is not an HTTP request. The price's routes
+    /// and `when` are ignored. Every balance that lists no routes pays, if the caller meets its
+    /// `when`.
     ///
     /// ```
     /// use catraca_http::{Caller, Error, Gate};
@@ -193,7 +197,7 @@ impl<F> Gate<F> {
     ///
     /// # Errors
     ///
-    /// Its builder was given none.
+    /// The gate was built without books.
     pub fn books(&self) -> Result<&Books, Error> {
         let missing = || Error::Invalid("the gate was given no books".into());
         self.0.books.as_ref().ok_or_else(missing)

@@ -21,11 +21,12 @@ use crate::request::budget::Budget;
 use crate::stages::shared::Shared;
 use crate::stages::waiting::WaitBudget;
 
-/// Only a process's first requests wait for grants, and an operator can.
+/// The timeout for store calls about grants. It can be this long because only operators and a
+/// process's first requests wait for those calls.
 const GRANT_DEADLINE: Duration = Duration::from_secs(2);
 
-/// The parts of a gate that are code: its stores, its callbacks and its bounds. The rest is its
-/// [`Policy`].
+/// Configures the parts of a gate that are set in code: its stores, callbacks and resource limits.
+/// Everything else is in its [`Policy`].
 ///
 /// ```
 /// use catraca_axum::{Caller, Catraca};
@@ -57,7 +58,7 @@ pub struct GateBuilder<F> {
 }
 
 impl<F> Gate<F> {
-    /// Starts a gate whose limits and keys are in `store`.
+    /// Starts building a gate that keeps its counters and idempotency keys in `store`.
     pub fn builder(store: impl Store) -> GateBuilder<F> {
         GateBuilder::new(store)
     }
@@ -89,16 +90,16 @@ impl<F> GateBuilder<F> {
         Self { policy, ..self }
     }
 
-    /// Adds to that policy, and to each later one, a limit called `ip`, by client address, on every
-    /// path.
+    /// Adds a limit called `ip`, which counts by client address on every path. It is added to the
+    /// initial policy and to every later one.
     pub fn limit_by_ip(mut self, quota: Quota) -> Self {
         self.hooks.by_ip = Some(quota);
         self
     }
 
-    /// Says who is calling, or refuses them. It runs after the limits by IP, unless earlier
-    /// middleware has put a [`Caller`] into the request's extensions. A gate inside another
-    /// identifies for itself or, without this, takes the outer gate's caller.
+    /// Sets the function that identifies the caller or refuses the request. It runs after the
+    /// limits by IP, unless earlier middleware has put a [`Caller`] into the request's extensions.
+    /// A nested gate runs its own `identify`, or uses the outer gate's caller if it has none.
     pub fn identify(
         mut self,
         identify: impl Fn(&RequestHead<'_>) -> Result<Caller, Refusal> + Send + Sync + 'static,
@@ -107,8 +108,8 @@ impl<F> GateBuilder<F> {
         self
     }
 
-    /// The same for an application that must look the caller up. Take what is needed from the
-    /// request first, then return an `async move` block.
+    /// The async form of `identify`, for an application that must look the caller up. Copy what you
+    /// need from the request first, then return an `async move` block.
     pub fn identify_async<Lookup>(
         mut self,
         identify: impl Fn(&RequestHead<'_>) -> Lookup + Send + Sync + 'static,
@@ -136,8 +137,9 @@ impl<F> GateBuilder<F> {
         self
     }
 
-    /// Replaces the RFC 9457 rendering of every refusal, the application's included. `Retry-After`
-    /// and the limit headers are added to whatever it returns.
+    /// Replaces the default RFC 9457 rendering of every refusal, including those that the
+    /// application raises. `Retry-After` and the rate limit headers are added to the response that
+    /// `render` returns.
     ///
     /// ```
     /// # use catraca_axum::{Catraca, Quota};
@@ -162,7 +164,7 @@ impl<F> GateBuilder<F> {
         self
     }
 
-    /// Keeps idempotency keys in another store than the limits.
+    /// Keeps idempotency keys in a separate store from the limits.
     pub fn key_store(self, store: impl Store) -> Self {
         Self {
             key_store: Arc::new(store),
@@ -170,9 +172,9 @@ impl<F> GateBuilder<F> {
         }
     }
 
-    /// Keeps the policy's balances in a SQLite or Postgres store, or for tests a memory store. It
-    /// may be the store of the limits, or stand beside Redis. Its tables are made only once a
-    /// policy has a balance.
+    /// Keeps the policy's balances in a SQLite or Postgres store, or in a memory store for tests.
+    /// This may be the same store that holds the limits, or a separate one alongside Redis. Its
+    /// tables are created only once a policy has a balance.
     ///
     /// ```
     /// use catraca_axum::Catraca;
@@ -191,8 +193,8 @@ impl<F> GateBuilder<F> {
         }
     }
 
-    /// Stores responses and labels under `ring`. Every process needs it before any seals, since one
-    /// without it answers 500 where it would replay.
+    /// Encrypts stored responses and labels with `ring`. Every process must have the ring before
+    /// any starts to encrypt, since a process without it answers 500 instead of replaying.
     #[cfg(feature = "seal")]
     pub fn key_ring(self, ring: catraca::KeyRing) -> Self {
         Self {
@@ -209,7 +211,7 @@ impl<F> GateBuilder<F> {
         }
     }
 
-    /// How long a store call for limits may take. The default is 500 ms.
+    /// The timeout for a store call about limits. The default is 500 ms.
     pub fn limit_deadline(self, deadline: Duration) -> Self {
         Self {
             limiter: self.limiter.deadline(deadline),
@@ -217,7 +219,7 @@ impl<F> GateBuilder<F> {
         }
     }
 
-    /// How long a store call for a key may take. The default is 2 seconds.
+    /// The timeout for a store call about an idempotency key. The default is 2 seconds.
     pub fn key_deadline(self, deadline: Duration) -> Self {
         Self {
             key_deadline: Some(deadline),
@@ -233,8 +235,8 @@ impl<F> GateBuilder<F> {
         }
     }
 
-    /// The most handlers with a key that run at one time. Further ones get 503. The default is
-    /// 10,000.
+    /// The maximum number of handlers with an idempotency key that run at once. Further requests
+    /// with a key get 503. The default is 10,000.
     pub fn max_running(self, max_running: usize) -> Self {
         Self {
             max_running: Some(max_running),
@@ -242,9 +244,9 @@ impl<F> GateBuilder<F> {
         }
     }
 
-    /// The most requests that wait for a limit at one time. Further ones are refused at once, as
-    /// without `wait`. The default is 10,000, and the last eighth is kept for callers who have few
-    /// waiting.
+    /// The maximum number of requests that wait for a limit at once. Further ones are refused
+    /// immediately, as if the rule had no `wait`. The default is 10,000, and the last eighth is
+    /// reserved for callers who have few requests waiting.
     pub fn max_waiting(self, max_waiting: usize) -> Self {
         Self {
             max_waiting,
@@ -252,11 +254,11 @@ impl<F> GateBuilder<F> {
         }
     }
 
-    /// The most bytes in all buffered request bodies together. Further ones get 503. The default is
-    /// 256 MiB.
+    /// The maximum total size in bytes of all buffered request bodies. Requests that would exceed
+    /// it get 503. The default is 256 MiB.
     ///
-    /// The last eighth is kept for callers who hold little, by their account, API key or else
-    /// address.
+    /// The last eighth is reserved for callers who are using little of the budget. Callers are told
+    /// apart by account, or else API key, or else address.
     pub fn body_budget(self, body_budget: usize) -> Self {
         Self {
             body_budget,
@@ -264,18 +266,20 @@ impl<F> GateBuilder<F> {
         }
     }
 
-    /// For a proxy, which cannot know the router behind it. A rule then also covers its route in
-    /// any case, with `;` parameters, or with an added extension of letters alone, such as
-    /// `/Charges.json`. Where the first match wins, an exact spelling comes first. `exempt` and
-    /// `except` stay strict. These get 400 where a rule depends on them: a JSON member that differs
-    /// only in case from one that a rule reads, a query parameter named like one, and `_method`.
+    /// Matches routes loosely, for a proxy, which cannot know how its upstream routes requests. A
+    /// rule then also covers its route in any letter case, with `;` parameters, or with an added
+    /// letters-only extension, such as `/Charges.json`. Where the first match wins, an exact
+    /// spelling takes precedence. `exempt` and `except` stay strict. These ambiguous inputs get 400
+    /// where a rule depends on them: a JSON member that differs only in case from one that a rule
+    /// reads, a query parameter named like such a member, and `_method`.
     pub fn loose_routes(mut self, loose: bool) -> Self {
         self.hooks.has_loose_routes = loose;
         self
     }
 
-    /// For a gate that serves no request, such as an admin tool's. It takes a service's policy
-    /// without the [`unverified`](Self::unverified) functions that the policy relies on.
+    /// Marks a gate that serves no requests, such as an admin tool's. Such a gate accepts a
+    /// service's policy without the [`unverified`](Self::unverified) functions that the policy
+    /// relies on.
     ///
     /// ```
     /// use catraca_http::{Gate, Policy, PolicyError, Store};

@@ -1,4 +1,4 @@
-//! Why a caller's priced calls get 402.
+//! Explains why a caller's priced calls get 402.
 
 use catraca::__private::least_credit;
 use catraca::Error;
@@ -13,23 +13,24 @@ use crate::plan::prices::price::Pricing;
 use crate::plan::rules::Rules;
 use crate::request::inquiry::{Inquiry, Stated};
 
-/// What one balance holds for a caller whom it covers.
+/// The state of one balance for a caller whom it covers.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct BalanceExplanation {
     /// The balance's name.
     pub rule: String,
-    /// What the caller has in it. `None` if an attribute is missing.
+    /// The caller's funds in this balance. `None` if an attribute is missing.
     pub funds: Option<Funds>,
     /// An attribute that the balance counts by and the inquiry does not give.
     pub missing: Option<String>,
-    /// The names of the prices at which the caller's next call would get 402 from this balance, even if it
-    /// states no estimate.
+    /// The names of the prices for which this balance would refuse the caller's next call with 402,
+    /// even if that call gives no estimate of its own.
     pub refused_prices: Vec<String>,
 }
 
 impl<F> Gate<F> {
-    /// Every balance that covers this caller, whatever its routes. It changes nothing.
+    /// Returns the state of every balance that covers this caller, regardless of routes. Changes
+    /// nothing.
     ///
     /// # Errors
     ///

@@ -11,9 +11,10 @@ use crate::plan::attributes::label::label;
 use crate::request::inquiry::Inquiry;
 
 impl<F> Gate<F> {
-    /// Gives one subject of the limit `rule` another quota for `length`, or with `None` no limit.
-    /// It beats every other source of a quota, keeps the usage, and replaces any earlier grant or
-    /// block. Every process follows within two seconds.
+    /// Gives one subject of the limit `rule` a different quota for the duration `length`, or no
+    /// limit if `quota` is `None`. A grant takes precedence over every other source of a quota,
+    /// keeps the current usage, and replaces any earlier grant or block. Every process applies it
+    /// within two seconds.
     ///
     /// ```
     /// use std::time::Duration;
@@ -28,9 +29,9 @@ impl<F> Gate<F> {
     ///
     /// # Errors
     ///
-    /// There is no such limit, the inquiry lacks an attribute that it counts by, it counts everyone
-    /// together and the inquiry names a caller, the quota does not suit it, 10,000 grants and blocks
-    /// are in force already, or the store failed.
+    /// There is no such limit, the inquiry lacks an attribute that the limit counts by, the limit
+    /// counts everyone together but the inquiry names a caller, the quota is not valid for the
+    /// limit, 10,000 grants and blocks are already active, or the store failed.
     pub async fn grant(
         &self,
         rule: &str,
@@ -43,8 +44,8 @@ impl<F> Gate<F> {
         self.put(rule, inquiry, kind, length, reason).await
     }
 
-    /// The same, but the subject gets 429 `blocked` wherever that limit applies. It holds through
-    /// an outage of the store.
+    /// Blocks one subject for the duration `length`: it gets 429 `blocked` wherever the limit
+    /// `rule` applies. Otherwise like a grant. The block stays in effect during a store outage.
     ///
     /// # Errors
     ///
@@ -60,8 +61,8 @@ impl<F> Gate<F> {
             .await
     }
 
-    /// Ends a grant or a block, and returns whether there was one. `rule` may be the name that a
-    /// limit had when it was made.
+    /// Ends a grant or a block, and returns whether there was one. If the limit has been renamed,
+    /// `rule` may be the name that it had when the grant was made.
     ///
     /// # Errors
     ///
@@ -80,7 +81,8 @@ impl<F> Gate<F> {
         if !self.grants().await?.iter().any(|grant| grant.rule == rule) {
             return Err(unknown("limit", rule));
         }
-        // It has been renamed, so one of today's limits makes its subjects as it did.
+        // The limit has been renamed, so one of the current limits builds the same subject. Try
+        // each.
         for limit in &rules.limits {
             if let Ok(subject) = limit.subject(&facts)
                 && self.0.grants.revoke(&name, &subject.parts()).await?
@@ -91,13 +93,13 @@ impl<F> Gate<F> {
         Ok(false)
     }
 
-    /// The grants and blocks that are in force, the first to end first.
+    /// Lists the active grants and blocks, soonest to expire first.
     ///
     /// # Errors
     ///
     /// The store failed.
     pub async fn grants(&self) -> Result<Vec<Grant>, Error> {
-        // The table has those of every gate on the store.
+        // The table holds the grants of every gate on the store, so keep only this gate's.
         let prefix = stored_name(self.0.rules.load().name.as_deref(), "");
         let own = |mut grant: Grant| {
             grant.rule = grant.rule.strip_prefix(&prefix)?.into();

@@ -13,10 +13,11 @@ use crate::policy::document::Policy;
 use crate::policy::error::PolicyError;
 use crate::stages::shared::Shared;
 
-/// A policy in force on a store. Each adapter names it `Catraca`, for its framework.
+/// The middleware that enforces a policy, with its state in a store. Each adapter exports it as
+/// `Catraca` for its framework.
 ///
-/// Clones share everything. Build it once, outside any per-worker or per-route closure, or each
-/// copy of a memory store grants the whole limit again.
+/// Clones share all state. Build it once, outside any per-worker or per-route closure. Otherwise
+/// each copy of a memory store allows the whole limit again.
 ///
 /// ```
 /// use catraca_axum::{Catraca, Quota};
@@ -33,26 +34,26 @@ pub trait Adapter: Sized {
     /// What the application wraps its routes in.
     type Layer;
 
-    /// The layer that runs `half` of `gate`.
+    /// Creates the layer that runs the stages of `gate` that `half` selects.
     fn layer(gate: Gate<Self>, half: Half) -> Self::Layer;
 }
 
 impl<F: Adapter> Gate<F> {
-    /// The layer that runs every stage: exemptions, limits by IP, identify, limits by caller,
-    /// idempotency, limits on new work, and the hold on a price. Put compression, and anything that
-    /// rewrites paths, outside it.
+    /// Returns the layer that runs every stage: exemptions, limits by IP, identify, limits by
+    /// caller, idempotency, limits on new work, and the hold on a price. Put compression, and
+    /// anything that rewrites paths, outside this layer.
     pub fn layer(&self) -> F::Layer {
         self.mount(Half::Both)
     }
 
-    /// The first half, for an application that authenticates in its own middleware: exemptions and
-    /// limits by IP. It goes outside that middleware.
+    /// Returns a layer that runs only the first stages: exemptions and limits by IP. It is for an
+    /// application that authenticates in its own middleware, and goes outside that middleware.
     pub fn outer_layer(&self) -> F::Layer {
         self.mount(Half::Outer)
     }
 
-    /// The other half. It goes inside the middleware that puts a [`Caller`](crate::Caller) into the
-    /// request's extensions.
+    /// Returns a layer that runs the stages after those of `outer_layer`. It goes inside the
+    /// middleware that puts a [`Caller`](crate::Caller) into the request's extensions.
     pub fn inner_layer(&self) -> F::Layer {
         self.mount(Half::Inner)
     }
@@ -64,7 +65,7 @@ impl<F: Adapter> Gate<F> {
 }
 
 impl<F> Gate<F> {
-    /// Puts `policy` in force for new requests. Usage and records stay.
+    /// Applies `policy` to new requests. Existing usage and stored records are kept.
     ///
     /// # Errors
     ///
@@ -85,16 +86,17 @@ impl<F> Gate<F> {
         &self.0.limiter
     }
 
-    /// The gate's keys, for jobs, for work outside HTTP, and to inspect or forget a
-    /// [key](Self::key).
+    /// The gate's idempotency keys. Use this for jobs, for work outside HTTP, and to inspect or
+    /// forget a [key](Self::key).
     pub fn idempotency(&self) -> &Idempotency {
         &self.0.idempotency
     }
 
-    /// For shutdown: answers new keys with 503, and waits up to `timeout` until every handler with
-    /// a key has ended and been recorded, even one whose client has gone, and every meter is
-    /// settled and charged. Returns how many have not. Call it once the server takes no more
-    /// requests, and before the runtime stops. `catraca-actix` has `shut_down` for that.
+    /// Drains the gate for shutdown. New idempotency keys get 503. Waits up to `timeout` until
+    /// every handler with a key has finished and been recorded, even one whose client has
+    /// disconnected, and every meter is settled and charged. Returns how many are still unfinished.
+    /// Call it once the server accepts no more requests, and before the runtime stops. With
+    /// `catraca-actix`, use `shut_down` instead.
     pub async fn drain(&self, timeout: Duration) -> usize {
         let started = tokio::time::Instant::now();
         let running = self.0.idempotency.drain(timeout).await;

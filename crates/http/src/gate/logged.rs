@@ -1,4 +1,4 @@
-//! A line of a log, as the stages see a request.
+//! Presents a log line to the stages as a request.
 
 use std::any::Any;
 use std::fmt;
@@ -15,7 +15,7 @@ use crate::request::inquiry::Inquiry;
 use crate::snapshot::Snapshot;
 use crate::upload::Upload;
 
-/// A request that has happened, for a [`Simulation`](crate::simulation::Simulation) to play.
+/// A past request from a log, for a [`Simulation`](crate::simulation::Simulation) to play.
 ///
 /// ```
 /// use std::time::Duration;
@@ -38,7 +38,7 @@ pub struct LoggedRequest {
 }
 
 impl LoggedRequest {
-    /// `target` is the path, with any query. `caller` has its other attributes.
+    /// `target` is the path, with any query. `caller` supplies the request's other attributes.
     pub fn new(method: &str, target: &str, caller: impl Into<Inquiry>) -> Self {
         Self {
             method: method.into(),
@@ -51,22 +51,23 @@ impl LoggedRequest {
         }
     }
 
-    /// What its handler answered, for `refund_on`. The default is 200.
+    /// Sets the status that the handler returned, for `refund_on`. The default is 200.
     pub fn status(self, status: u16) -> Self {
         Self { status, ..self }
     }
 
-    /// Whether it got a stored response. A replay meets no limit on new work, and uses nothing.
+    /// Sets whether the request got a stored response. A replay skips the limits on new work, and
+    /// records no usage.
     pub fn replayed(self, is_replay: bool) -> Self {
         Self { is_replay, ..self }
     }
 
-    /// How long it held its slots and its estimates. The default is no time.
+    /// Sets how long the request held its slots and its reserved estimates. The default is zero.
     pub fn ran_for(self, length: Duration) -> Self {
         Self { length, ..self }
     }
 
-    /// What its handler recorded. Without it, the estimate stands.
+    /// Adds usage that the handler recorded. Without it, the estimate is kept as the usage.
     pub fn used(mut self, unit: &str, amount: u64) -> Self {
         self.usage.push((unit.into(), amount));
         self
@@ -153,7 +154,7 @@ impl Request for AsRequest {
 
     fn insert<T: Clone + Send + Sync + 'static>(&mut self, _: T) {}
 
-    /// It has only its caller, as if middleware had put that there.
+    /// The only extension is the caller, as if middleware had inserted it.
     fn get<T: Clone + Send + Sync + 'static>(&self) -> Option<T> {
         let caller: &Caller = &self.0.inquiry.caller;
         (caller as &dyn Any).downcast_ref().cloned()

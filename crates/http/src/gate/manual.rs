@@ -1,5 +1,5 @@
-//! Charging a policy's limit by its name, for what is not a request: a WebSocket's messages, or the
-//! items of a batch.
+//! Charges a policy's limit by name, for work that is not an HTTP request, such as a WebSocket's
+//! messages or the items of a batch.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,8 +20,9 @@ use crate::request::reading::Readings;
 use crate::stages::metered_caller::GateCaller;
 
 impl<F> Gate<F> {
-    /// Spends `cost` of the limit `rule`, with the policy's plans and overrides. `caller` is a
-    /// [`Caller`](crate::Caller), or an [`Inquiry`] for a rule that counts by more.
+    /// Spends `cost` of the limit `rule`, applying the policy's plans and overrides. `caller` is a
+    /// [`Caller`](crate::Caller), or an [`Inquiry`] if the rule also counts by the address or other
+    /// request attributes.
     ///
     /// ```
     /// use axum::{Extension, Json, extract::State};
@@ -50,13 +51,13 @@ impl<F> Gate<F> {
         if let Some(Measure::Unit(unit)) = rules.limit(rule).map(|it| &it.metering.measure) {
             meter.record(unit, cost);
         }
-        // The cost is charged, and whatever is left to do is tried again.
+        // The cost is already charged, and any failed part of the settlement is retried.
         let _ = meter.settle().await;
         Ok(())
     }
 
-    /// The same for a metered or concurrent limit: it reserves `estimate` or takes a slot, and the
-    /// [`Meter`] settles.
+    /// Like `charge`, for a metered or concurrent limit: reserves `estimate` or takes a slot, and
+    /// returns the [`Meter`] that settles it.
     ///
     /// # Errors
     ///
@@ -104,7 +105,7 @@ impl<F> Gate<F> {
             bill.add(rule, &facts, &self.0.grants, tell)?;
         }
         if let Some(fault) = &bill.fault {
-            // What is missing here is the application's fault, and not its client's.
+            // A missing attribute here is the application's fault, not the client's.
             let refusal = Refusal::of(RefusalKind::Misconfigured, fault.message());
             return Err(refusal.by_rule(&rule.name));
         }

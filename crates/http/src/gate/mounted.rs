@@ -1,7 +1,7 @@
-//! The gates of this process that an application has made a layer of.
+//! A registry of the gates in this process that have been mounted as a layer.
 //!
-//! A gate without a name learns from its first request whether it is inside a gate with a limit of
-//! the same name. Until then it cannot tell its own counters from that gate's.
+//! An unnamed gate learns from its first request whether it is nested inside a gate with a limit of
+//! the same name. Until then it cannot tell its own counters from the outer gate's.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -19,7 +19,7 @@ pub(super) fn note_mounted(gate: &Arc<Shared>) {
     mounted.push(Arc::downgrade(gate));
 }
 
-/// Whether the counters that `gate` would use now for `rule` may be those of a gate around it.
+/// Whether the counters that `gate` would use now for `rule` may belong to an enclosing gate.
 pub(super) fn may_mean_outer_gate(gate: &Arc<Shared>, rule: &RateRule) -> bool {
     if gate.has_been_outermost.load(Relaxed) || rule.namesakes.load(Relaxed) > 0 {
         return false;

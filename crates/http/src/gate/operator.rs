@@ -1,4 +1,4 @@
-//! Why a caller is refused, and how to unblock them.
+//! Operator actions: explain why a caller is refused, and unblock them.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,8 +19,8 @@ use crate::refusal::{Refusal, whole_seconds};
 use crate::request::inquiry::{Inquiry, Stated};
 use crate::stages::replay::ResponseCopy;
 
-/// What one limit holds for a caller. It displays as a line for an operator, and serializes for an
-/// admin page.
+/// The state of one limit for a caller. It displays as one line for an operator, and serializes for
+/// an admin page.
 #[derive(Clone, Debug)]
 #[cfg_attr(
     feature = "schemars",
@@ -31,25 +31,25 @@ use crate::stages::replay::ResponseCopy;
 pub struct Explanation {
     /// The limit's name.
     pub rule: String,
-    /// The quota in force, or `None` if the rule is off for this caller, or its conditions leave
-    /// them out.
+    /// The effective quota, or `None` if the rule is off for this caller or its conditions exclude
+    /// them.
     pub quota: Option<Quota>,
-    /// Where that comes from.
+    /// Where the quota comes from.
     pub source: QuotaSource,
-    /// The date from which it has held, if a dated change brought it.
+    /// When the quota took effect, if it comes from a scheduled change.
     pub changed_at: Option<Timestamp>,
-    /// The usage, and what the next request would be told. `None` if the rule is off or an
-    /// attribute is missing.
+    /// The current usage, and the verdict that the next request would get. `None` if the rule is
+    /// off or an attribute is missing.
     pub status: Option<LimitStatus>,
     /// An attribute that the rule counts by and the inquiry does not give.
     pub missing: Option<String>,
     /// What a metered rule counts, such as `tokens`.
     pub unit: Option<String>,
-    /// The end of the present period, if the quota is in fixed or calendar windows.
+    /// The end of the current period, if the quota uses fixed or calendar windows.
     pub resets_at: Option<Timestamp>,
 }
 
-/// What one limit holds for a caller.
+/// The state of one limit for a caller.
 #[derive(Serialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 struct LimitFigures {
@@ -64,7 +64,7 @@ struct LimitFigures {
     /// Where the quota comes from: `default`, `plan`, `override`, `caller`, `grant` or `block`.
     #[cfg_attr(feature = "schemars", schemars(with = "String"))]
     source: QuotaSource,
-    /// An attribute that the limit counts by and the question does not give.
+    /// An attribute that the limit counts by and the query does not give.
     missing: Option<String>,
     /// What a metered limit counts.
     unit: Option<String>,
@@ -72,7 +72,7 @@ struct LimitFigures {
     resets_at: Option<Timestamp>,
 }
 
-/// With the status as `limit`, `used` and `remaining`.
+/// Flattens the status into `limit`, `used` and `remaining`.
 impl Serialize for Explanation {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let figures = LimitFigures {
@@ -116,8 +116,8 @@ impl fmt::Display for Explanation {
 }
 
 impl<F> Gate<F> {
-    /// Every limit of the policy, whatever its routes, as it stands for this caller. It spends
-    /// nothing.
+    /// Returns the current state of every limit in the policy for this caller, regardless of
+    /// routes. Spends no quota.
     ///
     /// # Errors
     ///
@@ -183,13 +183,13 @@ impl<F> Gate<F> {
         Ok(explanation)
     }
 
-    /// Forgets what this caller has spent of the limit `rule`, under any of its overrides too.
-    /// Other processes may deny them for one more second.
+    /// Resets this caller's usage of the limit `rule`, including usage under any of its overrides.
+    /// Other processes may keep denying the caller for one more second.
     ///
     /// # Errors
     ///
-    /// There is no such limit, the inquiry lacks an attribute that it counts by, it counts everyone
-    /// together and the inquiry names a caller, or the store failed.
+    /// There is no such limit, the inquiry lacks an attribute that the limit counts by, the limit
+    /// counts everyone together but the inquiry names a caller, or the store failed.
     pub async fn reset(&self, rule: &str, inquiry: &Inquiry) -> Result<(), Error> {
         let rules = self.0.rules.load_full();
         let rule = rules.limit(rule).ok_or_else(|| unknown("limit", rule))?;
@@ -202,8 +202,9 @@ impl<F> Gate<F> {
         Ok(())
     }
 
-    /// The key that this caller sent as `key` under the idempotency rule `rule`, to
-    /// [inspect](catraca::Idempotency::inspect) or [forget](catraca::Idempotency::forget).
+    /// Returns the scoped key for the value `key` that this caller sent under the idempotency rule
+    /// `rule`. Pass it to [inspect](catraca::Idempotency::inspect) or
+    /// [forget](catraca::Idempotency::forget).
     ///
     /// # Errors
     ///
@@ -214,8 +215,8 @@ impl<F> Gate<F> {
             .map_err(invalid)
     }
 
-    /// Gives a key whose outcome is unknown the response that retries will get, because its effect
-    /// did happen.
+    /// Resolves a key whose outcome is unknown, when its request did take effect. Retries then get
+    /// `response`.
     ///
     /// # Errors
     ///
@@ -231,13 +232,13 @@ impl<F> Gate<F> {
         resolve_on(&self.0.idempotency, &rule.terms, key, &stored).await
     }
 
-    /// The same for a key that was [listed](catraca::Idempotency::held), under the rule that
-    /// claimed it.
+    /// Like `resolve`, for a key from the [list of held keys](catraca::Idempotency::held). Uses the
+    /// rule that claimed the key.
     ///
     /// # Errors
     ///
-    /// The key is not held, the policy no longer has its rule, the gate lacks its key ring, or the
-    /// store failed.
+    /// The key is not held, the policy no longer has the key's rule, the gate lacks the key ring
+    /// that it was claimed with, or the store failed.
     pub async fn resolve_held(
         &self,
         key: &Key,
@@ -260,7 +261,8 @@ impl<F> Gate<F> {
         self.resolve(&rule, key, response).await
     }
 
-    /// Fails if a change to `rule` for `inquiry` would reach others than the operator means.
+    /// Fails if a change to `rule` for `inquiry` could affect callers or counters that the operator
+    /// did not intend.
     pub(super) fn check_target(&self, rule: &RateRule, inquiry: &Inquiry) -> Result<(), Error> {
         if rule.by.is_empty() && !inquiry.names_nobody() {
             return Err(Error::Invalid(format!(

@@ -1,4 +1,4 @@
-//! Reading the books by the names of a policy: the journal, spending and statements.
+//! Queries on the books that use a policy's names: the journal, spending and statements.
 
 use std::net::IpAddr;
 
@@ -13,8 +13,8 @@ use crate::plan::rules::Rules;
 use crate::request::inquiry::attribute_name;
 
 impl<F> Gate<F> {
-    /// A page of the journal. Where the query's attributes are all that the policy's balances count
-    /// by, an index finds its entries.
+    /// Returns a page of the journal. The lookup uses an index if the query gives all the
+    /// attributes that the policy's balances count by.
     ///
     /// # Errors
     ///
@@ -27,7 +27,7 @@ impl<F> Gate<F> {
             .await
     }
 
-    /// Who was charged how much, less their refunds, the largest first.
+    /// Returns who was charged how much, net of refunds, with the largest total first.
     ///
     /// # Errors
     ///
@@ -51,7 +51,7 @@ impl<F> Gate<F> {
         self.books()?.spend(&query).await
     }
 
-    /// A page of statements. A query for one account has only one page.
+    /// Returns a page of statements. A query for one account has only one page.
     ///
     /// # Errors
     ///
@@ -65,8 +65,9 @@ impl<F> Gate<F> {
     }
 }
 
-/// `query` with its attributes as the accounts of `balances` have them. They are a whole subject if each
-/// balance that counts by all of them counts by no other.
+/// Returns `query` with its attributes normalized as the accounts of `balances` store them. The
+/// attributes are marked as a whole subject if no balance that counts by all of them also counts by
+/// another.
 fn completed<Query: Selects>(
     query: &Query,
     balances: &[Balance],
@@ -93,7 +94,7 @@ fn completed<Query: Selects>(
     Ok(query)
 }
 
-/// An attribute as a request's account has it.
+/// Normalizes an attribute's name and value to the form that a request's account is stored under.
 fn as_kept(name: &str, value: &str, rules: &Rules) -> (String, String) {
     let value = match value.parse::<IpAddr>() {
         Ok(address) if name == "ip" => rules.client_ip.subject_of(address),

@@ -1,4 +1,4 @@
-//! Requests that have happened, through the same stages that decide real ones.
+//! Runs logged requests through the same stages that decide live ones.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -22,11 +22,12 @@ use crate::stages::gate_call::GateCall;
 use crate::stages::outcome::of_status;
 use crate::stages::request_context::RequestContext;
 
-/// Says what a policy's limits would have done with some requests. Shadow limits are enforced, and
-/// all other rules are left out. A request that lacks what a limit needs passes that limit.
+/// Reports what a policy's limits would have done with some requests. Shadow limits are enforced,
+/// and rules other than limits are ignored. A request that lacks an attribute that a limit needs
+/// passes that limit.
 ///
-/// Time is the store's, so move its clock to each request's moment. A request that runs for a
-/// while, or waits, sleeps in Tokio's time, which a test or a tool can pause.
+/// Time comes from the store, so set its clock to each request's timestamp. A request that runs for
+/// a while, or waits, sleeps on Tokio's clock, which a test or a tool can pause.
 ///
 /// ```
 /// use catraca_http::Caller;
@@ -57,17 +58,17 @@ pub struct Played {
 }
 
 impl Played {
-    /// Whether any limit refused it.
+    /// Whether any limit refused the request.
     pub fn is_refused(&self) -> bool {
         !self.refusals.is_empty()
     }
 
-    /// The names of the limits that applied to it, up to the stage that refused it.
+    /// The names of the limits that applied to the request, up to the stage that refused it.
     pub fn rules(&self) -> impl Iterator<Item = &str> {
         self.asked.iter().map(|name| &**name)
     }
 
-    /// Each limit that refused it, with the attributes that it counts by.
+    /// Each limit that refused the request, with the attributes that the limit counts by.
     pub fn refusals(&self) -> impl Iterator<Item = (&str, &BTreeMap<String, String>)> {
         self.refusals
             .iter()
@@ -75,7 +76,7 @@ impl Played {
     }
 }
 
-/// It leaves out the subjects, which may be credentials.
+/// Omits the subjects, which may be credentials.
 impl fmt::Debug for Played {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let refused_by: Vec<&str> = self.refusals().map(|(rule, _)| rule).collect();
@@ -87,7 +88,7 @@ impl fmt::Debug for Played {
 }
 
 impl Simulation {
-    /// It counts on `store`, which should be one of its own.
+    /// Creates a simulation that keeps its counters in `store`, which nothing else should use.
     ///
     /// # Errors
     ///
@@ -104,7 +105,7 @@ impl Simulation {
             return Err(PolicyError::new("the policy has no limit to simulate"));
         }
         let builder = Gate::builder(store).for_simulation();
-        // A gateway reads routes loosely.
+        // The gateway matches routes loosely, so do the same for a policy with a `[serve]` table.
         let builder = builder.loose_routes(policy.spec.serve.is_some());
         let gate = builder.policy(policy).build()?;
         let rules = gate.0.rules.load_full();
@@ -121,7 +122,7 @@ impl Simulation {
     ///
     /// # Errors
     ///
-    /// It could not be decided, as when the store is full.
+    /// The request could not be decided, for example because the store is full.
     pub async fn play(&self, request: LoggedRequest) -> Result<Played, Refusal> {
         let mut request = AsRequest(request);
         let mut call = GateCall::enter(self.gate.0.clone(), Half::Both, &request);

@@ -1,5 +1,5 @@
-//! A wait as `google.rpc.RetryInfo`, without which some clients, such as OTLP exporters, do not
-//! retry.
+//! Encodes a retry delay as `google.rpc.RetryInfo`. Some clients, such as OTLP exporters, do not
+//! retry without it.
 
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ use http::HeaderValue;
 
 const TYPE_URL: &str = "type.googleapis.com/google.rpc.RetryInfo";
 
-/// A `google.rpc.Status`, as the value of `grpc-status-details-bin`. `wait` is whole seconds.
+/// Encodes a `google.rpc.Status` as the value of `grpc-status-details-bin`. `wait` must be whole
+/// seconds.
 pub(super) fn details(code: u8, message: &str, wait: Duration) -> HeaderValue {
     let delay = number_field(1, wait.as_secs());
     let retry_info = bytes_field(1, &delay);
@@ -34,7 +35,7 @@ fn bytes_field(tag: u8, bytes: &[u8]) -> Vec<u8> {
     [&[tag << 3 | 2], &varint(bytes.len() as u64)[..], bytes].concat()
 }
 
-/// Seven bits to a byte, the lowest first.
+/// Encodes a protobuf varint: seven bits per byte, least significant first.
 fn varint(mut number: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
     while number >= 0x80 {

@@ -46,7 +46,7 @@ pub(crate) struct BalanceSpec {
     pub warn_below: Vec<Money<Amount>>,
 }
 
-/// Each field that it has replaces the balance's.
+/// One plan's settings. Each field that is set overrides the balance's.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(
     default,
@@ -59,7 +59,7 @@ pub(crate) struct PlanSpec {
 }
 
 impl BalanceRule {
-    /// An account for each subject with these attributes.
+    /// Creates a balance with one account for each distinct set of values of the attributes `by`.
     pub fn new<'a>(by: impl IntoIterator<Item = &'a str>) -> Self {
         Self(BalanceSpec {
             by: Some(texts(by).collect()),
@@ -85,7 +85,8 @@ impl BalanceRule {
         self
     }
 
-    /// Covers only the callers who have an allowance in it, as a spending cap that not everyone has.
+    /// If `true`, the balance covers only callers who have an allowance in it. Use this for a
+    /// spending cap that only some callers have.
     pub fn optional(mut self, optional: bool) -> Self {
         self.0.optional = optional;
         self
@@ -97,26 +98,26 @@ impl BalanceRule {
         self
     }
 
-    /// The credit that each period brings.
+    /// The credit that each account gets every period.
     pub fn allowance(mut self, allowance: Allowance) -> Self {
         self.0.allowance = Some(Money(allowance));
         self
     }
 
-    /// Makes its accounts post-paid.
+    /// Lets the balance's accounts go below zero, which makes them post-paid.
     pub fn overdraft(mut self, overdraft: Overdraft) -> Self {
         self.0.overdraft = Some(Money(overdraft));
         self
     }
 
-    /// The IANA time zone in which its allowances' periods begin.
+    /// The IANA time zone in which allowance periods begin.
     pub fn time_zone(mut self, name: &str) -> Self {
         self.0.time_zone = Some(name.into());
         self
     }
 
-    /// Begins each period at the moment in this attribute of the caller. A moment or a date in its
-    /// place holds for every caller.
+    /// Starts each period at the timestamp in this attribute of the caller. Pass a literal
+    /// timestamp or date instead to use one anchor for every caller.
     pub fn anchor(mut self, attribute: &str) -> Self {
         self.0.anchor = Some(TextOrDate(attribute.into()));
         self
@@ -134,14 +135,14 @@ impl BalanceRule {
         self
     }
 
-    /// Adds amounts at which an account counts as low. An observer and a webhook hear when an account
-    /// falls below one.
+    /// Adds low-balance thresholds. Observers and webhooks are notified when an account falls below
+    /// one.
     pub fn warn_below(mut self, thresholds: impl IntoIterator<Item = Amount>) -> Self {
         self.0.warn_below.extend(thresholds.into_iter().map(Money));
         self
     }
 
-    /// How long a hold outlives its process. The default is 30 seconds.
+    /// How long a hold survives after its process dies. The default is 30 seconds.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.0.lease = Some(Length(lease));
         self

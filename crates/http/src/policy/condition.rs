@@ -3,8 +3,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use toml::Value;
 
-/// Picks out requests by their attributes. Every attribute that it names must have one of its
-/// values.
+/// Selects requests by their attributes. Every attribute that the condition names must match one of
+/// the values listed for it.
 ///
 /// ```
 /// use catraca_http::{Condition, Match};
@@ -46,17 +46,17 @@ pub(crate) enum Values {
 }
 
 impl Match {
-    /// It has this value.
+    /// The attribute has this value.
     pub fn is(value: impl Into<String>) -> Self {
         Self(Test::Is(value.into()))
     }
 
-    /// Its value begins with `prefix`.
+    /// The attribute's value begins with `prefix`.
     pub fn starts_with(prefix: impl Into<String>) -> Self {
         Self(Test::StartsWith(prefix.into()))
     }
 
-    /// It has any value, or with `false` none. An empty value is none.
+    /// The attribute has any value or, with `false`, is absent. An empty value counts as absent.
     pub fn present(present: bool) -> Self {
         Self(Test::Present(present))
     }
@@ -90,7 +90,7 @@ impl Condition {
     }
 }
 
-/// Each attribute's whole name, with its tests.
+/// Returns each attribute's full dotted name, with its tests.
 pub(crate) fn flatten(spec: &ConditionSpec) -> Vec<(String, &[Test])> {
     let mut flat = Vec::new();
     for (name, values) in spec {
@@ -116,7 +116,8 @@ impl TryFrom<Value> for Values {
                 let tests = items.into_iter().map(Test::try_from);
                 tests.collect::<Result<_, _>>().map(Self::Any)
             }
-            // A body may have a field called `present`, whose values are texts.
+            // A body may have a field called `present`. Its values are strings, so only a boolean
+            // is a presence test.
             Value::Table(table) if !table.get("present").is_some_and(Value::is_bool) => {
                 let fields = table
                     .into_iter()

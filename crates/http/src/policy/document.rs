@@ -33,7 +33,7 @@ pub(crate) const DEFAULT_IPV6_PREFIX: u8 = 56;
 #[must_use]
 pub struct Policy {
     pub(crate) spec: PolicySpec,
-    /// The file's text, to find the line of a fault.
+    /// The file's text, kept to find the line number of an error.
     pub(crate) text: Option<Arc<str>>,
 }
 
@@ -58,7 +58,7 @@ pub(crate) struct PolicySpec {
     pub price: Named<PriceSpec>,
     pub discount: Named<DiscountSpec>,
     pub balance: Named<BalanceSpec>,
-    /// The gateway's table, which only it reads.
+    /// The `[serve]` table, which only the gateway reads.
     pub serve: Option<IgnoredAny>,
     #[serde(skip)]
     pub proxy: Option<ProxyOptions>,
@@ -74,7 +74,7 @@ impl PolicySpec {
     }
 }
 
-/// Which headers tell callers about their limits. Waits are rounded up.
+/// Which response headers report rate limits to callers. Wait times are rounded up.
 ///
 /// ```
 /// use catraca_http::{Dialect, Policy};
@@ -93,7 +93,7 @@ pub enum Dialect {
     /// The `RateLimit` and `RateLimit-Policy` lists of IETF drafts 8 and later, with an item for
     /// each limit.
     Draft8,
-    /// None. A 429 still has `Retry-After`.
+    /// No rate limit headers. A 429 still has `Retry-After`.
     None,
     /// `x-ratelimit-limit-UNIT`, `-remaining-UNIT` and `-reset-UNIT` for each unit, as OpenAI's
     /// clients read them.
@@ -106,25 +106,27 @@ impl Policy {
         Self::default()
     }
 
-    /// The TOML from which it was read, if it was. A program finds its own `[serve]` table there.
+    /// The TOML that the policy was parsed from, if any. A program can read its own `[serve]` table
+    /// from it.
     pub fn text(&self) -> Option<&str> {
         self.text.as_deref()
     }
 
-    /// Names the gate, which keeps its counters and grants apart from those of gates with any other
-    /// name, or none. Adding or changing it starts them afresh.
+    /// Names the gate. The name separates its counters and grants from those of gates with a
+    /// different name or no name. Adding or changing the name resets them.
     pub fn name(mut self, name: &str) -> Self {
         self.spec.name = Some(name.into());
         self
     }
 
-    /// Adds a limit. Its name is part of each counter's key: letters, digits, `_`, `-` and `.`.
+    /// Adds a limit. Its name is part of each counter's key, and may contain letters, digits, `_`,
+    /// `-` and `.`.
     pub fn limit(mut self, name: &str, rule: LimitRule) -> Self {
         self.spec.limit.0.push((name.into(), rule.0));
         self
     }
 
-    /// Adds a cap on bodies or on an array in them.
+    /// Adds a size cap on request bodies, or on an array in them.
     pub fn size(mut self, name: &str, rule: SizeRule) -> Self {
         self.spec.size.0.push((name.into(), rule.0));
         self
@@ -154,15 +156,16 @@ impl Policy {
         self
     }
 
-    /// Names balances in the same books that are retired, or another service's. Without that, a policy with
-    /// a new balance in place of one of them is refused, since every account would be empty.
+    /// Lists balances in the same books that are retired or belong to another service. Without
+    /// this, a policy that has a new balance in place of one of them is rejected, since every
+    /// account would be empty.
     pub fn other_balances(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         self.spec.other_balances.extend(texts(names));
         self
     }
 
-    /// Changes each limit, given its name: for a flag or a test that differs from the file in one
-    /// setting.
+    /// Applies `change` to each limit, passing its name. Useful for a flag or a test that differs
+    /// from the file in one setting.
     pub fn map_limits(mut self, change: impl Fn(&str, LimitRule) -> LimitRule) -> Self {
         for (name, spec) in &mut self.spec.limit.0 {
             *spec = change(name, LimitRule(std::mem::take(spec))).0;
@@ -170,8 +173,8 @@ impl Policy {
         self
     }
 
-    /// Changes each idempotency rule, given its name: for a flag or a test that differs from the
-    /// file in one setting.
+    /// Applies `change` to each idempotency rule, passing its name. Useful for a flag or a test
+    /// that differs from the file in one setting.
     pub fn map_idempotency(
         mut self,
         change: impl Fn(&str, IdempotencyRule) -> IdempotencyRule,
@@ -182,44 +185,46 @@ impl Policy {
         self
     }
 
-    /// Adds routes, which skip every stage, and addresses or CIDRs, which skip every limit.
+    /// Adds exemptions. An exempt route skips every stage, and an exempt address or CIDR skips
+    /// every limit.
     pub fn exempt(mut self, routes_or_networks: impl IntoIterator<Item: Into<String>>) -> Self {
         self.spec.exempt.extend(texts(routes_or_networks));
         self
     }
 
-    /// Declares attributes of the application's own, so that rules can use them.
+    /// Declares the application's custom attributes, so that rules can use them.
     pub fn attributes(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         self.spec.attributes.extend(texts(names));
         self
     }
 
-    /// The default is [`Dialect::Draft6`].
+    /// Chooses the format of the rate limit headers. The default is [`Dialect::Draft6`].
     pub fn headers(mut self, dialect: Dialect) -> Self {
         self.spec.headers = dialect;
         self
     }
 
-    /// Runs every limit and size rule in shadow.
+    /// Runs every limit and size rule in shadow mode, where it reports but refuses nothing.
     pub fn shadow(mut self, shadow: bool) -> Self {
         self.spec.shadow = shadow;
         self
     }
 
-    /// Adds addresses or CIDRs whose forwarding header is believed. `unix` stands for a peer that
-    /// has no address.
+    /// Adds addresses or CIDRs whose forwarding header is trusted. `unix` means a peer that has no
+    /// address.
     pub fn trusted_proxies(mut self, networks: impl IntoIterator<Item: Into<String>>) -> Self {
         self.spec.trusted_proxies.extend(texts(networks));
         self
     }
 
-    /// `X-Forwarded-For` (the default), `Forwarded`, or a header that holds one address.
+    /// The header in which trusted proxies pass the client's address: `X-Forwarded-For` (the
+    /// default), `Forwarded`, or a header that holds one address.
     pub fn forwarding_header(mut self, name: &str) -> Self {
         self.spec.forwarding_header = Some(name.into());
         self
     }
 
-    /// How many leading bits of an IPv6 address make one client. The default is 56.
+    /// How many leading bits of an IPv6 address identify one client. The default is 56.
     pub fn ipv6_prefix(mut self, bits: u8) -> Self {
         self.spec.ipv6_prefix = Some(bits);
         self
@@ -237,7 +242,7 @@ impl Policy {
         self
     }
 
-    /// For a proxy such as the gateway. No file has these options.
+    /// Sets the options of a proxy such as the gateway. They cannot be set in a policy file.
     pub fn behind_proxy(mut self, options: ProxyOptions) -> Self {
         self.spec.proxy = Some(options);
         self

@@ -1,6 +1,6 @@
 use std::fmt;
 
-/// Why a policy or a gate's settings were refused, and where.
+/// Why a policy or a gate's settings were rejected, and where the error is.
 ///
 /// ```
 /// let error = "[limit.api]\nby = [\"ip\"]\nquota = \"120\"".parse::<catraca_http::Policy>().unwrap_err();
@@ -52,7 +52,7 @@ impl fmt::Debug for PolicyError {
     }
 }
 
-/// A fault that validation found, with the path to it from the inside out.
+/// A validation error, with the path to its field, innermost segment first.
 #[derive(Debug)]
 pub(crate) struct Fault {
     pub path: Vec<String>,
@@ -88,7 +88,7 @@ impl From<catraca::Error> for Fault {
 }
 
 pub(crate) trait Within<T> {
-    /// Says in which field, or at which index of a list, the fault lies.
+    /// Adds the field name or list index where the error is to the error's path.
     fn within(self, field: impl ToString) -> Result<T, Fault>;
 }
 

@@ -63,8 +63,8 @@ pub(crate) enum Keep {
 }
 
 impl IdempotencyRule {
-    /// Keys belong to whoever these attributes name. With none, every caller can replay every
-    /// other's responses.
+    /// Creates a rule whose keys are scoped by these attributes. With an empty scope, every caller
+    /// can replay every other caller's responses.
     pub fn new<'a>(scope: impl IntoIterator<Item = &'a str>) -> Self {
         Self(IdempotencySpec {
             scope: Some(texts(scope).collect()),
@@ -106,7 +106,8 @@ impl IdempotencyRule {
         Self(IdempotencySpec { required, ..self.0 })
     }
 
-    /// In characters. The default is 1 to 255, and the most is 1,024.
+    /// The allowed length of a key, in characters. The default is 1 to 255, and the maximum is
+    /// 1,024.
     pub fn key_length(self, shortest: usize, longest: usize) -> Self {
         Self(IdempotencySpec {
             key_length: Some([shortest, longest]),
@@ -122,7 +123,8 @@ impl IdempotencyRule {
         })
     }
 
-    /// Without the fingerprint, a key replays whatever else differs among this rule's requests.
+    /// Whether a retry must be the same request as the original. With `false`, a key replays its
+    /// response for any request under this rule, however that request differs.
     pub fn fingerprint(self, fingerprint: bool) -> Self {
         Self(IdempotencySpec {
             fingerprint: Some(fingerprint),
@@ -138,7 +140,7 @@ impl IdempotencyRule {
         })
     }
 
-    /// How long a dead process keeps its keys from others. The default is 30 seconds.
+    /// How long a key stays claimed after its process dies. The default is 30 seconds.
     pub fn lease(self, lease: Duration) -> Self {
         Self(IdempotencySpec {
             lease: Some(Length(lease)),
@@ -168,8 +170,7 @@ impl IdempotencyRule {
         })
     }
 
-    /// Keeps these attributes with each key that is held, so that an
-    /// operator can tell whose it is.
+    /// Stores these attributes with each held key, so that an operator can tell whose key it is.
     pub fn label(mut self, attributes: impl IntoIterator<Item: Into<String>>) -> Self {
         self.0.label.extend(texts(attributes));
         self
@@ -184,8 +185,8 @@ impl IdempotencyRule {
         })
     }
 
-    /// The largest response that is kept, with its headers. The default is 1 MiB, and the most is
-    /// 16 MiB.
+    /// The largest response that is stored, including its headers. The default is 1 MiB, and the
+    /// maximum is 16 MiB.
     pub fn max_result(self, bytes: usize) -> Self {
         Self(IdempotencySpec {
             max_result: Some(ByteCount(bytes)),
@@ -202,7 +203,7 @@ impl IdempotencyRule {
         })
     }
 
-    /// More headers that belong to one request, and are not replayed.
+    /// Adds response headers that are specific to one request, and so are not replayed.
     pub fn omit_headers(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         self.0.omit_headers.extend(texts(names));
         self

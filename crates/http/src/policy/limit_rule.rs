@@ -128,7 +128,8 @@ pub(crate) enum FailureMode {
 }
 
 impl LimitRule {
-    /// Counts by these attributes on every route. With none, everyone shares one counter.
+    /// Creates a limit that counts by these attributes on every route. If `by` is empty, everyone
+    /// shares one counter.
     pub fn new<'a>(by: impl IntoIterator<Item = &'a str>, quota: Quota) -> Self {
         let spec = LimitSpec {
             by: Some(texts(by).collect()),
@@ -161,22 +162,22 @@ impl LimitRule {
         self
     }
 
-    /// Trims each `header.`, `path.`, `query.` and `body.` value and puts it in small letters, in
-    /// the rule's conditions and grants too. A caller's own attributes stay as they are.
+    /// Trims and lowercases each `header.`, `path.`, `query.` and `body.` value, also in the rule's
+    /// conditions and grants. A caller's own attributes are left unchanged.
     pub fn ignore_case(mut self, ignore_case: bool) -> Self {
         self.0.ignore_case = ignore_case;
         self
     }
 
-    /// An optional rule skips a request that lacks an attribute that it counts by. By default that
-    /// is an error.
+    /// If `true`, the rule skips a request that lacks an attribute in `by`. By default such a
+    /// request is an error.
     pub fn optional(mut self, optional: bool) -> Self {
         self.0.optional = optional;
         self
     }
 
-    /// Replaces the default quota. With `None` only plans, overrides and callers' own quotas are
-    /// limited.
+    /// Replaces the default quota. With `None`, a request is limited only if a plan, an override or
+    /// the caller supplies a quota.
     pub fn quota(mut self, quota: impl Into<Option<Quota>>) -> Self {
         let quota = quota.into();
         let is_concurrent = quota
@@ -197,7 +198,7 @@ impl LimitRule {
         self
     }
 
-    /// The cost of the requests that meet `condition`. The first that they meet counts.
+    /// Sets the cost of the requests that meet `condition`. The first matching condition wins.
     pub fn cost_when(mut self, condition: Condition, cost: u64) -> Self {
         let when = condition.0;
         self.0.costs.push(CostSpec { when, cost });
@@ -210,47 +211,49 @@ impl LimitRule {
         self
     }
 
-    /// The same for several attributes, of which the largest counts.
+    /// Like `cost_from`, but takes the largest value among several attributes.
     pub fn cost_from_largest(mut self, attributes: impl IntoIterator<Item: Into<String>>) -> Self {
         self.0.cost_from = Some(OneOrMore::More(texts(attributes).collect()));
         self
     }
 
-    /// Makes it metered: the cost is reserved, and what the handler records in `unit` takes its
-    /// place.
+    /// Makes the limit metered: the cost is reserved up front, and then replaced by the usage that
+    /// the handler records in `unit`.
     pub fn unit(mut self, unit: &str) -> Self {
         self.0.unit = Some(unit.into());
         self
     }
 
-    /// How long a dead process keeps the slots of a concurrent rule. The default is 30 seconds.
+    /// How long the slots of a concurrent rule stay taken after their process dies. The default is
+    /// 30 seconds.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.0.lease = Some(Length(lease));
         self
     }
 
-    /// Begins each period at the moment in this attribute of the caller, which is in RFC 3339 or a
-    /// date. A moment or a date in its place holds for every caller.
+    /// Starts each period at the time in this attribute of the caller, which must be an RFC 3339
+    /// timestamp or a date. Pass a literal timestamp or date instead to use one anchor for every
+    /// caller.
     pub fn anchor(mut self, attribute: &str) -> Self {
         self.0.anchor = Some(TextOrDate(attribute.into()));
         self
     }
 
-    /// The observer hears once in a period when a subject's settled usage reaches each of these
-    /// shares, in percent.
+    /// Notifies the observer, once per period, when a subject's settled usage reaches each of these
+    /// percentages of the quota.
     pub fn warn_at(mut self, percents: impl IntoIterator<Item = u8>) -> Self {
         self.0.warn_at.extend(percents);
         self
     }
 
-    /// Its first refusal of a subject blocks that subject for so long.
+    /// Blocks a subject for the duration `length` as soon as this limit refuses it.
     pub fn block_for(mut self, length: Duration) -> Self {
         self.0.block_for = Some(Length(length));
         self
     }
 
-    /// A request that it would refuse waits until it fits, for up to `length`. The most is 60
-    /// seconds.
+    /// Queues a request that the limit would refuse until it fits the quota, for up to `length`.
+    /// The maximum is 60 seconds.
     pub fn wait(mut self, length: Duration) -> Self {
         self.0.wait = Some(Length(length));
         self
@@ -268,7 +271,7 @@ impl LimitRule {
         self
     }
 
-    /// Whether it limits how much runs at once.
+    /// Whether this is a concurrency limit.
     pub fn is_concurrent(&self) -> bool {
         self.0.concurrent.is_some()
     }
@@ -288,7 +291,8 @@ impl LimitRule {
         self
     }
 
-    /// Replaces the default quota, or with `plan` that plan's, from `time` on the store's clock.
+    /// Schedules a change of the default quota, or of the quota of `plan` if given. It takes effect
+    /// at `time` on the store's clock.
     pub fn change_at(
         mut self,
         time: impl Into<Timestamp>,
@@ -303,9 +307,9 @@ impl LimitRule {
         self
     }
 
-    /// The default is [`Stage::Ip`] for a rule that counts by `ip` or an unverified attribute and
-    /// needs nothing of the caller, [`Stage::NewWork`] for a metered or concurrent one, and else
-    /// [`Stage::Caller`].
+    /// Sets when the limit is decided. The default is [`Stage::Ip`] for a rule that counts by `ip`
+    /// or an unverified attribute and needs no caller attribute, [`Stage::NewWork`] for a metered
+    /// or concurrent rule, and otherwise [`Stage::Caller`].
     pub fn stage(mut self, stage: Stage) -> Self {
         self.0.stage = Some(match stage {
             Stage::Ip => StageName::Ip,
@@ -315,7 +319,7 @@ impl LimitRule {
         self
     }
 
-    /// In shadow, the rule is counted and reported, but refuses nothing and shows in no header.
+    /// In shadow mode, the rule counts and reports, but refuses nothing and appears in no header.
     pub fn shadow(mut self, shadow: bool) -> Self {
         self.0.shadow = shadow;
         self
@@ -327,8 +331,8 @@ impl LimitRule {
         self
     }
 
-    /// By default, each process enforces the whole quota by itself while the store is down. Failing
-    /// closed answers 503.
+    /// Sets what happens while the store is down. By default, each process enforces the whole quota
+    /// by itself. Failing closed answers 503.
     pub fn on_store_failure(mut self, mode: OnStoreFailure) -> Self {
         (self.0.on_store_failure, self.0.local_percent) = match mode {
             OnStoreFailure::Open => (FailureMode::Open, None),

@@ -1,4 +1,4 @@
-//! Finding a fault's line and field in a policy's text.
+//! Finds the line and field of an error in a policy's text.
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};

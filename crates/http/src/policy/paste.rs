@@ -1,6 +1,7 @@
-//! What comes along when a policy is copied from a page, and which TOML's own errors do not name.
+//! Detects stray characters and Markdown fences in a policy that was pasted from a page. TOML's own
+//! errors do not name them.
 
-/// Why `line`, in which TOML has found a fault of syntax, cannot be read, if a paste is the cause.
+/// Explains the TOML syntax error in `line`, if it was caused by pasting.
 pub(crate) fn cause_in(line: &str) -> Option<String> {
     let start = line.trim_start_matches('\u{feff}').trim_start();
     if start.starts_with("```") || start.starts_with("~~~") {

@@ -72,7 +72,8 @@ struct ChangeSpec {
 }
 
 impl PriceSpec {
-    /// The units that a meter feeds. A job gets its usage when it is settled.
+    /// The units whose usage comes from a meter. A job has none, since it gets its usage when it is
+    /// settled.
     pub fn metered_units(&self) -> impl Iterator<Item = &str> {
         let units = self.units.keys().filter(|_| self.settle_within.is_none());
         units.map(String::as_str)
@@ -97,8 +98,8 @@ impl PriceRule {
         self
     }
 
-    /// Applies only to the requests that meet `condition`. One on its routes that meets no price's
-    /// gets 400.
+    /// Applies only to the requests that meet `condition`. A request on this price's routes that
+    /// meets no price's condition gets 400.
     pub fn when(mut self, condition: Condition) -> Self {
         self.0.when = Some(condition.0);
         self
@@ -110,8 +111,8 @@ impl PriceRule {
         self
     }
 
-    /// Adds to `units` and `estimate`: the price of what the meter records, and a guess at how much
-    /// that will be.
+    /// Adds an entry to `units` and `estimate`: the price of a unit that the meter records, and the
+    /// usage to reserve before the call runs.
     pub fn unit(mut self, unit: &str, price: UnitPrice, estimate: u64) -> Self {
         self.0.units.insert(unit.into(), Money(price));
         self.0.estimate.insert(unit.into(), estimate);
@@ -119,7 +120,8 @@ impl PriceRule {
     }
 
     /// Takes a unit's estimate from the largest of these attributes that the request has, unless
-    /// that is 0. It must then fit whole. `body_size` and `body_size/N` give the bytes of the body.
+    /// that is 0. The account must then cover this estimate in full. `body_size` and `body_size/N`
+    /// give the body's size in bytes, divided by `N` in the second form.
     pub fn estimate_from(
         mut self,
         unit: &str,
@@ -130,20 +132,20 @@ impl PriceRule {
         self
     }
 
-    /// Adds to `tiers`: other prices for the whole of a large call.
+    /// Adds to `tiers`: different unit prices that apply to the whole of a large call.
     pub fn tier(mut self, tier: Tier) -> Self {
         self.0.tiers.push(tier);
         self
     }
 
-    /// Makes each call a job, which holds its estimate for up to `length`, until it is
-    /// [settled](crate::Gate::settle).
+    /// Makes each call a job, whose estimate stays on hold until the job is
+    /// [settled](crate::Gate::settle), for at most `length`.
     pub fn settle_within(mut self, length: Duration) -> Self {
         self.0.settle_within = Some(Length(length));
         self
     }
 
-    /// Adds to `changes`: other prices from a moment on.
+    /// Adds to `changes`: new prices that take effect at a given time.
     pub fn change(mut self, change: PriceChange) -> Self {
         self.0.changes.push(change);
         self

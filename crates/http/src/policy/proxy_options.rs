@@ -3,7 +3,8 @@ use crate::policy::condition::Condition;
 
 /// What a proxy adds to a [`Policy`](crate::Policy), since it knows what kind of API is behind it.
 ///
-/// Behind a proxy, a client that leaves a metered stream unread for `body_timeout` counts as gone.
+/// Behind a proxy, a client that leaves a metered stream unread for `body_timeout` is treated as
+/// disconnected.
 ///
 /// ```
 /// use catraca_http::Policy;
@@ -16,18 +17,19 @@ use crate::policy::condition::Condition;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ProxyOptions {
-    /// The units that count the tokens of a prompt. Unless a price has an `estimate_from` for such a
-    /// unit, it holds at least a quarter of the bytes of the request's body.
+    /// The units that count the tokens of a prompt. Unless a price has an `estimate_from` for such
+    /// a unit, the unit's estimate is at least the request body's size in bytes divided by four.
     pub prompt_units: Vec<String>,
-    /// The units that count generated tokens. One that counts the prompt too holds that quarter
-    /// even beside an `estimate_from`.
+    /// The units that count generated tokens. A unit that is also in `prompt_units` keeps its
+    /// minimum estimate from the body's size, even if the price has an `estimate_from` for it.
     pub output_units: Vec<String>,
-    /// The units that the proxy [reports](crate::Meter::report) from the response. When its caller
-    /// hangs up, a call that counts one of them is still read to its end, like one with a key or a
-    /// price.
+    /// The units that the proxy [reports](crate::Meter::report) from the response. If a call counts
+    /// one of these units and its client disconnects, the response is still read to the end, as it
+    /// is for a call with an idempotency key or a price.
     pub reported_units: Vec<String>,
-    /// The proxy's own settings, which come into force together with this policy. A request finds
-    /// those that it began under in [`RequestHead`](crate::RequestHead::proxy_settings) and in
+    /// The proxy's own settings, which take effect together with this policy. The settings that
+    /// were current when a request began are available from
+    /// [`RequestHead`](crate::RequestHead::proxy_settings) and
     /// [`ProxyContext`](crate::proxy::ProxyContext::settings).
     pub settings: Option<ProxySettings>,
     /// The default of `max_buffered_body`, in place of 2 MiB.
@@ -36,12 +38,13 @@ pub struct ProxyOptions {
     pub error_member: bool,
     /// A request goes to the first of these that covers it.
     pub upstreams: Vec<UpstreamRule>,
-    /// The routes that the proxy answers itself, in their exact spelling. A request on one is identified and
-    /// meets the limits on requests, and no other rule.
+    /// The routes that the proxy answers itself, matched exactly. A request on one of them is
+    /// identified and checked against the limits that count requests. No other rule applies to it.
     pub own_routes: Vec<String>,
     /// Whether a request that no upstream covers gets 404 `no_upstream`.
     pub needs_upstream: bool,
-    /// Whether anyone can make up a key. The gate's bounds are then shared out by address.
+    /// Whether callers are unverified, so that anyone can make up an API key. The gate's resource
+    /// limits are then shared out by client address.
     pub has_unverified_callers: bool,
 }
 
@@ -54,12 +57,12 @@ pub struct ProxyOptions {
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct UpstreamRule {
-    /// An error names the rule as `serve.upstreams.NAME`.
+    /// The upstream's name. Errors refer to the rule as `serve.upstreams.NAME`.
     pub name: String,
-    /// `None` stands for every route.
+    /// The routes that go to this upstream. `None` means every route.
     pub routes: Option<Vec<String>>,
-    /// The routes that it leaves out.
+    /// The routes to exclude.
     pub except: Vec<String>,
-    /// The condition that a request must meet. A CORS preflight need not.
+    /// The condition that a request must meet. A CORS preflight is exempt from it.
     pub when: Option<Condition>,
 }

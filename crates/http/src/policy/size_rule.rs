@@ -43,20 +43,21 @@ impl SizeRule {
         self
     }
 
-    /// A larger body gets 413. Where several rules match, the smallest cap holds.
+    /// Caps the body's size: a larger body gets 413. Where several rules match, the smallest cap
+    /// applies.
     pub fn max_body(mut self, bytes: usize) -> Self {
         self.0.max_body = Some(ByteCount(bytes));
         self
     }
 
-    /// A longer array in the JSON body's `field`, such as `items` or `batch.items`, can never fit:
-    /// it gets 429 and spends none of the caller's limits.
+    /// Caps the length of the array in the JSON body's `field`, such as `items` or `batch.items`. A
+    /// request with a longer array gets 429 `never_fits` and spends none of the caller's limits.
     pub fn max_items(mut self, field: &str, count: usize) -> Self {
         self.0.max_items.insert(field.into(), count);
         self
     }
 
-    /// In shadow, the rule is reported but refuses nothing.
+    /// In shadow mode, the rule reports but refuses nothing.
     pub fn shadow(mut self, shadow: bool) -> Self {
         self.0.shadow = shadow;
         self

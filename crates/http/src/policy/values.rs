@@ -1,4 +1,4 @@
-//! The values of a policy file that are more than a string or a number.
+//! Types for the values in a policy file that need more parsing than a plain string or number.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -35,7 +35,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Named<T> {
     }
 }
 
-/// A bare number is a concurrent quota.
+/// A quota, or `"off"`. A bare number is a concurrent quota.
 #[derive(Clone, Debug)]
 pub(crate) struct QuotaOrOff(pub Option<Quota>);
 
@@ -90,7 +90,7 @@ impl From<bytesize::ByteSize> for ByteCount {
     }
 }
 
-/// A text that has an amount in it.
+/// A value parsed from a string that contains an amount of money.
 #[derive(Clone, Debug)]
 pub(crate) struct Money<T>(pub T);
 
@@ -139,7 +139,7 @@ impl OneOrMore {
     }
 }
 
-/// A text, or a TOML date or moment as its text.
+/// A string, or a TOML date or timestamp converted to a string.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub(crate) struct TextOrDate(pub String);

@@ -1,4 +1,4 @@
-//! What the limits that are decided together ask of one caller.
+//! Collects one caller's charges for the limits that are decided together.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,13 +17,14 @@ type Few<T> = SmallVec<[T; 2]>;
 #[derive(Default)]
 pub(crate) struct Bill<'a> {
     pub items: Few<RuleCharge<'a>>,
-    /// Why the first enforced rule that is not among the items could not be charged.
+    /// The error of the first enforced rule whose charge could not be computed. That rule is not in
+    /// `items`.
     pub fault: Option<Refusal>,
 }
 
 impl<'a> Bill<'a> {
-    /// Adds what `rule` asks. A shadow rule that would refuse calls `tell_of_shadow`, and an
-    /// operator's block is an error.
+    /// Adds the charge of `rule`. If a shadow rule would refuse, calls `tell_of_shadow` instead.
+    /// Returns an error if an operator has blocked the subject.
     #[inline]
     pub fn add<'f: 'a>(
         &mut self,
@@ -44,7 +45,7 @@ impl<'a> Bill<'a> {
         Ok(())
     }
 
-    /// How long each item lets the request wait. `None` if none does.
+    /// The longest that the request may wait for each item. `None` if no item allows waiting.
     pub fn max_waits<'f>(&self, facts: &impl Facts<'f>) -> Option<Vec<Duration>> {
         let of_rule = |rule: &RateRule| Some(rule.wait.as_ref()?.of(facts, &rule.routes));
         let all = self
@@ -54,7 +55,8 @@ impl<'a> Bill<'a> {
         Some(all.collect::<Vec<_>>()).filter(|all| !all.iter().all(Duration::is_zero))
     }
 
-    /// The parts of each subject that has several, in turn, for [`charges`](Self::charges) to borrow.
+    /// The parts of every multi-part subject, in item order, for [`charges`](Self::charges) to
+    /// borrow.
     #[inline]
     pub fn subjects(&self) -> SubjectParts<'_> {
         let mut parts = SubjectParts::new();
@@ -81,7 +83,7 @@ impl<'a> Bill<'a> {
         charges
     }
 
-    /// That of each item's rule.
+    /// The `Heading` of each item's rule.
     #[inline]
     pub fn headings(&self) -> impl Iterator<Item = &Arc<Heading>> {
         self.items.iter().map(|it| &it.rule.heading)

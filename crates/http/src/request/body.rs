@@ -1,5 +1,5 @@
-//! Reading a request's body into memory, within a size, a deadline and a budget that all requests
-//! share.
+//! Reads a request's body into memory, subject to a size limit, a timeout and a memory budget that
+//! all requests share.
 
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ pub(crate) fn too_large(limit: usize) -> Refusal {
     )
 }
 
-/// Whatever the result, the request keeps its body.
+/// Reads the whole body. The body is put back into the request, even if reading fails.
 pub(crate) async fn read(
     request: &mut impl Request,
     limit: usize,

@@ -1,5 +1,5 @@
-//! The one budget for the bodies that a gate keeps in memory: requests that a rule reads, responses
-//! that are being recorded or read whole, and replays. It is shared out between callers.
+//! A gate's memory budget for buffered bodies: requests that a rule reads, responses that are being
+//! recorded or read whole, and replays. The budget is shared out between callers.
 
 use std::hash::BuildHasher;
 use std::net::IpAddr;
@@ -8,10 +8,11 @@ use std::sync::Arc;
 use catraca::__private::{Holder, Share, Shares};
 use foldhash::quality::RandomState;
 
-/// So much of each response is not counted, so that large responses cannot crowd out small ones.
+/// A response up to this size does not count against the budget, so that large responses cannot
+/// crowd out small ones.
 const FREE_RESPONSE_BYTES: usize = 16 << 10;
 
-/// Whose share of a budget a request takes.
+/// Identifies whose share of a budget a request uses.
 #[derive(Clone, Copy, Hash)]
 pub(crate) enum Sender<'a> {
     Named(&'a str),
@@ -30,8 +31,8 @@ pub(crate) struct Budget {
 pub(crate) struct BudgetAccount {
     shares: Arc<Shares>,
     holder: Holder,
-    /// The sender's bodies up to this size count apart from its larger ones, since many clients may
-    /// share an address.
+    /// The sender's bodies up to this size are counted separately from its larger ones, since many
+    /// clients may share an address.
     small: usize,
 }
 
@@ -42,7 +43,7 @@ pub struct Buffer {
     bytes: Vec<u8>,
     share: Option<Share>,
     account: BudgetAccount,
-    /// A buffer up to this size takes no share.
+    /// A buffer up to this size does not count against the budget.
     free: usize,
 }
 
@@ -81,7 +82,8 @@ impl BudgetAccount {
         }
     }
 
-    /// Counts the capacity of a response's `bytes`. `None` if the budget has no room for that.
+    /// Wraps a response's `bytes` in a buffer, and counts their capacity against the budget. `None`
+    /// if the budget has no room.
     pub fn keep(self, bytes: Vec<u8>) -> Option<Buffer> {
         let mut buffer = self.response_buffer();
         buffer
@@ -91,8 +93,9 @@ impl BudgetAccount {
 }
 
 impl Buffer {
-    /// Appends `chunk`, and returns whether the budget had room for it. The budget is spent as bytes
-    /// arrive, or a declared length alone could use it up. The buffer grows ahead up to `expected`.
+    /// Appends `chunk`, and returns whether the budget had room for it. The budget is charged as
+    /// bytes arrive, since otherwise a declared length alone could exhaust it. The capacity
+    /// doubles, up to `expected`.
     pub fn push(&mut self, chunk: &[u8], expected: usize) -> bool {
         let (length, capacity) = (self.bytes.len(), self.bytes.capacity());
         let needed = length + chunk.len();
@@ -101,12 +104,13 @@ impl Buffer {
         if needed > capacity && has_room {
             self.bytes.reserve_exact(grown - length);
         }
-        // The chunk is kept in any case, since whoever reads the body must still get all of it.
+        // The chunk is kept even if the budget is exhausted, since the next reader must still get
+        // the whole body.
         self.bytes.extend_from_slice(chunk);
         has_room
     }
 
-    /// Gives its bytes back to the budget.
+    /// Frees the buffer and returns its bytes to the budget.
     pub(crate) fn release(&mut self) {
         (self.bytes, self.share) = (Vec::new(), None);
     }

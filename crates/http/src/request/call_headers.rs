@@ -1,4 +1,4 @@
-//! The headers that tell a caller which call theirs was, and what it has cost.
+//! The response headers that give a call's id, its cost and the remaining credit.
 
 use catraca::__private::{Charged, new_call_id};
 use http::{HeaderName, HeaderValue};
@@ -20,20 +20,21 @@ const REMAINING: HeaderName = HeaderName::from_static("x-credit-remaining");
 pub struct CallId(HeaderValue);
 
 impl CallId {
-    /// The response's header that has the id.
+    /// The name of the response header that carries the id.
     pub const HEADER: HeaderName = ID;
 
-    /// An id that no other call has.
+    /// Generates a unique id.
     pub fn generate() -> Self {
         Self(value_of(new_call_id()))
     }
 
-    /// The id as a header has it.
+    /// Converts the id into a header value.
     pub fn into_header_value(self) -> HeaderValue {
         self.0
     }
 
-    /// Whether a header of this name tells of a call's id or its cost. A proxy removes those of its upstream.
+    /// Whether `name` is one of the headers that report a call's id, its cost or the remaining
+    /// credit. A proxy removes these from its upstream's responses.
     pub fn is_call_header(name: &str) -> bool {
         [ID, COST, REMAINING].iter().any(|it| it.as_str() == name)
     }
@@ -43,7 +44,7 @@ impl CallId {
     }
 }
 
-/// The headers of a response that was charged before it is sent.
+/// The cost and credit headers for a response whose call was charged before the response is sent.
 pub(crate) fn of_charge(charged: Charged) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
     let amounts = [(COST, Some(charged.amount)), (REMAINING, charged.available)];
     amounts
@@ -51,7 +52,7 @@ pub(crate) fn of_charge(charged: Charged) -> impl Iterator<Item = (HeaderName, H
         .filter_map(|(name, amount)| Some((name, value_of(amount?.to_string()))))
 }
 
-/// For an id or an amount.
+/// Converts an id or an amount into a header value.
 pub(crate) fn value_of(text: String) -> HeaderValue {
     text.try_into().expect("ids and amounts are visible ASCII")
 }

@@ -17,17 +17,17 @@ use crate::request::reading::Reading;
 /// The largest integer of a structured field.
 const MAX_INTEGER: u64 = 999_999_999_999_999;
 
-/// What the headers of one response tell.
+/// The data for the rate limit headers of one response.
 struct Report<'a> {
     readings: &'a [Reading],
-    /// For the dialects that tell of one limit: the gravest refusal, or else the one with the least
-    /// left.
+    /// The limit to show in dialects that report only one: the most severe refusal, or else the
+    /// limit with the least remaining.
     foremost: Option<&'a Reading>,
-    /// What a 429 tells the caller.
+    /// The `Retry-After` of a 429.
     retry_after: Option<Duration>,
 }
 
-/// Gives `set` the headers of `readings` in `dialect`.
+/// Calls `set` with each header that reports `readings` in `dialect`.
 #[inline]
 pub(crate) fn write(
     dialect: Dialect,
@@ -59,7 +59,7 @@ fn foremost(readings: &[Reading]) -> Option<&Reading> {
     let gravest = shown()
         .filter(|it| it.refuses())
         .max_by_key(|it| it.gravity());
-    // A client would take its few slots for its rate.
+    // Skip concurrency limits, since a client would mistake their few slots for its rate limit.
     let rates = || shown().filter(|it| !it.is_of_slots());
     gravest.or_else(|| rates().min_by(|one, other| scarcity(one).cmp(&scarcity(other))))
 }
@@ -101,7 +101,7 @@ impl Report<'_> {
         let mut levels = Vec::new();
         let mut names = Vec::new();
         for reading in self.readings.iter().filter(|it| it.is_in_headers()) {
-            // Two gates may each have a rule of one name.
+            // Nested gates may have rules with the same name, so repeats get a numeric suffix.
             let rule = match names
                 .iter()
                 .filter(|name| **name == &reading.rule.name)
@@ -133,7 +133,7 @@ impl Report<'_> {
         set(name!("ratelimit"), list(&levels));
     }
 
-    /// Each unit speaks through its rule with the fewest remaining.
+    /// For each unit, reports the rule with the least remaining.
     fn openai(&self, mut set: impl FnMut(HeaderName, HeaderValue)) {
         let mut scarcest = BTreeMap::new();
         for reading in self.readings.iter().filter(|it| it.is_in_headers()) {
@@ -160,7 +160,7 @@ impl Report<'_> {
         }
     }
 
-    /// When it is worth asking again.
+    /// How long the caller should wait before trying again.
     #[inline]
     fn reset(&self, reading: &Reading) -> Duration {
         match self.retry_after {
@@ -171,7 +171,8 @@ impl Report<'_> {
     }
 }
 
-/// A small number is ready-made. Any other takes an allocation.
+/// Converts a number into a header value. Numbers up to 1,000 are precomputed, and larger ones
+/// allocate.
 #[inline]
 fn number(number: u64) -> HeaderValue {
     static SMALL: LazyLock<Vec<String>> =
@@ -182,7 +183,8 @@ fn number(number: u64) -> HeaderValue {
     }
 }
 
-/// Most responses have the limit of the one before, so each thread keeps its last.
+/// Converts a limit into a header value. Most responses have the same limit as the previous one, so
+/// each thread caches its last value.
 #[inline]
 fn limit(limit: u64) -> HeaderValue {
     thread_local! {
@@ -196,7 +198,7 @@ fn limit(limit: u64) -> HeaderValue {
     })
 }
 
-/// Such as `1s` or `72h0m5s`.
+/// Formats a duration, such as `1s` or `72h0m5s`.
 fn length(wait: Duration) -> HeaderValue {
     let seconds = whole_seconds(wait);
     let text = match (seconds / 3600, seconds / 60 % 60, seconds % 60) {

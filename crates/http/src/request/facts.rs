@@ -27,19 +27,20 @@ use crate::request::inquiry::Inquiry;
 use crate::request::json::Unreadable;
 use crate::snapshot::Snapshot;
 
-/// What has been learnt about a request so far. It outlives the request, which the handler takes.
+/// The facts known about a request so far. They outlive the request, which the handler consumes.
 #[derive(Default)]
 pub(crate) struct RequestFacts {
     pub client: Option<Client>,
     /// The subject under which the client is counted, once a rule or an observer has asked for it.
     pub ip_text: OnceLock<ClientText>,
     pub caller: Option<Caller>,
-    /// Anyone could have made the caller up.
+    /// Whether the caller is unverified, so that anyone could have made up its attributes.
     pub is_unverified: bool,
     /// `None` until the body is read.
     pub body: Option<Result<Bytes, Refusal>>,
     pub snapshot: Option<Box<Snapshot>>,
-    /// What rules have read of the request itself, if an observer or a meter may ask for it later.
+    /// The request attributes that rules have read, saved if an observer or a meter may need them
+    /// later.
     pub noted: Vec<Noted>,
 }
 
@@ -52,7 +53,7 @@ pub(crate) struct Noted {
 }
 
 impl RequestFacts {
-    /// Of code that charges `rule` by its name.
+    /// Builds the facts for code that charges `rule` by name, outside a request.
     pub fn stated(inquiry: &Inquiry, rules: &Rules, rule: &str) -> Self {
         let noted = |(attribute, value): &(String, String)| Noted {
             rule: rule.into(),
@@ -67,7 +68,7 @@ impl RequestFacts {
         }
     }
 
-    /// Keeps what `rule` reads of the request, which the handler will take.
+    /// Saves the request attributes that `rule` reads, since the handler will consume the request.
     pub fn note<R: Request>(&mut self, rule: &RateRule, hooks: &Hooks, request: &R) {
         for source in &rule.request_sources {
             let value = self.with(hooks, request).value(source, &rule.routes);
@@ -84,7 +85,8 @@ impl RequestFacts {
         }
     }
 
-    /// What is still known of the request, as `rule` has read it.
+    /// Builds an inquiry from the caller, the address and the attributes that were saved for
+    /// `rule`.
     pub fn inquiry(&self, rule: &str) -> Inquiry {
         let noted = self.noted.iter().filter(|it| *it.rule == *rule);
         Inquiry {
@@ -96,7 +98,8 @@ impl RequestFacts {
         }
     }
 
-    /// Together with what only the request itself can tell.
+    /// Combines these facts with the live request, for the attributes that only the request can
+    /// supply.
     #[inline]
     pub fn with<'a, R: Request>(&'a self, hooks: &'a Hooks, request: &'a R) -> LiveFacts<'a> {
         LiveFacts {
@@ -108,7 +111,8 @@ impl RequestFacts {
         }
     }
 
-    /// What a meter keeps after the request has ended. Only an observer asks about the head.
+    /// The copy that a meter keeps after the request has ended. It includes the request's head only
+    /// if there is an observer, since nothing else reads it.
     pub fn for_meter(&self, is_observed: bool) -> Self {
         Self {
             client: self.client,
@@ -119,7 +123,7 @@ impl RequestFacts {
         }
     }
 
-    /// Whose share of the budget the body takes, as far as that is known yet.
+    /// Whose share of the memory budget the body uses, based on what is known so far.
     pub fn sender(&self) -> Sender<'_> {
         let of_caller = |name| self.caller.as_ref()?.get(name);
         match of_caller("account").or_else(|| of_caller("api_key")) {
@@ -128,7 +132,7 @@ impl RequestFacts {
         }
     }
 
-    /// Empty until it is read.
+    /// The request's body, which is empty until it has been read.
     pub fn body(&self) -> Result<&Bytes, Refusal> {
         static UNREAD: Bytes = Bytes::new();
         match &self.body {

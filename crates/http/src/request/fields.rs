@@ -1,5 +1,5 @@
-//! The fields of a request's body. Its media type decides how it is read. A request that a handler
-//! might read in another way, and so with other values, is refused.
+//! Reads the fields of a request's body, as JSON or as a form depending on its media type. A
+//! request is refused if a handler might parse it differently, and so see other values.
 
 use bytes::Bytes;
 use mime::Mime;
@@ -10,18 +10,19 @@ use crate::request::form::Form;
 use crate::request::json;
 
 const URL_ENCODED: &str = "application/x-www-form-urlencoded";
-/// They agree with UTF-8 on ASCII.
+/// Charsets that encode ASCII text exactly as UTF-8 does.
 const ASCII_CHARSETS: [&str; 3] = ["us-ascii", "iso-8859-1", "windows-1252"];
 
-/// Its errors say why a field cannot be read, to follow the field's name in a sentence.
+/// A body whose fields can be read. The methods' errors are phrases that follow the field's name in
+/// a message.
 pub(crate) enum Fields<'b> {
     Json(&'b [u8], Case),
     Form(Form<'b>),
 }
 
 impl<'b> Fields<'b> {
-    /// A body that does not say that it is a form is taken for JSON. `case` says how its handler
-    /// may read names.
+    /// A body that is not labelled as a form is treated as JSON. `case` says whether the handler
+    /// may match field names case-insensitively.
     pub fn of(head: &dyn Head, body: &'b Bytes, case: Case) -> Result<Self, String> {
         check_coding(head)?;
         let media_type = match head.header_values("content-type")[..] {
@@ -52,7 +53,7 @@ impl<'b> Fields<'b> {
         }
     }
 
-    /// `None` if there is no such field.
+    /// A field's value as text. `None` if there is no such field.
     pub fn text(&self, path: &[String]) -> Result<Option<String>, &'static str> {
         match self {
             Self::Json(body, case) => json::text(body, path, *case),

@@ -1,5 +1,6 @@
-//! What makes two requests the same one. Two spellings of a request match, and requests that could
-//! parse differently never do. Fingerprints are stored, so none of this may change.
+//! Request fingerprints, which decide whether a retry is the same request. Equivalent encodings of
+//! a request match, and requests that could parse differently never do. Fingerprints are stored, so
+//! the algorithm must not change.
 
 mod json;
 mod multipart;
@@ -14,12 +15,12 @@ use mime::Mime;
 use crate::head::{Head, single};
 use crate::refusal::Refusal;
 
-/// Most bodies have this type, so it is read and hashed once.
+/// Most bodies have this media type, so it is parsed and hashed only once.
 static JSON: LazyLock<MediaType> = LazyLock::new(|| MediaType::new(mime::APPLICATION_JSON));
 
 struct MediaType {
     mime: Mime,
-    /// Its digest, where the body has a canonical form.
+    /// The media type's digest, for a body that has a canonical form.
     of_parsed_body: Digest,
 }
 
@@ -32,7 +33,7 @@ impl MediaType {
     }
 }
 
-/// Covers the method, path, query, media type, content coding and body.
+/// Hashes the request's method, path, query, media type, content coding and body.
 pub fn fingerprint(head: &dyn Head, body: &Bytes) -> Result<Digest, Refusal> {
     let coding = head.values_of(&CONTENT_ENCODING).join(&b'\n');
     let content_types = head.values_of(&CONTENT_TYPE);
@@ -68,7 +69,8 @@ pub fn fingerprint(head: &dyn Head, body: &Bytes) -> Result<Digest, Refusal> {
     ))
 }
 
-/// `None` for a body that is compared byte for byte.
+/// The canonical form of a JSON or multipart body. `None` for a body that is compared byte for
+/// byte.
 fn canonical_body(mime: &Mime, body: &Bytes) -> Result<Option<Vec<u8>>, Refusal> {
     if mime.type_() == mime::MULTIPART
         && let Some(boundary) = mime.get_param(mime::BOUNDARY)
@@ -86,7 +88,8 @@ fn canonical_body(mime: &Mime, body: &Bytes) -> Result<Option<Vec<u8>>, Refusal>
     Ok(None)
 }
 
-/// Leaves out the parameters that are only a matter of spelling.
+/// Hashes the media type without the parameters that do not affect meaning: a UTF-8 charset, and
+/// the boundary of a parsed body.
 fn canonical_media_type(mime: &Mime, is_parsed: bool) -> Digest {
     let mut parameters: Vec<_> = mime.params().collect();
     parameters.retain(|(name, value)| {

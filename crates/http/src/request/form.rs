@@ -18,8 +18,8 @@ impl<'b> Form<'b> {
         Self::UrlEncoded(head.query().unwrap_or_default().as_bytes())
     }
 
-    /// Whether it has the field, or an item of it, in any case. A form that cannot be read may have
-    /// any field.
+    /// Whether the form has the field, or an item of it, ignoring case. Also `true` if the form
+    /// cannot be parsed, since it may then have any field.
     pub fn has(&self, path: &[String]) -> bool {
         if matches!(self, Self::UrlEncoded([])) {
             return false;
@@ -55,8 +55,8 @@ impl<'b> Form<'b> {
         found.transpose().map_err(|_| "is not UTF-8")
     }
 
-    /// A list is a field that is repeated, or one whose name goes on like `items[]` or
-    /// `items[0][id]`.
+    /// The number of items in a list. A list is a repeated field, or one with a bracketed suffix
+    /// such as `items[]` or `items[0][id]`.
     pub fn length(&self, path: &[String]) -> Result<usize, Unreadable> {
         let names = names(path);
         let mut repeats = 0;
@@ -83,7 +83,7 @@ impl<'b> Form<'b> {
                 Ok(())
             }
             Self::Multipart { body, boundary } => {
-                // The whole body is at hand, so nothing here waits.
+                // The whole body is in memory, so the future is ready immediately.
                 let visited = for_each_part(body, boundary, visit).now_or_never();
                 visited
                     .and_then(Result::ok)
@@ -107,7 +107,7 @@ async fn for_each_part(
     Ok(())
 }
 
-/// A nested field is called `user.email` or `user[email]`.
+/// Both spellings of a nested field's name, such as `user.email` and `user[email]`.
 fn names(path: &[String]) -> [String; 2] {
     let mut bracketed = path[0].clone();
     for name in &path[1..] {

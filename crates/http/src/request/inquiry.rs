@@ -1,4 +1,4 @@
-//! A caller as code states it, outside any request.
+//! A caller described in code, outside any request.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -10,7 +10,8 @@ use crate::plan::routing::route::Routes;
 use crate::plan::rules::Rules;
 use crate::refusal::{Refusal, RefusalKind};
 
-/// Whom an operator asks about, or code charges: the attributes that their requests have.
+/// Describes whom an operator asks about, or whom code charges, by the attributes that their
+/// requests would have.
 ///
 /// ```
 /// use catraca_http::{Caller, Inquiry};
@@ -26,7 +27,7 @@ pub struct Inquiry {
 }
 
 impl Inquiry {
-    /// About the caller that `identify` would return.
+    /// Creates an inquiry about `caller`, which should match what `identify` would return.
     pub fn new(caller: Caller) -> Self {
         Self {
             caller,
@@ -35,7 +36,7 @@ impl Inquiry {
         }
     }
 
-    /// From this client address.
+    /// Sets the client's address.
     pub fn ip(self, ip: impl Into<IpAddr>) -> Self {
         Self {
             ip: Some(ip.into().to_canonical()),
@@ -43,7 +44,7 @@ impl Inquiry {
         }
     }
 
-    /// With an attribute of the request, named as in the policy: `method`, `route`, `header.…`,
+    /// Sets an attribute of the request, named as in the policy: `method`, `route`, `header.…`,
     /// `path.…`, `query.…`, `body.…` or `unverified.…`.
     pub fn with(mut self, attribute: &str, value: impl Into<String>) -> Self {
         self.values.push((attribute_name(attribute), value.into()));
@@ -51,7 +52,7 @@ impl Inquiry {
     }
 }
 
-/// As a rule has it, with a header's name in small letters.
+/// Normalizes an attribute's name to the form that rules use, where header names are lowercase.
 pub(crate) fn attribute_name(written: &str) -> String {
     if written.starts_with("header.") {
         return written.to_ascii_lowercase();

@@ -1,5 +1,5 @@
-//! Reading single fields of a JSON body. `serde_json::Value` would round numbers and keep one of
-//! two equal names, so a rule could see another value than the handler does.
+//! Reads single fields of a JSON body. `serde_json::Value` would round numbers and keep only one of
+//! two duplicate members, so a rule could see a different value than the handler does.
 
 use std::fmt;
 
@@ -9,10 +9,10 @@ use serde_json::value::RawValue;
 
 use crate::plan::routing::spelling::Case;
 
-/// Why a field cannot be read, to follow its name in a sentence.
+/// Why a field cannot be read, as a phrase that follows the field's name in a message.
 pub(crate) type Unreadable = &'static str;
 
-/// As it is written. `None` if it is absent or null.
+/// The raw JSON text of the field at `path`. `None` if it is absent or null.
 pub(crate) fn field<'a>(
     body: &'a [u8],
     path: &[String],
@@ -52,12 +52,14 @@ pub(crate) fn length(body: &[u8], path: &[String], case: Case) -> Result<usize, 
     Ok(items.map_or(0, |items| items.len()))
 }
 
-/// Go reads a member whose name differs only in case, by Unicode's rules.
+/// Folds the case of `name` by Unicode's rules, since Go also matches JSON members whose names
+/// differ only in case.
 fn folded(name: &str) -> String {
     name.to_uppercase().to_lowercase()
 }
 
-/// Finds the member of one name. It counts those too that a handler may take for it.
+/// Finds the member with a given name, and counts it along with any others that a handler may
+/// mistake for it.
 struct Member<'a>(&'a str, Case);
 
 impl<'de> Visitor<'de> for Member<'_> {

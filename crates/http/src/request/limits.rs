@@ -1,4 +1,4 @@
-//! What the limits of all stages said about a request.
+//! The results of a request's limit checks, from all stages.
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
@@ -9,7 +9,8 @@ use crate::refusal::{Refusal, RefusalKind};
 use crate::request::passage::Passages;
 use crate::request::reading::Readings;
 
-/// What each limit said about this request. Handlers find it among the request's extensions.
+/// The status of each limit that applied to this request. Handlers find it in the request's
+/// extensions.
 ///
 /// ```
 /// use axum::Extension;
@@ -26,8 +27,8 @@ pub struct Limits {
     pub(crate) passages: Passages,
     /// An idempotency rule covers the request, which came without its optional key.
     pub(crate) lacks_key: bool,
-    /// The innermost. A framework may keep a request long after its handler, which must not delay
-    /// the settlement.
+    /// The innermost gate's meter. The reference is weak because a framework may keep a request
+    /// long after its handler returns, and that must not delay settlement.
     pub(crate) meter: WeakMeter,
 }
 
@@ -45,15 +46,16 @@ impl Limits {
             .map(|reading| (&*reading.rule.name, &reading.status))
     }
 
-    /// The limit of this name, if it applied. Where two gates have one, it is the inner gate's.
+    /// The status of the limit with this name, if it applied. If nested gates both have such a
+    /// limit, returns the inner gate's.
     pub fn get(&self, rule: &str) -> Option<&LimitStatus> {
         let reading = self.readings.iter().rfind(|it| *it.rule.name == *rule)?;
         Some(&reading.status)
     }
 }
 
-/// For a handler, given what the gate left in its request. Where no metered rule applies, the meter
-/// holds nothing.
+/// Returns a handler's meter, given the `Limits` that the gate left in its request. If no metered
+/// rule applies, the meter has nothing reserved.
 pub fn meter_of(limits: Option<&Limits>) -> Result<Meter, Refusal> {
     let blank = |limits: &Limits| Some(limits.passages.last()?.rules.blank_meter.clone());
     let meter = limits.and_then(|it| it.meter.upgrade().or_else(|| blank(it)));

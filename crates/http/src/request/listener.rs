@@ -1,4 +1,4 @@
-//! What a gate tells a proxy about one request, for its access log.
+//! The events that a gate reports to a proxy about one request, for the proxy's access log.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -9,7 +9,7 @@ use catraca::books::Amount;
 use crate::caller::Caller;
 use crate::refusal::Refusal;
 
-/// Hears what becomes of one request. A proxy puts it into the request's extensions as an
+/// Receives the events of one request. A proxy puts it into the request's extensions as an
 /// `Arc<dyn RequestListener>`. The gate keeps it until the call is settled and charged.
 ///
 /// ```
@@ -26,11 +26,11 @@ use crate::refusal::Refusal;
 /// }
 /// ```
 pub trait RequestListener: Send + Sync {
-    /// Called on the request's path, so it must not block.
+    /// Called inline while the request is served, so it must not block.
     fn hear(&self, event: RequestEvent<'_>);
 }
 
-/// What a [`RequestListener`] hears.
+/// An event that a [`RequestListener`] receives.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum RequestEvent<'a> {
@@ -44,7 +44,7 @@ pub enum RequestEvent<'a> {
     Replayed,
     /// A metered or priced call has ended.
     Ended {
-        /// What was billed of each unit, or else what was recorded.
+        /// The billed usage of each unit, or else the recorded usage.
         usage: BTreeMap<String, u64>,
         /// `None` if the call is not charged.
         cost: Option<Amount>,

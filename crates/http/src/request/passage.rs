@@ -1,4 +1,4 @@
-//! What a gate leaves in a request for its own inner half, and for the gates further in.
+//! The marker that a gate leaves in a request for its own inner layer, and for nested gates.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,17 +8,18 @@ use smallvec::SmallVec;
 
 use crate::plan::rules::Rules;
 
-/// From the outside in.
+/// The gates that a request has passed, outermost first.
 pub(crate) type Passages = SmallVec<[Passage; 1]>;
 
 #[derive(Clone)]
 pub(crate) struct Passage {
     /// Tells one gate from another.
     pub gate: usize,
-    /// Its policy as it was when the request came.
+    /// The gate's rules as they were when the request arrived.
     pub rules: Arc<Rules>,
     pub is_exempt: bool,
-    /// Only an outer half leaves this, and its inner half sets it.
+    /// Present only if an outer layer left this marker. The gate's inner layer sets the flag when
+    /// it takes the request over.
     pub taken_over: Option<Arc<AtomicBool>>,
 }
 

@@ -1,4 +1,4 @@
-//! What a gate inside a proxy tells that proxy's handler.
+//! The information that a gate inside a proxy passes to the proxy's handler.
 
 use std::any::Any;
 use std::net::IpAddr;
@@ -7,8 +7,9 @@ use std::sync::Arc;
 use crate::head::ProxySettings;
 use crate::request::budget::{BudgetAccount, Buffer};
 
-/// What the gate has found out for a proxy. Under a policy with
-/// [`ProxyOptions`](crate::proxy::ProxyOptions), the handler finds this among the request's extensions.
+/// What the gate has determined about a request, for a proxy. Under a policy with
+/// [`ProxyOptions`](crate::proxy::ProxyOptions), the handler finds this in the request's
+/// extensions.
 ///
 /// ```
 /// use catraca_http::proxy::ProxyContext;
@@ -22,11 +23,13 @@ pub struct ProxyContext {
     /// The index of the first of the [upstreams](crate::proxy::ProxyOptions::upstreams) that covers
     /// the request, if one does.
     pub upstream: Option<usize>,
-    /// The request is a browser's CORS preflight. It has no caller, and has met only limits by IP.
+    /// The request is a browser's CORS preflight. It has no caller, and was checked only against
+    /// limits by IP.
     pub is_preflight: bool,
     /// The request is on one of the proxy's [own routes](crate::proxy::ProxyOptions::own_routes).
     pub is_own_route: bool,
-    /// The client behind any trusted proxies. An IPv6 address is cut to the policy's prefix.
+    /// The address of the client behind any trusted proxies. An IPv6 address is truncated to the
+    /// policy's prefix.
     pub client: Option<IpAddr>,
     pub(crate) settings: Option<ProxySettings>,
     pub(crate) memory: BudgetAccount,

@@ -1,4 +1,4 @@
-//! What the limits said about a request.
+//! The results of a request's limit checks.
 
 use std::cmp::Reverse;
 use std::ops::Deref;
@@ -14,21 +14,22 @@ use crate::plan::limits::metering::Measure;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::request::words;
 
-/// What one limit said.
+/// The result of checking one limit.
 #[derive(Clone, Debug)]
 pub(crate) struct Reading {
     pub rule: Arc<Heading>,
     pub status: LimitStatus,
-    /// The time in which the whole limit comes back.
+    /// The time that the limit takes to refill completely.
     pub window: Duration,
-    /// What that time is, if it follows a calendar.
+    /// The calendar unit of `window`, if the limit follows a calendar.
     pub calendar_unit: Option<CalendarUnit>,
-    /// The moment on the store's clock from which its waits count.
+    /// The time on the store's clock from which the waits in `status` are measured.
     pub at: Timestamp,
 }
 
 impl Reading {
-    /// Shadow limits and those that failed open have nothing to tell a caller.
+    /// Whether the caller may see this result. Shadow limits and limits that failed open are
+    /// hidden.
     #[inline]
     pub fn is_shown(&self) -> bool {
         !self.status.is_shadow() && self.status.verdict() != Verdict::Unchecked
@@ -49,16 +50,16 @@ impl Reading {
         matches!(self.status.verdict(), Verdict::Denied | Verdict::NeverFits)
     }
 
-    /// Orders refusals: one that can never fit is the gravest, and then the one with the longest
-    /// wait.
+    /// The sort key for a refusal's severity. One that can never fit is the most severe, followed
+    /// by the one with the longest wait.
     pub fn gravity(&self) -> (bool, Duration) {
         let never_fits = self.status.verdict() == Verdict::NeverFits;
         (never_fits, self.status.retry_after())
     }
 }
 
-/// Those of all stages and gates so far, from the outside in. A clone shares them until one
-/// changes.
+/// The readings of all stages and gates so far, outermost first. Clones share the list until one of
+/// them changes it.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Readings(Option<Arc<List>>);
 
@@ -79,7 +80,8 @@ impl Readings {
         self.list_mut().push(reading);
     }
 
-    /// Adds what `decision` says of each limit of `check`. `headings` has the rule of each.
+    /// Adds a reading from `decision` for each limit in `check`. `headings` gives each limit's
+    /// rule, in order.
     #[inline]
     pub fn add<'h>(
         &mut self,
@@ -120,8 +122,8 @@ impl Readings {
         self.iter().filter(|reading| reading.is_shown())
     }
 
-    /// When a retry passes every stage that ran. An earlier stage may have spent its last unit on
-    /// this request.
+    /// How long until a retry would pass every stage that ran. Earlier stages count too, since this
+    /// request may have spent their last unit.
     pub fn longest_wait(&self) -> Duration {
         let waits = self.shown().map(|reading| reading.status.retry_after());
         waits.max().unwrap_or_default()

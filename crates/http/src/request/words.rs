@@ -1,4 +1,4 @@
-//! Lengths of time, as a refusal says them.
+//! Formats durations for refusal messages.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ const HOUR: u64 = 60 * MINUTE;
 const DAY: u64 = 24 * HOUR;
 const UNITS: [(u64, &str); 3] = [(DAY, "days"), (HOUR, "hours"), (MINUTE, "minutes")];
 
-/// Such as `a month`, `in 15 minutes` or `in 60 seconds`.
+/// Describes a limit's period, such as `a month`, `in 15 minutes` or `in 60 seconds`.
 pub(crate) fn period(window: Duration, calendar_unit: Option<CalendarUnit>) -> String {
     if let Some(unit) = calendar_unit {
         return format!("a {}", unit.as_str());
@@ -25,7 +25,8 @@ pub(crate) fn period(window: Duration, calendar_unit: Option<CalendarUnit>) -> S
     }
 }
 
-/// What ends a refusal's sentence, if its wait is too long to be read in seconds.
+/// The "try again in" suffix of a refusal's message. Empty unless the wait is over an hour, and so
+/// hard to read in seconds.
 pub(crate) fn advice(wait: Duration) -> String {
     match whole_seconds(wait) {
         ..=HOUR => String::new(),

@@ -1,5 +1,5 @@
-//! JSON without its spacing, escapes and member order. Numbers stay as written, and members of one
-//! name stay in order.
+//! A canonical form of JSON that ignores whitespace, escapes and member order. Numbers stay as
+//! written, and members with the same name keep their order.
 //!
 //! serde checks the syntax, but cannot give a number's text, so the tokens are walked here.
 
@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 use crate::refusal::{Refusal, RefusalKind};
 
 const MAX_DEPTH: usize = 128;
-/// A longer object is replaced by its digest, so that a byte is copied a bounded number of times
-/// however deep it lies.
+/// An object longer than this is replaced by its digest, so that each byte is copied a bounded
+/// number of times however deeply it is nested.
 const INLINE_BYTES: usize = 512;
 
 /// Where a member begins in the output, and where its name ends.
@@ -108,7 +108,7 @@ fn string_length(json: &[u8]) -> (usize, bool) {
     (index + 1, escaped)
 }
 
-/// Ends it with a byte that UTF-8 never has.
+/// Appends a string, terminated by a byte that never occurs in UTF-8.
 fn push_string(out: &mut Vec<u8>, text: &[u8]) {
     out.push(b'"');
     out.extend_from_slice(text);
@@ -127,7 +127,7 @@ fn sort_members(out: &mut Vec<u8>, start: usize, members: &mut [Member], scratch
     if out.len() - start <= INLINE_BYTES && members.is_sorted_by_key(name) {
         return;
     }
-    // The sort is stable, so members of one name stay in order.
+    // The sort is stable, so members with the same name keep their order.
     members.sort_by_key(name);
     scratch.clear();
     for member in members {

@@ -1,4 +1,5 @@
-//! A multipart body without its boundary, which clients make anew for each retry.
+//! A canonical form of a multipart body that ignores the boundary, which clients regenerate for
+//! each retry.
 
 use std::convert::Infallible;
 
@@ -16,7 +17,7 @@ pub(super) fn canonical(body: &Bytes, boundary: &str) -> Result<Option<Vec<u8>>,
     let mut parts = multer::Multipart::new(chunks, boundary);
     let mut digests = Vec::new();
 
-    // The whole body is at hand, so no future here waits.
+    // The whole body is in memory, so every future here is ready immediately.
     while let Some(Ok(part)) = parts.next_field().now_or_never() {
         let Some(part) = part else {
             return Ok(Some(digests.concat()));
