@@ -1,10 +1,9 @@
-//! The seam between this crate and Catraca's others. It is not part of the API, and changes in any
-//! release. All that they have beyond the API is named here.
+//! Internal items that Catraca's other crates use. This module is not part of the API, and can change in any
+//! release. Everything that those crates use beyond the public API is listed here.
 //!
-//! A gate does what any user of [`Limiter`](crate::Limiter) and [`Idempotency`](crate::Idempotency)
-//! does, but from the outside of the work. It owns the [`Ticket`] behind a handler's meter
-//! and claim. Each of its rules has its own [`Terms`], its events name
-//! the caller, and it follows the store's [`Grants`].
+//! A gate does what any user of [`Limiter`](crate::Limiter) and [`Idempotency`](crate::Idempotency) does, but as
+//! middleware around the handler. The gate owns the [`Ticket`] behind a handler's meter and claim. Each of its
+//! rules has its own [`Terms`], its events name the caller, and it applies the store's [`Grants`].
 
 // For a gate.
 pub use crate::books::account::check_lease;

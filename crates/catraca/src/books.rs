@@ -19,7 +19,7 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Under HTTP a policy has the prices and balances, and the gate does all this.
+//! For HTTP, a policy defines the prices and balances, and the gate holds and charges automatically.
 
 pub(crate) mod account;
 pub(crate) mod allowance;

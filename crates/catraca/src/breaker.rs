@@ -1,6 +1,6 @@
-//! The way to a store: a deadline on every call, and a breaker that keeps a dead store from adding
-//! that deadline to every request. Our own stores have a breaker for each of their nodes, so this
-//! one opens only for other stores.
+//! Wraps store calls with a deadline, and with a circuit breaker that keeps a dead store from adding that deadline
+//! to every request. Catraca's own stores have a circuit breaker for each node, so this one opens only for other
+//! stores.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -17,9 +17,10 @@ use crate::Error;
 use crate::gauges::{self, Counted, Gauge, Timed};
 use crate::shares::Holder;
 
-/// For operations on counters.
+/// The scope of operations that have no tenant, such as those on counters.
 pub(crate) const NO_SCOPE: Holder = 0;
-/// A store that queues calls knows whether it is slow or overloaded, so it gets to say so first.
+/// Extra time after the deadline. A store that queues calls knows whether it is slow or overloaded, so it gets the
+/// chance to report that first.
 const GRACE: Duration = Duration::from_millis(20);
 const PROBE_PAUSE: Duration = Duration::from_millis(100);
 /// One refused or dropped connection is routine: the next call reconnects.
@@ -29,7 +30,7 @@ pub(crate) struct Breaker {
     pub store: Box<dyn Store>,
     deadline: Duration,
     open: AtomicBool,
-    /// What opened the breaker, which the calls that it refuses repeat.
+    /// The error that opened the breaker. Calls that are refused while it is open repeat this message.
     cause: Mutex<String>,
     answers: AtomicU64,
     failures_in_a_row: AtomicU32,
@@ -57,7 +58,7 @@ impl Breaker {
         Ok(())
     }
 
-    /// Fails at once while the breaker is open.
+    /// Calls the store, or fails immediately while the breaker is open.
     pub async fn call(
         self: &Arc<Self>,
         request: OpRequest<'_>,
@@ -91,7 +92,7 @@ impl Breaker {
         result
     }
 
-    /// Calls the store whatever the breaker says.
+    /// Calls the store even if the breaker is open.
     pub async fn insist(&self, request: OpRequest<'_>, scope: Holder) -> Result<Reply, StoreError> {
         let operation = match request {
             OpRequest::Counters(..) => "limits",
@@ -101,12 +102,12 @@ impl Breaker {
         let _timed = Timed::new(self.store.kind_for_metrics(), operation);
         let deadline = Instant::now() + self.deadline;
         let op = Op::new(request, Some(deadline.into_std())).in_scope(scope);
-        // A timer here could fire first in a busy task, and would take a slow store for a silent
-        // one.
+        // In a busy task, a timer here could fire before the store's own, and mistake a slow store for an
+        // unresponsive one.
         if self.store.keeps_deadlines() {
             return self.store.execute(&op).await.map(|outcome| outcome.0);
         }
-        // The timer is boxed, or every call to any store would carry its bytes.
+        // The timer is boxed, so that it does not enlarge the future of every store call.
         let Ok(result) = Box::pin(timeout_at(deadline + GRACE, self.store.execute(&op))).await
         else {
             let kind = if woke_late(deadline + GRACE, self.deadline) {
@@ -128,18 +129,18 @@ impl Breaker {
     }
 }
 
-/// A timer that fires this late says that our own process is starved, and nothing about the store.
+/// Whether a timer fired so late that this process must be starved, in which case the timeout says nothing about
+/// the store.
 pub fn woke_late(wake_at: Instant, waited: Duration) -> bool {
     wake_at.elapsed() > (waited / 2).max(GRACE)
 }
 
-/// The breaker is open for as long as this lives, so it cannot stay open after its runtime has
-/// gone.
+/// Closes the breaker when dropped, so that the breaker cannot stay open after its runtime has stopped.
 struct OpenBreaker(Weak<Breaker>);
 
 impl OpenBreaker {
-    /// The probe writes, since a store may serve only reads, and moves over subjects, since a
-    /// cluster may be partly up.
+    /// Probes the store until it answers. The probe is a write, since a store may be serving only reads, and uses a
+    /// new subject each time, since a cluster may be partly up.
     async fn probe_until_answered(self) {
         let _counted = Counted::new(Gauge::OpenBreakers);
         let rule = RuleName::new("catraca:probe");

@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 /// A future on the heap that any thread can run.
 pub type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
-/// Gives work a task. It must not panic, since a drop calls it.
+/// Spawns a task for orphaned work. Implementations must not panic, since they are called from `Drop`.
 pub trait Adopt<W> {
     /// Drops `work` if nothing can run it.
     fn adopt(&self, work: Orphan<W>);
@@ -25,13 +25,13 @@ impl<W: Future + Unpin + Send + 'static> Adopt<W> for Option<Handle> {
 
 /// A future that runs to its end even if it is dropped, so that nothing is left half done.
 pub struct Detached<W: Future + Unpin, A: Adopt<W> = Option<Handle>> {
-    /// `None` once it has ended or panicked.
+    /// `None` once the work has ended or panicked.
     work: Option<Orphan<W>>,
     adopter: A,
 }
 
 impl<W: Future + Unpin, A: Adopt<W>> Detached<W, A> {
-    /// `adopter` gets the work if this is dropped before its end.
+    /// Wraps `work`. If the wrapper is dropped before the work ends, `adopter` takes the work over.
     pub fn new(work: W, adopter: A) -> Self {
         Self {
             work: Some(Orphan::new(work)),
@@ -65,7 +65,7 @@ impl<W: Future + Unpin, A: Adopt<W> + Unpin> Future for Detached<W, A> {
     type Output = W::Output;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<W::Output> {
-        // Out of `self` while it runs, so that a panic drops it and nobody resumes it.
+        // The work is moved out of `self` while it is polled, so that a panic drops it and nothing resumes it.
         let mut work = self.work.take().expect("it is not polled after its end");
         let poll = Pin::new(&mut work.future).poll(context);
         if poll.is_pending() {
@@ -91,7 +91,7 @@ pub struct Orphan<W> {
 }
 
 impl<W> Orphan<W> {
-    /// In the current span.
+    /// Wraps `future` in the current tracing span.
     pub fn new(future: W) -> Self {
         Self {
             future,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{StoreError, StoreErrorKind};
 
-/// Why a call has no answer, or why a key's work may not run. A refusal by a limit is a
+/// Why a call failed, or why the work for an idempotency key may not run. A refusal by a limit is a
 /// [`Decision`](crate::Decision).
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -38,11 +38,11 @@ pub enum Error {
     /// not hold. Nothing was committed, and the key is free for a retry.
     #[error(transparent)]
     Database(DatabaseError),
-    /// An account has too little for a call.
+    /// An account has too little credit for a call.
     #[error("the balance `{}` is too low for this call", .0.balance)]
     InsufficientBalance(Shortfall),
-    /// The id was used before: by a credit or debit of another amount, subject or verb, or by a job that
-    /// has ended in another way.
+    /// The id was already used: by a credit or debit with another amount, subject or operation, or by a job that
+    /// ended in another way.
     #[error("this id was already used, for another amount, usage, subject or verb")]
     IdReused,
     /// The books know no call or job with this id.
@@ -54,26 +54,26 @@ pub enum Error {
 #[derive(Clone, Debug)]
 pub struct Shortfall {
     pub(crate) balance: Arc<str>,
-    /// These two are in millionths.
+    /// `needed` and `available` are in millionths.
     pub(crate) needed: i128,
     pub(crate) available: i128,
     pub(crate) is_for_now: bool,
 }
 
 impl Shortfall {
-    /// The name of the first balance that has too little.
+    /// The name of the first balance that has too little credit.
     pub fn balance(&self) -> &str {
         &self.balance
     }
 
-    /// A second, if the call would fit without the holds of the calls that are running. Otherwise
-    /// only credit helps.
+    /// One second, if the call would fit without the holds of running calls. Otherwise `None`, since only more
+    /// credit helps.
     pub fn retry_after(&self) -> Option<Duration> {
         self.is_for_now.then_some(Duration::from_secs(1))
     }
 }
 
-/// The sorts of [`Error`], by who can do something about it.
+/// The categories of [`Error`], grouped by who can fix the problem.
 ///
 /// ```
 /// use catraca::{Error, ErrorKind};
@@ -88,15 +88,15 @@ impl Shortfall {
 pub enum ErrorKind {
     /// An argument or a setting is wrong, so the same call will fail again.
     Invalid,
-    /// What is stored does not allow it, as when a key is in use.
+    /// The stored state does not allow the operation, as when a key is in use.
     Conflict,
     /// The store is down.
     Unavailable,
     /// The store or this process has more calls than it can serve.
     Overloaded,
-    /// The store's URL, credentials, rights or settings are wrong.
+    /// The store's URL, credentials, permissions or settings are wrong.
     Misconfigured,
-    /// Stored data is corrupt or of a newer release, or the store cannot read it in the way asked.
+    /// Stored data is corrupt or from a newer release, or the store does not support the requested read.
     Unreadable,
     /// The application's own transaction failed.
     Database,
@@ -134,7 +134,7 @@ impl std::error::Error for DatabaseError {
 }
 
 impl Error {
-    /// What sort of error it is, for a program that chooses an exit code or a retry by it.
+    /// The error's category, for choosing an exit code or deciding whether to retry.
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::Store(error) => match error.kind() {
@@ -160,12 +160,12 @@ impl Error {
     }
 }
 
-/// For an error of the application's own transaction.
+/// Wraps an error from the application's own transaction.
 pub fn database_error(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
     Error::Database(DatabaseError(error.into().into()))
 }
 
-/// The store works, but cannot serve this call.
+/// An `Overloaded` error: the store works, but cannot serve this call.
 pub fn overloaded(message: impl Into<String>) -> StoreError {
     StoreError::new(StoreErrorKind::Overloaded, message)
 }

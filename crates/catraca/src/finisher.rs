@@ -1,5 +1,5 @@
-//! The background work of calls: it renews their leases while they run, repeats their final writes
-//! after a failure, and lets a shutdown wait for both.
+//! The background work of calls: renewing their leases while they run, retrying their final writes after a failure,
+//! and letting a shutdown wait for both.
 //!
 //! Limits, idempotency keys and the books have no retry loop, renewal loop or drain of their own.
 
@@ -20,17 +20,17 @@ use crate::{StoreError, StoreErrorKind};
 const FIRST_PAUSE: Duration = Duration::from_millis(40);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// The calls that hold something in a store, each until its final write is done or given up.
+/// Tracks each call that holds something in a store, until its final write is done or given up.
 #[derive(Clone, Default)]
 pub(crate) struct InFlight(TaskTracker);
 
 impl InFlight {
-    /// The call counts for as long as the token lives.
+    /// Counts a call as in flight for as long as the returned token lives.
     pub fn token(&self) -> InFlightToken {
         self.0.token()
     }
 
-    /// Waits up to `limit` for a moment without any call. Returns how many are left.
+    /// Waits up to `limit` until no call is in flight. Returns how many are left.
     pub async fn drain(&self, limit: Duration) -> usize {
         self.0.close();
         let _ = timeout(limit, self.0.wait()).await;
@@ -45,11 +45,11 @@ pub(crate) trait FinalWrite: Send + 'static {
 
     fn send(&mut self) -> impl Future<Output = Result<Self::Reply, StoreError>> + Send;
 
-    /// Called once, after the first failure. Returns how long the write is worth repeating.
+    /// Called once, after the first failure. Returns how long to keep retrying the write.
     fn start_waiting(&mut self) -> Duration;
 }
 
-/// Returns the result of the first try. After a failure, a task repeats the write.
+/// Sends the write, and returns the result of the first try. After a failure, a background task retries it.
 pub(crate) async fn deliver<W: FinalWrite>(mut write: W) -> Result<W::Reply, StoreError> {
     let first_try = write.send().await;
     if first_try.as_ref().is_err_and(may_heal) {
@@ -58,13 +58,13 @@ pub(crate) async fn deliver<W: FinalWrite>(mut write: W) -> Result<W::Reply, Sto
     first_try
 }
 
-/// Repeats a write whose first try has failed.
+/// Retries a write whose first try has failed, with exponential backoff.
 pub(crate) async fn retry(mut write: impl FinalWrite) {
     let give_up_at = Instant::now() + write.start_waiting();
     let random = RandomState::default();
     let mut pause = FIRST_PAUSE;
     for round in 0_u64.. {
-        // Without jitter, all writes that one outage has stopped would come back at the same moment.
+        // Without jitter, all writes that one outage has stopped would be retried at the same time.
         let percent = 50 + random.hash_one(round) % 51;
         sleep(pause * percent as u32 / 100).await;
         // The time is checked after the pause, since the process may have been frozen meanwhile.
@@ -78,7 +78,8 @@ pub(crate) async fn retry(mut write: impl FinalWrite) {
     }
 }
 
-/// An operator may correct a wrong password or a missing right, but a cell stays unreadable.
+/// Whether a retry could succeed. An operator may fix a wrong password or a missing permission, but an unreadable
+/// cell stays unreadable.
 pub(crate) fn may_heal(error: &StoreError) -> bool {
     !matches!(
         error.kind(),

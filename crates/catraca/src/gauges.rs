@@ -1,12 +1,12 @@
-//! What is measured beside events. With the feature `metrics` it goes to the current recorder, and
-//! without it nowhere.
+//! Gauges and latency histograms. With the feature `metrics` they go to the current recorder, and without it they
+//! do nothing.
 
 #[cfg(feature = "metrics")]
 pub use self::recorded::{Counted, Timed, register};
 #[cfg(not(feature = "metrics"))]
 pub use self::unrecorded::{Counted, Timed, register};
 
-/// A number of things that exist at the moment.
+/// A gauge of how many of something currently exist.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Gauge {
@@ -29,7 +29,7 @@ mod recorded {
     #[derive(Debug)]
     pub struct Counted(metrics::Gauge);
 
-    /// One store call. Its time is recorded when it ends, however it does.
+    /// Times one store call. The duration is recorded on drop, however the call ends.
     pub struct Timed {
         histogram: metrics::Histogram,
         began: Instant,
@@ -101,7 +101,7 @@ mod recorded {
     }
 
     impl Counted {
-        /// Counts from now on.
+        /// Increments `gauge` until the returned value is dropped.
         pub fn new(gauge: Gauge) -> Self {
             let handle = handle(gauge);
             handle.increment(1);

@@ -44,11 +44,11 @@ use crate::shares::Shares;
 use crate::unique::Unique;
 use crate::{Error, Event, EventKind, KeyState, Observer, Store, StoreError};
 
-/// Runs work once for each key, across all processes on a store. It fails closed: without the
-/// store, nothing runs. Clones share everything.
+/// Runs work once for each key, across all processes on a store. It fails closed: without the store, nothing runs.
+/// Clones share all state.
 ///
-/// [`run_once`](Self::run_once) is the usual way in, [`claim`](Self::claim) the manual one, and
-/// [`start_job`](Self::start_job) keeps a business identity to one job at a time.
+/// [`run_once`](Self::run_once) is the usual entry point, and [`claim`](Self::claim) is the manual one.
+/// [`start_job`](Self::start_job) allows one job at a time for each business identity.
 ///
 /// ```
 /// use catraca_store_memory::{Error, Idempotency, Key, MemoryStore};
@@ -69,15 +69,15 @@ struct Inner {
     terms: Terms,
     /// Attempts that hold their key, up to `max_running`.
     running: Arc<Shares>,
-    /// Claims that the store has not answered, or that are being taken back.
+    /// Claims that the store has not answered, or that are being withdrawn.
     claiming: Arc<Shares>,
-    /// Each attempt until its end is recorded, so that a drain can wait for them.
+    /// Tracks each attempt until its end is recorded, so that a drain can wait for it.
     attempts: InFlight,
     is_draining: AtomicBool,
     has_advised_takeover: AtomicBool,
     tokens: Unique,
     seals: Seals,
-    /// The books that remember which of its keys were paid.
+    /// The books that record which idempotency keys were paid.
     books: OnceLock<Books>,
     observers: Observers,
 }
@@ -92,7 +92,7 @@ impl Inner {
 #[derive(Debug)]
 #[must_use]
 pub enum Claimed {
-    /// The work is this caller's to do.
+    /// The caller has the claim, and should run the work.
     New(Claim),
     /// The work was done, with this result.
     Replay(Vec<u8>),
@@ -104,12 +104,12 @@ impl Idempotency {
         Self::builder(store).finish()
     }
 
-    /// The same with other settings.
+    /// Like `new`, but returns a builder for changing the settings.
     pub fn builder(store: impl Store) -> IdempotencyBuilder {
         IdempotencyBuilder::new(Box::new(store))
     }
 
-    /// Claims the key, or gives its result.
+    /// Claims the key, or returns its stored result.
     ///
     /// # Errors
     ///
@@ -129,11 +129,11 @@ impl Idempotency {
         }
     }
 
-    /// What the store holds for the key. The fingerprint does not matter here.
+    /// Returns the key's stored state. The fingerprint is ignored.
     ///
     /// # Errors
     ///
-    /// The store failed, or no key opens the result.
+    /// The store failed, or no key in the key ring can decrypt the result.
     pub async fn inspect(&self, key: &Key) -> Result<KeyState, Error> {
         match self.call(key, &KeyAction::Inspect).await? {
             Reply::State(state) => Ok(state),
@@ -151,8 +151,8 @@ impl Idempotency {
         }
     }
 
-    /// Gives a key whose outcome is unknown its result, because the effect turned out to have
-    /// happened. For [`run_once`](Self::run_once) the result is JSON.
+    /// Stores the result of a key whose outcome is unknown, for when the effect turns out to have happened. For
+    /// [`run_once`](Self::run_once) the result is JSON.
     ///
     /// # Errors
     ///
@@ -161,8 +161,7 @@ impl Idempotency {
         resolve_on(self, &self.0.terms, key, result).await
     }
 
-    /// Makes the key new again, so that its work can run once more and be charged again. Returns what
-    /// it held.
+    /// Resets the key, so that its work can run and be charged again. Returns the key's previous state.
     ///
     /// # Errors
     ///
@@ -182,7 +181,7 @@ impl Idempotency {
     }
 
     /// For shutdown: refuses new claims from now on, and waits up to `timeout` until running work
-    /// has ended and been recorded. Returns how many attempts have not.
+    /// has ended and been recorded. Returns the number of attempts that are still unfinished.
     pub async fn drain(&self, timeout: Duration) -> usize {
         self.0.is_draining.store(true, SeqCst);
         wait_for_attempts(self, timeout).await
@@ -192,8 +191,8 @@ impl Idempotency {
         self.0.breaker.store.identity()
     }
 
-    /// Returns the key as it was before. A result that no key opens is left out, since that must
-    /// not stop an operator.
+    /// Applies `action`, and returns the key's previous state. A result that cannot be decrypted is omitted, since
+    /// that must not block an operator.
     async fn operate(&self, key: &Key, action: KeyAction) -> Result<KeyState, Error> {
         match self.call(key, &action).await? {
             Reply::State(state) => Ok(state),
@@ -225,7 +224,7 @@ impl Idempotency {
     }
 }
 
-/// Has `forget` also remove the mark in `books` that a key was paid.
+/// Makes `forget` also remove the mark in `books` that a key was paid.
 pub fn link_books(keys: &Idempotency, books: &Books) {
     keys.0.books.get_or_init(|| books.clone());
 }
@@ -248,8 +247,8 @@ pub async fn resolve_on(
     }
 }
 
-/// Waits up to `timeout` for a moment at which no attempt is running, and refuses none meanwhile.
-/// Returns how many are.
+/// Waits up to `timeout` until no attempt is running, without refusing new ones. Returns how many are still
+/// running.
 pub async fn wait_for_attempts(keys: &Idempotency, timeout: Duration) -> usize {
     keys.0.attempts.drain(timeout).await
 }

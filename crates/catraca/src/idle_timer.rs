@@ -13,7 +13,7 @@ use tokio::time::{Instant, Sleep, sleep};
 pub struct IdleTimer {
     timeout: Duration,
     idle_since: Option<Instant>,
-    /// It is made at the first wait, and never ends later than the timeout does.
+    /// Created on the first poll. Its deadline is never later than the real idle deadline.
     sleep: Option<Pin<Box<Sleep>>>,
 }
 
@@ -27,13 +27,13 @@ impl IdleTimer {
         }
     }
 
-    /// There was activity, so the next poll starts a whole new timeout.
+    /// Records activity, so that the next poll starts a full new timeout.
     #[inline]
     pub fn reset(&mut self) {
         self.idle_since = None;
     }
 
-    /// `active_at` gives the time of any activity elsewhere that also restarts the timeout.
+    /// Polls for the timeout. `active_at` returns the time of any activity elsewhere that also restarts it.
     pub fn poll(
         &mut self,
         context: &mut Context<'_>,

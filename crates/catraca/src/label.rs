@@ -1,12 +1,12 @@
-//! Attributes that are kept in clear, so that an operator can tell whose a grant, a held key or a
-//! charge is.
+//! Attributes that are stored in readable form, so that an operator can tell who a grant, a held key or a charge
+//! belongs to.
 
 use std::collections::BTreeMap;
 
-/// A longer value is cut.
+/// Longer values are truncated to this many characters.
 const MAX_CHARACTERS: usize = 255;
 const SHOWN_OF_A_CREDENTIAL: usize = 4;
-/// An attribute whose name ends in one of these words is taken for a credential.
+/// An attribute whose name ends in one of these words is treated as a credential.
 const CREDENTIALS: [&str; 7] = [
     "key",
     "token",
@@ -17,7 +17,7 @@ const CREDENTIALS: [&str; 7] = [
     "session",
 ];
 
-/// Values, by their attributes' names.
+/// A map from attribute names to values.
 pub type Label = BTreeMap<String, String>;
 
 pub(crate) fn owned_label(
@@ -29,7 +29,7 @@ pub(crate) fn owned_label(
     owned.collect()
 }
 
-/// With long values cut to their beginnings, and credentials to their ends.
+/// Returns the attributes with long values truncated, and credentials reduced to their last four characters.
 pub fn as_shown(attributes: &Label) -> Label {
     let mut label = Label::new();
     for (name, value) in attributes {
@@ -50,7 +50,7 @@ pub fn without_secret<'v>(name: &str, value: &'v str) -> &'v str {
     }
 }
 
-/// Postgres refuses U+0000 in a text, and a charge must not fail for its label.
+/// Replaces U+0000, which Postgres rejects in text, so that a charge cannot fail because of its label.
 pub(crate) fn storable(text: &str) -> String {
     text.replace('\0', "\u{fffd}")
 }

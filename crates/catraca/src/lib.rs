@@ -1,4 +1,4 @@
-//! Rate limits and idempotency keys that mean the same on every store.
+//! Rate limits and idempotency keys that behave the same on every store.
 //!
 //! Each store crate re-exports all of this, so an application depends on its store alone.
 //! `catraca-axum`, `catraca-actix` and `catraca-tower` add HTTP.
@@ -24,8 +24,8 @@
 //! }
 //! ```
 //!
-//! The module [`books`] has prepaid balances. The features `tracing` and `metrics` add ready
-//! [`Observer`]s, and `seal` adds `KeyRing`, which encrypts stored results.
+//! The module [`books`] has prepaid balances. The features `tracing` and `metrics` add ready-made [`Observer`]s,
+//! and `seal` adds `KeyRing`, which encrypts stored results.
 
 mod api;
 pub mod books;

@@ -1,4 +1,4 @@
-//! Keeps a warning that comes with every call, as during an outage, to a few lines of the log.
+//! Limits a warning that repeats on every call, as during an outage, to a few log lines.
 
 use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
@@ -7,14 +7,14 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// After so long without a warning, its count starts again.
+/// A warning's count restarts after it has not occurred for this long.
 const QUIET: Duration = Duration::from_secs(10);
 /// A warning that keeps coming is logged at least this often.
 const REMINDER: Duration = Duration::from_secs(30);
-/// A message may name something of the application's, so the number of distinct warnings is bounded.
+/// A message may contain names from the application, so the number of distinct warnings is bounded.
 const MAX_WARNINGS: usize = 1024;
 
-/// Logs the first, the tenth, the hundredth and so on of equal warnings.
+/// Logs only the first, tenth, hundredth (and so on) occurrence of the same warning.
 #[derive(Debug, Default)]
 pub struct LogThrottle(Mutex<HashMap<u64, Repeats>>);
 
@@ -26,7 +26,7 @@ struct Repeats {
 }
 
 impl LogThrottle {
-    /// How often `warning` has come so far, if it should be logged this time.
+    /// Returns how many times `warning` has occurred so far, if it should be logged this time.
     pub fn count_to_log(&self, warning: impl Hash) -> Option<u64> {
         let now = Instant::now();
         let mut warnings = self.0.lock();

@@ -17,7 +17,7 @@ pub(crate) struct Notes<'a> {
 }
 
 impl Notes<'_> {
-    /// With the store's time.
+    /// Returns the store's current time, and the notes with these names.
     pub async fn read(
         &self,
         names: &[&[u8]],
@@ -28,7 +28,7 @@ impl Notes<'_> {
         }
     }
 
-    /// Returns whether each had the stamp that was expected. If not, nothing has changed.
+    /// Compare-and-swap: returns whether every note had its expected stamp. If not, nothing has changed.
     pub async fn swap(
         &self,
         names: &[&[u8]],
@@ -52,7 +52,7 @@ impl Notes<'_> {
     }
 }
 
-/// From 1 to 2^52.
+/// A random stamp from 1 to 2^52.
 pub(crate) fn new_stamp() -> u64 {
     (uuid::Uuid::new_v4().as_u64_pair().1 & ((1 << 52) - 1)) + 1
 }

@@ -15,7 +15,7 @@ use crate::books::amount::Amount;
 use crate::label::Label;
 use crate::{LimitStatus, StoreError};
 
-/// Hears of everything that Catraca decides. It is called on the request's path, so it must not
+/// Receives an event for everything that Catraca decides. An observer is called on the request path, so it must not
 /// block.
 ///
 /// ```
@@ -34,10 +34,9 @@ pub trait Observer: Send + Sync + 'static {
     /// Called once for each event.
     fn observe(&self, event: &Event<'_>);
 
-    /// Whether it needs a request's `method`, `path` or `header.NAME` in every event. The events of
-    /// admission have them anyway. A handler takes its request, so later events, and those about a
-    /// failure of the store, have them only if a gate keeps a copy of each request's head. Return
-    /// `true` to have it do so.
+    /// Whether the observer needs a request's `method`, `path` or `header.NAME` in every event. Admission events
+    /// always have them. The handler consumes the request, so later events, and events about a store failure, have
+    /// them only if the gate keeps a copy of each request's head. Return `true` to make it keep one.
     fn reads_requests(&self) -> bool {
         false
     }
@@ -49,7 +48,7 @@ impl<F: Fn(&Event<'_>) + Send + Sync + 'static> Observer for F {
     }
 }
 
-/// What an [`Event`] tells of. An [`Observer`] matches on it, and metrics are labelled with it.
+/// The kind of an [`Event`]. An [`Observer`] matches on it, and metrics are labelled with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum EventKind {
@@ -71,7 +70,7 @@ pub enum EventKind {
     Claimed,
     /// A later attempt began, after an unknown outcome.
     TookOver,
-    /// A kept result was given again.
+    /// A stored result was replayed.
     Replayed,
     /// An attempt ended with its outcome unknown.
     Abandoned,
@@ -83,23 +82,22 @@ pub enum EventKind {
     /// An HTTP request was refused, by Catraca or by the application.
     Refused,
     /// The application named a rule, a plan or a unit that has no effect, and the
-    /// [message](Event::message) says which and why. A name on a caller is told once for a policy.
+    /// [message](Event::message) says which and why. A name set on a caller is reported once per policy.
     UnknownName,
     /// A setting does not suit how the application works, and the [message](Event::message) says
-    /// what to change. It comes once.
+    /// what to change. This event is reported once.
     Advice,
-    /// A meter ended with nothing recorded for a limit or for a unit of a price, so its estimate
-    /// stands.
+    /// A meter ended with nothing recorded for a limit or for a unit of a price, so the estimate counts as the
+    /// usage.
     Unreported,
-    /// A limit's settlement was given up, because the store stayed down or the runtime stopped. Its
-    /// estimate may stand.
+    /// A limit's settlement was given up, because the store stayed down or the runtime stopped. The estimate may
+    /// remain counted.
     Unsettled,
     /// A settlement has taken a subject's usage across a [share](Event::percent) of its quota.
     QuotaWarning,
-    /// A metered limit was settled: the [usage](Event::usage) has taken the
-    /// [estimate](Event::estimate)'s place.
+    /// A metered limit was settled: the [usage](Event::usage) has replaced the [estimate](Event::estimate).
     Settled,
-    /// The books have a call's charge. Its [rule](Event::rule) is the price.
+    /// The books have recorded a call's charge. The event's [rule](Event::rule) is the price's name.
     Charged,
     /// This process has written the lapse of a hold that some process stopped renewing, so a call
     /// may be unpaid. Its [rule](Event::rule) is the balance, and its [amount](Event::amount) is what
@@ -163,7 +161,7 @@ pub struct Event<'a> {
     entry: Option<&'a EntryDetails<'a>>,
 }
 
-/// What an event tells about an entry of the journal.
+/// The details of the journal entry that an event is about.
 pub(crate) struct EntryDetails<'a> {
     pub id: &'a str,
     pub amount: Amount,
@@ -172,8 +170,7 @@ pub(crate) struct EntryDetails<'a> {
 
 /// The caller behind an event.
 pub trait Attributes {
-    /// See [`Event::attribute`]. Two rules may read one name differently, and `rule` is the
-    /// event's.
+    /// See [`Event::attribute`]. `rule` is the event's rule, since two rules may read the same name differently.
     fn attribute(&self, name: &str, rule: Option<&str>) -> Option<&str>;
 }
 
@@ -197,8 +194,8 @@ impl<'a> Event<'a> {
         self.rule
     }
 
-    /// The limit's state, for `Allowed`, `Denied` and `ShadowDenied`. For `QuotaWarning` it is that
-    /// of the settled usage.
+    /// The limit's state, for `Allowed`, `Denied` and `ShadowDenied`. For `QuotaWarning` it reflects the settled
+    /// usage.
     pub fn status(&self) -> Option<&'a LimitStatus> {
         self.status
     }
@@ -213,12 +210,12 @@ impl<'a> Event<'a> {
         self.code
     }
 
-    /// A sentence for people, for `Refused` and `UnknownName`.
+    /// A human-readable message, for `Refused`, `UnknownName` and `Advice`.
     pub fn message(&self) -> Option<&'a str> {
         self.message
     }
 
-    /// The wait that the caller was told, for `Refused`.
+    /// How long the caller was told to wait, for `Refused`.
     pub fn retry_after(&self) -> Option<Duration> {
         self.retry_after
     }
@@ -249,7 +246,7 @@ impl<'a> Event<'a> {
         self.amounts.map(|(_, usage)| usage)
     }
 
-    /// The id of the journal's entry, for `Lapsed` and `BalanceLow`: that of the call, the debit or the
+    /// The id of the journal entry, for `Lapsed` and `BalanceLow`. This is the id of the call, the debit or the
     /// expired credit.
     pub fn entry_id(&self) -> Option<&'a str> {
         Some(self.entry?.id)
@@ -273,7 +270,7 @@ impl<'a> Event<'a> {
 
     /// Under HTTP: the request's `method`, `path`, `ip` or `header.NAME`, an attribute of its
     /// caller, such as `account`, or one that a limit has read, such as `body.model`. These may be
-    /// secrets, and are not fit for labels. For `Lapsed` and `BalanceLow`: an attribute of the account,
+    /// secrets, and are not suitable as metric labels. For `Lapsed` and `BalanceLow`: an attribute of the account,
     /// as the journal shows it.
     pub fn attribute(&self, name: &str) -> Option<&'a str> {
         self.attributes?.attribute(name, self.rule)
@@ -383,30 +380,30 @@ impl fmt::Debug for Event<'_> {
 pub struct Observers(Vec<Arc<dyn Observer>>);
 
 impl Observers {
-    /// Adds one.
+    /// Adds an observer.
     pub fn add(&mut self, observer: impl Observer) {
         self.0.push(Arc::new(observer));
     }
 
-    /// Whether nobody listens.
+    /// Whether there are no observers.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Of something that happened to `caller`.
+    /// Reports an event of this kind about `caller`.
     #[inline]
     pub fn tell(&self, kind: EventKind, rule: Option<&str>, caller: &dyn Attributes) {
         self.observe(&Event::new(kind, rule, Some(caller)));
     }
 
-    /// Of a name that has no effect.
+    /// Reports a name that has no effect.
     pub fn tell_unknown_name(&self, rule: Option<&str>, message: &str, caller: &dyn Attributes) {
         let event = Event::new(EventKind::UnknownName, rule, Some(caller));
         self.observe(&event.with_message(message));
     }
 
-    /// Of a request's refusal.
+    /// Reports that a request was refused.
     pub fn tell_refusal(
         &self,
         rule: Option<&str>,

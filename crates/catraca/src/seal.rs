@@ -1,4 +1,4 @@
-//! Sealing what a store must not hold in clear. The cipher is behind the feature `seal`.
+//! Encrypts (seals) data that a store must not hold unencrypted. The cipher is behind the feature `seal`.
 
 #[cfg(feature = "seal")]
 mod key_ring;
@@ -13,7 +13,8 @@ pub use self::key_ring::KeyRing;
 use crate::label::Label;
 use crate::{StoreError, StoreErrorKind};
 
-/// What bytes are and where they are kept. They open nowhere else.
+/// The kind of the encrypted bytes, and the name that they are stored under. They decrypt only with the same
+/// context.
 pub(crate) type SealContext<'a> = (&'static str, &'a [u8]);
 
 trait Cipher: Debug + Send + Sync {
@@ -25,7 +26,7 @@ trait Cipher: Debug + Send + Sync {
 #[derive(Clone, Debug, Default)]
 pub struct Seals(Option<Arc<dyn Cipher>>);
 
-/// A label as it is stored: JSON, which is sealed where there is a key ring.
+/// A label as it is stored: JSON, encrypted if there is a key ring.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct StoredLabel {
     is_sealed: bool,
@@ -38,7 +39,7 @@ impl Seals {
         self.0.is_some()
     }
 
-    /// Without a key ring it stays as it is.
+    /// Encrypts `clear`, or returns it unchanged if there is no key ring.
     pub(crate) fn seal(&self, place: SealContext<'_>, clear: &[u8]) -> Arc<[u8]> {
         match &self.0 {
             Some(cipher) => cipher.seal(place, clear).into(),
@@ -69,7 +70,7 @@ impl Seals {
         }
     }
 
-    /// `None` if no key opens it.
+    /// `None` if the label is encrypted and no key in the ring can decrypt it.
     pub(crate) fn load_label(&self, place: SealContext<'_>, label: &StoredLabel) -> Option<Label> {
         if label.is_sealed {
             serde_json::from_slice(&self.open(place, &label.bytes).ok()?).ok()

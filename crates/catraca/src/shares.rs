@@ -9,7 +9,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-/// Names whose share it is, as a hash that callers cannot make collide.
+/// Identifies the owner of a share, as a hash that callers cannot make collide.
 pub type Holder = u64;
 
 /// How much of a capacity each holder has.
@@ -25,11 +25,11 @@ pub struct Shares {
 struct Ledger {
     held: HashMap<Holder, usize>,
     total: usize,
-    /// What single holders have beyond the whole common part.
+    /// The sum of what individual holders have in excess of the whole common part.
     overdrawn: usize,
 }
 
-/// Part of a capacity, which goes back when this is dropped.
+/// Part of a capacity, which is returned when this is dropped.
 #[derive(Debug)]
 pub struct Share {
     shares: Arc<Shares>,
@@ -38,7 +38,7 @@ pub struct Share {
 }
 
 impl Shares {
-    /// A capacity below four is too small to keep any of it back.
+    /// Shares out `capacity`. A capacity below four is too small to reserve any of it for small holders.
     pub fn new(capacity: usize) -> Self {
         let kept = if capacity < 4 {
             0
@@ -52,7 +52,7 @@ impl Shares {
         }
     }
 
-    /// What all hold together.
+    /// The total that all holders have.
     pub fn total(&self) -> usize {
         self.ledger.lock().total
     }
@@ -84,19 +84,19 @@ impl Shares {
         self.ledger.lock().record(holder, freed, taken, self.common);
     }
 
-    /// Whether one who has `held` so far may bring the total to `total`.
+    /// Whether a holder that already has `held` may bring the total to `total`.
     fn admits(&self, total: usize, held: usize) -> bool {
         total <= self.common || total <= self.capacity && held <= (self.capacity - total) / 8
     }
 }
 
 impl Share {
-    /// Its size.
+    /// The size of this share.
     pub fn amount(&self) -> usize {
         self.amount
     }
 
-    /// Changes it into `amount` for `holder`, or returns `false` and leaves it as it is.
+    /// Turns this share into `amount` for `holder`, or returns `false` and leaves it unchanged.
     pub fn try_become(&mut self, holder: Holder, amount: usize) -> bool {
         let shares = &*self.shares;
         let mut ledger = shares.ledger.lock();

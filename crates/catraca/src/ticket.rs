@@ -45,7 +45,7 @@ pub struct Ticket {
     /// `None` once the call has ended.
     report: Option<Arc<Report>>,
     claim: Option<ClaimGuard>,
-    /// It runs from the beginning of the work until its answer.
+    /// The timer for overdue work. It runs from the start of the work until its response.
     overdue: Option<Timer>,
 }
 
@@ -54,13 +54,13 @@ pub struct Ticket {
 pub struct Replay {
     /// The encoded response, or `None` if it is too large.
     pub bytes: Option<Vec<u8>>,
-    /// It is stored even if the call has failed.
+    /// Whether to store the response even if the call has failed.
     pub keeps_failure: bool,
 }
 
 impl Ticket {
-    /// A ticket that holds nothing yet. All that its work reports also goes to `enclosing`, which is
-    /// the meter of a gate further out.
+    /// A ticket that holds nothing yet. Everything that its work reports also goes to `enclosing`, which is the
+    /// meter of an outer gate.
     pub fn new(units: Arc<Units>, enclosing: &WeakMeter) -> Self {
         let report = Arc::new(Report::new(units, enclosing.0.upgrade()));
         for outer in report.chain().skip(1) {
@@ -88,7 +88,7 @@ impl Ticket {
         report.reservation.get_or_init(new)
     }
 
-    /// `None` if the call has met no metered limit.
+    /// The call's reservation. `None` if no metered limit has applied to the call.
     pub fn reservation(&self) -> Option<&Arc<Reservation>> {
         self.report().reservation.get()
     }
@@ -103,7 +103,7 @@ impl Ticket {
         self.claim.as_ref().map(|it| &it.attempt)
     }
 
-    /// Its own attempt, or that of a gate further out.
+    /// This ticket's attempt, or else the attempt of an outer gate.
     fn followed_attempt(&self) -> Option<&Arc<Attempt>> {
         let of_outer_gate = || self.report().chain().find_map(|it| it.attempt.get());
         self.attempt().or_else(of_outer_gate)
@@ -138,24 +138,25 @@ impl Ticket {
         }))
     }
 
-    /// `None` if it holds no price.
+    /// The id of a priced call. `None` if the ticket has no hold.
     pub fn call_id(&self) -> Option<&str> {
         self.report().hold.get().map(|it| it.id())
     }
 
-    /// Whether it holds a price.
+    /// Whether the ticket has a hold.
     pub fn is_priced(&self) -> bool {
         self.report().hold.get().is_some()
     }
 
-    /// Whether one of its limits counts `unit`.
+    /// Whether one of the call's limits counts `unit`.
     pub fn is_metered_in(&self, unit: &str) -> bool {
         self.reservation()
             .is_some_and(|it| it.fitted(unit).is_some())
     }
 
-    /// The work begins. From now on its estimates stand, and its effect may have happened. Each
-    /// price of the call waits for its idempotency key, whichever gate has either.
+    /// Marks the work as begun. From now on its estimates are no longer refunded by default, and its effect may
+    /// have happened. Each charge for the call waits for the idempotency key's result, even if the price and the
+    /// key belong to different gates.
     pub fn begin(&mut self) -> WeakMeter {
         let report = self.report();
         report.state.lock().outcome = Outcome::Aborted;
@@ -168,12 +169,12 @@ impl Ticket {
         meter
     }
 
-    /// Has `on_end` hear what the call has used and cost.
+    /// Registers `on_end` to receive the call's usage and cost.
     pub fn on_end(&self, on_end: OnEnd) {
         self.report().state.lock().on_end = Some(on_end);
     }
 
-    /// The work has answered. Its stream keeps the slots and the hold for as long as it runs.
+    /// Marks the work as having responded. A streamed body keeps the slots and the hold for as long as it runs.
     pub fn answered(&mut self) {
         self.overdue = None;
     }
@@ -218,21 +219,21 @@ impl Ticket {
         self.report().state.lock().content
     }
 
-    /// Whether the work has said that its effect has happened.
+    /// Whether the work has reported that its effect has happened.
     pub fn has_effect(&self) -> bool {
         self.report().effect() == Some(plan::Effect::Done)
     }
 
-    /// The work begins, and the call ends well when the last clone of the meter is dropped.
+    /// Marks the work as begun. The call ends as a success when the last clone of the returned meter is dropped.
     pub fn into_meter(mut self) -> Meter {
         let report = self.report.take().expect("only its end takes the report");
         report.state.lock().outcome = Outcome::Success;
         Meter(report)
     }
 
-    /// Ends the call. The writes go on whether or not the result is awaited, and are repeated after
-    /// a failure. If the work has kept a clone of its meter, only the key is recorded now. The
-    /// limits and the price then follow `outcome` when that clone is dropped.
+    /// Ends the call. The writes run whether or not the result is awaited, and are retried after a failure. If the
+    /// work has kept a clone of its meter, only the key is recorded now. The limits and the price are then settled
+    /// according to `outcome` when that clone is dropped.
     pub fn finish(mut self, outcome: Outcome, replay: Option<Replay>) -> Finishing {
         self.report().state.lock().outcome = outcome;
         self.end(replay)

@@ -1,4 +1,4 @@
-//! Numbers that no other process has, without asking the system for each.
+//! Numbers that are unique across processes, without a request to the OS for randomness each time.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

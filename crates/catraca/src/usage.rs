@@ -45,7 +45,7 @@ impl Measured {
 pub(crate) struct Usage(SmallVec<[(Arc<str>, Measured); 2]>);
 
 impl Usage {
-    /// `None` if nothing has been said of `unit`.
+    /// `None` if nothing has been recorded or reported for `unit`.
     pub fn of(&self, unit: &str) -> Option<Measured> {
         let (_, measured) = self.0.iter().find(|(name, _)| **name == *unit)?;
         Some(*measured)

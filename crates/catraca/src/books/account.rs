@@ -16,7 +16,7 @@ const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 const SHORTEST_LEASE: Duration = Duration::from_millis(100);
 const LONGEST_LEASE: Duration = Duration::from_secs(86_400);
 
-/// How far below zero calls may take a balance. It is read from an amount, or from `unlimited`.
+/// How far below zero calls may take a balance. Parsed from an amount, or from `unlimited`.
 ///
 /// ```
 /// use catraca::books::Overdraft;
@@ -28,16 +28,16 @@ const LONGEST_LEASE: Duration = Duration::from_secs(86_400);
 pub struct Overdraft(Option<Amount>);
 
 impl Overdraft {
-    /// That of a prepaid account, which is the default.
+    /// No overdraft, as for a prepaid account. This is the default.
     pub const NONE: Self = Self(Some(Amount::ZERO));
-    /// No call is refused.
+    /// No limit on debt, so no call is refused.
     pub const UNLIMITED: Self = Self(None);
 
-    /// Of this much.
+    /// An overdraft of up to `amount`.
     ///
     /// # Errors
     ///
-    /// It is below 0 or above 10^12.
+    /// `amount` is below 0 or above 10^12.
     pub fn of(amount: Amount) -> Result<Self, Error> {
         amount.checked("an overdraft")?;
         Ok(Self(Some(amount)))
@@ -56,8 +56,9 @@ impl FromStr for Overdraft {
     }
 }
 
-/// One subject in one balance, with what it is given. The books keep only its credit, so its
-/// allowance and overdraft may differ from call to call. Its `Debug` output shows no value.
+/// One subject's account in one balance, with its allowance and overdraft. The books store only the account's
+/// credit, so the allowance and overdraft may differ from call to call. The `Debug` output shows no attribute
+/// values.
 ///
 /// ```
 /// use catraca::books::Account;
@@ -80,8 +81,8 @@ pub struct Account {
 }
 
 impl Account {
-    /// In the balance of this name, for the subject that has these attributes, in any order. It is
-    /// the same account as that of a policy's balance which counts by them.
+    /// The account in `balance` of the subject that has these attributes, in any order. A policy's balance with the
+    /// same name, keyed by the same attributes, uses the same account.
     pub fn new(
         balance: &str,
         subject: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
@@ -96,24 +97,24 @@ impl Account {
         }
     }
 
-    /// The credit that each period brings.
+    /// Sets the credit that the account gets each period.
     pub fn allowance(self, allowance: Allowance) -> Self {
         let allowance = Some(allowance);
         Self { allowance, ..self }
     }
 
-    /// Makes it post-paid.
+    /// Makes the account post-paid: calls may take it below zero, up to `overdraft`.
     pub fn overdraft(self, overdraft: Overdraft) -> Self {
         Self { overdraft, ..self }
     }
 
-    /// How long a hold outlives its process: from 100 ms to a day. The default is 30 seconds.
+    /// How long a hold survives after its process dies: from 100 ms to a day. The default is 30 seconds.
     pub fn lease(self, lease: Duration) -> Self {
         Self { lease, ..self }
     }
 
-    /// Attributes that the journal keeps with each charge. A value is cut to 255 characters, and
-    /// that of a credential to its last four.
+    /// Attributes that the journal stores with each charge. Values are truncated to 255 characters, and credentials
+    /// to their last four.
     pub fn label(
         self,
         label: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
@@ -144,7 +145,7 @@ impl Account {
         )
     }
 
-    /// What a job stores of the account, whose `payer` that is.
+    /// The account details that a job stores. `payer` is this account's `Payer`.
     pub(super) fn job_payer(&self, payer: &Payer) -> JobPayer {
         JobPayer {
             holder: payer.holder.clone(),
@@ -165,7 +166,7 @@ impl Account {
     }
 }
 
-/// An `overdraft` of `None` is without limit.
+/// The account terms that apply at `now`. An `overdraft` of `None` means unlimited.
 pub(super) fn terms_at(
     allowance: Option<&Allowance>,
     overdraft: Option<Micros>,
@@ -178,7 +179,7 @@ pub(super) fn terms_at(
     }
 }
 
-/// Of a hold.
+/// Checks that a hold's lease is between 100 ms and a day.
 pub fn check_lease(lease: Duration) -> Result<(), Error> {
     if (SHORTEST_LEASE..=LONGEST_LEASE).contains(&lease) {
         return Ok(());

@@ -8,8 +8,8 @@ use super::amount::Amount;
 use crate::limiter::{StoredQuota, or_in_zone, period_of};
 use crate::{Error, Limit, Quota, Timestamp};
 
-/// Credit that the first call of each period brings, and that expires at that period's end. It is
-/// read from an amount and a period, which is written as a quota's is.
+/// Credit that is added on the first call of each period, and expires at the end of that period. Parsed from an
+/// amount and a period, with the same period syntax as a quota.
 ///
 /// ```
 /// use catraca::books::Allowance;
@@ -21,24 +21,24 @@ use crate::{Error, Limit, Quota, Timestamp};
 #[derive(Clone)]
 pub struct Allowance {
     pub(super) amount: Micros,
-    /// Only its period counts.
+    /// Only the quota's period is used.
     quota: Quota,
     anchor: Option<Timestamp>,
-    /// Has the periods of those two.
+    /// A limit built from `quota` and `anchor`, used to compute period boundaries.
     periods: Box<Limit>,
 }
 
 impl Allowance {
-    /// Begins its days, weeks and months in this IANA time zone, and not in UTC.
+    /// Starts days, weeks and months in this IANA time zone instead of UTC.
     ///
     /// # Errors
     ///
-    /// The zone is unknown, or the period follows no calendar.
+    /// The zone is unknown, or the period is not a calendar period.
     pub fn time_zone(self, name: &str) -> Result<Self, Error> {
         Self::new(self.amount, self.quota.time_zone(name), self.anchor)
     }
 
-    /// Begins its periods at a subject's own moment, as [`Limit::anchor`] does.
+    /// Aligns the periods to a subject's own start time, as [`Limit::anchor`] does.
     #[must_use]
     pub fn anchor(self, time: impl Into<Timestamp>) -> Self {
         let time = time.into();
@@ -117,8 +117,8 @@ impl fmt::Debug for Allowance {
     }
 }
 
-/// For one that `identify` gives: it takes the balance's time zone, if it has none and that fits
-/// its period.
+/// Applies the balance's time zone to an allowance returned by `identify`, if the allowance has no zone and its
+/// period supports one.
 pub fn in_zone_by_default(allowance: &Allowance, zone: &str) -> Allowance {
     let quota = or_in_zone(allowance.quota.clone(), zone);
     Allowance::new(allowance.amount, quota, allowance.anchor).unwrap_or_else(|_| allowance.clone())

@@ -7,8 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Error;
 
-/// An amount of money, in whatever currency the prices are. It is exact to six places. It is read
-/// and written as a decimal string, in JSON and TOML too.
+/// An amount of money, in the currency of the prices. It is exact to six decimal places, and is read and written as
+/// a decimal string, including in JSON and TOML.
 ///
 /// ```
 /// use catraca::books::Amount;
@@ -21,20 +21,20 @@ use crate::Error;
 pub struct Amount(pub(crate) Micros);
 
 impl Amount {
-    /// Nothing.
+    /// An amount of zero.
     pub const ZERO: Self = Self(0);
 
-    /// So many millionths. A cent is 10,000.
+    /// Creates an amount from millionths of the currency unit. A cent is 10,000.
     pub const fn from_micros(micros: i128) -> Self {
         Self(micros)
     }
 
-    /// In millionths.
+    /// The amount in millionths of the currency unit.
     pub const fn as_micros(self) -> i128 {
         self.0
     }
 
-    /// `what` names it in the error.
+    /// Returns the amount in millionths if it is from 0 to 10^12. `what` names the amount in the error.
     pub(crate) fn checked(self, what: &str) -> Result<Micros, Error> {
         if (0..=MAX_MICROS).contains(&self.0) {
             return Ok(self.0);
@@ -59,7 +59,7 @@ impl FromStr for Amount {
     }
 }
 
-/// With no more places than it needs.
+/// Formats the amount without trailing zeros.
 impl fmt::Display for Amount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Decimal(self.0).fmt(f)
@@ -78,7 +78,7 @@ impl Serialize for Amount {
     }
 }
 
-/// A number is refused, since its reader may have rounded it.
+/// Accepts only strings. A number is rejected, since the parser may have rounded it.
 impl<'de> Deserialize<'de> for Amount {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let unquoted = |_| D::Error::custom("write an amount in quotes, such as \"0.25\"");

@@ -1,4 +1,4 @@
-//! What a SQL store adds in order to keep API keys. The rules about keys are in `catraca-gateway`.
+//! The interface that a SQL store implements to store API keys. The rules about keys are in `catraca-gateway`.
 
 use catraca_core::async_trait;
 use serde::{Deserialize, Serialize};
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::label::Label;
 use crate::{StoreError, Timestamp};
 
-/// The API keys of one namespace. The table is made when it is first needed.
+/// The API keys of one namespace. The table is created on first use.
 #[async_trait]
 pub trait ApiKeyTable: Send + Sync {
     /// Up to `limit` of the keys that `filter` selects.
@@ -16,8 +16,8 @@ pub trait ApiKeyTable: Send + Sync {
     /// The highest revision of any key, or 0. No write with a lower one can commit afterwards.
     async fn last_revision(&self) -> Result<i64, StoreError>;
 
-    /// Adds each row whose revision is 0, unless its id exists. Any other row replaces the stored one, if
-    /// that still has the same revision. Each row that is written gets a new revision. The commit is durable.
+    /// Inserts each row whose revision is 0, unless its id exists. Any other row replaces the stored row, if the
+    /// stored row still has the same revision. Each row that is written gets a new revision. The commit is durable.
     async fn save(&self, rows: &[ApiKeyRow]) -> Result<(), StoreError>;
 }
 
@@ -30,8 +30,8 @@ pub enum ApiKeyFilter {
     Ids(Vec<String>),
     /// The keys that were written after this revision.
     ChangedAfter(i64),
-    /// The keys after this position whose caller has all of these attributes, oldest first. An index
-    /// finds those of an `account`.
+    /// The keys after this position whose caller has all of these attributes, oldest first. Filtering by `account`
+    /// uses an index.
     Having(Label, i64),
 }
 
@@ -50,9 +50,9 @@ pub struct ApiKeyRow {
     pub previous_sha256: Option<String>,
     /// When the previous secret stops working.
     pub previous_until: Option<Timestamp>,
-    /// What its owner calls it.
+    /// The name that the key's owner gave it.
     pub name: Option<String>,
-    /// What each of its secrets begins with.
+    /// The prefix of each of the key's secrets.
     pub prefix: String,
     /// The last four characters of the secret.
     pub hint: String,
@@ -60,7 +60,7 @@ pub struct ApiKeyRow {
     pub caller: Label,
     /// When it was created.
     pub created_at: Timestamp,
-    /// When it stops working by itself.
+    /// When the key expires.
     pub expires_at: Option<Timestamp>,
     /// When it was revoked.
     pub revoked_at: Option<Timestamp>,

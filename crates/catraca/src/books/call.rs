@@ -3,7 +3,7 @@ use super::price::Price;
 use super::rates::Discount;
 use crate::Error;
 
-/// The most accounts that pay for one call.
+/// The maximum number of accounts that can pay for one call.
 pub const MAX_PAYERS: usize = 8;
 
 /// Work that is about to be done: its price, who pays, and what is known of its usage.
@@ -21,7 +21,7 @@ pub const MAX_PAYERS: usize = 8;
 #[must_use]
 pub struct Call {
     pub(crate) price: Price,
-    /// `None` until the books give it one.
+    /// `None` until the books assign an id.
     pub(super) id: Option<String>,
     pub(super) discount: Discount,
     pub(super) accounts: Vec<Account>,
@@ -30,7 +30,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// At `price`, for `account` to pay.
+    /// A call at `price`, paid by `account`.
     pub fn new(price: &Price, account: Account) -> Self {
         Self {
             price: price.clone(),
@@ -42,8 +42,8 @@ impl Call {
         }
     }
 
-    /// Charges the whole price to an account of another balance too, such as a spending cap. There
-    /// can be eight.
+    /// Also charges the whole price to an account in another balance, such as a spending cap. A call can have up to
+    /// eight accounts.
     pub fn also(mut self, account: Account) -> Self {
         self.accounts.push(account);
         self
@@ -54,15 +54,15 @@ impl Call {
         Self { discount, ..self }
     }
 
-    /// The call's own estimate for a unit, in place of the price's guess. Unlike a guess, it must
-    /// fit whole.
+    /// Sets this call's estimate for a unit, replacing the price's default estimate (a guess). Unlike a guess, the
+    /// whole of this estimate must fit in the available credit.
     pub fn estimate(mut self, unit: &str, amount: u64) -> Self {
         self.stated.push((unit.into(), amount));
         self
     }
 
-    /// Holds at least `amount` of a unit. Like any guess, that is held whole and need not fit. A call
-    /// that succeeds and records nothing still pays only its usual estimate.
+    /// Holds at least `amount` of a unit. Like any guess, the amount is held in full, even if it exceeds the
+    /// available credit. A call that succeeds and records nothing still pays only its usual estimate.
     pub fn guess_at_least(mut self, unit: &str, amount: u64) -> Self {
         self.least_guesses.push((unit.into(), amount));
         self
@@ -83,7 +83,7 @@ impl Call {
     }
 }
 
-/// For a proxy, which has given the request a [new id](super::call_id::new_call_id) already.
+/// Sets the call's id. For a proxy that has already given the request a [new id](super::call_id::new_call_id).
 pub fn with_call_id(call: Call, id: &str) -> Call {
     let id = Some(id.into());
     Call { id, ..call }

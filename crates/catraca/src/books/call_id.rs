@@ -9,8 +9,8 @@ use crate::{Clock, SystemClock};
 
 const RANDOM_BITS: u32 = 80;
 
-/// `call-` and 32 hex digits. The first twelve are the time, so that the journal's index grows at one end.
-/// The rest cannot be guessed from other ids, and say nothing of how many calls there are.
+/// Returns `call-` followed by 32 hex digits. The first twelve are a timestamp, so that the journal's index grows
+/// at one end. The rest cannot be guessed from other ids, and do not reveal the number of calls.
 pub fn new_call_id() -> String {
     static SECRET: LazyLock<SipHasher13> =
         LazyLock::new(|| SipHasher13::new_with_key(uuid::Uuid::new_v4().as_bytes()));

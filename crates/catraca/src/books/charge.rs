@@ -20,9 +20,9 @@ pub(crate) struct HoldWrite {
     /// `None` unless the call is a job.
     pub job: Option<Box<Job>>,
     pub end: HoldEnd,
-    /// The hold is renewed for as long as the charge waits for its idempotency key.
+    /// Renews the hold while the charge waits for the result of its idempotency key.
     pub lease: Option<Timer>,
-    /// It counts a charge that waits for the books to come back.
+    /// Counts the charge in the `WaitingCharges` gauge while it waits for the books to recover.
     pub waiting: Option<Counted>,
     pub _in_flight: InFlightToken,
 }
@@ -38,9 +38,9 @@ pub(crate) enum HoldEnd {
 /// What a call has cost.
 #[derive(Clone, Copy, Debug)]
 pub struct Charged {
-    /// What each of its accounts was charged.
+    /// The amount charged to each of the call's accounts.
     pub amount: Amount,
-    /// What the poorest of them has available afterwards. `None` under an unlimited overdraft.
+    /// The lowest available credit among those accounts after the charge. `None` under an unlimited overdraft.
     pub available: Option<Amount>,
 }
 
@@ -55,7 +55,7 @@ impl HoldWrite {
         })
     }
 
-    /// Tells the observers of a charge. Returns its cost, unless an earlier try has made it.
+    /// Reports a charge to the observers. Returns its cost, unless an earlier try already made the charge.
     pub fn accept(&self, reply: &BooksReply) -> Option<Charged> {
         if let HoldEnd::Charge(bill) = &self.end
             && *reply != BooksReply::KeyPaid

@@ -1,4 +1,4 @@
-//! What all users of one set of books share, and the one way to their store.
+//! The state that all users of one set of books share, and their only access path to the books' store.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -25,13 +25,13 @@ pub(crate) struct BooksClient {
     pub store: Arc<dyn BooksStore>,
     pub observers: Observers,
     pub deadline: Duration,
-    /// The calls that hold something, until the books have their end.
+    /// Tracks the calls that have a hold, until the books have recorded their end.
     pub open: InFlight,
-    /// Writes lapses and expiries.
+    /// The background task that writes lapses and expiries.
     pub sweeper: OnceLock<AbortOnDropHandle<()>>,
     /// The registry of balances, as it was last read.
     pub registry: Mutex<Registry>,
-    /// The `warn_below` of the policy in force, for the observers.
+    /// The `warn_below` thresholds of the current policy, used for observer events.
     pub thresholds: RwLock<Thresholds>,
     clock: Arc<dyn Clock>,
 }
@@ -50,7 +50,7 @@ impl BooksClient {
         }
     }
 
-    /// With other settings. A drain of either waits for the calls of both.
+    /// A client for the same store with other settings. Draining either client waits for the calls of both.
     pub fn with(&self, observers: Observers, deadline: Duration) -> Self {
         Self {
             open: self.open.clone(),
@@ -62,7 +62,7 @@ impl BooksClient {
         self.store.namespace()
     }
 
-    /// The store corrects it where that matters.
+    /// The current time by the local or injected clock. The store corrects this guess where it matters.
     pub fn guess_time(&self) -> Timestamp {
         self.clock.now()
     }
@@ -81,7 +81,7 @@ impl BooksClient {
         Ok(outcome.0)
     }
 
-    /// Tells the observers of a lapse or a low balance in an entry that this process has written.
+    /// Reports to the observers any lapse or low balance in an entry that this process has written.
     fn announce(&self, entry: &Posting) {
         let notifications = Notification::of_entry(entry, &self.thresholds.read());
         for notification in notifications {
@@ -111,8 +111,8 @@ impl BooksClient {
         }
     }
 
-    /// Applies all of `steps` in one transaction, and returns the reply to each. `None` if one did not go
-    /// through, and nothing was written.
+    /// Applies all of `steps` in one transaction, and returns the reply to each. `None` if a step was refused, in
+    /// which case nothing was written.
     pub async fn send_steps(&self, steps: Vec<BoundOp>) -> Result<Option<Vec<Reply>>, StoreError> {
         match self.execute(BoundOp::of_steps(steps)).await? {
             Reply::Steps(replies) => Ok(replies),
@@ -120,8 +120,8 @@ impl BooksClient {
         }
     }
 
-    /// Sends the action that `at` makes for the present time. An allowance's period depends on that, so if
-    /// the store's clock is in another period, the action is made again for the store's time.
+    /// Sends the action that `at` builds for the current time. An allowance's period depends on the time, so if the
+    /// store's clock is in another period, the action is rebuilt with the store's time and sent again.
     pub async fn send_timed(
         &self,
         at: impl Fn(Timestamp) -> BooksAction,
@@ -138,7 +138,7 @@ impl BooksClient {
         ))
     }
 
-    /// Up to `limit` accounts whose keys come after `after`, and the key to go on from if there may be more.
+    /// Up to `limit` accounts whose keys come after `after`, and the key to continue from if there may be more.
     pub async fn accounts(
         &self,
         balance: Option<&str>,

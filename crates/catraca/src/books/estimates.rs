@@ -1,4 +1,4 @@
-//! The estimate of each unit of one call, and the amounts that a hold asks of the books.
+//! The estimated usage of each unit of one call, and the amounts that its hold requests from the books.
 
 use catraca_core::__private::books::{Bill, HoldRequest, Micros, Quote};
 
@@ -13,23 +13,23 @@ pub(crate) struct Estimates {
     pub(super) quote: Quote,
     /// One for each unit of the price, in its order.
     units: Vec<Estimate>,
-    /// The part of the hold that was available, if a guess went beyond that.
+    /// The part of the hold that available credit covered. `None` unless a guess exceeded the available credit.
     fitted: Option<Micros>,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Estimate {
     pub held: u64,
-    /// The part of `held` that must fit. The rest is a guess.
+    /// The part of `held` that available credit must cover. The rest is a guess.
     pub certain: u64,
-    /// What a success pays if it reports nothing: the request's own estimate, or else the price's.
+    /// The usage charged to a successful call that reports none: the request's own estimate, or else the price's.
     pub usual: u64,
-    /// The price's own estimate, or that by the size of the request if it is larger.
+    /// The price's own estimate, or the estimate from the request's size if that is larger.
     pub guess: u64,
 }
 
 impl Estimates {
-    /// For a call that begins at `now`.
+    /// The estimates for a call that begins at `now`.
     pub fn of(call: &Call, now: Timestamp) -> Result<Self, Error> {
         let price = call.price.clone();
         let mut named = call.stated.iter().chain(&call.least_guesses);
@@ -55,7 +55,8 @@ impl Estimates {
         })
     }
 
-    /// A guess is held whole, and needs only that something is left beyond what is certain.
+    /// The initial hold request. A guess is held in full, but only requires that some credit is left after the
+    /// certain part.
     pub fn first_request(&self) -> HoldRequest {
         let amount = self.price_of(|_, it| it.held);
         HoldRequest {
@@ -65,7 +66,7 @@ impl Estimates {
         }
     }
 
-    /// The first request has passed, and has left this much available.
+    /// Records that the first request was granted, and left `available` credit.
     pub fn note_held(&mut self, available: Option<Micros>) {
         let lacking = available.filter(|it| *it < 0);
         self.fitted = lacking.map(|it| self.first_request().amount + it);
@@ -78,7 +79,7 @@ impl Estimates {
         let (estimate, recorded) = (self.units[place], |unit: &str| {
             usage.recorded(unit).unwrap_or(0)
         });
-        // A meter says `u64::MAX` of a unit that nothing counts.
+        // Stay below `u64::MAX`, which a meter returns for a unit that no limit or price counts.
         let left = estimate
             .held
             .min(u64::MAX - 1)
@@ -91,8 +92,8 @@ impl Estimates {
         Some(left.min(self.quote.units_for(unit, spare, held)))
     }
 
-    /// The estimates once `amount` more of `unit` is held, and the request for that, which must fit
-    /// whole. Guesses give way to what has been recorded. `None` if the price has no such unit.
+    /// Returns the estimates after holding `amount` more of `unit`, and the matching request, which must fit in
+    /// full. Recorded usage replaces the guesses. `None` if the price has no such unit.
     pub fn extended(&self, unit: &str, amount: u64, usage: &Usage) -> Option<(Self, HoldRequest)> {
         let mut extended = self.clone();
         for ((name, _), estimate) in self.price.0.units.iter().zip(&mut extended.units) {
@@ -118,7 +119,7 @@ impl Estimates {
         Some((extended, request))
     }
 
-    /// `billed` gives the amount of each unit, and whether that is exact.
+    /// Builds the call's bill. `billed` returns the amount of each unit, and whether that amount is exact.
     pub fn bill(&self, billed: impl Fn(&str, Estimate) -> (u64, bool)) -> Bill {
         let amounts = self
             .each()

@@ -1,5 +1,5 @@
-//! Writing the lapses and expiries that have fallen due. Every process does, and each is written
-//! once.
+//! The sweep that writes lapses and expiries when they are due. Every process runs it, and each entry is written
+//! only once.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -15,7 +15,8 @@ use crate::StoreError;
 const PAUSE: Duration = Duration::from_secs(1);
 const CELLS_AT_ONCE: usize = 256;
 
-/// From the first call inside a runtime on, and for as long as `client` lives.
+/// Starts the sweep task on the first call made inside a Tokio runtime. The task runs for as long as `client`
+/// lives.
 pub(super) fn keep_sweeping(client: &Arc<BooksClient>) {
     if client.sweeper.get().is_none()
         && let Ok(runtime) = Handle::try_current()
@@ -29,14 +30,14 @@ pub(super) fn keep_sweeping(client: &Arc<BooksClient>) {
 
 async fn sweep_for_ever(client: Weak<BooksClient>) {
     while let Some(client) = client.upgrade() {
-        // The observer has heard of a failure.
+        // Any failure has already been reported to the observers.
         let _ = write_due(&client).await;
         drop(client);
         tokio::time::sleep(PAUSE).await;
     }
 }
 
-/// A cell that fails holds up no other.
+/// Writes the lapses and expiries that are due. A failure on one cell does not block the others.
 pub(super) async fn write_due(client: &Arc<BooksClient>) -> Result<(), StoreError> {
     loop {
         let due = client.reported(client.store.due(CELLS_AT_ONCE)).await?;

@@ -5,17 +5,17 @@ use super::amount::Amount;
 use crate::Timestamp;
 use crate::error::Shortfall;
 
-/// What an account has.
+/// An account's balance, holds and available credit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Funds {
-    /// Its credit, or below zero what it owes.
+    /// The account's credit. A negative amount is debt.
     pub balance: Amount,
-    /// What its running calls hold.
+    /// The total held by the account's running calls.
     pub held: Amount,
-    /// The balance and the overdraft, less what is held, with an allowance that the next call will
-    /// bring. It is `None` under an unlimited overdraft.
+    /// The balance plus the overdraft, minus holds, plus any allowance that the next call will add. `None` under an
+    /// unlimited overdraft.
     pub available: Option<Amount>,
 }
 
@@ -27,11 +27,11 @@ pub struct Summary {
     /// The totals. They serialize beside `credits`.
     #[serde(flatten)]
     pub funds: Funds,
-    /// In the order in which charges spend them.
+    /// The credits, in the order in which charges spend them.
     pub credits: Vec<Credit>,
 }
 
-/// What is left of one allowance or of one credit that expires, or all credit that never expires.
+/// The remainder of one allowance, of one expiring credit, or of all credit that never expires.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -41,7 +41,7 @@ pub struct Credit {
     /// `None` for the credit that never expires.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// Above 0.
+    /// The amount left, always above 0.
     pub amount: Amount,
     /// `None` if it never expires.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,12 +60,12 @@ impl Credit {
 }
 
 impl Shortfall {
-    /// What had to fit: the amount for each call, and the price of the call's own estimates.
+    /// The credit that the call required: the per-call amount, plus the price of the call's own estimates.
     pub fn needed(&self) -> Amount {
         Amount(self.needed)
     }
 
-    /// What that balance had available.
+    /// The credit that was available in the balance that was too low.
     pub fn available(&self) -> Amount {
         Amount(self.available)
     }

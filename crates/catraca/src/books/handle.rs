@@ -30,11 +30,11 @@ use crate::{Error, Observer, Timestamp};
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(2);
 const LONGEST_DEADLINE: Duration = Duration::from_secs(3600);
 
-/// Accounts and their journal, made `from` a SQLite or Postgres store, or for tests a memory store.
-/// Redis may lose what it has acknowledged, so it keeps none. Clones share everything.
+/// Accounts and their journal, created with `from` on a SQLite or Postgres store, or on a memory store for tests.
+/// Redis is not supported, because it may lose acknowledged writes. Clones share all state.
 ///
-/// Their tables are made when they are first used. From the first credit or hold on, this process
-/// also writes lapses and expiries, each second.
+/// The tables are created on first use. After the first credit or hold, this process also writes lapses and
+/// expiries once a second.
 ///
 /// ```
 /// use catraca_store_memory::MemoryStore;
@@ -59,15 +59,14 @@ impl Books {
         Self(self.0.with(observers, self.0.deadline).into())
     }
 
-    /// How long a hold, a charge, a credit or a debit may take. The default is 2 seconds, and the
-    /// most an hour.
+    /// The timeout for a hold, a charge, a credit or a debit. The default is 2 seconds, and the maximum is an hour.
     #[must_use]
     pub fn deadline(self, deadline: Duration) -> Self {
         let deadline = deadline.min(LONGEST_DEADLINE);
         Self(self.0.with(self.0.observers.clone(), deadline).into())
     }
 
-    /// A hold that the books have not been asked for yet.
+    /// Builds a hold without sending it to the books yet.
     pub(crate) fn new_hold(
         &self,
         call: Call,
@@ -89,20 +88,20 @@ impl Books {
     }
 
     /// Adds credit, which first pays off a negative balance. Returns `false`, and changes nothing,
-    /// if its id was applied before. Success means that it is durable.
+    /// if the transfer's id was already applied. On success the credit is durable.
     ///
     /// # Errors
     ///
-    /// [`Error::IdReused`] if the id was used for another amount, account or verb.
+    /// [`Error::IdReused`] if the id was used for another amount, account or operation.
     /// [`Error::Invalid`] if the transfer is out of range, or would take the balance beyond 10^12.
-    /// After the books' own error, send it again.
+    /// After a store error, retry the same call.
     pub async fn credit(&self, account: &Account, transfer: &Transfer) -> Result<bool, Error> {
         keep_sweeping(&self.0);
         self.transfer(account, transfer.as_credit()?).await
     }
 
-    /// Takes credit from an account, once for its id. It takes what expires last, unless it
-    /// [names a credit](Transfer::from_credit), and may go below zero.
+    /// Takes credit from an account, at most once per id. The debit takes the credit that expires last, unless it
+    /// [names a credit](Transfer::from_credit), and may take the balance below zero.
     ///
     /// # Errors
     ///
@@ -130,7 +129,7 @@ impl Books {
         }
     }
 
-    /// What an account has. It changes nothing.
+    /// Returns the account's funds, without changing anything.
     ///
     /// # Errors
     ///
@@ -139,7 +138,7 @@ impl Books {
         Ok(self.summary(account).await?.funds)
     }
 
-    /// The same, with each of the account's credits and when it expires.
+    /// Like `funds`, but also lists each of the account's credits and when it expires.
     ///
     /// # Errors
     ///
@@ -165,11 +164,11 @@ impl Books {
         }
     }
 
-    /// A page of the journal. It is empty at the journal's end.
+    /// Returns a page of the journal. The page is empty at the end of the journal.
     ///
     /// # Errors
     ///
-    /// The cursor is not one, or the books failed.
+    /// The cursor is invalid, or the books failed.
     pub async fn journal(&self, query: &JournalQuery) -> Result<Vec<Entry>, Error> {
         let postings = self
             .0
@@ -178,7 +177,7 @@ impl Books {
         Ok(postings.into_iter().map(Entry::of).collect())
     }
 
-    /// Who was charged how much, less their refunds, the largest first.
+    /// Returns each subject's total charges minus refunds, largest first.
     ///
     /// # Errors
     ///
@@ -192,31 +191,30 @@ impl Books {
     ///
     /// # Errors
     ///
-    /// The period ends before it begins, the cursor is not one, or the books failed.
+    /// The period ends before it begins, the cursor is invalid, or the books failed.
     pub async fn statements(&self, query: &StatementQuery) -> Result<StatementPage, Error> {
         query.run(&self.0).await
     }
 
-    /// Undoes the charge of the call `id`, once, in all of its balances. Each part comes back with the
-    /// expiry of the credit that paid it, and not at all if that has passed. It pays off debt first, but
-    /// an allowance's part only debt of its own period.
+    /// Refunds the charge of the call `id` in all of its balances, at most once. Each part is returned with the
+    /// expiry of the credit that paid it, or is not returned if that credit has expired. A refund pays off debt
+    /// first, but the part that an allowance paid only pays off debt from that allowance's period.
     ///
     /// # Errors
     ///
     /// [`Error::NotFound`] if the journal has no such charge, and [`Error::IdReused`] if a debit has its
-    /// id. After the books' own error, send it again.
+    /// id. After a store error, retry the same call.
     pub async fn refund(&self, id: &str, reason: Option<&str>) -> Result<Refunded, Error> {
         refund(&self.0, id, reason).await
     }
 
-    /// Charges the [job](Price::settle_within) `id` on all of its balances, at the price of when it began.
-    /// `usage` has every unit of that price. The same again changes nothing.
+    /// Charges the [job](Price::settle_within) `id` on all of its balances, at the price that applied when it
+    /// began. `usage` must include every unit of that price. Repeating the same settlement changes nothing.
     ///
     /// # Errors
     ///
     /// [`Error::NotFound`] if there is no such job. [`Error::IdReused`] if it was released, or settled with
-    /// other usage. [`Error::Invalid`] if a unit is missing or unknown. After the books' own error, send it
-    /// again.
+    /// other usage. [`Error::Invalid`] if a unit is missing or unknown. After a store error, retry the same call.
     pub async fn settle(
         &self,
         id: &str,
@@ -226,18 +224,18 @@ impl Books {
         jobs::settle(&self.0, id, usage.collect()).await
     }
 
-    /// Gives the hold of the job `id` back. Returns `false` if it was released before.
+    /// Releases the hold of the job `id`. Returns `false` if it was already released.
     ///
     /// # Errors
     ///
-    /// [`Error::NotFound`] if there is no such job, and [`Error::IdReused`] if it was settled. After the
-    /// books' own error, send it again.
+    /// [`Error::NotFound`] if there is no such job, and [`Error::IdReused`] if it was settled. After a store error,
+    /// retry the same call.
     pub async fn release(&self, id: &str) -> Result<bool, Error> {
         jobs::release(&self.0, id).await
     }
 
-    /// Writes the lapses and expiries that are due now, without waiting for the next second: for a
-    /// test that has moved its clock, or a report while no service runs.
+    /// Writes the lapses and expiries that are due now, without waiting for the next sweep. Use it in a test that
+    /// has advanced its clock, or before a report while no service is running.
     ///
     /// # Errors
     ///
@@ -246,14 +244,14 @@ impl Books {
         Ok(write_due(&self.0).await?)
     }
 
-    /// For shutdown: waits up to `timeout` until every hold has ended, and the books have its
-    /// charge. Returns how many have not.
+    /// For shutdown: waits up to `timeout` until every hold has ended and its charge is recorded. Returns the
+    /// number of holds that are still open.
     pub async fn drain(&self, timeout: Duration) -> usize {
         self.0.open.drain(timeout).await
     }
 }
 
-/// For a store.
+/// Creates `Books` on `store`. For the store crates.
 pub fn books_on(store: impl BooksStore) -> Books {
     Books(BooksClient::new(Arc::new(store), Observers::default(), DEFAULT_DEADLINE).into())
 }
@@ -271,12 +269,13 @@ pub fn least_credit(books: &Books, price: &Price, discount: Discount) -> Amount 
     Amount(held.min(certain + 1).max(1))
 }
 
-/// For a gate whose policy has a balance, so that what is due is written before any call has come.
+/// Starts the expiry sweep. A gate whose policy has a balance calls this, so that due entries are written even
+/// before the first call.
 pub fn start_expiry_sweep(books: &Books) {
     keep_sweeping(&books.0);
 }
 
-/// Has the observers hear when an entry that this process writes takes a balance below one of `thresholds`.
+/// Notifies the observers when an entry that this process writes takes a balance below one of `thresholds`.
 pub fn watch_thresholds(books: &Books, thresholds: Thresholds) {
     *books.0.thresholds.write() = thresholds;
 }
@@ -294,7 +293,7 @@ pub async fn nth_latest(
         .await?)
 }
 
-/// `None` for books in memory.
+/// The table of API keys. `None` for in-memory books.
 pub fn api_key_table(books: &Books) -> Option<&dyn ApiKeyTable> {
     books.0.store.api_keys()
 }

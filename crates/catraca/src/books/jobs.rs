@@ -13,7 +13,7 @@ use super::price::unknown_unit;
 use crate::error::wrong_reply;
 use crate::{Error, EventKind};
 
-/// What [settling](super::Books::settle) a job has done.
+/// The result of [settling](super::Books::settle) a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -21,7 +21,7 @@ pub struct Settled {
     /// `false` if the job was settled before, or if another job has paid for its idempotency key. Nothing
     /// is charged then.
     pub applied: bool,
-    /// What the job has been charged, now or before.
+    /// The amount charged for the job, now or earlier.
     pub amount: Amount,
 }
 

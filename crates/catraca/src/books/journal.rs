@@ -11,16 +11,16 @@ use crate::{Error, Timestamp};
 
 const MAX_ENTRIES: usize = 1000;
 
-/// One entry of the journal. It serializes as the command prints it, without the fields that its
-/// kind lacks. An entry from before the journal's migration lacks those from `balance_after` on.
+/// One entry of the journal. It serializes as the CLI prints it, without fields that do not apply to its kind.
+/// Entries from before the journal's migration lack `balance_after` and the fields after it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Entry {
-    /// To read on [after](JournalQuery::after) it.
+    /// The cursor for reading the entries [after](JournalQuery::after) this one.
     pub cursor: String,
-    /// The id of the credit, debit or call. For an expiry, it is that of the credit. An allowance's
-    /// names its period.
+    /// The id of the credit, debit or call. An expiry has the id of the expired credit. An allowance's id names its
+    /// period.
     pub id: String,
     /// When it was written, by the books' clock.
     pub at: Timestamp,
@@ -30,7 +30,7 @@ pub struct Entry {
     pub subject: BTreeMap<String, String>,
     /// What happened.
     pub kind: EntryKind,
-    /// What it added to the balance. An account's entries add up to that.
+    /// The change to the balance. An account's entries add up to its balance.
     pub amount: Amount,
     /// What a lapsed call held.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,10 +41,10 @@ pub struct Entry {
     /// The name of the price, for a charge or a refund.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub price: Option<String>,
-    /// What a charge is for, by unit.
+    /// The usage that a charge is for, by unit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<BTreeMap<String, u64>>,
-    /// Whether an estimate stands for some of that.
+    /// Whether any of that usage is an estimate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimated: Option<bool>,
     /// The attributes of the balance's `label`, for a charge, a refund or a lapse.
@@ -53,7 +53,7 @@ pub struct Entry {
     /// The account's balance after this entry.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub balance_after: Option<Amount>,
-    /// What the account owes after this entry. An unspent allowance does not lessen that.
+    /// The account's debt after this entry. An unspent allowance does not reduce it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub debt_after: Option<Amount>,
     /// When a credit or an allowance expires, or when an expiry fell due.
@@ -74,12 +74,12 @@ pub struct Entry {
 pub struct PaidFrom {
     /// An allowance, credit or the overdraft.
     pub source: Source,
-    /// Above 0.
+    /// The amount paid, always above 0.
     pub amount: Amount,
     /// The id of an allowance, or of credit that expires.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// When that expires.
+    /// When that allowance or credit expires.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Timestamp>,
 }
@@ -122,8 +122,8 @@ impl Entry {
     }
 }
 
-/// Which entries of the journal to read. They come oldest first, and whoever reads on after the
-/// last one that they got gets every entry exactly once.
+/// Selects entries of the journal. They are returned oldest first, and a reader that continues after the last entry
+/// it received gets every entry exactly once.
 ///
 /// ```
 /// use catraca::books::JournalQuery;
@@ -144,13 +144,12 @@ pub struct JournalQuery {
 }
 
 impl JournalQuery {
-    /// The first 1,000 entries, of everyone.
+    /// Selects the first 1,000 entries, across all subjects.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Only those of the subject that has exactly these attributes, in any balance. An index finds
-    /// them.
+    /// Selects only the entries of the subject that has exactly these attributes, in any balance. Uses an index.
     pub fn subject(
         self,
         attributes: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
@@ -159,9 +158,8 @@ impl JournalQuery {
         Self { selection, ..self }
     }
 
-    /// Only those of the subjects that have these attributes, among others. It may read the whole
-    /// journal, and compares values as the journal shows them: a credential by its last four
-    /// characters.
+    /// Selects only the entries of subjects that have at least these attributes. This may scan the whole journal.
+    /// Values are compared as the journal shows them, so a credential is compared by its last four characters.
     pub fn having(
         self,
         attributes: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
@@ -170,31 +168,31 @@ impl JournalQuery {
         Self { selection, ..self }
     }
 
-    /// Only those of the call, credit or debit that has this id. An index finds them.
+    /// Selects only the entries of the call, credit or debit with this id. Uses an index.
     pub fn id(self, id: &str) -> Self {
         let id = Some(id.into());
         Self { id, ..self }
     }
 
-    /// Only those that were written at `time` or later.
+    /// Selects only the entries written at `time` or later.
     pub fn from(self, time: impl Into<Timestamp>) -> Self {
         let from = Some(time.into());
         Self { from, ..self }
     }
 
-    /// Only those that were written before `time`.
+    /// Selects only the entries written before `time`.
     pub fn to(self, time: impl Into<Timestamp>) -> Self {
         let to = Some(time.into());
         Self { to, ..self }
     }
 
-    /// Only those after the entry that has this [cursor](Entry::cursor).
+    /// Selects only the entries after the one with this [cursor](Entry::cursor).
     pub fn after(self, cursor: &str) -> Self {
         let after = Some(cursor.into());
         Self { after, ..self }
     }
 
-    /// So many at most, and never more than 1,000.
+    /// The maximum number of entries to return, capped at 1,000.
     pub fn limit(self, limit: usize) -> Self {
         let limit = Some(limit);
         Self { limit, ..self }

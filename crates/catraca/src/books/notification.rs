@@ -1,4 +1,4 @@
-//! The events that a seller acts on. Observers and webhooks get the same ones.
+//! The events that an API seller acts on. Observers and webhooks receive the same events.
 
 use catraca_core::__private::books::{EntryKind, Posting, Thresholds, is_allowance_id};
 use serde::Serialize;
@@ -8,7 +8,7 @@ use super::outbox_table::OutboxRow;
 use crate::Timestamp;
 use crate::label::Label;
 
-/// It serializes as the `type` and the `data` of a webhook.
+/// An event for the seller. It serializes as the `type` and the `data` of a webhook.
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(tag = "type", content = "data")]
 #[allow(missing_docs, reason = "the manual describes each field")]

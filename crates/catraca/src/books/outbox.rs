@@ -1,9 +1,9 @@
-//! Filling the outbox.
+//! Adds events to the webhook outbox.
 //!
-//! An entry of the journal has the balance that it left, so the entry itself is the durable record of its
-//! events, whichever process wrote it. A sender reads the journal by a cursor, and moves that cursor in the
-//! transaction that adds the events. A charge therefore writes no more when webhooks are on. On Postgres, each
-//! reading waits for the commits in flight, and new charges wait with it.
+//! Each journal entry records the resulting balance, so the entry itself is the durable record of its events,
+//! whichever process wrote it. A sender reads the journal with a cursor, and advances the cursor in the transaction
+//! that adds the events. Webhooks therefore add no writes to a charge. On Postgres, each read waits for in-flight
+//! commits, and blocks new charges meanwhile.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,13 +23,13 @@ use crate::{StoreError, Timestamp};
 const ENTRIES_AT_ONCE: usize = 1000;
 const RETRY_FOR: Duration = Duration::from_secs(600);
 
-/// `None` for books in memory.
+/// The webhook outbox. `None` for in-memory books.
 pub fn outbox_of(books: &Books) -> Option<&dyn OutboxTable> {
     books.0.store.outbox()
 }
 
-/// Adds the events of the entries that no process has read yet. Does nothing if a process has done so
-/// within `pause`, since each reading of the journal briefly holds up its writers.
+/// Adds the events of the journal entries that no process has read yet. Does nothing if any process has done so
+/// within `pause`, since each read of the journal briefly blocks its writers.
 pub async fn collect_events(books: &Books, pause: Duration) -> Result<(), StoreError> {
     let (client, Some(outbox)) = (&books.0, outbox_of(books)) else {
         return Ok(());
@@ -84,7 +84,8 @@ async fn registered_thresholds(client: &BooksClient) -> Result<ThresholdHistory,
     }
 }
 
-/// The ids follow from the entry, so that no event has two, even if a cursor is lost.
+/// The outbox rows for an entry's events. Their ids are derived from the entry, so an event keeps the same id even
+/// if a cursor is lost.
 fn rows_of(entry: &Posting, thresholds: &ThresholdHistory) -> Vec<OutboxRow> {
     let row = |event: Notification<'_>| {
         let source = serde_json::json!([entry.namespace, entry.position, entry.at, event]);
@@ -97,7 +98,7 @@ fn rows_of(entry: &Posting, thresholds: &ThresholdHistory) -> Vec<OutboxRow> {
         .collect()
 }
 
-/// Adds an event that has no entry in the journal, in the background. A drain of the books waits for that.
+/// Adds an event that has no journal entry, in the background. Draining the books waits for this write.
 pub fn publish(books: &Books, event: &Notification<'_>) {
     if let (Some(_), Ok(runtime)) = (outbox_of(books), Handle::try_current()) {
         let id = format!("evt_{}", uuid::Uuid::new_v4().simple());

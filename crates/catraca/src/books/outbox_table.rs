@@ -1,4 +1,4 @@
-//! What a SQL store adds in order to keep the events that wait to be sent as webhooks.
+//! The interface that a SQL store implements to queue events until they are sent as webhooks.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -14,15 +14,15 @@ pub const OUTBOX_RETENTION: Duration = Duration::from_secs(3 * 86_400);
 /// The outbox of one namespace, and its cursor in the journal. Times are read from the store's clock.
 #[async_trait]
 pub trait OutboxTable: Send + Sync {
-    /// Makes the tables. If the namespace has no cursor yet, it gets one at its last entry before `since`.
+    /// Creates the tables. If the namespace has no cursor yet, its cursor is set to its last entry before `since`.
     async fn subscribe(&self, since: Timestamp) -> Result<(), StoreError>;
 
     /// The position up to which the journal has been turned into events. `None` if some process has moved
     /// the cursor within `pause`.
     async fn cursor(&self, pause: Duration) -> Result<Option<i64>, StoreError>;
 
-    /// Adds the events whose ids are new, unless nobody has subscribed. With `read`, the same transaction
-    /// moves the cursor from its start to its end, and nothing is added if the cursor is elsewhere.
+    /// Adds the events whose ids are new, unless nobody has subscribed. If `read` is given, the same transaction
+    /// moves the cursor from `read.start` to `read.end`, and nothing is added if the cursor is not at `read.start`.
     async fn add(&self, events: &[OutboxRow], read: Option<Range<i64>>) -> Result<(), StoreError>;
 
     /// Takes up to `limit` events that are due, and counts an attempt at each. They are due again after `lease`.
@@ -31,7 +31,7 @@ pub trait OutboxTable: Send + Sync {
     /// Deletes each of these events, or makes it due again after a wait.
     async fn finish(&self, attempts: &[FinishedAttempt]) -> Result<(), StoreError>;
 
-    /// What is waiting.
+    /// Summarises the events that are waiting to be delivered.
     async fn backlog(&self) -> Result<Backlog, StoreError>;
 }
 
@@ -42,7 +42,7 @@ pub struct OutboxRow {
     pub id: String,
     /// When the event happened.
     pub created_at: Timestamp,
-    /// How often it has been claimed.
+    /// How many times the event has been claimed for sending.
     pub attempts: u32,
     /// The webhook's body.
     pub body: String,

@@ -14,8 +14,8 @@ const MAX_TIERS: usize = 16;
 const MAX_CHANGES: usize = 256;
 const LONGEST_JOB: Duration = Duration::from_secs(30 * 86_400);
 
-/// What a call costs: an amount for each, and a price for each unit that it uses. The sum is exact,
-/// and is rounded up once, to a millionth.
+/// What a call costs: a fixed amount per call, plus a price for each unit that it uses. The sum is exact, and is
+/// rounded up once, to a millionth.
 ///
 /// ```
 /// use catraca::books::{Price, Tier};
@@ -34,16 +34,16 @@ pub(super) struct PriceParts {
     /// The tariff before any change.
     first: Tariff,
     changes: Vec<Change>,
-    /// What those two come to.
+    /// The tariffs that result from applying `changes` to `first`.
     tariffs: Tariffs,
-    /// Each unit, with the guess at its usage.
+    /// Each unit's name and default estimate.
     pub units: Vec<(String, u64)>,
     /// `None` unless each call is a job.
     pub settle_within: Option<Duration>,
 }
 
 impl Price {
-    /// Each charge in the journal has its `name`.
+    /// A price of `per_call` for each call. `name` is recorded with each charge in the journal.
     ///
     /// # Errors
     ///
@@ -63,13 +63,13 @@ impl Price {
         })))
     }
 
-    /// Adds a unit. `estimate` is a guess at a call's usage, which is held, and which stands if
-    /// none is recorded.
+    /// Adds a unit. `estimate` is a guess at a call's usage. It is held before the call runs, and is charged if no
+    /// usage is recorded.
     ///
     /// # Errors
     ///
-    /// The name is not 1 to 64 small ASCII letters, digits, `_` and `-`, or is there already, or
-    /// there are 16 units.
+    /// The name is not 1 to 64 lowercase ASCII letters, digits, `_` and `-`, or the price already has this unit, or
+    /// it already has 16 units.
     pub fn unit(self, unit: &str, price: UnitPrice, estimate: u64) -> Result<Self, Error> {
         check_unit_name(unit)?;
         if self.place_of(unit).is_some() || self.0.units.len() == MAX_UNITS {
@@ -92,7 +92,7 @@ impl Price {
         self.edited(|parts| parts.first.tiers.push(tier.0))
     }
 
-    /// Adds a dated change. A call pays the price of when it began.
+    /// Adds a scheduled price change. A call pays the price that applied when it began.
     ///
     /// # Errors
     ///
@@ -108,9 +108,9 @@ impl Price {
         self.edited(|parts| parts.changes.push(change.0))
     }
 
-    /// Makes each call a job. A job that has begun well is not charged yet. It holds its estimate, through
-    /// restarts, until it is [settled](super::Books::settle) or [released](super::Books::release) by its
-    /// id. After `length` its hold lapses, and it can be settled for seven more days.
+    /// Makes each call a job. A job that starts successfully is not charged yet. Its estimate stays held, across
+    /// restarts, until the job is [settled](super::Books::settle) or [released](super::Books::release) by its id.
+    /// After `length` the hold lapses, and the job can still be settled for seven more days.
     ///
     /// # Errors
     ///
@@ -124,8 +124,8 @@ impl Price {
         self.edited(|parts| parts.settle_within = Some(length))
     }
 
-    /// Whether it comes to nothing for any usage, at any time. A call at such a price needs no credit,
-    /// and leaves no entry in the journal.
+    /// Whether the price is zero for any usage, at any time. A call at such a price needs no credit, and leaves no
+    /// entry in the journal.
     pub fn is_free(&self) -> bool {
         self.0.tariffs.are_free()
     }

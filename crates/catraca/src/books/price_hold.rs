@@ -34,7 +34,7 @@ pub(crate) struct UnderKey {
     pub retention: Duration,
 }
 
-/// Dropping it releases the hold.
+/// One call's hold on its accounts. Dropping it releases the hold.
 pub struct PriceHold {
     client: Arc<BooksClient>,
     /// One for each of the call's payers.
@@ -43,18 +43,18 @@ pub struct PriceHold {
     /// `None` unless the call is a job.
     job: Option<Box<Job>>,
     began: Timestamp,
-    /// The runtime on which the call began. It may end on any thread.
+    /// The runtime on which the call began. The call may end on any thread.
     runtime: Handle,
     state: Mutex<State>,
-    /// An extension names the whole new amount, so two must not overlap.
+    /// Serializes extensions. Each one sends the new total, so two must not overlap.
     extending: tokio::sync::Mutex<()>,
-    /// `None` while the books have no hold of this call, as for a price of nothing.
+    /// `None` while the books have no hold for this call, as when the price is free.
     in_flight: Option<InFlightToken>,
 }
 
 struct State {
     estimates: Estimates,
-    /// What the books last agreed to hold, and what they had available beyond that.
+    /// The amount that the books last agreed to hold, and the credit that was left after it.
     held: Micros,
     available: Option<Micros>,
     lease: Option<Timer>,
@@ -69,7 +69,7 @@ pub(crate) struct RaisedHold<'h> {
 }
 
 impl PriceHold {
-    /// The books are not asked yet.
+    /// Builds the hold without sending it to the books.
     pub(super) fn new(
         client: &Arc<BooksClient>,
         call: Call,
@@ -122,7 +122,8 @@ impl PriceHold {
         }))
     }
 
-    /// If this future is dropped, the request to the books goes on, and its hold is then released.
+    /// Requests the hold from the books. If this future is dropped, the request continues, and the hold is then
+    /// released.
     pub(crate) async fn take(self: Box<Self>) -> Result<Box<Self>, Error> {
         if self.in_flight.is_none() {
             return Ok(self);
@@ -139,7 +140,7 @@ impl PriceHold {
                 self.accept(available);
                 Ok(self)
             }
-            // The hold may have been taken, and releasing one that was not is harmless.
+            // The hold may have been taken, so the drop releases it. That is harmless if it was not taken.
             Err(Error::Store(error)) if error.may_have_written() => Err(error.into()),
             Err(refusal) => {
                 self.discard();
@@ -148,7 +149,7 @@ impl PriceHold {
         }
     }
 
-    /// The hold of the estimate as a step of a combined operation. `None` for a price of nothing.
+    /// The hold request as a step of a combined operation. `None` if the price is free.
     pub(crate) fn bind(&self) -> Option<BoundOp> {
         let request = self.state.lock().estimates.first_request();
         self.in_flight
@@ -156,7 +157,7 @@ impl PriceHold {
             .map(|_| BoundOp::on_books(self.action(request, self.began)))
     }
 
-    /// The books have held the estimate, and have `available` beyond it.
+    /// Records that the books have held the estimate, leaving `available` credit.
     pub(crate) fn accept(&mut self, available: Option<Micros>) {
         let lease = self.job.is_none().then(|| self.keep_lease());
         let state = self.state.get_mut();
@@ -165,7 +166,7 @@ impl PriceHold {
         state.lease = lease;
     }
 
-    /// The books have held nothing, so there is nothing to release.
+    /// Records that the books have held nothing, so there is nothing to release.
     pub(crate) fn discard(&mut self) {
         self.in_flight = None;
     }
@@ -177,7 +178,7 @@ impl PriceHold {
         }
     }
 
-    /// Has the books hold another amount for the call.
+    /// Asks the books to change the amount held for the call.
     async fn change(&self, request: HoldRequest) -> Result<(), Error> {
         if self.in_flight.is_some() {
             let available = self.ask(request).await?;
@@ -187,7 +188,7 @@ impl PriceHold {
         Ok(())
     }
 
-    /// Returns what the books have available beyond the hold.
+    /// Sends a hold request, and returns the credit that is left after the hold.
     async fn ask(&self, request: HoldRequest) -> Result<Option<Micros>, Error> {
         match self
             .client
@@ -225,8 +226,8 @@ impl PriceHold {
         call
     }
 
-    /// Whether it is running calls that are in the way, and not jobs. Only a refusal asks, so that other
-    /// calls need not read what jobs hold.
+    /// Whether the shortfall is caused by the holds of running calls, rather than by jobs. This is checked only
+    /// after a refusal, so that other calls need not read the jobs' holds.
     async fn fits_soon(&self, needed: Micros) -> bool {
         let reply = self
             .client
@@ -245,7 +246,7 @@ impl PriceHold {
         })
     }
 
-    /// The hold then lapses. The call can still be charged.
+    /// Stops renewing the lease, so that the hold lapses. The call can still be charged.
     pub(crate) fn stop_renewing(&self) {
         let lease = self.state.lock().lease.take();
         drop(lease);
@@ -260,12 +261,12 @@ impl PriceHold {
         self.job.is_some()
     }
 
-    /// Whether the books have known the call's idempotency key from its start.
+    /// Whether the hold was sent to the books with the call's idempotency key.
     pub(crate) fn has_key(&self) -> bool {
         self.call.key.is_some()
     }
 
-    /// The call's charge is to mark `key` as paid.
+    /// Makes the call's charge also mark `key` as paid.
     pub(crate) fn set_key(&mut self, key: UnderKey) {
         self.call.key = Some(key_use(&self.client, key, self.began));
     }
@@ -274,7 +275,7 @@ impl PriceHold {
         &self.client
     }
 
-    /// `None` if the meter feeds no such unit of the price.
+    /// How much of `unit` is held and not yet recorded. `None` if the price has no such unit, or the call is a job.
     pub(crate) fn left(&self, unit: &str, usage: &Usage) -> Option<u64> {
         let left = self.state.lock().estimates.left(unit, usage);
         left.filter(|_| !self.is_job())
@@ -284,7 +285,7 @@ impl PriceHold {
         self.state.lock().available.map(Amount)
     }
 
-    /// Holds the price of `amount` more of `unit`. `None` if the meter feeds no such unit of the price.
+    /// Holds the price of `amount` more of `unit`. `None` if the price has no such unit, or the call is a job.
     pub(crate) async fn raise(
         &self,
         unit: &str,
@@ -306,12 +307,13 @@ impl PriceHold {
         }))
     }
 
-    /// `billed` gives the amount of each unit, and whether that is exact.
+    /// Builds the call's bill. `billed` returns the amount of each unit, and whether that amount is exact.
     pub(crate) fn bill(&self, billed: impl Fn(&str, Estimate) -> (u64, bool)) -> Bill {
         self.state.lock().estimates.bill(billed)
     }
 
-    /// If the write is dropped unsent, the hold lapses. `None` if the books have no hold of this call.
+    /// The write that ends the hold. If it is dropped unsent, the hold lapses. `None` if the books have no hold for
+    /// this call.
     pub(crate) fn final_write(&mut self, end: HoldEnd) -> Option<HoldWrite> {
         Some(HoldWrite {
             _in_flight: self.in_flight.take()?,
@@ -339,7 +341,7 @@ impl RaisedHold<'_> {
         self.hold.state.lock().estimates = self.extended;
     }
 
-    /// If this fails, the extra amount stays held until the call ends.
+    /// Lowers the hold to its previous amount. If this fails, the extra amount stays held until the call ends.
     pub async fn give_back(self) {
         let request = HoldRequest {
             amount: self.held_before,

@@ -9,7 +9,7 @@ use super::amount::Amount;
 use crate::limiter::read_count;
 use crate::{Error, Timestamp};
 
-/// What a unit costs. It is read from `AMOUNT`, which is for each one, or from `AMOUNT/COUNT`.
+/// The price of a unit. Parsed from `AMOUNT`, the price of a single unit, or from `AMOUNT/COUNT`.
 ///
 /// ```
 /// use catraca::books::UnitPrice;
@@ -39,7 +39,7 @@ impl FromStr for UnitPrice {
     }
 }
 
-/// Other prices for the whole of a large call. Of the tiers that a call reaches, the highest applies.
+/// Unit prices that apply to the whole of a large call. If a call reaches several tiers, the highest applies.
 ///
 /// ```
 /// use catraca::books::Tier;
@@ -64,15 +64,15 @@ impl Tier {
         })
     }
 
-    /// Replaces the price of a unit. The other units keep theirs.
+    /// Replaces the price of a unit. The other units keep their prices.
     pub fn unit(mut self, unit: &str, price: UnitPrice) -> Self {
         self.0.units.insert(unit.into(), price.0);
         self
     }
 }
 
-/// A change to a price, for the calls that begin from a moment on. Changes add up in the order of
-/// their moments.
+/// A change to a price, for the calls that begin at or after a given time. Changes are cumulative, and apply in
+/// chronological order.
 ///
 /// ```
 /// use std::time::{Duration, SystemTime};
@@ -87,7 +87,7 @@ impl Tier {
 pub struct PriceChange(pub(super) Change);
 
 impl PriceChange {
-    /// A change that replaces nothing yet.
+    /// An empty change that takes effect at `time`.
     pub fn at(time: impl Into<Timestamp>) -> Self {
         Self(Change {
             at: time.into(),
@@ -95,7 +95,7 @@ impl PriceChange {
         })
     }
 
-    /// Replaces the amount for each call.
+    /// Replaces the fixed amount per call.
     pub fn call(mut self, amount: Amount) -> Self {
         self.0.call = Some(amount.0);
         self
@@ -114,8 +114,8 @@ impl PriceChange {
     }
 }
 
-/// A percentage that is taken off a call's total, before that is rounded. It is read from a number
-/// from 0 to 100, with up to six places.
+/// A percentage that is taken off a call's total before rounding. Parsed from a number from 0 to 100, with up to
+/// six decimal places.
 ///
 /// ```
 /// use catraca::books::Discount;

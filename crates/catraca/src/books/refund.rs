@@ -13,18 +13,18 @@ use super::transfer::check_reason;
 use crate::error::wrong_reply;
 use crate::{Error, Timestamp};
 
-/// What a [refund](super::Books::refund) has done.
+/// The result of a [refund](super::Books::refund).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Refunded {
     /// `false` if the call was refunded before, or a credit has its id. Nothing has changed then.
     pub applied: bool,
-    /// What the call's refund has given back in each balance, now or before.
+    /// The amount refunded in each balance, now or earlier.
     pub refunds: Vec<Refund>,
 }
 
-/// What has come back in one balance.
+/// The amount refunded in one balance.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -88,8 +88,8 @@ async fn entries(client: &BooksClient, id: &str, kind: EntryKind) -> Result<Vec<
     Ok(client.reported(client.store.postings(&page)).await?)
 }
 
-/// What the account still owes of the debt that it had before `charge`. Only the part that an allowance
-/// has paid depends on that, so for other charges it is taken as 0.
+/// How much of the debt from before `charge` the account still owes. This only affects the refund of the part that
+/// an allowance paid, so it is 0 for charges that used no allowance.
 async fn earlier_debt(client: &BooksClient, charge: &Posting) -> Result<Micros, Error> {
     let has_allowance = charge
         .paid_from

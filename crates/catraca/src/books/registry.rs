@@ -1,4 +1,4 @@
-//! Checking a policy's balances against those that the books have had, and adding them.
+//! Checks a policy's balances against those already registered in the books, and registers them.
 
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -18,17 +18,17 @@ use crate::{Error, StoreError, StoreErrorKind};
 const PAUSE: Duration = Duration::from_secs(1);
 const ACCOUNTS_AT_ONCE: usize = 2000;
 
-/// One policy's balances on their way into the registry.
+/// The registration of one policy's balances in the books' registry.
 pub struct Registration {
     client: Arc<BooksClient>,
     balances: PolicyBalances,
-    /// Set once the books have answered. It has the cause if they have refused the policy.
+    /// Set once the books have answered. Contains the reason if they refused the policy.
     verdict: OnceLock<Result<(), String>>,
     task: OnceLock<AbortOnDropHandle<()>>,
 }
 
 impl Registration {
-    /// Nothing is sent yet.
+    /// Creates the registration without contacting the books.
     pub fn new(books: &Books, balances: PolicyBalances) -> Arc<Self> {
         Arc::new(Self {
             client: books.0.clone(),
@@ -38,8 +38,8 @@ impl Registration {
         })
     }
 
-    /// Fails if this process knows already that the books would refuse the policy. `before` is that of the
-    /// policy in force.
+    /// Fails if this process already knows that the books would refuse the policy. `before` is the registration of
+    /// the current policy.
     pub fn check_known(&self, before: Option<&Self>) -> Result<(), String> {
         let mut known = self.client.registry.lock().clone();
         if let Some(before) = before.filter(|it| it.verdict.get().is_none()) {
@@ -48,7 +48,7 @@ impl Registration {
         self.check_against(&known)
     }
 
-    /// Fails if the books have refused the policy. Until they have answered, a task keeps asking them.
+    /// Fails if the books have refused the policy. Until they have answered, a background task keeps retrying.
     pub fn check(self: &Arc<Self>) -> Result<(), Error> {
         if let Some(verdict) = self.verdict.get() {
             return verdict.clone().map_err(Error::Invalid);
@@ -60,7 +60,7 @@ impl Registration {
         Ok(())
     }
 
-    /// Asks the books now.
+    /// Registers the balances now, and waits for the books' answer.
     pub async fn register(&self) -> Result<(), Error> {
         let registry = match self.send(None).await? {
             Some(registry) => registry,
@@ -92,7 +92,8 @@ impl Registration {
         }
     }
 
-    /// For books from before the registry. Their accounts say this, even if the journal's rows were deleted.
+    /// Derives the registry from the existing accounts, for books that predate it. This works even if the journal's
+    /// rows were deleted.
     async fn balances_of_accounts(&self) -> Result<Registry, StoreError> {
         let (mut found, mut cursor) = (Registry::new(), Some(CellKey::from([0; 16])));
         while let Some(after) = cursor {
@@ -121,7 +122,7 @@ impl Registration {
 
 async fn keep_asking(registration: Weak<Registration>) {
     while let Some(registration) = registration.upgrade() {
-        // The observer has heard of a failure.
+        // Any store failure has already been reported to the observers.
         if !matches!(registration.register().await, Err(Error::Store(_))) {
             return;
         }

@@ -1,4 +1,4 @@
-//! Whose entries a query reads, and of which time.
+//! The subjects and the time range that a query selects.
 
 use std::ops::Range;
 
@@ -7,18 +7,18 @@ use catraca_core::__private::books::owner_of;
 use crate::label::{Label, as_shown, owned_label};
 use crate::{Error, Timestamp};
 
-/// The subjects that a query is about. By default it is about all.
+/// The subjects that a query selects. The default is all subjects.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
-    /// Each subject has all of these.
+    /// The attributes that each selected subject must have.
     pub attributes: Label,
-    /// The subject has no other attributes, so an index finds it.
+    /// Whether `attributes` is the complete subject, so that the query can use an index.
     pub is_whole_subject: bool,
 }
 
 /// A query whose selection a gate completes from its policy.
 pub trait Selects: Clone {
-    /// The subjects that it is about.
+    /// The subjects that the query selects.
     fn selection(&mut self) -> &mut Selection;
 }
 
@@ -37,7 +37,7 @@ impl Selection {
         self.is_whole_subject.then(|| owner_of(&self.attributes))
     }
 
-    /// The attributes as the journal has them.
+    /// The attributes as the journal stores them, with long values and credentials truncated.
     pub(super) fn shown(&self) -> Label {
         as_shown(&self.attributes)
     }

@@ -15,7 +15,7 @@ use crate::{Error, Timestamp};
 const DEFAULT_LIMIT: usize = 100;
 const MAX_GROUPS: usize = 16;
 
-/// Which charges of a balance to sum, and by what. A refund counts against the day on which it was made.
+/// Selects the charges of a balance to sum, and how to group them. A refund counts on the day when it was made.
 ///
 /// ```
 /// use std::time::Duration;
@@ -43,16 +43,16 @@ pub struct SpendQuery {
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Spend {
-    /// Its attributes, or those that the query sums by.
+    /// The subject's attributes, or the attributes that the query groups by.
     pub subject: BTreeMap<String, String>,
-    /// How many charges it has.
+    /// The number of charges.
     pub calls: u64,
-    /// Their sum, less its refunds.
+    /// The sum of the charges, minus refunds.
     pub amount: Amount,
 }
 
 impl SpendQuery {
-    /// The 100 subjects that were charged most in the balance of this name.
+    /// Selects the 100 subjects that were charged most in `balance`.
     pub fn new(balance: &str) -> Self {
         Self {
             balance: storable(balance),
@@ -67,7 +67,7 @@ impl SpendQuery {
         }
     }
 
-    /// Only the charges of the subject that has exactly these attributes. An index finds them.
+    /// Selects only the charges of the subject that has exactly these attributes. Uses an index.
     pub fn subject(
         self,
         attributes: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
@@ -76,7 +76,7 @@ impl SpendQuery {
         Self { selection, ..self }
     }
 
-    /// Only those of the subjects that have these attributes, among others.
+    /// Selects only the charges of subjects that have at least these attributes.
     pub fn having(
         self,
         attributes: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
@@ -85,25 +85,25 @@ impl SpendQuery {
         Self { selection, ..self }
     }
 
-    /// Only those within this length of time.
+    /// Selects only the charges that are at most `since` old.
     pub fn since(self, since: Duration) -> Self {
         Self { since, ..self }
     }
 
-    /// Only those at `time` or later.
+    /// Selects only the charges made at `time` or later.
     pub fn from(self, time: impl Into<Timestamp>) -> Self {
         let from = Some(time.into());
         Self { from, ..self }
     }
 
-    /// Only those before `time`.
+    /// Selects only the charges made before `time`.
     pub fn to(self, time: impl Into<Timestamp>) -> Self {
         let to = Some(time.into());
         Self { to, ..self }
     }
 
-    /// Sums by these attributes of the subject and the label, by `price`, or by `day`. An attribute that a
-    /// charge lacks is left out.
+    /// Groups the sums by these attributes of the subject and the label, by `price`, or by `day`. An attribute that
+    /// a charge lacks is left out.
     pub fn by(self, attributes: impl IntoIterator<Item: AsRef<str>>) -> Self {
         let by = attributes
             .into_iter()
@@ -118,7 +118,7 @@ impl SpendQuery {
         Self { time_zone, ..self }
     }
 
-    /// So many sums at most, in place of 100.
+    /// The maximum number of sums to return. The default is 100.
     pub fn limit(self, limit: usize) -> Self {
         Self { limit, ..self }
     }
@@ -144,7 +144,7 @@ impl SpendQuery {
         })
     }
 
-    /// The largest first.
+    /// Converts the store's sums to `Spend`s, largest first.
     pub(super) fn spends(&self, sums: Vec<Sum>) -> Vec<Spend> {
         let spend = |sum: Sum| Spend {
             calls: sum.calls,
@@ -168,7 +168,7 @@ impl SpendQuery {
     }
 }
 
-/// The offsets that `zone` has had within `period`, the latest first. So no store needs time zones.
+/// The UTC offsets of `zone` within `period`, latest first, so that stores need no time zone support.
 fn utc_offsets(
     zone: &jiff::tz::TimeZone,
     period: &Range<Timestamp>,
@@ -193,12 +193,12 @@ impl Selects for SpendQuery {
     }
 }
 
-/// The balance's name, and the attributes that it sums by.
+/// The query's balance name, and the attributes that it groups by.
 pub fn names_in(query: &SpendQuery) -> (&str, &[String]) {
     (&query.balance, &query.by)
 }
 
-/// `query` for only the entries at these positions of the journal, which bounds its work.
+/// Restricts `query` to the entries at these journal positions, which bounds its work.
 pub fn at_positions(query: SpendQuery, positions: Range<i64>) -> SpendQuery {
     SpendQuery { positions, ..query }
 }

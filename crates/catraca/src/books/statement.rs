@@ -1,7 +1,6 @@
 //! What each account had, got, spent and owed in a period.
 //!
-//! A statement is worked out backwards from the account as it is now, so it needs no entry from before
-//! its period.
+//! A statement is computed backwards from the account's current state, so it needs no entry from before its period.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -39,7 +38,7 @@ pub struct StatementQuery {
     after: Option<String>,
 }
 
-/// The statements of some accounts, with the cursor that leads to the rest.
+/// One page of statements, with the cursor for the next page.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StatementPage {
@@ -61,20 +60,19 @@ pub struct Statement {
     pub opening: Amount,
     /// The credit that was added.
     pub credits: Amount,
-    /// The allowances that were brought.
+    /// The allowances that were added.
     pub allowances: Amount,
-    /// What refunds have given back.
+    /// The total refunded.
     pub refunds: Amount,
-    /// What debits have taken.
+    /// The total debited.
     pub debits: Amount,
-    /// What ran out unspent. An expiry belongs to the period that it ends.
+    /// The credit that expired unspent. An expiry belongs to the period that it ends.
     pub expired: Amount,
-    /// What calls have cost.
+    /// The total charged for calls.
     pub charges: Amount,
     /// The balance at the period's end.
     pub closing: Amount,
-    /// The debt at the period's end, earlier unpaid invoices included. An unspent allowance does not
-    /// lessen it.
+    /// The debt at the period's end, including earlier unpaid invoices. An unspent allowance does not reduce it.
     pub owed: Amount,
     /// The charges, by the name of their price.
     pub lines: Vec<StatementLine>,
@@ -89,14 +87,14 @@ pub struct StatementLine {
     pub price: String,
     /// How many charges there are.
     pub calls: u64,
-    /// What they are for, by unit.
+    /// The usage that was charged, by unit.
     pub usage: BTreeMap<String, u64>,
-    /// Their sum.
+    /// The sum of the charges.
     pub amount: Amount,
 }
 
 impl StatementQuery {
-    /// For all accounts of `balance`. The period includes `from`, and not `to`.
+    /// Selects all accounts of `balance`. The period includes `from`, and excludes `to`.
     pub fn new(balance: &str, from: impl Into<Timestamp>, to: impl Into<Timestamp>) -> Self {
         Self {
             balance: storable(balance),
@@ -106,7 +104,7 @@ impl StatementQuery {
         }
     }
 
-    /// For a calendar month, such as `2030-01`, in an IANA time zone.
+    /// Selects a calendar month, such as `2030-01`, in an IANA time zone.
     ///
     /// # Errors
     ///
@@ -135,7 +133,7 @@ impl StatementQuery {
         Self { selection, ..self }
     }
 
-    /// Only the accounts of the subjects that have these attributes, among others.
+    /// Only the accounts of subjects that have at least these attributes.
     pub fn having(
         self,
         attributes: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
@@ -206,7 +204,7 @@ impl Statement {
             let sums = within.iter().filter(|it| it.kind == kind);
             sums.map(|it| it.micros.get()).sum()
         };
-        // Credit may have expired while no process was there to write that.
+        // Credit may have expired while no process was running to write the expiry.
         let unwritten_until = |time: Timestamp| -> Micros {
             let due = account
                 .credits
@@ -240,7 +238,7 @@ impl Statement {
     }
 }
 
-/// `None` if the entries are too old to say.
+/// The debt that these entries added. `None` if they are too old to have recorded it.
 fn debt_added(sum: &EntrySum) -> Option<Micros> {
     match sum.kind {
         EntryKind::Expired | EntryKind::Lapsed => Some(0),

@@ -1,4 +1,4 @@
-//! What a store adds in order to keep books: storage, and nothing else.
+//! The interface that a store implements to support books. It covers storage only.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,19 +12,19 @@ use super::api_key_table::ApiKeyTable;
 use super::outbox_table::OutboxTable;
 use crate::{Clock, StoreError, Timestamp};
 
-/// The books of one store. It makes their tables when they are first needed.
+/// The books of one store. Their tables are created on first use.
 #[async_trait]
 pub trait BooksStore: Send + Sync + 'static {
-    /// That of its accounts and of its journal.
+    /// The namespace of the accounts and the journal.
     fn namespace(&self) -> &Namespace;
 
-    /// That of the store that it was made from, if an operation of several steps can change the cells of both
-    /// in one transaction.
+    /// The identity of the underlying store, if a multi-step operation can change both that store's cells and the
+    /// books' cells in one transaction.
     fn identity(&self) -> Option<usize> {
         None
     }
 
-    /// What metrics call its kind, such as `sqlite`.
+    /// The store's kind as a metrics label, such as `sqlite`.
     fn kind_for_metrics(&self) -> &'static str;
 
     /// The clock that was injected into its store, if any.
@@ -40,15 +40,15 @@ pub trait BooksStore: Send + Sync + 'static {
         None
     }
 
-    /// As a store does. The outcome's postings go into the journal in the same transaction, which
-    /// is durable.
+    /// Executes `op`, like `Store::execute`. The outcome's postings are written to the journal in the same
+    /// transaction, which is durable.
     async fn execute(&self, op: BoundOp, deadline: Instant) -> Result<Outcome, StoreError>;
 
-    /// The cells of any namespace whose expiry has come, the earliest first.
+    /// Up to `limit` cells, from any namespace, whose expiry is due, earliest first.
     async fn due(&self, limit: usize) -> Result<Vec<(CellKey, Vec<u8>)>, StoreError>;
 
-    /// In the order of their positions. Unless the page names an id, no entry may later appear before
-    /// the last of them.
+    /// The entries that `page` selects, ordered by position. Unless the page filters by id, no entry may later
+    /// appear at a position before the last one returned.
     async fn postings(&self, page: &Page) -> Result<Vec<Posting>, StoreError>;
 
     /// The entry that has `later` entries after it, among all or among those of `owner`. A store may count
@@ -59,7 +59,7 @@ pub trait BooksStore: Send + Sync + 'static {
         later: usize,
     ) -> Result<Option<JournalMark>, StoreError>;
 
-    /// The largest first.
+    /// The sums of the charges that `wanted` selects, largest first.
     async fn charges(&self, wanted: &Charges) -> Result<Vec<Sum>, StoreError>;
 
     /// Up to `limit` cells that begin with `prefix`, in the order of their keys, after the key `after`.
@@ -70,7 +70,7 @@ pub trait BooksStore: Send + Sync + 'static {
         limit: usize,
     ) -> Result<Vec<(CellKey, Vec<u8>)>, StoreError>;
 
-    /// One for each of `accounts` that has a cell. Its cell and its sums are of one moment.
+    /// One `Activity` for each of `accounts` that has a cell. Each account's cell and sums come from one snapshot.
     async fn activities(
         &self,
         accounts: &[Holder],
@@ -78,14 +78,14 @@ pub trait BooksStore: Send + Sync + 'static {
     ) -> Result<Vec<Activity>, StoreError>;
 }
 
-/// A part of the journal.
+/// Selects a page of journal entries.
 #[derive(Clone, Debug)]
 pub struct Page {
-    /// A position.
+    /// Only the entries after this position.
     pub after: i64,
-    /// The most entries.
+    /// The maximum number of entries.
     pub limit: usize,
-    /// Only the entries that were written in this time.
+    /// Only the entries that were written in this period.
     pub period: Range<Timestamp>,
     /// Only the entries of this kind.
     pub kind: Option<EntryKind>,
@@ -93,12 +93,12 @@ pub struct Page {
     pub id: Option<String>,
     /// Only the entries that have this owner.
     pub owner: Option<String>,
-    /// Only those whose subject has all of these.
+    /// Only the entries whose subject has all of these attributes.
     pub subject: Attributes,
 }
 
 impl Page {
-    /// Whether an index finds its entries, so that it need not wait in line with long reports.
+    /// Whether the page can be read through an index, so that it need not queue behind long reports.
     pub fn is_lookup(&self) -> bool {
         let is_unfiltered =
             self.kind.is_none() && self.period == (Timestamp::default()..Timestamp::MAX);
@@ -109,9 +109,9 @@ impl Page {
 /// Where and when an entry was written.
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct JournalMark {
-    /// Its position.
+    /// The entry's position in the journal.
     pub position: i64,
-    /// Its time.
+    /// When the entry was written.
     pub at: Timestamp,
 }
 
@@ -120,36 +120,36 @@ pub struct JournalMark {
 pub struct Charges {
     /// The balance's name.
     pub balance: String,
-    /// When they were written.
+    /// Only the entries that were written in this period.
     pub period: Range<Timestamp>,
-    /// Where they are in the journal.
+    /// Only the entries at these journal positions.
     pub positions: Range<i64>,
     /// Only the entries that have this owner.
     pub owner: Option<String>,
-    /// Only those whose subject has all of these.
+    /// Only the entries whose subject has all of these attributes.
     pub subject: Attributes,
-    /// What sets the sums apart. Each is an attribute of the label or else of the subject, or else
-    /// `price` or `day`. Without any, the sums are by owner and subject.
+    /// The names to group by. Each is looked up in the label, then in the subject, or else is `price` or `day`. If
+    /// the list is empty, the sums are grouped by owner and subject.
     pub by: Vec<String>,
-    /// From each moment on, a day is the date in UTC so many seconds later. The latest comes first, and
-    /// the last is at the Unix epoch.
+    /// Pairs of a start time and the UTC offset in seconds that applies from then on, used to compute `day`. The
+    /// latest pair comes first, and the last starts at the Unix epoch.
     pub utc_offsets: Vec<(Timestamp, i32)>,
-    /// The most sums.
+    /// The maximum number of sums.
     pub limit: usize,
 }
 
-/// The sum of the charges and refunds of one group. A group whose entries are all 0 has none.
+/// The sum of the charges and refunds of one group. A group whose entries are all 0 is omitted.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Sum {
-    /// One for each of [`Charges::by`]. Without any, the owner and the subject as JSON.
+    /// One value for each of [`Charges::by`]. If that list is empty, the owner and the subject as JSON.
     pub values: Vec<Option<String>>,
-    /// How many charges it has.
+    /// The number of charges in the group.
     pub calls: u64,
     /// The sum of the entries' amounts, in which a charge is below zero.
     pub micros: Total,
 }
 
-/// A sum as its millions and the rest, since SQLite's integers could overflow.
+/// A sum split into millions and a remainder, since a single SQLite integer could overflow.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 pub struct Total(pub i128, pub i128);
 
@@ -160,31 +160,31 @@ pub struct Activity {
     /// The account's cell.
     #[serde(skip)]
     pub cell: Vec<u8>,
-    /// Two of these may be of the same group.
+    /// The sums of the account's entries. Several sums may belong to the same group.
     pub sums: Vec<EntrySum>,
     /// For the charges within the period: a price, one of its units, and how much was used.
     pub usage: Vec<(String, String, Total)>,
 }
 
-/// Entries of one kind and one price.
+/// The sum of the entries of one kind and one price.
 #[derive(Clone, Debug, Deserialize)]
 pub struct EntrySum {
-    /// They come after the period.
+    /// Whether the entries come after the period.
     pub is_later: bool,
-    /// Their kind.
+    /// The kind of the entries.
     pub kind: EntryKind,
-    /// That of charges and refunds.
+    /// The price's name, for charges and refunds.
     pub price: Option<String>,
-    /// How many there are.
+    /// The number of entries.
     pub entries: u64,
     /// The sum of their amounts.
     pub micros: Total,
-    /// What they have added to the debt. `None` if one is from before the journal's migration.
+    /// The debt that the entries added. `None` if any of them is from before the journal's migration.
     pub debt_micros: Option<Total>,
 }
 
 impl Total {
-    /// As one number.
+    /// The sum as one number.
     pub fn get(self) -> i128 {
         self.0 * 1_000_000 + self.1
     }

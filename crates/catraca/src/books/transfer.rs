@@ -8,7 +8,7 @@ use crate::Error;
 const MAX_ID_BYTES: usize = 255;
 const MAX_REASON_BYTES: usize = 1024;
 
-/// A credit or a debit. Its id, such as the payment's, makes it apply once in a balance, for ever.
+/// A credit or a debit. Each id, such as a payment id, applies only once per balance, and is remembered forever.
 ///
 /// ```
 /// use std::time::Duration;
@@ -41,19 +41,19 @@ impl Transfer {
         }
     }
 
-    /// What is left of a credit expires after this time, of up to ten years.
+    /// Makes the unspent part of a credit expire after this duration, which can be up to ten years.
     pub fn expires_after(self, length: Duration) -> Self {
         let lasts = Some(length);
         Self { lasts, ..self }
     }
 
-    /// A debit first takes what is left of the credit that has this id, as a chargeback should.
+    /// Makes a debit first take what is left of the credit with this id, as a chargeback should.
     pub fn from_credit(self, id: &str) -> Self {
         let from = Some(id.into());
         Self { from, ..self }
     }
 
-    /// Up to 1,024 bytes, for the journal.
+    /// Sets a reason of up to 1,024 bytes, which is recorded in the journal.
     pub fn reason(self, reason: &str) -> Self {
         let reason = Some(reason.into());
         Self { reason, ..self }

@@ -17,10 +17,10 @@ use crate::detached::Boxed;
 
 static TABLES: RwLock<Vec<(Id, Arc<TimerTable>)>> = RwLock::new(Vec::new());
 
-/// When a timer falls due, and a number that sets it apart from others of that moment.
+/// When a timer is due, and a sequence number that distinguishes timers due at the same time.
 type TimerId = (Instant, u64);
 
-/// Work that starts at a given moment. Dropping the timer cancels the work, even once it runs.
+/// Work that starts at a given time. Dropping the timer cancels the work, even after it has started.
 #[must_use]
 pub struct Timer {
     table: Arc<TimerTable>,
@@ -44,7 +44,7 @@ struct Schedule {
 }
 
 impl Timer {
-    /// Runs `work` on `runtime` from the moment `due`.
+    /// Starts `work` on `runtime` at the time `due`.
     pub(crate) fn start_at(
         runtime: &Handle,
         due: Instant,
@@ -70,7 +70,7 @@ impl Drop for Timer {
         let mut schedule = self.table.schedule.lock();
         let waiting = schedule.waiting.remove(&self.id);
         let running = schedule.running.remove(&self.id);
-        // The work may be the last owner of a store, so it goes only after the lock.
+        // The work may be the last owner of a store, so it is dropped only after the lock is released.
         drop(schedule);
         drop((waiting, running));
     }
@@ -93,7 +93,7 @@ impl TimerTable {
         }
         let table = Arc::<Self>::default();
         tables.push((id, table.clone()));
-        // A runtime that has stopped drops the task at once, which takes this lock.
+        // Unlock before spawning: a stopped runtime drops the task at once, and that drop takes this lock.
         drop(tables);
         runtime.spawn(table.clone().run(Listed(id)));
         table
@@ -109,7 +109,7 @@ impl TimerTable {
         }
     }
 
-    /// Returns when to look again.
+    /// Spawns the work of every timer that is due. Returns when to check again.
     fn start_what_is_due(&self) -> Option<Instant> {
         let now = Instant::now();
         let mut schedule = self.schedule.lock();

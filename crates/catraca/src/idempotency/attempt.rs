@@ -27,7 +27,7 @@ use crate::label::Label;
 use crate::shares::Share;
 use crate::{Error, Event, EventKind, Observer, StoreError};
 
-/// The state that every view of a claim shares. Only the `ClaimGuard` ends it.
+/// The state that all handles to one claim share. Only the `ClaimGuard` ends the attempt.
 pub struct Attempt {
     pub(super) keys: Arc<Inner>,
     pub(super) key: Key,
@@ -37,10 +37,10 @@ pub struct Attempt {
     /// The runtime on which the claim was made. The attempt may end on any thread.
     pub(super) runtime: Handle,
     label: Label,
-    /// Under `hold`, the note that lists the key is written with the claim.
+    /// With `OnUnknown::Hold`, the note that lists the key as held. It is written together with the claim.
     pub(super) note: Option<Draft>,
     pub(super) state: Mutex<State>,
-    /// Set once the store has answered the attempt's end, or that write is given up.
+    /// Set once the store has answered the attempt's final write, or that write is given up.
     pub(crate) result: SetOnce<KeyResult>,
 }
 
@@ -52,13 +52,13 @@ pub(super) struct State {
     pub has_begun: bool,
     pub awaits_commit: bool,
     is_priced: bool,
-    /// The result that the work has made for its transaction is a success.
+    /// Whether the result that the work prepared for its transaction is a success.
     pub commits_success: bool,
 }
 
 /// What an attempt keeps in this process until its end is stored.
 pub(super) struct Resources {
-    /// Its share of the claims that the store has not granted yet.
+    /// The attempt's share of the limit on claims that the store has not granted yet.
     _claiming: Option<Share>,
     pub lease: Option<Timer>,
     _in_flight: InFlightToken,
@@ -71,17 +71,17 @@ pub(crate) enum KeyStep {
     Complete,
     /// The key is done, and retries are refused.
     CompleteWithoutResult,
-    /// The key is as it was before this attempt.
+    /// The key returns to its state before this attempt.
     Withdraw,
     /// The key is free, whatever earlier attempts have left.
     Release,
-    /// The work has said that it failed.
+    /// The work reported a failure.
     Fail,
     /// Nobody knows whether the effect has happened.
     Abandon,
 }
 
-/// What an attempt's end has made of its key. A charge under the key waits for this.
+/// The state of the key after an attempt has ended. A charge under the key waits for this result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum KeyResult {
     /// This attempt has completed the key.
@@ -93,7 +93,7 @@ pub(crate) enum KeyResult {
 }
 
 impl Attempt {
-    /// The claim is not sent yet.
+    /// Creates the attempt without sending its claim.
     pub(super) fn new(
         keys: &Arc<Inner>,
         key: &Key,
@@ -126,7 +126,7 @@ impl Attempt {
         })
     }
 
-    /// Counts from 1.
+    /// The attempt's number, starting at 1.
     pub fn number(&self) -> u32 {
         self.state.lock().number
     }
@@ -141,7 +141,7 @@ impl Attempt {
         self.key.name == key.name
     }
 
-    /// The moment at which it has run for `max_run`. From then on its lease is not renewed.
+    /// The time at which the attempt has run for `max_run`. From then on its lease is not renewed.
     pub fn overdue_at(&self) -> Instant {
         self.started + self.terms.max_run
     }
@@ -156,18 +156,18 @@ impl Attempt {
         self.result.get() == Some(&KeyResult::Done) && self.state.lock().commits_success
     }
 
-    /// Whether a charge waits for its result.
+    /// Whether a charge is waiting for this attempt's result.
     pub(crate) fn is_priced(&self) -> bool {
         self.state.lock().is_priced
     }
 
-    /// A charge in `books` waits for its result.
+    /// Records that a charge in `books` is waiting for this attempt's result.
     pub(crate) fn mark_priced(&self, books: &Arc<BooksClient>) {
         self.state.lock().is_priced = true;
         self.keys.books.get_or_init(|| Books(books.clone()));
     }
 
-    /// What the books need to know of it.
+    /// The details of this attempt that the books need.
     pub(crate) fn for_books(&self) -> UnderKey {
         UnderKey {
             key: self.key.name,
@@ -176,8 +176,8 @@ impl Attempt {
         }
     }
 
-    /// From now on the effect may have happened, so dropping the guard no longer withdraws the
-    /// claim.
+    /// Marks the work as begun. From now on the effect may have happened, so dropping the guard no longer withdraws
+    /// the claim.
     pub(crate) fn begin(&self) {
         self.state.lock().has_begun = true;
     }
@@ -187,7 +187,7 @@ impl Attempt {
             .claim(&self.key, self.token, job, self.note.clone())
     }
 
-    /// `action` on its key, as a step of a combined operation.
+    /// Binds `action` on this attempt's key, as a step of a combined operation.
     pub(super) fn bind(&self, action: &KeyAction, namespace: &Namespace) -> BoundOp {
         Op::new(OpRequest::Key(&self.key.name, action), None).bind(namespace)
     }
@@ -202,8 +202,8 @@ impl Attempt {
         }
     }
 
-    /// The store has granted the claim. Until the attempt ends or is overdue, its lease is renewed
-    /// and it keeps its share of the running attempts.
+    /// Called when the store has granted the claim. Until the attempt ends or is overdue, its lease is renewed and
+    /// it counts towards `max_running`.
     pub(super) fn start_running(self: &Arc<Self>, number: u32, share: Share) {
         let (attempt, running) = (self.clone(), (share, Counted::new(Gauge::RunningHandlers)));
         let stop_at = Some(self.overdue_at());
@@ -224,7 +224,7 @@ impl Attempt {
         }
     }
 
-    /// Sends an owner's command, even while the store counts as down.
+    /// Sends a command as the key's owner, even while the circuit breaker is open.
     pub(super) async fn send(&self, action: &KeyAction) -> Result<OwnerReply, StoreError> {
         let request = OpRequest::Key(&self.key.name, action);
         match self.keys.breaker.insist(request, self.key.scope).await {
@@ -242,7 +242,7 @@ impl Attempt {
             KeyStep::Complete => terms.complete(&self.key, owner, result, &self.keys.seals),
             KeyStep::CompleteWithoutResult => self.action(KeyStep::Complete, None),
             KeyStep::Release => terms.release(owner, ReleaseReason::NothingHappened),
-            // Only a failure can have let such an attempt take its key over.
+            // Under `RetryFailures`, an attempt can only have taken its key over after a failure.
             KeyStep::Withdraw if retries_failures => {
                 terms.release(owner, ReleaseReason::WithdrawnAfterFailure)
             }
@@ -252,8 +252,8 @@ impl Attempt {
         }
     }
 
-    /// Has [`held`](super::Idempotency::held) list the key, which has turned out to be held. The
-    /// default writes no note with the claim, so that an ordinary call costs the store no more.
+    /// Makes [`held`](super::Idempotency::held) list the key, which has turned out to be held. The default
+    /// `on_unknown` writes no note with the claim, so that an ordinary call costs the store nothing extra.
     pub(super) async fn list_as_held(&self) {
         if self.terms.on_unknown == OnUnknown::RetryFailures {
             let note = self.terms.note(&self.key, &self.label, &self.keys.seals);
@@ -261,8 +261,8 @@ impl Attempt {
         }
     }
 
-    /// Work that commits with its key is safe to run again after a crash, so holding its key only
-    /// keeps the caller waiting.
+    /// Advises, once, setting `on_unknown` to take over. Work that commits with its key is safe to run again after
+    /// a crash, so holding its key only keeps the caller waiting.
     pub(super) fn advise_takeover(&self) {
         if self.terms.on_unknown == OnUnknown::RetryFailures
             && !self.keys.has_advised_takeover.swap(true, Relaxed)

@@ -11,8 +11,8 @@ use crate::shares::Shares;
 use crate::unique::Unique;
 use crate::{Error, Observer, Store};
 
-/// As many as a node's queue holds, so that one scope's claims leave room there for the others'
-/// heartbeats.
+/// The limit on claims that await the store's answer. It equals the size of a store node's queue, so that one
+/// scope's claims leave room there for other scopes' heartbeats.
 const MAX_CLAIMING: usize = 8192;
 
 /// The settings of an [`Idempotency`].
@@ -57,35 +57,36 @@ impl IdempotencyBuilder {
         self
     }
 
-    /// How long a dead process keeps its keys from others. The default is 30 seconds.
+    /// How long a key stays claimed after its process dies. The default is 30 seconds.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.terms.lease = lease;
         self
     }
 
-    /// How long one attempt's lease is renewed, and it counts among those that are running. The
+    /// The longest time for which an attempt's lease is renewed and the attempt counts towards `max_running`. The
     /// default is an hour.
     pub fn max_run(mut self, max_run: Duration) -> Self {
         self.terms.max_run = max_run;
         self
     }
 
-    /// The default is [`OnUnknown::RetryFailures`].
+    /// Which retries run after an attempt that did not complete its key. The default is
+    /// [`OnUnknown::RetryFailures`].
     pub fn on_unknown(mut self, on_unknown: OnUnknown) -> Self {
         self.terms.on_unknown = on_unknown;
         self
     }
 
-    /// The largest result that is kept, in bytes. The default is 1 MiB, and the most is 16 MiB.
+    /// The largest result that is stored, in bytes. The default is 1 MiB, and the maximum is 16 MiB.
     pub fn max_result(mut self, bytes: usize) -> Self {
         self.terms.max_result = bytes;
         self
     }
 
-    /// The most claims and jobs at one time. Further ones are refused as overload. The default is
+    /// The maximum number of claims and jobs that run at once. Further ones are refused as overload. The default is
     /// 10,000.
     ///
-    /// The last eighth is kept for scopes that have few running. A replay needs no place.
+    /// The last eighth is reserved for scopes that have few running. Replays do not count towards the limit.
     pub fn max_running(self, max_running: usize) -> Self {
         Self {
             max_running,
@@ -93,8 +94,8 @@ impl IdempotencyBuilder {
         }
     }
 
-    /// Stores results under `ring`. Those that were stored in clear still replay. One that no key
-    /// opens is an error, and its work never runs again.
+    /// Encrypts stored results with `ring`. Results that were stored unencrypted still replay. A result that no key
+    /// in the ring can decrypt is an error, and its work never runs again.
     #[cfg(feature = "seal")]
     pub fn key_ring(self, ring: crate::KeyRing) -> Self {
         with_seals(self, ring.into())
@@ -105,8 +106,8 @@ impl IdempotencyBuilder {
         Self { deadline, ..self }
     }
 
-    /// The books remember which keys were paid. With them, [`forget`](Idempotency::forget) removes that mark
-    /// too. A process whose own holds are [under](crate::books::Hold::under) these keys knows its books already.
+    /// Sets the books, which record the keys that were paid, so that [`forget`](Idempotency::forget) removes that
+    /// mark too. This is not needed in a process whose own holds are [under](crate::books::Hold::under) these keys.
     pub fn books(self, books: Books) -> Self {
         let books = Some(books);
         Self { books, ..self }
@@ -146,7 +147,7 @@ impl IdempotencyBuilder {
     }
 }
 
-/// For a key ring that may be absent, whatever the features.
+/// Sets an optional key ring. Unlike `key_ring`, this is available without the feature `seal`.
 pub fn with_seals(builder: IdempotencyBuilder, seals: Seals) -> IdempotencyBuilder {
     IdempotencyBuilder { seals, ..builder }
 }

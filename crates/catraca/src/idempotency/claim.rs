@@ -4,8 +4,8 @@ use crate::Error;
 
 /// The right to run a key's work. Its lease is renewed for as long as it lives.
 ///
-/// Dropping it leaves the outcome unknown, never the key free: the effect may have happened. If
-/// recording an end fails, it is tried again in the background.
+/// Dropping the claim leaves the outcome unknown and never frees the key, since the effect may have happened. If
+/// recording the end of a claim fails, the write is retried in the background.
 ///
 /// ```
 /// use catraca_store_memory::{Claimed, Idempotency, Key, MemoryStore};
@@ -26,19 +26,19 @@ use crate::Error;
 pub struct Claim(pub(crate) ClaimGuard);
 
 impl Claim {
-    /// Counts from 1. Above 1, an earlier attempt may have had its effect.
+    /// The attempt's number, starting at 1. Above 1, an earlier attempt may have had its effect.
     pub fn attempt(&self) -> u32 {
         self.0.attempt.number()
     }
 
-    /// An idempotency key to pass to a downstream provider: a UUID that follows from the scope, the
-    /// key and the fingerprint alone, so every attempt has the same.
+    /// An idempotency key to pass to a downstream provider. It is a UUID derived only from the scope, the key and
+    /// the fingerprint, so it is the same in every attempt.
     pub fn downstream_key(&self) -> String {
         self.0.attempt.downstream_key()
     }
 
-    /// Records the result for retries. One above the size limit is recorded as done, without its
-    /// bytes.
+    /// Records the result for retries. If the result is above the size limit, the key is recorded as done without
+    /// it.
     ///
     /// # Errors
     ///
@@ -56,7 +56,7 @@ impl Claim {
         self.0.end(KeyStep::Release, None).await
     }
 
-    /// Says that the work has failed. By default a retry of the same request then runs.
+    /// Reports that the work has failed. By default a retry of the same request then runs.
     ///
     /// # Errors
     ///

@@ -1,4 +1,4 @@
-//! Asking the store for a key, within this process's bounds.
+//! Claiming a key in the store, within this process's limits on running attempts and pending claims.
 
 use std::sync::Arc;
 
@@ -17,14 +17,14 @@ use crate::{Error, EventKind, KeyState, StoreError};
 /// What a claim gives the code that runs the work.
 #[derive(Debug)]
 pub enum Turn {
-    /// The work is to be done.
+    /// The key is claimed, and the work should run.
     Run(ClaimGuard),
-    /// It was done, with this result.
+    /// The work was already done, with this result.
     Replay(Vec<u8>),
 }
 
 impl Turn {
-    /// What the observer is to hear of it.
+    /// The kind of event to report to the observers.
     pub fn event_kind(&self) -> EventKind {
         match self {
             Self::Run(guard) if guard.attempt.number() == 1 => EventKind::Claimed,
@@ -58,8 +58,8 @@ pub async fn claim_for(
 }
 
 impl Idempotency {
-    /// The inner error is the store's reason to refuse. If this future is dropped, the claim is
-    /// withdrawn, even while it is on its way.
+    /// Claims the key for a new attempt. The inner error is the store's reason for refusing. If this future is
+    /// dropped, the claim is withdrawn, even while it is in flight.
     pub(super) async fn start_attempt(
         &self,
         key: &Key,
@@ -67,14 +67,14 @@ impl Idempotency {
         job: String,
         label: Label,
     ) -> Result<Result<ClaimGuard, ClaimReply>, Error> {
-        // Only new work needs a place. Looking first spares the store a claim and its withdrawal.
+        // Only new work counts towards `max_running`. Inspecting the key first saves a claim and its withdrawal.
         if !self.0.running.has_room(key.scope) && !Box::pin(self.is_done(key)).await? {
             return Err(no_place().into());
         }
         let guard = self.new_attempt(key, terms, label)?;
         let number = match guard.attempt.claim(job).await {
             Ok(ClaimReply::Claimed { attempt }) => attempt,
-            // The claim may have landed, or may yet, so dropping the guard withdraws it.
+            // The claim may have been written, or may still be, so dropping the guard withdraws it.
             Err(error) if error.may_have_written() => return Err(error.into()),
             refused => {
                 let attempt = guard.attempt.clone();
@@ -125,7 +125,7 @@ pub(crate) struct ClaimStep {
 }
 
 impl ClaimStep {
-    /// `None` if this process would refuse the claim. Making it alone then gives the reason.
+    /// `None` if this process would refuse the claim. Making the claim separately then returns the reason.
     pub fn new(keys: &Idempotency, terms: &Terms, key: &Key, label: Label) -> Option<Self> {
         if key.is_empty || !keys.0.running.has_room(key.scope) {
             return None;
@@ -146,8 +146,8 @@ impl ClaimStep {
             .bind(&self.attempt().claim_action(String::new()), namespace)
     }
 
-    /// The store has granted the claim, as the attempt with this number. Fails if other attempts have
-    /// filled `max_running` meanwhile.
+    /// Called when the store has granted the claim as attempt `number`. Fails if other attempts have filled
+    /// `max_running` meanwhile.
     pub fn accept(self, number: u32) -> Result<Turn, StoreError> {
         let share = self.keys.0.running.try_take(self.key.scope, 1);
         self.guard

@@ -1,4 +1,4 @@
-//! Completion inside the application's transaction, as far as it is the same for every database.
+//! The database-independent part of completing a key inside the application's transaction.
 
 use catraca_core::__private::{OpRequest, OwnerReply, Reply, running_record};
 use catraca_core::{BoundOp, CellKey, Namespace, Op, Write};
@@ -8,7 +8,7 @@ use super::completion::Completion;
 use super::guard::FirstTry;
 use crate::{Error, StoreError, Timestamp};
 
-/// A [`Completion`] in the hands of the store that commits it.
+/// A [`Completion`] as seen by the store that commits it.
 #[expect(
     missing_debug_implementations,
     reason = "its field has one for any result"
@@ -60,7 +60,8 @@ impl<T> Commit<T> {
             .expect("an attempt owns the record that is made of it")
     }
 
-    /// Within the first lease nobody can have taken the record over and removed it.
+    /// The error for a missing record. During the first lease nobody can have taken the record over and removed it,
+    /// so the transaction must be unable to see the claim.
     pub fn record_is_absent(&self) -> Error {
         if self.attempt().started.elapsed() < self.attempt().terms.lease {
             Self::other_database()
@@ -69,7 +70,7 @@ impl<T> Commit<T> {
         }
     }
 
-    /// For a transaction in which the record is not.
+    /// The error for a transaction that cannot see the claim's record.
     pub fn other_database() -> Error {
         Error::invalid(
             "the transaction cannot see this claim: begin it after the claim, on the database that holds the \
@@ -84,8 +85,8 @@ impl<T> Commit<T> {
         self.0.result
     }
 
-    /// Takes the attempt back at once, unless the transaction did commit after all. Then the future
-    /// gives the result.
+    /// Withdraws the attempt at once after a failed commit. If the transaction did commit after all, the future
+    /// returns the result.
     pub fn failed(self, cause: Error) -> impl Future<Output = Result<T, Error>> {
         let (released, result) = self.end(KeyStep::Withdraw);
 
@@ -98,8 +99,8 @@ impl<T> Commit<T> {
         }
     }
 
-    /// For a transaction that seems to have committed. It gives the result only if the store has
-    /// the record. Otherwise the effect may have committed alone, so the outcome is unknown.
+    /// Checks a transaction that seems to have committed, and returns the result only if the store has the
+    /// completed record. Otherwise the effect may have committed without the record, so the outcome is unknown.
     pub async fn confirmed(self) -> Result<T, Error> {
         let (abandoned, result) = self.end(KeyStep::Abandon);
 
@@ -113,7 +114,7 @@ impl<T> Commit<T> {
     }
 
     /// The command for `step` waits for the record's lock and leaves a done record alone, so its
-    /// answer tells how the transaction ended.
+    /// reply shows whether the transaction committed.
     fn end(mut self, step: KeyStep) -> (FirstTry, T) {
         self.attempt().state.lock().awaits_commit = false;
         let first_try = self.0.guard.send(step, None);

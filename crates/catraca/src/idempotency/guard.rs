@@ -14,14 +14,14 @@ use crate::error::runtime_gone;
 use crate::finisher::{FinalWrite, deliver};
 use crate::{Error, EventKind, StoreError};
 
-/// The first try at storing an attempt's end. The write goes on if this is dropped.
+/// The first try at storing an attempt's end. The write continues if this future is dropped.
 pub(super) type FirstTry = Detached<Boxed<Result<OwnerReply, StoreError>>>;
 
 /// The owner of an attempt. Dropping it withdraws the claim, or abandons it once the work has begun.
 pub struct ClaimGuard {
     pub(crate) attempt: Arc<Attempt>,
-    /// The guard of a [`Completion`](super::Completion) takes these at once, so that no other guard
-    /// can end the attempt. Any other leaves them in the attempt until it ends that.
+    /// The attempt's resources. The guard of a [`Completion`](super::Completion) takes them at once, so that no
+    /// other guard can end the attempt. Other guards leave them in the attempt until they end it.
     taken: Option<Box<Resources>>,
     /// A borrowed guard can end the attempt, but dropping it does nothing.
     is_borrowed: bool,
@@ -36,7 +36,7 @@ impl ClaimGuard {
         }
     }
 
-    /// For work that is lent a claim whose owner is elsewhere.
+    /// A guard for work that borrows a claim which is owned elsewhere.
     pub(super) fn borrowed(attempt: &Arc<Attempt>) -> Self {
         Self {
             attempt: attempt.clone(),
@@ -66,7 +66,7 @@ impl ClaimGuard {
         })
     }
 
-    /// Starts to store the end, whether or not the result is awaited.
+    /// Starts the write that ends the attempt. The write runs whether or not its result is awaited.
     pub(super) fn send(&mut self, step: KeyStep, result: Option<&[u8]>) -> Result<FirstTry, Error> {
         let write = self.final_write(step, result).ok_or_else(has_ended)?;
         let runtime = Some(&self.attempt.runtime);
@@ -134,7 +134,7 @@ pub(crate) struct KeyWrite {
 }
 
 impl KeyWrite {
-    /// Whether it completes `attempt`'s key on the store that has this identity.
+    /// Whether this write completes `attempt`'s key on the store with the identity `store`.
     pub fn completes(&self, attempt: &Arc<Attempt>, store: usize) -> bool {
         Arc::ptr_eq(&self.attempt, attempt)
             && matches!(self.action, KeyAction::Complete { .. })
@@ -146,7 +146,7 @@ impl KeyWrite {
         self.attempt.bind(&self.action, namespace)
     }
 
-    /// Takes the store's answer.
+    /// Handles the store's reply.
     pub async fn accept(&mut self, reply: OwnerReply) {
         use OwnerReply::{Applied, Completed, Lost};
 
@@ -176,7 +176,7 @@ impl FinalWrite for KeyWrite {
         Ok(reply)
     }
 
-    /// One lease after the attempt is overdue, a retry may have taken its key.
+    /// Retries until one lease after the attempt is overdue. After that, another attempt may have taken the key.
     fn start_waiting(&mut self) -> Duration {
         let overdue_at = self.attempt.overdue_at();
         overdue_at.saturating_duration_since(Instant::now()) + self.attempt.terms.lease
@@ -192,7 +192,8 @@ impl Drop for KeyWrite {
     }
 }
 
-/// Removes the note of a key that is not held. No caller waits for that, but a drain does.
+/// Removes, in the background, the note of a key that is not held. The caller does not wait for this, but a drain
+/// does.
 fn remove_note(attempt: &Arc<Attempt>, mut resources: Resources) {
     let Some(stamp) = attempt.note.as_ref().map(|note| note.stamp) else {
         return;

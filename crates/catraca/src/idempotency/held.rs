@@ -22,12 +22,11 @@ use crate::{Error, KeyState, StoreError, SystemClock, Timestamp};
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct HeldKey {
-    /// [`Key::from_id`] makes the key of it.
+    /// The key's id. [`Key::from_id`] turns it into a key.
     pub id: String,
     /// The idempotency rule under which it was claimed, if any.
     pub rule: Option<String>,
-    /// The attributes that the rule has as its `label`. `None` if they are sealed, and no key opens
-    /// them.
+    /// The attributes in the rule's `label`. `None` if they are encrypted and the key ring cannot decrypt them.
     pub label: Option<BTreeMap<String, String>>,
     /// The attempt whose outcome is unknown.
     pub attempt: u32,
@@ -39,20 +38,19 @@ pub struct HeldKey {
     pub age: Duration,
 }
 
-/// Some of the keys that are held, as [`Idempotency::held`] lists them, with the cursor that leads
-/// to the rest.
+/// One page of held keys from [`Idempotency::held`], with the cursor for the next page.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct HeldPage {
-    /// In no order. A page may have none, and still not be the last.
+    /// The held keys, in no particular order. A page may be empty and still not be the last.
     pub keys: Vec<HeldKey>,
-    /// How many of the store's cells it has looked at.
+    /// How many of the store's cells were scanned for this page.
     pub examined: u64,
     /// The cursor of the next page, or `None` after the last.
     pub next: Option<String>,
 }
 
-/// What follows the key's digest in its note.
+/// The part of a held key's note that follows the key's digest.
 #[derive(Serialize, Deserialize)]
 struct Remark {
     rule: Option<String>,
@@ -60,8 +58,8 @@ struct Remark {
 }
 
 impl Idempotency {
-    /// One page of the keys that are [held](crate::OnUnknown). It looks through the whole store, a
-    /// few thousand cells to a page. On Redis a key may come twice.
+    /// Returns one page of the keys that are [held](crate::OnUnknown). The listing scans the whole store, a few
+    /// thousand cells per page. On Redis a key may be listed twice.
     ///
     /// ```
     /// use catraca::{Error, Idempotency};
@@ -99,7 +97,7 @@ impl Idempotency {
         })
     }
 
-    /// What [`held`](Self::held) would list for `key`, on any store.
+    /// Returns the entry that [`held`](Self::held) would list for `key`. Works on any store.
     ///
     /// # Errors
     ///
@@ -143,7 +141,7 @@ impl Idempotency {
         Ok(before)
     }
 
-    /// `None` if the key is still running, or has ended.
+    /// Describes the held key that `note` names. `None` if the key is still running, or has ended.
     async fn describe(&self, note: &Note) -> Result<Option<HeldKey>, Error> {
         let Some((name, remark)) = note.bytes.split_first_chunk() else {
             return Ok(None);
@@ -189,7 +187,7 @@ impl Inner {
         Ok(notes.pop().flatten())
     }
 
-    /// It leaves a note that is there already. After a failure, the next refused retry adds the note.
+    /// Adds the key's note, unless it already has one. After a failure, the next refused retry adds the note.
     pub(super) async fn add_note(&self, key: &Key, note: Draft) {
         let _ = self
             .notes(&key.name)
@@ -197,8 +195,8 @@ impl Inner {
             .await;
     }
 
-    /// It leaves the note of any later claim. A note that a failure leaves behind is not listed,
-    /// and expires.
+    /// Removes the note with this stamp, so the note of any later claim is kept. A note that a failure leaves
+    /// behind is not listed, and expires.
     pub(super) async fn remove_note(&self, key: &Key, stamp: u64) {
         let _ = self
             .notes(&key.name)

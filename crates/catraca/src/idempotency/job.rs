@@ -23,8 +23,8 @@ pub enum Started {
 }
 
 /// The one running job of a business identity. It ends when finished or dropped, or one lease after
-/// its process dies. A job that outlasts [`max_run`](crate::IdempotencyBuilder::max_run), an hour
-/// by default, no longer keeps others out.
+/// its process dies. A job that outlasts [`max_run`](crate::IdempotencyBuilder::max_run), an hour by default, no
+/// longer blocks other jobs.
 #[derive(Debug)]
 pub struct Job(ClaimGuard);
 

@@ -8,9 +8,8 @@ use crate::seal::SealContext;
 use crate::shares::Holder;
 use crate::{Error, Subject};
 
-/// An idempotency key within its scope, and the fingerprint of the request that carries it. It
-/// holds digests only, so a key of any length or content is fine, except an empty one: claiming
-/// that is an error.
+/// An idempotency key within its scope, and the fingerprint of the request that carries it. Only digests are
+/// stored, so a key of any length or content is fine. Claiming an empty key is an error.
 ///
 /// ```
 /// use catraca::Key;
@@ -22,7 +21,7 @@ use crate::{Error, Subject};
 pub struct Key {
     pub(super) name: Digest,
     pub(super) fingerprint: Digest,
-    /// A hash of the scope, which means something in this process alone.
+    /// A hash of the scope, valid only within this process.
     pub(super) scope: Holder,
     pub(super) is_empty: bool,
 }
@@ -37,7 +36,7 @@ impl Key {
         }
     }
 
-    /// What the request asks for. The same key with another fingerprint is
+    /// Sets the fingerprint, which identifies the request's content. The same key with another fingerprint is
     /// [`KeyReused`](crate::Error::KeyReused).
     pub fn fingerprint(self, request: impl AsRef<[u8]>) -> Self {
         Self {
@@ -46,7 +45,7 @@ impl Key {
         }
     }
 
-    /// Names the key for an operator, without telling its text or its scope.
+    /// An id for operators, which reveals neither the key's text nor its scope.
     pub fn id(&self) -> String {
         blake3::Hash::from(self.name).to_string()
     }
@@ -55,7 +54,7 @@ impl Key {
     ///
     /// # Errors
     ///
-    /// It is not 64 hex digits.
+    /// `id` is not 64 hex digits.
     pub fn from_id(id: &str) -> Result<Self, Error> {
         let name = blake3::Hash::from_hex(id.trim()).map(Digest::from);
         name.map(Self::named).map_err(|_| {
@@ -86,7 +85,7 @@ impl Key {
     }
 }
 
-/// Keys of different kinds never meet. `rest` tells those of one scope apart.
+/// Builds a key. Keys of different kinds never collide, and `rest` distinguishes the keys within one scope.
 pub fn key_of_kind(kind: &str, scope: &[&str], rest: &[&str]) -> Key {
     static SECRET: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     Key {

@@ -13,7 +13,7 @@ use crate::error::runtime_gone;
 pub struct Once<T> {
     /// What the work returned, now or earlier.
     pub value: T,
-    /// Whether it was earlier.
+    /// Whether `value` is the stored result of an earlier run.
     pub replayed: bool,
 }
 
@@ -26,7 +26,7 @@ impl Idempotency {
     /// own, and is finished and recorded even if this future is dropped. It may also end the claim
     /// itself, by releasing it or committing its [completion](Claim::completion).
     ///
-    /// Being a task, the work owns what it uses, as in `async move`. Name its error type, which
+    /// Because the work runs as a task, it must own what it uses, as with `async move`. Name its error type, which
     /// must be `Send`: your own, or `Box<dyn Error + Send + Sync>`.
     ///
     /// ```
@@ -89,8 +89,8 @@ impl Idempotency {
     }
 }
 
-/// The caller gets the result even if storing it fails, since the effect has happened. The observer
-/// hears of such a failure. If the work has ended its claim itself, nothing is stored here.
+/// Stores the work's result. The caller gets the result even if storing it fails, since the effect has happened,
+/// and the failure is reported to the observers. If the work has ended its claim itself, nothing is stored here.
 async fn record<T: Serialize, E: From<Error>>(claim: Claim, result: Result<T, E>) -> Result<T, E> {
     if result.is_ok() && claim.0.attempt.awaits_commit() {
         return Err(Error::invalid("a completion was made but never committed").into());

@@ -20,8 +20,8 @@ use crate::seal::Seals;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnUnknown {
-    /// A retry runs only after the work has said that it failed, as with a 500 or an error. After a
-    /// timeout, a panic or a crash the key is held, since the effect may have happened.
+    /// A retry runs only after the work has reported a failure, such as a 500 or an error. After a timeout, a panic
+    /// or a crash the key is held, since the effect may have happened.
     #[default]
     RetryFailures,
     /// Every retry runs. The effect happens at least once, and exactly once with a
@@ -58,7 +58,7 @@ impl Default for Terms {
 }
 
 impl Terms {
-    /// Names the setting that is out of range.
+    /// Checks the settings. The error names the one that is out of range.
     pub fn validate(&self) -> Result<(), (&'static str, Error)> {
         let lengths = [
             ("retention", self.retention),
@@ -79,8 +79,8 @@ impl Terms {
         Ok(())
     }
 
-    /// How long a record lasts from its claim. A heartbeat does not write it, so it must outlive
-    /// the longest run from the start.
+    /// How long a record lasts after its claim. Heartbeats do not rewrite the record, so its initial lifetime must
+    /// cover the longest possible run.
     pub(super) fn keep(&self) -> Duration {
         self.retention.max(self.max_run + self.lease)
     }

@@ -10,13 +10,12 @@ static THROTTLE: LazyLock<LogThrottle> = LazyLock::new(LogThrottle::default);
 /// Logs each event under the target `catraca`, with its rule, code and error, and never a subject
 /// or key.
 ///
-/// Failures are warnings, as is a refusal that the application's set-up caused. Shadow refusals,
-/// takeovers, unreported usage, quota warnings and low balances are information, other refusals and replays are
-/// debug, and the rest is trace.
+/// Failures are logged at `WARN`, as is a refusal caused by the application's misconfiguration. Shadow refusals,
+/// takeovers, unreported usage, quota warnings and low balances are `INFO`, other refusals and replays are `DEBUG`,
+/// and the rest is `TRACE`.
 ///
-/// Of warnings that read alike, the first, the tenth, the hundredth and so on are logged, and one
-/// at least every 30 seconds, each with the `count` so far. After 10 quiet seconds the count
-/// restarts.
+/// Repeated warnings are throttled: the first, the tenth, the hundredth and so on are logged, and at least one
+/// every 30 seconds, each with the `count` so far. After 10 quiet seconds the count restarts.
 ///
 /// ```
 /// use catraca::{Limiter, TracingObserver};

@@ -16,11 +16,11 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 const ID_BYTES: usize = 4;
 const NONCE_BYTES: usize = 24;
 
-/// The keys under which results and labels are stored, with XChaCha20-Poly1305. The first seals,
-/// and any opens. To rotate, add the new key last everywhere, and then move it first. Its `Debug`
-/// output shows no key.
+/// The keys that encrypt stored results and labels, with XChaCha20-Poly1305. The first key encrypts, and any key
+/// can decrypt. To rotate, add the new key last in every process, and then move it first. The `Debug` output shows
+/// no key.
 ///
-/// As text it has one key of 64 hex digits on each line, such as `openssl rand -hex 32` prints.
+/// The text format is one key of 64 hex digits per line, such as `openssl rand -hex 32` prints.
 ///
 /// ```
 /// use catraca::{Idempotency, KeyRing};
@@ -36,13 +36,13 @@ pub struct KeyRing(Vec<RingKey>);
 
 #[derive(Clone)]
 struct RingKey {
-    /// It goes before all that this key has sealed, and then a random nonce does.
+    /// Every value that this key encrypts starts with this id, followed by a random nonce.
     id: [u8; ID_BYTES],
     cipher: XChaCha20Poly1305,
 }
 
 impl KeyRing {
-    /// A ring of these keys, of which the first seals.
+    /// A ring of these keys. The first one is used to encrypt.
     ///
     /// # Errors
     ///
@@ -69,10 +69,10 @@ impl KeyRing {
     ///
     /// # Errors
     ///
-    /// The file cannot be read, has no key, or has a line that is not one.
+    /// The file cannot be read, has no key, or has a line that is not a valid key.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        // The errors below repeat the path.
+        // The errors below include the path, so reject a path that is really a key.
         if path.to_string_lossy().parse::<Self>().is_ok() {
             return Err(Error::invalid(
                 "a key was given in place of the path of a key ring's file",

@@ -1,7 +1,8 @@
 //! A priced call's checks, claim and hold, tried as one operation on the SQL store that they share.
 //!
-//! The operation only admits. If any step would not, nothing is written, and the caller takes the steps
-//! one at a time. So refusals, replays, blocks and the fallback are implemented only there.
+//! The combined operation handles only successful admission. If any step would refuse, nothing is written, and the
+//! caller runs the steps one at a time. So refusals, replays, blocks and the fallback are implemented only in that
+//! step-by-step path.
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,9 +22,9 @@ use crate::{Decision, Error, Idempotency, Key, Limiter, StoreError};
 /// Which of a gate's steps are on the same SQL store as its books.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SharedStore {
-    /// Its limits are.
+    /// Whether the gate's limits are on the books' store.
     pub has_limits: bool,
-    /// Its idempotency keys are.
+    /// Whether the gate's idempotency keys are on the books' store.
     pub has_keys: bool,
 }
 
@@ -46,11 +47,11 @@ pub struct CombinedAdmission {
     books: Books,
     checks: Vec<CheckStep>,
     claim: Option<ClaimStep>,
-    /// A step could not be made, and taking it alone will say why.
+    /// Whether a step could not be built. Running that step separately will report why.
     lacks_step: bool,
 }
 
-/// What the steps before the hold were granted.
+/// The results of the steps that come before the hold.
 #[derive(Debug)]
 pub struct Admitted {
     /// One for each check, in their order.
@@ -60,7 +61,7 @@ pub struct Admitted {
 }
 
 impl CombinedAdmission {
-    /// It has no step yet.
+    /// An admission with no steps yet.
     pub fn new(books: &Books) -> Self {
         Self {
             books: books.clone(),
@@ -83,7 +84,8 @@ impl CombinedAdmission {
         self.lacks_step |= self.claim.is_none();
     }
 
-    /// `outer_attempt` is that of a gate further out, which the hold follows if no claim was added.
+    /// Sends the steps and the hold. `outer_attempt` is an outer gate's attempt, which the hold depends on if no
+    /// claim was added.
     pub(super) async fn send(
         self,
         call: Call,

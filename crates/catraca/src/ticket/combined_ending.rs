@@ -1,5 +1,5 @@
-//! A call's settlement, record and charge as one transaction on the SQL store that they share. So no crash
-//! leaves a response that can be replayed and was never paid for.
+//! Writes a call's settlement, key result and charge as one transaction on the SQL store that they share, so that a
+//! crash cannot leave a response that can be replayed but was never paid for.
 
 use std::time::Duration;
 
@@ -18,16 +18,16 @@ pub(super) struct RecordAndCharge {
     pub charge: HoldWrite,
 }
 
-/// What a transaction that went through has done.
+/// The results of a committed transaction.
 pub(super) struct Committed {
-    /// The answer to its settlement, if it had one.
+    /// The reply to the settlement, if the transaction included one.
     pub settled: Option<Decision>,
     pub charged: Option<Charged>,
 }
 
 impl RecordAndCharge {
-    /// Sends the record and the charge in one transaction with `settlement`. `None` if a step did not go
-    /// through, and nothing was written.
+    /// Sends the record and the charge in one transaction with `settlement`. `None` if a step was refused, in which
+    /// case nothing was written.
     pub async fn send_with(
         &mut self,
         settlement: Option<BoundOp>,
@@ -75,7 +75,7 @@ impl FinalWrite for RecordAndCharge {
         self.charge.send().await
     }
 
-    /// The charge depends on the record, so it is given up with that.
+    /// The charge depends on the key's record, so it is retried no longer than the record is.
     fn start_waiting(&mut self) -> Duration {
         let for_key = self
             .key

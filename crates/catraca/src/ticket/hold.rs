@@ -27,8 +27,8 @@ impl Books {
     }
 }
 
-/// The price of a call's estimate, held on its accounts for as long as this lives. Dropping it
-/// gives that back, and charges nothing.
+/// The price of a call's estimate, held on its accounts for as long as this value lives. Dropping it releases the
+/// hold, and charges nothing.
 ///
 /// ```
 /// use catraca::books::{Books, Call};
@@ -49,27 +49,26 @@ impl Hold {
         self.0.call_id().unwrap_or_default()
     }
 
-    /// Adds to what was used of a unit. If nothing is recorded for a unit, its estimate is charged.
-    /// A unit that the price lacks gives the observer an
-    /// [`UnknownName`](crate::EventKind::UnknownName).
+    /// Adds to the usage of a unit. If nothing is recorded for a unit, its estimate is charged. A unit that the
+    /// price lacks is reported to the observers as [`UnknownName`](crate::EventKind::UnknownName).
     pub fn record(&self, unit: &str, amount: u64) {
         self.meter().record(unit, amount);
     }
 
-    /// How much of a unit is held and not recorded yet. Of a guess, only the part that fitted
-    /// counts. For a unit that the price lacks, it is `u64::MAX`.
+    /// How much of a unit is held and not recorded yet. For a guess, only the part that available credit covered
+    /// counts. Returns `u64::MAX` for a unit that the price lacks.
     pub fn left(&self, unit: &str) -> u64 {
         self.meter().left(unit)
     }
 
-    /// What the poorest of its accounts had available beyond it, when it was taken or last
-    /// extended. It is `None` under an unlimited overdraft.
+    /// The lowest credit left in any of the call's accounts when the hold was taken or last extended. `None` under
+    /// an unlimited overdraft.
     pub fn available(&self) -> Option<Amount> {
         self.meter().available()
     }
 
-    /// Holds the price of more of a unit. It must fit whole, together with what was recorded beyond
-    /// the hold.
+    /// Extends the hold by the price of `amount` more of a unit. Available credit must cover all of it, together
+    /// with any usage that was recorded beyond the hold.
     ///
     /// # Errors
     ///
@@ -78,29 +77,29 @@ impl Hold {
         self.meter().try_extend(unit, amount).await.map(drop)
     }
 
-    /// For work under an idempotency key. Its [charge](Self::charge) then waits until `claim` has
-    /// ended the key as done, and is dropped if it does not. So however often the work runs, it is
-    /// charged once at most. A job is an exception: if its process dies, it can still be settled.
+    /// Ties the hold to an idempotency key. The [charge](Self::charge) then waits until `claim` has completed the
+    /// key, and is dropped if it does not. So however often the work runs, it is charged at most once. A job is an
+    /// exception: if its process dies, it can still be settled.
     pub fn under(self, claim: &Claim) -> Self {
         hold_under(self, &claim.0.attempt)
     }
 
-    /// Charges the price of what was recorded, even beyond the hold, and below zero. A
+    /// Charges the price of the recorded usage, even if that exceeds the hold or takes the balance below zero. A
     /// [job](crate::books::Price::settle_within) is not charged yet, and keeps its hold until it is settled.
     ///
     /// # Errors
     ///
-    /// The books failed. It is tried again while the process lives, for up to seven days, and
-    /// applies once.
+    /// The books failed. The charge is retried while the process lives, for up to seven days, and applies only
+    /// once.
     pub async fn charge(self) -> Result<(), Error> {
         self.0.finish(Outcome::Success, None).await.into_result()
     }
 
-    /// Charges nothing, as dropping it does, and waits for the books' answer.
+    /// Releases the hold without a charge, as dropping it does, and waits for the books' answer.
     ///
     /// # Errors
     ///
-    /// The books failed. It is tried again until the hold lapses.
+    /// The books failed. The release is retried until the hold lapses.
     pub async fn release(self) -> Result<(), Error> {
         self.0.finish(Outcome::NotStarted, None).await.into_result()
     }

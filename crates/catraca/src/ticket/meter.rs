@@ -13,12 +13,12 @@ use crate::limiter::Reservation;
 use crate::usage::Measured;
 use crate::{Clock, Decision, Error, SystemClock};
 
-/// Takes the usage of work that was [reserved](crate::Limiter::reserve), and holds its slots. It
-/// can be cloned, and moved into a stream or a task. When the last clone has gone, what was
-/// recorded takes the estimate's place, and the slots are released.
+/// Collects the usage of work that was [reserved](crate::Limiter::reserve), and holds its slots. A meter can be
+/// cloned, and moved into a stream or a task. When the last clone is dropped, the recorded usage replaces the
+/// estimate, and the slots are released.
 ///
-/// If nothing was recorded, the estimate stands. While the store is down, settling is tried again
-/// for five minutes, and it applies once.
+/// If nothing was recorded, the estimate counts as the usage. While the store is down, the settlement is retried
+/// for five minutes, and applies only once.
 ///
 /// ```
 /// use catraca::{Error, Meter};
@@ -39,8 +39,8 @@ use crate::{Clock, Decision, Error, SystemClock};
 #[must_use = "dropping a meter settles it, and releases its slots"]
 pub struct Meter(pub(super) Arc<Report>);
 
-/// Keeps a [`Meter`]'s slots until it is dropped, as a WebSocket or a job must. The meter's usage
-/// is settled without it.
+/// Keeps a [`Meter`]'s slots until it is dropped, as a WebSocket or a job needs. Settling the meter's usage does
+/// not wait for the permit.
 ///
 /// ```
 /// # async fn long_job() {}
@@ -59,8 +59,8 @@ pub struct Permit {
 }
 
 impl Meter {
-    /// Adds to what was used, for every limit and price of this unit. Recording 0 says that nothing
-    /// was. A unit that none has gives the observer an
+    /// Adds to the usage of every limit and price that has this unit. Recording 0 means that nothing was used. A
+    /// unit that no limit or price has is reported to the observers as
     /// [`UnknownName`](crate::EventKind::UnknownName).
     pub fn record(&self, unit: &str, amount: u64) {
         let _ = self.check_unit(unit);
@@ -71,12 +71,11 @@ impl Meter {
         }
     }
 
-    /// For a proxy, which learns a call's usage from its response. It sets the usage of each unit,
-    /// and says what the body contained, if the proxy knows its format. Call it before the body's
-    /// end is passed on.
+    /// Sets the usage of each unit, for a proxy that learns a call's usage from the response. `content` says what
+    /// the body contained, if the proxy knows its format. Call this before forwarding the end of the body.
     ///
-    /// The call's limits then count the same usage as its price. They count nothing of a unit that
-    /// a failure has not reported.
+    /// The call's limits then count the same usage as its price. If the call fails without reporting a unit, the
+    /// limits count none of that unit.
     pub fn report<'a>(
         &self,
         usage: impl IntoIterator<Item = (&'a str, Measured)>,
@@ -94,12 +93,12 @@ impl Meter {
             .for_each(|it| it.state.lock().content = content);
     }
 
-    /// The id of a priced call. Its entries in the journal have it, and a job is settled by it.
+    /// The id of a priced call. The call's journal entries have this id, and a job is settled by it.
     pub fn call_id(&self) -> Option<&str> {
         self.0.chain().find_map(|it| Some(it.hold.get()?.id()))
     }
 
-    /// Whether the call has a price with this unit, and is no job.
+    /// Whether the call has a price with this unit, and is not a job.
     pub fn is_priced(&self, unit: &str) -> bool {
         let mut holds = self.0.chain().filter_map(|it| it.hold.get());
         holds.any(|it| it.left(unit, &Default::default()).is_some())
@@ -123,8 +122,8 @@ impl Meter {
             .for_each(|it| it.state.lock().effect = Some(effect));
     }
 
-    /// What the poorest account of a priced call had available beyond its hold, when that was taken
-    /// or last extended. It is `None` without a price, and under an unlimited overdraft.
+    /// The lowest credit left in any of a priced call's accounts when its hold was taken or last extended. `None`
+    /// without a price, and under an unlimited overdraft.
     pub fn available(&self) -> Option<Amount> {
         self.0
             .chain()
@@ -132,14 +131,13 @@ impl Meter {
             .min()
     }
 
-    /// Whether it holds no estimate, no slot and no credit, so that nothing depends on when it
-    /// ends.
+    /// Whether the meter holds no estimate, no slot and no credit, so that it does not matter when it is dropped.
     pub fn holds_nothing(&self) -> bool {
         self.0.chain().all(|it| it.holds_nothing())
     }
 
-    /// How much is reserved and not recorded yet. Of a [guess](crate::Charge::guess), only the part
-    /// that fitted counts. Where no limit or price of this unit applies, it is `u64::MAX`.
+    /// How much of a unit is reserved and not recorded yet. For a [guess](crate::Charge::guess), only the part that
+    /// was available counts. Returns `u64::MAX` if no limit or price of this unit applies.
     pub fn left(&self, unit: &str) -> u64 {
         let left_in = |report: &Arc<Report>| {
             let usage = &report.state.lock().usage;
@@ -151,13 +149,13 @@ impl Meter {
         self.0.chain().filter_map(left_in).min().unwrap_or(u64::MAX)
     }
 
-    /// Reserves more, from every limit and balance of this unit or from none. What is not used of
-    /// it comes back. A refusal is no error, so go on only if the decision
-    /// [is allowed](Decision::is_allowed). Its [verdict](Decision::verdict) tells a limit's refusal
-    /// from a lack of credit.
+    /// Reserves `amount` more from every limit and balance of this unit, or from none. Any unused part is returned.
+    /// A refusal is not an error, so continue only if the decision [is allowed](Decision::is_allowed). The
+    /// [verdict](Decision::verdict) distinguishes a limit's refusal from a lack of credit.
     ///
-    /// It must fit whole, together with what was recorded beyond the reservation. Under a gate it
-    /// meets the policy, the grants and the blocks of that moment. Its refusal starts no block.
+    /// The whole amount must fit, together with any usage that was recorded beyond the reservation. Under a gate,
+    /// the extension is checked against the current policy, grants and blocks. A refused extension does not start a
+    /// block.
     ///
     /// # Errors
     ///
@@ -190,7 +188,7 @@ impl Meter {
         decision
     }
 
-    /// Adds to `raised` each hold that has grown, until one cannot.
+    /// Raises each of the call's holds and adds it to `raised`, stopping at the first that fails.
     async fn raise_holds<'m>(
         &'m self,
         unit: &str,
@@ -206,8 +204,8 @@ impl Meter {
         Ok(())
     }
 
-    /// If this future is dropped, the extension goes on with a clone of the meter, so that the
-    /// settlement knows of it.
+    /// Extends the limits' reservations. If this future is dropped, the extension continues with a clone of the
+    /// meter, so that the settlement accounts for it.
     fn extend_limits(&self, unit: &str, amount: u64) -> Detached<Boxed<Result<Decision, Error>>> {
         let (meter, unit) = (self.clone(), unit.to_owned());
         let extending = async move {
@@ -241,7 +239,7 @@ impl Meter {
     ///
     /// # Errors
     ///
-    /// The store failed. It is tried again in the background.
+    /// The store failed. The settlement is retried in the background.
     pub async fn settle(self) -> Result<(), Error> {
         let Some(mut report) = Arc::into_inner(self.0) else {
             return Ok(());
@@ -261,7 +259,7 @@ impl Meter {
     }
 }
 
-/// For a proxy, which knows more about a failure than its status says.
+/// Sets the call's effect, for a proxy that knows more about a failure than the status code shows.
 pub fn set_effect(meter: &Meter, effect: Effect) {
     meter.set_effect(effect);
 }
@@ -276,14 +274,14 @@ impl WeakMeter {
         self.0.upgrade().map(Meter)
     }
 
-    /// It does nothing once the call has ended.
+    /// Sets the call's effect. Does nothing once the call has ended.
     pub fn set_effect(&self, effect: Effect) {
         self.upgrade()
             .into_iter()
             .for_each(|it| it.set_effect(effect));
     }
 
-    /// Says that a gate further in has answered with a replay, so that no price is charged.
+    /// Records that an inner gate has answered with a replay, so that no price is charged.
     pub fn mark_replayed(&self) {
         for report in self.0.upgrade().iter().flat_map(Report::chain) {
             report.state.lock().is_replay = true;

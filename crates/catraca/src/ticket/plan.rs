@@ -1,5 +1,5 @@
-//! The table of outcomes: what the way in which a call ended means for its key, its price and its
-//! limits. Everything here is a pure function.
+//! Maps the way a call ended to what happens to its key, its price and its limits. Everything here is a pure
+//! function.
 
 use crate::books::estimates::Estimate;
 use crate::idempotency::KeyStep;
@@ -8,27 +8,27 @@ use crate::usage::Measured;
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
-    /// It was refused or dropped before its work began.
+    /// The call was refused or dropped before its work began.
     NotStarted,
-    /// Its answer was below 400, and complete.
+    /// The response was complete, with a status below 400.
     Success,
     /// The server did no work, and wants the request to be sent again.
     SendAgain,
-    /// Its answer was a 4xx.
+    /// The response had a 4xx status.
     Rejected,
-    /// The work has said that it failed.
+    /// The work reported a failure.
     Failure,
-    /// The work timed out or panicked, or its answer broke off before any of the body.
+    /// The work timed out or panicked, or its response broke off before any of the body.
     NoAnswer,
-    /// Its answer was below 400, and failed after some of the body.
+    /// The response had a status below 400, and failed after some of the body.
     Partial,
     /// Like `Partial`, after the caller had hung up or stopped reading, which may have caused it.
     PartialUnread,
-    /// It was dropped while its work ran, as when the process shuts down.
+    /// The call was dropped while its work ran, as when the process shuts down.
     Aborted,
 }
 
-/// What the work itself has said about its effect. This decides before the [`Outcome`].
+/// What the work itself has reported about its effect. This takes precedence over the [`Outcome`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     /// The effect has happened.
@@ -49,23 +49,23 @@ pub(super) enum PriceStep {
     Lapse,
 }
 
-/// What a charge does about usage that was not reported.
+/// How a charge treats usage that was not reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Billing {
-    /// An estimate stands in where nothing was reported or counted.
+    /// The estimate is charged where nothing was reported or counted.
     Whole,
-    /// No estimate stands in for output, which may not have been delivered.
+    /// No estimate is charged for output, which may not have been delivered.
     Delivered,
-    /// An estimate stands in even for a smaller count, so that provoking a failure gains nothing.
+    /// The estimate is charged even if the count is smaller, so that provoking a failure gains nothing.
     AtLeastEstimates,
 }
 
-/// All that decides a call's end.
+/// The inputs that determine how a call is ended.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Ending {
     pub outcome: Outcome,
     pub effect: Option<Effect>,
-    /// A charge waits for the call's key.
+    /// Whether a charge is waiting for the result of the call's key.
     pub is_priced: bool,
     /// The key's rule wants this response replayed even if it is a failure.
     pub keeps_failure: bool,
@@ -106,8 +106,8 @@ pub(super) fn plan(ending: Ending) -> (KeyStep, PriceStep) {
     }
 }
 
-/// Whether a job keeps its hold. It does wherever another call would be charged, and also where the work
-/// may be running although nobody has heard of it.
+/// Whether a job keeps its hold. It does whenever an ordinary call would be charged, and also when the work may be
+/// running although no response confirmed it.
 pub(super) fn keeps_job(ending: Ending) -> bool {
     match (ending.effect, ending.outcome) {
         (_, Outcome::NotStarted) => false,
@@ -129,7 +129,7 @@ pub(super) fn priced_amount(
         (Measured::CountedWithoutInput(count), Billing::Delivered) => {
             count.max(estimate.held.min(estimate.guess))
         }
-        // What is held by the size of the request may be far too much for an image or a recording.
+        // A hold based on the request's size may be far too large for an image or a recording.
         (measured, Billing::Whole) => estimate.usual.max(measured.amount().unwrap_or(0)),
         (measured, _) => estimate.held.max(measured.amount().unwrap_or(0)),
     }

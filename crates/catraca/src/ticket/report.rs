@@ -19,7 +19,7 @@ use crate::observer::Observers;
 use crate::usage::{Measured, Usage};
 use crate::{Error, Event, EventKind, Observer};
 
-/// The units that a call may record, and who hears of any other.
+/// The units that a call may record, and the observers to notify of any other unit.
 #[derive(Debug)]
 pub struct Units {
     names: Vec<Arc<str>>,
@@ -47,19 +47,19 @@ impl Units {
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Content {
-    /// The body has had some of what the caller pays for, and not only a preamble.
+    /// Whether the body contained some of what the caller pays for, and not only a preamble.
     pub has_output: bool,
-    /// The body has said that the call failed, whatever the status.
+    /// Whether the body reported that the call failed, whatever the status.
     pub has_error: bool,
 }
 
-/// A meter can extend the reservation and the hold, so they are kept here. Only the ticket decides
-/// how they end.
+/// The state that a ticket and its meters share. A meter can extend the reservation and the hold, so they are kept
+/// here. Only the ticket decides how they end.
 pub(super) struct Report {
     units: Arc<Units>,
-    /// The report of the same request in the next gate further out.
+    /// The report of the same request in the enclosing gate.
     enclosing: Option<Arc<Report>>,
-    /// The runtime on which the call began. It may end on any thread.
+    /// The runtime on which the call began. The call may end on any thread.
     pub runtime: Option<Handle>,
     pub reservation: OnceLock<Arc<Reservation>>,
     pub hold: OnceLock<Box<PriceHold>>,
@@ -72,11 +72,11 @@ pub(super) struct State {
     pub usage: Usage,
     pub effect: Option<Effect>,
     pub content: Option<Content>,
-    /// The ticket sets it.
+    /// How the call ended. Set by the ticket.
     pub outcome: Outcome,
-    /// A gate further in has answered with a replay, which is free.
+    /// Whether an inner gate has answered with a replay, which is free.
     pub is_replay: bool,
-    /// The report of the same request in the gate furthest in, if that is another.
+    /// The report of the same request in the innermost gate, if that is a different gate.
     pub innermost: Weak<Report>,
     pub on_end: Option<OnEnd>,
     has_told_unknown_unit: bool,
@@ -104,17 +104,17 @@ impl Report {
         }
     }
 
-    /// This report, and then those of the gates further out.
+    /// This report, and then the reports of the enclosing gates.
     pub fn chain(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
         std::iter::successors(Some(self), |it| it.enclosing.as_ref())
     }
 
-    /// Whether it has no estimate, no slot and no credit.
+    /// Whether the call holds no estimate, no slot and no credit in this gate.
     pub fn holds_nothing(&self) -> bool {
         self.hold.get().is_none() && self.reservation.get().is_none_or(|it| it.is_empty())
     }
 
-    /// Has its price wait for `attempt`, unless it follows an attempt already.
+    /// Makes the charge wait for `attempt`'s result, unless it already waits for an attempt.
     pub fn follow(&self, attempt: &Arc<Attempt>) {
         let followed = self.attempt.get_or_init(|| attempt.clone());
         if let Some(hold) = self.hold.get() {
@@ -122,7 +122,7 @@ impl Report {
         }
     }
 
-    /// The work may have spoken through the claim of a gate further out.
+    /// The effect that the work reported, either here or through the claim of an outer gate.
     pub fn effect(&self) -> Option<Effect> {
         let own = self.state.lock().effect;
         own.or_else(|| self.enclosing.as_ref()?.effect())
@@ -141,7 +141,7 @@ impl Report {
         self.units.names.iter().find(|known| ***known == *name)
     }
 
-    /// The observer hears of an unknown unit once, however long the stream is.
+    /// The error for an unknown unit. The observers are notified only once per call, however long the stream is.
     pub fn unknown_unit(&self, unit: &str) -> Error {
         let Units { names, observers } = &*self.units;
         let message = format!("no limit or price has the unit {unit:?}: the units are {names:?}");
@@ -212,7 +212,7 @@ impl Report {
             None if hold.is_job() && is_kept => HoldEnd::KeepJob,
             None => HoldEnd::Release,
         };
-        // The books settle only one of the jobs under a key that they know, so such a job need not wait.
+        // The books settle only one job per key that they know, so a job held with its key need not wait.
         let is_charge = matches!(step, PriceStep::Charge(_)) && !matches!(end, HoldEnd::Release);
         writes.charge_follows = self
             .attempt
@@ -229,7 +229,7 @@ impl Report {
     }
 }
 
-/// This has something to do only if a meter has outlived its ticket.
+/// Ends the reservation and the hold. They are still open here only if a meter has outlived its ticket.
 impl Drop for Report {
     fn drop(&mut self) {
         drop(self.close().start(self.runtime.as_ref()));

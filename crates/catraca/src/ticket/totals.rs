@@ -7,10 +7,10 @@ use crate::books::amount::Amount;
 /// Called once, after the first try at the writes that end a call.
 pub type OnEnd = Box<dyn FnOnce(CallTotals) + Send + Sync>;
 
-/// What a call has come to.
+/// A call's total usage and cost.
 #[derive(Debug, Default)]
 pub struct CallTotals {
-    /// What was billed of each unit, or else what was recorded.
+    /// The billed amount of each unit, or else the recorded amount.
     pub usage: BTreeMap<String, u64>,
     /// `None` if the call is not charged.
     pub cost: Option<Amount>,

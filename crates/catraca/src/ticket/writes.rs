@@ -1,5 +1,5 @@
 //! The writes that end a call: settle the limits, record the key, charge the price. They are one transaction
-//! where they share a SQL store. Otherwise they run side by side, except that a charge follows its record.
+//! if they share a SQL store. Otherwise they run concurrently, except that the charge waits for the key's record.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -24,31 +24,31 @@ pub(super) struct Writes {
     pub charge: Option<Box<HoldWrite>>,
     /// The attempt whose result decides whether the charge is made.
     pub charge_follows: Option<Arc<Attempt>>,
-    /// Who hears of the call's end, with the totals that the call has if its charge is made.
+    /// The callback for the call's end, and the totals that apply if the charge is made.
     pub on_end: Option<Box<(OnEnd, CallTotals)>>,
 }
 
-/// The first try at each write of a call. The writes go on if this future is dropped.
+/// A future for the first try at each of a call's writes. The writes continue if it is dropped.
 #[derive(Debug)]
 pub struct Finishing {
-    /// What needed no I/O has said of the limits.
+    /// The limits' statuses from a settlement that was applied without I/O.
     limits: Vec<FinalStatus>,
     rest: Option<Detached<Boxed<Finished>>>,
 }
 
-/// What the first try at each write has come to.
+/// The results of the first try at each write.
 #[derive(Debug, Default)]
 pub struct Finished {
-    /// Where the settlement has left each limit that it changed.
+    /// The status of each limit that the settlement changed.
     pub limits: Vec<FinalStatus>,
     /// What the call has cost, if it is charged by now.
     pub charged: Option<Charged>,
-    /// The first failure of the settlement or the charge. That write is repeated in the background.
+    /// The first failure of the settlement or the charge. That write is retried in the background.
     pub error: Option<StoreError>,
 }
 
 impl Writes {
-    /// A settlement on the memory store is applied at once, and needs no runtime.
+    /// Starts the writes. A settlement on the memory store is applied at once, and needs no runtime.
     pub fn start(mut self, runtime: Option<&Handle>) -> Finishing {
         let applied = self.settlement.take_if(|it| it.apply_without_io());
         let has_rest = self.settlement.is_some() || self.key.is_some() || self.charge.is_some();
@@ -62,7 +62,7 @@ impl Writes {
         }
     }
 
-    /// Each write has a box of its own, so that the call pays only for those that it has.
+    /// Each write's future is boxed separately, so that a call uses memory only for the writes that it has.
     async fn send(mut self) -> Finished {
         let (settlement, key) = (self.settlement.take(), self.key.take());
         let follows = self.charge_follows;
@@ -97,7 +97,7 @@ impl Writes {
     }
 }
 
-/// A charge that has failed is repeated, so the call keeps its cost.
+/// Calls `on_end`. A failed charge is retried, so the totals still include its cost.
 fn tell_end(on_end: Option<Box<(OnEnd, CallTotals)>>, finished: &Finished) {
     if let Some((on_end, mut totals)) = on_end.map(|it| *it) {
         totals.cost = totals
@@ -107,8 +107,8 @@ fn tell_end(on_end: Option<Box<(OnEnd, CallTotals)>>, finished: &Finished) {
     }
 }
 
-/// The settlement joins the transaction if it is on the same store. After a failure it is repeated by
-/// itself, so that neither holds the other up.
+/// The settlement joins the transaction if it is on the same store. After a failure, the settlement and the payment
+/// are retried separately, so that neither blocks the other.
 async fn send_combined(
     store: usize,
     settlement: Option<Settlement>,
@@ -135,7 +135,7 @@ async fn send_combined(
                 settlement.map(|it| tokio::spawn(retry(it)));
                 return Finished::failed(error);
             }
-            // Sent apart, each write finds out whether it was the one in the way.
+            // Send the writes separately, so that each finds out whether it caused the failure.
             Ok(None) | Err(_) => {}
         }
     }
@@ -163,7 +163,7 @@ async fn record_then_charge(
     attempt: Option<Arc<Attempt>>,
 ) -> Result<Option<Charged>, StoreError> {
     if let Some(key) = key {
-        // The observer hears of a failure, and the caller gets the response all the same.
+        // A failure is reported to the observers, and the caller still gets the response.
         let _ = Box::pin(deliver(key)).await;
     }
     let Some(write) = write else {
@@ -187,7 +187,7 @@ async fn charge(
         match attempt.result.wait().await {
             KeyResult::Done => {}
             KeyResult::NotDone => write.end = HoldEnd::Release,
-            // A retry may pay for this call. The hold lapses, which tells the seller to look.
+            // A retry may pay for this call. The hold lapses, which alerts the seller to check.
             KeyResult::Unanswered => return Ok(None),
         }
     }

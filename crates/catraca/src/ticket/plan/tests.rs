@@ -6,8 +6,8 @@ const DELIVERED: PriceStep = PriceStep::Charge(Billing::Delivered);
 const AT_LEAST: PriceStep = PriceStep::Charge(Billing::AtLeastEstimates);
 const RELEASE: PriceStep = PriceStep::Release;
 
-/// Each outcome of work that has begun: its key without and with a price, whether a rule can keep
-/// its response, its price, and its price once the effect is known to have happened.
+/// One row for each outcome of work that has begun: the key step without and with a price, whether a rule can store
+/// the response, the price step, and the price step once the effect is known to have happened.
 const TABLE: [(Outcome, [KeyStep; 2], bool, PriceStep, PriceStep); 8] = {
     use KeyStep::*;
     [
