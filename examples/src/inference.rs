@@ -43,7 +43,7 @@ fn identify(request: &RequestHead<'_>) -> Result<Caller, Refusal> {
         _ => Err(Refusal::new(
             400,
             "invalid_request",
-            "X-Demo-Billing-Start is a moment such as 2026-01-31T09:00:00Z",
+            "X-Demo-Billing-Start is a time such as 2026-01-31T09:00:00Z",
         )),
     }
 }

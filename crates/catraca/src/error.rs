@@ -43,7 +43,7 @@ pub enum Error {
     InsufficientBalance(Shortfall),
     /// The id was already used: by a credit or debit with another amount, subject or operation, or by a job that
     /// ended in another way.
-    #[error("this id was already used, for another amount, usage, subject or verb")]
+    #[error("this id was already used, for another amount, usage, subject or operation")]
     IdReused,
     /// The books know no call or job with this id.
     #[error("{0}")]

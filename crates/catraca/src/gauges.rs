@@ -60,7 +60,7 @@ mod recorded {
         );
         describe_gauge!(
             "catraca_open_breakers",
-            "Nodes of a store that count as down"
+            "Store nodes whose circuit breaker is open"
         );
         describe_gauge!(
             "catraca_queued_calls",

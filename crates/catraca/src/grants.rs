@@ -61,7 +61,7 @@ impl Inner {
         self.was_read.store(true, Relaxed);
         if lost > 0 {
             let message = format!(
-                "the store has lost {lost} of its grants and blocks, which no longer hold: on Redis, set `maxmemory-policy noeviction`"
+                "the store has lost {lost} of its grants and blocks, which no longer apply: on Redis, set `maxmemory-policy noeviction`"
             );
             self.tell(&StoreError::new(StoreErrorKind::Corrupt, message));
         }
@@ -122,7 +122,7 @@ impl Grants {
         if self.is_ready() {
             return Ok(());
         }
-        Err(overloaded("the store is too busy to give its grants and blocks").into())
+        Err(overloaded("the store is too busy for its grants and blocks to be read").into())
     }
 
     /// Whether this process's copy has no grants or blocks.
@@ -151,7 +151,7 @@ impl Grants {
     ) -> Result<Grant, Error> {
         if !(Duration::from_millis(1)..=MAX_PERIOD).contains(&length) {
             return Err(Error::invalid(
-                "a grant or a block lasts from 1 ms to 10 years",
+                "a grant or a block must last from 1 ms to 10 years",
             ));
         }
         if reason.chars().count() > MAX_REASON_CHARACTERS {

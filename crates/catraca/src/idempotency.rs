@@ -242,7 +242,7 @@ pub async fn resolve_on(
         KeyState::Running { .. } => Err(Error::InProgress),
         KeyState::Absent => Err(Error::invalid("there is no such key to resolve")),
         _ => Err(Error::invalid(
-            "the key is done, and nothing changes its result",
+            "the key is done, and its result cannot be changed",
         )),
     }
 }

@@ -57,7 +57,7 @@ impl Seals {
             .as_ref()
             .and_then(|cipher| cipher.open(place, sealed));
         opened.ok_or_else(|| {
-            let message = "a stored result is sealed, and no key opens it: put the key that sealed it in the key ring";
+            let message = "a stored result is encrypted, and no key decrypts it: add the key that encrypted it to the key ring";
             StoreError::new(StoreErrorKind::Misconfigured, message)
         })
     }

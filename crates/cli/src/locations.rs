@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 const DEFAULT_POLICY: &str = "policy.toml";
-pub const SHARED_FLAGS: &str = "Options of every verb";
+pub const SHARED_FLAGS: &str = "Options of every command";
 pub const DEFAULT_STORE: &str = "sqlite:catraca.db";
 
 /// The settings that the service itself was started with.

@@ -164,7 +164,7 @@ async fn check_tables(gateway: &Gateway) -> Result<(), Error> {
 fn admin_token() -> String {
     let token = std::env::var("CATRACA_ADMIN_TOKEN").unwrap_or_default();
     if token.trim().is_empty() {
-        tracing::warn!(target: "catraca", "CATRACA_ADMIN_TOKEN is not set, so the admin port refuses every verb and the console");
+        tracing::warn!(target: "catraca", "CATRACA_ADMIN_TOKEN is not set, so the admin port refuses every command and the console");
     }
     token
 }

@@ -225,7 +225,7 @@ async fn failure_names_its_cause_and_neither_creates_a_store_nor_prints_a_passwo
         (
             "block api account=acme --for soon --reason x",
             2,
-            "length of time",
+            "duration",
         ),
     ] {
         let (got, text) = service.run(words);

@@ -123,7 +123,7 @@ impl AdminPort {
             problem(Refusal::new(
                 405,
                 "method_not_allowed",
-                "a verb takes POST, and any other route GET",
+                "a command takes POST, and any other route GET",
             ))
         };
         router

@@ -24,7 +24,7 @@ pub fn certificate_advice(error: &str) -> &'static str {
         ": the server's certificate is of X.509 version 1. Issue a version 3 one, by adding `-addext subjectAltName=DNS:HOST` to \
          `openssl req`, and `-copy_extensions copy` to `openssl x509 -req`"
     } else if error.contains("CaUsedAsEndEntity") {
-        ": the server's certificate is marked as an authority, as `openssl req -x509` does by default. Issue it again with \
+        ": the server's certificate is marked as a certificate authority, as `openssl req -x509` does by default. Issue it again with \
          `-addext basicConstraints=critical,CA:FALSE -addext subjectAltName=DNS:HOST`"
     } else {
         ""

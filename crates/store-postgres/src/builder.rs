@@ -221,7 +221,7 @@ fn check_name(name: &str) -> Result<(), StoreError> {
         return Ok(());
     }
     Err(misconfigured(format!(
-        "a schema or table prefix is 1 to 50 ASCII letters, digits and `_`, not {name:?}"
+        "a schema or table prefix must be 1 to 50 ASCII letters, digits and `_`, not {name:?}"
     )))
 }
 

@@ -63,7 +63,7 @@ async fn unless_pool_is_full<T>(
         biased;
         result = statement => result.map_err(classify),
         () = login => {
-            let message = "Postgres lets clients in, but runs no statement: its pooler may have no free connection";
+            let message = "Postgres accepts connections, but runs no statement: its pooler may have no free connection";
             Err(StoreError::new(StoreErrorKind::Overloaded, message))
         }
     }

@@ -188,7 +188,7 @@ fn fix_for(name: &str) -> Option<&'static str> {
 fn refusal(name: &str, fix: &str) -> StoreError {
     let name = name.escape_debug();
     misconfigured(format!(
-        "the store cannot do as `{name}` in the Postgres URL asks: {fix}"
+        "the store does not support `{name}` in the Postgres URL: {fix}"
     ))
 }
 

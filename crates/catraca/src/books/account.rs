@@ -185,7 +185,7 @@ pub fn check_lease(lease: Duration) -> Result<(), Error> {
         return Ok(());
     }
     Err(Error::invalid(format!(
-        "a hold's lease is from 100 ms to a day, not {lease:?}"
+        "a hold's lease must be from 100 ms to a day, not {lease:?}"
     )))
 }
 

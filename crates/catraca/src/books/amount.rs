@@ -40,7 +40,7 @@ impl Amount {
             return Ok(self.0);
         }
         Err(Error::invalid(format!(
-            "{what} is from 0 to 1000000000000, not {self}"
+            "{what} must be from 0 to 1000000000000, not {self}"
         )))
     }
 }

@@ -76,7 +76,7 @@ impl Call {
         };
         if self.accounts.len() > MAX_PAYERS || self.accounts.iter().enumerate().any(is_repeated) {
             return Err(Error::invalid(format!(
-                "a call is paid from up to {MAX_PAYERS} balances, each once"
+                "a call can be paid from at most {MAX_PAYERS} balances, each listed once"
             )));
         }
         Ok(())

@@ -117,13 +117,13 @@ impl Books {
             BooksReply::Unchanged => Ok(false),
             BooksReply::IdReused => Err(Error::IdReused),
             BooksReply::UnknownCredit => Err(Error::invalid(
-                "this account has had no credit with the id that the debit is to take from",
+                "the debit names a credit to take from, but this account has had no credit with that id",
             )),
             BooksReply::OutOfRange => Err(Error::invalid(
                 "that would take the balance beyond 1000000000000",
             )),
             BooksReply::TooManyExpiring => Err(Error::invalid(format!(
-                "the account has {MAX_EXPIRING} credits that are still to expire, which is the most"
+                "the account has {MAX_EXPIRING} credits that are still to expire, which is the maximum"
             ))),
             _ => Err(wrong_reply().into()),
         }

@@ -74,7 +74,7 @@ impl Price {
         check_unit_name(unit)?;
         if self.place_of(unit).is_some() || self.0.units.len() == MAX_UNITS {
             return Err(Error::invalid(format!(
-                "a price has up to {MAX_UNITS} units, each once"
+                "a price can have at most {MAX_UNITS} units, each listed once"
             )));
         }
         self.edited(|parts| {
@@ -118,7 +118,7 @@ impl Price {
     pub fn settle_within(self, length: Duration) -> Result<Self, Error> {
         if !(Duration::from_millis(1)..=LONGEST_JOB).contains(&length) {
             return Err(Error::invalid(
-                "a job is settled within more than no time, and 30 days at most",
+                "`settle_within` must be above zero, and 30 days at most",
             ));
         }
         self.edited(|parts| parts.settle_within = Some(length))
@@ -169,7 +169,7 @@ fn tariffs(first: &Tariff, changes: &[Change]) -> Result<Tariffs, Error> {
         .chain([&first.tiers]);
     if changes.len() > MAX_CHANGES || tier_lists.clone().any(|it| it.len() > MAX_TIERS) {
         return Err(Error::invalid(format!(
-            "a price has up to {MAX_TIERS} tiers and {MAX_CHANGES} changes"
+            "a price can have at most {MAX_TIERS} tiers and {MAX_CHANGES} changes"
         )));
     }
     if tier_lists.any(|tiers| {
@@ -184,9 +184,9 @@ fn tariffs(first: &Tariff, changes: &[Change]) -> Result<Tariffs, Error> {
     Tariffs::new(first, changes).map_err(|error| match error {
         TariffError::UnknownUnit(unit) => unknown_unit(&first.name, &unit),
         TariffError::Inexact => Error::invalid(
-            "the units' counts have too little in common: give each for a round number, such as 1k or 1M",
+            "the rates cannot be computed exactly, because their counts have too little in common: give each rate for a round number, such as 1k or 1M",
         ),
-        TariffError::OutOfRange => Error::invalid("a price is from 0 to 1000000000000"),
+        TariffError::OutOfRange => Error::invalid("a price must be from 0 to 1000000000000"),
     })
 }
 

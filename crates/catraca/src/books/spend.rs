@@ -126,7 +126,7 @@ impl SpendQuery {
     pub(super) fn charges(&self, now: Timestamp) -> Result<Charges, Error> {
         if self.by.len() > MAX_GROUPS {
             return Err(Error::invalid(format!(
-                "a sum is by {MAX_GROUPS} attributes at most"
+                "spend can be grouped by {MAX_GROUPS} attributes at most"
             )));
         }
         let since = now.as_unix_micros().saturating_sub(micros(self.since));

@@ -68,7 +68,7 @@ impl Transfer {
             .lasts
             .is_some_and(|it| micros(it) == 0 || it > MAX_PERIOD)
         {
-            "credit that expires lasts for more than no time, and for ten years at most"
+            "the time until a credit expires must be above zero, and ten years at most"
         } else {
             return self.checked(1);
         };
@@ -89,7 +89,7 @@ impl Transfer {
     fn checked(&self, sign: i128) -> Result<books::Transfer, Error> {
         if self.amount <= Amount::ZERO {
             return Err(Error::invalid(
-                "the amount of a credit or a debit is above 0",
+                "the amount of a credit or a debit must be above 0",
             ));
         }
         check_id(&self.id)?;
@@ -106,7 +106,7 @@ impl Transfer {
 
 pub(super) fn check_id(id: &str) -> Result<(), Error> {
     if id.trim().is_empty() || id.len() > MAX_ID_BYTES {
-        return Err(Error::invalid("an id has 1 to 255 bytes, and is not blank"));
+        return Err(Error::invalid("an id must have 1 to 255 bytes, and must not be blank"));
     }
     check_storable(id)
 }
@@ -114,7 +114,7 @@ pub(super) fn check_id(id: &str) -> Result<(), Error> {
 pub(super) fn check_reason(reason: Option<&str>) -> Result<(), Error> {
     let reason = reason.unwrap_or_default();
     if reason.len() > MAX_REASON_BYTES {
-        return Err(Error::invalid("a reason has at most 1,024 bytes"));
+        return Err(Error::invalid("a reason can have at most 1,024 bytes"));
     }
     check_storable(reason)
 }

@@ -119,7 +119,7 @@ impl Table {
         }
         let full = || {
             Error::invalid(format!(
-                "{MAX_GRANTS} grants and blocks are in force, which is the most: revoke some, or put them in the policy as overrides"
+                "{MAX_GRANTS} grants and blocks are in force, which is the maximum: revoke some, or put them in the policy as overrides"
             ))
         };
         self.change(name.page(), &insert, copy)

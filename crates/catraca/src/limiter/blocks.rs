@@ -27,7 +27,7 @@ impl Limit {
     /// The limit is concurrent, or the duration is zero or above 10 years.
     pub fn block_for(self, length: Duration) -> Result<Self, Error> {
         if self.is_concurrent() {
-            return Err(Error::invalid("a concurrent limit starts no block"));
+            return Err(Error::invalid("a concurrent limit cannot start a block"));
         }
         let name = Arc::new(self.spec.name.of_kind(CellKind::Block));
         let block = Self::new("", Quota::new(1, length))?.changed(|it| it.name = name);

@@ -18,7 +18,7 @@ impl Limit {
     /// The limit is concurrent, or the unit is not 1 to 64 lowercase ASCII letters, digits, `_` and `-`.
     pub fn unit(self, unit: &str) -> Result<Self, Error> {
         if self.is_concurrent() {
-            return Err(Error::invalid("a concurrent limit has no unit"));
+            return Err(Error::invalid("a concurrent limit cannot have a unit"));
         }
         check_unit_name(unit)?;
         let shares = self.shares().to_vec();
@@ -70,7 +70,7 @@ impl Limit {
         shares.sort_unstable();
         shares.dedup();
         if !shares.iter().all(|share| (1..=100).contains(share)) {
-            return Err(Error::invalid("a warning's share is from 1 to 100 percent"));
+            return Err(Error::invalid("a warning's percentage must be from 1 to 100"));
         }
         if !shares.is_empty() && !self.has_fixed_periods() {
             return Err(needs_periods("a warning"));
@@ -141,7 +141,7 @@ pub(crate) fn check_unit_name(unit: &str) -> Result<(), Error> {
         return Ok(());
     }
     Err(Error::invalid(
-        "a unit is 1 to 64 small ASCII letters, digits, `_` and `-`",
+        "a unit's name must be 1 to 64 lowercase ASCII letters, digits, `_` and `-`",
     ))
 }
 

@@ -230,7 +230,7 @@ impl Quota {
     fn slots(&self) -> Result<Rate, Error> {
         if self.time_zone.is_some() || self.algorithm.is_some() || self.burst.is_some() {
             return Err(Error::invalid(
-                "a concurrent quota has no algorithm, burst or time zone",
+                "a concurrent quota cannot have an algorithm, burst or time zone",
             ));
         }
         if self.count > MAX_SLOTS {
@@ -306,7 +306,7 @@ impl Quota {
         }
         if interval.saturating_mul(burst.max(1)) > MAX_DEBT_NANOS {
             return Err(Error::invalid(
-                "a GCRA burst must come back within 100 days: use a sliding window",
+                "a GCRA burst must refill within 100 days: use a sliding window",
             ));
         }
         Ok(Rate::Gcra { burst, interval })

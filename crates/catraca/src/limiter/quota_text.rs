@@ -45,7 +45,7 @@ impl FromStr for Quota {
         }
         let span: jiff::Span = period
             .parse()
-            .map_err(|_| bad("the period is not a length of time"))?;
+            .map_err(|_| bad("the period is not a duration"))?;
 
         if span.fieldwise() == jiff::Span::new().months(1) {
             return Ok(Self::per_month(count));

@@ -37,7 +37,7 @@ pub fn parse(line: &str) -> Result<((Timestamp, LoggedRequest), Order)> {
     let at = take(
         &mut fields,
         "at",
-        "a moment such as 2030-01-31T09:00:00Z",
+        "a time such as 2030-01-31T09:00:00Z",
         |it| it.parse().ok(),
     )?;
     let at = at.context("it has no `at`")?;

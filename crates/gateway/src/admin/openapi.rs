@@ -43,7 +43,7 @@ impl Description {
         let mut arguments = self.arguments.subschema_for::<V>();
         let mut responses = json!({
             "200": {
-                "description": "The verb has done its work.",
+                "description": "The command has succeeded.",
                 "content": { "application/json": { "schema": self.answers.subschema_for::<V::Answer>() } },
             },
         });

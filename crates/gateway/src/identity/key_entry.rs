@@ -114,7 +114,7 @@ fn read_moment(text: &str) -> Result<Timestamp, &'static str> {
     let in_utc = |_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?);
     let moment = text.parse().or_else(in_utc);
     moment.map_err(
-        |_| "`expires` is a date, such as 2031-01-31, or a moment, such as 2031-01-31T09:00:00Z",
+        |_| "`expires` is a date, such as 2031-01-31, or a time, such as 2031-01-31T09:00:00Z",
     )
 }
 

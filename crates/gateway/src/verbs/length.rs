@@ -17,7 +17,7 @@ impl FromStr for Length {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         crate::settings::parse_length(text)
             .map(Self)
-            .ok_or("give a length of time in weeks or shorter units, such as 15m, 12h or 3d")
+            .ok_or("give a duration in weeks or shorter units, such as 15m, 12h or 3d")
     }
 }
 

@@ -13,10 +13,10 @@ use super::verb::{VerbError, invalid};
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 pub struct Period {
     /// The start time, inclusive: RFC 3339, or a date such as 2030-01-31
-    #[arg(long, value_name = "MOMENT")]
+    #[arg(long, value_name = "TIME")]
     from: Option<String>,
     /// The end time, exclusive
-    #[arg(long, value_name = "MOMENT")]
+    #[arg(long, value_name = "TIME")]
     to: Option<String>,
     /// The IANA time zone for dates. The default is UTC
     #[arg(long, value_name = "ZONE")]

@@ -11,9 +11,9 @@ const LIMIT: &str = "limit.api = { by = [], quota = '1/1h', unit = 'rows', cost 
 #[test]
 fn wrong_value_is_refused_with_its_line_and_cause() {
     for (line, cause) in [
-        ("timeout = 'soon'", "length of time"),
-        ("timeout = '2d'", "length of time"),
-        ("timeout = '0s'", "length of time"),
+        ("timeout = 'soon'", "duration"),
+        ("timeout = '2d'", "duration"),
+        ("timeout = '0s'", "duration"),
         ("credential = 'x-api-key'", "header.x-api-key"),
         ("public = ['login']", "serve.public"),
         ("usage.words = 'openai'", "no limit or price has this unit"),

@@ -287,7 +287,7 @@ fn check_name(name: &str) -> Result<(), Fault> {
     if (1..=64).contains(&name.len()) && name.bytes().all(is_plain) {
         return Ok(());
     }
-    Err("a name is 1 to 64 ASCII letters, digits, `_`, `-` and `.`".into())
+    Err("a name must be 1 to 64 ASCII letters, digits, `_`, `-` and `.`".into())
 }
 
 fn exemptions(texts: &[String]) -> Result<(Vec<Route>, Networks), Fault> {

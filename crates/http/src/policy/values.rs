@@ -75,7 +75,7 @@ impl TryFrom<String> for Length {
     fn try_from(text: String) -> Result<Self, String> {
         let length = text.trim().parse().ok().and_then(length_of);
         length.map(Self).ok_or_else(|| {
-            format!("cannot read {text:?} as a length of time, such as \"30s\", \"24h\" or \"30d\"")
+            format!("cannot read {text:?} as a duration, such as \"30s\", \"24h\" or \"30d\"")
         })
     }
 }
@@ -152,7 +152,7 @@ impl TryFrom<toml::Value> for TextOrDate {
             toml::Value::String(text) => Ok(Self(text)),
             toml::Value::Datetime(time) => Ok(Self(time.to_string())),
             _ => {
-                Err("give an attribute in quotes, a date, or a moment such as 2030-01-31T09:00:00Z")
+                Err("give an attribute in quotes, a date, or a time such as 2030-01-31T09:00:00Z")
             }
         }
     }

@@ -86,7 +86,7 @@ fn check_size(
         let count = fields.length(path).map_err(unreadable)?;
         if count > *most {
             let field = path.join(".");
-            let message = format!("`{field}` has {count} items, and the most is {most}");
+            let message = format!("`{field}` has {count} items, and the maximum is {most}");
             return Err(Refusal::of(RefusalKind::NeverFits, message));
         }
     }

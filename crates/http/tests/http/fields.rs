@@ -298,18 +298,18 @@ fn wrong_value_is_refused_with_its_line_and_cause() {
         ("anchor = '2026-02-30'", "a date"),
         ("anchor = '31/01/2026'", "a date"),
         ("anchor = 'January 31'", "a date"),
-        ("anchor = 2026-01-01T13:40:00", "a moment"),
+        ("anchor = 2026-01-01T13:40:00", "a time"),
         ("anchor = 15", "a date"),
         ("wait = '61s'", "up to 60 seconds"),
         ("wait = '0s'", "more than 0"),
         ("wait = 2", "a string"),
-        ("wait = 'soon'", "a length of time"),
+        ("wait = 'soon'", "a duration"),
         ("wait_when = { plan = 'batch' }", "goes with `wait`"),
         (
             "wait_when = { plna = 'batch' }\nwait = '1s'",
             "unknown attribute",
         ),
-        ("plans = { big = '9/2 quarters' }", "not a length of time"),
+        ("plans = { big = '9/2 quarters' }", "not a duration"),
     ] {
         let text = format!("[limit.a]\nroutes = ['/a']\nby = []\nquota = '1/month'\n{line}");
         let error = text.parse::<Policy>().unwrap_err();

@@ -157,7 +157,7 @@ fn fault_is_refused_with_its_line_field_and_cause() {
             "limit.a.time_zone",
             "Mars/Olympus",
         ),
-        (limit, "unit = 'Big Tokens'", "limit.a.unit", "small ASCII"),
+        (limit, "unit = 'Big Tokens'", "limit.a.unit", "lowercase ASCII"),
         (
             limit,
             "warn_at = [80]",
@@ -213,7 +213,7 @@ fn fault_is_refused_with_its_line_field_and_cause() {
             keys,
             "retention = '1 month'",
             "idempotency.a.retention",
-            "length of time",
+            "duration",
         ),
         (keys, "lease = '0s'", "idempotency.a.lease", "1 ms"),
         (

@@ -590,7 +590,7 @@ fn wrong_price_or_balance_is_refused_with_its_line_and_cause() {
         (
             price("units.Rows = '3'\nestimate.Rows = 1"),
             "price.p.units.Rows",
-            "small ASCII",
+            "lowercase ASCII",
         ),
         (
             price("estimate.rows = 1\ncall = '1'"),

@@ -10,7 +10,7 @@ use crate::policy::error::{Fault, Within};
 use crate::policy::values::TextOrDate;
 use crate::refusal::{Refusal, RefusalKind};
 
-const FORMS: &str = "a date, such as 2030-01-31, or a moment, such as 2030-01-31T09:00:00Z";
+const FORMS: &str = "a date, such as 2030-01-31, or a time, such as 2030-01-31T09:00:00Z";
 
 #[derive(Debug)]
 pub(crate) enum Anchor {
