@@ -89,6 +89,7 @@ use crate::{Decision, Error, Store};
 /// Every method takes one [`Charge`] or up to 16, and fails with [`Error::Invalid`] if there are
 /// more, if two name one counter, or if a subject is above 8,192 bytes.
 #[derive(Clone)]
+#[doc(alias("RateLimiter", "throttle"))]
 pub struct Limiter(Arc<Inner>);
 
 struct Inner {
@@ -119,6 +120,7 @@ impl Limiter {
     /// The store is overloaded or unreadable, or it is down and a limit
     /// [fails closed](OnStoreFailure).
     #[inline]
+    #[doc(alias("check_key", "check_n"))]
     pub fn check<'a>(
         &self,
         charges: impl AsRef<[Charge<'a>]>,
@@ -168,6 +170,7 @@ impl Limiter {
     ///
     /// [`Error::NeverFits`] immediately if a cost is above its limit. Otherwise as for
     /// [`check`](Self::check).
+    #[doc(alias("until_ready", "until_key_ready"))]
     pub async fn wait<'a>(&self, charges: impl AsRef<[Charge<'a>]>) -> Result<(), Error> {
         let charges = starting_no_block(charges.as_ref());
         loop {

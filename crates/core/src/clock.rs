@@ -54,6 +54,7 @@ impl Clock for SystemClock {
 /// assert_eq!(clock.now().since(start), Duration::from_secs(60));
 /// ```
 #[derive(Clone, Debug)]
+#[doc(alias("FakeRelativeClock", "test_clock"))]
 pub struct ManualClock(Arc<AtomicU64>);
 
 impl ManualClock {

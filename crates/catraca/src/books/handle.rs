@@ -48,6 +48,7 @@ const LONGEST_DEADLINE: Duration = Duration::from_secs(3600);
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
+#[doc(alias("ledger", "wallet"))]
 pub struct Books(pub(crate) Arc<BooksClient>);
 
 impl Books {

@@ -16,6 +16,7 @@ const MAX_ENTRIES: usize = 1000;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
+#[doc(alias("BalanceTransaction"))]
 pub struct Entry {
     /// The cursor for reading the entries [after](JournalQuery::after) this one.
     pub cursor: String,

@@ -53,6 +53,7 @@ pub struct StatementPage {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
+#[doc(alias("invoice"))]
 pub struct Statement {
     /// Whose account it is.
     pub subject: BTreeMap<String, String>,

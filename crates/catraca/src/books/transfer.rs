@@ -20,6 +20,7 @@ const MAX_REASON_BYTES: usize = 1024;
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
+#[doc(alias("CreditGrant", "top_up"))]
 pub struct Transfer {
     id: String,
     amount: Amount,

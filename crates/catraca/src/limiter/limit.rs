@@ -140,6 +140,7 @@ impl Limit {
     }
 
     /// Sets shadow mode, a dry run in which the limit is counted and reported but refuses nothing.
+    #[doc(alias("dry_run"))]
     pub fn shadow(self, shadow: bool) -> Self {
         self.changed(|it| it.shadow = shadow)
     }

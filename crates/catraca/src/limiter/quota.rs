@@ -149,6 +149,7 @@ impl Quota {
 
     /// GCRA, which behaves like a token bucket: one unit is replenished every `period / count`, and
     /// up to the [burst](Self::burst) can be saved.
+    #[doc(alias("token_bucket", "leaky_bucket"))]
     pub fn gcra(self) -> Self {
         Self {
             algorithm: Some(Algorithm::Gcra),
@@ -158,6 +159,7 @@ impl Quota {
 
     /// The most that GCRA admits at once. The default is the count. It implies
     /// [`gcra`](Self::gcra).
+    #[doc(alias("allow_burst", "burst_size"))]
     pub fn burst(self, burst: u64) -> Self {
         Self {
             burst: Some(burst),

@@ -41,6 +41,7 @@ impl Books {
 /// ```
 #[derive(Debug)]
 #[must_use = "dropping a hold charges nothing"]
+#[doc(alias("authorization"))]
 pub struct Hold(Ticket);
 
 impl Hold {

@@ -37,6 +37,7 @@ use crate::{Clock, Decision, Error, SystemClock};
 /// ```
 #[derive(Clone)]
 #[must_use = "dropping a meter settles it, and releases its slots"]
+#[doc(alias("UsageRecord", "MeterEvent"))]
 pub struct Meter(pub(super) Arc<Report>);
 
 /// Keeps a [`Meter`]'s slots until it is dropped, as a WebSocket or a job needs. Settling the meter's usage does

@@ -28,6 +28,7 @@ impl Decision {
     /// How long to wait before a retry. After [`Verdict::Denied`], the time until enough quota is back,
     /// if nothing else is charged meanwhile. After [`Verdict::InsufficientBalance`], a short wait if
     /// only the holds of running calls caused the refusal.
+    #[doc(alias("wait_time_from"))]
     pub fn retry_after(&self) -> Option<Duration> {
         if self.0.verdict == Verdict::InsufficientBalance {
             return self.0.credit_wait;
