@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
+use catraca_tower::ClaimHandle;
 use catraca_tower::proxy::CallId;
-use catraca_tower::{Caller, ClaimHandle};
 use http::header::{CONNECTION, CONTENT_TYPE, COOKIE, Entry, HOST, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -117,8 +117,11 @@ pub(crate) fn add_forwarding(headers: &mut HeaderMap, peer: &Peer) {
         .or_insert(HeaderValue::from_static("http"));
 }
 
-pub(crate) fn add_caller(headers: &mut HeaderMap, caller: &Caller) {
-    for (name, value) in caller.attributes().filter(|(name, _)| is_sent(name)) {
+pub(crate) fn add_attributes<'a>(
+    headers: &mut HeaderMap,
+    attributes: impl Iterator<Item = (&'a str, &'a str)>,
+) {
+    for (name, value) in attributes.filter(|(name, _)| is_sent(name)) {
         let name = HeaderName::try_from(format!("{OWN}{}", name.replace('_', "-")));
         let value = HeaderValue::try_from(utf8_percent_encode(value, ESCAPED).to_string());
         if let (Ok(name), Ok(value)) = (name, value) {

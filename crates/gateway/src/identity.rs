@@ -4,7 +4,7 @@ pub(crate) mod api_key;
 pub(crate) mod auth;
 pub(crate) mod credential;
 pub(crate) mod database_keys;
-mod key_entry;
+pub(crate) mod key_entry;
 pub(crate) mod key_file;
 mod key_verifier;
 pub(crate) mod keys;
@@ -38,6 +38,10 @@ pub(crate) enum Identifier {
 impl Identifier {
     pub fn verifies(&self) -> bool {
         !matches!(self, Self::None)
+    }
+
+    pub fn has_key_file(&self) -> bool {
+        matches!(self, Self::Keys(_) | Self::Database(_, Some(_)))
     }
 
     pub fn database_keys(&self) -> Option<&DatabaseKeys> {

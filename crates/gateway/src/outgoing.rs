@@ -10,6 +10,7 @@ use http::{HeaderValue, Request, Uri, Version};
 use http_body::Body as _;
 
 use crate::headers::{self, Peer};
+use crate::identity::key_entry::is_id_from_digest;
 use crate::refusals::invalid;
 use crate::settings::Settings;
 use crate::shared::Shared;
@@ -76,7 +77,10 @@ pub(crate) fn outgoing(
                 fields.remove(name);
             }
         }
-        headers::add_caller(fields, caller);
+        let is_private =
+            |name, value| shared.identifier.has_key_file() && is_id_from_digest(name, value);
+        let attributes = caller.attributes();
+        headers::add_attributes(fields, attributes.filter(|it| !is_private(it.0, it.1)));
     }
     if let Some(id) = head.extensions.remove::<CallId>() {
         headers::add_call_id(fields, id);

@@ -325,6 +325,5 @@ pub(crate) fn parse_length(text: &str) -> Option<Duration> {
 
 fn length(text: &str) -> Result<Duration, String> {
     let length = parse_length(text).filter(|it| !it.is_zero() && *it <= LONGEST_TIMEOUT);
-    length
-        .ok_or_else(|| format!("{text:?} is not a duration up to 24 hours, such as \"60s\""))
+    length.ok_or_else(|| format!("{text:?} is not a duration up to 24 hours, such as \"60s\""))
 }

@@ -69,8 +69,7 @@ pub(super) fn router(gateway: &Gateway, token: Token) -> Router {
 
     let document = format!("{:#}\n", description.into_document());
     let unknown = async move |headers: HeaderMap| {
-        let hint =
-            "there is no such route: GET /openapi.json lists the commands, and /console is for people";
+        let hint = "there is no such route: GET /openapi.json lists the commands, and /console is for people";
         problem(
             check_token(token, &headers)
                 .err()

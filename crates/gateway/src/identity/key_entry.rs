@@ -32,6 +32,12 @@ pub(crate) struct KeyEntry {
     is_disabled: bool,
 }
 
+/// Whether the attribute has the form of a `key_id` that was cut from a key's digest. The upstream is not told such
+/// an id: the key may be one that a person chose, and the id would confirm a guess at it.
+pub(crate) fn is_id_from_digest(name: &str, value: &str) -> bool {
+    name == "key_id" && const_hex::decode_to_array::<_, ID_BYTES>(value).is_ok()
+}
+
 impl KeyEntry {
     pub fn new(digest: &Digest) -> Self {
         Self {

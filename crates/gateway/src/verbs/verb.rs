@@ -67,7 +67,8 @@ impl<'a> Target<'a> {
     }
 
     pub fn gate(self) -> Result<&'a Catraca, VerbError> {
-        self.gate.ok_or_else(|| invalid("this command needs a policy"))
+        self.gate
+            .ok_or_else(|| invalid("this command needs a policy"))
     }
 
     pub fn api_keys(self) -> Result<&'a DatabaseKeys, VerbError> {

@@ -31,6 +31,7 @@ async fn file_of_keys_is_followed_as_it_grows() {
         seen.contains("catraca-plan: growth\n") && !seen.contains("catraca-api-key"),
         "{seen}"
     );
+    assert!(!seen.contains("catraca-key-id"), "{seen}");
     assert_refused(running.get("/"), 401, "unauthorized").await;
     assert_refused(
         running.post("/login").bearer_auth("unknown"),
