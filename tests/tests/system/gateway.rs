@@ -72,6 +72,44 @@ async fn retry_is_replayed_after_a_restart_without_any_flag_for_the_store() {
 }
 
 #[tokio::test]
+async fn priced_call_on_sqlite_is_two_combined_calls_in_the_histogram() {
+    let lookups = Service::start(&mut crate::example("lookups")).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("policy.toml");
+    let policy = "limit.api = { by = ['api_key'], quota = '9/1h' }
+        idempotency.all.scope = ['api_key']
+        price.all.call = '1'
+        balance.wallet.by = ['api_key']";
+    std::fs::write(&file, policy).unwrap();
+    let store = format!("sqlite:{}", folder.path().join("app.db").display());
+    let (gateway, admin) = serve(&lookups, &file, &["--store", &store]);
+    let payment =
+        json!({ "balance": "wallet", "caller": { "api_key": TOKEN }, "amount": "5", "id": "pay" });
+    assert_eq!(verb(&admin, "credit", "secret", payment).await.0, 200);
+
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let request = client.post(format!("{}/v1/fipe", gateway.url));
+    let request = request
+        .bearer_auth(TOKEN)
+        .header("idempotency-key", "order-0001");
+    assert_eq!(request.send().await.unwrap().headers()["x-call-cost"], "1");
+
+    let metrics = client.get(format!("{admin}/metrics")).send().await.unwrap();
+    let metrics = metrics.text().await.unwrap();
+    let calls = |operation: &str| {
+        let mut lines = metrics.lines();
+        let line = lines
+            .find(|it| it.starts_with("catraca_store_seconds_count") && it.contains(operation));
+        line.and_then(|it| it.rsplit(' ').next())
+    };
+    assert_eq!(calls("combined"), Some("2"), "{metrics}");
+    assert!(
+        calls("books").is_some() && calls("keys").is_none(),
+        "{metrics}"
+    );
+}
+
+#[tokio::test]
 async fn key_of_a_call_that_ran_when_its_gateway_was_killed_is_held() {
     let upstream = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let folder = tempfile::tempdir().unwrap();
