@@ -23,7 +23,7 @@ use crate::timestamp::micros;
 /// }
 /// ```
 pub trait Clock: Debug + Send + Sync + 'static {
-    /// The present moment. It may step back, which grants nothing.
+    /// The current time. The clock may step back, which gives callers no extra quota.
     fn now(&self) -> Timestamp;
 }
 
@@ -54,6 +54,7 @@ impl Clock for SystemClock {
 /// assert_eq!(clock.now().since(start), Duration::from_secs(60));
 /// ```
 #[derive(Clone, Debug)]
+#[doc(alias("FakeRelativeClock", "test_clock"))]
 pub struct ManualClock(Arc<AtomicU64>);
 
 impl ManualClock {

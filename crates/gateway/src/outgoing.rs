@@ -1,4 +1,4 @@
-//! The request that the upstream gets.
+//! Builds the request that is sent to the upstream.
 
 use catraca_tower::proxy::CallId;
 use catraca_tower::{Body, Caller, ClaimHandle, Refusal};
@@ -10,13 +10,14 @@ use http::{HeaderValue, Request, Uri, Version};
 use http_body::Body as _;
 
 use crate::headers::{self, Peer};
+use crate::identity::key_entry::is_id_from_digest;
 use crate::refusals::invalid;
 use crate::settings::Settings;
 use crate::shared::Shared;
 use crate::transfer::Upload;
 use crate::upstream::Upstream;
 
-/// What the gateway will do with a call, as far as the upstream must be told.
+/// The facts about a call that affect the request sent to the upstream.
 pub(crate) struct Intent<'a> {
     pub claim: Option<&'a ClaimHandle>,
     pub upstream: &'a Upstream,
@@ -38,7 +39,7 @@ pub(crate) fn outgoing(
     let origin = &intent.upstream.client.origin;
     let fields = &mut head.headers;
     if intent.is_preflight {
-        // Nobody has verified or charged a preflight, so it must not be able to order any work.
+        // A preflight is neither authenticated nor charged, so it must not be able to trigger any work.
         body = Body::default();
         for name in [&CONTENT_LENGTH, &CONTENT_TYPE]
             .into_iter()
@@ -51,7 +52,7 @@ pub(crate) fn outgoing(
     let wants_trailers =
         is_grpc || intent.reads_usage || headers::has_token(fields, &TE, "trailers");
 
-    // HTTP/2, and a whole URL in HTTP/1, name the host so.
+    // In HTTP/2, and with an absolute URL in HTTP/1, the host is in the URI's authority.
     let authority = head
         .uri
         .authority()
@@ -76,7 +77,10 @@ pub(crate) fn outgoing(
                 fields.remove(name);
             }
         }
-        headers::add_caller(fields, caller);
+        let is_private =
+            |name, value| shared.identifier.has_key_file() && is_id_from_digest(name, value);
+        let attributes = caller.attributes();
+        headers::add_attributes(fields, attributes.filter(|it| !is_private(it.0, it.1)));
     }
     if let Some(id) = head.extensions.remove::<CallId>() {
         headers::add_call_id(fields, id);
@@ -112,7 +116,7 @@ pub(crate) fn outgoing(
         } else if wants_trailers {
             fields.insert(CONNECTION, HeaderValue::from_static("te"));
         }
-        // Without this, hyper would take a GET to have no body.
+        // Without this header, hyper would assume that a GET has no body.
         if body.size_hint().exact().is_none()
             && !body.is_end_stream()
             && !fields.contains_key(CONTENT_LENGTH)

@@ -8,7 +8,7 @@ use crate::Error;
 const MAX_ID_BYTES: usize = 255;
 const MAX_REASON_BYTES: usize = 1024;
 
-/// A credit or a debit. Its id, such as the payment's, makes it apply once in a balance, for ever.
+/// A credit or a debit. Each id, such as a payment id, applies only once per balance, and is remembered forever.
 ///
 /// ```
 /// use std::time::Duration;
@@ -20,6 +20,7 @@ const MAX_REASON_BYTES: usize = 1024;
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
+#[doc(alias("CreditGrant", "top_up"))]
 pub struct Transfer {
     id: String,
     amount: Amount,
@@ -41,19 +42,19 @@ impl Transfer {
         }
     }
 
-    /// What is left of a credit expires after this time, of up to ten years.
+    /// Makes the unspent part of a credit expire after this duration, which can be up to ten years.
     pub fn expires_after(self, length: Duration) -> Self {
         let lasts = Some(length);
         Self { lasts, ..self }
     }
 
-    /// A debit first takes what is left of the credit that has this id, as a chargeback should.
+    /// Makes a debit first take what is left of the credit with this id, as a chargeback should.
     pub fn from_credit(self, id: &str) -> Self {
         let from = Some(id.into());
         Self { from, ..self }
     }
 
-    /// Up to 1,024 bytes, for the journal.
+    /// Sets a reason of up to 1,024 bytes, which is recorded in the journal.
     pub fn reason(self, reason: &str) -> Self {
         let reason = Some(reason.into());
         Self { reason, ..self }
@@ -68,7 +69,7 @@ impl Transfer {
             .lasts
             .is_some_and(|it| micros(it) == 0 || it > MAX_PERIOD)
         {
-            "credit that expires lasts for more than no time, and for ten years at most"
+            "the time until a credit expires must be above zero, and ten years at most"
         } else {
             return self.checked(1);
         };
@@ -89,7 +90,7 @@ impl Transfer {
     fn checked(&self, sign: i128) -> Result<books::Transfer, Error> {
         if self.amount <= Amount::ZERO {
             return Err(Error::invalid(
-                "the amount of a credit or a debit is above 0",
+                "the amount of a credit or a debit must be above 0",
             ));
         }
         check_id(&self.id)?;
@@ -106,7 +107,7 @@ impl Transfer {
 
 pub(super) fn check_id(id: &str) -> Result<(), Error> {
     if id.trim().is_empty() || id.len() > MAX_ID_BYTES {
-        return Err(Error::invalid("an id has 1 to 255 bytes, and is not blank"));
+        return Err(Error::invalid("an id must have 1 to 255 bytes, and must not be blank"));
     }
     check_storable(id)
 }
@@ -114,7 +115,7 @@ pub(super) fn check_id(id: &str) -> Result<(), Error> {
 pub(super) fn check_reason(reason: Option<&str>) -> Result<(), Error> {
     let reason = reason.unwrap_or_default();
     if reason.len() > MAX_REASON_BYTES {
-        return Err(Error::invalid("a reason has at most 1,024 bytes"));
+        return Err(Error::invalid("a reason can have at most 1,024 bytes"));
     }
     check_storable(reason)
 }
