@@ -14,8 +14,10 @@ pub fn blocks<'a>(text: &'a str, language: &str) -> Vec<&'a str> {
 
 pub fn pages() -> impl Iterator<Item = PathBuf> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    std::fs::read_dir(root.join("docs"))
-        .unwrap()
+    let folders = ["docs", "docs/contributing"].map(|it| std::fs::read_dir(root.join(it)).unwrap());
+    folders
+        .into_iter()
+        .flatten()
         .map(|entry| entry.unwrap().path())
         .filter(|page| page.extension().is_some_and(|extension| extension == "md"))
         .chain(
@@ -23,6 +25,7 @@ pub fn pages() -> impl Iterator<Item = PathBuf> {
                 "README.md",
                 "CHANGELOG.md",
                 "CONTRIBUTING.md",
+                "SECURITY.md",
                 "examples/README.md",
             ]
             .map(|page| root.join(page)),

@@ -107,7 +107,9 @@ impl Transfer {
 
 pub(super) fn check_id(id: &str) -> Result<(), Error> {
     if id.trim().is_empty() || id.len() > MAX_ID_BYTES {
-        return Err(Error::invalid("an id must have 1 to 255 bytes, and must not be blank"));
+        return Err(Error::invalid(
+            "an id must have 1 to 255 bytes, and must not be blank",
+        ));
     }
     check_storable(id)
 }

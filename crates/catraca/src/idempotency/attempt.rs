@@ -102,7 +102,8 @@ impl Attempt {
         claiming: Share,
         in_flight: InFlightToken,
     ) -> Result<Self, Error> {
-        let no_runtime = |_| Error::invalid("a claim needs a Tokio runtime, which renews its lease");
+        let no_runtime =
+            |_| Error::invalid("a claim needs a Tokio runtime, which renews its lease");
         let resources = Resources {
             _claiming: Some(claiming),
             lease: None,

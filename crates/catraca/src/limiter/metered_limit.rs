@@ -70,7 +70,9 @@ impl Limit {
         shares.sort_unstable();
         shares.dedup();
         if !shares.iter().all(|share| (1..=100).contains(share)) {
-            return Err(Error::invalid("a warning's percentage must be from 1 to 100"));
+            return Err(Error::invalid(
+                "a warning's percentage must be from 1 to 100",
+            ));
         }
         if !shares.is_empty() && !self.has_fixed_periods() {
             return Err(needs_periods("a warning"));

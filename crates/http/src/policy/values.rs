@@ -151,9 +151,7 @@ impl TryFrom<toml::Value> for TextOrDate {
         match value {
             toml::Value::String(text) => Ok(Self(text)),
             toml::Value::Datetime(time) => Ok(Self(time.to_string())),
-            _ => {
-                Err("give an attribute in quotes, a date, or a time such as 2030-01-31T09:00:00Z")
-            }
+            _ => Err("give an attribute in quotes, a date, or a time such as 2030-01-31T09:00:00Z"),
         }
     }
 }

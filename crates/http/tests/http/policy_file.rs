@@ -157,7 +157,12 @@ fn fault_is_refused_with_its_line_field_and_cause() {
             "limit.a.time_zone",
             "Mars/Olympus",
         ),
-        (limit, "unit = 'Big Tokens'", "limit.a.unit", "lowercase ASCII"),
+        (
+            limit,
+            "unit = 'Big Tokens'",
+            "limit.a.unit",
+            "lowercase ASCII",
+        ),
         (
             limit,
             "warn_at = [80]",

@@ -36,7 +36,9 @@ impl Pricing {
         let mut price = Price::new(&name, spec.call.unwrap_or_default()).within("call")?;
         for (unit, rate) in &spec.units {
             let missing = || {
-                format!("`estimate` needs a number for this unit, as in `estimate = {{ {unit} = 1000 }}`")
+                format!(
+                    "`estimate` needs a number for this unit, as in `estimate = {{ {unit} = 1000 }}`"
+                )
             };
             let estimate = spec
                 .estimate

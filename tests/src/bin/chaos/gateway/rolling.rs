@@ -129,7 +129,7 @@ fn start_gateway(folder: &Path, port: u16, upstream_port: u16) -> Result<Process
     )
 }
 
-/// As `docs/gateway.md` sets it up.
+/// As `docs/deploying.md` sets it up.
 fn start_nginx(folder: &Path, port: u16, [one, other]: [u16; 2]) -> Result<Process> {
     testkit::install_missing(&["nginx"])?;
     let servers = format!(
