@@ -6,6 +6,7 @@
 pub mod api_keys;
 pub mod attributes;
 pub mod balances;
+pub mod error;
 pub mod held_keys;
 pub mod length;
 pub mod limits;

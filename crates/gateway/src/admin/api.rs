@@ -17,7 +17,8 @@ use super::responses::{problem, text};
 use super::token::Token;
 use crate::gateway::Gateway;
 use crate::refusals::invalid;
-use crate::verbs::verb::{Target, Verb, VerbError};
+use crate::verbs::error::VerbError;
+use crate::verbs::verb::{Target, Verb};
 use crate::verbs::{api_keys, balances, held_keys, limits, reports};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);

@@ -5,8 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::attributes::{Attributes, TextFields, name_and_value, text_pairs};
+use super::error::{VerbError, invalid};
 use super::length::Length;
-use super::verb::{Target, Verb, VerbError, invalid};
+use super::verb::{Target, Verb};
 use crate::identity::api_key::{ApiKey, IssuedApiKey, NewApiKey, caller_of};
 
 type Pairs = Vec<(String, String)>;

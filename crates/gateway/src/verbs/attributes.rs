@@ -10,7 +10,7 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
-use super::verb::{VerbError, invalid};
+use super::error::{VerbError, invalid};
 
 /// The caller's attributes, named as in the policy.
 #[derive(Args, Clone, Debug, Default, Deserialize, JsonSchema)]

@@ -8,8 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::attributes::Attributes;
+use super::error::{VerbError, invalid};
 use super::length::Length;
-use super::verb::{Target, Verb, VerbError, invalid};
+use super::verb::{Target, Verb};
 
 /// The result of an idempotent change.
 #[derive(Debug, Serialize, JsonSchema)]

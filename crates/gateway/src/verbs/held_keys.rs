@@ -5,7 +5,8 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::verb::{DONE, Done, MAX_ITEMS, Target, Verb, VerbError, invalid};
+use super::error::{VerbError, invalid};
+use super::verb::{DONE, Done, MAX_ITEMS, Target, Verb};
 
 /// Lists the idempotency keys whose outcome is unknown
 #[derive(Args, Debug, Deserialize, JsonSchema)]

@@ -7,8 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::attributes::{Attributes, Text};
+use super::error::{VerbError, invalid};
 use super::length::Length;
-use super::verb::{DONE, Done, Target, Verb, VerbError, invalid};
+use super::verb::{DONE, Done, Target, Verb};
 
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 pub struct Subject {

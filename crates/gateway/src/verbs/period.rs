@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::verb::{VerbError, invalid};
+use super::error::{VerbError, invalid};
 
 #[derive(Args, Debug, Deserialize, JsonSchema)]
 pub struct Period {

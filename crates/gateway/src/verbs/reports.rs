@@ -6,9 +6,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::attributes::Attributes;
+use super::error::{VerbError, invalid};
 use super::length::Length;
 use super::period::Period;
-use super::verb::{MAX_ITEMS, Target, Verb, VerbError, invalid};
+use super::verb::{MAX_ITEMS, Target, Verb};
 
 /// Lists the journal's entries, oldest first
 #[derive(Args, Debug, Deserialize, JsonSchema)]

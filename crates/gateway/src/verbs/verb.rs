@@ -1,12 +1,13 @@
 //! The `Verb` trait, and the `Target` that a verb runs against.
 
+use catraca_tower::Catraca;
 use catraca_tower::proxy::Outline;
-use catraca_tower::{Catraca, Error, PolicyError, Refusal};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::attributes::Attributes;
+use super::error::{VerbError, invalid};
 use crate::identity::database_keys::DatabaseKeys;
 
 /// The maximum number of items in one admin API response. The admin port shares its memory with live calls.
@@ -35,14 +36,6 @@ pub struct Target<'a> {
     pub gate: Option<&'a Catraca>,
     pub policy: Option<&'a Outline>,
     pub api_keys: Option<&'a DatabaseKeys>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum VerbError {
-    #[error(transparent)]
-    Failed(#[from] Error),
-    #[error(transparent)]
-    Refused(#[from] Refusal),
 }
 
 /// The operation succeeded.
@@ -76,14 +69,4 @@ impl<'a> Target<'a> {
             invalid("this gateway has no API keys in its database: start it with --api-keys")
         })
     }
-}
-
-impl From<PolicyError> for VerbError {
-    fn from(error: PolicyError) -> Self {
-        invalid(error)
-    }
-}
-
-pub(super) fn invalid(cause: impl ToString) -> VerbError {
-    Error::Invalid(cause.to_string()).into()
 }
