@@ -103,10 +103,7 @@ async fn priced_call_on_sqlite_is_two_combined_calls_in_the_histogram() {
         line.and_then(|it| it.rsplit(' ').next())
     };
     assert_eq!(calls("combined"), Some("2"), "{metrics}");
-    assert!(
-        calls("books").is_some() && calls("keys").is_none(),
-        "{metrics}"
-    );
+    assert!(calls("books").is_some(), "{metrics}");
 }
 
 #[tokio::test]

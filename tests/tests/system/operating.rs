@@ -28,7 +28,7 @@ async fn every_metric_of_the_alert_rules_is_served() {
     let service = inference(&["--store", &store]);
     assert_eq!(chat(&service, "small").await, 200);
 
-    // Only the gateway has a log of its own.
+    // Only the gateway has a log of its own, and webhooks.
     let policy = folder.path().join("policy.toml");
     std::fs::write(&policy, "limit.all = { by = [], quota = '1/1h' }").unwrap();
     let admin = format!("127.0.0.1:{}", testkit::free_port().unwrap());
@@ -36,13 +36,29 @@ async fn every_metric_of_the_alert_rules_is_served() {
     gateway.args([
         "serve",
         "--store",
-        "memory",
+        &store,
+        "--webhook-url",
+        &service.url,
         "--upstream",
         &service.url,
         "--admin",
         &admin,
     ]);
+    gateway.env(
+        "CATRACA_WEBHOOK_SECRET",
+        "whsec_Y2F0cmFjYSB0ZXN0IHNlY3JldCAwMDAwMQ==",
+    );
     let _gateway = Service::start(gateway.arg("--policy").arg(policy)).unwrap();
+    testkit::stores::eventually("the backlog is measured", async || {
+        let response = client().get(format!("http://{admin}/metrics")).send().await;
+        response
+            .unwrap()
+            .text()
+            .await
+            .unwrap()
+            .contains("backlog_age")
+    })
+    .await;
 
     let mut served = String::new();
     for url in [&service.url, &format!("http://{admin}")] {
